@@ -1,0 +1,77 @@
+//! The input, reduced to what the derive needs, and checked.
+
+use syn::ext::IdentExt;
+use syn::{Data, DeriveInput, Fields, Generics, Ident, Member, Type};
+
+use crate::Errors;
+use crate::attributes::{self, FieldOptions};
+
+pub struct Container<'a> {
+    pub name: &'a Ident,
+    pub generics: &'a Generics,
+    /// A struct has one, with no name.
+    pub variants: Vec<Variant<'a>>,
+}
+
+pub struct Variant<'a> {
+    pub name: Option<&'a Ident>,
+    pub fields: Vec<Field<'a>>,
+}
+
+pub struct Field<'a> {
+    pub member: Member,
+    pub ty: &'a Type,
+    /// The path segment.
+    pub segment: String,
+    /// Whether the segment is the position of a tuple field.
+    pub positional: bool,
+    pub is_static: bool,
+}
+
+impl<'a> Container<'a> {
+    pub fn read(input: &'a DeriveInput) -> syn::Result<Self> {
+        let mut errors = Errors::default();
+        attributes::forbid(&input.attrs, "a type", &mut errors);
+        for lifetime in input.generics.lifetimes() {
+            errors.at(lifetime, "a `Tree` cannot borrow: own the arrays, whose clones only count a reference");
+        }
+        let variants = match &input.data {
+            Data::Struct(data) => vec![Variant { name: None, fields: fields(&data.fields, &mut errors) }],
+            Data::Enum(data) => {
+                let read = |variant: &'a syn::Variant| {
+                    attributes::forbid(&variant.attrs, "a variant", &mut errors);
+                    Variant { name: Some(&variant.ident), fields: fields(&variant.fields, &mut errors) }
+                };
+                data.variants.iter().map(read).collect()
+            }
+            Data::Union(data) => {
+                errors
+                    .at(data.union_token, "a union cannot be a `Tree`, since it does not know its field: use an enum");
+                Vec::new()
+            }
+        };
+        errors.0.map_or(Ok(Self { name: &input.ident, generics: &input.generics, variants }), Err)
+    }
+}
+
+fn fields<'a>(syntax: &'a Fields, errors: &mut Errors) -> Vec<Field<'a>> {
+    let mut fields: Vec<Field> = Vec::new();
+    for (field, member) in syntax.iter().zip(syntax.members()) {
+        let FieldOptions { is_static, rename } = FieldOptions::read(&field.attrs, errors);
+        let segment = match (&rename, &member) {
+            (Some(name), _) => name.value(),
+            (None, Member::Named(name)) => name.unraw().to_string(),
+            (None, Member::Unnamed(position)) => position.index.to_string(),
+        };
+        if fields.iter().any(|earlier| earlier.segment == segment) {
+            let message = format!("two fields have the path segment `{segment}`");
+            match &rename {
+                Some(name) => errors.at(name, message),
+                None => errors.at(field, message),
+            }
+        }
+        let positional = rename.is_none() && field.ident.is_none();
+        fields.push(Field { member, ty: &field.ty, segment, positional, is_static });
+    }
+    fields
+}

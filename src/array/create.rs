@@ -1,0 +1,127 @@
+//! Making arrays, describing them, and reading them back.
+
+use std::fmt;
+
+use super::{Operand, operation};
+use crate::axis::{Axes, Axis, Type};
+use crate::dtype::{DType, Element, bits_of};
+use crate::error::{Result, ensure};
+use crate::host::{HostArray, check_element, type_of};
+use crate::ir::{NamedArray, iota};
+use crate::runtime::Storage;
+
+impl NamedArray {
+    pub(crate) fn from_bytes(ty: Type, bytes: &[u8]) -> Result<Self> {
+        if ty.axes().is_empty() {
+            return Ok(Self::from_bits(ty.dtype(), bits_of(bytes)));
+        }
+        Storage::from_bytes(&ty, bytes).map(|storage| Self::from_storage(ty, storage))
+    }
+
+    /// Copies row-major `data` to the device.
+    pub fn from_slice<T: Element>(data: &[T], axes: impl Axes) -> Result<Self> {
+        let array = type_of(data, axes).and_then(|ty| Self::from_bytes(ty, bytemuck::cast_slice(data)));
+        array.map_err(|error| error.during("from_slice"))
+    }
+
+    /// Copies a host array to the device.
+    pub fn from_host(host: &HostArray) -> Result<Self> {
+        Self::from_bytes(host.ty().clone(), host.as_bytes())
+    }
+
+    /// An array with no axes. As an argument of [`jit`](crate::jit), its value can change without
+    /// compiling again.
+    pub fn scalar<T: Element>(value: T) -> Self {
+        Self::from_bits(T::DTYPE, bits_of(bytemuck::bytes_of(&value)))
+    }
+
+    /// An array filled with `value`: a number, or an array of `dtype` to broadcast.
+    pub fn full(axes: impl Axes, dtype: DType, value: impl Operand) -> Result<Self> {
+        operation("full", || {
+            let value = value.resolve()?.into_array(dtype)?;
+            ensure!(value.dtype() == dtype, DType, "cannot fill an array of {dtype} with {value:?}; cast it first");
+            value.expanded(&axes.into_list())
+        })
+    }
+
+    /// An array of zeros.
+    pub fn zeros(axes: impl Axes, dtype: DType) -> Result<Self> {
+        Self::full(axes, dtype, 0).map_err(|error| error.during("zeros"))
+    }
+
+    /// An array of ones.
+    pub fn ones(axes: impl Axes, dtype: DType) -> Result<Self> {
+        Self::full(axes, dtype, 1).map_err(|error| error.during("ones"))
+    }
+
+    /// Zeros with this array's axes and dtype.
+    pub fn zeros_like(&self) -> Result<Self> {
+        match self.is_placeholder() {
+            true => Ok(self.clone()),
+            false => Self::zeros(self.axes(), self.dtype()),
+        }
+    }
+
+    /// The numbers 0, 1, 2, … along `axis`.
+    pub fn arange(axis: impl Into<Axis>, dtype: DType) -> Result<Self> {
+        iota(axis.into(), dtype).map_err(|error| error.during("arange"))
+    }
+
+    /// A shape with no values and no memory. Operations on it give shapes too, and
+    /// [`checkpoint::load`](crate::checkpoint::load) fills a tree of them.
+    pub fn placeholder(axes: impl Axes, dtype: DType) -> Result<Self> {
+        Type::new(axes.into_list(), dtype).map(Self::from_type)
+    }
+
+    /// The axes, slowest first.
+    pub fn axes(&self) -> &[Axis] {
+        self.ty().axes()
+    }
+
+    /// The axis called `name`.
+    pub fn axis(&self, name: &str) -> Result<Axis> {
+        self.ty().axis(name)
+    }
+
+    /// Whether there is an axis called `name`.
+    pub fn has_axis(&self, name: &str) -> bool {
+        self.ty().find(name).is_some()
+    }
+
+    /// The element type.
+    pub fn dtype(&self) -> DType {
+        self.ty().dtype()
+    }
+
+    /// The number of elements.
+    pub fn size(&self) -> usize {
+        self.ty().len()
+    }
+
+    /// Waits for the array, and copies it to the host.
+    pub fn to_host(&self) -> Result<HostArray> {
+        Ok(HostArray::from_bytes(self.ty().clone(), self.read()?))
+    }
+
+    /// Waits for the array, and gives its elements in row-major order. `T` must be its own
+    /// element type.
+    pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
+        check_element::<T>(self.ty()).and_then(|()| self.to_host()?.to_vec()).map_err(|error| error.during("to_vec"))
+    }
+
+    /// The value of an array with one element.
+    pub fn item<T: Element>(&self) -> Result<T> {
+        ensure!(self.size() == 1, Axis, "item: {self:?} has {} elements, not one", self.size());
+        self.to_vec().map(|values| values[0]).map_err(|error| error.during("item"))
+    }
+}
+
+/// Prints the type and the elements, with the middle of long axes left out. It waits for them.
+impl fmt::Display for NamedArray {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.to_host() {
+            Ok(host) => host.fmt(f),
+            Err(_) => fmt::Debug::fmt(self, f),
+        }
+    }
+}

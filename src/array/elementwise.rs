@@ -1,0 +1,144 @@
+//! Functions of each element.
+
+use super::operand::{Operand, Resolved, check_nested, pair};
+use super::operation;
+use crate::dtype::DType;
+use crate::error::Result;
+use crate::ir::{Binary, Compare, NamedArray, Unary};
+
+/// The one gate of all operations on two operands. An error in an operand keeps its own name.
+pub(super) fn elementwise(
+    name: &'static str,
+    a: Result<Resolved>,
+    b: Result<Resolved>,
+    apply: impl FnOnce(&NamedArray, &NamedArray) -> Result<NamedArray>,
+) -> Result<NamedArray> {
+    let result = pair(a?, b?).and_then(|(a, b)| check_nested(&[&a, &b]).and_then(|()| apply(&a, &b)));
+    result.map_err(|error| error.during(name))
+}
+
+macro_rules! unary {
+    ($($(#[$doc:meta])* $name:ident => $op:ident,)*) => {$(
+        $(#[$doc])*
+        pub fn $name(&self) -> Result<Self> {
+            self.unary(Unary::$op).map_err(|error| error.during(stringify!($name)))
+        }
+    )*};
+}
+
+macro_rules! binary {
+    ($($(#[$doc:meta])* $name:ident => $apply:ident($op:expr),)*) => {$(
+        $(#[$doc])*
+        pub fn $name(&self, other: impl Operand) -> Result<Self> {
+            elementwise(stringify!($name), Ok(Resolved::Array(self.clone())), other.resolve(), |a, b| a.$apply($op, b))
+        }
+    )*};
+}
+
+impl NamedArray {
+    unary! {
+        /// The absolute value.
+        abs => Abs,
+        /// -1, 0 or 1.
+        sign => Sign,
+        /// eˣ.
+        exp => Exp,
+        /// eˣ − 1, accurate near zero.
+        expm1 => Expm1,
+        /// The natural logarithm.
+        log => Log,
+        /// ln(1 + x), accurate near zero.
+        log1p => Log1p,
+        /// The square root.
+        sqrt => Sqrt,
+        /// One over the square root.
+        rsqrt => Rsqrt,
+        /// The hyperbolic tangent.
+        tanh => Tanh,
+        /// The sine.
+        sin => Sin,
+        /// The cosine.
+        cos => Cos,
+        /// 1 / (1 + e⁻ˣ).
+        sigmoid => Sigmoid,
+        /// The error function.
+        erf => Erf,
+        /// The inverse of the error function.
+        erf_inv => ErfInv,
+        /// Rounds down.
+        floor => Floor,
+        /// Rounds up.
+        ceil => Ceil,
+        /// Rounds to the nearest whole number, ties to even.
+        round => Round,
+    }
+
+    binary! {
+        /// Raises to a power.
+        pow => binary(Binary::Pow),
+        /// The greater of each pair, or NaN if either is.
+        maximum => binary(Binary::Max),
+        /// The lesser of each pair, or NaN if either is.
+        minimum => binary(Binary::Min),
+        /// `==`, as booleans.
+        eq => compare(Compare::Eq),
+        /// `!=`, as booleans.
+        ne => compare(Compare::Ne),
+        /// `<`, as booleans.
+        lt => compare(Compare::Lt),
+        /// `<=`, as booleans.
+        le => compare(Compare::Le),
+        /// `>`, as booleans.
+        gt => compare(Compare::Gt),
+        /// `>=`, as booleans.
+        ge => compare(Compare::Ge),
+    }
+
+    /// Each element times itself.
+    pub fn square(&self) -> Result<Self> {
+        self.binary(Binary::Mul, self).map_err(|error| error.during("square"))
+    }
+
+    /// Where the elements are NaN.
+    pub fn is_nan(&self) -> Result<Self> {
+        self.compare(Compare::Ne, self).map_err(|error| error.during("is_nan"))
+    }
+
+    /// Where the elements are neither infinite nor NaN.
+    pub fn is_finite(&self) -> Result<Self> {
+        operation("is_finite", || match self.dtype().is_float() {
+            true => self.abs()?.compare(Compare::Lt, &self.constant(f64::INFINITY)?),
+            false => self.compare(Compare::Eq, self),
+        })
+    }
+
+    /// Limits each element to `low..=high`.
+    pub fn clip(&self, low: impl Operand, high: impl Operand) -> Result<Self> {
+        operation("clip", || self.maximum(low)?.minimum(high))
+    }
+
+    /// Converts to another element type. Floats go to integers by dropping the fraction, and
+    /// saturate.
+    pub fn cast(&self, dtype: DType) -> Result<Self> {
+        self.convert(dtype).map_err(|error| error.during("cast"))
+    }
+
+    /// Takes `if_true` where this boolean array is true, and `if_false` elsewhere.
+    ///
+    /// ```
+    /// # use axtree::prelude::*;
+    /// let x = NamedArray::from_slice(&[-1.0f32, 2.0], [("i", 2)])?;
+    /// assert_eq!(x.gt(0.0)?.where_(&x, 0.0)?.to_vec::<f32>()?, [0.0, 2.0]);
+    /// # Ok::<(), axtree::Error>(())
+    /// ```
+    pub fn where_(&self, if_true: impl Operand, if_false: impl Operand) -> Result<Self> {
+        let branches = pair(if_true.resolve()?, if_false.resolve()?);
+        let result = branches.and_then(|(a, b)| check_nested(&[self, &a, &b]).and_then(|()| self.select(&a, &b)));
+        result.map_err(|error| error.during("where"))
+    }
+
+    /// The same values, through which no gradient flows.
+    pub fn stop_gradient(&self) -> Result<Self> {
+        self.detached()
+    }
+}

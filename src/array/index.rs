@@ -1,0 +1,156 @@
+//! Reading and writing parts of an array.
+
+use std::ops::{Bound, RangeBounds};
+
+use super::operand::{Operand, Resolved};
+use super::operation;
+use crate::axis::{Axis, AxisList, Name, NameList, Type};
+use crate::dtype::{DType, Number};
+use crate::error::{Result, bail, ensure};
+use crate::ir::{Compare, NamedArray, ScatterMode, iota};
+
+impl NamedArray {
+    /// The entries of `axis` in `range`.
+    pub fn slice(&self, axis: &str, range: impl RangeBounds<usize>) -> Result<Self> {
+        operation("slice", || {
+            let axis = self.axis(axis)?;
+            let start = match range.start_bound() {
+                Bound::Included(&start) => start,
+                Bound::Excluded(&start) => start.saturating_add(1),
+                Bound::Unbounded => 0,
+            };
+            let end = match range.end_bound() {
+                Bound::Included(&end) => end.saturating_add(1),
+                Bound::Excluded(&end) => end,
+                Bound::Unbounded => axis.size,
+            };
+            ensure!(start <= end, InvalidArgument, "{start}..{end} is out of range for {axis}");
+            self.sliced(axis.name.sized(end - start), start)
+        })
+    }
+
+    /// This integer array in a signed type that can count all of `axis`.
+    fn as_positions(&self, axis: Axis) -> Result<Self> {
+        ensure!(self.dtype().is_integer(), DType, "positions must be integers, not {self:?}");
+        let narrow = self.dtype().integer_range().1 <= i32::MAX.into() && i32::try_from(axis.size).is_ok();
+        self.convert(if narrow { DType::I32 } else { DType::I64 })
+    }
+
+    /// Picks entries along `axis`.
+    ///
+    /// A host `index` removes the axis, and is an error if it is out of range. An integer array
+    /// puts its own axes in the axis's place, and is matched by name on those that this array has
+    /// too. Its entries that are out of range, negative ones included, give NaN for floats and
+    /// zero otherwise.
+    ///
+    /// ```
+    /// # use axtree::prelude::*;
+    /// let table = NamedArray::from_slice(&[10, 11, 20, 21], [("vocab", 2), ("embed", 2)])?;
+    /// let ids = NamedArray::from_slice(&[1, 1, 0], [("position", 3)])?;
+    /// assert_eq!(table.take("vocab", &ids)?.to_vec::<i32>()?, [20, 21, 20, 21, 10, 11]);
+    /// assert_eq!(table.take("embed", 0)?.to_vec::<i32>()?, [10, 20]);
+    /// # Ok::<(), axtree::Error>(())
+    /// ```
+    pub fn take(&self, axis: &str, index: impl Operand) -> Result<Self> {
+        let index = index.resolve()?;
+        operation("take", || {
+            let axis = self.axis(axis)?;
+            let index = match index {
+                Resolved::Array(index) => index.as_positions(axis)?,
+                host => {
+                    let start = start_of(host, axis, 1)?;
+                    return self.window(&[axis.name.sized(1)], &[&start])?.reshaped(&[axis.name], &[]);
+                }
+            };
+            let missing = match self.dtype().is_float() {
+                true => self.constant(f64::NAN)?,
+                false => Self::cleared(&Type::scalar(self.dtype()))?,
+            };
+            let picked = match axis.size {
+                0 => missing.expanded(self.ty().resized(axis.name.sized(1))?.axes())?.gather(axis.name, &index)?,
+                _ => self.gather(axis.name, &index)?,
+            };
+            let inside = (index.ge(index.constant(0))? & index.lt(index.constant(axis.size)))?;
+            inside.expanded(picked.axes())?.select(&picked, &missing)
+        })
+    }
+
+    /// Adds `updates` at the positions `index` along `axis`: the opposite of [`take`](Self::take).
+    ///
+    /// The updates are broadcast to the axes that `take` would give. Repeated positions add up, and
+    /// those out of range are dropped.
+    pub fn scatter_add(&self, axis: &str, index: &Self, updates: impl Operand) -> Result<Self> {
+        let updates = updates.resolve()?;
+        operation("scatter_add", || {
+            let axis = self.axis(axis)?;
+            self.scatter(axis.name, ScatterMode::Add, &index.as_positions(axis)?, &updates.into_array(self.dtype())?)
+        })
+    }
+
+    /// A window whose starts may be computed: each pair is the window's axis and its start.
+    ///
+    /// A start that is an array is clamped so that the window fits; a host number must fit.
+    pub fn dynamic_slice<A: Into<Axis>, S: Operand>(&self, window: impl IntoIterator<Item = (A, S)>) -> Result<Self> {
+        let window = window.into_iter().map(|(axis, start)| Ok((axis.into(), start.resolve()?)));
+        let window = window.collect::<Result<Vec<_>>>()?;
+        operation("dynamic_slice", || {
+            let (parts, starts) = self.place(window)?;
+            self.window(&parts, &starts.iter().collect::<Vec<_>>())
+        })
+    }
+
+    /// A copy with `update` written at the given start of each named axis. Along other axes the
+    /// update covers everything, and is broadcast if it lacks them. Inside [`jit`](crate::jit), on
+    /// a `&mut` argument, nothing is copied.
+    ///
+    /// A start that is an array is clamped so that the update fits; a host number must fit.
+    pub fn update_slice<'a, S: Operand>(
+        &self,
+        starts: impl IntoIterator<Item = (&'a str, S)>,
+        update: &Self,
+    ) -> Result<Self> {
+        let starts = starts.into_iter().map(|(name, start)| Ok((Name::new(name), start.resolve()?)));
+        let starts = starts.collect::<Result<Vec<_>>>()?;
+        operation("update_slice", || {
+            // An update that lacks a named axis is one entry of it.
+            let lacking: AxisList =
+                starts.iter().filter(|(name, _)| !update.ty().has(*name)).map(|(name, _)| name.sized(1)).collect();
+            let update = if lacking.is_empty() { update.clone() } else { update.reshaped(&[], &lacking)? };
+            let window = starts.into_iter().map(|(name, start)| Ok((update.axis(name.as_str())?, start)));
+            let (parts, starts) = self.place(window.collect::<Result<_>>()?)?;
+            let names: NameList = parts.iter().map(|part| part.name).collect();
+            self.with_window(&names, &update, &starts.iter().collect::<Vec<_>>())
+        })
+    }
+
+    fn place(&self, window: Vec<(Axis, Resolved)>) -> Result<(AxisList, Vec<Self>)> {
+        self.ty().select(&&window.iter().map(|(part, _)| part.name()).collect::<Vec<_>>()[..])?;
+        window
+            .into_iter()
+            .map(|(part, start)| Ok((part, start_of(start, self.axis(part.name())?, part.size)?)))
+            .collect()
+    }
+
+    /// Adds a last `axis` that is 1 at each of these integers and 0 elsewhere.
+    pub fn one_hot(&self, axis: impl Into<Axis>, dtype: DType) -> Result<Self> {
+        operation("one_hot", || {
+            let axis = axis.into();
+            let positions = self.as_positions(axis)?.expanded(&[self.axes(), &[axis]].concat())?;
+            positions.compare(Compare::Eq, &iota(axis, positions.dtype())?)?.convert(dtype)
+        })
+    }
+}
+
+/// The start of `len` entries of `axis`. A host number is checked, and stays an argument.
+fn start_of(start: Resolved, axis: Axis, len: usize) -> Result<NamedArray> {
+    match start {
+        Resolved::Array(start) => start.as_positions(axis),
+        Resolved::Number(Number::Integer(first), _) => {
+            let fits = first >= 0 && first + len as i128 <= axis.size as i128;
+            let wanted = if len == 1 { format!("index {first}") } else { format!("{first}..{}", first + len as i128) };
+            ensure!(fits, InvalidArgument, "{wanted} is out of range for {axis}");
+            start.into_array(if i32::try_from(axis.size).is_ok() { DType::I32 } else { DType::I64 })
+        }
+        Resolved::Number(number, _) => bail!(DType, "a position must be an integer, not {number}"),
+    }
+}

@@ -1,0 +1,21 @@
+//! The operations of [`NamedArray`], composed from primitives.
+
+mod create;
+mod elementwise;
+mod index;
+mod operand;
+mod operators;
+mod order;
+mod reduce;
+mod reshape;
+
+pub use operand::Operand;
+pub(crate) use operand::Resolved;
+
+use crate::error::Result;
+use crate::ir::{NamedArray, fused};
+
+/// Runs a composite operation as one program, and puts its name on any error.
+pub(crate) fn operation(name: &'static str, work: impl FnOnce() -> Result<NamedArray>) -> Result<NamedArray> {
+    fused(work).map_err(|error| error.during(name))
+}

@@ -1,0 +1,65 @@
+//! Sorting, and the positions of extremes. NaN ranks above every number.
+
+use super::operation;
+use crate::dtype::DType;
+use crate::error::{Result, ensure};
+use crate::ir::{NamedArray, Reduction, fused, iota};
+
+impl NamedArray {
+    fn first_extreme(&self, op: Reduction, axis: &str) -> Result<Self> {
+        let (axis, x) = (self.axis(axis)?, self.detached()?);
+        let hits = (x.eq(x.extreme(op, &[axis.name]))? | x.is_nan())?;
+        let positions = iota(axis, DType::I32)?;
+        hits.select(&positions, &positions.constant(i32::MAX)?)?.reduce(Reduction::Min, &[axis.name])
+    }
+
+    /// The i32 position of the first greatest element along `axis`, or of the first NaN.
+    pub fn argmax(&self, axis: &str) -> Result<Self> {
+        operation("argmax", || self.first_extreme(Reduction::Max, axis))
+    }
+
+    /// The i32 position of the first least element along `axis`, or of the first NaN.
+    pub fn argmin(&self, axis: &str) -> Result<Self> {
+        operation("argmin", || self.first_extreme(Reduction::Min, axis))
+    }
+
+    /// The i32 positions that sort `axis` in ascending order. Ties keep their order; NaN goes last.
+    pub fn argsort(&self, axis: &str) -> Result<Self> {
+        operation("argsort", || {
+            let mut keys = self.detached()?;
+            if self.dtype().is_float() {
+                // The total order would tell -0 from 0, and put a NaN with its sign bit first.
+                let zero = keys.constant(0)?;
+                keys = keys.is_nan()?.select(&keys.constant(f64::NAN)?, &keys.eq(&zero)?.select(&zero, &keys)?)?;
+            }
+            keys.sorting_order(self.axis(axis)?.name)
+        })
+    }
+
+    /// Picks along `axis` by positions that have all of this array's axes.
+    fn permuted(&self, axis: &str, positions: &Self) -> Result<Self> {
+        match self.axis(axis)? {
+            axis if axis.size == 0 => Ok(self.clone()),
+            axis => self.gather(axis.name, positions)?.expanded(positions.axes()),
+        }
+    }
+
+    /// Sorts along `axis` in ascending order.
+    pub fn sort(&self, axis: &str) -> Result<Self> {
+        operation("sort", || self.permuted(axis, &self.argsort(axis)?))
+    }
+
+    /// The `k` greatest elements along `axis`, greatest first, and their i32 positions. Ties go to
+    /// the earlier position.
+    pub fn top_k(&self, axis: &str, k: usize) -> Result<(Self, Self)> {
+        let top = fused(|| {
+            let whole = self.axis(axis)?;
+            ensure!(k <= whole.size, InvalidArgument, "cannot take the top {k} of {whole}");
+            // Reversed before and after the stable sort, so that ties come out in their own order.
+            let from_end = self.flip(axis)?.argsort(axis)?.slice(axis, whole.size - k..)?.flip(axis)?;
+            let positions = (from_end.constant(whole.size.saturating_sub(1))? - from_end)?;
+            Ok([self.permuted(axis, &positions)?, positions])
+        });
+        top.map(Into::into).map_err(|error| error.during("top_k"))
+    }
+}

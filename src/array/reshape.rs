@@ -1,0 +1,96 @@
+//! Renaming, reordering, joining and splitting axes.
+
+use super::{Operand, operation};
+use crate::axis::{Axes, Axis, AxisList, Name, Names};
+use crate::error::{Result, bail, ensure};
+use crate::ir::{NamedArray, concatenate};
+
+impl NamedArray {
+    /// Renames one axis. Nothing is copied.
+    pub fn rename(&self, old: &str, new: &str) -> Result<Self> {
+        self.rename_all(&[(old, new)])
+    }
+
+    /// Renames several axes at once, from old to new, so that two can swap names.
+    pub fn rename_all(&self, pairs: &[(&str, &str)]) -> Result<Self> {
+        let pairs: Vec<_> = pairs.iter().map(|(old, new)| (Name::new(old), Name::new(new))).collect();
+        self.renamed(&pairs).map_err(|error| error.during("rename"))
+    }
+
+    /// Puts the axes in `order`, which names all of them. Only the layout in memory changes.
+    pub fn rearrange(&self, order: impl Names) -> Result<Self> {
+        operation("rearrange", || {
+            let order = self.ty().select(&order)?;
+            if let Some(axis) = self.ty().without(&order).next() {
+                bail!(Axis, "the order leaves out `{}` of {}", axis.name, self.ty());
+            }
+            self.expanded(&order.iter().map(|name| self.axis(name.as_str())).collect::<Result<AxisList>>()?)
+        })
+    }
+
+    /// Repeats the array along those of `axes` that it lacks, which go in front.
+    pub fn broadcast(&self, axes: impl Axes) -> Result<Self> {
+        operation("broadcast", || {
+            let mut all = axes.into_list();
+            all.retain(|axis| !self.axes().contains(axis));
+            all.extend_from_slice(self.axes());
+            self.expanded(&all)
+        })
+    }
+
+    /// Merges `axes`, slowest first, into one called `into`, where the earliest of them was.
+    pub fn flatten_axes(&self, axes: impl Names, into: &str) -> Result<Self> {
+        operation("flatten_axes", || {
+            let names = self.ty().select(&axes)?;
+            let size = self.axes().iter().filter(|axis| names.contains(&axis.name)).map(Axis::size).product();
+            self.reshaped(&names, &[Axis::new(into, size)])
+        })
+    }
+
+    /// Splits `axis` into several, slowest first.
+    pub fn unflatten_axis(&self, axis: &str, into: impl Axes) -> Result<Self> {
+        operation("unflatten_axis", || self.reshaped(&[self.axis(axis)?.name], &into.into_list()))
+    }
+
+    /// Joins arrays end to end along `axis`. Their other axes must be the same.
+    pub fn concatenate<'a>(axis: &str, parts: impl IntoIterator<Item = &'a Self>) -> Result<Self> {
+        let parts: Vec<&Self> = parts.into_iter().collect();
+        operation("concatenate", || {
+            ensure!(!parts.is_empty(), InvalidArgument, "there are no arrays to join");
+            concatenate(Name::new(axis), &parts)
+        })
+    }
+
+    /// Joins arrays of the same axes along a new first axis called `axis`.
+    pub fn stack<'a>(axis: &str, parts: impl IntoIterator<Item = &'a Self>) -> Result<Self> {
+        let parts: Vec<&Self> = parts.into_iter().collect();
+        operation("stack", || {
+            let slices = parts.iter().map(|part| part.reshaped(&[], &[Axis::new(axis, 1)]));
+            Self::concatenate(axis, &slices.collect::<Result<Vec<_>>>()?)
+        })
+    }
+
+    /// Lengthens `axis` with `before` and `after` entries of `value`.
+    pub fn pad(&self, axis: &str, before: usize, after: usize, value: impl Operand) -> Result<Self> {
+        let value = value.resolve()?;
+        operation("pad", || {
+            let (name, value) = (self.axis(axis)?.name, value.into_array(self.dtype())?);
+            let margin = |size| value.expanded(self.ty().resized(name.sized(size))?.axes());
+            concatenate(name, &[&margin(before)?, self, &margin(after)?])
+        })
+    }
+
+    /// Moves the entries `shift` places along `axis`; those that fall off one end enter at the other.
+    pub fn roll(&self, axis: &str, shift: isize) -> Result<Self> {
+        operation("roll", || {
+            let size = self.axis(axis)?.size;
+            let cut = size - shift.rem_euclid(size.max(1) as isize) as usize;
+            Self::concatenate(axis, [&self.slice(axis, cut..)?, &self.slice(axis, ..cut)?])
+        })
+    }
+
+    /// Reverses `axis`.
+    pub fn flip(&self, axis: &str) -> Result<Self> {
+        operation("flip", || self.reversed(self.axis(axis)?.name))
+    }
+}

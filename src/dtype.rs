@@ -1,0 +1,188 @@
+//! Element types, and single values of them.
+
+use std::fmt;
+
+use half::{bf16, f16};
+
+use crate::error::{Result, bail, ensure};
+
+/// The element type of an array.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the variants are named after Rust's own types")]
+pub enum DType {
+    Bool,
+    I8,
+    I16,
+    I32,
+    I64,
+    U8,
+    U16,
+    U32,
+    U64,
+    F16,
+    BF16,
+    F32,
+    F64,
+    /// A random key. No cast or arithmetic touches it.
+    Key,
+}
+
+impl DType {
+    /// The size of one element in bytes.
+    pub fn size(self) -> usize {
+        match self {
+            Self::Bool | Self::I8 | Self::U8 => 1,
+            Self::I16 | Self::U16 | Self::F16 | Self::BF16 => 2,
+            Self::I32 | Self::U32 | Self::F32 => 4,
+            Self::I64 | Self::U64 | Self::F64 | Self::Key => 8,
+        }
+    }
+
+    /// Whether this is a floating-point type.
+    pub fn is_float(self) -> bool {
+        matches!(self, Self::F16 | Self::BF16 | Self::F32 | Self::F64)
+    }
+
+    /// Whether this is a signed or unsigned integer type.
+    pub fn is_integer(self) -> bool {
+        self.is_signed_integer() || matches!(self, Self::U8 | Self::U16 | Self::U32 | Self::U64)
+    }
+
+    pub(crate) fn is_signed_integer(self) -> bool {
+        matches!(self, Self::I8 | Self::I16 | Self::I32 | Self::I64)
+    }
+
+    pub(crate) fn is_number(self) -> bool {
+        self.is_float() || self.is_integer()
+    }
+
+    /// The type in which sums of this one are kept: 16-bit floats stop counting at a few hundred.
+    pub(crate) fn accumulator(self) -> Self {
+        if matches!(self, Self::F16 | Self::BF16) { Self::F32 } else { self }
+    }
+
+    /// The least and greatest value of an integer or boolean type.
+    pub(crate) fn integer_range(self) -> (i128, i128) {
+        let bits = 8 * self.size();
+        match self {
+            Self::Bool => (0, 1),
+            _ if self.is_signed_integer() => (-(1 << (bits - 1)), (1 << (bits - 1)) - 1),
+            _ => (0, (1 << bits) - 1),
+        }
+    }
+}
+
+impl fmt::Display for DType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+mod sealed {
+    pub trait Sealed: bytemuck::NoUninit + bytemuck::CheckedBitPattern {}
+}
+
+/// A Rust type that arrays can hold: `bool`, the integers up to 64 bits, and the four floats.
+pub trait Element: sealed::Sealed + Copy + Send + Sync + 'static {
+    /// The matching element type.
+    const DTYPE: DType;
+}
+
+macro_rules! elements {
+    ($($rust:ty => $dtype:ident),*) => {$(
+        impl sealed::Sealed for $rust {}
+        impl Element for $rust {
+            const DTYPE: DType = DType::$dtype;
+        }
+    )*};
+}
+
+elements!(bool => Bool, i8 => I8, i16 => I16, i32 => I32, i64 => I64, u8 => U8, u16 => U16, u32 => U32);
+elements!(u64 => U64, f16 => F16, bf16 => BF16, f32 => F32, f64 => F64);
+
+/// A host number that has no element type yet.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Number {
+    Integer(i128),
+    Float(f64),
+}
+
+impl Number {
+    pub(crate) fn to_f64(self) -> f64 {
+        match self {
+            Self::Integer(value) => value as f64,
+            Self::Float(value) => value,
+        }
+    }
+
+    /// The bits of this number as a `dtype`. Floats round; anything else must fit exactly.
+    pub(crate) fn bits(self, dtype: DType) -> Result<u64> {
+        let float = self.to_f64();
+        Ok(match dtype {
+            DType::F16 => f16::from_f64(float).to_bits().into(),
+            DType::BF16 => bf16::from_f64(float).to_bits().into(),
+            DType::F32 => (float as f32).to_bits().into(),
+            DType::F64 => float.to_bits(),
+            DType::Key => bail!(DType, "a key is not a number; draw from it with the `random` functions"),
+            _ => {
+                let (integer, whole) = match self {
+                    Self::Integer(value) => (value, true),
+                    Self::Float(value) => (value as i128, value.fract() == 0.0),
+                };
+                let (low, high) = dtype.integer_range();
+                ensure!(
+                    whole && (low..=high).contains(&integer),
+                    DType,
+                    "{self} is not a value of {dtype}; cast the array first"
+                );
+                integer as u64 & (u64::MAX >> (64 - 8 * dtype.size()))
+            }
+        })
+    }
+
+    /// Reads one little-endian element.
+    pub(crate) fn read(bytes: &[u8], dtype: DType) -> Self {
+        let bits = bits_of(bytes);
+        let unused = 64 - 8 * dtype.size();
+        match dtype {
+            DType::F16 => Self::Float(f16::from_bits(bits as u16).into()),
+            DType::BF16 => Self::Float(bf16::from_bits(bits as u16).into()),
+            DType::F32 => Self::Float(f32::from_bits(bits as u32).into()),
+            DType::F64 => Self::Float(f64::from_bits(bits)),
+            _ if dtype.is_signed_integer() => Self::Integer((((bits << unused) as i64) >> unused).into()),
+            _ => Self::Integer(bits.into()),
+        }
+    }
+}
+
+/// One little-endian element, widened with zeros.
+pub(crate) fn bits_of(bytes: &[u8]) -> u64 {
+    let mut wide = [0; 8];
+    wide[..bytes.len()].copy_from_slice(bytes);
+    u64::from_le_bytes(wide)
+}
+
+impl fmt::Display for Number {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Integer(value) => write!(f, "{value}"),
+            // A widened f32 would print digits that it never had.
+            Self::Float(value) if f64::from(value as f32) == value => write!(f, "{:?}", value as f32),
+            Self::Float(value) => write!(f, "{value:?}"),
+        }
+    }
+}
+
+macro_rules! numbers {
+    ($variant:ident as $wide:ty: $($rust:ty),*) => {$(
+        impl From<$rust> for Number {
+            fn from(value: $rust) -> Self {
+                Self::$variant(value as $wide)
+            }
+        }
+    )*};
+}
+
+numbers!(Integer as i128: bool, i8, i16, i32, i64, u8, u16, u32, u64, usize);
+numbers!(Float as f64: f32, f64);

@@ -1,0 +1,221 @@
+//! Named arrays in host memory.
+
+use std::fmt;
+
+use approx::{AbsDiffEq, RelativeEq};
+use rand::Rng;
+use rand::distr::Distribution;
+
+use crate::axis::{Axes, Axis, Type};
+use crate::dtype::{DType, Element, Number};
+use crate::error::{Result, ensure, err, list};
+
+/// A named array in host memory: the twin of [`NamedArray`](crate::NamedArray) that needs no XLA.
+///
+/// Comparisons, `==` and those of the `approx` crate, go by axis name: the order may differ.
+///
+/// ```
+/// use axtree::HostArray;
+///
+/// let a = HostArray::from_slice(&[1.0f32, 2.0, 3.0, 4.0], [("row", 2), ("col", 2)])?;
+/// let b = HostArray::from_slice(&[1.0f32, 3.0, 2.0, 4.000001], [("col", 2), ("row", 2)])?;
+/// approx::assert_abs_diff_eq!(a, b, epsilon = 1e-5);
+/// # Ok::<(), axtree::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct HostArray {
+    ty: Type,
+    bytes: Vec<u8>,
+}
+
+/// An empty vector with room for `len` items, or an error where `Vec` would abort.
+pub(crate) fn try_vec<T>(len: usize) -> Result<Vec<T>> {
+    let mut items = Vec::new();
+    items
+        .try_reserve_exact(len)
+        .map_err(|_| err!(OutOfMemory, "out of memory for {len} elements of {} bytes on the host", size_of::<T>()))?;
+    Ok(items)
+}
+
+/// The type of an array of `axes` that holds `data`.
+pub(crate) fn type_of<T: Element>(data: &[T], axes: impl Axes) -> Result<Type> {
+    let ty = Type::new(axes.into_list(), T::DTYPE)?;
+    ensure!(data.len() == ty.len(), Axis, "{ty} has {} elements, but {} were given", ty.len(), data.len());
+    Ok(ty)
+}
+
+pub(crate) fn check_element<T: Element>(ty: &Type) -> Result<()> {
+    ensure!(ty.dtype() == T::DTYPE, DType, "cannot read {ty} as {}; cast it first", T::DTYPE);
+    Ok(())
+}
+
+impl HostArray {
+    pub(crate) fn from_bytes(ty: Type, bytes: Vec<u8>) -> Self {
+        debug_assert_eq!(bytes.len(), ty.bytes());
+        Self { ty, bytes }
+    }
+
+    /// Copies row-major `data`.
+    pub fn from_slice<T: Element>(data: &[T], axes: impl Axes) -> Result<Self> {
+        let ty = type_of(data, axes).map_err(|e| e.during("from_slice"))?;
+        let mut bytes = try_vec(ty.bytes())?;
+        bytes.extend_from_slice(bytemuck::cast_slice(data));
+        Ok(Self { ty, bytes })
+    }
+
+    /// Draws each element, in row-major order, from any `rand` or `rand_distr` distribution.
+    ///
+    /// ```
+    /// use rand::{SeedableRng, rngs::StdRng};
+    ///
+    /// let gamma = rand_distr::Gamma::new(2.0f32, 1.0).unwrap();
+    /// let x = axtree::HostArray::sample(gamma, &mut StdRng::seed_from_u64(0), [("draw", 100)])?;
+    /// assert!(x.to_vec::<f32>()?.iter().all(|&x| x > 0.0));
+    /// # Ok::<(), axtree::Error>(())
+    /// ```
+    pub fn sample<T: Element>(
+        distribution: impl Distribution<T>,
+        rng: &mut (impl Rng + ?Sized),
+        axes: impl Axes,
+    ) -> Result<Self> {
+        let ty = Type::new(axes.into_list(), T::DTYPE)?;
+        let mut bytes = try_vec(ty.bytes())?;
+        for _ in 0..ty.len() {
+            bytes.extend_from_slice(bytemuck::bytes_of(&distribution.sample(rng)));
+        }
+        Ok(Self { ty, bytes })
+    }
+
+    /// The axes, slowest first.
+    pub fn axes(&self) -> &[Axis] {
+        self.ty.axes()
+    }
+
+    /// The element type.
+    pub fn dtype(&self) -> DType {
+        self.ty.dtype()
+    }
+
+    /// The elements as row-major, little-endian bytes.
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    /// The elements in row-major order. `T` must be the array's own element type.
+    pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
+        check_element::<T>(&self.ty)?;
+        let mut values = try_vec(self.ty.len())?;
+        for bytes in self.bytes.chunks_exact(size_of::<T>()) {
+            let value = bytemuck::checked::try_pod_read_unaligned(bytes);
+            values.push(value.map_err(|_| err!(DType, "{bytes:?} is not a value of {}", T::DTYPE))?);
+        }
+        Ok(values)
+    }
+
+    pub(crate) fn ty(&self) -> &Type {
+        &self.ty
+    }
+
+    fn number(&self, index: usize) -> Number {
+        let size = self.dtype().size();
+        Number::read(&self.bytes[index * size..][..size], self.dtype())
+    }
+
+    /// The index along each axis of the element at a row-major position.
+    fn coordinates(&self, mut position: usize) -> Vec<usize> {
+        let mut indices = vec![0; self.axes().len()];
+        for (index, axis) in indices.iter_mut().zip(self.axes()).rev() {
+            (*index, position) = (position % axis.size, position / axis.size);
+        }
+        indices
+    }
+
+    /// Describes the first way in which `other` is not this array. Floats are held to `close`;
+    /// all else must be equal.
+    pub(crate) fn difference(&self, other: &Self, close: impl Fn(f64, f64) -> bool) -> Option<String> {
+        if self.dtype() != other.dtype() || !self.ty.same_axes(&other.ty) {
+            return Some(format!("{} against {}", self.ty, other.ty));
+        }
+        let stride = |axis: &Axis| other.axes().iter().rev().take_while(|a| *a != axis).map(Axis::size).product();
+        let strides: Vec<usize> = self.axes().iter().map(stride).collect();
+        let pair = |position: usize| {
+            let theirs = match self.ty == other.ty {
+                true => position,
+                false => self.coordinates(position).iter().zip(&strides).map(|(index, stride)| index * stride).sum(),
+            };
+            (self.number(position), other.number(theirs))
+        };
+        let mut wrong = (0..self.ty.len()).filter(|&position| match pair(position) {
+            (Number::Float(a), Number::Float(b)) => !close(a, b),
+            (a, b) => a != b,
+        });
+        let first = wrong.next()?;
+        let (ours, theirs) = pair(first);
+        let place = list(self.ty.names().zip(self.coordinates(first)).map(|(name, index)| format!("{name}={index}")));
+        let (count, all) = (wrong.count() + 1, self.ty.len());
+        Some(format!("element [{place}] is {ours} against {theirs} ({count} of {all} differ)"))
+    }
+
+    fn write_block(&self, f: &mut fmt::Formatter<'_>, axes: &[Axis], offset: usize) -> fmt::Result {
+        const EDGE: usize = 3;
+        let Some((axis, inner)) = axes.split_first() else {
+            return match (self.dtype(), self.number(offset)) {
+                (DType::Bool, value) => write!(f, "{}", value != Number::Integer(0)),
+                (_, value) => write!(f, "{value}"),
+            };
+        };
+        let stride: usize = inner.iter().map(Axis::size).product();
+        let (head, tail) = if axis.size > 3 * EDGE { (EDGE, axis.size - EDGE) } else { (axis.size, axis.size) };
+        f.write_str("[")?;
+        for index in (0..head).chain(tail..axis.size) {
+            f.write_str(match index {
+                0 => "",
+                _ if index == tail => ", …, ",
+                _ => ", ",
+            })?;
+            self.write_block(f, inner, offset + index * stride)?;
+        }
+        f.write_str("]")
+    }
+}
+
+impl PartialEq for HostArray {
+    fn eq(&self, other: &Self) -> bool {
+        self.difference(other, |a, b| a == b).is_none()
+    }
+}
+
+impl AbsDiffEq for HostArray {
+    type Epsilon = f64;
+
+    fn default_epsilon() -> f64 {
+        f32::EPSILON.into()
+    }
+
+    fn abs_diff_eq(&self, other: &Self, epsilon: f64) -> bool {
+        self.difference(other, |a, b| a == b || a.abs_diff_eq(&b, epsilon)).is_none()
+    }
+}
+
+impl RelativeEq for HostArray {
+    fn default_max_relative() -> f64 {
+        f32::EPSILON.into()
+    }
+
+    fn relative_eq(&self, other: &Self, epsilon: f64, max_relative: f64) -> bool {
+        self.difference(other, |a, b| a.relative_eq(&b, epsilon, max_relative)).is_none()
+    }
+}
+
+impl fmt::Display for HostArray {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ", self.ty)?;
+        self.write_block(f, self.axes(), 0)
+    }
+}
+
+impl fmt::Debug for HostArray {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}

@@ -1,0 +1,187 @@
+//! One function for each primitive. They broadcast freely and take names on trust: the rules and
+//! messages that users meet are in `array`.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::primitive::{Binary, Compare, Loop, Primitive, Reduction, Scan, ScatterMode, Unary};
+use super::trace::{Closure, Trace, apply, is_tracing};
+use super::value::NamedArray;
+use crate::axis::{Axis, Name, Type};
+use crate::dtype::{DType, Number};
+use crate::error::Result;
+
+fn one(primitive: Primitive, args: &[&NamedArray]) -> Result<NamedArray> {
+    Ok(apply(primitive, args)?.swap_remove(0))
+}
+
+/// A scalar that is part of the program, for values that do not change from call to call.
+pub(crate) fn constant(dtype: DType, value: impl Into<Number>) -> Result<NamedArray> {
+    let bits = value.into().bits(dtype)?;
+    if is_tracing() { one(Primitive::Constant(dtype, bits), &[]) } else { Ok(NamedArray::from_bits(dtype, bits)) }
+}
+
+pub(crate) fn iota(axis: Axis, dtype: DType) -> Result<NamedArray> {
+    one(Primitive::Iota(axis, dtype), &[])
+}
+
+/// `parts` must not be empty.
+pub(crate) fn concatenate(axis: Name, parts: &[&NamedArray]) -> Result<NamedArray> {
+    one(Primitive::Concatenate(axis), parts)
+}
+
+impl NamedArray {
+    /// A constant of this array's dtype.
+    pub(crate) fn constant(&self, value: impl Into<Number>) -> Result<Self> {
+        constant(self.ty.dtype(), value)
+    }
+
+    /// An array of `ty` with every bit clear.
+    pub(crate) fn cleared(ty: &Type) -> Result<Self> {
+        match is_tracing() {
+            true => one(Primitive::Constant(ty.dtype(), 0), &[]),
+            false => Ok(Self::from_bits(ty.dtype(), 0)),
+        }?
+        .expanded(ty.axes())
+    }
+
+    pub(crate) fn unary(&self, op: Unary) -> Result<Self> {
+        one(Primitive::Unary(op), &[self])
+    }
+
+    pub(crate) fn binary(&self, op: Binary, other: &Self) -> Result<Self> {
+        one(Primitive::Binary(op), &[self, other])
+    }
+
+    /// [`Self::binary`] with a constant on the right.
+    pub(crate) fn with(&self, op: Binary, value: impl Into<Number>) -> Result<Self> {
+        self.binary(op, &self.constant(value)?)
+    }
+
+    pub(crate) fn compare(&self, op: Compare, other: &Self) -> Result<Self> {
+        one(Primitive::Compare(op), &[self, other])
+    }
+
+    pub(crate) fn select(&self, if_true: &Self, if_false: &Self) -> Result<Self> {
+        one(Primitive::Select, &[self, if_true, if_false])
+    }
+
+    pub(crate) fn convert(&self, dtype: DType) -> Result<Self> {
+        if dtype == self.ty.dtype() { Ok(self.clone()) } else { one(Primitive::Convert(dtype), &[self]) }
+    }
+
+    pub(crate) fn bitcast(&self, dtype: DType) -> Result<Self> {
+        if dtype == self.ty.dtype() { Ok(self.clone()) } else { one(Primitive::Bitcast(dtype), &[self]) }
+    }
+
+    /// This array with exactly `axes`, which include its own.
+    pub(crate) fn expanded(&self, axes: &[Axis]) -> Result<Self> {
+        if axes == self.ty.axes() { Ok(self.clone()) } else { one(Primitive::Broadcast(axes.into()), &[self]) }
+    }
+
+    /// This array with `axis` in front: moved there, or added.
+    pub(crate) fn led_by(&self, axis: Axis) -> Result<Self> {
+        let axes: SmallVec<[Axis; 4]> = [axis].into_iter().chain(self.ty.without(&[axis.name])).collect();
+        self.expanded(&axes)
+    }
+
+    pub(crate) fn renamed(&self, pairs: &[(Name, Name)]) -> Result<Self> {
+        one(Primitive::Rename(pairs.into()), &[self])
+    }
+
+    pub(crate) fn reshaped(&self, from: &[Name], to: &[Axis]) -> Result<Self> {
+        one(Primitive::Reshape { from: from.into(), to: to.into() }, &[self])
+    }
+
+    pub(crate) fn reduce(&self, op: Reduction, axes: &[Name]) -> Result<Self> {
+        if axes.is_empty() { Ok(self.clone()) } else { one(Primitive::Reduce(op, axes.into()), &[self]) }
+    }
+
+    pub(crate) fn contract(&self, other: &Self, axes: &[Name]) -> Result<Self> {
+        one(Primitive::Dot(axes.into()), &[self, other])
+    }
+
+    /// `axis.size` entries from `start`.
+    pub(crate) fn sliced(&self, axis: Axis, start: usize) -> Result<Self> {
+        if start == 0 && self.ty.axes().contains(&axis) {
+            return Ok(self.clone());
+        }
+        one(Primitive::Slice { axis, start }, &[self])
+    }
+
+    pub(crate) fn reversed(&self, axis: Name) -> Result<Self> {
+        one(Primitive::Reverse(axis), &[self])
+    }
+
+    pub(crate) fn cumulative_sum(&self, axis: Name, reverse: bool) -> Result<Self> {
+        one(Primitive::CumulativeSum { axis, reverse }, &[self])
+    }
+
+    pub(crate) fn sorting_order(&self, axis: Name) -> Result<Self> {
+        one(Primitive::Argsort(axis), &[self])
+    }
+
+    pub(crate) fn gather(&self, axis: Name, index: &Self) -> Result<Self> {
+        one(Primitive::Gather(axis), &[self, index])
+    }
+
+    pub(crate) fn scatter(&self, axis: Name, mode: ScatterMode, index: &Self, updates: &Self) -> Result<Self> {
+        one(Primitive::Scatter(axis, mode), &[self, index, updates])
+    }
+
+    pub(crate) fn window(&self, axes: &[Axis], starts: &[&Self]) -> Result<Self> {
+        one(Primitive::DynamicSlice(axes.into()), &[&[self], starts].concat())
+    }
+
+    pub(crate) fn with_window(&self, axes: &[Name], update: &Self, starts: &[&Self]) -> Result<Self> {
+        one(Primitive::DynamicUpdate(axes.into()), &[&[self, update], starts].concat())
+    }
+
+    pub(crate) fn detached(&self) -> Result<Self> {
+        one(Primitive::StopGradient, &[self])
+    }
+}
+
+/// The carries, and the per-step outputs.
+pub(crate) type Scanned = (Vec<NamedArray>, Vec<NamedArray>);
+
+/// Traces `body` once, on the carries and one step of `sliced`, and runs it along an axis.
+/// The carries that it returns are broadcast to the axes of `init`.
+pub(crate) fn scan(
+    over: Loop,
+    init: &[NamedArray],
+    sliced: &[NamedArray],
+    body: impl FnOnce(Vec<NamedArray>, Vec<NamedArray>) -> Result<Scanned>,
+) -> Result<Scanned> {
+    let trace = Trace::begin();
+    let carries = init.iter().map(|carry| trace.input(carry.ty.clone())).collect();
+    let steps = sliced.iter().map(|x| Ok(trace.input(x.ty.unstacked(over.axis.name)?))).collect::<Result<_>>()?;
+    let (next, outputs) = body(carries, steps)?;
+    let next = next.iter().zip(init).map(|(next, init)| next.expanded(init.ty.axes())).collect::<Result<Vec<_>>>()?;
+    let Closure { graph, captured } = trace.finish(next.iter().chain(&outputs))?;
+    let scan = Scan { body: Arc::new(graph), over, carries: init.len(), sliced: sliced.len() };
+    if scan.body.outputs.is_empty() {
+        return Ok(Scanned::default());
+    }
+    let args: Vec<_> = init.iter().chain(sliced).chain(&captured).collect();
+    let mut results = apply(Primitive::Scan(scan), &args)?.into_vec();
+    let outputs = results.split_off(init.len());
+    Ok((results, outputs))
+}
+
+/// The same arrays, behind a wall that XLA does not optimize across.
+pub(crate) fn barrier(arrays: &[&NamedArray]) -> Result<Vec<NamedArray>> {
+    Ok(apply(Primitive::Barrier, arrays)?.into_vec())
+}
+
+/// Marks `work` as something that a gradient computes again.
+pub(crate) fn remat(work: impl FnOnce() -> Result<Vec<NamedArray>>) -> Result<Vec<NamedArray>> {
+    let trace = Trace::begin();
+    let outputs = work()?;
+    let Closure { graph, captured } = trace.finish(&outputs)?;
+    if outputs.is_empty() {
+        return Ok(outputs);
+    }
+    Ok(apply(Primitive::Remat(Arc::new(graph)), &captured.iter().collect::<Vec<_>>())?.into_vec())
+}

@@ -1,0 +1,167 @@
+//! The gradient of a scan: a forward scan that saves values, and a reversed one that uses them.
+//!
+//! One step and its gradient are traced together, and then cut in two where the cotangents come
+//! in. What is cheap to compute again is not saved.
+
+use super::{Cotangents, carries_gradient, pull_back};
+use crate::axis::{Axis, Name};
+use crate::error::Result;
+use crate::ir::build::scan;
+use crate::ir::primitive::{Binary, Graph, Loop, Primitive, Scan, Unary};
+use crate::ir::trace::{Trace, Values};
+use crate::ir::value::NamedArray;
+
+/// What the forward scan leaves for the backward one.
+pub(super) struct Tape {
+    /// From the seeds, the per-step values and the constants to the operands' cotangents.
+    backward: Graph,
+    /// The loop under a private name, since saved values may have an axis of the user's name.
+    over: Loop,
+    public: Axis,
+    carries: usize,
+    sliced: usize,
+    /// The operands and results that take part in the gradient, by position.
+    active_args: Vec<usize>,
+    active_results: Vec<usize>,
+    args: Vec<NamedArray>,
+    results: Vec<NamedArray>,
+    /// The per-step inputs, then the saved values.
+    per_step: Vec<NamedArray>,
+}
+
+fn positions(marks: impl IntoIterator<Item = bool>) -> Vec<usize> {
+    marks.into_iter().enumerate().filter_map(|(index, marked)| marked.then_some(index)).collect()
+}
+
+fn renamed(arrays: &[NamedArray], old: Axis, new: Axis) -> Result<Vec<NamedArray>> {
+    arrays.iter().map(|array| array.renamed(&[(old.name, new.name)])).collect()
+}
+
+fn or_zeros(cotangent: Option<NamedArray>, like: &NamedArray) -> Result<NamedArray> {
+    cotangent.map_or_else(|| NamedArray::cleared(&like.ty), Ok)
+}
+
+impl Tape {
+    /// Runs the scan, whose `active` operands will want cotangents.
+    pub fn record(looped: &Scan, args: &[&NamedArray], active: &[bool]) -> Result<(Vec<NamedArray>, Self)> {
+        let (body, carries, sliced) = (&*looped.body, looped.carries, looped.sliced);
+        let active = looped.settled(active, &carries_gradient);
+        let reached = body.reached(&active, &carries_gradient);
+        let active_args = positions(active.iter().copied());
+        let outputs = body.outputs.iter().enumerate();
+        let active_results =
+            positions(outputs.map(|(index, &var)| if index < carries { active[index] } else { reached[var] }));
+
+        let trace = Trace::begin();
+        let inputs: Vec<_> = body.inputs.iter().map(|&var| trace.input(body.types[var].clone())).collect();
+        let mut seeds = vec![None; body.outputs.len()];
+        for &index in &active_results {
+            seeds[index] = Some(trace.input(body.types[body.outputs[index]].clone()));
+        }
+        let (mut outputs, mut cotangents) = pull_back(body, &inputs, &active, seeds)?;
+        for &index in &active_args {
+            outputs.push(or_zeros(cotangents[index].take(), &inputs[index])?);
+        }
+        let joint = trace.finish(&outputs)?.graph;
+        let (forward, backward) = cut(&joint, looped);
+
+        let public = looped.over.axis;
+        let over = Loop {
+            axis: Name::fresh(|name| name == public.name || joint.mentions(name)).sized(public.size),
+            ..looped.over
+        };
+        let args: Vec<NamedArray> = args.iter().copied().cloned().collect();
+        let mut per_step = renamed(&args[carries..][..sliced], public, over.axis)?;
+        let (mut results, mut stacks) = scan(over, &args[..carries], &per_step, |state, step| {
+            let mut next = Values::call(&forward, state.iter().chain(&step).chain(&args[carries + sliced..]))?;
+            let outputs = next.split_off(carries);
+            Ok((next, outputs))
+        })?;
+        per_step.extend(stacks.split_off(body.outputs.len() - carries));
+        results.extend(renamed(&stacks, over.axis, public)?);
+        let tape =
+            Self { backward, over, public, carries, sliced, active_args, active_results, args, results, per_step };
+        Ok((tape.results.clone(), tape))
+    }
+
+    /// The cotangents of the scan's operands, from those of its results.
+    pub fn rewind(self, mut cotangents: Cotangents) -> Result<Cotangents> {
+        let seed = |&index: &usize| or_zeros(cotangents[index].take(), &self.results[index]);
+        let mut state = self.active_results.iter().map(seed).collect::<Result<Vec<_>>>()?;
+        let first_constant = self.carries + self.sliced;
+        let carried = self.active_args.partition_point(|&index| index < self.carries);
+        let stepped = self.active_args.partition_point(|&index| index < first_constant);
+        let mut per_step = renamed(&state.split_off(carried), self.public, self.over.axis)?;
+        per_step.extend(self.per_step);
+        // A constant's cotangent is a sum over the steps, so it is carried too.
+        for &index in &self.active_args[stepped..] {
+            state.push(NamedArray::cleared(&self.args[index].ty)?);
+        }
+        let over = Loop { reverse: !self.over.reverse, ..self.over };
+        let (mut state, stacks) = scan(over, &state, &per_step, |state, step| {
+            let inputs = state[..carried].iter().chain(&step).chain(&self.args[first_constant..]);
+            let mut next = Values::call(&self.backward, inputs)?;
+            let outputs = next.drain(carried..stepped).collect();
+            for (term, sum) in next.iter_mut().zip(&state).skip(carried) {
+                *term = sum.binary(Binary::Add, term)?;
+            }
+            Ok((next, outputs))
+        })?;
+        state.splice(carried..carried, renamed(&stacks, over.axis, self.public)?);
+        let mut terms = vec![None; self.args.len()];
+        self.active_args.iter().zip(state).for_each(|(&index, term)| terms[index] = Some(term));
+        Ok(terms)
+    }
+}
+
+/// Cuts a step and its gradient in two. The forward half also gives the saved values, and the
+/// backward half takes the seeds, the per-step inputs, the saved values and the constants.
+fn cut(joint: &Graph, looped: &Scan) -> (Graph, Graph) {
+    let (operands, seeds) = joint.inputs.split_at(looped.body.inputs.len());
+    let (varying, constants) = operands.split_at(looped.carries + looped.sliced);
+    let (carries, sliced) = varying.split_at(looped.carries);
+    let (results, cotangents) = joint.outputs.split_at(looped.body.outputs.len());
+    let depends_on = |sources: &[usize]| {
+        let mut marked = vec![false; joint.types.len()];
+        sources.iter().for_each(|&var| marked[var] = true);
+        for step in &joint.steps {
+            let depends = step.args.iter().any(|&var| marked[var]);
+            marked[step.results.clone()].fill(depends);
+        }
+        marked
+    };
+    let (late, varies) = (depends_on(seeds), depends_on(varying));
+
+    let mut backward = Graph { outputs: cotangents.into(), ..joint.clone() };
+    let mut savable = carries.to_vec();
+    backward.steps.retain(|step| {
+        let redo = late[step.results.start] || !varies[step.results.start] || is_cheap(&step.primitive);
+        savable.extend(step.results.clone().filter(|_| !redo));
+        redo
+    });
+    let needed = backward.prune();
+    savable.retain(|&var| needed[var]);
+    backward.inputs = [seeds, sliced, &savable, constants].concat();
+
+    let mut forward = Graph { inputs: operands.into(), outputs: [results, &savable].concat(), ..joint.clone() };
+    forward.prune();
+    (forward, backward)
+}
+
+/// Whether XLA can fold the primitive into its user for less than a trip to memory.
+fn is_cheap(primitive: &Primitive) -> bool {
+    match primitive {
+        Primitive::Unary(op) => matches!(op, Unary::Neg | Unary::Abs | Unary::Sign | Unary::Not),
+        Primitive::Binary(op) => *op != Binary::Pow,
+        Primitive::Compare(_)
+        | Primitive::Select
+        | Primitive::Convert(_)
+        | Primitive::Bitcast(_)
+        | Primitive::Broadcast(_)
+        | Primitive::Rename(_)
+        | Primitive::Reshape { .. }
+        | Primitive::Slice { .. }
+        | Primitive::StopGradient => true,
+        _ => false,
+    }
+}

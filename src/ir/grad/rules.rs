@@ -1,0 +1,151 @@
+//! The gradient rule of each primitive that has one result.
+
+use std::f64::consts::FRAC_2_SQRT_PI;
+
+use crate::axis::{AxisList, Name, NameList};
+use crate::error::Result;
+use crate::ir::build::concatenate;
+use crate::ir::primitive::Binary::{Add, And, Div, Max, Min, Mul, Pow, Rem, Sub};
+use crate::ir::primitive::{Binary, Compare, Primitive, Reduction, ScatterMode, Unary};
+use crate::ir::value::NamedArray;
+
+/// What operand `index` gets of `ct`, the cotangent of the result `y`. It may have more axes than
+/// the operand, or fewer.
+pub(super) fn cotangent(
+    primitive: &Primitive,
+    args: &[NamedArray],
+    index: usize,
+    y: &NamedArray,
+    ct: &NamedArray,
+) -> Result<Option<NamedArray>> {
+    let x = &args[index];
+    let zero = || ct.constant(0);
+    let axes_of = |array: &NamedArray, names: &[Name]| {
+        names.iter().map(|name| array.ty.axis(name.as_str())).collect::<Result<AxisList>>()
+    };
+    let starts = |first: usize| args[first..].iter().collect::<Vec<_>>();
+    Ok(Some(match primitive {
+        Primitive::Unary(op) => return unary(*op, x, y, ct),
+        Primitive::Binary(op) => return binary(*op, &args[0], &args[1], index == 0, y, ct),
+        Primitive::Select if index == 1 => args[0].select(ct, &zero()?)?,
+        Primitive::Select => args[0].select(&zero()?, ct)?,
+        Primitive::Convert(_) => ct.convert(x.ty.dtype())?,
+        Primitive::Broadcast(_) | Primitive::Reduce(Reduction::Sum, _) => ct.clone(),
+        Primitive::Rename(pairs) => ct.renamed(&pairs.iter().map(|&(old, new)| (new, old)).collect::<Vec<_>>())?,
+        Primitive::Reshape { from, to } => {
+            ct.reshaped(&to.iter().map(|axis| axis.name).collect::<NameList>(), &axes_of(x, from)?)?
+        }
+        // Tied extremes share the gradient equally.
+        Primitive::Reduce(_, names) => {
+            let hits = is(x, y)?;
+            hits.binary(Mul, &ct.binary(Div, &hits.reduce(Reduction::Sum, names)?)?)?
+        }
+        Primitive::Dot(_) => {
+            let other = &args[1 - index];
+            let summed: NameList = other.ty.names().filter(|&name| !x.ty.has(name)).collect();
+            // The side with the operand's leading free axis goes first, which spares a transpose.
+            let leading = x.ty.names().find(|&name| ct.ty.has(name) != other.ty.has(name));
+            if leading.is_some_and(|name| other.ty.has(name)) {
+                other.contract(ct, &summed)?
+            } else {
+                ct.contract(other, &summed)?
+            }
+        }
+        Primitive::Slice { axis, start } => {
+            let margin = |size| NamedArray::cleared(&x.ty.resized(axis.name.sized(size))?);
+            let after = x.ty.axis(axis.name())?.size - start - axis.size;
+            concatenate(axis.name, &[&margin(*start)?, ct, &margin(after)?])?
+        }
+        Primitive::Concatenate(name) => {
+            let before = args[..index].iter().map(|part| Ok(part.ty.axis(name.as_str())?.size));
+            ct.sliced(x.ty.axis(name.as_str())?, before.sum::<Result<usize>>()?)?
+        }
+        Primitive::Reverse(name) => ct.reversed(*name)?,
+        Primitive::CumulativeSum { axis, reverse } => ct.cumulative_sum(*axis, !reverse)?,
+        Primitive::Gather(name) => NamedArray::cleared(&x.ty)?.scatter(*name, ScatterMode::Add, &args[1], ct)?,
+        Primitive::Scatter(_, ScatterMode::Add) if index == 0 => ct.clone(),
+        Primitive::Scatter(name, mode) if index == 0 => ct.scatter(*name, *mode, &args[1], &zero()?)?,
+        Primitive::Scatter(name, _) => {
+            let (positions, size) = (&args[1], ct.ty.axis(name.as_str())?.size);
+            if size == 0 {
+                return Ok(None);
+            }
+            let bound = |op, bound| positions.compare(op, &positions.constant(bound)?);
+            bound(Compare::Ge, 0)?
+                .binary(And, &bound(Compare::Lt, size)?)?
+                .select(&ct.gather(*name, positions)?, &zero()?)?
+        }
+        Primitive::DynamicSlice(axes) => {
+            let names: NameList = axes.iter().map(|axis| axis.name).collect();
+            NamedArray::cleared(&x.ty)?.with_window(&names, ct, &starts(1))?
+        }
+        Primitive::DynamicUpdate(names) if index == 0 => {
+            ct.with_window(names, &NamedArray::cleared(&args[1].ty)?, &starts(2))?
+        }
+        Primitive::DynamicUpdate(names) => ct.window(&axes_of(x, names)?, &starts(2))?,
+        // No gradient reaches these, or the caller has dealt with them.
+        Primitive::Constant(..)
+        | Primitive::Iota(..)
+        | Primitive::Compare(_)
+        | Primitive::Bitcast(_)
+        | Primitive::Argsort(_)
+        | Primitive::StopGradient
+        | Primitive::Barrier
+        | Primitive::Scan(_)
+        | Primitive::Remat(_) => return Ok(None),
+    }))
+}
+
+/// 1 where `a` equals `b`, and 0 elsewhere.
+fn is(a: &NamedArray, b: &NamedArray) -> Result<NamedArray> {
+    a.compare(Compare::Eq, b)?.convert(a.ty.dtype())
+}
+
+fn unary(op: Unary, x: &NamedArray, y: &NamedArray, ct: &NamedArray) -> Result<Option<NamedArray>> {
+    let one_less = |y: &NamedArray| y.constant(1)?.binary(Sub, y);
+    let slope = match op {
+        Unary::Neg => return ct.unary(Unary::Neg).map(Some),
+        Unary::Log => return ct.binary(Div, x).map(Some),
+        Unary::Log1p => return ct.binary(Div, &x.with(Add, 1)?).map(Some),
+        Unary::Abs => x.compare(Compare::Ge, &x.constant(0)?)?.select(&x.constant(1)?, &x.constant(-1)?)?,
+        Unary::Exp => y.clone(),
+        Unary::Expm1 => y.with(Add, 1)?,
+        Unary::Sqrt => y.constant(0.5)?.binary(Div, y)?,
+        Unary::Rsqrt => y.binary(Div, x)?.with(Mul, -0.5)?,
+        Unary::Tanh => one_less(y)?.binary(Mul, &y.with(Add, 1)?)?,
+        Unary::Sin => x.unary(Unary::Cos)?,
+        Unary::Cos => x.unary(Unary::Sin)?.unary(Unary::Neg)?,
+        Unary::Sigmoid => y.binary(Mul, &one_less(y)?)?,
+        Unary::Erf => x.binary(Mul, x)?.unary(Unary::Neg)?.unary(Unary::Exp)?.with(Mul, FRAC_2_SQRT_PI)?,
+        Unary::ErfInv => y.binary(Mul, y)?.unary(Unary::Exp)?.with(Mul, 1.0 / FRAC_2_SQRT_PI)?,
+        Unary::Sign | Unary::Floor | Unary::Ceil | Unary::Round | Unary::Not => return Ok(None),
+    };
+    ct.binary(Mul, &slope).map(Some)
+}
+
+fn binary(
+    op: Binary,
+    a: &NamedArray,
+    b: &NamedArray,
+    left: bool,
+    y: &NamedArray,
+    ct: &NamedArray,
+) -> Result<Option<NamedArray>> {
+    let (own, other) = if left { (a, b) } else { (b, a) };
+    // Keeps 0 * infinity out of the slope of a power at zero.
+    let one_where_zero =
+        |test: &NamedArray, x: &NamedArray| test.compare(Compare::Eq, &x.constant(0)?)?.select(&x.constant(1)?, x);
+    let slope = match (op, left) {
+        (Add, _) | (Sub | Rem, true) => return Ok(Some(ct.clone())),
+        (Sub, false) => return ct.unary(Unary::Neg).map(Some),
+        (Div, true) => return ct.binary(Div, b).map(Some),
+        (Mul, _) => other.clone(),
+        (Div, false) => y.binary(Div, b)?.unary(Unary::Neg)?,
+        (Rem, false) => y.binary(Sub, a)?.binary(Div, b)?.unary(Unary::Round)?,
+        (Pow, true) => a.binary(Pow, &one_where_zero(b, b)?.with(Sub, 1)?)?.binary(Mul, b)?,
+        (Pow, false) => y.binary(Mul, &one_where_zero(a, a)?.unary(Unary::Log)?)?,
+        (Max | Min, _) => is(y, own)?.binary(Div, &is(y, other)?.with(Add, 1)?)?,
+        (And | Binary::Or | Binary::Xor | Binary::ShiftLeft | Binary::ShiftRight, _) => return Ok(None),
+    };
+    ct.binary(Mul, &slope).map(Some)
+}

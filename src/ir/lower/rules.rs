@@ -1,0 +1,192 @@
+//! The lowering of each primitive.
+
+use super::writer::{Value, Writer, integers};
+use crate::axis::{Axis, AxisList, Name, Type};
+use crate::dtype::{DType, Number};
+use crate::ir::primitive::{Binary, Primitive, Reduction, Unary};
+use crate::ir::shape::replaced;
+
+impl Writer {
+    /// Writes one step, whose results have `types`.
+    pub(super) fn step(&mut self, primitive: &Primitive, args: &[&Value], types: &[Type]) -> Vec<Value> {
+        let (axes, dtype) = (types[0].axes(), types[0].dtype());
+        let result = match primitive {
+            Primitive::Scan(scan) => return self.scan(scan, args, types),
+            Primitive::Remat(body) => return self.call(body, args.iter().copied().cloned()),
+            Primitive::Barrier => {
+                let results: Vec<Value> = args.iter().map(|arg| self.fresh(&arg.axes, arg.dtype)).collect();
+                self.define(&results, "optimization_barrier", args, "");
+                return results;
+            }
+            // An empty result needs no work, and some operations reject empty windows.
+            _ if types[0].len() == 0 => self.constant(dtype, 0),
+            Primitive::Constant(_, bits) => self.constant(dtype, *bits),
+            Primitive::Iota(..) => self.op("iota", &[], "{iota_dimension = 0 : i64}", axes, dtype),
+            Primitive::Unary(Unary::Abs) if !dtype.is_float() && !dtype.is_signed_integer() => args[0].clone(),
+            Primitive::Unary(op) => self.like(unary_name(*op), args, ""),
+            Primitive::Binary(op) => {
+                let (a, b) = (self.align(args[0], axes), self.align(args[1], axes));
+                self.like(binary_name(*op), &[&a, &b], "")
+            }
+            Primitive::Compare(op) => {
+                let (a, b) = (self.align(args[0], axes), self.align(args[1], axes));
+                self.compare(&format!("{op:?}").to_uppercase(), &a, &b, "")
+            }
+            Primitive::Select => {
+                let [condition, a, b] = [0, 1, 2].map(|index| self.align(args[index], axes));
+                self.op("select", &[&condition, &a, &b], "", axes, dtype)
+            }
+            Primitive::Convert(_) => self.convert(args[0], dtype),
+            Primitive::Bitcast(_) => self.op("bitcast_convert", args, "", axes, dtype),
+            Primitive::Broadcast(_) | Primitive::StopGradient => args[0].clone(),
+            Primitive::Rename(_) => args[0].relabeled(axes, dtype),
+            Primitive::Reshape { from, to } => {
+                let old: AxisList = from.iter().map(|&name| args[0].axes[args[0].position(name)]).collect();
+                let gone: Vec<Name> = to.iter().map(|axis| axis.name).collect();
+                let order = if to.is_empty() { args[0].axes.clone() } else { replaced(&types[0], &gone, &old) };
+                let ordered = self.align(args[0], &order);
+                self.reshape(&ordered, axes)
+            }
+            Primitive::Reduce(op, names) => self.reduce(*op, args[0], names, axes),
+            Primitive::Dot(names) => self.dot(args[0], args[1], names, axes),
+            Primitive::Slice { axis, start } => {
+                let starts = || axes.iter().map(|own| if own.name == axis.name { *start } else { 0 });
+                let limits = integers(starts().zip(axes).map(|(start, axis)| start + axis.size));
+                let (starts, strides) = (integers(starts()), integers(axes.iter().map(|_| 1)));
+                let detail = format!("{{start_indices = {starts}, limit_indices = {limits}, strides = {strides}}}");
+                self.op("slice", args, &detail, axes, dtype)
+            }
+            Primitive::Concatenate(name) => {
+                let align = |part: &&Value| {
+                    let order: AxisList = axes.iter().map(|axis| part.axes[part.position(axis.name)]).collect();
+                    self.align(part, &order)
+                };
+                let parts: Vec<Value> = args.iter().map(align).collect();
+                let detail = format!("{{dimension = {} : i64}}", args[0].position(*name));
+                self.op("concatenate", &parts.iter().collect::<Vec<_>>(), &detail, axes, dtype)
+            }
+            Primitive::Reverse(name) => {
+                self.like("reverse", args, &format!("{{dimensions = {}}}", integers([args[0].position(*name)])))
+            }
+            Primitive::CumulativeSum { axis, reverse } => self.cumulative_sum(args[0], *axis, *reverse),
+            Primitive::Argsort(name) => self.argsort(args[0], *name),
+            Primitive::Gather(name) => self.gather(args[0], *name, args[1]),
+            Primitive::Scatter(name, mode) => self.scatter(args[0], *name, *mode, args[1], args[2]),
+            Primitive::DynamicSlice(parts) => self.dynamic_slice(args[0], parts, &args[1..]),
+            Primitive::DynamicUpdate(names) => self.dynamic_update(args[0], names, args[1], &args[2..]),
+        };
+        vec![self.align(&result, axes)]
+    }
+
+    fn reduce(&mut self, op: Reduction, x: &Value, names: &[Name], axes: &[Axis]) -> Value {
+        let dtype = if op == Reduction::Sum { x.dtype.accumulator() } else { x.dtype };
+        let (least, greatest) = match dtype.is_float() {
+            true => (Number::Float(f64::NEG_INFINITY), Number::Float(f64::INFINITY)),
+            false => (Number::Integer(dtype.integer_range().0), Number::Integer(dtype.integer_range().1)),
+        };
+        let (name, identity) = match op {
+            Reduction::Sum => ("add", Number::Integer(0)),
+            Reduction::Max => (if dtype == DType::Bool { "or" } else { "maximum" }, least),
+            Reduction::Min => (if dtype == DType::Bool { "and" } else { "minimum" }, greatest),
+        };
+        let (wide, init) = (self.convert(x, dtype), self.constant(dtype, identity.bits(dtype).unwrap_or(0)));
+        let dimensions = integers((0..x.axes.len()).filter(|&dim| names.contains(&x.axes[dim].name)));
+        let detail = format!("({}) {{dimensions = {dimensions}}}", self.combiner(Some(name), dtype));
+        let reduced = self.op("reduce", &[&wide, &init], &detail, axes, dtype);
+        self.convert(&reduced, x.dtype)
+    }
+
+    fn dot(&mut self, a: &Value, b: &Value, names: &[Name], wanted: &[Axis]) -> Value {
+        let batch: AxisList = wanted.iter().copied().filter(|axis| a.has(axis.name) && b.has(axis.name)).collect();
+        let free =
+            [(a, b), (b, a)].into_iter().flat_map(|(own, other)| own.axes.iter().filter(|axis| !other.has(axis.name)));
+        let axes: AxisList = batch.iter().chain(free).copied().collect();
+        let batched = |x: &Value| x.positions(batch.iter().map(|axis| axis.name));
+        let summed = |x: &Value| x.positions(a.names().filter(|name| names.contains(name)));
+        // Left to itself, a GPU or TPU rounds f32 operands to fewer bits.
+        let precision =
+            if a.dtype.size() >= 4 { "#stablehlo<precision HIGHEST>" } else { "#stablehlo<precision DEFAULT>" };
+        let detail = format!(
+            "{{dot_dimension_numbers = #stablehlo.dot<lhs_batching_dimensions = [{}], rhs_batching_dimensions = [{}], \
+             lhs_contracting_dimensions = [{}], rhs_contracting_dimensions = [{}]>, \
+             precision_config = [{precision}, {precision}]}}",
+            batched(a),
+            batched(b),
+            summed(a),
+            summed(b),
+        );
+        let product = self.op("dot_general", &[a, b], &detail, &axes, a.dtype.accumulator());
+        self.convert(&product, a.dtype)
+    }
+
+    /// XLA knows this form of window, and rewrites it to take linear time.
+    fn cumulative_sum(&mut self, x: &Value, name: Name, reverse: bool) -> Value {
+        let dtype = x.dtype.accumulator();
+        let (wide, zero) = (self.convert(x, dtype), self.constant(dtype, 0));
+        let window = || x.axes.iter().map(|axis| if axis.name == name { axis.size } else { 1 });
+        let pad = |size: usize| if reverse { format!("[0, {}]", size - 1) } else { format!("[{}, 0]", size - 1) };
+        let detail = format!(
+            "({}) {{window_dimensions = {}, padding = dense<[{}]> : tensor<{}x2xi64>}}",
+            self.combiner(Some("add"), dtype),
+            integers(window()),
+            crate::error::list(window().map(pad)),
+            x.axes.len()
+        );
+        let sums = self.like("reduce_window", &[&wide, &zero], &detail);
+        self.convert(&sums, x.dtype)
+    }
+
+    fn argsort(&mut self, x: &Value, name: Name) -> Value {
+        let dim = x.position(name);
+        let order = self.op("iota", &[], &format!("{{iota_dimension = {dim} : i64}}"), &x.axes, DType::I32);
+        let (key, index) = (x.relabeled(&[], x.dtype), order.relabeled(&[], DType::I32));
+        let total = if x.dtype.is_float() { ", compare_type = #stablehlo<comparison_type TOTALORDER>" } else { "" };
+        let less =
+            self.region(&[&key, &key, &index, &index], |w, args| vec![w.compare("LT", &args[0], &args[1], total)]);
+        let results = [self.fresh(&x.axes, x.dtype), self.fresh(&x.axes, DType::I32)];
+        self.define(&results, "sort", &[x, &order], &format!("({less}) {{dimension = {dim} : i64, is_stable = true}}"));
+        results[1].clone()
+    }
+}
+
+fn unary_name(op: Unary) -> &'static str {
+    match op {
+        Unary::Neg => "negate",
+        Unary::Abs => "abs",
+        Unary::Sign => "sign",
+        Unary::Exp => "exponential",
+        Unary::Expm1 => "exponential_minus_one",
+        Unary::Log => "log",
+        Unary::Log1p => "log_plus_one",
+        Unary::Sqrt => "sqrt",
+        Unary::Rsqrt => "rsqrt",
+        Unary::Tanh => "tanh",
+        Unary::Sin => "sine",
+        Unary::Cos => "cosine",
+        Unary::Sigmoid => "logistic",
+        Unary::Erf => "chlo.erf",
+        Unary::ErfInv => "chlo.erf_inv",
+        Unary::Floor => "floor",
+        Unary::Ceil => "ceil",
+        Unary::Round => "round_nearest_even",
+        Unary::Not => "not",
+    }
+}
+
+fn binary_name(op: Binary) -> &'static str {
+    match op {
+        Binary::Add => "add",
+        Binary::Sub => "subtract",
+        Binary::Mul => "multiply",
+        Binary::Div => "divide",
+        Binary::Rem => "remainder",
+        Binary::Pow => "power",
+        Binary::Max => "maximum",
+        Binary::Min => "minimum",
+        Binary::And => "and",
+        Binary::Or => "or",
+        Binary::Xor => "xor",
+        Binary::ShiftLeft => "shift_left",
+        Binary::ShiftRight => "shift_right_logical",
+    }
+}

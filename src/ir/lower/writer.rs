@@ -1,0 +1,166 @@
+//! Writing operations in MLIR's generic syntax, which changes least between plugin versions.
+
+use std::fmt::{self, Write};
+
+use crate::axis::{Axis, AxisList, Name};
+use crate::dtype::{DType, Number};
+use crate::error::list;
+
+/// An SSA value, with the name of each of its dimensions.
+#[derive(Clone)]
+pub(super) struct Value {
+    id: usize,
+    pub axes: AxisList,
+    pub dtype: DType,
+}
+
+impl Value {
+    /// Stands in for a variable that has no value yet.
+    pub fn unset() -> Self {
+        Self { id: usize::MAX, axes: AxisList::new(), dtype: DType::Bool }
+    }
+
+    pub fn has(&self, name: Name) -> bool {
+        self.axes.iter().any(|axis| axis.name == name)
+    }
+
+    /// The position of an axis that the shape rule has found here.
+    pub fn position(&self, name: Name) -> usize {
+        self.axes.iter().take_while(|axis| axis.name != name).count()
+    }
+
+    pub fn positions(&self, names: impl IntoIterator<Item = Name>) -> String {
+        list(names.into_iter().map(|name| self.position(name)))
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = Name> + '_ {
+        self.axes.iter().map(|axis| axis.name)
+    }
+
+    /// The same value under other names.
+    pub fn relabeled(&self, axes: &[Axis], dtype: DType) -> Self {
+        Self { id: self.id, axes: axes.into(), dtype }
+    }
+}
+
+impl fmt::Display for Value {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "%{}", self.id)
+    }
+}
+
+/// The MLIR type of a value.
+pub(super) fn tensor(value: &Value) -> String {
+    let dims: String = value.axes.iter().map(|axis| format!("{}x", axis.size)).collect();
+    match value.dtype {
+        DType::Bool => format!("tensor<{dims}i1>"),
+        dtype if dtype.is_float() || dtype.is_signed_integer() => format!("tensor<{dims}{dtype}>"),
+        unsigned => format!("tensor<{dims}ui{}>", 8 * unsigned.size()),
+    }
+}
+
+/// An array attribute of integers.
+pub(super) fn integers<T: fmt::Display>(items: impl IntoIterator<Item = T>) -> String {
+    let items = list(items);
+    if items.is_empty() { "array<i64>".into() } else { format!("array<i64: {items}>") }
+}
+
+#[derive(Default)]
+pub(super) struct Writer {
+    pub text: String,
+    values: usize,
+}
+
+impl Writer {
+    pub fn fresh(&mut self, axes: &[Axis], dtype: DType) -> Value {
+        self.values += 1;
+        Value { id: self.values - 1, axes: axes.into(), dtype }
+    }
+
+    /// Writes an operation that defines `results`. `detail` is its regions and attributes.
+    pub fn define(&mut self, results: &[Value], name: &str, args: &[&Value], detail: &str) {
+        let dialect = if name.contains('.') { "" } else { "stablehlo." };
+        let (from, to) = (list(args.iter().copied().map(tensor)), list(results.iter().map(tensor)));
+        let (results, args) = (list(results), list(args));
+        let _ = writeln!(self.text, "  {results} = \"{dialect}{name}\"({args}) {detail} : ({from}) -> ({to})");
+    }
+
+    /// Writes an operation with one result.
+    pub fn op(&mut self, name: &str, args: &[&Value], detail: &str, axes: &[Axis], dtype: DType) -> Value {
+        let result = self.fresh(axes, dtype);
+        self.define(std::slice::from_ref(&result), name, args, detail);
+        result
+    }
+
+    /// Writes an operation whose result has the type of its first operand.
+    pub fn like(&mut self, name: &str, args: &[&Value], detail: &str) -> Value {
+        self.op(name, args, detail, &args[0].axes, args[0].dtype)
+    }
+
+    pub fn terminate(&mut self, name: &str, values: &[Value]) {
+        let _ = writeln!(self.text, "  \"{name}\"({}) : ({}) -> ()", list(values), list(values.iter().map(tensor)));
+    }
+
+    /// The text of a region whose arguments are typed like `like`.
+    pub fn region(&mut self, like: &[&Value], body: impl FnOnce(&mut Self, &[Value]) -> Vec<Value>) -> String {
+        let outer = std::mem::take(&mut self.text);
+        let args: Vec<Value> = like.iter().map(|value| self.fresh(&value.axes, value.dtype)).collect();
+        let results = body(self, &args);
+        self.terminate("stablehlo.return", &results);
+        let inner = std::mem::replace(&mut self.text, outer);
+        format!("{{\n  ^bb0({}):\n{inner}  }}", list(args.iter().map(|arg| format!("{arg}: {}", tensor(arg)))))
+    }
+
+    /// A region that joins two scalars by the operation `name`, or keeps the second.
+    pub fn combiner(&mut self, name: Option<&str>, dtype: DType) -> String {
+        let scalar = Value::unset().relabeled(&[], dtype);
+        self.region(&[&scalar, &scalar], |writer, args| match name {
+            Some(name) => vec![writer.like(name, &[&args[0], &args[1]], "")],
+            None => vec![args[1].clone()],
+        })
+    }
+
+    pub fn constant(&mut self, dtype: DType, bits: u64) -> Value {
+        let literal = match dtype {
+            DType::Bool => (bits != 0).to_string(),
+            _ if dtype.is_float() => format!("0x{bits:0width$X}", width = 2 * dtype.size()),
+            _ => Number::read(&bits.to_le_bytes()[..dtype.size()], dtype).to_string(),
+        };
+        let ty = tensor(&Value::unset().relabeled(&[], dtype));
+        self.op("constant", &[], &format!("{{value = dense<{literal}> : {ty}}}"), &[], dtype)
+    }
+
+    pub fn convert(&mut self, value: &Value, dtype: DType) -> Value {
+        if value.dtype == dtype { value.clone() } else { self.op("convert", &[value], "", &value.axes, dtype) }
+    }
+
+    pub fn reshape(&mut self, value: &Value, axes: &[Axis]) -> Value {
+        self.op("reshape", &[value], "", axes, value.dtype)
+    }
+
+    pub fn compare(&mut self, direction: &str, a: &Value, b: &Value, extra: &str) -> Value {
+        let detail = format!("{{comparison_direction = #stablehlo<comparison_direction {direction}>{extra}}}");
+        self.op("compare", &[a, b], &detail, &a.axes, DType::Bool)
+    }
+
+    /// Transposes and broadcasts `value` so that it has exactly `axes`.
+    pub fn align(&mut self, value: &Value, axes: &[Axis]) -> Value {
+        let own: AxisList = axes.iter().copied().filter(|axis| value.has(axis.name)).collect();
+        let mut value = value.clone();
+        if own != value.axes {
+            let permutation = integers(own.iter().map(|axis| value.position(axis.name)));
+            value = self.op("transpose", &[&value], &format!("{{permutation = {permutation}}}"), &own, value.dtype);
+        }
+        if own.len() < axes.len() {
+            let dims = integers((0..axes.len()).filter(|&dim| value.has(axes[dim].name)));
+            value = self.op(
+                "broadcast_in_dim",
+                &[&value],
+                &format!("{{broadcast_dimensions = {dims}}}"),
+                axes,
+                value.dtype,
+            );
+        }
+        value
+    }
+}

@@ -1,0 +1,163 @@
+//! The primitives, and the graphs that they form.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use crate::axis::{Axis, AxisList, Name, NameList, Type};
+use crate::dtype::DType;
+
+/// A straight-line program. Each variable is an index into `types`, and is assigned once.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Graph {
+    pub types: Vec<Type>,
+    pub inputs: Vec<usize>,
+    pub steps: Vec<Step>,
+    pub outputs: Vec<usize>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Step {
+    pub primitive: Primitive,
+    pub args: SmallVec<[usize; 3]>,
+    pub results: Range<usize>,
+}
+
+/// One operation. Elementwise ones broadcast their operands by name to the union of their axes.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Primitive {
+    /// A scalar, by its bits.
+    Constant(DType, u64),
+    Iota(Axis, DType),
+    Unary(Unary),
+    Binary(Binary),
+    Compare(Compare),
+    /// `(condition, if true, if false)`.
+    Select,
+    Convert(DType),
+    /// The same bits as another type of the same size.
+    Bitcast(DType),
+    /// Adds axes and reorders them, to give exactly these.
+    Broadcast(AxisList),
+    /// Renames all at once, from old to new.
+    Rename(Vec<(Name, Name)>),
+    /// Replaces axes, slowest first, by others of the same total size, where the earliest stood.
+    Reshape {
+        from: NameList,
+        to: AxisList,
+    },
+    Reduce(Reduction, NameList),
+    /// Sums products over these axes, which both operands have. Other shared axes are batched.
+    Dot(NameList),
+    /// `axis.size` entries from `start`.
+    Slice {
+        axis: Axis,
+        start: usize,
+    },
+    Concatenate(Name),
+    Reverse(Name),
+    CumulativeSum {
+        axis: Name,
+        reverse: bool,
+    },
+    /// The i32 positions that sort the operand stably, floats by their total order.
+    Argsort(Name),
+    /// `(x, index)`. The index is clamped; its axes that `x` also has are batched.
+    Gather(Name),
+    /// `(x, index, updates)`, the updates shaped like the gather. Those out of range are dropped.
+    Scatter(Name, ScatterMode),
+    /// `(x, one scalar start for each axis)`. The starts are clamped so that the window fits.
+    DynamicSlice(AxisList),
+    /// `(x, update, one scalar start for each axis)`, clamped likewise.
+    DynamicUpdate(NameList),
+    StopGradient,
+    /// The identity on all operands, which XLA may not look through.
+    Barrier,
+    /// `(carries, per-step inputs, constants)` to `(carries, per-step outputs)`.
+    Scan(Scan),
+    /// Calls the graph. Its gradient computes it again instead of keeping its values.
+    Remat(Arc<Graph>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Scan {
+    /// Takes and gives the scan's operands and results, the per-step ones without the axis.
+    pub body: Arc<Graph>,
+    pub over: Loop,
+    pub carries: usize,
+    pub sliced: usize,
+}
+
+/// How a scan goes along its axis.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Loop {
+    pub axis: Axis,
+    pub reverse: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Unary {
+    Neg,
+    Abs,
+    Sign,
+    Exp,
+    Expm1,
+    Log,
+    Log1p,
+    Sqrt,
+    Rsqrt,
+    Tanh,
+    Sin,
+    Cos,
+    Sigmoid,
+    Erf,
+    ErfInv,
+    Floor,
+    Ceil,
+    Round,
+    Not,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Binary {
+    Add,
+    Sub,
+    Mul,
+    Div,
+    Rem,
+    Pow,
+    Max,
+    Min,
+    And,
+    Or,
+    Xor,
+    ShiftLeft,
+    /// Shifts zeros in, whatever the sign.
+    ShiftRight,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Compare {
+    Eq,
+    Ne,
+    Lt,
+    Le,
+    Gt,
+    Ge,
+}
+
+/// On booleans, `Max` is "any" and `Min` is "all".
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Reduction {
+    Sum,
+    Max,
+    Min,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum ScatterMode {
+    Add,
+    /// The indices that are in range must be distinct.
+    Set,
+}

@@ -1,0 +1,225 @@
+//! The shape rule of each primitive. Whatever passes here is a valid program for XLA.
+
+use smallvec::{SmallVec, smallvec};
+
+use super::primitive::{Binary, Primitive, Reduction, Scan, ScatterMode, Unary};
+use crate::axis::{Axis, AxisList, Name, Type};
+use crate::dtype::DType;
+use crate::error::{Result, ensure, list};
+
+impl Primitive {
+    /// Checks the operands, and gives the types of the results.
+    pub(super) fn result_types(&self, args: &[&Type]) -> Result<SmallVec<[Type; 1]>> {
+        let single = match self {
+            Self::Constant(dtype, _) => Type::scalar(*dtype),
+            Self::Iota(axis, dtype) => {
+                let ty = Type::new([*axis], *dtype)?;
+                expect(&ty, NUMBERS)?;
+                let fits = dtype.is_float() || axis.size as i128 - 1 <= dtype.integer_range().1;
+                ensure!(fits, DType, "{dtype} cannot count to the end of {axis}");
+                ty
+            }
+            Self::Unary(op) => {
+                let kind = match op {
+                    Unary::Neg | Unary::Abs => NUMBERS,
+                    Unary::Sign => SIGNED,
+                    Unary::Not => BITS,
+                    _ => FLOATS,
+                };
+                expect(args[0], kind)?.clone()
+            }
+            Self::Binary(op) => {
+                let kind = match op {
+                    Binary::Max | Binary::Min => ORDERED,
+                    Binary::And | Binary::Or | Binary::Xor => BITS,
+                    Binary::ShiftLeft | Binary::ShiftRight => INTEGERS,
+                    _ => NUMBERS,
+                };
+                union(args, one_dtype(args, kind)?)?
+            }
+            Self::Compare(_) => one_dtype(args, ORDERED).and_then(|_| union(args, DType::Bool))?,
+            Self::Select => expect(args[0], BOOLEANS).and_then(|_| union(args, one_dtype(&args[1..], ANY)?))?,
+            Self::Convert(dtype) => {
+                let ty = expect(args[0], ORDERED)?.with_dtype(*dtype)?;
+                ensure!(*dtype != DType::Key, DType, "cannot cast {} to a key; use `Key::new`", args[0]);
+                ty
+            }
+            Self::Bitcast(dtype) => {
+                let fits = dtype.size() == args[0].dtype().size() && ![*dtype, args[0].dtype()].contains(&DType::Bool);
+                ensure!(fits, DType, "the bits of {} are not those of {dtype}", args[0]);
+                args[0].with_dtype(*dtype)?
+            }
+            Self::Broadcast(axes) => {
+                let ty = Type::new(axes.iter().copied(), args[0].dtype())?;
+                ensure!(ty.includes(args[0]), Axis, "{} does not fit into [{}]", args[0], list(axes));
+                ty
+            }
+            Self::Rename(pairs) => {
+                for (index, (old, _)) in pairs.iter().enumerate() {
+                    axis(args[0], *old)?;
+                    ensure!(pairs[..index].iter().all(|pair| pair.0 != *old), Axis, "axis `{old}` is named twice");
+                }
+                let new = |old: Name| pairs.iter().find(|pair| pair.0 == old).map_or(old, |pair| pair.1);
+                Type::new(args[0].axes().iter().map(|axis| new(axis.name).sized(axis.size)), args[0].dtype())?
+            }
+            Self::Reshape { from, to } => {
+                let old = from.iter().map(|&name| axis(args[0], name)).collect::<Result<AxisList>>()?;
+                let ty = Type::new(replaced(args[0], from, to), args[0].dtype())?;
+                let size = |axes: &[Axis]| axes.iter().map(Axis::size).product::<usize>();
+                ensure!(size(&old) == size(to), Axis, "[{}] and [{}] differ in size", list(&old), list(to));
+                ty
+            }
+            Self::Reduce(op, names) => {
+                expect(args[0], if *op == Reduction::Sum { NUMBERS } else { ORDERED })?;
+                names.iter().try_for_each(|&name| axis(args[0], name).map(drop))?;
+                Type::new(args[0].without(names), args[0].dtype())?
+            }
+            Self::Dot(names) => {
+                let dtype = one_dtype(args, NUMBERS)?;
+                agree(args[0], args[1], None)?;
+                names.iter().try_for_each(|&name| axis(args[0], name).and(axis(args[1], name)).map(drop))?;
+                let new = args[1].without(names).filter(|axis| !args[0].has(axis.name));
+                Type::new(args[0].without(names).chain(new), dtype)?
+            }
+            Self::Slice { axis: part, start } => {
+                let whole = axis(args[0], part.name)?;
+                let end = start.saturating_add(part.size);
+                ensure!(end <= whole.size, InvalidArgument, "{start}..{end} is out of range for {whole}");
+                args[0].resized(*part)?
+            }
+            Self::Concatenate(name) => {
+                one_dtype(args, ANY)?;
+                let mut size = 0;
+                for part in args {
+                    let along = axis(part, *name)?;
+                    let fits = args[0].resized(along).is_ok_and(|like| like.same_axes(part));
+                    ensure!(fits, Axis, "{} and {part} must have the same axes besides `{name}`", args[0]);
+                    size = along.size.saturating_add(size);
+                }
+                args[0].resized(name.sized(size))?
+            }
+            Self::Reverse(name) => axis(args[0], *name).map(|_| args[0].clone())?,
+            Self::CumulativeSum { axis: name, .. } => axis(args[0], *name).and(expect(args[0], NUMBERS))?.clone(),
+            Self::Argsort(name) => {
+                Self::Iota(axis(args[0], *name)?, DType::I32).result_types(&[])?;
+                expect(args[0], ORDERED)?.with_dtype(DType::I32)?
+            }
+            Self::Gather(name) => {
+                ensure!(axis(args[0], *name)?.size > 0, Axis, "axis `{name}` of {} is empty", args[0]);
+                gathered(args[0], *name, args[1])?
+            }
+            Self::Scatter(name, mode) => {
+                one_dtype(&[args[0], args[2]], if *mode == ScatterMode::Add { NUMBERS } else { ANY })?;
+                let expected = gathered(args[0], *name, args[1])?;
+                ensure!(expected.includes(args[2]), Axis, "the updates {} do not fit into {expected}", args[2]);
+                args[0].clone()
+            }
+            Self::DynamicSlice(axes) => {
+                starts(&args[1..])?;
+                axes.iter().try_fold(args[0].clone(), |ty, part| window(&ty, *part))?
+            }
+            Self::DynamicUpdate(names) => {
+                starts(&args[2..])?;
+                one_dtype(&args[..2], ANY)?;
+                let expected = names.iter().try_fold(args[0].clone(), |ty, &name| window(&ty, axis(args[1], name)?))?;
+                ensure!(expected.includes(args[1]), Axis, "the update {} does not fit into {expected}", args[1]);
+                args[0].clone()
+            }
+            Self::StopGradient | Self::Barrier => return Ok(args.iter().map(|&ty| ty.clone()).collect()),
+            Self::Scan(scan) => return scanned(scan),
+            Self::Remat(body) => return Ok(body.outputs.iter().map(|&var| body.types[var].clone()).collect()),
+        };
+        Ok(smallvec![single])
+    }
+}
+
+type Kind = (&'static str, fn(DType) -> bool);
+
+const ANY: Kind = ("any array", |_| true);
+const ORDERED: Kind = ("numbers or booleans", |dtype| dtype != DType::Key);
+const NUMBERS: Kind = ("numbers", DType::is_number);
+const SIGNED: Kind = ("signed numbers", |dtype| dtype.is_float() || dtype.is_signed_integer());
+const FLOATS: Kind = ("floats", DType::is_float);
+const INTEGERS: Kind = ("integers", DType::is_integer);
+const BITS: Kind = ("booleans or integers", |dtype| dtype == DType::Bool || dtype.is_integer());
+const BOOLEANS: Kind = ("booleans", |dtype| dtype == DType::Bool);
+
+fn expect(ty: &Type, (wanted, accepts): Kind) -> Result<&Type> {
+    let mend = if ty.dtype() == DType::Key { "keys only go to the `random` functions" } else { "cast it first" };
+    ensure!(accepts(ty.dtype()), DType, "expected {wanted}, found {ty}; {mend}");
+    Ok(ty)
+}
+
+fn one_dtype(args: &[&Type], kind: Kind) -> Result<DType> {
+    for ty in args {
+        expect(ty, kind)?;
+        ensure!(ty.dtype() == args[0].dtype(), DType, "{} and {ty} differ in dtype; cast one of them", args[0]);
+    }
+    Ok(args[0].dtype())
+}
+
+fn axis(ty: &Type, name: Name) -> Result<Axis> {
+    ty.axis(name.as_str())
+}
+
+/// Checks that the axes that both have, but for one, have the same sizes.
+fn agree(a: &Type, b: &Type, except: Option<Name>) -> Result<()> {
+    for axis in a.axes().iter().filter(|axis| Some(axis.name) != except) {
+        let agrees = !b.has(axis.name) || b.axes().contains(axis);
+        ensure!(agrees, Axis, "{a} and {b} disagree about the size of `{}`", axis.name);
+    }
+    Ok(())
+}
+
+/// The axes of the operand with the most, then any others.
+fn union(args: &[&Type], dtype: DType) -> Result<Type> {
+    let mut all =
+        args.iter().fold(args[0], |most, ty| if ty.axes().len() > most.axes().len() { ty } else { most }).clone();
+    for (index, ty) in args.iter().enumerate() {
+        if !all.includes(ty) {
+            args[..index].iter().try_for_each(|earlier| agree(earlier, ty, None))?;
+            agree(&all, ty, None)?;
+            let new = ty.axes().iter().filter(|axis| !all.has(axis.name));
+            all = Type::new(all.axes().iter().chain(new).copied(), dtype)?;
+        }
+    }
+    all.with_dtype(dtype)
+}
+
+/// The axes of `ty` with `to` where the earliest of `from` stood, and the rest of `from` gone.
+pub(super) fn replaced(ty: &Type, from: &[Name], to: &[Axis]) -> AxisList {
+    let mut axes: AxisList = ty.without(from).collect();
+    axes.insert_from_slice(ty.names().position(|name| from.contains(&name)).unwrap_or(0), to);
+    axes
+}
+
+/// The index's axes stand where the indexed axis was or, if it shares others, its new ones lead.
+pub(super) fn gathered(x: &Type, name: Name, index: &Type) -> Result<Type> {
+    axis(x, name)?;
+    expect(index, INTEGERS)?;
+    agree(x, index, Some(name))?;
+    let new: AxisList = index.axes().iter().copied().filter(|axis| axis.name == name || !x.has(axis.name)).collect();
+    match new.len() == index.axes().len() {
+        true => Type::new(replaced(x, &[name], &new), x.dtype()),
+        false => Type::new(new.into_iter().chain(x.without(&[name])), x.dtype()),
+    }
+}
+
+fn window(ty: &Type, part: Axis) -> Result<Type> {
+    let whole = axis(ty, part.name)?;
+    ensure!(part.size <= whole.size, Axis, "a window of {part} does not fit into {whole}");
+    ty.resized(part)
+}
+
+fn starts(args: &[&Type]) -> Result<()> {
+    for start in args {
+        ensure!(expect(start, INTEGERS)?.axes().is_empty(), Axis, "a start must be a scalar, not {start}");
+    }
+    Ok(())
+}
+
+/// The body was traced for these operands, so only the results are left to work out.
+fn scanned(scan: &Scan) -> Result<SmallVec<[Type; 1]>> {
+    let outputs = scan.body.outputs.iter().map(|&var| &scan.body.types[var]).enumerate();
+    outputs.map(|(index, ty)| if index < scan.carries { Ok(ty.clone()) } else { ty.stacked(scan.over.axis) }).collect()
+}

@@ -1,0 +1,222 @@
+//! The stack of open traces on this thread, and the one place where operations are recorded or run.
+
+use std::cell::RefCell;
+use std::marker::PhantomData;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::eager;
+use super::primitive::{Graph, Primitive, Step};
+use super::value::{Data, NamedArray};
+use crate::axis::Type;
+use crate::dtype::DType;
+use crate::error::Result;
+
+pub(super) type Results = SmallVec<[NamedArray; 1]>;
+
+thread_local! {
+    static STACK: RefCell<Vec<Frame>> = const { RefCell::new(Vec::new()) };
+}
+
+struct Frame {
+    id: u64,
+    graph: Graph,
+    /// Whether host scalars are written into the program. If not, they are arguments, so that
+    /// work that is traced anew on every call compiles once for all their values.
+    inlines_scalars: bool,
+    /// Arrays from outside, each with the variable that stands for it.
+    captured: Vec<(usize, NamedArray)>,
+    known: FxHashMap<(Identity, Type), usize>,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+enum Identity {
+    Device(usize),
+    Traced(u64, u32),
+}
+
+impl Frame {
+    fn array(&self, var: usize) -> NamedArray {
+        NamedArray { ty: self.graph.types[var].clone(), data: Data::Traced { trace: self.id, var: var as u32 } }
+    }
+
+    /// The variable that stands for `array`. `outer` are the traces around this one.
+    fn var(&mut self, array: &NamedArray, outer: &[Frame]) -> Result<usize> {
+        let identity = match &array.data {
+            &Data::Traced { trace, var } if trace == self.id => return Ok(var as usize),
+            &Data::Traced { trace, var } if outer.iter().any(|frame| frame.id == trace) => {
+                Some(Identity::Traced(trace, var))
+            }
+            Data::Traced { .. } | Data::Hole => return Err(array.no_values()),
+            &Data::Scalar(bits) if self.inlines_scalars && array.ty.dtype() != DType::Key => {
+                let constant = Primitive::Constant(array.ty.dtype(), bits);
+                return Ok(self.graph.add_step(constant, SmallVec::new(), [array.ty.clone()]).start);
+            }
+            Data::Device(storage) => Some(Identity::Device(Arc::as_ptr(storage).addr())),
+            Data::Scalar(_) | Data::Placeholder => None,
+        };
+        let var = self.graph.types.len();
+        if let Some(identity) = identity {
+            let known = *self.known.entry((identity, array.ty.clone())).or_insert(var);
+            if known != var {
+                return Ok(known);
+            }
+        }
+        self.graph.types.push(array.ty.clone());
+        self.captured.push((var, array.clone()));
+        Ok(var)
+    }
+}
+
+/// A graph, with the arrays from outside that it takes after its declared inputs.
+pub(crate) struct Closure {
+    pub graph: Graph,
+    pub captured: Vec<NamedArray>,
+}
+
+/// An open trace: until it is finished or dropped, operations on this thread are recorded in it.
+pub(crate) struct Trace {
+    depth: usize,
+    stays_on_this_thread: PhantomData<*const ()>,
+}
+
+impl Trace {
+    pub fn begin() -> Self {
+        Self::open(false)
+    }
+
+    /// A trace whose program is kept, and may as well know its scalars.
+    pub fn begin_inlining_scalars() -> Self {
+        Self::open(true)
+    }
+
+    fn open(inlines_scalars: bool) -> Self {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        STACK.with_borrow_mut(|stack| {
+            stack.push(Frame {
+                id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
+                graph: Graph::default(),
+                inlines_scalars: inlines_scalars || stack.last().is_some_and(|outer| outer.inlines_scalars),
+                captured: Vec::new(),
+                known: FxHashMap::default(),
+            });
+            Self { depth: stack.len() - 1, stays_on_this_thread: PhantomData }
+        })
+    }
+
+    /// Declares the next input.
+    pub fn input(&self, ty: Type) -> NamedArray {
+        STACK.with_borrow_mut(|stack| {
+            let frame = &mut stack[self.depth];
+            let var = frame.graph.add_input(ty);
+            frame.array(var)
+        })
+    }
+
+    /// Closes the trace, keeping only what `outputs` need.
+    pub fn finish<'a>(self, outputs: impl IntoIterator<Item = &'a NamedArray>) -> Result<Closure> {
+        STACK.with_borrow_mut(|stack| {
+            let mut frame = stack.remove(self.depth);
+            frame.graph.outputs = outputs.into_iter().map(|array| frame.var(array, stack)).collect::<Result<_>>()?;
+            let live = frame.graph.prune();
+            let (vars, captured): (Vec<_>, _) = frame.captured.into_iter().filter(|(var, _)| live[*var]).unzip();
+            frame.graph.inputs.extend(vars);
+            Ok(Closure { graph: frame.graph, captured })
+        })
+    }
+}
+
+impl Drop for Trace {
+    fn drop(&mut self) {
+        STACK.with_borrow_mut(|stack| stack.truncate(self.depth));
+    }
+}
+
+pub(crate) fn is_tracing() -> bool {
+    STACK.with_borrow(|stack| !stack.is_empty())
+}
+
+/// Applies a primitive: records it in the innermost trace or, with none open, runs it.
+pub(super) fn apply(primitive: Primitive, args: &[&NamedArray]) -> Result<Results> {
+    let types = primitive.result_types(&args.iter().map(|arg| &arg.ty).collect::<SmallVec<[_; 4]>>())?;
+    STACK.with_borrow_mut(|stack| match stack.split_last_mut() {
+        Some((frame, outer)) => {
+            let vars = args.iter().map(|arg| frame.var(arg, outer)).collect::<Result<_>>()?;
+            Ok(frame.graph.add_step(primitive, vars, types).map(|var| frame.array(var)).collect())
+        }
+        None => {
+            let mut graph = Graph::default();
+            let vars = args.iter().map(|arg| graph.add_input(arg.ty.clone())).collect();
+            graph.outputs = graph.add_step(primitive, vars, types).collect();
+            eager::run(graph, args)
+        }
+    })
+}
+
+/// Computes the arrays that `work` returns in one program, unless a trace is open already.
+pub(crate) fn fused<A: Arrays>(work: impl FnOnce() -> Result<A>) -> Result<A> {
+    if is_tracing() {
+        return work();
+    }
+    let trace = Trace::begin();
+    let mut outputs = work()?;
+    let Closure { graph, captured } = trace.finish(outputs.arrays().iter())?;
+    let results: Results = eager::run(graph, &captured.iter().collect::<SmallVec<[_; 4]>>())?;
+    outputs.arrays().iter_mut().zip(results).for_each(|(output, result)| *output = result);
+    Ok(outputs)
+}
+
+/// One array or several.
+pub trait Arrays {
+    fn arrays(&mut self) -> &mut [NamedArray];
+}
+
+impl Arrays for NamedArray {
+    fn arrays(&mut self) -> &mut [NamedArray] {
+        std::slice::from_mut(self)
+    }
+}
+
+impl Arrays for Vec<NamedArray> {
+    fn arrays(&mut self) -> &mut [NamedArray] {
+        self
+    }
+}
+
+impl<const N: usize> Arrays for [NamedArray; N] {
+    fn arrays(&mut self) -> &mut [NamedArray] {
+        self
+    }
+}
+
+/// The values of a graph's variables while it is replayed.
+pub(super) struct Values(pub Vec<NamedArray>);
+
+impl Values {
+    /// Goes through `graph`, with `rule` in place of each step.
+    pub fn replay<'a>(
+        graph: &Graph,
+        inputs: impl IntoIterator<Item = &'a NamedArray>,
+        mut rule: impl FnMut(&Step, &[&NamedArray]) -> Result<Results>,
+    ) -> Result<Self> {
+        let mut values: Vec<_> = graph.types.iter().cloned().map(NamedArray::hole).collect();
+        graph.inputs.iter().zip(inputs).for_each(|(&var, input)| values[var] = input.clone());
+        for step in &graph.steps {
+            let results = rule(step, &step.args.iter().map(|&var| &values[var]).collect::<SmallVec<[_; 4]>>())?;
+            step.results.clone().zip(results).for_each(|(var, result)| values[var] = result);
+        }
+        Ok(Self(values))
+    }
+
+    /// The outputs of `graph` for these inputs.
+    pub fn call<'a>(graph: &Graph, inputs: impl IntoIterator<Item = &'a NamedArray>) -> Result<Vec<NamedArray>> {
+        Ok(Self::replay(graph, inputs, |step, args| apply(step.primitive.clone(), args))?.of(&graph.outputs))
+    }
+
+    pub fn of(&self, vars: &[usize]) -> Vec<NamedArray> {
+        vars.iter().map(|&var| self.0[var].clone()).collect()
+    }
+}

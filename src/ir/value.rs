@@ -1,0 +1,128 @@
+//! The one leaf type, and what can be behind it.
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::axis::Type;
+use crate::error::{Error, Result, err};
+use crate::runtime::Storage;
+
+/// An array whose axes have names, in XLA's memory.
+///
+/// Operations match axes by name, whatever their order. Arrays are immutable, and a clone only
+/// counts a reference. Results are computed in the background; reading one waits for it.
+///
+/// ```
+/// use axtree::prelude::*;
+///
+/// let x = NamedArray::from_slice(&[1.0f32, 2.0, 3.0, 4.0], [("vocab", 2), ("embed", 2)])?;
+/// let centered = (&x - x.mean("vocab"))?;
+/// assert_eq!(centered.to_vec::<f32>()?, [-1.0, -1.0, 1.0, 1.0]);
+/// # Ok::<(), axtree::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct NamedArray {
+    pub(super) ty: Type,
+    pub(super) data: Data,
+}
+
+#[derive(Clone)]
+pub(super) enum Data {
+    Device(Arc<Storage>),
+    /// The bits of a scalar that no program has needed yet.
+    Scalar(u64),
+    /// A variable of the trace with this id.
+    Traced {
+        trace: u64,
+        var: u32,
+    },
+    /// A shape alone.
+    Placeholder,
+    /// A leaf that `partition` gave to the other part.
+    Hole,
+}
+
+impl NamedArray {
+    pub(crate) fn from_storage(ty: Type, storage: Storage) -> Self {
+        Self { ty, data: Data::Device(Arc::new(storage)) }
+    }
+
+    pub(crate) fn from_bits(dtype: crate::dtype::DType, bits: u64) -> Self {
+        Self { ty: Type::scalar(dtype), data: Data::Scalar(bits) }
+    }
+
+    pub(crate) fn from_type(ty: Type) -> Self {
+        Self { ty, data: Data::Placeholder }
+    }
+
+    pub(crate) fn hole(ty: Type) -> Self {
+        Self { ty, data: Data::Hole }
+    }
+
+    pub(crate) fn ty(&self) -> &Type {
+        &self.ty
+    }
+
+    pub(crate) fn is_hole(&self) -> bool {
+        matches!(self.data, Data::Hole)
+    }
+
+    /// Whether this is a shape with no values, as from [`eval_shape`](crate::eval_shape).
+    pub fn is_placeholder(&self) -> bool {
+        matches!(self.data, Data::Placeholder | Data::Hole)
+    }
+
+    /// Whether both arrays are views of the same device memory.
+    pub fn shares_memory(&self, other: &Self) -> bool {
+        matches!((&self.data, &other.data), (Data::Device(a), Data::Device(b)) if Arc::ptr_eq(a, b))
+    }
+
+    /// Lets go of the values, and keeps the shape.
+    pub(crate) fn forget_values(&mut self) {
+        self.data = Data::Placeholder;
+    }
+
+    /// Waits for the elements, and copies them out in row-major order.
+    pub(crate) fn read(&self) -> Result<Vec<u8>> {
+        match &self.data {
+            Data::Device(storage) => storage.read(&self.ty),
+            Data::Scalar(bits) => Ok(bits.to_le_bytes()[..self.ty.bytes()].to_vec()),
+            _ => Err(self.no_values()),
+        }
+    }
+
+    /// Waits until the elements are computed.
+    pub(crate) fn wait(&self) -> Result<()> {
+        match &self.data {
+            Data::Device(storage) => storage.wait(),
+            Data::Traced { .. } => Err(self.no_values()),
+            _ => Ok(()),
+        }
+    }
+
+    /// Says why an array that is not in memory can't be read or run on.
+    pub(super) fn no_values(&self) -> Error {
+        let ty = &self.ty;
+        match self.data {
+            Data::Traced { .. } => err!(
+                NoValues,
+                "{ty} is a traced value: it has no elements inside `jit`, `vmap`, `grad` or the like, and cannot be \
+                 used after it has escaped from there, or on another thread. Return it from the traced function"
+            ),
+            Data::Hole => err!(NoValues, "{ty} is a hole left by `partition`; `combine` the parts first"),
+            _ => err!(NoValues, "{ty} is a shape with no values; load or compute it first"),
+        }
+    }
+}
+
+impl fmt::Debug for NamedArray {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let state = match self.data {
+            Data::Device(_) | Data::Scalar(_) => "",
+            Data::Traced { .. } => " (traced)",
+            Data::Placeholder => " (shape only)",
+            Data::Hole => " (hole)",
+        };
+        write!(f, "{}{state}", self.ty)
+    }
+}

@@ -1,0 +1,146 @@
+//! Device buffers, and transfers to and from them.
+
+use std::ffi::c_int;
+use std::mem::MaybeUninit;
+
+use super::client::{Client, Device};
+use super::event::Event;
+use super::pages::Pages;
+use super::plugin::Plugin;
+use super::sys::{self, Handle};
+use crate::axis::Type;
+use crate::dtype::DType;
+use crate::error::{Result, ensure};
+
+/// An array on one device.
+pub(crate) struct Buffer {
+    pub(super) plugin: Plugin,
+    pub(super) handle: Handle,
+}
+
+// SAFETY: PJRT buffers are thread-safe.
+unsafe impl Send for Buffer {}
+// SAFETY: as above.
+unsafe impl Sync for Buffer {}
+
+fn element_type(dtype: DType) -> c_int {
+    match dtype {
+        DType::Bool => sys::PJRT_Buffer_Type_PRED,
+        DType::I8 => sys::PJRT_Buffer_Type_S8,
+        DType::I16 => sys::PJRT_Buffer_Type_S16,
+        DType::I32 => sys::PJRT_Buffer_Type_S32,
+        DType::I64 => sys::PJRT_Buffer_Type_S64,
+        DType::U8 => sys::PJRT_Buffer_Type_U8,
+        DType::U16 => sys::PJRT_Buffer_Type_U16,
+        DType::U32 => sys::PJRT_Buffer_Type_U32,
+        DType::U64 | DType::Key => sys::PJRT_Buffer_Type_U64,
+        DType::F16 => sys::PJRT_Buffer_Type_F16,
+        DType::BF16 => sys::PJRT_Buffer_Type_BF16,
+        DType::F32 => sys::PJRT_Buffer_Type_F32,
+        DType::F64 => sys::PJRT_Buffer_Type_F64,
+    }
+}
+
+impl Buffer {
+    /// Copies row-major `bytes` to `device`.
+    pub fn from_bytes(client: &Client, device: &Device, ty: &Type, bytes: &[u8]) -> Result<Self> {
+        let semantics = sys::PJRT_HostBufferSemantics_kImmutableOnlyDuringCall;
+        // SAFETY: with these semantics the plugin only reads the bytes, and only during the call.
+        Ok(unsafe { Self::upload(client, device, ty, bytes, semantics) }?.0)
+    }
+
+    /// Hands `pages` to `device`. The CPU uses them in place, also for an output that they are
+    /// donated to; other devices copy them. We never lend a read-only mapping this way: donating
+    /// one crashes.
+    pub fn from_pages(client: &Client, device: &Device, ty: &Type, mut pages: Pages) -> Result<Self> {
+        let semantics = sys::PJRT_HostBufferSemantics_kMutableZeroCopy;
+        // SAFETY: the pages are writable, and the event keeps them mapped and untouched until the
+        // plugin is done.
+        let (buffer, done) = unsafe { Self::upload(client, device, ty, pages.bytes_mut(), semantics) }?;
+        done.hold(pages)?;
+        Ok(buffer)
+    }
+
+    /// # Safety
+    /// `bytes` must stay valid as `semantics` asks.
+    unsafe fn upload(
+        client: &Client,
+        device: &Device,
+        ty: &Type,
+        bytes: *const [u8],
+        semantics: c_int,
+    ) -> Result<(Self, Event)> {
+        ensure!(bytes.len() == ty.bytes(), InvalidArgument, "{} bytes cannot fill {ty}", bytes.len());
+        let dims = ty.dims();
+        let mut args = sys::PJRT_Client_BufferFromHostBuffer_Args {
+            client: client.handle,
+            data: bytes.cast(),
+            type_: element_type(ty.dtype()),
+            dims: dims.as_ptr(),
+            num_dims: dims.len(),
+            host_buffer_semantics: semantics,
+            device: device.handle,
+            ..Default::default()
+        };
+        let plugin = client.plugin;
+        // SAFETY: the data has the size of the shape, and the buffer and event that come back are ours.
+        unsafe {
+            plugin.call(&mut args)?;
+            Ok((Self { plugin, handle: args.buffer }, Event::new(plugin, args.done_with_host_buffer)))
+        }
+    }
+
+    /// Waits for the buffer, which holds a `ty`, and appends its row-major bytes to `out`.
+    pub fn read(&self, ty: &Type, out: &mut Vec<u8>) -> Result<()> {
+        out.reserve(ty.bytes());
+        self.read_into(ty, &mut out.spare_capacity_mut()[..ty.bytes()])?;
+        // SAFETY: the transfer has filled exactly these bytes.
+        unsafe { out.set_len(out.len() + ty.bytes()) };
+        Ok(())
+    }
+
+    fn read_into(&self, ty: &Type, out: &mut [MaybeUninit<u8>]) -> Result<()> {
+        // A failed launch leaves a buffer with no memory behind it, which a transfer would read.
+        self.wait()?;
+        if out.is_empty() {
+            return Ok(());
+        }
+        let minor_to_major: Vec<i64> = (0..ty.axes().len() as i64).rev().collect();
+        let tiled = sys::PJRT_Buffer_MemoryLayout_Tiled {
+            minor_to_major: minor_to_major.as_ptr(),
+            minor_to_major_size: minor_to_major.len(),
+            ..Default::default()
+        };
+        let mut layout = sys::PJRT_Buffer_MemoryLayout { tiled, ..Default::default() };
+        let mut args = sys::PJRT_Buffer_ToHostBuffer_Args {
+            src: self.handle,
+            host_layout: &raw mut layout,
+            dst: out.as_mut_ptr().cast(),
+            dst_size: out.len(),
+            ..Default::default()
+        };
+        // SAFETY: the plugin checks `dst_size`, and `out` stays borrowed until the transfer is over.
+        unsafe {
+            self.plugin.call(&mut args)?;
+            Event::new(self.plugin, args.event).wait()
+        }
+    }
+
+    /// Waits until the buffer is computed, and reports a failure of its launch.
+    pub fn wait(&self) -> Result<()> {
+        let mut args = sys::PJRT_Buffer_ReadyEvent_Args { buffer: self.handle, ..Default::default() };
+        // SAFETY: the buffer is live, and the event is ours.
+        unsafe {
+            self.plugin.call(&mut args)?;
+            Event::new(self.plugin, args.event).wait()
+        }
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        let mut args = sys::PJRT_Buffer_Destroy_Args { buffer: self.handle, ..Default::default() };
+        // SAFETY: we own the handle. Launches that still use the memory keep it alive themselves.
+        let _ = unsafe { self.plugin.call(&mut args) };
+    }
+}

@@ -1,0 +1,67 @@
+//! Clients and their devices.
+
+use super::plugin::{Plugin, copied, string};
+use super::sys::{self, Handle};
+use crate::error::{Result, ensure};
+
+/// A plugin's connection to its devices.
+pub(crate) struct Client {
+    pub(super) plugin: Plugin,
+    pub(super) handle: Handle,
+    pub platform: String,
+    pub version: String,
+    /// Never empty.
+    pub devices: Vec<Device>,
+}
+
+pub(crate) struct Device {
+    pub(super) handle: Handle,
+    pub kind: String,
+}
+
+// SAFETY: PJRT clients and their devices are thread-safe.
+unsafe impl Send for Client {}
+// SAFETY: as above.
+unsafe impl Sync for Client {}
+
+impl Client {
+    /// Creates a client that lives for the rest of the process.
+    pub fn create(plugin: Plugin) -> Result<&'static Self> {
+        let mut create = sys::PJRT_Client_Create_Args::default();
+        // SAFETY: no options and no callbacks are passed.
+        unsafe { plugin.call(&mut create) }?;
+        let client = create.client;
+        let mut name = sys::PJRT_Client_PlatformName_Args { client, ..Default::default() };
+        let mut version = sys::PJRT_Client_PlatformVersion_Args { client, ..Default::default() };
+        let mut devices = sys::PJRT_Client_AddressableDevices_Args { client, ..Default::default() };
+        // SAFETY: the client is live, and owns the strings and the list that it returns.
+        let (platform, version, handles) = unsafe {
+            plugin.call(&mut name)?;
+            plugin.call(&mut version)?;
+            plugin.call(&mut devices)?;
+            (
+                string(name.platform_name, name.platform_name_size),
+                string(version.platform_version, version.platform_version_size),
+                copied(devices.addressable_devices, devices.num_addressable_devices),
+            )
+        };
+        ensure!(!handles.is_empty(), Plugin, "the {platform} plugin found no device");
+        let describe = |handle| {
+            let mut description = sys::PJRT_Device_GetDescription_Args { device: handle, ..Default::default() };
+            let mut kind = sys::PJRT_DeviceDescription_Kind_Args::default();
+            // SAFETY: the device and its description live as long as the client.
+            unsafe {
+                plugin.call(&mut description)?;
+                kind.device_description = description.device_description;
+                plugin.call(&mut kind)?;
+                Ok(Device { handle, kind: string(kind.device_kind, kind.device_kind_size) })
+            }
+        };
+        let devices = handles.into_iter().map(describe).collect::<Result<_>>()?;
+        Ok(Box::leak(Box::new(Self { plugin, handle: client, platform, version, devices })))
+    }
+
+    pub fn is_cpu(&self) -> bool {
+        self.platform == "cpu"
+    }
+}

@@ -1,0 +1,155 @@
+//! Compiling, serializing and launching programs.
+
+use smallvec::{SmallVec, smallvec};
+
+use super::buffer::Buffer;
+use super::client::Client;
+use super::event::Event;
+use super::in_flight;
+use super::plugin::{Plugin, copied};
+use super::sys::{self, Handle};
+use crate::error::Result;
+
+/// A compiled program, loaded on its device.
+pub(crate) struct Executable {
+    plugin: Plugin,
+    handle: Handle,
+    outputs: usize,
+}
+
+// SAFETY: PJRT executables may be launched from several threads at once.
+unsafe impl Send for Executable {}
+// SAFETY: as above.
+unsafe impl Sync for Executable {}
+
+impl Executable {
+    /// Compiles StableHLO text.
+    pub fn compile(client: &Client, text: &str, options: &[u8]) -> Result<Self> {
+        let _working = in_flight::working();
+        let format = "mlir";
+        let program = sys::PJRT_Program {
+            code: text.as_ptr(),
+            code_size: text.len(),
+            format: format.as_ptr(),
+            format_size: format.len(),
+            ..Default::default()
+        };
+        let mut args = sys::PJRT_Client_Compile_Args {
+            client: client.handle,
+            program: &raw const program,
+            compile_options: options.as_ptr(),
+            compile_options_size: options.len(),
+            ..Default::default()
+        };
+        // SAFETY: the text and options outlive the call, and the executable is ours.
+        unsafe {
+            client.plugin.call(&mut args)?;
+            Self::adopt(client.plugin, args.executable)
+        }
+    }
+
+    /// Loads what [`Self::serialize`] gave. The bytes are machine code, which the plugin does not
+    /// check: they must be intact, and made by this plugin for this hardware.
+    pub fn deserialize(client: &Client, bytes: &[u8]) -> Result<Self> {
+        let _working = in_flight::working();
+        let mut args = sys::PJRT_Executable_DeserializeAndLoad_Args {
+            client: client.handle,
+            serialized_executable: bytes.as_ptr(),
+            serialized_executable_size: bytes.len(),
+            ..Default::default()
+        };
+        // SAFETY: the bytes outlive the call, and the executable is ours.
+        unsafe {
+            client.plugin.call(&mut args)?;
+            Self::adopt(client.plugin, args.loaded_executable)
+        }
+    }
+
+    /// # Safety
+    /// `handle` must be a loaded executable of `plugin` that nothing else destroys.
+    unsafe fn adopt(plugin: Plugin, handle: Handle) -> Result<Self> {
+        in_flight::drain_at_exit();
+        let mut loaded = Self { plugin, handle, outputs: 0 };
+        loaded.outputs = loaded.with_unloaded(|executable| {
+            let mut args = sys::PJRT_Executable_NumOutputs_Args { executable, ..Default::default() };
+            // SAFETY: the executable is live.
+            unsafe { plugin.call(&mut args) }.map(|()| args.num_outputs)
+        })?;
+        Ok(loaded)
+    }
+
+    fn with_unloaded<R>(&self, query: impl FnOnce(Handle) -> Result<R>) -> Result<R> {
+        let mut get =
+            sys::PJRT_LoadedExecutable_GetExecutable_Args { loaded_executable: self.handle, ..Default::default() };
+        // SAFETY: the loaded executable is live.
+        unsafe { self.plugin.call(&mut get) }?;
+        let answer = query(get.executable);
+        let mut destroy = sys::PJRT_Executable_Destroy_Args { executable: get.executable, ..Default::default() };
+        // SAFETY: the handle was made for us above, and the query is over.
+        unsafe { self.plugin.call(&mut destroy) }?;
+        answer
+    }
+
+    pub fn serialize(&self) -> Result<Vec<u8>> {
+        let _working = in_flight::working();
+        self.with_unloaded(|executable| {
+            let mut args = sys::PJRT_Executable_Serialize_Args { executable, ..Default::default() };
+            // SAFETY: the bytes are valid until their deleter runs, after the copy.
+            unsafe {
+                self.plugin.call(&mut args)?;
+                let bytes = copied(args.serialized_bytes, args.serialized_bytes_size);
+                if let Some(delete) = args.serialized_executable_deleter {
+                    delete(args.serialized_executable);
+                }
+                Ok(bytes)
+            }
+        })
+    }
+
+    /// Launches the program, and returns its outputs without waiting for them.
+    ///
+    /// Arguments that the program aliases to outputs are consumed, unless `kept` lists them. The
+    /// plugin checks only byte sizes, so the caller must check types.
+    pub fn execute<'a>(
+        &self,
+        arguments: impl Iterator<Item = &'a Buffer>,
+        kept: &[i64],
+    ) -> Result<SmallVec<[Buffer; 2]>> {
+        let _working = in_flight::working();
+        let inputs: SmallVec<[Handle; 4]> = arguments.map(|buffer| buffer.handle).collect();
+        let mut outputs: SmallVec<[Handle; 4]> = smallvec![std::ptr::null_mut(); self.outputs];
+        let mut options = sys::PJRT_ExecuteOptions {
+            non_donatable_input_indices: kept.as_ptr(),
+            num_non_donatable_input_indices: kept.len(),
+            ..Default::default()
+        };
+        let (input_lists, output_lists) = ([inputs.as_ptr()], [outputs.as_mut_ptr()]);
+        let mut done = std::ptr::null_mut();
+        let mut args = sys::PJRT_LoadedExecutable_Execute_Args {
+            executable: self.handle,
+            options: &raw mut options,
+            argument_lists: input_lists.as_ptr(),
+            num_devices: 1,
+            num_args: inputs.len(),
+            output_lists: output_lists.as_ptr(),
+            device_complete_events: &raw mut done,
+            ..Default::default()
+        };
+        let plugin = self.plugin;
+        // SAFETY: the lists outlive the call, the output list has the length that the executable
+        // reported, and the event and buffers that come back are ours.
+        unsafe {
+            plugin.call(&mut args)?;
+            in_flight::track(Event::new(plugin, done));
+        }
+        Ok(outputs.into_iter().map(|handle| Buffer { plugin, handle }).collect())
+    }
+}
+
+impl Drop for Executable {
+    fn drop(&mut self) {
+        let mut args = sys::PJRT_LoadedExecutable_Destroy_Args { executable: self.handle, ..Default::default() };
+        // SAFETY: we own the handle. Launches in flight keep the code alive themselves.
+        let _ = unsafe { self.plugin.call(&mut args) };
+    }
+}

@@ -1,0 +1,23 @@
+//! Safe wrappers of PJRT, XLA's C interface. All foreign calls are made here.
+//!
+//! A buffer or executable that outlives its client crashes, so plugins and clients are never
+//! dropped: they are `'static`.
+
+mod buffer;
+mod client;
+mod event;
+mod executable;
+mod in_flight;
+mod options;
+mod pages;
+mod plugin;
+mod sys;
+
+pub(crate) use buffer::Buffer;
+pub(crate) use client::Client;
+pub(crate) use executable::Executable;
+pub(crate) use options::compile_options;
+pub(crate) use pages::Pages;
+pub(crate) use plugin::Plugin;
+#[cfg(test)]
+pub(crate) use sys::header_check;

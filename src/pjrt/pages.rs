@@ -1,0 +1,72 @@
+//! Host memory for large arrays.
+//!
+//! Filling fresh 4 KiB pages costs several times more than the arithmetic on them. These are huge
+//! pages, and the last few to be freed are kept for the next array of their size.
+
+use std::sync::{Mutex, PoisonError};
+
+use memmap2::MmapMut;
+
+use crate::error::{Result, err};
+
+const HUGE_PAGE: usize = 2 << 20;
+const MOST_SPARE_BYTES: usize = 512 << 20;
+
+static SPARE: Mutex<Vec<MmapMut>> = Mutex::new(Vec::new());
+
+/// An anonymous mapping whose first contents are arbitrary.
+pub(crate) struct Pages {
+    map: Option<MmapMut>,
+    len: usize,
+}
+
+impl Pages {
+    /// Arrays of this many bytes or more are worth a mapping of their own.
+    pub const WORTHWHILE: usize = HUGE_PAGE;
+
+    pub fn new(len: usize) -> Result<Self> {
+        // One huge page of slack lets the data start on a boundary. It is never touched.
+        let mapped = len.next_multiple_of(HUGE_PAGE) + HUGE_PAGE;
+        let mut spare = SPARE.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(index) = spare.iter().rposition(|map| map.len() == mapped) {
+            return Ok(Self { map: Some(spare.remove(index)), len });
+        }
+        // Give back as much as is taken, so that spare pages never raise the peak.
+        let mut freed = 0;
+        while freed < mapped && !spare.is_empty() {
+            freed += spare.remove(0).len();
+        }
+        drop(spare);
+        let map = MmapMut::map_anon(mapped).map_err(|e| err!(OutOfMemory, "out of memory for {len} bytes: {e}"))?;
+        // Only whole huge pages: a small tail would be rounded up to 2 MiB of real memory. A
+        // kernel that refuses the advice is merely slower.
+        #[cfg(target_os = "linux")]
+        let _ = map.advise_range(memmap2::Advice::HugePage, start(&map), len - len % HUGE_PAGE);
+        Ok(Self { map: Some(map), len })
+    }
+
+    pub fn bytes_mut(&mut self) -> &mut [u8] {
+        match &mut self.map {
+            Some(map) => {
+                let start = start(map);
+                &mut map[start..][..self.len]
+            }
+            None => &mut [],
+        }
+    }
+}
+
+fn start(map: &MmapMut) -> usize {
+    map.as_ptr().addr().next_multiple_of(HUGE_PAGE) - map.as_ptr().addr()
+}
+
+impl Drop for Pages {
+    fn drop(&mut self) {
+        let mut spare = SPARE.lock().unwrap_or_else(PoisonError::into_inner);
+        spare.extend(self.map.take().filter(|map| map.len() <= MOST_SPARE_BYTES));
+        let mut total: usize = spare.iter().map(|map| map.len()).sum();
+        while total > MOST_SPARE_BYTES {
+            total -= spare.remove(0).len();
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! Distributions.
+
+use std::f64::consts::SQRT_2;
+use std::ops::Range;
+
+use super::key::Key;
+use super::threefry::{counters, join_words};
+use crate::array::{Operand, Resolved, operation};
+use crate::axis::{Axes, Axis};
+use crate::dtype::{DType, Number};
+use crate::error::{Result, bail, ensure};
+use crate::ir::{Binary, Compare, NamedArray};
+
+/// Uniform bits, as an unsigned integer `dtype`.
+pub fn bits(key: &Key, axes: impl Axes, dtype: DType) -> Result<NamedArray> {
+    operation("random::bits", || {
+        let axes = axes.into_list();
+        let words = key.encrypt(&counters(&axes)?, &axes)?;
+        match dtype {
+            DType::U64 => join_words(&words),
+            DType::U8 | DType::U16 | DType::U32 => words[0].binary(Binary::Xor, &words[1])?.convert(dtype),
+            _ => bail!(DType, "expected an unsigned integer type, found {dtype}"),
+        }
+    })
+}
+
+/// Floats in `0..1`: random bits as the fraction of a number in `1..2`, less one.
+fn unit_interval(key: &Key, axes: &[Axis], dtype: DType) -> Result<NamedArray> {
+    let (drawn, unsigned, fraction_bits) = match dtype {
+        DType::BF16 => (DType::U8, DType::U16, 7),
+        DType::F16 => (DType::U16, DType::U16, 10),
+        DType::F32 => (DType::U32, DType::U32, 23),
+        DType::F64 => (DType::U64, DType::U64, 52),
+        _ => bail!(DType, "expected a float type, found {dtype}"),
+    };
+    let fraction =
+        bits(key, axes, drawn)?.convert(unsigned)?.with(Binary::ShiftRight, 8 * drawn.size() - fraction_bits)?;
+    fraction.with(Binary::Or, Number::Integer(1).bits(dtype)?)?.bitcast(dtype)?.with(Binary::Sub, 1)
+}
+
+fn between(unit: &NamedArray, low: &NamedArray, high: &NamedArray) -> Result<NamedArray> {
+    ((unit * (high - low))? + low)?.maximum(low)
+}
+
+fn scalar(value: f64, dtype: DType) -> Result<NamedArray> {
+    Ok(NamedArray::from_bits(dtype, Number::Float(value).bits(dtype)?))
+}
+
+/// The float of `dtype` next to `value`, above or below it.
+fn neighbor(value: f64, up: bool, dtype: DType) -> Result<NamedArray> {
+    let (bits, sign) = (Number::Float(value).bits(dtype)?, 1 << (8 * dtype.size() - 1));
+    let next = match (bits & !sign == 0, (bits & sign == 0) == up) {
+        (true, _) => 1 | if up { 0 } else { sign },
+        (false, true) => bits + 1,
+        (false, false) => bits - 1,
+    };
+    Ok(NamedArray::from_bits(dtype, next))
+}
+
+/// Floats spread evenly over `range`.
+pub fn uniform(key: &Key, axes: impl Axes, dtype: DType, range: Range<f64>) -> Result<NamedArray> {
+    operation("random::uniform", || {
+        let finite = (range.end - range.start).is_finite();
+        ensure!(finite && range.start <= range.end, InvalidArgument, "{range:?} is not a finite range");
+        let unit = unit_interval(key, &axes.into_list(), dtype)?;
+        between(&unit, &scalar(range.start, dtype)?, &scalar(range.end, dtype)?)
+    })
+}
+
+/// Floats from the standard normal distribution.
+pub fn normal(key: &Key, axes: impl Axes, dtype: DType) -> Result<NamedArray> {
+    operation("random::normal", || {
+        let unit = unit_interval(key, &axes.into_list(), dtype)?;
+        between(&unit, &neighbor(-1.0, true, dtype)?, &unit.constant(1)?)?.erf_inv()?.with(Binary::Mul, SQRT_2)
+    })
+}
+
+/// Floats from the standard normal distribution, given that they lie strictly inside `range`.
+pub fn truncated_normal(key: &Key, axes: impl Axes, dtype: DType, range: Range<f64>) -> Result<NamedArray> {
+    operation("random::truncated_normal", || {
+        ensure!(range.start < range.end, InvalidArgument, "{range:?} is empty");
+        let unit = unit_interval(key, &axes.into_list(), dtype)?;
+        let mass = |bound| scalar(bound, dtype)?.with(Binary::Div, SQRT_2)?.erf();
+        let sample = between(&unit, &mass(range.start)?, &mass(range.end)?)?.erf_inv()?.with(Binary::Mul, SQRT_2)?;
+        sample.clip(neighbor(range.start, true, dtype)?, neighbor(range.end, false, dtype)?)
+    })
+}
+
+/// Booleans that are true with probability `p`: a number, or a float array with some of the axes.
+pub fn bernoulli(key: &Key, axes: impl Axes, p: impl Operand) -> Result<NamedArray> {
+    let p = p.resolve()?;
+    operation("random::bernoulli", || {
+        if let Resolved::Number(p, _) = p {
+            ensure!((0.0..=1.0).contains(&p.to_f64()), InvalidArgument, "{p} is not a probability");
+        }
+        let p = p.into_array(DType::F32)?;
+        let unit = unit_interval(key, &axes.into_list(), p.dtype())?;
+        unit.compare(Compare::Lt, &p.expanded(unit.axes())?)
+    })
+}
+
+/// i32 values spread evenly over `range`.
+pub fn randint(key: &Key, axes: impl Axes, range: Range<i32>) -> Result<NamedArray> {
+    operation("random::randint", || {
+        ensure!(!range.is_empty(), InvalidArgument, "{range:?} is empty");
+        // Two draws stand for one of 64 bits, whose remainder is less biased.
+        let span = range.end.abs_diff(range.start);
+        let half = (1u32 << 16) % span;
+        let weight = half.wrapping_mul(half) % span;
+        let (axes, [first, second]) = (axes.into_list(), key.split()?);
+        let draw = |key| bits(key, &axes[..], DType::U32)? % span;
+        let offset = (((draw(&first)? * weight)? + draw(&second))? % span)?;
+        offset.bitcast(DType::I32)? + range.start
+    })
+}
+
+/// The i32 position along `axis` of one draw from `softmax(logits)`, for each entry of the other axes.
+pub fn categorical(key: &Key, logits: &NamedArray, axis: &str) -> Result<NamedArray> {
+    operation("random::categorical", || {
+        // 16-bit noise has too few values to tell thousands of classes apart.
+        let logits = logits.convert(logits.dtype().accumulator())?;
+        let axes: Vec<Axis> = logits.axes().iter().copied().filter(|axis| !key.axes().contains(axis)).collect();
+        let unit = unit_interval(key, &axes, logits.dtype())?;
+        let tiny = if logits.dtype() == DType::F64 { f64::MIN_POSITIVE } else { f32::MIN_POSITIVE.into() };
+        let gumbel = (-(-unit.with(Binary::Max, tiny)?.log()?)?.log()?)?;
+        (gumbel + logits)?.argmax(axis)
+    })
+}

@@ -1,0 +1,197 @@
+//! Executables on disk.
+//!
+//! XLA loads damaged machine code, and code for another CPU, without complaint. So the folder is
+//! private to the user, each file is checksummed, and its name covers all that shaped it.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader, Write};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::SystemTime;
+
+use sha2::{Digest, Sha256};
+
+use super::executables::ProgramId;
+use super::settings;
+use crate::error::{Error, Result};
+use crate::pjrt::Client;
+
+const MOST_BYTES: u64 = 1 << 30;
+const WRITES_BETWEEN_PRUNINGS: usize = 256;
+
+pub(super) struct DiskCache {
+    folder: PathBuf,
+    /// The plugin, its flags and the hardware.
+    environment: String,
+    writes: AtomicUsize,
+}
+
+/// The place of one executable.
+pub(super) struct Entry<'a> {
+    cache: &'a DiskCache,
+    key: [u8; 32],
+}
+
+impl DiskCache {
+    /// The user's cache, unless it is turned off or can't be trusted.
+    pub fn open(client: &Client, library: &Path) -> Option<Self> {
+        if !settings::disk_cache() {
+            return None;
+        }
+        let folder = settings::cache_folder().ok()?.join("executables");
+        if !make_private(&folder) {
+            tracing::warn!(folder = %folder.display(), "not caching executables: the folder is not private to this user");
+            return None;
+        }
+        let file = fs::metadata(library).ok()?;
+        let plugin = (library, file.len(), file.modified().ok(), &client.platform, &client.version);
+        let flags = ["XLA_FLAGS", "LIBTPU_INIT_ARGS"].map(std::env::var_os);
+        let devices: Vec<_> = client.devices.iter().map(|device| &device.kind).collect();
+        let environment = format!("{plugin:?} {flags:?} {devices:?} {}", cpu_description()?);
+        Some(Self { folder, environment, writes: AtomicUsize::new(0) })
+    }
+
+    pub fn entry(&self, program: ProgramId, options: &[u8]) -> Entry<'_> {
+        let key = Sha256::new().chain_update(program.0).chain_update(Sha256::digest(options));
+        Entry { cache: self, key: key.chain_update(&self.environment).finalize().into() }
+    }
+
+    /// Removes the least recently used files beyond `most_bytes`.
+    fn prune(&self, most_bytes: u64) {
+        let files = fs::read_dir(&self.folder).into_iter().flatten().flatten();
+        let describe = |file: fs::DirEntry| {
+            let metadata = file.metadata().ok()?;
+            Some((metadata.modified().ok()?, metadata.len(), file.path()))
+        };
+        let mut files: Vec<_> = files.filter_map(describe).collect();
+        files.sort_unstable();
+        let mut total = 0;
+        for (_, len, path) in files.into_iter().rev() {
+            total += len;
+            if total > most_bytes {
+                let _ = fs::remove_file(path);
+            }
+        }
+    }
+}
+
+impl Entry<'_> {
+    fn path(&self) -> PathBuf {
+        self.cache.folder.join(self.key.iter().map(|byte| format!("{byte:02x}")).collect::<String>())
+    }
+
+    /// Covers the key too, so that a file under another's name is refused.
+    fn checksum(&self, payload: &[u8]) -> [u8; 32] {
+        Sha256::new().chain_update(self.key).chain_update(payload).finalize().into()
+    }
+
+    /// The executable, if it is there and intact.
+    pub fn read(&self) -> Option<Vec<u8>> {
+        let path = self.path();
+        let mut payload = fs::read(&path).ok()?;
+        let checksum = payload.split_off(payload.len().checked_sub(32)?);
+        let _ = File::open(&path).and_then(|file| file.set_modified(SystemTime::now()));
+        (checksum == self.checksum(&payload)).then_some(payload)
+    }
+
+    pub fn write(&self, payload: &[u8]) -> Result<()> {
+        if self.cache.writes.fetch_add(1, Ordering::Relaxed).is_multiple_of(WRITES_BETWEEN_PRUNINGS) {
+            self.cache.prune(MOST_BYTES);
+        }
+        let path = self.path();
+        let write = || {
+            let mut file = tempfile::NamedTempFile::new_in(&self.cache.folder)?;
+            file.write_all(payload)?;
+            file.write_all(&self.checksum(payload))?;
+            file.persist(&path).map(drop).map_err(|error| error.error)
+        };
+        write().map_err(|e| Error::io("write", &path, e))
+    }
+}
+
+#[cfg(unix)]
+fn make_private(folder: &Path) -> bool {
+    use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+    let _ = fs::DirBuilder::new().recursive(true).mode(0o700).create(folder);
+    fs::metadata(folder)
+        .is_ok_and(|found| found.uid() == rustix::process::geteuid().as_raw() && found.mode() & 0o077 == 0)
+}
+
+#[cfg(not(unix))]
+fn make_private(_: &Path) -> bool {
+    false
+}
+
+/// The model and features of the first CPU, without the lines that change as it runs.
+fn cpu_description() -> Option<String> {
+    let lines = BufReader::new(File::open("/proc/cpuinfo").ok()?).lines().map_while(|line| line.ok());
+    let stable =
+        |line: &String| ["model", "cpu family", "flags", "Features", "CPU "].iter().any(|s| line.starts_with(s));
+    Some(lines.take_while(|line| !line.is_empty()).filter(stable).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn cache(folder: &Path, environment: &str) -> DiskCache {
+        DiskCache { folder: folder.into(), environment: environment.into(), writes: AtomicUsize::new(0) }
+    }
+
+    #[test]
+    fn any_flipped_bit_or_lost_tail_is_a_miss() {
+        let folder = tempfile::tempdir().unwrap();
+        let cache = cache(folder.path(), "");
+        let entry = cache.entry(ProgramId::of("a"), b"");
+        entry.write(b"code").unwrap();
+        assert_eq!(entry.read().unwrap(), b"code");
+        let intact = fs::read(entry.path()).unwrap();
+        for bit in 0..intact.len() * 8 {
+            let mut damaged = intact.clone();
+            damaged[bit / 8] ^= 1 << (bit % 8);
+            fs::write(entry.path(), damaged).unwrap();
+            assert_eq!(entry.read(), None);
+            fs::write(entry.path(), &intact[..bit / 8]).unwrap();
+            assert_eq!(entry.read(), None);
+        }
+    }
+
+    #[test]
+    fn another_program_option_or_machine_is_a_miss_even_under_its_own_name() {
+        let folder = tempfile::tempdir().unwrap();
+        let (here, there) = (cache(folder.path(), "avx512"), cache(folder.path(), "avx2"));
+        let (a, b) = (ProgramId::of("a"), ProgramId::of("b"));
+        let stored = here.entry(a, b"1");
+        stored.write(b"code").unwrap();
+        for other in [here.entry(b, b"1"), here.entry(a, b"2"), there.entry(a, b"1")] {
+            assert_ne!(other.path(), stored.path());
+            fs::copy(stored.path(), other.path()).unwrap();
+            assert_eq!(other.read(), None);
+        }
+    }
+
+    #[test]
+    fn pruning_keeps_what_was_read_last() {
+        let folder = tempfile::tempdir().unwrap();
+        let cache = cache(folder.path(), "");
+        let [used, unused] = ["a", "b"].map(|text| cache.entry(ProgramId::of(text), b""));
+        for entry in [&used, &unused] {
+            entry.write(&[0; 100]).unwrap();
+            File::open(entry.path()).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
+        }
+        used.read().unwrap();
+        cache.prune(200);
+        assert!(used.path().exists() && !unused.path().exists());
+    }
+
+    #[cfg(unix)]
+    #[test]
+    fn a_folder_that_others_can_write_is_not_trusted() {
+        use std::os::unix::fs::PermissionsExt;
+        let parent = tempfile::tempdir().unwrap();
+        let folder = parent.path().join("executables");
+        assert!(make_private(&folder));
+        fs::set_permissions(&folder, fs::Permissions::from_mode(0o777)).unwrap();
+        assert!(!make_private(&folder));
+    }
+}

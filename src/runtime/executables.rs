@@ -1,0 +1,94 @@
+//! The bounded cache of loaded executables. It owns all of them, so its bound is the process's.
+
+use std::num::NonZeroUsize;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use lru::LruCache;
+use rustc_hash::FxBuildHasher;
+use sha2::{Digest, Sha256};
+
+use super::disk_cache::DiskCache;
+use crate::error::Result;
+use crate::pjrt::{Client, Executable, compile_options};
+
+/// The digest of a program's text.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct ProgramId(pub(super) [u8; 32]);
+
+impl ProgramId {
+    pub fn of(text: &str) -> Self {
+        Self(Sha256::digest(text).into())
+    }
+}
+
+type Loaded = LruCache<ProgramId, Arc<Executable>, FxBuildHasher>;
+
+pub(crate) struct Executables {
+    client: &'static Client,
+    disk: Option<DiskCache>,
+    loaded: Mutex<Loaded>,
+    /// Chosen by digest: threads that want one program compile it once, and others rarely wait.
+    compiling: [Mutex<()>; 32],
+}
+
+impl Executables {
+    pub(super) fn new(client: &'static Client, disk: Option<DiskCache>, capacity: NonZeroUsize) -> Self {
+        // `resize` sets the bound without allocating for it.
+        let mut loaded = LruCache::unbounded_with_hasher(FxBuildHasher);
+        loaded.resize(capacity);
+        Self { client, disk, loaded: Mutex::new(loaded), compiling: Default::default() }
+    }
+
+    fn loaded(&self) -> MutexGuard<'_, Loaded> {
+        self.loaded.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The executable of `text`, whose digest is `id`: from memory, from disk, or compiled now.
+    pub fn get(&self, id: ProgramId, text: &str) -> Result<Arc<Executable>> {
+        if let Some(executable) = self.loaded().get(&id) {
+            return Ok(executable.clone());
+        }
+        let _compiling = self.compiling[usize::from(id.0[0]) % self.compiling.len()].lock();
+        if let Some(executable) = self.loaded().get(&id) {
+            return Ok(executable.clone());
+        }
+        let options = compile_options(self.client.is_cpu());
+        let entry = self.disk.as_ref().map(|disk| disk.entry(id, &options));
+        let stored = entry.as_ref().and_then(|entry| Executable::deserialize(self.client, &entry.read()?).ok());
+        let executable = Arc::new(match stored {
+            Some(executable) => executable,
+            None => {
+                let started = std::time::Instant::now();
+                let executable = Executable::compile(self.client, text, &options)?;
+                tracing::debug!(elapsed = ?started.elapsed(), bytes = text.len(), "compiled a program");
+                if let Some(entry) = entry
+                    && let Err(error) = executable.serialize().and_then(|bytes| entry.write(&bytes))
+                {
+                    tracing::debug!(%error, "the executable was not cached on disk");
+                }
+                executable
+            }
+        });
+        self.loaded().put(id, executable.clone());
+        Ok(executable)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_least_recently_used_executable_is_unloaded() {
+        let cache = Executables::new(crate::runtime::runtime().unwrap().client, None, 2.try_into().unwrap());
+        let get = |size: usize| {
+            let ty = format!("tensor<{size}xf32>");
+            let text = format!("func.func @main(%x: {ty}) -> {ty} {{ return %x : {ty} }}");
+            Arc::downgrade(&cache.get(ProgramId::of(&text), &text).unwrap())
+        };
+        let (first, second) = (get(1), get(2));
+        assert!(get(1).ptr_eq(&first));
+        get(3);
+        assert!(first.upgrade().is_some() && second.upgrade().is_none());
+    }
+}

@@ -1,0 +1,270 @@
+//! Compiling a function of trees once for each signature of its arguments.
+
+use std::any::Any;
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::{Arc, Mutex, PoisonError, RwLock};
+
+use smallvec::SmallVec;
+
+use crate::error::{Result, err};
+use crate::ir::{Closure, Graph, NamedArray, Program, Trace, is_tracing};
+use crate::tree::{Likeness, Signature, Tree, fill, leaves_mut, shapes, tree_leaves};
+
+/// How many signatures one function remembers.
+const MOST_ENTRIES: usize = 256;
+
+pub(super) type Body<'f> = Box<dyn Fn(&mut [Box<dyn Tree>]) -> Result<Box<dyn Tree>> + Send + Sync + 'f>;
+
+/// A function that [`jit`] takes: up to six arguments, each `&T` or `&mut T` of a tree, and a
+/// `Result` of a tree.
+#[diagnostic::on_unimplemented(
+    message = "`jit` cannot take this function",
+    note = "write the type of each argument, as `&T` or `&mut T` where `T: Tree`, and return `Result<impl Tree>`",
+    note = "it can have up to six arguments, and what it captures must be `Send + Sync`"
+)]
+pub trait JitFn<'f, S>: sealed::IntoBody<'f, S> {}
+impl<'f, S, F: sealed::IntoBody<'f, S>> JitFn<'f, S> for F {}
+
+pub(super) mod sealed {
+    pub trait IntoBody<'f, S> {
+        fn into_body(self) -> super::Body<'f>;
+    }
+}
+
+/// Compiles `f` into one XLA program, on its first call with each signature of arguments.
+///
+/// A `&mut` argument is updated in place: XLA reuses the memory of each of its leaves that nothing
+/// else holds. A `&` argument is kept. If the call returns an error, no argument has changed.
+///
+/// ```
+/// # use axtree::prelude::*;
+/// let step = jit(|w: &mut NamedArray, rate: &NamedArray| {
+///     *w = (&*w - &*w * rate)?;
+///     w.sum(..)
+/// });
+/// let mut w = NamedArray::ones([("embed", 4)], DType::F32)?;
+/// step.call(&mut w, &NamedArray::scalar(0.5f32))?;
+/// assert_eq!(step.call(&mut w, &NamedArray::scalar(0.25f32))?.item::<f32>()?, 1.5);
+/// assert_eq!(step.traces(), 1);
+/// # Ok::<(), axtree::Error>(())
+/// ```
+///
+/// `f` runs only while it is traced, so its other effects happen once, and what it captures is
+/// fixed then. Inside another transform, it is traced in line.
+pub fn jit<'f, S>(f: impl JitFn<'f, S>) -> Jit<'f, S> {
+    let function = Function { body: f.into_body(), entries: RwLock::default(), history: Mutex::default() };
+    Jit { function, signature: PhantomData }
+}
+
+/// A compiled function. `S` spells its signature, as in `Jit<'static, fn(&mut Lm, &Batch) -> NamedArray>`.
+///
+/// For each signature it has `call`, which takes the function's arguments, and `lower`, which takes
+/// them all by `&`. Threads can share it.
+pub struct Jit<'f, S> {
+    pub(super) function: Function<'f>,
+    signature: PhantomData<S>,
+}
+
+impl<S> Jit<'_, S> {
+    /// How many times the function has been traced for a call.
+    pub fn traces(&self) -> usize {
+        self.function.history.lock().unwrap_or_else(PoisonError::into_inner).traces
+    }
+
+    /// What changed in the arguments when the function was last traced again: the path (led by the
+    /// argument's position, if there are several), and the old and new axes, dtype or static value.
+    pub fn retrace_reason(&self) -> Option<String> {
+        self.function.history.lock().unwrap_or_else(PoisonError::into_inner).reason.clone()
+    }
+}
+
+impl<S> fmt::Debug for Jit<'_, S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Jit<{}>", std::any::type_name::<S>())
+    }
+}
+
+/// A function traced for some arguments, which may be shapes alone, and not yet compiled.
+pub struct Lowered {
+    graph: Graph,
+    /// Each leaf of an updated argument, with the output that replaces it.
+    donations: Vec<(usize, usize)>,
+}
+
+impl Lowered {
+    /// The program as StableHLO text.
+    pub fn stablehlo(&self) -> Result<String> {
+        Program::stablehlo(self.graph.clone(), &self.donations)
+    }
+}
+
+pub(super) enum Argument<'a> {
+    Kept(&'a dyn Tree),
+    Updated(&'a mut dyn Tree),
+}
+
+impl Argument<'_> {
+    fn tree(&self) -> &dyn Tree {
+        match self {
+            Self::Kept(tree) => *tree,
+            Self::Updated(tree) => *tree,
+        }
+    }
+}
+
+/// All of a [`Jit`] that does not depend on its types.
+pub(super) struct Function<'f> {
+    body: Body<'f>,
+    /// Oldest first.
+    entries: RwLock<Vec<Arc<Entry>>>,
+    /// Held while tracing, so that threads with one signature trace once.
+    history: Mutex<History>,
+}
+
+#[derive(Default)]
+struct History {
+    traces: usize,
+    reason: Option<String>,
+}
+
+struct Entry {
+    signature: Signature,
+    program: Program,
+    outline: Outline,
+}
+
+/// How a program's inputs and outputs make trees. The result's leaves come first among the
+/// outputs, then those of each updated argument.
+struct Outline {
+    captured: Vec<NamedArray>,
+    result: Box<dyn Tree>,
+    /// For each argument, its new shapes if the function changes more than its values.
+    reshaped: Vec<Option<Box<dyn Tree>>>,
+}
+
+impl Function<'_> {
+    pub fn call<R: Tree>(&self, args: &mut [Argument<'_>]) -> Result<R> {
+        let result: Box<dyn Any> = if is_tracing() { self.inline(args)? } else { self.run(args)? };
+        result.downcast().map(|result| *result).map_err(|_| err!(Structure, "jit: the result has another type"))
+    }
+
+    pub fn lower(&self, trees: &[&dyn Tree], updated: &[bool]) -> Result<Lowered> {
+        Ok(self.trace(trees, updated)?.0)
+    }
+
+    fn inline(&self, args: &mut [Argument<'_>]) -> Result<Box<dyn Tree>> {
+        let mut copies: Vec<_> = args.iter().map(|arg| dyn_clone::clone_box(arg.tree())).collect();
+        let result = (self.body)(&mut copies)?;
+        for (arg, mut copy) in args.iter_mut().zip(copies) {
+            if let Argument::Updated(tree) = arg {
+                tree.swap_node(&mut *copy);
+            }
+        }
+        Ok(result)
+    }
+
+    fn run(&self, args: &mut [Argument<'_>]) -> Result<Box<dyn Tree>> {
+        let (entry, outputs) = {
+            let trees: SmallVec<[&dyn Tree; 6]> = args.iter().map(Argument::tree).collect();
+            let mut inputs = Vec::new();
+            let entry = match self.find(&trees, &mut inputs) {
+                Some(entry) => entry,
+                None => {
+                    let updated: Vec<bool> = args.iter().map(|arg| matches!(arg, Argument::Updated(_))).collect();
+                    self.add(&trees, &updated, &mut inputs)?
+                }
+            };
+            let mut inputs: Vec<&NamedArray> = inputs;
+            inputs.extend(&entry.outline.captured);
+            let outputs: Vec<NamedArray> = entry.program.run(&inputs)?;
+            (entry.clone(), outputs)
+        };
+        let mut outputs = outputs.into_iter();
+        let mut result = entry.outline.result.clone();
+        fill(&mut *result, &mut outputs)?;
+        for (arg, reshaped) in args.iter_mut().zip(&entry.outline.reshaped) {
+            if let Argument::Updated(tree) = arg {
+                if let Some(shapes) = reshaped {
+                    tree.swap_node(&mut *shapes.clone());
+                }
+                fill(*tree, &mut outputs)?;
+            }
+        }
+        Ok(result)
+    }
+
+    /// The entry for these arguments, whose leaves are put in `inputs`.
+    fn find<'t>(&self, trees: &[&'t dyn Tree], inputs: &mut Vec<&'t NamedArray>) -> Option<Arc<Entry>> {
+        let entries = self.entries.read().unwrap_or_else(PoisonError::into_inner);
+        let matches = |entry: &&Arc<Entry>| {
+            inputs.clear();
+            entry.signature.matches(trees, Likeness::Exact, inputs)
+        };
+        entries.iter().rev().find(matches).cloned()
+    }
+
+    fn add<'t>(
+        &self,
+        trees: &[&'t dyn Tree],
+        updated: &[bool],
+        inputs: &mut Vec<&'t NamedArray>,
+    ) -> Result<Arc<Entry>> {
+        let mut history = self.history.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(entry) = self.find(trees, inputs) {
+            return Ok(entry);
+        }
+        let signature = Signature::of(trees)?;
+        let (Lowered { graph, donations }, outline) = self.trace(trees, updated)?;
+        let entry = Arc::new(Entry { signature, program: Program::new(graph, &donations)?, outline });
+        inputs.clear();
+        trees.iter().try_for_each(|&tree| tree_leaves(tree).map(|leaves| inputs.extend(leaves)))?;
+
+        let mut entries = self.entries.write().unwrap_or_else(PoisonError::into_inner);
+        history.traces += 1;
+        if let Some((path, old, new)) =
+            entries.last().and_then(|last| last.signature.difference(&entry.signature, Likeness::Exact))
+        {
+            let reason = err!(Structure, "{old} became {new}").at(path).to_string();
+            tracing::debug!(%reason, "traced a function again");
+            history.reason = Some(reason);
+        }
+        if entries.len() == MOST_ENTRIES {
+            entries.remove(0);
+        }
+        entries.push(entry.clone());
+        Ok(entry)
+    }
+
+    fn trace(&self, trees: &[&dyn Tree], updated: &[bool]) -> Result<(Lowered, Outline)> {
+        let trace = Trace::begin_inlining_scalars();
+        let mut copies: Vec<_> = trees.iter().map(|&tree| dyn_clone::clone_box(tree)).collect();
+        let mut input_paths = Vec::new();
+        for (arg, copy) in copies.iter_mut().enumerate() {
+            leaves_mut(&mut **copy, |path, leaf| {
+                *leaf = trace.input(leaf.ty().clone());
+                input_paths.push((arg, path.clone()));
+                Ok(())
+            })?;
+        }
+        let inputs: rustc_hash::FxHashMap<_, usize> = input_paths.into_iter().zip(0..).collect();
+        let mut result = (self.body)(&mut copies)?;
+
+        let mut outputs = super::owned_leaves(&*result)?;
+        let (mut donations, mut reshaped) = (Vec::new(), vec![None; trees.len()]);
+        for (arg, mut copy) in copies.into_iter().enumerate().filter(|(arg, _)| updated[*arg]) {
+            leaves_mut(&mut *copy, |path, leaf| {
+                donations.extend(inputs.get(&(arg, path.clone())).map(|&input| (input, outputs.len())));
+                outputs.push(leaf.clone());
+                leaf.forget_values();
+                Ok(())
+            })?;
+            if Signature::of(&[&*copy])? != Signature::of(&trees[arg..=arg])? {
+                reshaped[arg] = Some(copy);
+            }
+        }
+        shapes(&mut *result)?;
+        let Closure { graph, captured } = trace.finish(&outputs)?;
+        Ok((Lowered { graph, donations }, Outline { captured, result, reshaped }))
+    }
+}

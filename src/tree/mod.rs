@@ -1,0 +1,30 @@
+//! The [`Tree`] trait, and the functions that work on any tree.
+
+mod census;
+mod close;
+mod display;
+mod flatten;
+mod impls;
+mod map;
+mod nodes;
+mod part;
+mod path;
+mod signature;
+mod visit;
+mod walk;
+
+pub(crate) use census::{AxisCensus, common_axis};
+pub use close::{Tolerance, assert_close};
+pub use display::TreeDisplay;
+pub use flatten::{
+    Structure, block_until_ready, tree_flatten, tree_leaves, tree_leaves_with_paths, tree_structure, tree_unflatten,
+};
+pub(crate) use flatten::{fill, shapes};
+pub(crate) use map::zip_map;
+pub use map::{Leaves, cast_floats, tree_map, tree_map_in_place, tree_map_with_path, tree_zip_map};
+pub use nodes::{find_nodes, map_nodes};
+pub use part::{Part, combine, partition};
+pub use path::Path;
+pub(crate) use signature::{Likeness, Signature, check_alike};
+pub use visit::{Static, Tree, Visitor, VisitorMut};
+pub(crate) use walk::{Seen, SeenMut, leaves, leaves_mut, walk, walk_mut};

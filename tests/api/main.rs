@@ -1,0 +1,1 @@
+//! The library, as its users call it. It is one binary, to keep builds short.

@@ -1,0 +1,10 @@
+//! The results of JAX, Haliax and the other peers, from the files in `tests/data/golden`.
+//!
+//! Where we depart from a peer on purpose, the case asserts our result instead.
+
+mod cases;
+mod grad;
+mod ops;
+mod random;
+mod resize;
+mod stacked;
