@@ -15,10 +15,10 @@ use crate::tree::Path;
 ///
 /// ```
 /// # use axtree::prelude::*;
-/// // Noise for the weights, zeros for an optimizer's moments.
+/// // Noise for the weights, zeros for the biases.
 /// let key = Key::new(1);
 /// let fill = Fill::by_path(move |path| {
-///     if path.starts_with("optimizer") { Fill::zeros() } else { Fill::truncated_normal(&key) }
+///     if path.ends_with("bias") { Fill::zeros() } else { Fill::truncated_normal(&key) }
 /// });
 /// ```
 #[derive(Clone)]

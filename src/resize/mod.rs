@@ -2,8 +2,12 @@
 
 mod fill;
 mod moments;
+mod zeros;
+
+use std::any::Any;
 
 pub use fill::Fill;
+pub(crate) use zeros::GrowsWithZeros;
 
 use crate::axis::{Axis, Names};
 use crate::error::{Result, bail, ensure};
@@ -42,7 +46,8 @@ impl From<Fill> for ResizeOptions {
 ///
 /// Shrinking keeps the first entries, and growing appends what the [`Fill`] gives. Dtypes stay,
 /// leaves without the axis are shared, and [`Axis`] fields and the lengths of stacks follow. It
-/// works inside [`jit`](crate::jit) and on shapes alone.
+/// works inside [`jit`](crate::jit) and on shapes alone. The moments of an
+/// [`Optimizer`](crate::optim::Optimizer) grow with zeros, whatever the fill.
 ///
 /// It is an error if nothing in the tree has the axis, or if two nodes disagree about its size.
 ///
@@ -87,6 +92,12 @@ fn resize(tree: &mut dyn Tree, names: Option<&[&str]>, size: usize, options: &Re
     let mut index = 0;
     walk_mut(tree, |path, seen| {
         match seen {
+            SeenMut::Node(node, descend) => {
+                if let Some(GrowsWithZeros(inner)) = (node as &mut dyn Any).downcast_mut() {
+                    *descend = false;
+                    resize(&mut **inner, Some(names), size, &ResizeOptions::new(Fill::zeros()).ignore_missing())?;
+                }
+            }
             SeenMut::Axis(axis) if names.contains(&axis.name()) => axis.size = size,
             SeenMut::Leaf(hole) if hole.is_hole() => {
                 *hole = NamedArray::hole(targets.iter().try_fold(hole.ty().clone(), |ty, &axis| ty.resized(axis))?);

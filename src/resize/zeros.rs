@@ -1,0 +1,19 @@
+//! A subtree that has its own fill.
+
+use crate::error::Result;
+use crate::tree::{Tree, Visitor, VisitorMut};
+
+/// A tree whose new entries are zero whatever the fill, such as an optimizer's moments: noise in a
+/// second moment can be negative, and its root is then NaN.
+#[derive(Clone)]
+pub(crate) struct GrowsWithZeros(pub Box<dyn Tree>);
+
+impl Tree for GrowsWithZeros {
+    fn visit<'t>(&'t self, visitor: &mut Visitor<'t, '_>) -> Result<()> {
+        visitor.inner(&*self.0)
+    }
+
+    fn visit_mut<'t>(&'t mut self, visitor: &mut VisitorMut<'t, '_>) -> Result<()> {
+        visitor.inner(&mut *self.0)
+    }
+}
