@@ -10,6 +10,7 @@ mod error;
 mod host;
 mod ir;
 pub mod nn;
+pub mod optim;
 mod pjrt;
 pub mod random;
 mod resize;

@@ -1,7 +1,10 @@
 //! Normalization along an axis, computed in at least f32.
 
+use crate::Tree;
 use crate::array::operation;
-use crate::error::Result;
+use crate::axis::{Axis, Name};
+use crate::dtype::DType;
+use crate::error::{Result, ensure};
 use crate::ir::NamedArray;
 
 /// `(x - mean) / sqrt(variance + eps)` along `axis`.
@@ -18,4 +21,75 @@ pub fn rms_normalize(x: &NamedArray, axis: &str, eps: f64) -> Result<NamedArray>
         let wide = x.cast(x.dtype().accumulator())?;
         (&wide * (wide.square()?.mean(axis)? + eps)?.rsqrt())?.cast(x.dtype())
     })
+}
+
+/// [`standardize`], then a learned scale and shift.
+///
+/// ```
+/// # use axtree::{nn::LayerNorm, prelude::*};
+/// let x = NamedArray::from_slice(&[1.0f32, 5.0], [("embed", 2)])?;
+/// assert_eq!(LayerNorm::init(("embed", 2), 0.0)?.forward(&x)?.round()?.to_vec::<f32>()?, [-1.0, 1.0]);
+/// # Ok::<(), axtree::Error>(())
+/// ```
+#[derive(Clone, Debug, Tree)]
+pub struct LayerNorm {
+    /// The scale.
+    pub weight: NamedArray,
+    /// The shift.
+    pub bias: Option<NamedArray>,
+    #[tree(static)]
+    axis: Name,
+    #[tree(static)]
+    eps: f64,
+}
+
+impl LayerNorm {
+    /// An f32 layer along `axis`, with a scale of one and a shift of zero.
+    pub fn init(axis: impl Into<Axis>, eps: f64) -> Result<Self> {
+        let RmsNorm { weight, axis, eps } =
+            RmsNorm::init(axis, eps).map_err(|error| error.during("LayerNorm::init"))?;
+        Ok(Self { bias: Some(weight.zeros_like()?), weight, axis, eps })
+    }
+
+    /// The same layer with no shift.
+    #[must_use]
+    pub fn without_bias(self) -> Self {
+        Self { bias: None, ..self }
+    }
+
+    /// Normalizes `x`, and keeps its axes.
+    pub fn forward(&self, x: &NamedArray) -> Result<NamedArray> {
+        operation("LayerNorm", || {
+            let scaled = (standardize(x, self.axis.as_str(), self.eps)? * &self.weight)?;
+            self.bias.iter().try_fold(scaled, |scaled, bias| scaled + bias)
+        })
+    }
+}
+
+/// [`rms_normalize`], then a learned scale.
+#[derive(Clone, Debug, Tree)]
+pub struct RmsNorm {
+    /// The scale.
+    pub weight: NamedArray,
+    #[tree(static)]
+    axis: Name,
+    #[tree(static)]
+    eps: f64,
+}
+
+impl RmsNorm {
+    /// An f32 layer along `axis`, with a scale of one.
+    pub fn init(axis: impl Into<Axis>, eps: f64) -> Result<Self> {
+        let axis = axis.into();
+        let weight = operation("RmsNorm::init", || {
+            ensure!(eps.is_finite() && eps >= 0.0, InvalidArgument, "eps must be finite and at least 0, not {eps}");
+            NamedArray::ones([axis], DType::F32)
+        })?;
+        Ok(Self { weight, axis: axis.name, eps })
+    }
+
+    /// Normalizes `x`, and keeps its axes.
+    pub fn forward(&self, x: &NamedArray) -> Result<NamedArray> {
+        operation("RmsNorm", || rms_normalize(x, self.axis.as_str(), self.eps)? * &self.weight)
+    }
 }

@@ -1,1 +1,4 @@
 //! The library, as its users call it. It is one binary, to keep builds short.
+
+mod nn;
+mod optim;

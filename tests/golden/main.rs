@@ -5,6 +5,7 @@
 mod cases;
 mod grad;
 mod ops;
+mod optim;
 mod random;
 mod resize;
 mod stacked;

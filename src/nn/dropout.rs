@@ -1,0 +1,30 @@
+//! Zeroing at random.
+
+use crate::array::operation;
+use crate::axis::AxisList;
+use crate::error::{Result, ensure};
+use crate::ir::NamedArray;
+use crate::random::{self, Key};
+
+/// Zeroes each element with probability `rate`, and scales the rest so that the mean stays.
+///
+/// With no key, as when a model is evaluated, it gives `x` as it is.
+///
+/// ```
+/// # use axtree::{nn, prelude::*};
+/// let x = NamedArray::ones([("embed", 8)], DType::F32)?;
+/// assert!(nn::dropout(&x, 0.5, Some(&Key::new(0)))?.to_vec::<f32>()?.iter().all(|&x| x == 0.0 || x == 2.0));
+/// assert!(nn::dropout(&x, 0.5, None)?.shares_memory(&x));
+/// # Ok::<(), axtree::Error>(())
+/// ```
+pub fn dropout(x: &NamedArray, rate: f64, key: Option<&Key>) -> Result<NamedArray> {
+    operation("dropout", || {
+        ensure!((0.0..=1.0).contains(&rate), InvalidArgument, "the rate {rate} is not a probability");
+        ensure!(x.dtype().is_float(), DType, "expected floats, found {x:?}");
+        let Some(key) = key.filter(|_| rate > 0.0) else { return Ok(x.clone()) };
+        ensure!(x.ty().includes(key.0.ty()), Axis, "the keys {:?} have an axis that {x:?} lacks", key.0);
+        let axes: AxisList = x.axes().iter().copied().filter(|axis| !key.axes().contains(axis)).collect();
+        let kept = random::bernoulli(key, &axes[..], 1.0 - rate)?.expanded(x.axes())?;
+        kept.where_(x * if rate < 1.0 { 1.0 / (1.0 - rate) } else { 0.0 }, 0)
+    })
+}

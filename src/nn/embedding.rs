@@ -1,0 +1,68 @@
+//! A table of vectors, looked up by integers.
+
+use crate::Tree;
+use crate::array::operation;
+use crate::axis::{Axis, Name, NameList};
+use crate::dtype::DType;
+use crate::error::{Result, ensure};
+use crate::ir::NamedArray;
+use crate::random::{self, Key};
+
+/// One vector for each entry of an axis, such as a vocabulary.
+///
+/// ```
+/// # use axtree::{nn::Embedding, prelude::*};
+/// let table = Embedding::init(("vocab", 10), ("embed", 4), &Key::new(0))?;
+/// let x = table.forward(&NamedArray::from_slice(&[7, 0, 7], [("position", 3)])?)?;
+/// assert_eq!(format!("{x:?}"), "f32[position=3, embed=4]");
+/// assert_eq!(format!("{:?}", table.unembed(&x)?), "f32[position=3, vocab=10]");
+/// # Ok::<(), axtree::Error>(())
+/// ```
+#[derive(Clone, Debug, Tree)]
+pub struct Embedding {
+    /// The axis that is looked up, then that of the vectors.
+    pub weight: NamedArray,
+    #[tree(static)]
+    rows: Name,
+}
+
+impl Embedding {
+    /// An f32 table, normal with a deviation of 0.02.
+    pub fn init(rows: impl Into<Axis>, embed: impl Into<Axis>, key: &Key) -> Result<Self> {
+        let axes = [rows.into(), embed.into()];
+        let weight = operation("Embedding::init", || random::normal(key, axes, DType::F32)? * 0.02)?;
+        Ok(Self { weight, rows: axes[0].name })
+    }
+
+    /// A table of this array, looked up along its axis `rows`.
+    pub fn new(weight: NamedArray, rows: &str) -> Result<Self> {
+        let rows = weight.axis(rows).map_err(|error| error.during("Embedding::new"))?.name;
+        Ok(Self { weight, rows })
+    }
+
+    /// The vector of each of `ids`. An id that is out of range gives NaN.
+    pub fn forward(&self, ids: &NamedArray) -> Result<NamedArray> {
+        operation("Embedding", || {
+            let weight = &self.weight;
+            // `take` would match the two axes, and pick one number of each vector.
+            for axis in weight.ty().without(&[self.rows]) {
+                ensure!(!ids.ty().has(axis.name), Axis, "the ids {ids:?} have `{}` of the table {weight:?}", axis.name);
+            }
+            weight.take(self.rows.as_str(), ids)
+        })
+    }
+
+    /// The product of `x` with each vector: the logits of a model whose output is tied to this table.
+    pub fn unembed(&self, x: &NamedArray) -> Result<NamedArray> {
+        operation("Embedding::unembed", || {
+            let (weight, rows) = (&self.weight, self.rows);
+            ensure!(!x.ty().has(rows), Axis, "{x:?} already has `{rows}` of the table {weight:?}");
+            let mut summed = NameList::new();
+            for axis in weight.ty().without(&[rows]) {
+                ensure!(x.axes().contains(&axis), Axis, "{x:?} lacks {axis} of the table {weight:?}");
+                summed.push(axis.name);
+            }
+            x.contract(weight, &summed)
+        })
+    }
+}

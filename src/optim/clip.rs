@@ -1,0 +1,48 @@
+//! The norm of a whole tree.
+
+use crate::array::operation;
+use crate::dtype::DType;
+use crate::error::{Result, ensure};
+use crate::ir::{NamedArray, constant};
+use crate::transform::fused_tree;
+use crate::tree::{Tree, tree_leaves, tree_map};
+
+/// The Euclidean norm of all float leaves together: an f32, or an f64 if any leaf is.
+pub fn global_norm(tree: &dyn Tree) -> Result<NamedArray> {
+    operation("global_norm", || {
+        let mut floats = tree_leaves(tree)?;
+        floats.retain(|leaf| leaf.dtype().is_float());
+        let dtype = if floats.iter().any(|leaf| leaf.dtype() == DType::F64) { DType::F64 } else { DType::F32 };
+        floats.iter().try_fold(constant(dtype, 0)?, |sum, leaf| sum + leaf.cast(dtype)?.square()?.sum(..))?.sqrt()
+    })
+}
+
+/// Scales all float leaves by one factor, so that their [`global_norm`] is at most `max_norm`.
+///
+/// ```
+/// # use axtree::{optim::clip_by_global_norm, prelude::*};
+/// let clipped = clip_by_global_norm(&[NamedArray::scalar(6.0f32), NamedArray::scalar(8.0f32)], 5.0)?;
+/// assert_eq!([clipped[0].item::<f32>()?, clipped[1].item()?], [3.0, 4.0]);
+/// # Ok::<(), axtree::Error>(())
+/// ```
+pub fn clip_by_global_norm<T: Tree>(tree: &T, max_norm: f64) -> Result<T> {
+    fused_tree(|| {
+        let factor = clip_factor(tree, max_norm).map_err(|error| error.during("clip_by_global_norm"))?;
+        tree_map(tree, |leaf| match leaf.dtype() {
+            dtype if dtype.is_float() => {
+                (leaf.cast(dtype.accumulator()) * factor.cast(dtype.accumulator())?)?.cast(dtype)
+            }
+            _ => Ok(leaf.clone()),
+        })
+    })
+}
+
+pub(super) fn check_max_norm(max_norm: f64) -> Result<()> {
+    ensure!(max_norm > 0.0, InvalidArgument, "the norm to clip to must be positive, not {max_norm}");
+    Ok(())
+}
+
+pub(super) fn clip_factor(tree: &dyn Tree, max_norm: f64) -> Result<NamedArray> {
+    check_max_norm(max_norm)?;
+    (max_norm / global_norm(tree)?)?.minimum(1)
+}
