@@ -9,6 +9,8 @@ mod dtype;
 mod error;
 mod host;
 mod ir;
+#[cfg(doctest)]
+mod manual;
 pub mod nn;
 pub mod optim;
 mod pjrt;

@@ -2,3 +2,4 @@
 
 mod nn;
 mod optim;
+mod primitives;

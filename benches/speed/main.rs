@@ -1,0 +1,33 @@
+//! Our side of the benchmarks. `benches/compare.py` runs them beside the peers.
+//!
+//! Every timing waits for its results.
+
+mod resize;
+mod trees;
+
+use axtree::prelude::*;
+
+fn main() {
+    // Two figures belong to a whole process, so they are modes of their own.
+    match std::env::args().nth(1).as_deref() {
+        Some("--first-resize") => resize::first().unwrap(),
+        Some("--soak") => trees::soak().unwrap(),
+        _ => divan::main(),
+    }
+}
+
+/// Writes the leaves of `tree`, in order and as f32, where `compare.py` checks them against a peer.
+fn record(name: &str, tree: &dyn Tree) {
+    let Some(folder) = std::env::var_os("AXTREE_BENCH_RESULTS") else { return };
+    let mut bytes = Vec::new();
+    for leaf in tree_leaves(tree).unwrap() {
+        bytes.extend_from_slice(leaf.cast(DType::F32).unwrap().to_host().unwrap().as_bytes());
+    }
+    std::fs::write(std::path::Path::new(&folder).join(name), bytes).unwrap();
+}
+
+/// Times `work` until its result is ready, after a first run that compiles and is recorded as `name`.
+fn time<T: Tree>(bencher: divan::Bencher, name: &str, mut work: impl FnMut() -> Result<T>) {
+    record(name, &work().unwrap());
+    bencher.bench_local(|| block_until_ready(&work().unwrap()).unwrap());
+}
