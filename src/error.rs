@@ -28,6 +28,22 @@ pub enum ErrorKind {
     OutOfMemory,
     /// A checkpoint is damaged, unsupported, or does not fit the request.
     Checkpoint,
+    /// A tokenizer or its chat template is missing or damaged, or does not suit the request.
+    Tokenizer,
+    /// Two tokenizers that must agree do not.
+    TokenizerParity,
+    /// A trigger's options or batch are unusable, in a way that has no kind of its own.
+    TriggerBinding,
+    /// A caption has no placeholder, or the placeholder or its replacement is empty.
+    TriggerPlaceholder,
+    /// A text does not hold the trigger.
+    TriggerNotFound,
+    /// A caption already holds the trigger, or a chat template adds, drops or changes it.
+    TriggerConflict,
+    /// A length limit would cut a trigger.
+    TriggerTruncation,
+    /// A trigger is not one known token, or has no id inside the embedding table.
+    TriggerAtomicity,
     /// Reading or writing a file failed.
     Io,
     /// An error of the caller's own, from [`Error::other`].

@@ -18,6 +18,8 @@ pub mod random;
 mod resize;
 mod runtime;
 mod stacked;
+#[cfg(feature = "tokens")]
+pub mod tokens;
 mod transform;
 mod tree;
 

@@ -3,3 +3,5 @@
 mod nn;
 mod optim;
 mod primitives;
+#[cfg(feature = "tokens")]
+mod tokens;

@@ -9,3 +9,5 @@ mod optim;
 mod random;
 mod resize;
 mod stacked;
+#[cfg(feature = "tokens")]
+mod trigger;

@@ -1,0 +1,113 @@
+//! Padded prompts as named arrays, and putting learned vectors into their slots.
+
+use super::Prompt;
+use crate::Tree;
+use crate::array::operation;
+use crate::dtype::Element;
+use crate::error::{Result, ensure};
+use crate::host::try_vec;
+use crate::ir::NamedArray;
+
+/// Bound prompts, padded on the right. Every array has the axes `[batch, position]`.
+#[derive(Clone, Debug, Tree)]
+pub struct Batch {
+    /// The `i32` ids. The slots hold the trigger's own id, so embed
+    /// [`lookup_ids`](Self::lookup_ids) instead.
+    pub ids: NamedArray,
+    /// False in the padding.
+    pub attention_mask: NamedArray,
+    /// True in the slots.
+    pub trigger_mask: NamedArray,
+    /// Which learned vector a slot takes, as `i32`; -1 elsewhere.
+    pub virtual_indices: NamedArray,
+    /// Which occurrence a slot belongs to, as `i32`; -1 elsewhere.
+    pub occurrence_indices: NamedArray,
+    #[tree(static)]
+    lookup_id: u32,
+    #[tree(static)]
+    slots: usize,
+}
+
+impl Batch {
+    pub(super) fn pad(prompts: &[Prompt], length: usize, pad_id: u32, lookup_id: u32, slots: usize) -> Result<Self> {
+        let by_slot = |values: fn(&Prompt) -> Vec<usize>| {
+            grid(prompts, length, -1, |prompt, row| {
+                prompt.token_indices().into_iter().zip(values(prompt)).for_each(|(at, value)| row[at] = value as i32);
+            })
+        };
+        Ok(Self {
+            ids: grid(prompts, length, pad_id as i32, |prompt, row| {
+                row.iter_mut().zip(prompt.ids()).for_each(|(cell, &id)| *cell = id as i32);
+            })?,
+            attention_mask: grid(prompts, length, false, |_, row| row.fill(true))?,
+            trigger_mask: grid(prompts, length, false, |prompt, row| row.copy_from_slice(&prompt.trigger_mask()))?,
+            virtual_indices: by_slot(Prompt::virtual_indices)?,
+            occurrence_indices: by_slot(Prompt::occurrence_indices)?,
+            lookup_id,
+            slots,
+        })
+    }
+
+    /// The ids, with [`Trigger::lookup_id`](super::Trigger::lookup_id) in the slots, so that all of
+    /// them lie inside the frozen embedding table.
+    pub fn lookup_ids(&self) -> Result<NamedArray> {
+        self.trigger_mask.where_(self.lookup_id, &self.ids)
+    }
+
+    /// Puts the learned `vectors`, `[slot, embed]`, into the slots of `embeddings`,
+    /// `[batch, position, embed]`. It works inside [`jit`](crate::jit), and gradients reach both.
+    ///
+    /// The `embed` axis may have any name. The vectors take the dtype of the embeddings, so they can
+    /// be trained in `f32` against a `bf16` model.
+    ///
+    /// ```
+    /// use axtree::prelude::*;
+    /// use axtree::tokens::{Tokenizer, Trigger, TriggerOptions};
+    ///
+    /// let tokenizer = Tokenizer::load("tests/data/tokenizers/wordpiece")?;
+    /// let trigger = Trigger::new(&tokenizer, "<dog>", TriggerOptions::new().slots(2).no_template())?;
+    /// let batch = trigger.batch(["a <dog>"])?;
+    ///
+    /// let table = NamedArray::zeros([("vocab", tokenizer.vocab_size()), ("embed", 1)], DType::F32)?;
+    /// let vectors = NamedArray::from_slice(&[7.0f32, 8.0], [("slot", 2), ("embed", 1)])?;
+    /// let inputs = batch.insert(&table.take("vocab", batch.lookup_ids()?)?, &vectors)?;
+    /// assert_eq!(inputs.to_vec::<f32>()?, [0.0, 0.0, 7.0, 8.0, 0.0]);
+    /// # Ok::<(), axtree::Error>(())
+    /// ```
+    pub fn insert(&self, embeddings: &NamedArray, vectors: &NamedArray) -> Result<NamedArray> {
+        operation("insert", || {
+            let slot = vectors.axis("slot")?;
+            ensure!(
+                slot.size() == self.slots,
+                Axis,
+                "the trigger has {} slots, but the vectors are {vectors:?}",
+                self.slots
+            );
+            ensure!(embeddings.dtype().is_float(), DType, "expected float embeddings, not {embeddings:?}");
+            let picked = vectors.cast(embeddings.dtype())?.take("slot", self.virtual_indices.maximum(0)?)?;
+            ensure!(
+                picked.ty().same_axes(embeddings.ty()),
+                Axis,
+                "vectors {vectors:?} at {:?} do not fit the embeddings {embeddings:?}",
+                self.trigger_mask
+            );
+            self.trigger_mask.expanded(embeddings.axes())?.where_(picked, embeddings)
+        })
+    }
+}
+
+/// A `[batch, position]` array of `padding`, in which `write` has filled each prompt's positions.
+fn grid<T: Element>(
+    prompts: &[Prompt],
+    length: usize,
+    padding: T,
+    write: impl Fn(&Prompt, &mut [T]),
+) -> Result<NamedArray> {
+    let size = prompts.len().saturating_mul(length);
+    let mut cells = try_vec(size)?;
+    cells.resize(size, padding);
+    for (index, prompt) in prompts.iter().enumerate() {
+        write(prompt, &mut cells[index * length..][..prompt.ids().len()]);
+    }
+    NamedArray::from_slice(&cells, [("batch", prompts.len()), ("position", length)])
+}
