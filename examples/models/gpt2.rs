@@ -1,0 +1,98 @@
+//! GPT-2.
+
+use axtree::Error;
+use axtree::nn::{self, Attention, Embedding, LayerNorm, Linear};
+use axtree::prelude::*;
+use serde::Deserialize;
+
+use super::LanguageModel;
+use super::cache::{Cache, Past, Span};
+
+/// The settings, as `config.json` names them.
+#[derive(Clone, Deserialize)]
+pub struct Gpt2Config {
+    pub vocab_size: usize,
+    pub n_positions: usize,
+    pub n_embd: usize,
+    pub n_inner: Option<usize>,
+    pub n_head: usize,
+    pub n_layer: usize,
+    pub layer_norm_epsilon: f64,
+}
+
+#[derive(Clone, Tree)]
+pub struct Gpt2 {
+    pub tokens: Embedding,
+    pub positions: Embedding,
+    pub blocks: Stacked<Block>,
+    pub norm: LayerNorm,
+}
+
+#[derive(Clone, Tree)]
+pub struct Block {
+    attention_norm: LayerNorm,
+    qkv: Linear,
+    attention_out: Linear,
+    mlp_norm: LayerNorm,
+    up: Linear,
+    down: Linear,
+}
+
+impl Gpt2 {
+    pub fn init(config: &Gpt2Config, key: &Key) -> Result<Self> {
+        let (embed, mlp) = (("embed", config.n_embd), ("mlp", config.n_inner.unwrap_or(4 * config.n_embd)));
+        let (head, head_dim) = (("head", config.n_head), ("head_dim", config.n_embd / config.n_head.max(1)));
+        let norm = || LayerNorm::init(embed, config.layer_norm_epsilon);
+        let block = |key: &Key| {
+            let [a, b, c, d] = key.split()?;
+            Ok(Block {
+                attention_norm: norm()?,
+                qkv: Linear::init([embed], [("qkv", 3), head, head_dim], &a)?,
+                attention_out: Linear::init([head, head_dim], [embed], &b)?,
+                mlp_norm: norm()?,
+                up: Linear::init([embed], [mlp], &c)?,
+                down: Linear::init([mlp], [embed], &d)?,
+            })
+        };
+        let [a, b, c] = key.split()?;
+        Ok(Self {
+            tokens: Embedding::init(("vocab", config.vocab_size), embed, &a)?,
+            positions: Embedding::init(("position", config.n_positions), embed, &b)?,
+            blocks: Stacked::init(("layer", config.n_layer), &c, block)?,
+            norm: norm()?,
+        })
+    }
+}
+
+impl Block {
+    fn forward(&self, x: &NamedArray, span: &Span, past: &mut Option<Past>) -> Result<NamedArray> {
+        let qkv = self.qkv.forward(&self.attention_norm.forward(x)?)?;
+        let qkv = [qkv.take("qkv", 0)?, qkv.take("qkv", 1)?, qkv.take("qkv", 2)?];
+        let x = (x + self.attention_out.forward(&span.attend(Attention::new("key", "head_dim"), qkv, past)?))?;
+        &x + self.down.forward(&nn::gelu_tanh(&self.up.forward(&self.mlp_norm.forward(&x)?)?)?)
+    }
+}
+
+impl LanguageModel for Gpt2 {
+    fn embed(&self, ids: &NamedArray) -> Result<NamedArray> {
+        self.tokens.forward(ids)
+    }
+
+    fn hidden(&self, inputs: &NamedArray, cache: Option<&mut Cache>) -> Result<NamedArray> {
+        let span = Span::of(inputs, cache.as_deref())?;
+        let x = (inputs + self.positions.forward(&span.positions))?;
+        self.norm.forward(&span.through(&self.blocks, &x, cache, |block, x, past| block.forward(x, &span, past))?)
+    }
+
+    fn unembed(&self, hidden: &NamedArray) -> Result<NamedArray> {
+        self.tokens.unembed(hidden)
+    }
+
+    fn cache(&self, capacity: usize) -> Result<Cache> {
+        let (most, qkv) = (self.positions.weight.axis("position")?.size(), &self.blocks.stacked().qkv.weight);
+        if capacity > most {
+            return Err(Error::other(format!("the text needs {capacity} positions, and the model has {most}")));
+        }
+        Cache::new(self.blocks.axis(), qkv.axis("head")?, qkv.axis("head_dim")?, capacity)
+    }
+}

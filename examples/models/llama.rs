@@ -1,0 +1,114 @@
+//! Llama.
+
+use axtree::nn::{self, Attention, Embedding, Linear, RmsNorm, Rotary};
+use axtree::prelude::*;
+use serde::Deserialize;
+
+use super::LanguageModel;
+use super::cache::{Cache, Past, Span};
+
+/// The settings, as `config.json` names them.
+#[derive(Clone, Deserialize)]
+pub struct LlamaConfig {
+    pub vocab_size: usize,
+    pub hidden_size: usize,
+    pub intermediate_size: usize,
+    pub num_attention_heads: usize,
+    pub num_key_value_heads: Option<usize>,
+    pub head_dim: Option<usize>,
+    pub num_hidden_layers: usize,
+    pub rms_norm_eps: f64,
+    pub rope_theta: f64,
+    #[serde(default)]
+    pub tie_word_embeddings: bool,
+}
+
+#[derive(Clone, Tree)]
+pub struct Llama {
+    pub tokens: Embedding,
+    pub blocks: Stacked<Block>,
+    pub norm: RmsNorm,
+    /// `None` if the output is tied to `tokens`.
+    pub output: Option<Embedding>,
+    #[tree(static)]
+    rope_theta: f64,
+}
+
+#[derive(Clone, Tree)]
+pub struct Block {
+    attention_norm: RmsNorm,
+    query: Linear,
+    key: Linear,
+    value: Linear,
+    attention_out: Linear,
+    mlp_norm: RmsNorm,
+    gate: Linear,
+    up: Linear,
+    down: Linear,
+}
+
+impl Llama {
+    pub fn init(config: &LlamaConfig, key: &Key) -> Result<Self> {
+        let (vocab, embed) = (("vocab", config.vocab_size), ("embed", config.hidden_size));
+        let (head, mlp) = (("head", config.num_attention_heads), ("mlp", config.intermediate_size));
+        let kv_head = ("kv_head", config.num_key_value_heads.unwrap_or(head.1));
+        let head_dim = ("head_dim", config.head_dim.unwrap_or(embed.1 / head.1.max(1)));
+        let norm = || RmsNorm::init(embed, config.rms_norm_eps);
+        let block = |key: &Key| {
+            let [a, b, c, d, e, f, g] = key.split()?;
+            Ok(Block {
+                attention_norm: norm()?,
+                query: Linear::init([embed], [head, head_dim], &a)?.without_bias(),
+                key: Linear::init([embed], [kv_head, head_dim], &b)?.without_bias(),
+                value: Linear::init([embed], [kv_head, head_dim], &c)?.without_bias(),
+                attention_out: Linear::init([head, head_dim], [embed], &d)?.without_bias(),
+                mlp_norm: norm()?,
+                gate: Linear::init([embed], [mlp], &e)?.without_bias(),
+                up: Linear::init([embed], [mlp], &f)?.without_bias(),
+                down: Linear::init([mlp], [embed], &g)?.without_bias(),
+            })
+        };
+        let [a, b, c] = key.split()?;
+        Ok(Self {
+            tokens: Embedding::init(vocab, embed, &a)?,
+            blocks: Stacked::init(("layer", config.num_hidden_layers), &b, block)?,
+            norm: norm()?,
+            output: (!config.tie_word_embeddings).then(|| Embedding::init(vocab, embed, &c)).transpose()?,
+            rope_theta: config.rope_theta,
+        })
+    }
+}
+
+impl Block {
+    fn forward(&self, x: &NamedArray, span: &Span, rotary: &Rotary, past: &mut Option<Past>) -> Result<NamedArray> {
+        let h = self.attention_norm.forward(x)?;
+        let qkv =
+            [rotary.apply(&self.query.forward(&h)?)?, rotary.apply(&self.key.forward(&h)?)?, self.value.forward(&h)?];
+        let attention = Attention::new("key", "head_dim").grouped("head", "kv_head");
+        let x = (x + self.attention_out.forward(&span.attend(attention, qkv, past)?))?;
+        let h = self.mlp_norm.forward(&x)?;
+        x + self.down.forward(&(nn::silu(&self.gate.forward(&h)?)? * self.up.forward(&h))?)
+    }
+}
+
+impl LanguageModel for Llama {
+    fn embed(&self, ids: &NamedArray) -> Result<NamedArray> {
+        self.tokens.forward(ids)
+    }
+
+    fn hidden(&self, inputs: &NamedArray, cache: Option<&mut Cache>) -> Result<NamedArray> {
+        let span = Span::of(inputs, cache.as_deref())?;
+        let rotary = Rotary::new(&span.positions, self.blocks.stacked().key.weight.axis("head_dim")?, self.rope_theta)?;
+        let x = span.through(&self.blocks, inputs, cache, |block, x, past| block.forward(x, &span, &rotary, past))?;
+        self.norm.forward(&x)
+    }
+
+    fn unembed(&self, hidden: &NamedArray) -> Result<NamedArray> {
+        self.output.as_ref().unwrap_or(&self.tokens).unembed(hidden)
+    }
+
+    fn cache(&self, capacity: usize) -> Result<Cache> {
+        let key = &self.blocks.stacked().key.weight;
+        Cache::new(self.blocks.axis(), key.axis("kv_head")?, key.axis("head_dim")?, capacity)
+    }
+}
