@@ -5,9 +5,12 @@ extern crate self as axtree;
 
 mod array;
 mod axis;
+pub mod checkpoint;
 mod dtype;
 mod error;
 mod host;
+#[cfg(feature = "hub")]
+pub mod hub;
 mod ir;
 #[cfg(doctest)]
 mod manual;
@@ -52,9 +55,9 @@ pub use tree::{
 pub mod prelude {
     #[doc(no_inline)]
     pub use crate::{
-        Axis, DType, Fill, Jit, Key, NamedArray, Part, Result, Stacked, Tree, block_until_ready, combine, eval_shape,
-        fold, grad, jit, map_nodes, partition, random, resize_axis, scan, stacked_map, stacked_zip_map, tree_flatten,
-        tree_leaves, tree_map, tree_unflatten, tree_zip_map, value_and_grad, vmap,
+        Axis, DType, Fill, Jit, Key, NamedArray, Part, Result, Stacked, Tree, block_until_ready, checkpoint, combine,
+        eval_shape, fold, grad, jit, map_nodes, partition, random, resize_axis, scan, stacked_map, stacked_zip_map,
+        tree_flatten, tree_leaves, tree_map, tree_unflatten, tree_zip_map, value_and_grad, vmap,
     };
 }
 

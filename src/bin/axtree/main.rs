@@ -1,2 +1,42 @@
-//! x
-fn main() {}
+//! The `axtree` command. It parses and prints; the work is the library's.
+
+mod terminal;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+/// Inspect, resize and compare model checkpoints
+#[derive(Parser)]
+#[command(version, max_term_width = 100)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Print a script that completes commands and options in a shell
+    #[command(after_help = "Example:\n  axtree completions bash > ~/.local/share/bash-completion/completions/axtree")]
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+}
+
+fn run(command: Command) -> axtree::Result<()> {
+    match command {
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "axtree", &mut script);
+            terminal::print(String::from_utf8_lossy(&script).trim_end())
+        }
+    }
+}
+
+fn main() -> ExitCode {
+    match run(Arguments::parse().command) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => terminal::fail(&error),
+    }
+}

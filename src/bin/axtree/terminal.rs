@@ -1,0 +1,31 @@
+//! What all subcommands print through.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use axtree::{Error, Result};
+
+/// `text` with nothing in it that could steer a terminal.
+fn plain(text: impl Display) -> String {
+    let mut plain = String::new();
+    for c in text.to_string().chars() {
+        if c.is_control() && !matches!(c, '\n' | '\t') { plain.extend(c.escape_default()) } else { plain.push(c) }
+    }
+    plain
+}
+
+/// Prints `text` and a newline. A reader that has left, as `head` does, is no failure.
+pub fn print(text: impl Display) -> Result<()> {
+    match writeln!(io::stdout(), "{}", plain(text)) {
+        Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => Err(Error::other(format!("cannot print: {cause}"))),
+        _ => Ok(()),
+    }
+}
+
+/// Reports `error`, and gives the exit code for it.
+pub fn fail(error: &Error) -> ExitCode {
+    // With no standard error there is nowhere to say so.
+    let _ = writeln!(io::stderr(), "error: {}", plain(error));
+    ExitCode::FAILURE
+}

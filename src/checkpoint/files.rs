@@ -1,0 +1,202 @@
+//! The files that make up a checkpoint: one file, or a folder with shards and side files.
+
+use std::collections::HashMap;
+use std::path::{Component, Path, PathBuf};
+
+use super::header::{Header, MAX_TENSORS, Stored, how_to_convert};
+use super::json::JsonFile;
+use super::text::{quoted, shown, some};
+use crate::error::{Error, Result, bail, ensure, err};
+
+const SINGLE: &str = "model.safetensors";
+const INDEX_ENDING: &str = ".safetensors.index.json";
+const WEIGHT_EXTENSIONS: [&str; 16] = [
+    "safetensors",
+    "bin",
+    "gguf",
+    "pt",
+    "pth",
+    "ckpt",
+    "h5",
+    "msgpack",
+    "onnx",
+    "onnx_data",
+    "ot",
+    "tflite",
+    "mlmodel",
+    "npz",
+    "keras",
+    "pb",
+];
+const EXPORT_FOLDERS: [&str; 4] = ["onnx", "openvino", "coreml", "original"];
+
+/// One safetensors file of a checkpoint.
+#[derive(Debug)]
+pub(crate) struct Shard {
+    /// Its path inside the folder.
+    pub name: String,
+    pub header: Header,
+}
+
+/// The open weights of a checkpoint.
+#[derive(Debug)]
+pub(crate) struct Weights {
+    /// The file or folder that was opened.
+    pub path: PathBuf,
+    pub is_folder: bool,
+    pub shards: Vec<Shard>,
+    /// The index's name and content.
+    pub index: Option<(String, JsonFile)>,
+    places: HashMap<String, (usize, usize)>,
+}
+
+impl Weights {
+    /// Opens a safetensors file or a model folder, and reads the headers.
+    pub fn open(path: &Path) -> Result<Self> {
+        let is_folder = path.metadata().map_err(|cause| Error::io("read", path, cause))?.is_dir();
+        let (mut shards, mut index, mut listed) = (Vec::new(), None, Vec::new());
+        if is_folder {
+            let names = names_in(path)?;
+            let entry = choose_weights(&names).map_err(|error| error.context(shown(path)))?.to_owned();
+            let mut names = vec![entry.clone()];
+            if is_index(&entry) {
+                let file = JsonFile::read(&path.join(&entry))?;
+                listed = weight_map(&file).map_err(|error| error.context(shown(&path.join(&entry))))?;
+                names = shard_names(&listed);
+                if let Some(absent) = names.iter().find(|name| !path.join(name).exists()) {
+                    bail!(
+                        Checkpoint,
+                        "{} names the shard {}, which is missing",
+                        shown(&path.join(&entry)),
+                        quoted(absent)
+                    );
+                }
+                index = Some((entry, file));
+            }
+            for name in names {
+                shards.push(Shard { header: Header::open(&path.join(&name))?, name });
+            }
+        } else {
+            let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+            ensure!(!is_index(&name), Checkpoint, "{} is the index of a model; give its folder", shown(path));
+            shards.push(Shard { name, header: Header::open(path)? });
+        }
+        let mut weights = Self { path: path.into(), is_folder, shards, index, places: HashMap::new() };
+        weights.find_places(&listed).map_err(|error| error.context(shown(path)))?;
+        Ok(weights)
+    }
+
+    fn find_places(&mut self, listed: &[(String, String)]) -> Result<()> {
+        for (number, shard) in self.shards.iter().enumerate() {
+            for (position, tensor) in shard.header.tensors.iter().enumerate() {
+                if let Some((other, _)) = self.places.insert(tensor.entry.name.clone(), (number, position)) {
+                    let (name, other) = (quoted(&tensor.entry.name), quoted(&self.shards[other].name));
+                    bail!(Checkpoint, "{name} is in two shards, {other} and {}", quoted(&shard.name));
+                }
+            }
+        }
+        ensure!(self.places.len() <= MAX_TENSORS, Checkpoint, "it has more tensors than the limit, {MAX_TENSORS}");
+        for (tensor, shard) in listed {
+            let there = self.places.get(tensor).is_some_and(|place| self.shards[place.0].name == *shard);
+            ensure!(
+                there,
+                Checkpoint,
+                "the index puts {} in {}, which does not hold it",
+                quoted(tensor),
+                quoted(shard)
+            );
+        }
+        Ok(())
+    }
+
+    /// All tensors, shard by shard in the headers' order.
+    pub fn tensors(&self) -> impl Iterator<Item = &Stored> {
+        self.shards.iter().flat_map(|shard| &shard.header.tensors)
+    }
+
+    pub fn get(&self, name: &str) -> Option<&Stored> {
+        self.places.get(name).map(|&(shard, position)| &self.shards[shard].header.tensors[position])
+    }
+}
+
+/// The names in a folder, sorted.
+fn names_in(folder: &Path) -> Result<Vec<String>> {
+    let failed = |cause| Error::io("read", folder, cause);
+    let mut names = Vec::new();
+    for entry in folder.read_dir().map_err(failed)? {
+        let name = entry.map_err(failed)?.file_name().into_string();
+        names.push(name.map_err(|name| err!(Checkpoint, "the name {name:?} in {} is not UTF-8", shown(folder)))?);
+    }
+    names.sort();
+    Ok(names)
+}
+
+pub(crate) fn is_index(name: &str) -> bool {
+    name.ends_with(INDEX_ENDING)
+}
+
+/// The safetensors file or the index that holds a model, among the paths in its folder.
+pub(crate) fn choose_weights(names: &[String]) -> Result<&str> {
+    let top = || names.iter().map(String::as_str).filter(|name| !name.contains('/') && !name.starts_with('.'));
+    // transformers looks for them in this order too.
+    for usual in [SINGLE.to_owned(), format!("model{INDEX_ENDING}")] {
+        if let Some(name) = top().find(|name| *name == usual) {
+            return Ok(name);
+        }
+    }
+    for ending in [INDEX_ENDING, ".safetensors"] {
+        match top().filter(|name| name.ends_with(ending)).collect::<Vec<_>>()[..] {
+            [] => {}
+            [only] if !only.contains("-of-0") => return Ok(only),
+            ref several => bail!(
+                Checkpoint,
+                "it has {} but neither `{SINGLE}` nor `model{INDEX_ENDING}`; restore the index, or name one file",
+                some(several.iter().map(quoted))
+            ),
+        }
+    }
+    match WEIGHT_EXTENSIONS.iter().find_map(|&kind| Some((top().find(|name| weight_format(name) == Some(kind))?, kind)))
+    {
+        Some((name, kind)) => bail!(Checkpoint, "it has {} and no safetensors; {}", quoted(name), how_to_convert(kind)),
+        None => bail!(Checkpoint, "it has no safetensors weights"),
+    }
+}
+
+/// The tensors that an index lists, each with its shard.
+pub(crate) fn weight_map(index: &JsonFile) -> Result<Vec<(String, String)>> {
+    let Some(map) = index.get::<serde_json::Map<_, _>>(&["weight_map"]).filter(|map| !map.is_empty()) else {
+        bail!(Checkpoint, "it has no `weight_map` that lists tensors");
+    };
+    let pair = |(tensor, shard): (String, serde_json::Value)| {
+        let Some(shard) = shard.as_str() else { bail!(Checkpoint, "the shard of {} is not a name", quoted(tensor)) };
+        let shard = shard.trim_start_matches("./");
+        ensure!(stays_inside(shard), Checkpoint, "it names {}, which is outside its folder", quoted(shard));
+        Ok((tensor, shard.to_owned()))
+    };
+    map.into_iter().map(pair).collect()
+}
+
+/// The distinct shards of a [`weight_map`], sorted.
+pub(crate) fn shard_names(listed: &[(String, String)]) -> Vec<String> {
+    let names: std::collections::BTreeSet<_> = listed.iter().map(|pair| &pair.1).collect();
+    names.into_iter().cloned().collect()
+}
+
+/// Whether a relative path leads down from a folder, on any system.
+pub(crate) fn stays_inside(name: &str) -> bool {
+    let downward = Path::new(name).components().all(|part| matches!(part, Component::Normal(_)));
+    downward && !name.is_empty() && !name.contains(['\\', '\0'])
+}
+
+fn weight_format(name: &str) -> Option<&'static str> {
+    let extension = name.strip_suffix(".index.json").unwrap_or(name).rsplit_once('.')?.1;
+    WEIGHT_EXTENSIONS.into_iter().find(|&known| known == extension && name != "training_args.bin")
+}
+
+/// Whether a path in a model's folder holds weights that would go stale if the model changed, or
+/// belongs to an export of them. The numbered modules of sentence-transformers are parts of the model.
+pub(crate) fn is_other_weights(name: &str) -> bool {
+    let folder = name.split_once('/').map_or("", |(folder, _)| folder);
+    let is_module = folder.split_once('_').is_some_and(|(number, _)| number.parse::<u32>().is_ok());
+    EXPORT_FOLDERS.contains(&folder) || (weight_format(name).is_some() && !is_module)
+}

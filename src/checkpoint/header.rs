@@ -1,0 +1,245 @@
+//! The header of a safetensors file.
+//!
+//! The `safetensors` crate reads and writes whole files in memory, and forgets the order of keys.
+//! Only its description of a tensor is used here.
+
+use std::collections::HashSet;
+use std::path::Path;
+
+pub(crate) use safetensors::Dtype as StoredType;
+use safetensors::tensor::TensorInfo;
+use serde_json::{Map, Value};
+
+use super::json::members;
+use super::span::Span;
+use super::text::{Plain, quoted, shown};
+use crate::dtype::DType;
+use crate::error::{Result, bail, ensure, err};
+
+/// The format's own limit, which other readers enforce.
+const MAX_HEADER_BYTES: u64 = 100_000_000;
+pub(crate) const MAX_TENSORS: usize = 250_000;
+const MAX_RANK: usize = 32;
+const METADATA: &str = "__metadata__";
+
+/// The free-form part of a header. Its values are strings.
+pub(crate) type Metadata = Map<String, Value>;
+
+/// A tensor's name, element type and shape.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Entry {
+    pub name: String,
+    pub dtype: StoredType,
+    pub shape: Vec<usize>,
+}
+
+impl Entry {
+    /// The size of the data, unless it is absurd or no whole number of bytes.
+    pub fn bytes(&self) -> Option<u64> {
+        // With empty dimensions counted as 1, no product of some of them can overflow later.
+        let mut sizes = self.shape.iter().map(|&size| size.max(1) as u64);
+        let bits = sizes.try_fold(self.dtype.bitsize() as u64, u64::checked_mul).filter(|&bits| bits < 1 << 56)?;
+        if self.shape.contains(&0) { Some(0) } else { bits.is_multiple_of(8).then_some(bits / 8) }
+    }
+}
+
+/// A tensor in an open file.
+#[derive(Clone, Debug)]
+pub(crate) struct Stored {
+    pub entry: Entry,
+    pub data: Span,
+}
+
+/// An open safetensors file whose header has been checked.
+#[derive(Debug)]
+pub(crate) struct Header {
+    pub metadata: Option<Metadata>,
+    /// In the header's order, which need not be the data's.
+    pub tensors: Vec<Stored>,
+}
+
+const TYPES: [(DType, StoredType); 13] = [
+    (DType::Bool, StoredType::BOOL),
+    (DType::I8, StoredType::I8),
+    (DType::I16, StoredType::I16),
+    (DType::I32, StoredType::I32),
+    (DType::I64, StoredType::I64),
+    (DType::U8, StoredType::U8),
+    (DType::U16, StoredType::U16),
+    (DType::U32, StoredType::U32),
+    (DType::U64, StoredType::U64),
+    (DType::F16, StoredType::F16),
+    (DType::BF16, StoredType::BF16),
+    (DType::F32, StoredType::F32),
+    (DType::F64, StoredType::F64),
+];
+
+/// The element type of arrays that holds `stored`, if there is one.
+pub(crate) fn array_type(stored: StoredType) -> Option<DType> {
+    TYPES.iter().find(|pair| pair.1 == stored).map(|pair| pair.0)
+}
+
+/// How `dtype` is stored. A key is stored as its seed.
+pub(crate) fn stored_type(dtype: DType) -> StoredType {
+    TYPES.iter().find(|pair| pair.0 == dtype).map_or(StoredType::U64, |pair| pair.1)
+}
+
+impl Header {
+    pub fn open(path: &Path) -> Result<Self> {
+        let file = Span::open(path)?;
+        Self::read(&file).map_err(|error| error.context(shown(path)))
+    }
+
+    fn read(file: &Span) -> Result<Self> {
+        let opening = file.part(0, file.len().min(64)).read()?;
+        let Some((length, rest)) = opening.split_first_chunk::<8>() else {
+            bail!(Checkpoint, "the file has {} bytes, too few for safetensors; it is empty or truncated", file.len());
+        };
+        let length = u64::from_le_bytes(*length);
+        if length > MAX_HEADER_BYTES || rest.first().is_some_and(|&byte| byte != b'{') {
+            check_not_another_format(&opening)?;
+            ensure!(rest.first() == Some(&b'{'), Checkpoint, "this is not a safetensors file");
+            bail!(Checkpoint, "its header has {length} bytes, and the limit is {MAX_HEADER_BYTES}");
+        }
+        ensure!(8 + length <= file.len(), Checkpoint, "the file is truncated: it ends inside its header");
+        let text = String::from_utf8(file.part(8, length).read()?)
+            .map_err(|cause| err!(Checkpoint, "its header is not UTF-8: {cause}"))?;
+        let data = file.part(8 + length, file.len() - 8 - length);
+        let damaged =
+            |cause: serde_json::Error| err!(Checkpoint, "its header is damaged: {}", Plain(&cause.to_string()));
+
+        let (mut header, mut names) = (Self { metadata: None, tensors: Vec::new() }, HashSet::new());
+        for (name, raw) in members(&text, MAX_TENSORS + 1).map_err(damaged)? {
+            ensure!(names.insert(name.clone()), Checkpoint, "its header lists {} twice", quoted(name));
+            if name == METADATA {
+                header.metadata = serde_json::from_str(raw).map_err(damaged)?;
+                let all_text = header.metadata.iter().flat_map(Map::values).all(Value::is_string);
+                ensure!(all_text, Checkpoint, "its metadata has a value that is not a string");
+            } else {
+                let info = serde_json::from_str(raw).map_err(|cause| damaged(cause).context(quoted(&name)))?;
+                header.tensors.push(locate(name, info, &data)?);
+            }
+        }
+        header.check_coverage(&data)?;
+        Ok(header)
+    }
+
+    fn check_coverage(&self, data: &Span) -> Result<()> {
+        let mut end = data.start();
+        for index in self.data_order() {
+            let Stored { entry, data } = &self.tensors[index];
+            let fault = if data.start() < end { "overlaps another tensor" } else { "comes after a gap" };
+            ensure!(data.start() == end, Checkpoint, "the data of {} {fault}", quoted(&entry.name));
+            end += data.len();
+        }
+        let extra = data.start() + data.len() - end;
+        ensure!(extra == 0, Checkpoint, "{extra} bytes follow its last tensor");
+        Ok(())
+    }
+
+    /// The indices of the tensors, in the order of their data.
+    pub fn data_order(&self) -> Vec<usize> {
+        let mut order: Vec<usize> = (0..self.tensors.len()).collect();
+        order.sort_by_key(|&index| (self.tensors[index].data.start(), self.tensors[index].data.len()));
+        order
+    }
+}
+
+fn locate(name: String, info: TensorInfo, data: &Span) -> Result<Stored> {
+    let TensorInfo { dtype, shape, data_offsets: (start, end) } = info;
+    let (entry, start, end) = (Entry { name, dtype, shape }, start as u64, end as u64);
+    let (name, rank) = (|| quoted(&entry.name), entry.shape.len());
+    ensure!(rank <= MAX_RANK, Checkpoint, "{} has {rank} dimensions, and the limit is {MAX_RANK}", name());
+    let Some(len) = entry.bytes().filter(|&bytes| end.checked_sub(start) == Some(bytes)) else {
+        bail!(Checkpoint, "{} is {dtype}{:?}, which does not fit its bytes, {start} to {end}", name(), entry.shape);
+    };
+    let have = data.len();
+    ensure!(
+        end <= have,
+        Checkpoint,
+        "the file is truncated: it has {have} bytes of data, and {} ends at {end}",
+        name()
+    );
+    Ok(Stored { data: data.part(start, len), entry })
+}
+
+fn check_not_another_format(opening: &[u8]) -> Result<()> {
+    ensure!(
+        !opening.starts_with(b"version https://git-lfs"),
+        Checkpoint,
+        "this is a Git LFS pointer, not the weights; run `git lfs pull` in its repository"
+    );
+    let formats: [(&[u8], _); 4] =
+        [(b"GGUF", "gguf"), (b"PK\x03\x04", "bin"), (b"\x80\x02", "bin"), (b"\x89HDF", "h5")];
+    match formats.iter().find(|(magic, _)| opening.starts_with(magic)) {
+        Some((_, extension)) => bail!(Checkpoint, "this is not a safetensors file; {}", how_to_convert(extension)),
+        None => Ok(()),
+    }
+}
+
+/// What weights with this file extension are, and how to make safetensors of them.
+pub(crate) fn how_to_convert(extension: &str) -> String {
+    let (format, arguments) = match extension {
+        "bin" | "pt" | "pth" | "ckpt" => ("PyTorch's pickle", "FOLDER"),
+        "gguf" => ("GGUF", "FOLDER, gguf_file=FILE"),
+        _ => {
+            return format!(
+                "the weights are in the .{extension} format: export them as safetensors from their framework"
+            );
+        }
+    };
+    format!(
+        "the weights are in {format} format (.{extension}): convert them in Python with transformers, by \
+         `AutoModel.from_pretrained({arguments}).save_pretrained(NEW)`, using the model's own class for `AutoModel`"
+    )
+}
+
+/// A header to write, and where each tensor's data goes after it.
+pub(crate) struct Encoded {
+    pub bytes: Vec<u8>,
+    /// The offset in the file and the length of each entry.
+    pub places: Vec<(u64, u64)>,
+    pub file_len: u64,
+}
+
+/// Lists `entries` in their order. The data goes widest type first, which aligns all of it, and
+/// within one width in the order of `rank`.
+pub(crate) fn encode<R: Ord>(
+    metadata: Option<&Metadata>,
+    entries: &[Entry],
+    rank: impl Fn(usize) -> R,
+) -> Result<Encoded> {
+    let count = entries.len();
+    ensure!(count <= MAX_TENSORS, Checkpoint, "{count} tensors are too many for one file; the limit is {MAX_TENSORS}");
+    let mut order: Vec<usize> = (0..count).collect();
+    order.sort_by_key(|&index| (std::cmp::Reverse(entries[index].dtype.bitsize()), rank(index)));
+    let (mut places, mut end) = (vec![(0, 0); count], 0u64);
+    for index in order {
+        let Entry { name, dtype, shape } = &entries[index];
+        let len = entries[index].bytes().filter(|len| end + len < 1 << 62);
+        let len =
+            len.ok_or_else(|| err!(Checkpoint, "{} would be {dtype}{shape:?}, too large for any disk", quoted(name)))?;
+        places[index] = (end, len);
+        end += len;
+    }
+
+    let mut members: Vec<String> =
+        metadata.iter().map(|&metadata| format!("\"{METADATA}\":{}", Value::Object(metadata.clone()))).collect();
+    let mut names = HashSet::from([METADATA]);
+    for (Entry { name, dtype, shape }, &(start, len)) in entries.iter().zip(&places) {
+        ensure!(names.insert(name), Checkpoint, "two things would be stored under the name {}", quoted(name));
+        let info = serde_json::json!({ "dtype": dtype, "shape": shape, "data_offsets": [start, start + len] });
+        members.push(format!("{}:{info}", Value::from(name.as_str())));
+    }
+    let text = format!("{{{}}}", members.join(","));
+    let length = text.len().next_multiple_of(8) as u64;
+    ensure!(
+        length <= MAX_HEADER_BYTES,
+        Checkpoint,
+        "the header would have {length} bytes; the limit is {MAX_HEADER_BYTES}"
+    );
+    let mut bytes = [&length.to_le_bytes(), text.as_bytes()].concat();
+    bytes.resize(8 + length as usize, b' ');
+    places.iter_mut().for_each(|place| place.0 += 8 + length);
+    Ok(Encoded { bytes, places, file_len: 8 + length + end })
+}

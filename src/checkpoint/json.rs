@@ -1,0 +1,153 @@
+//! JSON files that are edited in place, so that all else in them keeps its bytes.
+
+use std::fmt;
+use std::ops::Range;
+use std::path::Path;
+
+use serde::de::{DeserializeOwned, Deserializer, Error as _, MapAccess, Visitor};
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use super::span::Span;
+use super::text::{Plain, shown};
+use crate::error::{Result, ensure, err};
+
+/// The largest tokenizers have about a third of this.
+const MAX_TEXT_BYTES: u64 = 100_000_000;
+const MAX_DEPTH: usize = 64;
+
+/// A UTF-8 file, without its byte-order mark.
+pub(crate) fn read_text(path: &Path) -> Result<String> {
+    let (file, name) = (Span::open(path)?, shown(path));
+    ensure!(file.len() <= MAX_TEXT_BYTES, Checkpoint, "{name} has {} bytes; the limit is {MAX_TEXT_BYTES}", file.len());
+    let mut text = String::from_utf8(file.read()?).map_err(|_| err!(Checkpoint, "{name} is not UTF-8; save it so"))?;
+    let pointer = text.starts_with("version https://git-lfs");
+    ensure!(!pointer, Checkpoint, "{name} is a Git LFS pointer; run `git lfs pull` in its repository");
+    if text.starts_with('\u{feff}') {
+        text.remove(0);
+    }
+    Ok(text)
+}
+
+/// The keys of a JSON object in order, each with the text of its value. There may be `most`.
+pub(crate) fn members(text: &str, most: usize) -> serde_json::Result<Vec<(String, &str)>> {
+    struct Members(usize);
+    impl<'de> Visitor<'de> for Members {
+        type Value = Vec<(String, &'de str)>;
+
+        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str("an object")
+        }
+
+        fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+            let mut members = Vec::new();
+            while let Some((key, value)) = map.next_entry::<String, &RawValue>()? {
+                if members.len() == self.0 {
+                    return Err(A::Error::custom(format_args!("it has more entries than the limit, {}", self.0)));
+                }
+                members.push((key, value.get()));
+            }
+            Ok(members)
+        }
+    }
+    let mut parser = serde_json::Deserializer::from_str(text);
+    let members = parser.deserialize_map(Members(most))?;
+    parser.end().map(|()| members)
+}
+
+/// The text of a JSON object.
+#[derive(Clone, Debug)]
+pub(crate) struct JsonFile {
+    text: String,
+    /// The text with plain numbers over the NaN and Infinity that Python writes, if it has any.
+    strict: Option<String>,
+}
+
+impl JsonFile {
+    pub fn read(path: &Path) -> Result<Self> {
+        Self::parse(read_text(path)?).map_err(|error| error.context(shown(path)))
+    }
+
+    pub fn parse(text: String) -> Result<Self> {
+        let file = Self { strict: made_strict(&text)?, text };
+        members(file.strict(), usize::MAX)
+            .map_err(|cause| err!(Checkpoint, "it is not a JSON object: {}", Plain(&cause.to_string())))?;
+        Ok(file)
+    }
+
+    fn strict(&self) -> &str {
+        self.strict.as_ref().unwrap_or(&self.text)
+    }
+
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    /// Where the value under these nested keys stands. Of equal keys the last counts, as in Python.
+    fn find(&self, keys: &[&str]) -> Option<Range<usize>> {
+        let whole = self.strict();
+        let value = keys.iter().try_fold(whole.trim(), |object, key| {
+            Some(members(object, usize::MAX).ok()?.into_iter().rfind(|member| member.0 == *key)?.1)
+        })?;
+        let start = value.as_ptr().addr() - whole.as_ptr().addr();
+        Some(start..start + value.len())
+    }
+
+    /// The value under these nested keys, if it is a `T`. With no keys it is the whole object.
+    pub fn get<T: DeserializeOwned>(&self, keys: &[&str]) -> Option<T> {
+        serde_json::from_str(&self.strict()[self.find(keys)?]).ok()
+    }
+
+    /// Replaces a value, or adds it to the end of its object, in the file's own layout.
+    pub fn set(&mut self, keys: &[&str], value: &Value) {
+        let Some((key, outer)) = keys.split_last() else { return };
+        let (place, text) = match (self.find(keys), self.find(outer)) {
+            (Some(old), _) => (old.clone(), self.laid_out(value, old.start)),
+            (None, Some(object)) if self.text[object.clone()].starts_with('{') => {
+                let inside = &self.text[object.start + 1..object.end - 1];
+                let gap = &inside[..inside.len() - inside.trim_start().len()];
+                let end = object.start + 1 + inside.trim_end().len();
+                let comma = if inside.trim().is_empty() { "" } else { "," };
+                let value = self.laid_out(value, object.start + 1 + gap.len());
+                (end..end, format!("{comma}{gap}{}: {value}", Value::from(*key)))
+            }
+            _ => return self.set(outer, &serde_json::json!({ *key: value })),
+        };
+        self.strict.iter_mut().chain([&mut self.text]).for_each(|own| own.replace_range(place.clone(), &text));
+    }
+
+    /// `value` with the indentation and the line ends of the line at `position`.
+    fn laid_out(&self, value: &Value, position: usize) -> String {
+        let Some((above, line)) = self.text[..position].rsplit_once('\n') else { return value.to_string() };
+        let indent = &line[..line.len() - line.trim_start().len()];
+        let newline = if above.ends_with('\r') { "\r\n" } else { "\n" };
+        format!("{value:#}").replace('\n', &format!("{newline}{indent}"))
+    }
+}
+
+/// Checks the depth, and covers what Python writes beyond JSON with values of the same length.
+fn made_strict(text: &str) -> Result<Option<String>> {
+    let (mut strict, mut depth, mut in_string, mut escaped) = (None, 0usize, false, false);
+    for (at, byte) in text.bytes().enumerate() {
+        match byte {
+            _ if escaped => escaped = false,
+            b'\\' => escaped = in_string,
+            b'"' => in_string = !in_string,
+            _ if in_string => {}
+            b'[' | b'{' => {
+                depth += 1;
+                ensure!(depth <= MAX_DEPTH, Checkpoint, "its JSON is nested deeper than the limit, {MAX_DEPTH}");
+            }
+            b']' | b'}' => depth = depth.saturating_sub(1),
+            b'N' | b'I' => {
+                for (word, cover) in [("NaN", "0.0"), ("Infinity", "1.0e+308")] {
+                    if text[at..].starts_with(word) {
+                        strict.get_or_insert_with(|| text.to_owned()).replace_range(at..at + word.len(), cover);
+                    }
+                }
+            }
+            _ => {}
+        }
+    }
+    Ok(strict)
+}

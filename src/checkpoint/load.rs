@@ -1,0 +1,241 @@
+//! Filling a template from a checkpoint.
+
+use std::collections::{HashMap, HashSet};
+use std::path::Path;
+
+use super::files::Weights;
+use super::header::{Entry, MAX_TENSORS, array_type};
+use super::leaf::read_leaf;
+use super::native::Description;
+use super::pattern::{Pattern, all_layers};
+use super::save::layer_axes;
+use super::span::Span;
+use super::text::{Plain, quoted, shown, some};
+use crate::axis::{Axis, Type};
+use crate::dtype::DType;
+use crate::error::{Result, ensure, list};
+use crate::ir::NamedArray;
+use crate::tree::{SeenMut, Tree, leaves, walk_mut};
+
+/// What [`load_with`] lets pass.
+#[derive(Clone, Debug, Default)]
+pub struct LoadOptions {
+    ignore_unused: bool,
+    keep_missing: bool,
+    cast_floats: bool,
+}
+
+impl LoadOptions {
+    /// The strict choices of [`load`].
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Lets the checkpoint hold tensors that the template has no leaf for.
+    #[must_use]
+    pub fn ignore_unused(mut self) -> Self {
+        self.ignore_unused = true;
+        self
+    }
+
+    /// Keeps the template's own values where the checkpoint has none.
+    #[must_use]
+    pub fn keep_missing(mut self) -> Self {
+        self.keep_missing = true;
+        self
+    }
+
+    /// Converts floats to the float type that the template has.
+    #[must_use]
+    pub fn cast_floats(mut self) -> Self {
+        self.cast_floats = true;
+        self
+    }
+}
+
+/// A copy of `template` with the values in a checkpoint: a safetensors file, or a folder of shards.
+///
+/// The template may be shapes alone, as from [`eval_shape`](crate::eval_shape). It gives the
+/// structure, the dtypes, and the names and order of the axes. Sizes come from the checkpoint, and
+/// [`Axis`] fields and the lengths of stacks follow, so a resized checkpoint loads as it is. A file
+/// that does not name its axes must have the template's very shapes.
+///
+/// One error lists all missing, unused and mismatched tensors, before any values are read.
+pub fn load<T: Tree>(template: &T, path: impl AsRef<Path>) -> Result<T> {
+    load_with(template, path, &LoadOptions::new())
+}
+
+/// As [`load`], letting some differences pass.
+pub fn load_with<T: Tree>(template: &T, path: impl AsRef<Path>, options: &LoadOptions) -> Result<T> {
+    let mut tree = dyn_clone::clone(template);
+    fill(&mut tree, path.as_ref(), options).map_err(|error| error.context("checkpoint::load"))?;
+    Ok(tree)
+}
+
+/// Where a leaf's values are, and their type there.
+struct Found {
+    ty: Type,
+    parts: Vec<Span>,
+}
+
+struct Matcher<'a> {
+    weights: &'a Weights,
+    description: Option<Description>,
+    options: &'a LoadOptions,
+    used: HashSet<String>,
+    missing: Vec<String>,
+    mismatched: Vec<String>,
+    /// The size in the file of each of the template's axes, or `None` where it has several.
+    sizes: HashMap<Axis, Option<usize>>,
+}
+
+fn fill(tree: &mut dyn Tree, path: &Path, options: &LoadOptions) -> Result<()> {
+    let weights = Weights::open(path)?;
+    let description = Description::of(&weights)?;
+    let (used, sizes) = (HashSet::new(), HashMap::new());
+    let mut matcher =
+        Matcher { weights: &weights, description, options, used, missing: Vec::new(), mismatched: Vec::new(), sizes };
+    let mut found = Vec::new();
+    leaves(tree, |place, leaf| matcher.find(place, leaf).map(|leaf| found.push(leaf)))?;
+    matcher.check()?;
+
+    let mut found = found.into_iter();
+    walk_mut(tree, |place, seen| {
+        match seen {
+            SeenMut::Axis(axis) => {
+                *axis = matcher.recorded(&Pattern::of_path(place)?.to_string(), *axis).unwrap_or(matcher.follow(*axis));
+            }
+            SeenMut::Leaf(hole) if hole.is_hole() => *hole = NamedArray::hole(matcher.follow_all(hole.ty())?),
+            SeenMut::Leaf(leaf) => match found.next().flatten() {
+                Some(Found { ty, parts }) => *leaf = as_in_template(read_leaf(&ty, &parts)?, leaf.ty())?,
+                None => {
+                    let ty = matcher.follow_all(leaf.ty())?;
+                    ensure!(
+                        ty == *leaf.ty(),
+                        Checkpoint,
+                        "the template's {leaf:?} is kept, but the checkpoint needs {ty}"
+                    );
+                }
+            },
+            SeenMut::Node(..) => {}
+        }
+        Ok(())
+    })
+}
+
+fn as_in_template(mut leaf: NamedArray, template: &Type) -> Result<NamedArray> {
+    if !leaf.ty().names().eq(template.names()) {
+        leaf = leaf.rearrange(&template.axes().iter().map(Axis::name).collect::<Vec<_>>()[..])?;
+    }
+    if leaf.dtype() != template.dtype() {
+        leaf = leaf.cast(template.dtype())?;
+    }
+    // The stored form is freed before the next leaf is read.
+    leaf.wait().map(|()| leaf)
+}
+
+impl Matcher<'_> {
+    /// `axis` with the size that the file records for the stack or the field at `pattern`.
+    fn recorded(&self, pattern: &str, axis: Axis) -> Option<Axis> {
+        let (name, size) = self.description.as_ref()?.sizes.get(pattern)?;
+        (name == axis.name()).then(|| axis.name.sized(*size))
+    }
+
+    fn follow(&self, axis: Axis) -> Axis {
+        self.sizes.get(&axis).copied().flatten().map_or(axis, |size| axis.name.sized(size))
+    }
+
+    fn follow_all(&self, ty: &Type) -> Result<Type> {
+        Type::new(ty.axes().iter().map(|&axis| self.follow(axis)), ty.dtype())
+    }
+
+    fn find(&mut self, place: &crate::Path, leaf: &NamedArray) -> Result<Option<Found>> {
+        let (pattern, mut stacks) = (Pattern::of_path(place)?, place.stack_axes().collect::<Vec<_>>());
+        let inner = layer_axes(leaf, &stacks)?;
+        for (depth, stack) in stacks.iter_mut().enumerate() {
+            *stack = self.recorded(&pattern.stack_at(depth).to_string(), *stack).unwrap_or(*stack);
+        }
+        let sizes: Vec<usize> = stacks.iter().map(Axis::size).collect();
+        let count = sizes.iter().try_fold(1usize, |count, &size| count.checked_mul(size));
+        ensure!(count.is_some_and(|count| count <= MAX_TENSORS), Checkpoint, "{} are too many layers", list(&stacks));
+
+        let names: Vec<String> = all_layers(&sizes).map(|layers| pattern.name(&layers)).collect();
+        let weights = self.weights;
+        let tensors: Vec<_> = names.iter().filter_map(|name| weights.get(name)).collect();
+        self.used.extend(tensors.iter().map(|tensor| tensor.entry.name.clone()));
+        if tensors.len() < names.len() {
+            if !(self.options.keep_missing && tensors.is_empty() && !leaf.is_placeholder()) {
+                self.missing.extend(names.iter().filter(|name| weights.get(name).is_none()).map(quoted));
+            }
+            return Ok(None);
+        }
+        let mut layer = Type::new(inner, leaf.dtype())?;
+        if let Some(first) = tensors.first().map(|tensor| &tensor.entry) {
+            let unlike =
+                tensors.iter().find(|other| (other.entry.dtype, &other.entry.shape) != (first.dtype, &first.shape));
+            let stored = match unlike {
+                Some(other) => Err(format!("unlike {}", quoted(&other.entry.name))),
+                None => self.stored_type(&pattern.to_string(), first, &layer),
+            };
+            match stored {
+                Ok(stored) => layer = stored,
+                Err(how) => {
+                    self.mismatched.push(format!("{} is {how}", quoted(&first.name)));
+                    return Ok(None);
+                }
+            }
+        }
+        let ty = Type::new(stacks.iter().chain(layer.axes()).copied(), layer.dtype())?;
+        for &axis in leaf.axes() {
+            let size = ty.axis(axis.name())?.size;
+            self.sizes
+                .entry(axis)
+                .and_modify(|known| *known = known.filter(|&known| known == size))
+                .or_insert(Some(size));
+        }
+        Ok(Some(Found { ty, parts: tensors.iter().map(|tensor| tensor.data.clone()).collect() }))
+    }
+
+    /// The type of `entry`, if it can fill a `wanted`, and otherwise how it differs.
+    fn stored_type(&self, pattern: &str, entry: &Entry, wanted: &Type) -> Result<Type, String> {
+        let names = self.description.as_ref().and_then(|description| description.axes.get(pattern));
+        let is_key = self.description.as_ref().map_or(wanted.dtype() == DType::Key, |own| own.keys.contains(pattern));
+        let dtype = array_type(entry.dtype).map(|dtype| if is_key && dtype == DType::U64 { DType::Key } else { dtype });
+        let axes: Vec<Axis> = match names {
+            Some(names) => names.iter().zip(&entry.shape).map(|(name, &size)| Axis::new(name, size)).collect(),
+            None => wanted.axes().to_vec(),
+        };
+        let shaped = axes.iter().map(Axis::size).eq(entry.shape.iter().copied());
+        let stored = dtype.filter(|_| shaped).and_then(|dtype| Type::new(axes, dtype).ok());
+        let fits = |stored: &Type| {
+            let castable = self.options.cast_floats && stored.dtype().is_float() && wanted.dtype().is_float();
+            let named_alike = stored.axes().len() == wanted.axes().len() && wanted.names().all(|name| stored.has(name));
+            named_alike && (castable || stored.dtype() == wanted.dtype())
+        };
+        match stored {
+            Some(stored) if fits(&stored) => Ok(stored),
+            Some(stored) => Err(format!("{}, not {wanted}", Plain(&stored.to_string()))),
+            None => Err(format!("{}{:?}, not {wanted}", entry.dtype.to_string().to_lowercase(), entry.shape)),
+        }
+    }
+
+    fn check(&mut self) -> Result<()> {
+        let unused = self.weights.tensors().map(|tensor| &tensor.entry.name);
+        let unused =
+            unused.filter(|name| !self.options.ignore_unused && !self.used.contains(*name)).map(quoted).collect();
+        let (missing, mismatched) = (std::mem::take(&mut self.missing), std::mem::take(&mut self.mismatched));
+        let faults: Vec<String> = [("missing", missing), ("unused", unused), ("mismatched", mismatched)]
+            .into_iter()
+            .filter(|(_, tensors)| !tensors.is_empty())
+            .map(|(fault, tensors)| format!("{fault}: {}", some(tensors)))
+            .collect();
+        ensure!(
+            faults.is_empty(),
+            Checkpoint,
+            "{} does not fit the template; {}",
+            shown(&self.weights.path),
+            faults.join("; ")
+        );
+        Ok(())
+    }
+}

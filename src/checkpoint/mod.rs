@@ -1,0 +1,48 @@
+//! Checkpoints as safetensors: saving and loading trees, and working on published models.
+//!
+//! ```
+//! use axtree::prelude::*;
+//!
+//! # let folder = tempfile::tempdir().unwrap();
+//! # let path = folder.path().join("table.safetensors");
+//! let table = NamedArray::ones([("vocab", 4), ("embed", 2)], DType::F32)?;
+//! checkpoint::save(&vec![table], &path)?;
+//!
+//! // Names and dtypes come from the template, and sizes from the file.
+//! let template = vec![NamedArray::placeholder([("vocab", 0), ("embed", 2)], DType::F32)?];
+//! let loaded = checkpoint::load(&template, &path)?;
+//! assert_eq!(loaded[0].axis("vocab")?.size(), 4);
+//! # Ok::<(), axtree::Error>(())
+//! ```
+
+#![allow(dead_code, reason = "parts of the readers serve only the resize pipeline")]
+
+pub(crate) mod files;
+pub(crate) mod header;
+pub(crate) mod json;
+mod leaf;
+mod load;
+mod native;
+pub(crate) mod output;
+mod pattern;
+mod save;
+pub(crate) mod span;
+pub(crate) mod text;
+
+pub use load::{LoadOptions, load, load_with};
+pub use save::save;
+
+/// The version of checkpoints and axis maps that this release writes, and the newest that it reads.
+const FORMAT: u64 = 1;
+
+/// Refuses a checkpoint or an axis map of a format that this release does not know.
+fn check_format(format: u64) -> crate::Result<()> {
+    crate::error::ensure!(format > 0, Checkpoint, "there is no format 0; the first is 1");
+    crate::error::ensure!(
+        format <= FORMAT,
+        Checkpoint,
+        "it is in format {format}, and axtree {} reads formats up to {FORMAT}; upgrade axtree",
+        env!("CARGO_PKG_VERSION")
+    );
+    Ok(())
+}

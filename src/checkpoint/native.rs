@@ -1,0 +1,63 @@
+//! The metadata by which a saved tree describes itself.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::de::DeserializeOwned;
+use serde_json::json;
+
+use super::files::Weights;
+use super::header::Metadata;
+use super::text::{Plain, quoted, shown};
+use super::{FORMAT, check_format};
+use crate::error::{Result, err};
+
+const FORMAT_KEY: &str = "axtree.format";
+const AXES_KEY: &str = "axtree.axes";
+const SIZES_KEY: &str = "axtree.sizes";
+const KEYS_KEY: &str = "axtree.keys";
+
+/// What a checkpoint of ours says about its tensors. Paths are patterns.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Description {
+    /// For each leaf, the names of its tensors' dimensions.
+    pub axes: BTreeMap<String, Vec<String>>,
+    /// For each stack and each `Axis` field, the axis's name and size.
+    pub sizes: BTreeMap<String, (String, usize)>,
+    /// The leaves that are random keys.
+    pub keys: BTreeSet<String>,
+}
+
+impl Description {
+    /// The description in `weights`, if they are ours.
+    pub fn of(weights: &Weights) -> Result<Option<Self>> {
+        let mut all = weights.shards.iter().filter_map(|shard| shard.header.metadata.as_ref());
+        let ours = all.find(|metadata| metadata.contains_key(FORMAT_KEY));
+        ours.map(Self::read).transpose().map_err(|error| error.context(shown(&weights.path)))
+    }
+
+    fn read(metadata: &Metadata) -> Result<Self> {
+        fn field<T: DeserializeOwned + Default>(metadata: &Metadata, key: &str) -> Result<T> {
+            let Some(text) = metadata.get(key).and_then(|value| value.as_str()) else { return Ok(T::default()) };
+            serde_json::from_str(text).map_err(|cause| {
+                err!(Checkpoint, "its metadata {} is damaged: {}", quoted(key), Plain(&cause.to_string()))
+            })
+        }
+        check_format(field(metadata, FORMAT_KEY)?)?;
+        Ok(Self {
+            axes: field(metadata, AXES_KEY)?,
+            sizes: field(metadata, SIZES_KEY)?,
+            keys: field(metadata, KEYS_KEY)?,
+        })
+    }
+
+    /// Puts this into `metadata`, whose other entries stay.
+    pub fn write(&self, metadata: &mut Metadata) {
+        let fields = [
+            (FORMAT_KEY, json!(FORMAT)),
+            (AXES_KEY, json!(self.axes)),
+            (SIZES_KEY, json!(self.sizes)),
+            (KEYS_KEY, json!(self.keys)),
+        ];
+        metadata.extend(fields.map(|(key, value)| (key.to_owned(), value.to_string().into())));
+    }
+}

@@ -1,0 +1,117 @@
+//! Tensor names with placeholders for layers: `blocks.{layer}.attn.weight`.
+
+use std::fmt;
+
+use super::text::quoted;
+use crate::error::{Result, ensure};
+
+/// A name in which whole segments may stand for a layer's number. Literal braces are doubled.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Pattern(Vec<Segment>);
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+enum Segment {
+    Text(String),
+    Layer(String),
+}
+
+/// The number that a segment of a name spells, in the one way that it is written back.
+pub(crate) fn layer_number(segment: &str) -> Option<usize> {
+    let canonical = segment.bytes().all(|byte| byte.is_ascii_digit()) && (segment == "0" || !segment.starts_with('0'));
+    segment.parse().ok().filter(|_| canonical)
+}
+
+impl Pattern {
+    pub fn parse(text: &str) -> Result<Self> {
+        let segment = |part: &str| {
+            let axis = part.strip_prefix('{').and_then(|rest| rest.strip_suffix('}'));
+            if let Some(axis) = axis.filter(|axis| !axis.is_empty() && !axis.contains(['{', '}'])) {
+                return Ok(Segment::Layer(axis.into()));
+            }
+            let paired = !part.replace("{{", "").replace("}}", "").contains(['{', '}']);
+            ensure!(
+                paired,
+                Checkpoint,
+                "in {}, a placeholder must be a whole segment, as in `h.{{layer}}.w`",
+                quoted(text)
+            );
+            Ok(Segment::Text(part.replace("{{", "{").replace("}}", "}")))
+        };
+        text.split('.').map(segment).collect::<Result<_>>().map(Self)
+    }
+
+    /// The pattern of a node of a tree, with a placeholder for each stack that it lies in.
+    pub fn of_path(path: &crate::Path) -> Result<Self> {
+        let axes: Vec<_> = path.stack_axes().collect();
+        // Two spellings that differ in every layer's number, and nowhere else.
+        let [zeros, ones] = [0, 1].map(|number| path.with_layers(&vec![number; axes.len()]));
+        let mut axes = axes.iter().map(|axis| axis.name());
+        let segment = |(zero, one): (&str, &str)| match if zero == one { None } else { axes.next() } {
+            None => Ok(Segment::Text(zero.into())),
+            Some(axis) => {
+                ensure!(
+                    !axis.contains(['.', '{', '}']),
+                    Axis,
+                    "a saved stack's axis can't have a dot or a brace: `{axis}`"
+                );
+                Ok(Segment::Layer(axis.into()))
+            }
+        };
+        zeros.split('.').zip(ones.split('.')).map(segment).collect::<Result<_>>().map(Self)
+    }
+
+    /// The axes of the placeholders, from the left.
+    pub fn stack_axes(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().filter_map(|segment| if let Segment::Layer(axis) = segment { Some(axis.as_str()) } else { None })
+    }
+
+    /// The pattern of the stack that the placeholder at `depth` counts the layers of.
+    pub fn stack_at(&self, depth: usize) -> Self {
+        let mut placeholders = (0..self.0.len()).filter(|&at| matches!(self.0[at], Segment::Layer(_)));
+        Self(self.0[..placeholders.nth(depth).unwrap_or(self.0.len())].to_vec())
+    }
+
+    /// The name with a number for each placeholder.
+    pub fn name(&self, layers: &[usize]) -> String {
+        let mut layers = layers.iter();
+        let text = |segment: &Segment| match segment {
+            Segment::Text(text) => text.clone(),
+            Segment::Layer(axis) => layers.next().map_or_else(|| format!("{{{axis}}}"), usize::to_string),
+        };
+        self.0.iter().map(text).collect::<Vec<_>>().join(".")
+    }
+
+    /// The numbers that `name` has for the placeholders, if it fits.
+    pub fn matches(&self, name: &str) -> Option<Vec<usize>> {
+        let (mut parts, mut layers) = (name.split('.'), Vec::new());
+        for segment in &self.0 {
+            match (segment, parts.next()?) {
+                (Segment::Text(text), part) if text == part => {}
+                (Segment::Layer(_), part) => layers.push(layer_number(part)?),
+                _ => return None,
+            }
+        }
+        parts.next().is_none().then_some(layers)
+    }
+}
+
+impl fmt::Display for Pattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let text = |segment: &Segment| match segment {
+            Segment::Text(text) => text.replace('{', "{{").replace('}', "}}"),
+            Segment::Layer(axis) => format!("{{{axis}}}"),
+        };
+        f.write_str(&self.0.iter().map(text).collect::<Vec<_>>().join("."))
+    }
+}
+
+/// Every choice of one layer from each of stacks of these `sizes`, in row-major order.
+pub(crate) fn all_layers(sizes: &[usize]) -> impl Iterator<Item = Vec<usize>> + '_ {
+    (0..sizes.iter().product()).map(move |mut position: usize| {
+        let mut layers = vec![0; sizes.len()];
+        for (layer, size) in layers.iter_mut().zip(sizes).rev() {
+            (*layer, position) = (position % size, position / size);
+        }
+        layers
+    })
+}

@@ -1,0 +1,74 @@
+//! Byte ranges of open files.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use crate::error::{Error, Result, ensure};
+
+/// A range of an open file. It is read by position, so threads can share the file.
+#[derive(Clone, Debug)]
+pub(crate) struct Span {
+    file: Arc<(File, PathBuf)>,
+    start: u64,
+    len: u64,
+}
+
+impl Span {
+    /// The whole of a regular file, for reading.
+    pub fn open(path: &Path) -> Result<Self> {
+        let failed = |cause| Error::io("read", path, cause);
+        // Opening a pipe would wait for ever.
+        ensure!(path.metadata().map_err(failed)?.is_file(), Io, "{} is not a file", super::text::shown(path));
+        let file = File::open(path).map_err(failed)?;
+        let len = file.metadata().map_err(failed)?.len();
+        Ok(Self::new(file, path, len))
+    }
+
+    /// The first `len` bytes of `file`, which messages call `path`.
+    pub fn new(file: File, path: &Path, len: u64) -> Self {
+        Self { file: Arc::new((file, path.into())), start: 0, len }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.file.1
+    }
+
+    pub fn start(&self) -> u64 {
+        self.start
+    }
+
+    pub fn len(&self) -> u64 {
+        self.len
+    }
+
+    /// The `len` bytes at `offset` in this range.
+    pub fn part(&self, offset: u64, len: u64) -> Self {
+        debug_assert!(offset + len <= self.len);
+        Self { file: self.file.clone(), start: self.start + offset, len }
+    }
+
+    /// Fills `out` from `offset` in this range.
+    pub fn read_at(&self, offset: u64, out: &mut [u8]) -> Result<()> {
+        debug_assert!(offset + out.len() as u64 <= self.len);
+        self.file.0.read_exact_at(out, self.start + offset).map_err(|cause| Error::io("read", self.path(), cause))
+    }
+
+    pub fn read(&self) -> Result<Vec<u8>> {
+        let mut bytes = crate::host::try_vec(self.len as usize)?;
+        bytes.resize(self.len as usize, 0);
+        self.read_at(0, &mut bytes)?;
+        Ok(bytes)
+    }
+
+    pub fn write_at(&self, offset: u64, bytes: &[u8]) -> Result<()> {
+        debug_assert!(offset + bytes.len() as u64 <= self.len);
+        self.file.0.write_all_at(bytes, self.start + offset).map_err(|cause| Error::io("write", self.path(), cause))
+    }
+
+    /// Waits until the whole file is on the disk.
+    pub fn sync(&self) -> Result<()> {
+        self.file.0.sync_all().map_err(|cause| Error::io("write", self.path(), cause))
+    }
+}

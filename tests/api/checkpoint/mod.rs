@@ -1,0 +1,3 @@
+//! Saving, loading, inspecting, resizing and comparing checkpoints.
+
+mod round_trip;
