@@ -1,9 +1,8 @@
 //! The generated impl.
 
-use proc_macro2::{Span, TokenStream};
-use quote::{format_ident, quote, quote_spanned};
+use proc_macro2::TokenStream;
+use quote::{format_ident, quote};
 use syn::ext::IdentExt;
-use syn::spanned::Spanned;
 
 use crate::bounds::with_bounds;
 use crate::model::{Container, Variant};
@@ -23,6 +22,7 @@ pub fn tree(container: &Container) -> TokenStream {
             use ::axtree::__private as _axtree;
 
             #[automatically_derived]
+            #[diagnostic::do_not_recommend]
             impl #parameters _axtree::Tree for #name #arguments #bounds {
                 fn visit<'__t>(&'__t self, __visitor: &mut _axtree::Visitor<'__t, '_>) -> _axtree::Result<()> {
                     #visit
@@ -37,21 +37,21 @@ pub fn tree(container: &Container) -> TokenStream {
 }
 
 fn arm(variant: &Variant, mutable: bool) -> TokenStream {
-    let visitor = syn::Ident::new("__visitor", Span::call_site());
+    let erase = if mutable { quote!(__child_mut) } else { quote!(__child) };
     let (mut bindings, mut calls) = (Vec::new(), Vec::new());
     if let (Some(name), false) = (variant.name, mutable) {
         let name = name.unraw().to_string();
-        calls.push(quote!(#visitor.variant(#name)?;));
+        calls.push(quote!(__visitor.variant(#name)?;));
     }
     for (position, field) in variant.fields.iter().enumerate().filter(|(_, field)| !(mutable && field.is_static)) {
-        // With the span of the field's type, an unmet bound points at it.
-        let (member, segment, span) = (&field.member, &field.segment, field.ty.span());
-        let binding = format_ident!("__field{position}", span = Span::call_site().located_at(span));
+        let (member, segment, ty) = (&field.member, &field.segment, field.ty);
+        let binding = format_ident!("__field{position}");
+        let child = quote!(<#ty as _axtree::Tree>::#erase(#binding));
         bindings.push(quote!(#member: #binding));
         calls.push(match (field.is_static, field.positional) {
-            (true, _) => quote_spanned!(span=> #visitor.static_field(#segment, #binding)?;),
-            (false, true) => quote_spanned!(span=> #visitor.index(#position, #binding)?;),
-            (false, false) => quote_spanned!(span=> #visitor.field(#segment, #binding)?;),
+            (true, _) => quote!(__visitor.static_field::<#ty>(#segment, #binding)?;),
+            (false, true) => quote!(__visitor.index(#position, #child)?;),
+            (false, false) => quote!(__visitor.field(#segment, #child)?;),
         });
     }
     let path = variant.name.map_or(quote!(Self), |name| quote!(Self::#name));

@@ -94,6 +94,9 @@ impl Program {
     /// Launches the program. If that succeeds, the donated inputs that nothing else holds are
     /// consumed, and the caller must replace them.
     pub fn run<R: FromIterator<NamedArray>>(&self, inputs: &[&NamedArray]) -> Result<R> {
+        if let Some(escaped) = inputs.iter().find(|input| matches!(input.data, Data::Traced { .. })) {
+            return Err(escaped.no_values());
+        }
         let computes = self.outputs.iter().any(|(source, _)| matches!(source, Source::Result(_)));
         let results = if computes { self.launch(inputs)? } else { SmallVec::new() };
         let output = |(source, ty): &(Source, Type)| {

@@ -29,6 +29,7 @@ pub struct Stacked<T> {
     layers: T,
 }
 
+#[diagnostic::do_not_recommend]
 impl<T: Tree + Clone> Tree for Stacked<T> {
     fn visit<'t>(&'t self, visitor: &mut Visitor<'t, '_>) -> Result<()> {
         visitor.stacked(&self.axis, &self.layers)

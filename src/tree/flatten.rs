@@ -3,7 +3,7 @@
 use std::any::{Any, type_name};
 use std::fmt;
 use std::hash::{Hash, Hasher};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use super::path::Path;
 use super::signature::Signature;
@@ -22,8 +22,6 @@ pub struct Structure(Arc<Parts>);
 struct Parts {
     template: Box<dyn Tree>,
     leaves: usize,
-    /// Recorded when it is first needed, since most structures are only unflattened.
-    signature: OnceLock<Option<Signature>>,
 }
 
 impl Structure {
@@ -32,8 +30,9 @@ impl Structure {
         self.0.leaves
     }
 
-    fn signature(&self) -> Option<&Signature> {
-        self.0.signature.get_or_init(|| Signature::of(&[&*self.0.template]).ok()).as_ref()
+    /// Recorded only when it is needed, since most structures are just unflattened.
+    fn signature(&self) -> Option<Signature> {
+        Signature::of(&[&*self.0.template]).ok()
     }
 }
 
@@ -97,7 +96,7 @@ fn flatten(mut template: Box<dyn Tree>) -> Result<(Vec<NamedArray>, Structure)> 
         values.push(std::mem::replace(leaf, NamedArray::from_type(leaf.ty().clone())));
         Ok(())
     })?;
-    let structure = Structure(Arc::new(Parts { template, leaves: values.len(), signature: OnceLock::new() }));
+    let structure = Structure(Arc::new(Parts { template, leaves: values.len() }));
     Ok((values, structure))
 }
 

@@ -14,6 +14,7 @@ use crate::ir::NamedArray;
 #[derive(Clone, Debug)]
 pub struct Part<T>(T);
 
+#[diagnostic::do_not_recommend]
 impl<T: Tree + Clone> Tree for Part<T> {
     fn visit<'t>(&'t self, visitor: &mut Visitor<'t, '_>) -> Result<()> {
         visitor.inner(&self.0)
@@ -51,7 +52,7 @@ pub fn partition<T: Tree>(tree: &T, mut filter: impl FnMut(&Path, &NamedArray) -
     Ok((accepted, punch(&mut |_, _| verdicts.next() == Some(false))?))
 }
 
-/// Joins two parts of one tree. A leaf that both hold is an error; one that neither holds stays a hole.
+/// Joins two parts of one tree. Exactly one of them must hold each leaf.
 pub fn combine<T: Tree>(a: &Part<T>, b: &Part<T>) -> Result<T> {
     let mut whole = dyn_clone::clone(&a.0);
     join(&mut whole, &b.0).map_err(|error| error.context("combine"))?;
@@ -69,12 +70,13 @@ fn join(whole: &mut dyn Tree, other: &dyn Tree) -> Result<()> {
     walk_mut(whole, |_, seen| {
         if let SeenMut::Leaf(leaf) = seen
             && let Some(other) = others.next()
-            && !other.is_hole()
         {
-            if !leaf.is_hole() {
-                bail!(Structure, "both parts hold this leaf");
+            match (leaf.is_hole(), other.is_hole()) {
+                (true, false) => *leaf = other.clone(),
+                (false, true) => {}
+                (false, false) => bail!(Structure, "both parts hold this leaf"),
+                (true, true) => bail!(Structure, "neither part holds this leaf"),
             }
-            *leaf = other.clone();
         }
         Ok(())
     })

@@ -42,6 +42,17 @@ pub trait Tree: Any + Send + Sync + sealed::Node {
     fn display(&self) -> TreeDisplay<'_> {
         TreeDisplay(self.as_tree())
     }
+
+    // The derive calls these by the field's type, so that a field that is no tree gives one error, there.
+    #[doc(hidden)]
+    fn __child(&self) -> &dyn Tree {
+        self.as_tree()
+    }
+
+    #[doc(hidden)]
+    fn __child_mut(&mut self) -> &mut dyn Tree {
+        self.as_tree_mut()
+    }
 }
 
 dyn_clone::clone_trait_object!(Tree);

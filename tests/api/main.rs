@@ -6,3 +6,13 @@ mod optim;
 mod primitives;
 #[cfg(feature = "tokens")]
 mod tokens;
+mod arrays;
+mod common;
+mod derive;
+mod nn;
+mod optim;
+mod primitives;
+mod resize;
+mod stacked;
+mod transforms;
+mod trees;

@@ -1,0 +1,8 @@
+use axtree::prelude::*;
+
+#[derive(Tree)]
+struct Norm {
+    scale: NamedArray,
+}
+
+fn main() {}
