@@ -2,3 +2,15 @@
 
 #[doc = include_str!("../README.md")]
 struct Readme;
+
+#[doc = include_str!("../docs/arrays.md")]
+struct Arrays;
+
+#[doc = include_str!("../docs/resizing.md")]
+struct Resizing;
+
+#[doc = include_str!("../docs/transforms.md")]
+struct Transforms;
+
+#[doc = include_str!("../docs/trees.md")]
+struct Trees;

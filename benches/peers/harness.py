@@ -58,11 +58,12 @@ def bench_binary() -> str:
 def ours(path: str) -> float:
     """The median time of one divan benchmark, such as `trees::flatten::32`."""
     command = [bench_binary(), "--bench", "--color", "never", "--exact", f"speed::{path}"]
-    table = subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE, text=True).stdout
+    run = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    table = run.stdout
     # The columns are fastest, slowest, median and mean.
     times = re.findall(r"([\d.]+) (ns|µs|ms|s|m)\b", table)
-    if len(times) != 4:
-        raise RuntimeError(f"expected one result for {path}:\n{table}")
+    if run.returncode != 0 or len(times) != 4:
+        raise RuntimeError(f"expected one result for {path}:\n{table}{run.stderr}")
     return float(times[2][0]) * SECONDS[times[2][1]]
 
 
