@@ -20,6 +20,15 @@ impl Writer {
             }
             // An empty result needs no work, and some operations reject empty windows.
             _ if types[0].len() == 0 => self.constant(dtype, 0),
+            // The CPU moves bf16 by way of f32, which changes the bits of a NaN.
+            Primitive::Slice { .. } | Primitive::Concatenate(_)
+                if dtype == DType::BF16
+                    && let Ok(ty) = types[0].with_dtype(DType::U16) =>
+            {
+                let bits: Vec<Value> = args.iter().map(|arg| self.bitcast(arg, DType::U16)).collect();
+                let moved = self.step(primitive, &bits.iter().collect::<Vec<_>>(), &[ty]);
+                self.bitcast(&moved[0], dtype)
+            }
             Primitive::Constant(_, bits) => self.constant(dtype, *bits),
             Primitive::Iota(..) => self.op("iota", &[], "{iota_dimension = 0 : i64}", axes, dtype),
             Primitive::Unary(Unary::Abs) if !dtype.is_float() && !dtype.is_signed_integer() => args[0].clone(),
@@ -37,7 +46,7 @@ impl Writer {
                 self.op("select", &[&condition, &a, &b], "", axes, dtype)
             }
             Primitive::Convert(_) => self.convert(args[0], dtype),
-            Primitive::Bitcast(_) => self.op("bitcast_convert", args, "", axes, dtype),
+            Primitive::Bitcast(_) => self.bitcast(args[0], dtype),
             Primitive::Broadcast(_) | Primitive::StopGradient => args[0].clone(),
             Primitive::Rename(_) => args[0].relabeled(axes, dtype),
             Primitive::Reshape { from, to } => {
@@ -76,6 +85,10 @@ impl Writer {
             Primitive::DynamicUpdate(names) => self.dynamic_update(args[0], names, args[1], &args[2..]),
         };
         vec![self.align(&result, axes)]
+    }
+
+    fn bitcast(&mut self, x: &Value, dtype: DType) -> Value {
+        self.op("bitcast_convert", &[x], "", &x.axes, dtype)
     }
 
     fn reduce(&mut self, op: Reduction, x: &Value, names: &[Name], axes: &[Axis]) -> Value {
