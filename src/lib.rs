@@ -3,6 +3,7 @@
 // The derive names this crate by its public path.
 extern crate self as axtree;
 
+pub mod arena;
 mod array;
 mod axis;
 pub mod checkpoint;
@@ -17,6 +18,7 @@ mod manual;
 pub mod nn;
 pub mod optim;
 mod pjrt;
+mod ragged;
 pub mod random;
 mod resize;
 mod runtime;
@@ -38,6 +40,7 @@ pub use error::{Error, ErrorKind, Result};
 pub use half::{bf16, f16};
 pub use host::HostArray;
 pub use ir::NamedArray;
+pub use ragged::{Masked, Ragged};
 pub use random::Key;
 pub use resize::{Fill, ResizeOptions, resize_axis};
 pub use stacked::{Stacked, stacked_map, stacked_map_nodes, stacked_zip_map};

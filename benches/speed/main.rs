@@ -2,6 +2,7 @@
 //!
 //! Every timing waits for its results.
 
+mod layouts;
 mod resize;
 mod trees;
 

@@ -1,15 +1,14 @@
 //! The library, as its users call it. It is one binary, to keep builds short.
 
+mod arena;
 mod arrays;
 mod checkpoint;
 mod common;
 mod derive;
 mod nn;
-mod nn;
-mod optim;
 mod optim;
 mod primitives;
-mod primitives;
+mod ragged;
 mod resize;
 mod stacked;
 #[cfg(feature = "tokens")]

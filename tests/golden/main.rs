@@ -6,6 +6,7 @@ mod cases;
 mod grad;
 mod ops;
 mod optim;
+mod ragged;
 mod random;
 mod resize;
 mod stacked;

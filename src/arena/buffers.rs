@@ -1,0 +1,119 @@
+//! One flat array for each dtype, read in ranges and written in place.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::LazyLock;
+
+use crate::axis::{Axis, AxisList, NameList, Type};
+use crate::dtype::DType;
+use crate::error::{Result, ensure, err};
+use crate::ir::{NamedArray, constant};
+use crate::transform::{Jit, jit};
+use crate::tree::{Tree, Visitor, VisitorMut};
+
+/// The one axis of a buffer.
+pub(super) fn flat(size: usize) -> Axis {
+    Axis::new("flat", size)
+}
+
+/// All of `array` along [`flat`], in row-major order.
+pub(super) fn flattened(array: &NamedArray) -> Result<NamedArray> {
+    array.reshaped(&array.ty().names().collect::<NameList>(), &[flat(array.size())])
+}
+
+/// The ranges that are not empty, with neighbours made one.
+pub(super) fn joined(ranges: impl IntoIterator<Item = Range<usize>>) -> Vec<Range<usize>> {
+    let mut runs: Vec<Range<usize>> = Vec::new();
+    for range in ranges.into_iter().filter(|range| !range.is_empty()) {
+        match runs.last_mut() {
+            Some(last) if last.end == range.start => last.end = range.end,
+            _ => runs.push(range),
+        }
+    }
+    runs
+}
+
+/// Each is filed under the dtype of the entries that were put in it. It may have been cast since,
+/// and its entries with it.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Buffers(BTreeMap<String, NamedArray>);
+
+impl Tree for Buffers {
+    fn visit<'t>(&'t self, visitor: &mut Visitor<'t, '_>) -> Result<()> {
+        visitor.inner(&self.0)
+    }
+
+    fn visit_mut<'t>(&'t mut self, visitor: &mut VisitorMut<'t, '_>) -> Result<()> {
+        visitor.inner(&mut self.0)
+    }
+}
+
+/// A range of a buffer, and what to write there.
+#[derive(Clone, crate::Tree)]
+pub(super) struct Patch {
+    #[tree(static)]
+    dtype: DType,
+    #[tree(static)]
+    range: Range<usize>,
+    /// The order in which the value's axes are stored.
+    #[tree(static)]
+    axes: AxisList,
+    /// `None` for zeros.
+    value: Option<NamedArray>,
+}
+
+impl Patch {
+    pub fn zeros(dtype: DType, range: Range<usize>) -> Self {
+        Self { dtype, range, axes: AxisList::new(), value: None }
+    }
+}
+
+impl Buffers {
+    pub fn insert(&mut self, dtype: DType, buffer: NamedArray) {
+        self.0.insert(dtype.to_string(), buffer);
+    }
+
+    pub fn get(&self, dtype: DType) -> Result<&NamedArray> {
+        let buffer = self.0.get(&dtype.to_string()).ok_or_else(|| err!(DType, "there is no buffer of {dtype}"))?;
+        let intact = buffer.axes() == [flat(buffer.size())];
+        ensure!(intact, Structure, "the {dtype} buffer became {}, but must have the one axis `flat`", buffer.ty());
+        Ok(buffer)
+    }
+
+    /// The array of `axes` that is stored from `start`.
+    pub fn read(&self, dtype: DType, start: usize, axes: &[Axis]) -> Result<NamedArray> {
+        let along = flat(axes.iter().map(Axis::size).product());
+        self.get(dtype)?.sliced(along, start)?.reshaped(&[along.name], axes)
+    }
+
+    /// A patch that stores `value` from `start`, if it has exactly `axes`, in any order.
+    pub fn storing(&self, dtype: DType, start: usize, axes: &[Axis], value: &NamedArray) -> Result<Patch> {
+        let expected = Type::new(axes.iter().copied(), self.get(dtype)?.dtype())?;
+        ensure!(value.dtype() == expected.dtype(), DType, "expected {expected}, found {}; cast it first", value.ty());
+        ensure!(value.ty().same_axes(&expected), Axis, "expected {expected}, found {}", value.ty());
+        Ok(Patch { dtype, range: start..start + value.size(), axes: axes.into(), value: Some(value.clone()) })
+    }
+
+    /// Applies all of `patches`, or none. It goes through `jit`, so that the memory is reused in
+    /// eager calls too.
+    pub fn patch(&mut self, mut patches: Vec<Patch>) -> Result<()> {
+        type Write = Jit<'static, fn(&mut Buffers, &Vec<Patch>) -> ()>;
+        static WRITE: LazyLock<Write> = LazyLock::new(|| {
+            jit(|buffers: &mut Buffers, patches: &Vec<Patch>| patches.iter().try_for_each(|patch| buffers.apply(patch)))
+        });
+        patches.retain(|patch| !patch.range.is_empty());
+        WRITE.call(self, &patches)
+    }
+
+    fn apply(&mut self, Patch { dtype, range, axes, value }: &Patch) -> Result<()> {
+        let (buffer, along) = (self.get(*dtype)?, flat(range.len()));
+        let update = match value {
+            Some(value) => flattened(&value.expanded(axes)?)?,
+            None => NamedArray::cleared(&Type::new([along], buffer.dtype())?)?,
+        };
+        let position = if i32::try_from(buffer.size()).is_ok() { DType::I32 } else { DType::I64 };
+        let written = buffer.with_window(&[along.name], &update, &[&constant(position, range.start)?])?;
+        self.insert(*dtype, written);
+        Ok(())
+    }
+}

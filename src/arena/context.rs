@@ -1,0 +1,95 @@
+//! The rows before the first step, through which one chunk sees the end of the one before.
+
+use std::collections::BTreeMap;
+
+use super::layout::{Entry, Place, Scale, TIME};
+use super::{Arena, named};
+use crate::axis::Name;
+use crate::error::{Result, bail, ensure, err};
+use crate::ir::{NamedArray, concatenate, fused};
+use crate::transform::fused_tree;
+use crate::tree::{Tree, Visitor, VisitorMut};
+
+/// The last rows of each time entry that has a context, from [`Arena::take_context`].
+///
+/// It is a tree of those entries, with the axes `time` and `batch`: a
+/// [`tree_map`](crate::tree_map) can zero the rows of the sequences that have ended.
+#[derive(Clone, Debug)]
+pub struct Context(BTreeMap<String, NamedArray>);
+
+impl Tree for Context {
+    fn visit<'t>(&'t self, visitor: &mut Visitor<'t, '_>) -> Result<()> {
+        self.0.visit(visitor)
+    }
+
+    fn visit_mut<'t>(&'t mut self, visitor: &mut VisitorMut<'t, '_>) -> Result<()> {
+        self.0.visit_mut(visitor)
+    }
+}
+
+impl Arena {
+    /// The time entry at `path`, with its context rows before its first step.
+    pub fn read_with_context(&self, path: &str) -> Result<NamedArray> {
+        named("read_with_context", || fused(|| self.history(self.plan.entry(path)?)))
+    }
+
+    /// The last rows of each time entry, as many as its context has. After a chunk that is shorter
+    /// than that, the first of them come from the context before it.
+    ///
+    /// ```
+    /// # use axtree::{arena::*, prelude::*};
+    /// let mut arena = Arena::new(&Layout::new().add("x", Kind::time(2), &NamedArray::scalar(0))?, 3, 1)?;
+    /// arena.write("x", &NamedArray::from_slice(&[1, 2, 3], [("time", 3), ("batch", 1)])?)?;
+    /// let context = arena.take_context()?;
+    /// arena.resize(1, 1)?;
+    /// arena.apply_context(&context)?;
+    /// assert_eq!(arena.read_with_context("x")?.to_vec::<i32>()?, [2, 3, 0]);
+    /// # Ok::<(), axtree::Error>(())
+    /// ```
+    pub fn take_context(&self) -> Result<Context> {
+        let last = |entry: &Entry| {
+            let rows = self.history(entry)?.sliced(Name::new(TIME).sized(entry.context()), self.time())?;
+            Ok((entry.path.clone(), rows))
+        };
+        named("take_context", || fused_tree(|| self.with_context().map(last).collect::<Result<_>>().map(Context)))
+    }
+
+    /// Makes `context` the steps before the first. It must be from an arena with the same context
+    /// entries and batch size.
+    pub fn apply_context(&mut self, context: &Context) -> Result<()> {
+        named("apply_context", || {
+            let sizes = self.checked_sizes()?;
+            for path in context.0.keys() {
+                ensure!(self.plan.entry(path)?.context() > 0, Structure, "the entry `{path}` has no context here");
+            }
+            let patch = |entry: &Entry| {
+                let path = &entry.path;
+                let rows =
+                    context.0.get(path).ok_or_else(|| err!(Structure, "the context has no rows for `{path}`"))?;
+                let Place { dtype, start, axes } = self.plan.place(entry, Scale::Context, sizes);
+                self.buffers.storing(dtype, start, &axes, rows).map_err(|error| error.at(path))
+            };
+            let patches = self.with_context().map(patch).collect::<Result<_>>()?;
+            self.buffers.patch(patches)
+        })
+    }
+
+    /// Sets all context rows to zero, and no others.
+    pub fn clear_context(&mut self) -> Result<()> {
+        named("clear_context", || self.clear(|hub| hub.scale == Scale::Context))
+    }
+
+    fn with_context(&self) -> impl Iterator<Item = &Entry> {
+        self.plan.entries.iter().filter(|entry| entry.context() > 0)
+    }
+
+    fn history(&self, entry: &Entry) -> Result<NamedArray> {
+        if entry.scale() != Scale::Time {
+            bail!(Axis, "the entry `{}` has no time, and so no context", entry.path);
+        }
+        let sizes = self.checked_sizes()?;
+        let [before, rows] =
+            [Scale::Context, Scale::Time].map(|scale| self.load(&self.plan.place(entry, scale, sizes)));
+        concatenate(Name::new(TIME), &[&before?, &rows?])
+    }
+}

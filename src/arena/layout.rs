@@ -1,0 +1,320 @@
+//! What an arena holds, and where each entry lies.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::ops::Range;
+
+use crate::axis::{Axis, AxisList, Type};
+use crate::dtype::DType;
+use crate::error::{Result, bail, ensure, err, list};
+use crate::tree::{Path, Tree, leaves};
+
+pub(super) const TIME: &str = "time";
+const BATCH: &str = "batch";
+
+/// Which axes an arena gives to an entry, and whether only the backward pass uses it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Kind {
+    hub: Hub,
+    context: usize,
+}
+
+impl Kind {
+    /// An entry whose size never changes, such as a parameter.
+    pub fn fixed() -> Self {
+        Self { hub: Hub::PARAMETERS, context: 0 }
+    }
+
+    /// An entry with a `batch` axis.
+    pub fn batch() -> Self {
+        Self { hub: Hub::forward(Scale::Batch), context: 0 }
+    }
+
+    /// An entry with `time` and `batch` axes, and `context` more rows before the first step.
+    pub fn time(context: usize) -> Self {
+        Self { hub: Hub::forward(Scale::Time), context }
+    }
+
+    /// The same for a gradient or a delta, which [`clear_backward`](super::Arena::clear_backward) clears.
+    pub fn backward(self) -> Self {
+        Self { hub: Hub { backward: true, ..self.hub }, ..self }
+    }
+}
+
+/// What the size of an entry is in proportion to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Scale {
+    Fixed,
+    Batch,
+    /// The context rows of the time entries. They lie apart, so that the real rows are one range.
+    Context,
+    Time,
+}
+
+/// The entries of one kind, which lie side by side.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Hub {
+    pub backward: bool,
+    pub scale: Scale,
+}
+
+impl Hub {
+    pub const PARAMETERS: Self = Self::forward(Scale::Fixed);
+
+    /// In the order of memory: a resize never moves the parameters, and the backward hubs are one range.
+    pub const ALL: [Self; 8] = {
+        let (scales, mut all, mut index) =
+            ([Scale::Fixed, Scale::Batch, Scale::Context, Scale::Time], [Self::PARAMETERS; 8], 0);
+        while index < all.len() {
+            all[index] = Self { backward: index >= scales.len(), scale: scales[index % scales.len()] };
+            index += 1;
+        }
+        all
+    };
+
+    const fn forward(scale: Scale) -> Self {
+        Self { backward: false, scale }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Sizes {
+    pub time: usize,
+    pub batch: usize,
+}
+
+impl Sizes {
+    /// How many times over a hub of this scale holds its width.
+    fn repeats(self, scale: Scale) -> usize {
+        match scale {
+            Scale::Fixed => 1,
+            Scale::Batch | Scale::Context => self.batch,
+            Scale::Time => self.time.saturating_mul(self.batch),
+        }
+    }
+}
+
+/// The entries of an [`Arena`](super::Arena): a tree of names, each with a [`Kind`] and a shape.
+///
+/// ```
+/// use axtree::arena::{Arena, Kind, Layout};
+/// use axtree::prelude::*;
+///
+/// #[derive(Clone, Tree)]
+/// struct Cell {
+///     weight: NamedArray,
+///     bias: NamedArray,
+/// }
+///
+/// let hidden = NamedArray::placeholder([("hidden", 8)], DType::F32)?;
+/// let cell = Cell { weight: NamedArray::placeholder([("out", 8), ("hidden", 8)], DType::F32)?, bias: hidden.clone() };
+/// let layout = Layout::new()
+///     .add("parameters", Kind::fixed(), &cell)?
+///     .add("gradients", Kind::fixed().backward(), &cell)?
+///     .add("state", Kind::time(1), &hidden)?;
+/// assert_eq!(Arena::new(&layout, 10, 4)?.read_flat("parameters")?.size(), 72);
+/// # Ok::<(), axtree::Error>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+pub struct Layout {
+    entries: Vec<Entry>,
+    /// Each entry and subtree: its place in the order of first mention, and whether it is an entry.
+    nodes: HashMap<String, (usize, bool)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Entry {
+    pub path: String,
+    kind: Kind,
+    /// The shape for one step of one sequence.
+    ty: Type,
+    /// The widths of the earlier entries in its hub, and in that of its context.
+    before: [usize; 2],
+}
+
+/// The path of the node at `inner` of a tree that stands at `outer`.
+pub(super) fn nested(outer: &str, inner: &Path) -> String {
+    match inner.to_string() {
+        inner if inner.is_empty() || outer.is_empty() => format!("{outer}{inner}"),
+        inner => format!("{outer}.{inner}"),
+    }
+}
+
+/// The subtrees that hold `path`, outermost first, and then itself.
+fn ancestry(path: &str) -> impl Iterator<Item = &str> {
+    path.match_indices('.').map(|(end, _)| &path[..end]).chain([path])
+}
+
+impl Layout {
+    /// A layout with no entries.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds an entry of `kind` for each leaf of `shapes`, at the leaf's own path under `path`,
+    /// which is written with dots. Only the leaves' axes and dtypes are used, and they leave out
+    /// the axes that the kind adds.
+    #[allow(clippy::should_implement_trait, reason = "it adds entries, and is no sum")]
+    pub fn add(mut self, path: &str, kind: Kind, shapes: &dyn Tree) -> Result<Self> {
+        let added = leaves(shapes, |inner, leaf| self.add_entry(nested(path, inner), kind, leaf.ty()));
+        added.map(|()| self).map_err(|error| error.context("Layout::add"))
+    }
+
+    fn add_entry(&mut self, path: String, kind: Kind, ty: &Type) -> Result<()> {
+        ensure!(path.split('.').all(|name| !name.is_empty()), InvalidArgument, "the path `{path}` has an empty name");
+        ensure!(ty.dtype() != DType::Key, DType, "`{path}` is a key, which has no zero to start from");
+        let entry = Entry { path, kind, ty: ty.clone(), before: [0; 2] };
+        let path = &entry.path;
+        for axis in entry.leading(kind.hub.scale, Sizes { time: 1, batch: 1 }) {
+            ensure!(!ty.has(axis.name), Axis, "`{path}` is {ty}, but its kind adds `{}`; leave it out", axis.name);
+        }
+        for name in ancestry(path) {
+            match self.nodes.get(name) {
+                Some((_, true)) if name == path => bail!(Structure, "there is an entry `{path}` already"),
+                Some((_, true)) => bail!(Structure, "`{name}` is an entry, so it cannot hold `{path}`"),
+                Some(_) if name == path => bail!(Structure, "`{path}` holds other entries, so it cannot be one"),
+                Some(_) => {}
+                None => drop(self.nodes.insert(name.into(), (self.nodes.len(), name == path))),
+            }
+        }
+        self.entries.push(entry);
+        Ok(())
+    }
+
+    pub(super) fn plan(&self) -> Plan {
+        let mut entries = self.entries.clone();
+        entries.sort_by_cached_key(|entry| ancestry(&entry.path).map(|name| self.nodes[name].0).collect::<Vec<_>>());
+        let (mut widths, mut subtrees, mut dtypes) = (HashMap::new(), HashMap::new(), Vec::new());
+        for (index, entry) in entries.iter_mut().enumerate() {
+            let (dtype, hub, width) = (entry.dtype(), entry.kind.hub, entry.ty.len());
+            let parts =
+                [(hub, width), (Hub { scale: Scale::Context, ..hub }, width.saturating_mul(entry.kind.context))];
+            entry.before = parts.map(|(hub, width)| {
+                let total: &mut usize = widths.entry((dtype, hub)).or_default();
+                std::mem::replace(total, total.saturating_add(width))
+            });
+            for name in ancestry(&entry.path).chain([""]) {
+                subtrees.entry(name.to_owned()).or_insert(index..index).end = index + 1;
+            }
+            dtypes.extend((!dtypes.contains(&dtype)).then_some(dtype));
+        }
+        Plan { entries, subtrees, widths, dtypes }
+    }
+}
+
+impl Entry {
+    pub fn dtype(&self) -> DType {
+        self.ty.dtype()
+    }
+
+    pub fn scale(&self) -> Scale {
+        self.kind.hub.scale
+    }
+
+    /// The number of its context rows.
+    pub fn context(&self) -> usize {
+        self.kind.context
+    }
+
+    /// The axes that the arena adds.
+    fn leading(&self, scale: Scale, sizes: Sizes) -> AxisList {
+        let batch = Axis::new(BATCH, sizes.batch);
+        match scale {
+            Scale::Fixed => AxisList::new(),
+            Scale::Batch => AxisList::from_slice(&[batch]),
+            Scale::Context => AxisList::from_slice(&[Axis::new(TIME, self.kind.context), batch]),
+            Scale::Time => AxisList::from_slice(&[Axis::new(TIME, sizes.time), batch]),
+        }
+    }
+}
+
+/// Where an array is stored.
+pub(super) struct Place {
+    pub dtype: DType,
+    pub start: usize,
+    pub axes: AxisList,
+}
+
+impl Place {
+    pub fn range(&self) -> Range<usize> {
+        self.start..self.start + self.axes.iter().map(Axis::size).product::<usize>()
+    }
+}
+
+/// A layout with its entries in the order of memory.
+#[derive(PartialEq, Eq)]
+pub(super) struct Plan {
+    pub entries: Vec<Entry>,
+    /// The entries at or under each path.
+    subtrees: HashMap<String, Range<usize>>,
+    /// The size of each hub for one step of one sequence.
+    widths: HashMap<(DType, Hub), usize>,
+    dtypes: Vec<DType>,
+}
+
+impl Plan {
+    pub fn dtypes(&self) -> impl Iterator<Item = DType> + '_ {
+        self.dtypes.iter().copied()
+    }
+
+    /// The number of elements of `dtype`. Where this is no error, no other size overflows.
+    pub fn total(&self, dtype: DType, sizes: Sizes) -> Result<usize> {
+        let total = self.hub(dtype, Hub::ALL[Hub::ALL.len() - 1], sizes).end;
+        let Sizes { time, batch } = sizes;
+        let fits = Type::new([super::flat(total)], dtype).is_ok();
+        ensure!(
+            fits,
+            OutOfMemory,
+            "the {dtype} entries for time={time} and batch={batch} are too large for any device"
+        );
+        Ok(total)
+    }
+
+    pub fn hub(&self, dtype: DType, wanted: Hub, sizes: Sizes) -> Range<usize> {
+        let size =
+            |hub: Hub| self.widths.get(&(dtype, hub)).map_or(0, |width| width.saturating_mul(sizes.repeats(hub.scale)));
+        let start = Hub::ALL.into_iter().take_while(|&hub| hub != wanted).map(size).fold(0, usize::saturating_add);
+        start..start.saturating_add(size(wanted))
+    }
+
+    /// The place of an entry, or with [`Scale::Context`], of its context rows.
+    pub fn place(&self, entry: &Entry, scale: Scale, sizes: Sizes) -> Place {
+        let (dtype, before) = (entry.dtype(), entry.before[usize::from(scale == Scale::Context)]);
+        let start = self.hub(dtype, Hub { scale, ..entry.kind.hub }, sizes).start + before * sizes.repeats(scale);
+        let mut axes = entry.leading(scale, sizes);
+        axes.extend_from_slice(entry.ty.axes());
+        Place { dtype, start, axes }
+    }
+
+    /// The entries at or under `path`.
+    pub fn subtree(&self, path: &str) -> Result<&[Entry]> {
+        let found = self.subtrees.get(path).map(|range| &self.entries[range.clone()]);
+        found.ok_or_else(|| {
+            let nearest = ancestry(path).take_while(|name| self.subtrees.contains_key(*name)).last().unwrap_or("");
+            err!(Structure, "no entry `{path}`; {}", self.describe(nearest))
+        })
+    }
+
+    pub fn entry(&self, path: &str) -> Result<&Entry> {
+        match self.subtree(path)? {
+            [entry] if entry.path == path => Ok(entry),
+            _ => bail!(Structure, "`{path}` is a subtree, not an entry; {}", self.describe(path)),
+        }
+    }
+
+    /// Says what stands directly under `path`.
+    fn describe(&self, path: &str) -> String {
+        let depth = if path.is_empty() { 0 } else { path.split('.').count() };
+        let under = self.subtrees.get(path).map_or(&[][..], |range| &self.entries[range.clone()]);
+        let mut names: Vec<&str> = under.iter().filter_map(|entry| entry.path.split('.').nth(depth)).collect();
+        names.dedup();
+        let node = if path.is_empty() { "the layout".into() } else { format!("`{path}`") };
+        format!("{node} holds {}", if names.is_empty() { "no entries".into() } else { list(names) })
+    }
+}
+
+impl fmt::Debug for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "a layout of {}", list(self.entries.iter().map(|entry| format!("{}: {}", entry.path, entry.ty))))
+    }
+}

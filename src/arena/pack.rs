@@ -1,0 +1,89 @@
+//! Any tree as one flat array for each dtype.
+
+use std::collections::HashMap;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use super::buffers::{Buffers, flat, flattened};
+use crate::Tree;
+use crate::axis::Type;
+use crate::dtype::DType;
+use crate::error::{Result, ensure};
+use crate::ir::{NamedArray, concatenate};
+use crate::transform::fused_tree;
+use crate::tree::{Structure, tree_flatten, tree_unflatten};
+
+/// A `T` whose leaves lie end to end, in one array for each dtype. Those arrays are its own
+/// leaves, so an optimizer or a [`tree_map`](crate::tree_map) has one array to work on, not hundreds.
+#[derive(Clone, Debug, Tree)]
+pub struct Packed<T: 'static> {
+    #[tree(static)]
+    structure: Structure,
+    #[tree(static)]
+    types: Arc<[Type]>,
+    buffers: Buffers,
+    tree: PhantomData<fn() -> T>,
+}
+
+/// Copies the leaves of `tree`, in order and bit for bit, into one array for each dtype.
+///
+/// ```
+/// use axtree::{arena::pack, prelude::*};
+///
+/// let tree = (NamedArray::from_slice(&[1.0f32, 2.0], [("embed", 2)])?, NamedArray::scalar(3.0f32));
+/// let packed = pack(&tree)?;
+/// assert_eq!(packed.flat(DType::F32)?.to_vec::<f32>()?, [1.0, 2.0, 3.0]);
+/// assert_eq!(tree_map(&packed, |x| x * 2.0)?.unpack()?.1.item::<f32>()?, 6.0);
+/// # Ok::<(), axtree::Error>(())
+/// ```
+pub fn pack<T: Tree>(tree: &T) -> Result<Packed<T>> {
+    let (leaves, structure) = tree_flatten(tree)?;
+    let buffers = fused_tree(|| {
+        let mut buffers = Buffers::default();
+        let mut rest: Vec<&NamedArray> = leaves.iter().collect();
+        while let Some(dtype) = rest.first().map(|leaf| leaf.dtype()) {
+            let parts = rest.extract_if(.., |leaf| leaf.dtype() == dtype).map(flattened).collect::<Result<Vec<_>>>()?;
+            buffers.insert(dtype, concatenate(flat(0).name, &parts.iter().collect::<Vec<_>>())?);
+        }
+        Ok(buffers)
+    });
+    let types = leaves.iter().map(|leaf| leaf.ty().clone()).collect();
+    Ok(Packed { structure, types, buffers: buffers.map_err(|error| error.context("pack"))?, tree: PhantomData })
+}
+
+impl<T: Tree> Packed<T> {
+    /// The tree again. If a buffer has been cast, its leaves have the new dtype.
+    pub fn unpack(&self) -> Result<T> {
+        let unpacked = fused_tree(|| {
+            let mut sizes: HashMap<DType, usize> = HashMap::new();
+            self.types.iter().for_each(|ty| *sizes.entry(ty.dtype()).or_default() += ty.len());
+            for (&dtype, &size) in &sizes {
+                let found = self.buffers.get(dtype)?.size();
+                ensure!(
+                    found == size,
+                    Structure,
+                    "the {dtype} leaves have {size} elements, but their buffer has {found}"
+                );
+            }
+            let mut ends: HashMap<DType, usize> = HashMap::new();
+            let leaves = self.types.iter().map(|ty| {
+                let end = ends.entry(ty.dtype()).or_default();
+                *end += ty.len();
+                self.buffers.read(ty.dtype(), *end - ty.len(), ty.axes())
+            });
+            tree_unflatten(&self.structure, leaves.collect::<Result<Vec<_>>>()?)
+        });
+        unpacked.map_err(|error| error.context("Packed::unpack"))
+    }
+
+    /// The leaves that were packed as `dtype`, along the axis `flat`.
+    pub fn flat(&self, dtype: DType) -> Result<&NamedArray> {
+        self.buffers.get(dtype).map_err(|error| error.context("Packed::flat"))
+    }
+
+    /// Puts `values` in the place of [`flat`](Self::flat), whose axis and dtype they must have.
+    pub fn set_flat(&mut self, dtype: DType, values: &NamedArray) -> Result<()> {
+        let fits = self.buffers.get(dtype).and_then(|old| self.buffers.storing(dtype, 0, old.axes(), values));
+        fits.map(|_| self.buffers.insert(dtype, values.clone())).map_err(|error| error.context("Packed::set_flat"))
+    }
+}

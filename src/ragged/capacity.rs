@@ -1,0 +1,97 @@
+//! Rounding sizes up, so that data of many sizes shares few programs.
+
+use super::{MISSING, Ragged, named};
+use crate::axis::{Axis, Name};
+use crate::dtype::Number;
+use crate::error::{Result, ensure};
+use crate::ir::{NamedArray, concatenate, constant, fused, is_tracing};
+use crate::runtime::Storage;
+use crate::tree::{Tree, tree_map};
+
+/// The greatest rounded size whose positions are i32 values.
+const MOST: usize = 7 << 28;
+const LEAST: usize = 32;
+/// Up to here spare room costs less than a compilation, so the steps are wide.
+const SMALL: usize = 1 << 14;
+
+/// A power of two while it is small, and then one of four steps from each to the next.
+pub(super) fn rounded(size: usize) -> usize {
+    if size <= SMALL { size.next_power_of_two() } else { size.next_multiple_of(1 << (size.ilog2() - 2)) }
+}
+
+/// The axis with room for `size` lists or elements.
+pub(super) fn room_for(name: Name, size: usize) -> Result<Axis> {
+    ensure!(size <= MOST, InvalidArgument, "`{name}` would have {size} entries; the limit is {MOST}");
+    Ok(name.sized(rounded(size.max(LEAST))))
+}
+
+/// `array` lengthened to `axis` with the integer `fill`, or with cleared bits for 0.
+///
+/// Outside a trace the bytes are copied through the host, since XLA would compile a program for
+/// each size that came in.
+pub(super) fn lengthened(array: &NamedArray, axis: Axis, fill: i32) -> Result<NamedArray> {
+    let (old, ty) = (array.axis(axis.name())?, array.ty().resized(axis)?);
+    if old == axis {
+        return Ok(array.clone());
+    }
+    if is_tracing() || array.is_placeholder() {
+        let margin = ty.resized(axis.name.sized(axis.size - old.size))?;
+        return fused(|| {
+            let margin = match fill {
+                0 => NamedArray::cleared(&margin)?,
+                _ => constant(ty.dtype(), fill)?.expanded(margin.axes())?,
+            };
+            concatenate(axis.name, &[array, &margin])
+        });
+    }
+    let (bytes, width) = (array.read()?, ty.dtype().size());
+    let bits = if fill == 0 { 0 } else { Number::from(fill).bits(ty.dtype())? };
+    let row = width * ty.axes().iter().rev().take_while(|own| **own != axis).map(Axis::size).product::<usize>();
+    let (kept, margin) = (old.size * row, bits.to_le_bytes()[..width].repeat((axis.size - old.size) * row / width));
+    let storage = Storage::filled(&ty, |out| {
+        for (index, block) in out.chunks_exact_mut((axis.size * row).max(1)).enumerate() {
+            block[..kept].copy_from_slice(&bytes[index * kept..][..kept]);
+            block[kept..].copy_from_slice(&margin);
+        }
+        Ok(())
+    })?;
+    Ok(NamedArray::from_storage(ty, storage))
+}
+
+impl<T: Tree + Clone> Ragged<T> {
+    /// The same lists, with room for at least this many lists and elements. Batches that are all
+    /// given the room of the largest share one compiled program.
+    pub fn with_capacity(&self, lists: usize, elements: usize) -> Result<Self> {
+        named("with_capacity", || {
+            let old = self.capacity()?;
+            let grown = |axis: Axis, size| if size <= axis.size { Ok(axis) } else { room_for(axis.name, size) };
+            let (lists, elements) = (grown(old.lists, lists)?, grown(old.elements, elements)?);
+            Ok(Self {
+                starts: lengthened(&self.starts, lists, MISSING)?,
+                stops: lengthened(&self.stops, lists, MISSING)?,
+                content: tree_map(&self.content, |leaf| lengthened(leaf, elements, 0))?,
+                ..self.clone()
+            })
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_large_capacity_wastes_at_most_a_quarter() {
+        for size in (SMALL..MOST).step_by(99_991).chain([MOST]) {
+            assert!((size..=(size + size / 4).min(MOST)).contains(&rounded(size)), "{size}");
+        }
+    }
+
+    #[test]
+    fn sizes_up_to_a_million_have_34_capacities() {
+        let mut capacities: Vec<usize> = (0..=1_000_000).map(|size| rounded(size.max(LEAST))).collect();
+        capacities.dedup();
+        // Ten powers of two up to 2^14, and four steps in each of the six doublings to 2^20.
+        assert_eq!(capacities.len(), 10 + 4 * 6);
+    }
+}

@@ -1,0 +1,61 @@
+//! Looking at the values of offsets and indices, where there are any to see.
+
+use crate::axis::Axis;
+use crate::dtype::{DType, Number};
+use crate::error::{ErrorKind, Result, bail, ensure};
+use crate::ir::{Binary, NamedArray, fused, is_tracing};
+
+/// The only axis of `array`, which holds integers.
+pub(super) fn integer_vector(what: &str, array: &NamedArray) -> Result<Axis> {
+    ensure!(array.dtype().is_integer(), DType, "the {what} must be integers, not {}", array.ty());
+    match array.axes() {
+        [axis] => Ok(*axis),
+        _ => bail!(Axis, "the {what} must have one axis, not {}", array.ty()),
+    }
+}
+
+/// The values of an integer array, or none at all if it is traced or a shape alone.
+pub(super) fn visible(array: &NamedArray) -> Result<impl Iterator<Item = i128>> {
+    let (dtype, width) = (array.dtype(), array.dtype().size());
+    let bytes = match array.read() {
+        Err(error) if error.kind() == ErrorKind::NoValues => Vec::new(),
+        bytes => bytes?,
+    };
+    Ok((0..bytes.len() / width).map(move |index| match Number::read(&bytes[index * width..][..width], dtype) {
+        Number::Integer(value) => value,
+        Number::Float(value) => value as i128,
+    }))
+}
+
+/// Integers of any type as i32 positions. One that is too large stays beyond every capacity, and
+/// a negative one stays negative.
+pub(super) fn positions(array: &NamedArray) -> Result<NamedArray> {
+    let (least, greatest) = array.dtype().integer_range();
+    let array = if greatest > i32::MAX.into() { array.with(Binary::Min, i32::MAX)? } else { array.clone() };
+    if least < i32::MIN.into() { array.with(Binary::Max, -1)? } else { array }.convert(DType::I32)
+}
+
+/// Finds on the device the first true flag along an axis, and gives the i32 details that stand
+/// beside it. Inside a trace it finds nothing.
+pub(super) fn first_fault<const N: usize>(
+    faults: impl FnOnce() -> Result<(NamedArray, [NamedArray; N])>,
+) -> Result<Option<[i32; N]>> {
+    if is_tracing() {
+        return Ok(None);
+    }
+    let report = fused(|| {
+        let (flags, details) = faults()?;
+        let axis = flags.axes()[0];
+        let position = flags.argmax(axis.name())?;
+        let picked = [&flags]
+            .into_iter()
+            .chain(&details)
+            .map(|array| array.convert(DType::I32)?.expanded(&[axis])?.gather(axis.name, &position));
+        NamedArray::stack("detail", &picked.collect::<Result<Vec<_>>>()?)
+    })?;
+    if report.is_placeholder() {
+        return Ok(None);
+    }
+    let report = report.to_vec::<i32>()?;
+    Ok((report[0] != 0).then(|| std::array::from_fn(|index| report[index + 1])))
+}

@@ -1,0 +1,128 @@
+//! One value for each list.
+
+use super::capacity::lengthened;
+use super::checks::first_fault;
+use super::{Capacity, Ragged};
+use crate::axis::{Axis, Type};
+use crate::dtype::{DType, Number};
+use crate::error::{Result, bail};
+use crate::ir::Binary::{self, Add, And, ShiftRight, Sub};
+use crate::ir::{NamedArray, iota};
+use crate::transform::vmap_along;
+use crate::tree::{Tree, tree_map};
+
+impl<T: Tree + Clone> Ragged<T> {
+    /// The sum of each list, for each leaf; 0 for an empty one. Booleans and small integers are
+    /// counted in 32 bits.
+    pub fn sum(&self) -> Result<T> {
+        self.per_leaf("sum", |leaf| {
+            let leaf = leaf.sum([""; 0])?;
+            self.fold(&leaf.convert(leaf.dtype().accumulator())?, Add, Number::Integer(0))?.convert(leaf.dtype())
+        })
+    }
+
+    /// The mean of each list, for each leaf; NaN for an empty one. That of integers is an f32.
+    pub fn mean(&self) -> Result<T> {
+        self.per_leaf("mean", |leaf| {
+            let dtype = if leaf.dtype().is_float() { leaf.dtype() } else { DType::F32 };
+            let sums = self.fold(&leaf.convert(dtype.accumulator())?, Add, Number::Integer(0))?;
+            (&sums / self.sizes()?.convert(sums.dtype()))?.convert(dtype)
+        })
+    }
+
+    /// The least element of each list, for each leaf, or NaN if any is. For an empty list it is
+    /// infinity, or the type's greatest value.
+    pub fn min(&self) -> Result<T> {
+        self.per_leaf("min", |leaf| self.fold(leaf, Binary::Min, extremes(leaf.dtype()).1))
+    }
+
+    /// The greatest element of each list, for each leaf, or NaN if any is. For an empty list it is
+    /// minus infinity, or the type's least value.
+    pub fn max(&self) -> Result<T> {
+        self.per_leaf("max", |leaf| self.fold(leaf, Binary::Max, extremes(leaf.dtype()).0))
+    }
+
+    /// Turns each list of exactly `N` elements into what `f` makes of them. `f` sees one list, and
+    /// is traced once.
+    ///
+    /// A list of another size is an error. Inside [`jit`](crate::jit), and for a missing list, the
+    /// result is NaN for floats and zero otherwise.
+    ///
+    /// ```
+    /// # use axtree::{Ragged, prelude::*};
+    /// let pairs = Ragged::from_vecs(&[[5, 3], [4, 9]])?;
+    /// assert_eq!(pairs.read::<i32>(&pairs.transform(|[a, b]| a - b)?)?, [2, -5]);
+    /// # Ok::<(), axtree::Error>(())
+    /// ```
+    pub fn transform<const N: usize, U: Tree>(&self, f: impl FnOnce([&T; N]) -> Result<U>) -> Result<U> {
+        let results = self.compute("transform", |Capacity { lists, .. }| {
+            let column = |place| {
+                let rows = self.starts.with(Add, place)?;
+                tree_map(&self.content, |leaf| leaf.gather(self.element, &rows))
+            };
+            let columns = (0..N).map(column).collect::<Result<Vec<T>>>()?;
+            let results = vmap_along(lists, &columns, |list| f(std::array::from_fn(|place| &list[place])))?;
+            let fits = (self.sizes()?.eq(self.len.constant(N))? & self.present())?;
+            tree_map(&results, |leaf| match leaf.dtype().is_float() {
+                true => fits.select(leaf, &leaf.constant(f64::NAN)?),
+                false => fits.select(leaf, &NamedArray::cleared(&Type::scalar(leaf.dtype()))?),
+            })
+        })?;
+        let misfit = first_fault(|| {
+            let sizes = self.sizes()?;
+            Ok(((sizes.ne(N)? & self.present())?, [iota(sizes.axes()[0], DType::I32)?, sizes]))
+        })?;
+        if let Some([list, size]) = misfit {
+            bail!(
+                InvalidArgument,
+                "Ragged::transform: list {list} has {size} elements, not {N}; `select` those that fit"
+            );
+        }
+        Ok(results)
+    }
+
+    fn per_leaf(&self, name: &str, f: impl Fn(&NamedArray) -> Result<NamedArray>) -> Result<T> {
+        self.compute(name, |capacity| tree_map(&self.content, |leaf| f(leaf)?.led_by(capacity.lists)))
+    }
+
+    /// Joins the rows of each list by `op`.
+    ///
+    /// Neighbouring rows are joined in pairs, those in pairs again, and so on, and any list is made
+    /// of at most two of the blocks of each level. Unlike a scatter this allows lists to overlap,
+    /// and unlike a difference of running sums it rounds no list by the size of another.
+    fn fold(&self, leaf: &NamedArray, op: Binary, identity: Number) -> Result<NamedArray> {
+        let (name, identity) = (self.element, leaf.constant(identity)?);
+        let (mut blocks, mut result) = (leaf.clone(), identity.clone());
+        let pair = Axis::new("#pair", 2);
+        let [starts, stops] =
+            [&self.starts, &self.stops].map(|bounds| bounds.with(Binary::Max, 0)?.convert(DType::U32));
+        let (starts, stops) = (starts?, stops?);
+        for level in 0.. {
+            // The whole blocks in a list are `low..high`. The next level has all but an odd one at each end.
+            let low = starts.with(Add, (1u32 << level) - 1)?.with(ShiftRight, level)?;
+            let high = stops.with(ShiftRight, level)?;
+            for (end, block) in [(&low, low.clone()), (&high, high.with(Sub, 1)?)] {
+                let stands_out = (end.with(And, 1)?.convert(DType::Bool)? & low.lt(&high))?;
+                result = result
+                    .binary(op, &stands_out.select(&blocks.gather(name, &block.convert(DType::I32)?)?, &identity)?)?;
+            }
+            let size = blocks.axis(name.as_str())?.size;
+            if size == 1 {
+                break;
+            }
+            let half = name.sized(size.div_ceil(2));
+            let pairs = lengthened(&blocks, name.sized(2 * half.size), 0)?.reshaped(&[name], &[half, pair])?;
+            let side = |side| pairs.sliced(pair.name.sized(1), side)?.reshaped(&[pair.name], &[]);
+            blocks = side(0)?.binary(op, &side(1)?)?;
+        }
+        Ok(result)
+    }
+}
+
+/// The least and the greatest value of `dtype`.
+fn extremes(dtype: DType) -> (Number, Number) {
+    match dtype.is_float() {
+        true => (Number::Float(f64::NEG_INFINITY), Number::Float(f64::INFINITY)),
+        false => (Number::Integer(dtype.integer_range().0), Number::Integer(dtype.integer_range().1)),
+    }
+}

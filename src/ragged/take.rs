@@ -1,0 +1,156 @@
+//! Reordering lists and elements by an index, in which a negative entry means missing.
+
+use super::build::count;
+use super::capacity::{lengthened, room_for};
+use super::checks::{first_fault, integer_vector, positions};
+use super::{Masked, Ragged, below, element_axis, first, named};
+use crate::axis::{Axis, Type};
+use crate::dtype::DType;
+use crate::error::{Result, bail, ensure};
+use crate::ir::{NamedArray, Reduction, iota, is_tracing};
+use crate::transform::fused_tree;
+use crate::tree::{Tree, tree_map};
+
+/// The rows of `content` at `rows` where they are `present`, and zeros elsewhere.
+pub(super) fn masked_rows<T: Tree>(
+    content: &T,
+    axis: Axis,
+    rows: &NamedArray,
+    present: &NamedArray,
+) -> Result<Masked<T>> {
+    let values = tree_map(content, |leaf| {
+        let picked = leaf.gather(axis.name, rows)?;
+        present.expanded(picked.axes())?.select(&picked, &NamedArray::cleared(&Type::scalar(leaf.dtype()))?)
+    })?;
+    Ok(Masked { values, present: present.clone() })
+}
+
+impl<T: Tree + Clone> Ragged<T> {
+    /// List `i` of the result is list `index[i]`, or is missing if that is negative. Lists may
+    /// repeat or be left out. The content is shared, not copied.
+    ///
+    /// ```
+    /// # use axtree::{Ragged, prelude::*};
+    /// let lists = Ragged::from_vecs(&[vec![1, 2], vec![3]])?;
+    /// let taken = lists.take_lists(&NamedArray::from_slice(&[1, -1, 1], [("list", 3)])?)?;
+    /// assert_eq!(taken.to_vecs::<i32>()?, [vec![3], vec![], vec![3]]);
+    /// assert_eq!(taken.read::<bool>(&taken.present()?)?, [true, false, true]);
+    /// # Ok::<(), axtree::Error>(())
+    /// ```
+    pub fn take_lists(&self, index: &NamedArray) -> Result<Self> {
+        named("take_lists", || {
+            let along = integer_vector("index", index)?;
+            self.capacity()?;
+            let (lists, len) = (room_for(self.list, along.size)?, count(along.size));
+            let index = lengthened(&index.renamed(&[(along.name, lists.name)])?, lists, 0)?;
+            let beyond = first_fault(|| {
+                let index = positions(&index)?;
+                Ok(((index.ge(&self.len)? & first(lists, &len))?, [iota(lists, DType::I32)?, self.len.clone()]))
+            })?;
+            if let Some([entry, len]) = beyond {
+                let value = index.take(lists.name(), entry)?.cast(DType::U64)?.item::<u64>()?;
+                bail!(InvalidArgument, "entry {entry} of the index is {value}, but there are {len} lists");
+            }
+            fused_tree(|| {
+                let index = positions(&index)?;
+                let present = (below(&index, &self.len)? & first(lists, &len))?;
+                let (starts, stops) = (self.starts.gather(self.list, &index)?, self.stops.gather(self.list, &index)?);
+                Self { len, ..self.clone() }.with_bounds(&present, &starts, &stops)
+            })
+        })
+    }
+
+    /// Picks elements within each list: `index` has a list of positions for each list here, and a
+    /// negative position gives a missing element.
+    ///
+    /// ```
+    /// # use axtree::{Ragged, prelude::*};
+    /// let lists = Ragged::from_vecs(&[vec![10, 20], vec![30]])?;
+    /// let taken = lists.take_elements(&Ragged::from_vecs(&[vec![1, 0], vec![-1, 0]])?)?;
+    /// assert_eq!(taken.to_options::<i32>()?, [[Some(20), Some(10)], [None, Some(30)]]);
+    /// # Ok::<(), axtree::Error>(())
+    /// ```
+    pub fn take_elements(&self, index: &Ragged<NamedArray>) -> Result<Ragged<Masked<T>>> {
+        named("take_elements", || {
+            let (own, theirs) = (self.capacity()?, index.capacity()?);
+            integer_vector("index", &index.content)?;
+            if !is_tracing() && !self.len.is_placeholder() && !index.len.is_placeholder() {
+                let (len, given) = (self.len()?, index.len()?);
+                ensure!(len == given, Axis, "the index has {given} lists, but there are {len}");
+            }
+            let index = index.renamed_like(self)?.with_capacity(own.lists.size, 0)?;
+            let source = self.with_capacity(theirs.lists.size, 0)?;
+            let (lists, elements) = (index.capacity()?.lists, index.room_when_packed()?);
+            let beyond = first_fault(|| {
+                let (greatest, sizes) = (index.map(positions)?.max()?, source.sizes()?);
+                Ok((greatest.ge(&sizes)?, [iota(lists, DType::I32)?, greatest, sizes]))
+            })?;
+            if let Some([list, position, size]) = beyond {
+                bail!(
+                    InvalidArgument,
+                    "the index asks for position {position} of list {list}, which has {size} elements"
+                );
+            }
+            fused_tree(|| {
+                let (index, owners) = index.packed_into(elements)?;
+                let places = positions(&index.content)?;
+                let present = below(&places, &owners.spread(&source.sizes()?)?)?;
+                let rows = (places + owners.spread(&source.starts))?;
+                Ok(index.with_content(masked_rows(&self.content, own.elements, &rows, &present)?))
+            })
+        })
+    }
+}
+
+impl Ragged<NamedArray> {
+    /// Takes these integers as an index into the rows of `table` along `axis`: each element becomes
+    /// that row, or is missing if it is negative.
+    ///
+    /// ```
+    /// # use axtree::{Ragged, prelude::*};
+    /// let table = NamedArray::from_slice(&[10, 20, 30], [("row", 3)])?;
+    /// let found = Ragged::from_vecs(&[vec![2, 2], vec![-1, 0]])?.look_up(&table, "row")?;
+    /// assert_eq!(found.to_options::<i32>()?, [[Some(30), Some(30)], [None, Some(10)]]);
+    /// # Ok::<(), axtree::Error>(())
+    /// ```
+    pub fn look_up<T: Tree + Clone>(&self, table: &T, axis: &str) -> Result<Ragged<Masked<T>>> {
+        named("look_up", || {
+            let (lists, rows) = (self.capacity()?.lists, element_axis(table, axis, self.list)?);
+            integer_vector("index", &self.content)?;
+            // A table may be large and is the same from call to call, so it is not copied to round its size.
+            room_for(rows.name, rows.size)?;
+            let along = self.element.sized(rows.size.max(1));
+            let table = tree_map(table, |leaf| lengthened(&leaf.renamed(&[(rows.name, along.name)])?, along, 0))?;
+            let beyond = first_fault(|| {
+                let greatest = self.map(positions)?.max()?;
+                let worst = greatest.eq(greatest.reduce(Reduction::Max, &[lists.name]))?;
+                Ok(((greatest.ge(count(rows.size))? & worst)?, [iota(lists, DType::I32)?, greatest]))
+            })?;
+            if let Some([list, row]) = beyond {
+                bail!(InvalidArgument, "list {list} asks for row {row}, which is out of range for {rows}");
+            }
+            fused_tree(|| {
+                let index = positions(&self.content)?;
+                Ok(self.with_content(masked_rows(&table, along, &index, &below(&index, &count(rows.size))?)?))
+            })
+        })
+    }
+
+    /// These lists under the axis names of `other`.
+    fn renamed_like<T>(&self, other: &Ragged<T>) -> Result<Self> {
+        let (list, element) = (other.list, other.element);
+        let (starts, stops) = (self.starts.renamed(&[(self.list, list)])?, self.stops.renamed(&[(self.list, list)])?);
+        let content = self.content.renamed(&[(self.element, element)])?;
+        Ok(Self { list, element, len: self.len.clone(), starts, stops, content })
+    }
+}
+
+impl<T: Tree + Clone> Ragged<Masked<T>> {
+    /// The same lists without their missing elements.
+    pub fn drop_missing(&self) -> Result<Ragged<T>> {
+        self.compute("drop_missing", |_| {
+            let kept = self.filter(|element| Ok(element.present.clone()))?;
+            Ok(kept.with_content(kept.content.values.clone()))
+        })
+    }
+}
