@@ -40,6 +40,11 @@ impl Name {
         }
     }
 
+    /// Whether this is from [`Name::fresh`], and so stands for different axes at different times.
+    pub(crate) fn is_private(self) -> bool {
+        self.0.starts_with('#')
+    }
+
     pub(crate) fn sized(self, size: usize) -> Axis {
         Axis { name: self, size }
     }

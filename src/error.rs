@@ -20,6 +20,8 @@ pub enum ErrorKind {
     Structure,
     /// An array has no values here: it is traced, escaped its trace, or is a shape alone.
     NoValues,
+    /// Arrays lie on different devices, or a mesh does not fit the devices that there are.
+    Device,
     /// No XLA plugin could be found, installed or loaded.
     Plugin,
     /// XLA failed to compile or run a program.

@@ -7,6 +7,7 @@ pub mod arena;
 mod array;
 mod axis;
 pub mod checkpoint;
+pub mod devices;
 mod dtype;
 mod error;
 mod host;

@@ -54,11 +54,11 @@ impl NamedArray {
         Self::full(axes, dtype, 1).map_err(|error| error.during("ones"))
     }
 
-    /// Zeros with this array's axes and dtype.
+    /// Zeros with this array's axes and dtype, on its devices.
     pub fn zeros_like(&self) -> Result<Self> {
         match self.is_placeholder() {
             true => Ok(self.clone()),
-            false => Self::zeros(self.axes(), self.dtype()),
+            false => operation("zeros_like", || Self::zeros(self.axes(), self.dtype())?.spread_like(self)),
         }
     }
 

@@ -72,6 +72,7 @@ fn rule(primitive: &Primitive, args: &[&NamedArray], axis: Axis) -> Result<Resul
         | Primitive::Gather(_)
         | Primitive::DynamicSlice(_)
         | Primitive::StopGradient
+        | Primitive::Shard(_)
         | Primitive::Barrier => return apply(primitive.clone(), args),
     };
     Ok(smallvec![result])

@@ -6,6 +6,7 @@ use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 use lru::LruCache;
 use rustc_hash::FxBuildHasher;
 
+use super::placing::Hints;
 use super::primitive::Graph;
 use super::program::Program;
 use super::value::{Data, NamedArray};
@@ -22,14 +23,19 @@ pub(super) fn run<R: FromIterator<NamedArray>>(graph: Graph, inputs: &[&NamedArr
         return Err(input.no_values());
     }
     if inputs.iter().any(|input| input.is_placeholder()) {
-        return Ok(graph.outputs.iter().map(|&var| NamedArray::from_type(graph.types[var].clone())).collect());
+        let hints = Hints::gather(&graph, &inputs.iter().map(|input| input.placement()).collect::<Vec<_>>())?;
+        let shape = |&var: &usize| {
+            let ty = graph.types[var].clone();
+            NamedArray { data: Data::Placeholder(hints.as_ref().map(|hints| hints.place(var, &ty, &ty, None))), ty }
+        };
+        return Ok(graph.outputs.iter().map(shape).collect());
     }
     let programs = || PROGRAMS.lock().unwrap_or_else(PoisonError::into_inner);
     let known = programs().get(&graph).cloned();
     let program = match known {
         Some(program) => program,
         None => {
-            let program = Arc::new(Program::new(graph.clone(), &[])?);
+            let program = Arc::new(Program::new(graph.clone(), &[]));
             programs().put(graph, program.clone());
             program
         }

@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 
 use crate::axis::{Axis, AxisList, Name, NameList, Type};
 use crate::dtype::DType;
+use crate::runtime::Constraint;
 
 /// A straight-line program. Each variable is an index into `types`, and is assigned once.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -72,6 +73,8 @@ pub(crate) enum Primitive {
     /// `(x, update, one scalar start for each axis)`, clamped likewise.
     DynamicUpdate(NameList),
     StopGradient,
+    /// The identity, with the result spread over a mesh in this way.
+    Shard(Arc<Constraint>),
     /// The identity on all operands, which XLA may not look through.
     Barrier,
     /// `(carries, per-step inputs, constants)` to `(carries, per-step outputs)`.

@@ -1,94 +1,57 @@
-//! A graph made ready to launch: its text, and where each argument and result comes from.
+//! A graph made ready to launch, wherever its inputs lie.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::lower::{Parameter, lower};
+use super::placing::constraints;
+use super::plan::Plan;
 use super::primitive::{Graph, Primitive};
 use super::value::{Data, NamedArray};
 use crate::axis::Type;
-use crate::error::{Result, ensure};
-use crate::runtime::{ProgramId, Storage, runtime};
+use crate::error::Result;
+use crate::runtime::{Placement, runtime};
+
+/// How many placements of its inputs one program remembers.
+const MOST_PLANS: usize = 32;
+
+type Placements = Vec<Option<Placement>>;
 
 pub(crate) struct Program {
-    text: String,
-    id: ProgramId,
-    arguments: Vec<Argument>,
-    /// On the CPU, each large result is written into memory of ours, donated after the arguments.
-    scratch: Vec<Type>,
-    outputs: Vec<(Source, Type)>,
-}
-
-struct Argument {
-    input: usize,
-    ty: Type,
-    donated: bool,
+    /// Its outputs are the results: the distinct values that need computing.
+    pub(super) graph: Graph,
+    pub(super) live: Vec<bool>,
+    /// The inputs whose memory may be reused, each with the output that replaces it.
+    pub(super) donations: Vec<(usize, usize)>,
+    pub(super) outputs: Vec<(Source, Type)>,
+    constrained: bool,
+    /// The plan for the first device, where nearly all programs run.
+    home: OnceLock<Plan>,
+    placed: Mutex<Vec<(Placements, Arc<Plan>)>>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Source {
+pub(super) enum Source {
     /// An input as it is, or renamed: XLA never sees it, so it is not copied.
     Input(usize),
     Result(usize),
 }
 
 impl Program {
-    /// `donations` lists the inputs whose memory may be reused, each with the output that replaces it.
-    pub fn new(graph: Graph, donations: &[(usize, usize)]) -> Result<Self> {
-        Self::build(graph, donations, &|ty| Ok(Storage::is_large(ty) && runtime()?.client.is_cpu()))
-    }
-
-    /// The StableHLO of `graph`, for any platform. It needs no plugin.
-    pub fn stablehlo(graph: Graph, donations: &[(usize, usize)]) -> Result<String> {
-        Ok(Self::build(graph, donations, &|_| Ok(false))?.text)
-    }
-
-    fn build(
-        mut graph: Graph,
-        donations: &[(usize, usize)],
-        wants_scratch: &dyn Fn(&Type) -> Result<bool>,
-    ) -> Result<Self> {
+    pub fn new(mut graph: Graph, donations: &[(usize, usize)]) -> Self {
         let outputs = forward_inputs(&mut graph);
         let live = graph.prune();
-        let results: Vec<&Type> = graph.outputs.iter().map(|&var| &graph.types[var]).collect();
+        let (constrained, donations) = (!constraints(&graph).is_empty(), donations.to_vec());
+        Self { graph, live, donations, outputs, constrained, home: OnceLock::new(), placed: Mutex::default() }
+    }
 
-        let mut aliases = vec![None; graph.inputs.len()];
-        let mut taken = vec![false; results.len()];
-        let mut forwarded = vec![false; graph.inputs.len()];
-        for (source, _) in &outputs {
-            if let Source::Input(input) = *source {
-                forwarded[input] = true;
-            }
-        }
-        for &(input, output) in donations {
-            let ty = &graph.types[graph.inputs[input]];
-            if let Source::Result(result) = outputs[output].0
-                && (ty.dtype(), ty.dims()) == (results[result].dtype(), results[result].dims())
-                && !forwarded[input]
-                && !taken[result]
-            {
-                (aliases[input], taken[result]) = (Some(result), true);
-            }
-        }
-
-        let (mut arguments, mut parameters, mut scratch) = (Vec::new(), Vec::new(), Vec::new());
-        for (input, (&var, alias)) in graph.inputs.iter().zip(aliases).enumerate() {
-            if live[var] || alias.is_some() {
-                let ty = graph.types[var].clone();
-                parameters.push(Parameter { var: Some(var), ty: ty.clone(), alias });
-                arguments.push(Argument { input, ty, donated: alias.is_some() });
-            }
-        }
-        for (result, &ty) in results.iter().enumerate() {
-            if !taken[result] && wants_scratch(ty)? {
-                parameters.push(Parameter { var: None, ty: ty.clone(), alias: Some(result) });
-                scratch.push(ty.clone());
-            }
-        }
-        let text = lower(&graph, &parameters);
-        Ok(Self { id: ProgramId::of(&text), text, arguments, scratch, outputs })
+    /// The StableHLO for inputs that lie so, for any platform, and the devices that it runs on. It
+    /// needs no plugin.
+    pub fn stablehlo(&self, inputs: &[Option<Placement>]) -> Result<(String, &'static [usize])> {
+        let plan = Plan::new(self, inputs, false)?;
+        let devices = plan.devices();
+        Ok((plan.text, devices))
     }
 
     /// Launches the program. If that succeeds, the donated inputs that nothing else holds are
@@ -97,8 +60,13 @@ impl Program {
         if let Some(escaped) = inputs.iter().find(|input| matches!(input.data, Data::Traced { .. })) {
             return Err(escaped.no_values());
         }
-        let computes = self.outputs.iter().any(|(source, _)| matches!(source, Source::Result(_)));
-        let results = if computes { self.launch(inputs)? } else { SmallVec::new() };
+        let results = if self.graph.outputs.is_empty() {
+            SmallVec::new()
+        } else if self.constrained || inputs.iter().any(|input| input.placement().is_some()) {
+            self.plan_for(inputs)?.launch(inputs)?
+        } else {
+            self.home()?.launch(inputs)?
+        };
         let output = |(source, ty): &(Source, Type)| {
             let data = match *source {
                 Source::Input(input) => inputs[input].data.clone(),
@@ -109,34 +77,24 @@ impl Program {
         Ok(self.outputs.iter().map(output).collect())
     }
 
-    fn launch(&self, inputs: &[&NamedArray]) -> Result<SmallVec<[Arc<Storage>; 2]>> {
-        let mut scalars = SmallVec::<[Arc<Storage>; 2]>::new();
-        let mut kept = SmallVec::<[i64; 4]>::new();
-        for (index, argument) in self.arguments.iter().enumerate() {
-            let input = inputs[argument.input];
-            // XLA would accept any buffer of the right byte size.
-            ensure!(input.ty == argument.ty, DType, "a program for {} was given {}", argument.ty, input.ty);
-            let shared = match &input.data {
-                Data::Device(storage) => Arc::strong_count(storage) > 1,
-                Data::Scalar(bits) => {
-                    scalars.push(Storage::scalar(&input.ty, *bits)?);
-                    true
-                }
-                _ => return Err(input.no_values()),
-            };
-            if argument.donated && shared {
-                kept.push(index as i64);
-            }
+    fn home(&self) -> Result<&Plan> {
+        if let Some(plan) = self.home.get() {
+            return Ok(plan);
         }
-        let executable = runtime()?.executables.get(self.id, &self.text)?;
-        let scratch = self.scratch.iter().map(|ty| Storage::filled(ty, |_| Ok(()))).collect::<Result<Vec<_>>>()?;
-        let mut scalars = scalars.iter();
-        let arguments = self.arguments.iter().filter_map(|argument| match &inputs[argument.input].data {
-            Data::Device(storage) => Some(&**storage),
-            _ => scalars.next().map(|scalar| &**scalar),
-        });
-        let results = executable.execute(arguments.chain(&scratch).map(|storage| &storage.buffer), &kept)?;
-        Ok(results.into_iter().map(|buffer| Arc::new(Storage { buffer })).collect())
+        let plan = Plan::new(self, &vec![None; self.graph.inputs.len()], runtime()?.client.is_cpu())?;
+        Ok(self.home.get_or_init(|| plan))
+    }
+
+    fn plan_for(&self, inputs: &[&NamedArray]) -> Result<Arc<Plan>> {
+        let placements: Placements = inputs.iter().map(|input| input.placement()).collect();
+        let mut known = self.placed.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((_, plan)) = known.iter().find(|known| known.0 == placements) {
+            return Ok(plan.clone());
+        }
+        let plan = Arc::new(Plan::new(self, &placements, false)?);
+        known.truncate(MOST_PLANS - 1);
+        known.insert(0, (placements, plan.clone()));
+        Ok(plan)
     }
 }
 
@@ -175,7 +133,7 @@ mod tests {
     fn an_argument_of_the_right_size_and_the_wrong_dtype_is_refused() {
         let trace = Trace::begin();
         let negated = trace.input(Type::scalar(DType::F32)).unary(Unary::Neg).unwrap();
-        let program = Program::new(trace.finish([&negated]).unwrap().graph, &[]).unwrap();
+        let program = Program::new(trace.finish([&negated]).unwrap().graph, &[]);
         let error = program.run::<Vec<_>>(&[&NamedArray::from_bits(DType::I32, 1)]).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::DType);
     }

@@ -125,6 +125,7 @@ impl Primitive {
                 ensure!(expected.includes(args[1]), Axis, "the update {} does not fit into {expected}", args[1]);
                 args[0].clone()
             }
+            Self::Shard(constraint) => constraint.check(args[0]).map(|()| args[0].clone())?,
             Self::StopGradient | Self::Barrier => return Ok(args.iter().map(|&ty| ty.clone()).collect()),
             Self::Scan(scan) => return scanned(scan),
             Self::Remat(body) => return Ok(body.outputs.iter().map(|&var| body.types[var].clone()).collect()),

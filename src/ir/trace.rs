@@ -56,7 +56,7 @@ impl Frame {
                 return Ok(self.graph.add_step(constant, SmallVec::new(), [array.ty.clone()]).start);
             }
             Data::Device(storage) => Some(Identity::Device(Arc::as_ptr(storage).addr())),
-            Data::Scalar(_) | Data::Placeholder => None,
+            Data::Scalar(_) | Data::Placeholder(_) => None,
         };
         let var = self.graph.types.len();
         if let Some(identity) = identity {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::axis::Type;
 use crate::error::{Error, Result, err};
-use crate::runtime::Storage;
+use crate::runtime::{Placement, Storage};
 
 /// An array whose axes have names, in XLA's memory.
 ///
@@ -36,14 +36,16 @@ pub(super) enum Data {
         trace: u64,
         var: u32,
     },
-    /// A shape alone.
-    Placeholder,
+    /// A shape alone, and where its values would lie.
+    Placeholder(Option<Placement>),
     /// A leaf that `partition` gave to the other part.
     Hole,
 }
 
 impl NamedArray {
-    pub(crate) fn from_storage(ty: Type, storage: Storage) -> Self {
+    pub(crate) fn from_storage(ty: Type, mut storage: Storage) -> Self {
+        // A table that a traced function makes is a constant of its program, wherever that runs.
+        storage.follows |= storage.placement.is_none() && super::is_tracing();
         Self { ty, data: Data::Device(Arc::new(storage)) }
     }
 
@@ -52,7 +54,7 @@ impl NamedArray {
     }
 
     pub(crate) fn from_type(ty: Type) -> Self {
-        Self { ty, data: Data::Placeholder }
+        Self { ty, data: Data::Placeholder(None) }
     }
 
     pub(crate) fn hole(ty: Type) -> Self {
@@ -69,7 +71,7 @@ impl NamedArray {
 
     /// Whether this is a shape with no values, as from [`eval_shape`](crate::eval_shape).
     pub fn is_placeholder(&self) -> bool {
-        matches!(self.data, Data::Placeholder | Data::Hole)
+        matches!(self.data, Data::Placeholder(_) | Data::Hole)
     }
 
     /// Whether both arrays are views of the same device memory.
@@ -77,9 +79,22 @@ impl NamedArray {
         matches!((&self.data, &other.data), (Data::Device(a), Data::Device(b)) if Arc::ptr_eq(a, b))
     }
 
+    /// Where the array lies, if that is known and is not the first device.
+    pub(crate) fn placement(&self) -> Option<Placement> {
+        match &self.data {
+            Data::Device(storage) => storage.placement,
+            Data::Placeholder(placement) => *placement,
+            _ => None,
+        }
+    }
+
+    pub(crate) fn storage(&self) -> Option<&Storage> {
+        if let Data::Device(storage) = &self.data { Some(storage) } else { None }
+    }
+
     /// Lets go of the values, and keeps the shape.
     pub(crate) fn forget_values(&mut self) {
-        self.data = Data::Placeholder;
+        self.data = Data::Placeholder(self.placement());
     }
 
     /// Waits for the elements, and copies them out in row-major order.
@@ -120,7 +135,7 @@ impl fmt::Debug for NamedArray {
         let state = match self.data {
             Data::Device(_) | Data::Scalar(_) => "",
             Data::Traced { .. } => " (traced)",
-            Data::Placeholder => " (shape only)",
+            Data::Placeholder(_) => " (shape only)",
             Data::Hole => " (hole)",
         };
         write!(f, "{}{state}", self.ty)

@@ -9,7 +9,7 @@ use crate::Tree;
 use crate::array::{Operand, Resolved};
 use crate::dtype::DType;
 use crate::error::{Result, bail, ensure, err};
-use crate::ir::NamedArray;
+use crate::ir::{NamedArray, fused};
 use crate::resize::GrowsWithZeros;
 use crate::transform::fused_tree;
 use crate::tree::{Likeness, Path, check_alike, leaves, leaves_mut, tree_leaves, tree_leaves_with_paths};
@@ -67,8 +67,8 @@ impl Optimizer {
             leaves_mut(&mut *moment, |_, leaf| {
                 *leaf = match leaf.dtype() {
                     dtype if !dtype.is_float() => NamedArray::hole(leaf.ty().clone()),
-                    dtype if leaf.is_placeholder() => NamedArray::placeholder(leaf.axes(), dtype.accumulator())?,
-                    dtype => NamedArray::zeros(leaf.axes(), dtype.accumulator())?,
+                    dtype if leaf.is_placeholder() => leaf.cast(dtype.accumulator())?,
+                    dtype => fused(|| NamedArray::zeros(leaf.axes(), dtype.accumulator())?.spread_like(leaf))?,
                 };
                 Ok(())
             })?;

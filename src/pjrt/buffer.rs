@@ -126,6 +126,26 @@ impl Buffer {
         }
     }
 
+    /// Copies it to `device`, which must not be the buffer's own.
+    pub fn copy_to(&self, device: &Device) -> Result<Self> {
+        let mut args =
+            sys::PJRT_Buffer_CopyToDevice_Args { buffer: self.handle, dst_device: device.handle, ..Default::default() };
+        // Waiting on both sides keeps a failed launch from being read, and a copy from being in
+        // flight at exit.
+        self.wait()?;
+        // SAFETY: the buffer and the device are live, and the copy is ours.
+        unsafe { self.plugin.call(&mut args) }?;
+        let copy = Self { plugin: self.plugin, handle: args.dst_buffer };
+        copy.wait().map(|()| copy)
+    }
+
+    /// The bytes that it takes on its device, padding included.
+    pub fn size_on_device(&self) -> Result<usize> {
+        let mut args = sys::PJRT_Buffer_OnDeviceSizeInBytes_Args { buffer: self.handle, ..Default::default() };
+        // SAFETY: the buffer is live.
+        unsafe { self.plugin.call(&mut args) }.map(|()| args.on_device_size_in_bytes)
+    }
+
     /// Waits until the buffer is computed, and reports a failure of its launch.
     pub fn wait(&self) -> Result<()> {
         let mut args = sys::PJRT_Buffer_ReadyEvent_Args { buffer: self.handle, ..Default::default() };

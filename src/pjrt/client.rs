@@ -1,5 +1,6 @@
 //! Clients and their devices.
 
+use super::options::{Setting, named_values};
 use super::plugin::{Plugin, copied, string};
 use super::sys::{self, Handle};
 use crate::error::{Result, ensure};
@@ -16,6 +17,8 @@ pub(crate) struct Client {
 
 pub(crate) struct Device {
     pub(super) handle: Handle,
+    /// What a device assignment calls it.
+    pub id: i64,
     pub kind: String,
 }
 
@@ -26,9 +29,14 @@ unsafe impl Sync for Client {}
 
 impl Client {
     /// Creates a client that lives for the rest of the process.
-    pub fn create(plugin: Plugin) -> Result<&'static Self> {
-        let mut create = sys::PJRT_Client_Create_Args::default();
-        // SAFETY: no options and no callbacks are passed.
+    pub fn create(plugin: Plugin, settings: &[(&'static str, Setting)]) -> Result<&'static Self> {
+        let options = named_values(settings);
+        let mut create = sys::PJRT_Client_Create_Args {
+            create_options: options.as_ptr(),
+            num_options: options.len(),
+            ..Default::default()
+        };
+        // SAFETY: the options outlive the call, and no callbacks are passed.
         unsafe { plugin.call(&mut create) }?;
         let client = create.client;
         let mut name = sys::PJRT_Client_PlatformName_Args { client, ..Default::default() };
@@ -54,14 +62,27 @@ impl Client {
                 plugin.call(&mut description)?;
                 kind.device_description = description.device_description;
                 plugin.call(&mut kind)?;
-                Ok(Device { handle, kind: string(kind.device_kind, kind.device_kind_size) })
+                let id = device_id(plugin, description.device_description)?;
+                Ok(Device { handle, id, kind: string(kind.device_kind, kind.device_kind_size) })
             }
         };
         let devices = handles.into_iter().map(describe).collect::<Result<_>>()?;
         Ok(Box::leak(Box::new(Self { plugin, handle: client, platform, version, devices })))
     }
 
+    pub fn api_version(&self) -> (i32, i32) {
+        self.plugin.api_version()
+    }
+
     pub fn is_cpu(&self) -> bool {
         self.platform == "cpu"
     }
+}
+
+/// # Safety
+/// `device_description` must be a live description of `plugin`.
+pub(super) unsafe fn device_id(plugin: Plugin, device_description: Handle) -> Result<i64> {
+    let mut args = sys::PJRT_DeviceDescription_Id_Args { device_description, ..Default::default() };
+    // SAFETY: the caller's promise.
+    unsafe { plugin.call(&mut args) }.map(|()| args.id.into())
 }

@@ -10,7 +10,7 @@ use super::plugin::{Plugin, copied};
 use super::sys::{self, Handle};
 use crate::error::Result;
 
-/// A compiled program, loaded on its device.
+/// A compiled program, loaded on its devices.
 pub(crate) struct Executable {
     plugin: Plugin,
     handle: Handle,
@@ -22,18 +22,53 @@ unsafe impl Send for Executable {}
 // SAFETY: as above.
 unsafe impl Sync for Executable {}
 
+/// A program that borrows `text`.
+pub(super) fn mlir(text: &str) -> sys::PJRT_Program {
+    let format = "mlir";
+    sys::PJRT_Program {
+        code: text.as_ptr(),
+        code_size: text.len(),
+        format: format.as_ptr(),
+        format_size: format.len(),
+        ..Default::default()
+    }
+}
+
+/// Puts `query` to an executable that is not loaded, and destroys it.
+///
+/// # Safety
+/// `executable` must be an executable of `plugin` that nothing else destroys.
+pub(super) unsafe fn consume<R>(
+    plugin: Plugin,
+    executable: Handle,
+    query: impl FnOnce(Handle) -> Result<R>,
+) -> Result<R> {
+    let answer = query(executable);
+    // SAFETY: the caller's promise, and the query is over.
+    unsafe { plugin.call(&mut sys::PJRT_Executable_Destroy_Args { executable, ..Default::default() }) }?;
+    answer
+}
+
+/// # Safety
+/// `executable` must be a live executable of `plugin`.
+pub(super) unsafe fn serialized(plugin: Plugin, executable: Handle) -> Result<Vec<u8>> {
+    let mut args = sys::PJRT_Executable_Serialize_Args { executable, ..Default::default() };
+    // SAFETY: the bytes are valid until their deleter runs, after the copy.
+    unsafe {
+        plugin.call(&mut args)?;
+        let bytes = copied(args.serialized_bytes, args.serialized_bytes_size);
+        if let Some(delete) = args.serialized_executable_deleter {
+            delete(args.serialized_executable);
+        }
+        Ok(bytes)
+    }
+}
+
 impl Executable {
     /// Compiles StableHLO text.
     pub fn compile(client: &Client, text: &str, options: &[u8]) -> Result<Self> {
         let _working = in_flight::working();
-        let format = "mlir";
-        let program = sys::PJRT_Program {
-            code: text.as_ptr(),
-            code_size: text.len(),
-            format: format.as_ptr(),
-            format_size: format.len(),
-            ..Default::default()
-        };
+        let program = mlir(text);
         let mut args = sys::PJRT_Client_Compile_Args {
             client: client.handle,
             program: &raw const program,
@@ -81,67 +116,60 @@ impl Executable {
     fn with_unloaded<R>(&self, query: impl FnOnce(Handle) -> Result<R>) -> Result<R> {
         let mut get =
             sys::PJRT_LoadedExecutable_GetExecutable_Args { loaded_executable: self.handle, ..Default::default() };
-        // SAFETY: the loaded executable is live.
-        unsafe { self.plugin.call(&mut get) }?;
-        let answer = query(get.executable);
-        let mut destroy = sys::PJRT_Executable_Destroy_Args { executable: get.executable, ..Default::default() };
-        // SAFETY: the handle was made for us above, and the query is over.
-        unsafe { self.plugin.call(&mut destroy) }?;
-        answer
+        // SAFETY: the loaded executable is live, and the handle that comes back is ours.
+        unsafe {
+            self.plugin.call(&mut get)?;
+            consume(self.plugin, get.executable, query)
+        }
     }
 
     pub fn serialize(&self) -> Result<Vec<u8>> {
         let _working = in_flight::working();
-        self.with_unloaded(|executable| {
-            let mut args = sys::PJRT_Executable_Serialize_Args { executable, ..Default::default() };
-            // SAFETY: the bytes are valid until their deleter runs, after the copy.
-            unsafe {
-                self.plugin.call(&mut args)?;
-                let bytes = copied(args.serialized_bytes, args.serialized_bytes_size);
-                if let Some(delete) = args.serialized_executable_deleter {
-                    delete(args.serialized_executable);
-                }
-                Ok(bytes)
-            }
-        })
+        // SAFETY: the executable is live during the query.
+        self.with_unloaded(|executable| unsafe { serialized(self.plugin, executable) })
     }
 
-    /// Launches the program, and returns its outputs without waiting for them.
+    /// Launches the program on its `devices` devices, and returns its outputs without waiting for
+    /// them. Arguments and outputs are those of the first device, then of the second, and so on.
     ///
     /// Arguments that the program aliases to outputs are consumed, unless `kept` lists them. The
     /// plugin checks only byte sizes, so the caller must check types.
     pub fn execute<'a>(
         &self,
+        devices: usize,
         arguments: impl Iterator<Item = &'a Buffer>,
         kept: &[i64],
     ) -> Result<SmallVec<[Buffer; 2]>> {
-        let _working = in_flight::working();
         let inputs: SmallVec<[Handle; 4]> = arguments.map(|buffer| buffer.handle).collect();
-        let mut outputs: SmallVec<[Handle; 4]> = smallvec![std::ptr::null_mut(); self.outputs];
+        let mut outputs: SmallVec<[Handle; 4]> = smallvec![std::ptr::null_mut(); devices * self.outputs];
+        let mut done: SmallVec<[Handle; 1]> = smallvec![std::ptr::null_mut(); devices];
         let mut options = sys::PJRT_ExecuteOptions {
             non_donatable_input_indices: kept.as_ptr(),
             num_non_donatable_input_indices: kept.len(),
             ..Default::default()
         };
-        let (input_lists, output_lists) = ([inputs.as_ptr()], [outputs.as_mut_ptr()]);
-        let mut done = std::ptr::null_mut();
+        let (num_args, first_output) = (inputs.len() / devices, outputs.as_mut_ptr());
+        let input_lists: SmallVec<[_; 1]> = (0..devices).map(|device| inputs[device * num_args..].as_ptr()).collect();
+        let output_lists: SmallVec<[_; 1]> =
+            (0..devices).map(|device| first_output.wrapping_add(device * self.outputs)).collect();
         let mut args = sys::PJRT_LoadedExecutable_Execute_Args {
             executable: self.handle,
             options: &raw mut options,
             argument_lists: input_lists.as_ptr(),
-            num_devices: 1,
-            num_args: inputs.len(),
+            num_devices: devices,
+            num_args,
             output_lists: output_lists.as_ptr(),
-            device_complete_events: &raw mut done,
+            device_complete_events: done.as_mut_ptr(),
             ..Default::default()
         };
         let plugin = self.plugin;
-        // SAFETY: the lists outlive the call, the output list has the length that the executable
-        // reported, and the event and buffers that come back are ours.
-        unsafe {
+        // SAFETY: the lists outlive the call, each output list has the length that the executable
+        // reported, the plugin checks the number of devices, and the events and buffers that come
+        // back are ours.
+        in_flight::launch(devices, || unsafe {
             plugin.call(&mut args)?;
-            in_flight::track(Event::new(plugin, done));
-        }
+            Ok(done.iter().map(|&event| Event::new(plugin, event)).collect())
+        })?;
         Ok(outputs.into_iter().map(|handle| Buffer { plugin, handle }).collect())
     }
 }

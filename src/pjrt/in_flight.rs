@@ -1,15 +1,29 @@
 //! Launches that have not finished: their number is bounded, and exit waits for them.
 
 use std::collections::VecDeque;
-use std::sync::{Mutex, Once, PoisonError, RwLock, RwLockReadGuard};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Mutex, MutexGuard, Once, PoisonError, RwLock, RwLockReadGuard};
+use std::time::Duration;
+
+use smallvec::SmallVec;
 
 use super::event::Event;
+use crate::error::Result;
 
-/// About 36 queued launches with collectives deadlock the CPU plugin. The bound also keeps a fast
-/// loop from allocating outputs far ahead of the device.
-const LIMIT: usize = 16;
+/// From 32 queued launches on, those with collectives deadlock the CPU plugin.
+const LIMIT: usize = 28;
+/// The launches left running when a call returns. The bound keeps a fast loop from allocating
+/// outputs far ahead of the device.
+const AHEAD: usize = 16;
 
-static PENDING: Mutex<VecDeque<Event>> = Mutex::new(VecDeque::new());
+/// The events of one launch, one for each device.
+type Launch = SmallVec<[Event; 1]>;
+
+/// The launches that some thread is making, and those in `PENDING`.
+static COUNT: AtomicUsize = AtomicUsize::new(0);
+static PENDING: Mutex<VecDeque<Launch>> = Mutex::new(VecDeque::new());
+/// Devices that queued two programs with collectives in different orders would wait for each other.
+static COLLECTIVE: Mutex<()> = Mutex::new(());
 
 /// Read-locked while a thread compiles or launches, and write-locked for good at exit.
 static RUNNING: RwLock<()> = RwLock::new(());
@@ -19,20 +33,41 @@ pub(super) fn working() -> RwLockReadGuard<'static, ()> {
     RUNNING.read().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Records a launch, and waits for the oldest ones if there are too many.
-pub(super) fn track(done: Event) {
-    if done.is_ready() {
-        return;
-    }
-    let mut pending = PENDING.lock().unwrap_or_else(PoisonError::into_inner);
-    pending.push_back(done);
-    while let Some(oldest) = pending.front()
-        && (pending.len() >= LIMIT || oldest.is_ready())
+fn pending() -> MutexGuard<'static, VecDeque<Launch>> {
+    PENDING.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Calls `start` when there is room for one more launch, and records the launch.
+pub(super) fn launch(devices: usize, start: impl FnOnce() -> Result<Launch>) -> Result<()> {
+    let _working = working();
+    let _in_order = (devices > 1).then(|| COLLECTIVE.lock());
+    while COUNT.fetch_update(Ordering::AcqRel, Ordering::Acquire, |count| (count < LIMIT).then_some(count + 1)).is_err()
     {
-        // A failure is reported by the launch's outputs, to whoever reads them.
-        let _ = oldest.wait();
-        pending.pop_front();
+        let oldest = pending().pop_front();
+        oldest.map_or_else(|| std::thread::sleep(Duration::from_micros(50)), finish);
     }
+    match start() {
+        Ok(launch) if !launch.iter().all(Event::is_ready) => {
+            let mut pending = pending();
+            pending.push_back(launch);
+            while let Some(oldest) = pending.front()
+                && (pending.len() >= AHEAD || oldest.iter().all(Event::is_ready))
+            {
+                pending.pop_front().into_iter().for_each(finish);
+            }
+            Ok(())
+        }
+        over => {
+            COUNT.fetch_sub(1, Ordering::AcqRel);
+            over.map(drop)
+        }
+    }
+}
+
+fn finish(launch: Launch) {
+    // A failure is reported by the launch's outputs, to whoever reads them.
+    launch.iter().for_each(|event| drop(event.wait()));
+    COUNT.fetch_sub(1, Ordering::AcqRel);
 }
 
 /// Makes the process drain its launches when it exits.
@@ -42,9 +77,7 @@ pub(super) fn track(done: Event) {
 pub(super) fn drain_at_exit() {
     extern "C" fn drain() {
         std::mem::forget(RUNNING.write());
-        for launch in PENDING.lock().unwrap_or_else(PoisonError::into_inner).drain(..) {
-            let _ = launch.wait();
-        }
+        pending().drain(..).for_each(finish);
     }
     static REGISTERED: Once = Once::new();
     // SAFETY: `drain` takes no arguments and does not unwind.

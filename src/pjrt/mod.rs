@@ -12,12 +12,14 @@ mod options;
 mod pages;
 mod plugin;
 mod sys;
+mod topology;
 
 pub(crate) use buffer::Buffer;
 pub(crate) use client::Client;
 pub(crate) use executable::Executable;
-pub(crate) use options::compile_options;
+pub(crate) use options::{Setting, compile_options};
 pub(crate) use pages::Pages;
-pub(crate) use plugin::Plugin;
+pub(crate) use plugin::{LoadError, Plugin, is_cut_short, preload, set_environment};
 #[cfg(test)]
 pub(crate) use sys::header_check;
+pub(crate) use topology::Topology;

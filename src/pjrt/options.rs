@@ -1,6 +1,31 @@
-//! Compile options, as the protobuf that PJRT takes.
+//! Options in the forms that PJRT takes: named values for clients, and a protobuf for compiling.
 
 use prost::Message;
+
+use super::sys;
+
+/// The value of an option of a client or a topology.
+pub(crate) enum Setting {
+    Text(&'static str),
+    Integer(i64),
+    Float(f32),
+    Flag(bool),
+}
+
+pub(super) fn named_values(settings: &[(&'static str, Setting)]) -> Vec<sys::PJRT_NamedValue> {
+    let named = |(name, setting): &(&'static str, Setting)| {
+        // The value is a C union, whose members all start at its first, least significant byte.
+        let (type_, int64_value, value_size) = match *setting {
+            Setting::Text(text) => (sys::PJRT_NamedValue_kString, text.as_ptr().expose_provenance() as i64, text.len()),
+            Setting::Integer(value) => (sys::PJRT_NamedValue_kInt64, value, 1),
+            Setting::Float(value) => (sys::PJRT_NamedValue_kFloat, value.to_bits().into(), 1),
+            Setting::Flag(value) => (sys::PJRT_NamedValue_kBool, value.into(), 1),
+        };
+        let (name, name_size) = (name.as_ptr(), name.len());
+        sys::PJRT_NamedValue { name, name_size, type_, int64_value, value_size, ..Default::default() }
+    };
+    settings.iter().map(named).collect()
+}
 
 #[derive(Message)]
 struct CompileOptions {
@@ -18,6 +43,28 @@ struct BuildOptions {
     replicas: i64,
     #[prost(int64, tag = "5")]
     partitions: i64,
+    #[prost(bool, tag = "6")]
+    spmd: bool,
+    #[prost(message, optional, tag = "9")]
+    assignment: Option<DeviceAssignment>,
+    #[prost(bool, tag = "19")]
+    shardy: bool,
+}
+
+#[derive(Message)]
+struct DeviceAssignment {
+    #[prost(int32, tag = "1")]
+    replicas: i32,
+    #[prost(int32, tag = "2")]
+    partitions: i32,
+    #[prost(message, repeated, tag = "3")]
+    devices: Vec<PartitionDevices>,
+}
+
+#[derive(Message)]
+struct PartitionDevices {
+    #[prost(int64, repeated, tag = "1")]
+    ids: Vec<i64>,
 }
 
 /// One of XLA's debug flags. Setting them through `debug_options` would lose the other defaults.
@@ -35,11 +82,20 @@ struct OverrideValue {
     flag: Option<bool>,
 }
 
-/// The options for a program on one device. XLA aborts if replicas and partitions are not set.
-pub(crate) fn compile_options(cpu: bool) -> Vec<u8> {
+/// The options for a program with one partition on each of the devices with these ids. XLA aborts
+/// if replicas and partitions are not set.
+pub(crate) fn compile_options(cpu: bool, ids: &[i64]) -> Vec<u8> {
     let flag = |name: &str, value| Override { name: name.into(), value: Some(OverrideValue { flag: Some(value) }) };
     // With fast min and max, the CPU drops NaN.
     let overrides = if cpu { vec![flag("xla_cpu_enable_fast_min_max", false)] } else { Vec::new() };
-    let build = BuildOptions { device_ordinal: -1, replicas: 1, partitions: 1 };
+    let devices = ids.iter().map(|&id| PartitionDevices { ids: vec![id] }).collect();
+    let build = BuildOptions {
+        device_ordinal: -1,
+        replicas: 1,
+        partitions: ids.len() as i64,
+        spmd: ids.len() > 1,
+        assignment: Some(DeviceAssignment { replicas: 1, partitions: ids.len() as i32, devices }),
+        shardy: ids.len() > 1,
+    };
     CompileOptions { build: Some(build), overrides }.encode_to_vec()
 }

@@ -1,9 +1,12 @@
 //! Loading a plugin, and calling its functions.
 
+use std::fs::File;
+use std::io::Read;
 use std::path::Path;
+use std::sync::{Mutex, Once, PoisonError};
 
 use super::sys::{self, Call, Handle};
-use crate::error::{Error, Result, ensure, err};
+use crate::error::{Error, Result, err};
 
 /// The oldest minor version of the C API whose layouts `sys` matches.
 const OLDEST_MINOR_VERSION: i32 = 81;
@@ -17,38 +20,88 @@ unsafe impl Send for Plugin {}
 // SAFETY: as above.
 unsafe impl Sync for Plugin {}
 
-impl Plugin {
-    /// Loads and initializes the library at `path`, for the rest of the process.
-    pub fn load(path: &Path) -> Result<Self> {
-        let failed = |cause: &dyn std::error::Error| {
-            let detail = cause.source().map_or_else(|| cause.to_string(), ToString::to_string);
-            err!(Plugin, "cannot load the XLA plugin {}: {detail}", path.display())
-        };
-        if std::env::var_os("TF_CPP_MIN_LOG_LEVEL").is_none() {
-            // SAFETY: XLA offers no other way to keep its INFO lines off stderr. Rust's readers of
-            // the environment take the same lock as this write, which happens once, before any
-            // thread of XLA exists.
-            unsafe { std::env::set_var("TF_CPP_MIN_LOG_LEVEL", "1") };
+/// Why a library is no usable plugin.
+pub(crate) enum LoadError {
+    /// It needs another library, or a newer one.
+    Dependency(String),
+    Version(String),
+    Broken(String),
+}
+
+/// Sets the variables that plugins read as they load. Only the first call counts, so that the
+/// environment is never written once XLA has threads.
+pub(crate) fn set_environment(variables: &[(&str, &str)]) {
+    static SET: Once = Once::new();
+    SET.call_once(|| {
+        for (name, value) in variables {
+            // SAFETY: XLA takes these settings in no other way. Rust's readers of the environment
+            // take the same lock as this write, which happens before any plugin is loaded.
+            unsafe { std::env::set_var(name, value) };
         }
-        // SAFETY: loading runs the library's initializers. It is XLA's own, or one that the user named.
-        let library = unsafe { libloading::Library::new(path) }.map_err(|e| failed(&e))?;
-        let library = Box::leak(Box::new(library));
+    });
+}
+
+/// Whether `path` is a 64-bit ELF file that ends before its last table does. The system's loader
+/// would map it, and crash on the missing pages.
+pub(crate) fn is_cut_short(path: &Path) -> bool {
+    let check = || {
+        let (mut file, mut header) = (File::open(path).ok()?, [0; 64]);
+        file.read_exact(&mut header).ok()?;
+        let field = |at: usize, len: usize| crate::dtype::bits_of(&header[at..at + len]);
+        let end = field(0x28, 8).saturating_add(field(0x3a, 2) * field(0x3c, 2));
+        Some(header.starts_with(b"\x7fELF\x02\x01") && file.metadata().ok()?.len() < end)
+    };
+    check().unwrap_or(false)
+}
+
+fn open(path: &Path) -> Result<&'static libloading::Library, LoadError> {
+    if is_cut_short(path) {
+        return Err(LoadError::Broken("the file is cut short".into()));
+    }
+    // SAFETY: loading runs the library's initializers. It is XLA's or NVIDIA's, or one that the user named.
+    let library = unsafe { libloading::Library::new(path) }.map_err(|error| {
+        let detail = std::error::Error::source(&error).map_or_else(|| error.to_string(), ToString::to_string);
+        let lacks = ["cannot open shared object file", "not found (required by", "Library not loaded"];
+        match lacks.iter().any(|sign| detail.contains(sign)) {
+            true => LoadError::Dependency(detail),
+            false => LoadError::Broken(detail),
+        }
+    })?;
+    Ok(Box::leak(Box::new(library)))
+}
+
+/// Loads a library that a plugin will ask for by name, and tells whether that worked.
+pub(crate) fn preload(path: &Path) -> bool {
+    open(path).is_ok()
+}
+
+impl Plugin {
+    /// Loads and initializes the library at the absolute `path`, for the rest of the process.
+    pub fn load(path: &Path) -> Result<Self, LoadError> {
+        static INITIALIZED: Mutex<Vec<Plugin>> = Mutex::new(Vec::new());
+        let mut initialized = INITIALIZED.lock().unwrap_or_else(PoisonError::into_inner);
+        let no_api = || LoadError::Broken("it is no PJRT plugin: it has no `GetPjrtApi`".into());
         // SAFETY: this is the signature that the PJRT specification gives the symbol.
-        let entry = unsafe { library.get::<unsafe extern "C" fn() -> *const sys::Api>(b"GetPjrtApi") };
-        let entry = entry.map_err(|e| failed(&e))?;
+        let entry = unsafe { open(path)?.get::<unsafe extern "C" fn() -> *const sys::Api>(b"GetPjrtApi") };
+        let entry = entry.map_err(|_| no_api())?;
         // SAFETY: the table lives as long as the library, which is never unloaded.
-        let api = unsafe { entry().as_ref() }.ok_or_else(|| err!(Plugin, "{} has no PJRT API", path.display()))?;
-        let (major, minor) = (api.major_version, api.minor_version);
-        ensure!(
-            major == 0 && minor >= OLDEST_MINOR_VERSION,
-            Plugin,
-            "{} has PJRT C API {major}.{minor}; axtree needs 0.{OLDEST_MINOR_VERSION} or a later 0.x",
-            path.display()
-        );
-        let plugin = Self(api);
-        // SAFETY: the struct has no pointers.
-        unsafe { plugin.call(&mut sys::PJRT_Plugin_Initialize_Args::default()) }?;
+        let plugin = Self(unsafe { entry().as_ref() }.ok_or_else(no_api)?);
+        let (major, minor) = plugin.api_version();
+        if major != 0 || minor < OLDEST_MINOR_VERSION {
+            let needed = format!("axtree needs 0.{OLDEST_MINOR_VERSION} or a later 0.x");
+            return Err(LoadError::Version(format!("it has PJRT C API {major}.{minor}; {needed}")));
+        }
+        if !initialized.iter().any(|known| std::ptr::eq(known.0, plugin.0)) {
+            // SAFETY: the struct has no pointers.
+            let started = unsafe { plugin.call(&mut sys::PJRT_Plugin_Initialize_Args::default()) };
+            started.map_err(|error| LoadError::Broken(error.to_string()))?;
+            initialized.push(plugin);
+        }
         Ok(plugin)
+    }
+
+    pub fn api_version(self) -> (i32, i32) {
+        (self.0.major_version, self.0.minor_version)
     }
 
     /// The function that takes `A`, with the return type `R`.

@@ -114,6 +114,7 @@ structs! {
         num_byte_strides: usize, host_buffer_semantics: c_int, device: Handle, memory: Handle, device_layout: Handle,
         done_with_host_buffer: Handle, buffer: Handle,
     }
+    PJRT_DeviceDescription_Id_Args = 23 { device_description: Handle, id: c_int }
     PJRT_DeviceDescription_Kind_Args = 26 { device_description: Handle, device_kind: *const u8, device_kind_size: usize }
     PJRT_Device_GetDescription_Args = 29 { device: Handle, device_description: Handle }
     PJRT_Executable_Destroy_Args = 40 { executable: Handle }
@@ -134,10 +135,24 @@ structs! {
         overridden_serialized_compile_options: *const u8, overridden_serialized_compile_options_size: usize,
     }
     PJRT_Buffer_Destroy_Args = 58 { buffer: Handle }
+    PJRT_Buffer_OnDeviceSizeInBytes_Args = 64 { buffer: Handle, on_device_size_in_bytes: usize }
+    PJRT_Buffer_CopyToDevice_Args = 69 { buffer: Handle, dst_device: Handle, dst_buffer: Handle }
     PJRT_Buffer_ToHostBuffer_Args = 70 {
         src: Handle, host_layout: *mut PJRT_Buffer_MemoryLayout, dst: *mut u8, dst_size: usize, event: Handle,
     }
     PJRT_Buffer_ReadyEvent_Args = 72 { buffer: Handle, event: Handle }
+    PJRT_TopologyDescription_Create_Args = 82 {
+        topology_name: *const u8, topology_name_size: usize, create_options: *const PJRT_NamedValue,
+        num_options: usize, topology: Handle,
+    }
+    PJRT_TopologyDescription_Destroy_Args = 83 { topology: Handle }
+    PJRT_TopologyDescription_GetDeviceDescriptions_Args = 86 {
+        topology: Handle, descriptions: *const Handle, num_descriptions: usize,
+    }
+    PJRT_Compile_Args = 89 {
+        topology: Handle, program: *const PJRT_Program, compile_options: *const u8, compile_options_size: usize,
+        client: Handle, executable: Handle,
+    }
 }
 
 macro_rules! constants {
@@ -151,6 +166,10 @@ macro_rules! constants {
 
 constants! {
     PJRT_Error_Code_RESOURCE_EXHAUSTED = 8,
+    PJRT_NamedValue_kString = 0,
+    PJRT_NamedValue_kInt64 = 1,
+    PJRT_NamedValue_kFloat = 3,
+    PJRT_NamedValue_kBool = 4,
     PJRT_HostBufferSemantics_kImmutableOnlyDuringCall = 0,
     PJRT_HostBufferSemantics_kMutableZeroCopy = 3,
     PJRT_Buffer_Type_PRED = 1,

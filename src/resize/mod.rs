@@ -125,13 +125,19 @@ fn resize_leaf(
         return Ok(leaf.clone());
     }
     fused(|| {
-        targets.iter().filter(changes).enumerate().try_fold(leaf.clone(), |leaf, (round, &new)| {
-            let old = leaf.axis(new.name())?;
-            if new.size < old.size {
-                return leaf.sliced(new, 0);
-            }
-            let block = fill.block(&leaf, path, new.name.sized(new.size - old.size), Draw { leaf: index, round })?;
-            concatenate(new.name, &[&leaf, &block])
-        })
+        targets
+            .iter()
+            .filter(changes)
+            .enumerate()
+            .try_fold(leaf.clone(), |leaf, (round, &new)| {
+                let old = leaf.axis(new.name())?;
+                if new.size < old.size {
+                    return leaf.sliced(new, 0);
+                }
+                let block =
+                    fill.block(&leaf, path, new.name.sized(new.size - old.size), Draw { leaf: index, round })?;
+                concatenate(new.name, &[&leaf, &block])
+            })?
+            .spread_like(leaf)
     })
 }

@@ -4,7 +4,7 @@
 //! private to the user, each file is checksummed, and its name covers all that shaped it.
 
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader, Write};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::SystemTime;
@@ -12,6 +12,7 @@ use std::time::SystemTime;
 use sha2::{Digest, Sha256};
 
 use super::executables::ProgramId;
+use super::hardware::cpu_facts;
 use super::settings;
 use crate::error::{Error, Result};
 use crate::pjrt::Client;
@@ -47,8 +48,13 @@ impl DiskCache {
         let plugin = (library, file.len(), file.modified().ok(), &client.platform, &client.version);
         let flags = ["XLA_FLAGS", "LIBTPU_INIT_ARGS"].map(std::env::var_os);
         let devices: Vec<_> = client.devices.iter().map(|device| &device.kind).collect();
-        let environment = format!("{plugin:?} {flags:?} {devices:?} {}", cpu_description()?);
+        let cpu = Some(cpu_facts()).filter(|facts| !facts.is_empty())?;
+        let environment = format!("{plugin:?} {flags:?} {devices:?} {cpu:?}");
         Some(Self { folder, environment, writes: AtomicUsize::new(0) })
+    }
+
+    pub fn folder(&self) -> &Path {
+        &self.folder
     }
 
     pub fn entry(&self, program: ProgramId, options: &[u8]) -> Entry<'_> {
@@ -122,14 +128,6 @@ fn make_private(_: &Path) -> bool {
     false
 }
 
-/// The model and features of the first CPU, without the lines that change as it runs.
-fn cpu_description() -> Option<String> {
-    let lines = BufReader::new(File::open("/proc/cpuinfo").ok()?).lines().map_while(|line| line.ok());
-    let stable =
-        |line: &String| ["model", "cpu family", "flags", "Features", "CPU "].iter().any(|s| line.starts_with(s));
-    Some(lines.take_while(|line| !line.is_empty()).filter(stable).collect())
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -142,7 +140,7 @@ mod tests {
     fn any_flipped_bit_or_lost_tail_is_a_miss() {
         let folder = tempfile::tempdir().unwrap();
         let cache = cache(folder.path(), "");
-        let entry = cache.entry(ProgramId::of("a"), b"");
+        let entry = cache.entry(ProgramId::of("a", &[0]), b"");
         entry.write(b"code").unwrap();
         assert_eq!(entry.read().unwrap(), b"code");
         let intact = fs::read(entry.path()).unwrap();
@@ -160,7 +158,7 @@ mod tests {
     fn another_program_option_or_machine_is_a_miss_even_under_its_own_name() {
         let folder = tempfile::tempdir().unwrap();
         let (here, there) = (cache(folder.path(), "avx512"), cache(folder.path(), "avx2"));
-        let (a, b) = (ProgramId::of("a"), ProgramId::of("b"));
+        let (a, b) = (ProgramId::of("a", &[0]), ProgramId::of("b", &[0]));
         let stored = here.entry(a, b"1");
         stored.write(b"code").unwrap();
         for other in [here.entry(b, b"1"), here.entry(a, b"2"), there.entry(a, b"1")] {
@@ -174,7 +172,7 @@ mod tests {
     fn pruning_keeps_what_was_read_last() {
         let folder = tempfile::tempdir().unwrap();
         let cache = cache(folder.path(), "");
-        let [used, unused] = ["a", "b"].map(|text| cache.entry(ProgramId::of(text), b""));
+        let [used, unused] = ["a", "b"].map(|text| cache.entry(ProgramId::of(text, &[0]), b""));
         for entry in [&used, &unused] {
             entry.write(&[0; 100]).unwrap();
             File::open(entry.path()).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();

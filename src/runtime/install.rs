@@ -1,4 +1,4 @@
-//! Installing the CPU plugin from its Python wheel.
+//! Installing a plugin from its Python wheel.
 //!
 //! `pip` or `uv` fetches it, so that the user's mirror, proxy and certificates apply.
 
@@ -7,37 +7,50 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+use super::config::Platform;
+use super::hardware::Hardware;
+use super::package::{Extent, Package};
 use super::settings;
 use crate::error::{Error, Result, bail, ensure};
+use crate::pjrt::is_cut_short;
 
-const REQUIREMENT: &str = "xla-cpu-pjrt==0.0.1";
-const FOLDER: &str = "xla-cpu-pjrt-0.0.1";
-const LIBRARY: &str = "xla_plugins/xla_cpu_pjrt/xla_cpu_pjrt.so";
-/// The wheels for x86-64 and arm64.
-const SHA256: [&str; 2] = [
-    "55837b6b7b47daa717f2d9a5a03563ea0ceaa338d06a81a1e2d3f060d960decc",
-    "8f613be6e891858f40d64f9799319502fff42689661944fc18a6ffd8210b30c9",
-];
 const STAGING_PREFIX: &str = ".installing-";
 
-/// The CPU plugin in the user's cache, installed now if it is missing.
-pub(super) fn cpu_plugin() -> Result<PathBuf> {
-    let plugins = settings::cache_folder()?.join("plugins");
-    let target = plugins.join(FOLDER);
-    let library = target.join(LIBRARY);
-    if library.is_file() {
+impl Platform {
+    /// Installs this platform's plugin into the user's cache with `pip` or `uv`, unless it is there,
+    /// and gives the path of its library. For CUDA, the version follows the driver's.
+    ///
+    /// Only the CPU's plugin is ever installed without this call.
+    pub fn install(self) -> Result<PathBuf> {
+        install(Hardware::detect().packages(self)[0], Extent::Full)
+    }
+
+    /// As [`install`](Self::install), but with only what a [`Target`](super::Target) needs. For
+    /// CUDA that leaves out gigabytes of libraries.
+    pub fn install_compiler(self) -> Result<PathBuf> {
+        install(Hardware::default().packages(self)[0], Extent::Compiler)
+    }
+}
+
+/// The plugin of `package` in the user's cache, installed now if it is missing.
+pub(super) fn install(package: Package, extent: Extent) -> Result<PathBuf> {
+    let plugins = settings::plugin_cache()?;
+    let target = plugins.join(package.folder(extent));
+    let library = target.join(package.library());
+    let is_installed = || library.metadata().is_ok_and(|file| file.len() > 0) && !is_cut_short(&library);
+    if is_installed() {
         return Ok(library);
     }
-    ensure!(
-        cfg!(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"))),
-        Plugin,
-        "XLA's CPU plugin is published only for Linux on x86-64 and arm64; build one and name it in AXTREE_PLUGIN"
-    );
-    let by_hand = format!("python3 -m pip install --no-deps --target '{}' {REQUIREMENT}", target.display());
+    if let Some(advice) = package.unpublished() {
+        bail!(Plugin, "{advice}");
+    }
+    let (platform, requirements) = (package.platform(), package.requirements(extent));
+    let quoted = target.display().to_string().replace('\'', r"'\''");
+    let by_hand = format!("python3 -m pip install --no-deps --upgrade --target '{quoted}' {}", requirements.join(" "));
     ensure!(
         !settings::offline(),
         Plugin,
-        "XLA's CPU plugin is not installed, and AXTREE_OFFLINE forbids fetching it. Run:\n    {by_hand}"
+        "XLA's {platform} plugin is not installed, and AXTREE_OFFLINE forbids fetching it. Run:\n    {by_hand}"
     );
 
     fs::create_dir_all(&plugins).map_err(|e| Error::io("create", &plugins, e))?;
@@ -45,15 +58,16 @@ pub(super) fn cpu_plugin() -> Result<PathBuf> {
     let lock_path = plugins.join(".lock");
     let lock = File::create(&lock_path).map_err(|e| Error::io("create", &lock_path, e))?;
     lock.lock().map_err(|e| Error::io("lock", &lock_path, e))?;
-    if library.is_file() {
+    if is_installed() {
         return Ok(library);
     }
     remove_abandoned(&plugins);
-    let _ = writeln!(std::io::stderr(), "axtree: installing {REQUIREMENT} (63 MB, once) into {}", target.display());
+    let (name, size) = (package.requirement(), package.download_size(extent));
+    let _ = writeln!(std::io::stderr(), "axtree: installing {name} ({size}, once) into {}", target.display());
     let staging = tempfile::Builder::new().prefix(STAGING_PREFIX).tempdir_in(&plugins);
     let staging = staging.map_err(|e| Error::io("write in", &plugins, e))?;
-    let unpacked = fetch(staging.path(), &by_hand)?;
-    let staged = unpacked.join(LIBRARY);
+    let unpacked = fetch(package, &requirements, staging.path(), &by_hand)?;
+    let staged = unpacked.join(package.library());
     File::open(&staged).and_then(|file| file.sync_all()).map_err(|e| Error::io("sync", &staged, e))?;
     // A folder with no library in it is what an interrupted manual install leaves.
     let _ = fs::remove_dir_all(&target);
@@ -69,8 +83,8 @@ fn remove_abandoned(plugins: &Path) {
     }
 }
 
-/// Unpacks the wheel somewhere in `staging` with the first installer that works.
-fn fetch(staging: &Path, by_hand: &str) -> Result<PathBuf> {
+/// Unpacks the wheels somewhere in `staging` with the first installer that works.
+fn fetch(package: Package, wheels: &[&str], staging: &Path, by_hand: &str) -> Result<PathBuf> {
     const INSTALLERS: [&[&str]; 3] = [
         &["python3", "-m", "pip", "install", "--no-user", "--no-compile"],
         &["uv", "pip", "install"],
@@ -78,14 +92,16 @@ fn fetch(staging: &Path, by_hand: &str) -> Result<PathBuf> {
     ];
     let staging = std::path::absolute(staging).map_err(|e| Error::io("resolve", staging, e))?;
     let requirements = staging.join("requirements.txt");
-    let pinned = format!("{REQUIREMENT} --hash=sha256:{} --hash=sha256:{}\n", SHA256[0], SHA256[1]);
+    let hashes: String = package.hashes().iter().map(|hash| format!(" --hash=sha256:{hash}")).collect();
+    let pinned: String = wheels.iter().map(|wheel| format!("{wheel}{hashes}\n")).collect();
     fs::write(&requirements, pinned).map_err(|e| Error::io("write", &requirements, e))?;
     let mut failures = String::new();
     for (attempt, installer) in INSTALLERS.iter().enumerate() {
         let target = staging.join(attempt.to_string());
         let outcome = Command::new(installer[0])
             .args(&installer[1..])
-            .args(["--quiet", "--no-deps", "--only-binary", ":all:", "--require-hashes", "--target"])
+            .args((!hashes.is_empty()).then_some("--require-hashes"))
+            .args(["--quiet", "--no-deps", "--only-binary", ":all:", "--target"])
             .arg(&target)
             .arg("-r")
             .arg(&requirements)
@@ -96,7 +112,7 @@ fn fetch(staging: &Path, by_hand: &str) -> Result<PathBuf> {
             .stdin(Stdio::null())
             .output();
         let cause = match outcome {
-            Ok(output) if output.status.success() && target.join(LIBRARY).is_file() => return Ok(target),
+            Ok(output) if output.status.success() && target.join(package.library()).is_file() => return Ok(target),
             Ok(output) => format!("{}; {}", output.status, String::from_utf8_lossy(&output.stderr).trim()),
             Err(error) => error.to_string(),
         };
@@ -104,6 +120,7 @@ fn fetch(staging: &Path, by_hand: &str) -> Result<PathBuf> {
     }
     bail!(
         Plugin,
-        "cannot install XLA's CPU plugin; it takes pip or uv:{failures}\nTo install it yourself, run:\n    {by_hand}"
+        "cannot install XLA's {} plugin; it takes pip or uv:{failures}\nTo install it yourself, run:\n    {by_hand}",
+        package.platform()
     )
 }

@@ -3,17 +3,35 @@
 use std::ffi::OsString;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
+use std::str::FromStr;
 
 use etcetera::BaseStrategy;
 
 use crate::error::{Result, err};
 
-fn variable(name: &str) -> Option<OsString> {
+pub(super) fn variable(name: &str) -> Option<OsString> {
     std::env::var_os(name).filter(|value| !value.is_empty())
 }
 
-fn flag(name: &str) -> Option<bool> {
+pub(super) fn flag(name: &str) -> Option<bool> {
     variable(name).map(|value| !["0", "false", "no", "off"].iter().any(|no| value.eq_ignore_ascii_case(no)))
+}
+
+pub(super) fn parsed<T: FromStr>(name: &str, expected: &str) -> Result<Option<T>> {
+    let parse = |value: OsString| {
+        let parsed = value.to_str().and_then(|value| value.parse().ok());
+        parsed.ok_or_else(|| err!(InvalidArgument, "{name} must be {expected}, not {value:?}"))
+    };
+    variable(name).map(parse).transpose()
+}
+
+pub(super) fn plugin_folders() -> Vec<PathBuf> {
+    let folders = variable("AXTREE_PLUGIN_PATH").unwrap_or_default();
+    std::env::split_paths(&folders).filter(|folder| !folder.as_os_str().is_empty()).collect()
+}
+
+pub(crate) fn plugin_cache() -> Result<PathBuf> {
+    Ok(cache_folder()?.join("plugins"))
 }
 
 pub(super) fn plugin() -> Option<PathBuf> {
@@ -39,8 +57,6 @@ pub(super) fn cache_folder() -> Result<PathBuf> {
 
 /// Each live executable costs about 100 KB and three memory maps, and loading fails near 21,000.
 pub(super) fn max_executables() -> Result<NonZeroUsize> {
-    let name = "AXTREE_MAX_EXECUTABLES";
-    let value = variable(name).unwrap_or_else(|| "2048".into());
-    let count = value.to_str().and_then(|value| value.parse().ok());
-    count.ok_or_else(|| err!(InvalidArgument, "{name} must be a positive number, not {value:?}"))
+    const DEFAULT: NonZeroUsize = NonZeroUsize::new(2048).unwrap();
+    Ok(parsed("AXTREE_MAX_EXECUTABLES", "a positive number")?.unwrap_or(DEFAULT))
 }

@@ -8,7 +8,8 @@ use std::sync::{Arc, Mutex, PoisonError, RwLock};
 use smallvec::SmallVec;
 
 use crate::error::{Result, err};
-use crate::ir::{Closure, Graph, NamedArray, Program, Trace, is_tracing};
+use crate::ir::{Closure, NamedArray, Program, Trace, is_tracing};
+use crate::runtime::{Placement, Target};
 use crate::tree::{Likeness, Signature, Tree, fill, leaves_mut, shapes, tree_leaves};
 
 /// How many signatures one function remembers.
@@ -87,15 +88,28 @@ impl<S> fmt::Debug for Jit<'_, S> {
 
 /// A function traced for some arguments, which may be shapes alone, and not yet compiled.
 pub struct Lowered {
-    graph: Graph,
-    /// Each leaf of an updated argument, with the output that replaces it.
-    donations: Vec<(usize, usize)>,
+    program: Program,
+    /// Where each input lies.
+    placements: Vec<Option<Placement>>,
 }
 
 impl Lowered {
     /// The program as StableHLO text.
     pub fn stablehlo(&self) -> Result<String> {
-        Program::stablehlo(self.graph.clone(), &self.donations)
+        Ok(self.program.stablehlo(&self.placements)?.0)
+    }
+
+    /// Runs the real compiler of `target`, whose devices need not be here, and gives XLA's
+    /// serialized executable. For a sharded program, shard the shapes over [`Target::mesh`].
+    pub fn compile_for(&self, target: &Target) -> Result<Vec<u8>> {
+        let (text, devices) = self.program.stablehlo(&self.placements)?;
+        target.compile(&text, devices)
+    }
+}
+
+impl fmt::Debug for Lowered {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Lowered").finish_non_exhaustive()
     }
 }
 
@@ -215,8 +229,8 @@ impl Function<'_> {
             return Ok(entry);
         }
         let signature = Signature::of(trees)?;
-        let (Lowered { graph, donations }, outline) = self.trace(trees, updated)?;
-        let entry = Arc::new(Entry { signature, program: Program::new(graph, &donations)?, outline });
+        let (Lowered { program, .. }, outline) = self.trace(trees, updated)?;
+        let entry = Arc::new(Entry { signature, program, outline });
         inputs.clear();
         trees.iter().try_for_each(|&tree| tree_leaves(tree).map(|leaves| inputs.extend(leaves)))?;
 
@@ -239,9 +253,10 @@ impl Function<'_> {
     fn trace(&self, trees: &[&dyn Tree], updated: &[bool]) -> Result<(Lowered, Outline)> {
         let trace = Trace::begin_inlining_scalars();
         let mut copies: Vec<_> = trees.iter().map(|&tree| dyn_clone::clone_box(tree)).collect();
-        let mut input_paths = Vec::new();
+        let (mut input_paths, mut placements) = (Vec::new(), Vec::new());
         for (arg, copy) in copies.iter_mut().enumerate() {
             leaves_mut(&mut **copy, |path, leaf| {
+                placements.push(leaf.placement());
                 *leaf = trace.input(leaf.ty().clone());
                 input_paths.push((arg, path.clone()));
                 Ok(())
@@ -265,6 +280,7 @@ impl Function<'_> {
         }
         shapes(&mut *result)?;
         let Closure { graph, captured } = trace.finish(&outputs)?;
-        Ok((Lowered { graph, donations }, Outline { captured, result, reshaped }))
+        placements.extend(captured.iter().map(NamedArray::placement));
+        Ok((Lowered { program: Program::new(graph, &donations), placements }, Outline { captured, result, reshaped }))
     }
 }

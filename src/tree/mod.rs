@@ -16,6 +16,7 @@ mod walk;
 pub(crate) use census::{AxisCensus, common_axis};
 pub use close::{Tolerance, assert_close};
 pub use display::TreeDisplay;
+pub(crate) use display::human_bytes;
 pub use flatten::{
     Structure, block_until_ready, tree_flatten, tree_leaves, tree_leaves_with_paths, tree_structure, tree_unflatten,
 };

@@ -1,5 +1,7 @@
 //! The `axtree` command. It parses and prints; the work is the library's.
 
+mod doctor;
+mod install;
 mod terminal;
 
 use std::process::ExitCode;
@@ -16,6 +18,10 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Show the hardware, XLA's plugin and the devices, and check that they work
+    Doctor(doctor::Arguments),
+    /// Install XLA's plugin for a platform into the cache, with pip or uv
+    Install(install::Arguments),
     /// Print a script that completes commands and options in a shell
     #[command(after_help = "Example:\n  axtree completions bash > ~/.local/share/bash-completion/completions/axtree")]
     Completions {
@@ -26,6 +32,8 @@ enum Command {
 
 fn run(command: Command) -> axtree::Result<()> {
     match command {
+        Command::Doctor(arguments) => doctor::run(&arguments),
+        Command::Install(arguments) => install::run(&arguments),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "axtree", &mut script);

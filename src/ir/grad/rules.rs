@@ -60,6 +60,7 @@ pub(super) fn cotangent(
             let before = args[..index].iter().map(|part| Ok(part.ty.axis(name.as_str())?.size));
             ct.sliced(x.ty.axis(name.as_str())?, before.sum::<Result<usize>>()?)?
         }
+        Primitive::Shard(constraint) => ct.constrained(constraint.clone())?,
         Primitive::Reverse(name) => ct.reversed(*name)?,
         Primitive::CumulativeSum { axis, reverse } => ct.cumulative_sum(*axis, !reverse)?,
         Primitive::Gather(name) => NamedArray::cleared(&x.ty)?.scatter(*name, ScatterMode::Add, &args[1], ct)?,

@@ -5,11 +5,13 @@
 mod indexing;
 mod loops;
 mod rules;
+mod sharding;
 mod writer;
 
 use super::primitive::Graph;
 use crate::axis::Type;
 use crate::error::list;
+use crate::runtime::{Grid, Placement};
 use writer::{Value, Writer, tensor};
 
 /// An argument of the program's entry function.
@@ -19,23 +21,39 @@ pub(super) struct Parameter {
     pub ty: Type,
     /// The result that takes over its memory.
     pub alias: Option<usize>,
+    pub placement: Option<Placement>,
 }
 
-pub(super) fn lower(graph: &Graph, parameters: &[Parameter]) -> String {
+/// `results` has the placement of each output. Without one, an array is whole on all of `grid`.
+pub(super) fn lower(
+    graph: &Graph,
+    parameters: &[Parameter],
+    results: &[Option<Placement>],
+    grid: Option<Grid>,
+) -> String {
+    let grid = grid.filter(|grid| grid.devices.len() > 1);
+    let typed = |value: &Value, alias: Option<usize>, placement: Option<Placement>| {
+        let alias = alias.map(|result| format!("tf.aliasing_output = {result} : i32"));
+        let sharding = grid.map(|_| format!("sdy.sharding = {}", sharding::placed(value, placement)));
+        match list(alias.into_iter().chain(sharding)) {
+            none if none.is_empty() => tensor(value),
+            attributes => format!("{} {{{attributes}}}", tensor(value)),
+        }
+    };
     let mut writer = Writer::default();
     let mut inputs = Vec::new();
     let declare = |parameter: &Parameter| {
         let value = writer.fresh(parameter.ty.axes(), parameter.ty.dtype());
-        let alias = parameter.alias.map(|result| format!(" {{tf.aliasing_output = {result} : i32}}"));
-        let declaration = format!("{value}: {}{}", tensor(&value), alias.unwrap_or_default());
+        let declaration = format!("{value}: {}", typed(&value, parameter.alias, parameter.placement));
         inputs.extend(parameter.var.map(|var| (var, value)));
         declaration
     };
     let declarations = list(parameters.iter().map(declare));
     let outputs = writer.graph(graph, inputs);
     writer.terminate("func.return", &outputs);
-    let results = list(outputs.iter().map(tensor));
-    format!("module @axtree {{\nfunc.func @main({declarations}) -> ({results}) {{\n{}}}\n}}\n", writer.text)
+    let results = list(outputs.iter().zip(results).map(|(value, &placement)| typed(value, None, placement)));
+    let mesh = grid.map(sharding::mesh).unwrap_or_default();
+    format!("module @axtree {{\n{mesh}func.func @main({declarations}) -> ({results}) {{\n{}}}\n}}\n", writer.text)
 }
 
 impl Writer {

@@ -48,6 +48,7 @@ impl Writer {
             Primitive::Convert(_) => self.convert(args[0], dtype),
             Primitive::Bitcast(_) => self.bitcast(args[0], dtype),
             Primitive::Broadcast(_) | Primitive::StopGradient => args[0].clone(),
+            Primitive::Shard(constraint) => self.constrain(args[0], constraint),
             Primitive::Rename(_) => args[0].relabeled(axes, dtype),
             Primitive::Reshape { from, to } => {
                 let old: AxisList = from.iter().map(|&name| args[0].axes[args[0].position(name)]).collect();

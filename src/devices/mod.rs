@@ -1,0 +1,81 @@
+//! Devices, sharding by axis name, and the choice of XLA's plugin.
+//!
+//! Nothing here is needed on one device: the best plugin is found on first use. To spread work
+//! over several, [`shard`] the trees that go in. Every operation and transform then runs on all
+//! of the mesh, and XLA writes the communication.
+//!
+//! ```
+//! use axtree::devices::{Config, Mesh, Platform, Sharding, shard};
+//! use axtree::prelude::*;
+//!
+//! Config::new().platform(Platform::Cpu).cpu_devices(4).apply()?;
+//! let by_batch = Sharding::new(&Mesh::new([("data", 4)])?, [("batch", "data")])?;
+//! let x = shard(&NamedArray::arange(("batch", 8), DType::F32)?, &by_batch)?;
+//! assert_eq!(x.square()?.shard_axes()?, [Axis::new("batch", 2)]);
+//! assert_eq!(x.sum("batch")?.item::<f32>()?, 28.0);
+//! # Ok::<(), axtree::Error>(())
+//! ```
+
+mod report;
+
+use std::collections::BTreeMap;
+
+pub use report::Report;
+
+use crate::axis::Axis;
+use crate::error::{Result, ensure};
+use crate::ir::{NamedArray, is_tracing};
+use crate::runtime::Placement;
+pub use crate::runtime::{Config, Device, Mesh, Platform, Sharding, Target};
+use crate::tree::{Tree, leaves, tree_map};
+
+/// A copy of `tree` with all of each leaf on `device`. Leaves that are there already are shared.
+pub fn to_device<T: Tree>(tree: &T, device: Device) -> Result<T> {
+    ensure!(!is_tracing(), Device, "to_device: a traced function runs where its arguments are; move those instead");
+    tree_map(tree, |leaf| leaf.moved(device.placement())).map_err(|error| error.context("to_device"))
+}
+
+/// A copy of `tree` with each leaf spread over a mesh.
+///
+/// Inside [`jit`](crate::jit) it is a constraint: the values lie so at this point of the program.
+/// On shapes alone it marks where their values belong, for [`checkpoint::load`](crate::checkpoint::load)
+/// and [`Lowered::compile_for`](crate::Lowered::compile_for).
+///
+/// An axis whose size does not divide among its devices is an error.
+pub fn shard<T: Tree>(tree: &T, sharding: &Sharding) -> Result<T> {
+    let constraint = |leaf: &NamedArray| sharding.constraint(leaf.ty());
+    leaves(tree, |_, leaf| constraint(leaf).check(leaf.ty()))
+        .and_then(|()| tree_map(tree, |leaf| leaf.sharded(constraint(leaf))))
+        .map_err(|error| error.context("shard"))
+}
+
+/// The memory that the leaves of `tree` take on each device that holds any, as XLA reports it.
+pub fn bytes_per_device(tree: &dyn Tree) -> Result<BTreeMap<Device, usize>> {
+    let (mut bytes, mut seen) = (BTreeMap::new(), rustc_hash::FxHashSet::default());
+    leaves(tree, |_, leaf| {
+        let Some(storage) = leaf.storage().filter(|&storage| seen.insert(std::ptr::from_ref(storage))) else {
+            return Ok(());
+        };
+        for (device, buffer) in leaf.devices().into_iter().zip(&storage.buffers) {
+            *bytes.entry(device).or_default() += buffer.size_on_device()?;
+        }
+        Ok(())
+    })?;
+    Ok(bytes)
+}
+
+impl NamedArray {
+    /// The devices that hold it, in the order of its mesh. There are none for a shape, a traced
+    /// value, or a [`scalar`](Self::scalar), which stays on the host until it is used.
+    pub fn devices(&self) -> Vec<Device> {
+        let devices = self.storage().and_then(|storage| Placement::devices(storage.placement).ok());
+        devices.unwrap_or_default().iter().map(|&device| Device(device)).collect()
+    }
+
+    /// The axes of the block that one device holds. They are the array's own unless it is sharded.
+    /// Inside a traced function, that is for XLA to decide, and this gives the whole.
+    pub fn shard_axes(&self) -> Result<Vec<Axis>> {
+        let share = self.placement().map(|placement| placement.share(self.ty())).transpose()?;
+        Ok(share.as_ref().unwrap_or(self.ty()).axes().to_vec())
+    }
+}

@@ -1,0 +1,149 @@
+//! Putting arrays on devices, and choosing where a program's results go.
+//!
+//! Shardy lays out what lies inside a program. The results are placed here, by axis name, so that
+//! they are known without compiling, and are the same on every platform and version of XLA.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::primitive::{Graph, Primitive, Step};
+use super::trace::{apply, is_tracing};
+use super::value::{Data, NamedArray};
+use crate::axis::{Name, Type};
+use crate::error::Result;
+use crate::runtime::{Constraint, Grid, Placement, Split, Storage};
+
+impl NamedArray {
+    pub(crate) fn constrained(&self, constraint: Arc<Constraint>) -> Result<Self> {
+        Ok(apply(Primitive::Shard(constraint), &[self])?.swap_remove(0))
+    }
+
+    /// This array with its axes split as those of `other` are, if it is known where that lies.
+    pub(crate) fn spread_like(self, other: &Self) -> Result<Self> {
+        match other.placement() {
+            Some(placement) => self.sharded(Constraint::of(&other.ty, placement)),
+            None => Ok(self),
+        }
+    }
+
+    /// Moves the array or, in a trace, says how it lies at this point.
+    pub(crate) fn sharded(&self, constraint: Constraint) -> Result<Self> {
+        let placement = constraint.placement(&self.ty)?;
+        let on_its_grid = self.placement().is_some_and(|own| own != placement && own.grid == placement.grid);
+        if is_tracing() || on_its_grid { self.constrained(Arc::new(constraint)) } else { self.moved(Some(placement)) }
+    }
+
+    pub(crate) fn moved(&self, placement: Option<Placement>) -> Result<Self> {
+        let storage = match &self.data {
+            Data::Device(storage) if storage.placement == placement && !storage.follows => return Ok(self.clone()),
+            Data::Placeholder(_) => return Ok(Self { ty: self.ty.clone(), data: Data::Placeholder(placement) }),
+            Data::Device(storage) => storage.moved(&self.ty, placement)?,
+            _ => Storage::scattered(&self.ty, placement, &self.read()?)?,
+        };
+        Ok(Self::from_storage(self.ty.clone(), storage))
+    }
+}
+
+/// Shows `meet` each step of `graph` and of the graphs inside it, with the graph that it is in.
+fn each_step<'g>(graph: &'g Graph, meet: &mut impl FnMut(&'g Graph, &'g Step)) {
+    for step in &graph.steps {
+        meet(graph, step);
+        match &step.primitive {
+            Primitive::Scan(scan) => each_step(&scan.body, meet),
+            Primitive::Remat(body) => each_step(body, meet),
+            _ => {}
+        }
+    }
+}
+
+/// All constraints in `graph`, each with the type that it is put on.
+pub(super) fn constraints(graph: &Graph) -> Vec<(&Type, &Constraint)> {
+    let mut found = Vec::new();
+    each_step(graph, &mut |graph, step| {
+        if let Primitive::Shard(constraint) = &step.primitive {
+            found.push((&graph.types[step.results.start], &**constraint));
+        }
+    });
+    found
+}
+
+/// What the inputs and constraints of a graph say about how axes are split.
+pub(super) struct Hints {
+    pub grid: Grid,
+    /// A type that lies on the grid, for messages.
+    pub witness: Type,
+    /// Those of the inputs, then those inside.
+    examples: Vec<Constraint>,
+    /// From new names to old.
+    renames: Vec<(Name, Name)>,
+    constrained: FxHashMap<usize, Arc<Constraint>>,
+}
+
+impl Hints {
+    /// `None` if all of `graph` runs on the first device.
+    pub fn gather(graph: &Graph, inputs: &[Option<Placement>]) -> Result<Option<Self>> {
+        let placed =
+            graph.inputs.iter().zip(inputs).filter_map(|(&var, &placement)| {
+                Some((&graph.types[var], Constraint::of(&graph.types[var], placement?)))
+            });
+        let inside = constraints(graph).into_iter().map(|(ty, constraint)| (ty, constraint.clone()));
+        let (types, examples): (Vec<_>, Vec<_>) = placed.chain(inside).unzip();
+        let Some(grid) = examples.first().map(|first| first.grid) else { return Ok(None) };
+        if let Some(other) = examples.iter().position(|example| example.grid != grid) {
+            return Err(grid.mixed(types[0], (types[other], Some(examples[other].grid))));
+        }
+        let (mut renames, mut constrained) = (Vec::new(), FxHashMap::default());
+        each_step(graph, &mut |_, step| {
+            if let Primitive::Rename(pairs) = &step.primitive {
+                renames.extend(pairs.iter().filter(|pair| !pair.0.is_private()).map(|&(old, new)| (new, old)));
+            }
+        });
+        for step in &graph.steps {
+            if let Primitive::Shard(constraint) = &step.primitive {
+                constrained.insert(step.results.start, constraint.clone());
+            }
+        }
+        Ok(Some(Self { grid, witness: types[0].clone(), examples, renames, constrained }))
+    }
+
+    /// Where the result `var` goes. It is computed as a `ty` and returned as an `output`, which is
+    /// that renamed, and it may replace a donated input.
+    ///
+    /// A constraint on it comes first, then the input that it replaces, then the most divided example
+    /// with its axes. What is still open is split as any axis of the same name is, if it can be.
+    pub fn place(&self, var: usize, ty: &Type, output: &Type, replaces: Option<Placement>) -> Placement {
+        if ty.len() == 0 {
+            return Placement::whole(self.grid);
+        }
+        let twin = || {
+            let is_twin = |example: &&Constraint| {
+                example.splits.len() == output.axes().len() && output.names().all(|name| example.split(name).is_some())
+            };
+            let shards = |example: &&Constraint| example.splits.iter().map(|(_, split)| split.len()).sum::<usize>();
+            self.examples.iter().rev().filter(is_twin).max_by_key(shards)
+        };
+        let mut splits: Vec<Option<Split>> = match (self.constrained.get(&var), replaces) {
+            (Some(constraint), _) => ty.names().map(|name| constraint.split(name).cloned()).collect(),
+            (None, Some(placement)) => return placement,
+            (None, None) => {
+                let twin = twin();
+                output.names().map(|name| twin?.split(name).cloned()).collect()
+            }
+        };
+        for (dim, axis) in output.axes().iter().enumerate() {
+            let divides = |split: &&Split| axis.size.is_multiple_of(self.grid.ways(split));
+            if splits[dim].as_ref().filter(divides).is_some() {
+                continue;
+            }
+            splits[dim] = None;
+            let own = [axis.name, ty.axes()[dim].name];
+            let older = self.renames.iter().filter(|rename| own.contains(&rename.0)).map(|rename| rename.1);
+            let is_free = |split: &&Split| !splits.iter().flatten().flatten().any(|axis| split.contains(axis));
+            let known = own.into_iter().chain(older).filter(|name| !name.is_private());
+            let mut known = known.flat_map(|name| self.examples.iter().filter_map(move |example| example.split(name)));
+            splits[dim] = known.find(|split| !split.is_empty() && divides(split) && is_free(split)).cloned();
+        }
+        Placement::spread(self.grid, splits.into_iter().map(Option::unwrap_or_default).collect())
+    }
+}

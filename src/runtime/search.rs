@@ -1,0 +1,313 @@
+//! Finding a plugin that works, and keeping account of those that do not.
+
+use std::cell::OnceCell;
+use std::fmt;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use serde::Serialize;
+
+use super::config::{Config, Platform};
+use super::hardware::Hardware;
+use super::install::install;
+use super::package::{Extent, Package};
+use super::settings;
+use crate::error::{Error, Result, err, list};
+use crate::pjrt::{self, Client, LoadError, Plugin};
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Outcome {
+    Loaded,
+    Absent,
+    MissingDependency,
+    WrongApiVersion,
+    NoDevice,
+    WrongPlatform,
+    Broken,
+}
+
+/// One plugin that was looked for or tried.
+#[derive(Clone, Serialize)]
+pub(crate) struct Attempt {
+    /// The name of its wheel, unless the user named the library.
+    package: Option<&'static str>,
+    #[serde(serialize_with = "lossy")]
+    library: Option<PathBuf>,
+    outcome: Outcome,
+    detail: String,
+}
+
+fn lossy<S: serde::Serializer>(path: &Option<PathBuf>, serializer: S) -> Result<S::Ok, S::Error> {
+    path.as_deref().map(Path::to_string_lossy).serialize(serializer)
+}
+
+impl fmt::Display for Attempt {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let outcome = match self.outcome {
+            Outcome::Loaded => "loaded",
+            Outcome::Absent => "absent",
+            Outcome::MissingDependency => "missing dependency",
+            Outcome::WrongApiVersion => "wrong C API version",
+            Outcome::NoDevice => "no device",
+            Outcome::WrongPlatform => "wrong platform",
+            Outcome::Broken => "broken",
+        };
+        match &self.library {
+            Some(library) => write!(f, "{}: {outcome}", library.display())?,
+            None => write!(f, "{}: {outcome}", self.package.unwrap_or_default())?,
+        }
+        if self.detail.is_empty() { Ok(()) } else { write!(f, " ({})", self.detail) }
+    }
+}
+
+type Failure = (Outcome, String);
+
+pub(super) struct Found {
+    pub library: PathBuf,
+    pub client: &'static Client,
+    /// Set if this is the CPU, beside an accelerator that could not be used.
+    pub warning: Option<String>,
+}
+
+pub(super) struct Search<'a> {
+    config: &'a Config,
+    hardware: Hardware,
+    /// Asked of the interpreter only if nothing nearer has the plugin, since that takes a while.
+    python: OnceCell<Vec<PathBuf>>,
+    cache: Option<PathBuf>,
+    pub attempts: Vec<Attempt>,
+}
+
+impl<'a> Search<'a> {
+    pub fn new(config: &'a Config) -> Self {
+        let cache = settings::plugin_cache().ok();
+        Self { config, hardware: Hardware::detect(), python: OnceCell::new(), cache, attempts: Vec::new() }
+    }
+
+    /// A client of the best plugin that has a device.
+    pub fn client(&mut self) -> Result<Found> {
+        let config = self.config;
+        if let Some(library) = &config.plugin {
+            let found = self.attempt(None, library, |library| connect(config, None, library));
+            let (library, client) =
+                found.ok_or_else(|| self.failure("cannot use the XLA plugin that was named", &[]))?;
+            return Ok(Found { library, client, warning: None });
+        }
+        let order = self.hardware.order(config.platform, config.fallback.unwrap_or(true));
+        let mut mends = Vec::new();
+        for package in order {
+            let connect = |library: &Path| connect(config, Some(package), library);
+            let mut found = self.first_working(package, &[Extent::Full], connect);
+            if found.is_none() && package == Package::Cpu {
+                match install(package, Extent::Full) {
+                    Ok(library) if !self.has_tried(&library) => found = self.attempt(Some(package), &library, connect),
+                    Ok(library) => mends.push(format!("Delete {} to have it installed again.", library.display())),
+                    Err(error) => mends.push(error.to_string()),
+                }
+            }
+            if let Some((library, client)) = found {
+                let fell_back = package == Package::Cpu && !mends.is_empty();
+                let warning = fell_back.then(|| {
+                    format!(
+                        "using the CPU, although there is an accelerator. {} AXTREE_PLATFORM=cpu keeps this quiet.",
+                        mends.join(" ")
+                    )
+                });
+                return Ok(Found { library, client, warning });
+            }
+            mends.extend(self.mend(package, "").filter(|mend| package != Package::Cpu && !mends.contains(mend)));
+        }
+        Err(self.failure("no XLA plugin can be used", &mends))
+    }
+
+    /// A plugin of `platform` to compile with. It need not have a device.
+    pub fn compiler(&mut self, platform: Platform) -> Result<Plugin> {
+        let packages = Hardware::default().packages(platform);
+        let extents = [Extent::Full, Extent::Compiler];
+        let found = packages.iter().find_map(|&package| self.first_working(package, &extents, load));
+        found.map(|(_, plugin)| plugin).ok_or_else(|| {
+            let mend = self.mend(packages[0], if platform == Platform::Cuda { " --compile-only" } else { "" });
+            self.failure(&format!("no XLA plugin can compile for {platform}"), mend.as_slice())
+        })
+    }
+
+    /// Tries each copy of `package`, nearest first.
+    fn first_working<T>(
+        &mut self,
+        package: Package,
+        extents: &[Extent],
+        open: impl Fn(&Path) -> Result<T, Failure>,
+    ) -> Option<(PathBuf, T)> {
+        let beside = std::env::current_exe().ok().and_then(|executable| Some(executable.parent()?.to_owned()));
+        let cached = extents.iter().filter_map(|&extent| Some(self.cache.as_ref()?.join(package.folder(extent))));
+        let mut near: Vec<PathBuf> = self.config.folders.iter().cloned().chain(beside).chain(cached).collect();
+        near.dedup();
+        let mut present = false;
+        let mut look_in = |search: &mut Self, folders: &[PathBuf]| {
+            let library = package.library();
+            let places = [library.as_os_str(), library.file_name()?];
+            let copies = folders.iter().flat_map(|folder| places.map(|place| folder.join(place)));
+            copies.filter(|copy| copy.is_file()).find_map(|copy| {
+                present = true;
+                if search.has_tried(&copy) { None } else { search.attempt(Some(package), &copy, &open) }
+            })
+        };
+        let found = look_in(self, &near).or_else(|| {
+            let python = self.python.get_or_init(python_folders).clone();
+            look_in(self, &python)
+        });
+        if !present {
+            let detail = format!("not in {} or Python's path", list(near.iter().map(|folder| folder.display())));
+            self.record(Attempt { package: Some(package.name()), library: None, outcome: Outcome::Absent, detail });
+        }
+        found
+    }
+
+    fn has_tried(&self, library: &Path) -> bool {
+        let library = std::path::absolute(library).ok();
+        // A file that was cut short may have been replaced since.
+        self.attempts.iter().any(|attempt| attempt.library == library && attempt.outcome != Outcome::Broken)
+    }
+
+    fn attempt<T>(
+        &mut self,
+        package: Option<Package>,
+        library: &Path,
+        open: impl Fn(&Path) -> Result<T, Failure>,
+    ) -> Option<(PathBuf, T)> {
+        // The system's loader would search its own folders for a bare file name.
+        let library = std::path::absolute(library).unwrap_or_else(|_| library.into());
+        let opened = if library.is_file() { open(&library) } else { Err((Outcome::Absent, "no such file".into())) };
+        let (outcome, detail) = opened.as_ref().err().cloned().unwrap_or((Outcome::Loaded, String::new()));
+        self.record(Attempt { package: package.map(Package::name), library: Some(library.clone()), outcome, detail });
+        Some((library, opened.ok()?))
+    }
+
+    fn record(&mut self, attempt: Attempt) {
+        tracing::info!(package = attempt.package, outcome = ?attempt.outcome, "XLA plugin {attempt}");
+        self.attempts.push(attempt);
+    }
+
+    fn mend(&self, package: Package, flags: &str) -> Option<String> {
+        let platform = package.platform();
+        let of_platform = |attempt: &&Attempt| {
+            Hardware::default().packages(platform).iter().any(|package| attempt.package == Some(package.name()))
+        };
+        if self.attempts.iter().filter(of_platform).any(|attempt| attempt.outcome == Outcome::NoDevice) {
+            return Some(format!("The {platform} plugin found no device: check the driver, and see `axtree doctor`."));
+        }
+        package.unpublished().or_else(|| Some(format!("Run `axtree install {platform}{flags}`.")))
+    }
+
+    fn failure(&self, what: &str, mends: &[String]) -> Error {
+        let attempts: String = self.attempts.iter().map(|attempt| format!("\n  {attempt}")).collect();
+        let mends: String = mends.iter().map(|mend| format!("\n{mend}")).collect();
+        err!(Plugin, "{what}:{attempts}{mends}")
+    }
+}
+
+/// Where the active Python environment imports from.
+fn python_folders() -> Vec<PathBuf> {
+    let interpreter =
+        settings::variable("VIRTUAL_ENV").map_or("python3".into(), |env| Path::new(&env).join("bin/python"));
+    let program = "import sys; print(*sys.path, sep='\\n')";
+    let output = Command::new(interpreter).args(["-c", program]).stdin(Stdio::null()).output();
+    let text = output.map(|output| String::from_utf8_lossy(&output.stdout).into_owned()).unwrap_or_default();
+    // The empty entry is the working folder, from which no library should be loaded unasked.
+    text.lines().map(PathBuf::from).filter(|folder| folder.is_absolute()).collect()
+}
+
+fn load(library: &Path) -> Result<Plugin, Failure> {
+    let mut variables = Vec::new();
+    if settings::variable("TF_CPP_MIN_LOG_LEVEL").is_none() {
+        variables.push(("TF_CPP_MIN_LOG_LEVEL", "1"));
+    }
+    if !Hardware::detect().tpu {
+        // Any library may be libtpu under another name, and that would call a cloud's metadata server.
+        variables.push(("TPU_SKIP_MDS_QUERY", "1"));
+        variables.extend(settings::variable("TPU_LOG_DIR").is_none().then_some(("TPU_LOG_DIR", "disabled")));
+    }
+    pjrt::set_environment(&variables);
+    Plugin::load(library).map_err(|error| match error {
+        LoadError::Dependency(detail) => (Outcome::MissingDependency, detail),
+        LoadError::Version(detail) => (Outcome::WrongApiVersion, detail),
+        LoadError::Broken(detail) => (Outcome::Broken, detail),
+    })
+}
+
+fn connect(config: &Config, package: Option<Package>, library: &Path) -> Result<&'static Client, Failure> {
+    // A client's options depend on its platform, which a plugin tells only once it has a client.
+    let name = library.file_name().unwrap_or_default().to_string_lossy().replace("gpu", "cuda");
+    let named = Platform::ALL.into_iter().find(|platform| name.contains(&platform.to_string()));
+    let platform = package.map(Package::platform).or(named).or(config.platform);
+    let plugin = load(library)?;
+    if platform == Some(Platform::Cuda) {
+        preload_nvidia(library);
+    }
+    let settings = platform.map(|platform| config.client_settings(platform)).unwrap_or_default();
+    let client = Client::create(plugin, &settings).map_err(|error| (Outcome::NoDevice, error.to_string()))?;
+    if let Some(wanted) = config.platform.filter(|wanted| wanted.to_string() != client.platform) {
+        return Err((Outcome::WrongPlatform, format!("it is for {}, and {wanted} was asked for", client.platform)));
+    }
+    match package.map_or(&[][..], Package::needs).iter().find(|needed| !pjrt::preload(Path::new(needed))) {
+        Some(needed) => Err((Outcome::MissingDependency, format!("{needed} is not installed"))),
+        None => Ok(client),
+    }
+}
+
+/// Loads NVIDIA's libraries from the wheels beside a plugin's, so that it finds these copies when
+/// it asks for them by name.
+fn preload_nvidia(plugin: &Path) {
+    const IN_ORDER: &str =
+        "cudart nvJitLink nvrtc cublasLt cublas nccl cupti cusparse cusolver cufft nvshmem_host cudnn";
+    let entries = |folder: PathBuf| fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+    let Some(root) = plugin.ancestors().nth(3) else { return };
+    let files: Vec<PathBuf> = entries(root.join("nvidia")).flat_map(|wheel| entries(wheel.join("lib"))).collect();
+    for name in IN_ORDER.split(' ') {
+        let prefix = format!("lib{name}.so.");
+        for file in
+            files.iter().filter(|file| file.file_name().is_some_and(|name| name.to_string_lossy().starts_with(&prefix)))
+        {
+            let loaded = pjrt::preload(file);
+            tracing::debug!(library = %file.display(), loaded, "tried a library of NVIDIA's");
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A search on a machine with a GPU, where only the CPU's plugin is at hand.
+    fn beside_a_gpu(config: Config) -> (Result<Found>, Vec<Outcome>) {
+        let library = install(Package::Cpu, Extent::Full).unwrap();
+        let config = config.search_folder(library.parent().unwrap());
+        let hardware = Hardware { tpu: false, gpu: true, gpu_driver: Some(580) };
+        let mut search =
+            Search { config: &config, hardware, python: Vec::new().into(), cache: None, attempts: Vec::new() };
+        (search.client(), search.attempts.iter().map(|attempt| attempt.outcome).collect())
+    }
+
+    #[test]
+    fn falling_back_to_the_cpu_warns_with_the_mend() {
+        let (found, outcomes) = beside_a_gpu(Config::new());
+        assert_eq!(outcomes, [Outcome::Absent, Outcome::Absent, Outcome::Loaded]);
+        assert_eq!(found.unwrap().warning.unwrap().matches("`axtree install cuda`").count(), 1);
+    }
+
+    #[test]
+    fn choosing_the_cpu_does_not_warn() {
+        let (found, outcomes) = beside_a_gpu(Config::new().platform(Platform::Cpu));
+        assert_eq!((found.unwrap().warning, outcomes), (None, vec![Outcome::Loaded]));
+    }
+
+    #[test]
+    fn without_fallback_one_error_lists_the_attempts_and_the_mend() {
+        let error = beside_a_gpu(Config::new().fallback(false)).0.err().unwrap().to_string();
+        for part in ["jax-cuda13-pjrt: absent", "jax-cuda12-pjrt: absent", "`axtree install cuda`"] {
+            assert!(error.contains(part), "{error}");
+        }
+    }
+}

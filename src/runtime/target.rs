@@ -1,0 +1,79 @@
+//! Compiling for devices that are not here.
+
+use std::fmt;
+
+use super::config::Platform;
+use super::mesh::Mesh;
+use super::search::Search;
+use crate::axis::Axes;
+use crate::error::{Result, bail, err};
+use crate::pjrt::{Setting, Topology, compile_options};
+
+/// What XLA's GPU compiler would ask of the device. The figures are from OpenXLA's description of it.
+const H100: &str = r#"
+    gpu_device_info {
+        threads_per_block_limit: 1024 threads_per_warp: 32 threads_per_core_limit: 2048
+        shared_memory_per_block: 49152 shared_memory_per_block_optin: 232448 shared_memory_per_core: 233472
+        core_count: 132 fpus_per_core: 128 clock_rate_ghz: 1.98 cuda_compute_capability { major: 9 }
+        block_dim_limit_x: 2147483647 block_dim_limit_y: 65535 block_dim_limit_z: 65535
+        thread_dim_limit_x: 1024 thread_dim_limit_y: 1024 thread_dim_limit_z: 64
+        registers_per_core_limit: 65536 registers_per_block_limit: 65536
+        memory_bandwidth: 3352320000000 l2_cache_size: 52428800 device_memory_size: 84942979072
+    }
+    platform_name: "CUDA" dnn_version_info { major: 9 minor: 12 } device_description_str: "NVIDIA H100 80GB HBM3"
+"#;
+
+/// A TPU slice or a GPU to compile for, which need not be here: see
+/// [`Lowered::compile_for`](crate::Lowered::compile_for).
+pub struct Target {
+    name: String,
+    topology: Topology,
+}
+
+impl Target {
+    /// The target `cuda:h100`, or `tpu:` and one of libtpu's topologies, as in `tpu:v5e:2x2`.
+    ///
+    /// It loads the platform's plugin, which [`Platform::install_compiler`] installs.
+    pub fn new(name: &str) -> Result<Self> {
+        let (platform, topology, settings) = match name.split_once(':') {
+            Some(("tpu", topology)) if topology.contains(':') => (Platform::Tpu, topology, Vec::new()),
+            Some(("cuda", "h100")) => (
+                Platform::Cuda,
+                "gpu",
+                vec![("topology", Setting::Text("1x1x1")), ("target_config", Setting::Text(H100))],
+            ),
+            _ => bail!(InvalidArgument, "no target `{name}`; write `cuda:h100`, or a TPU slice such as `tpu:v5e:2x2`"),
+        };
+        let plugin = Search::new(&super::config()?).compiler(platform)?;
+        let topology = Topology::new(plugin, topology, &settings);
+        Ok(Self {
+            topology: topology.map_err(|error| error.context(format_args!("target `{name}`")))?,
+            name: name.into(),
+        })
+    }
+
+    /// The number of its devices.
+    pub fn device_count(&self) -> usize {
+        self.topology.device_ids.len()
+    }
+
+    /// A mesh of its first devices. Only shapes can be sharded over it.
+    pub fn mesh(&self, axes: impl Axes) -> Result<Mesh> {
+        Mesh::of_first(axes, self.device_count(), Some(self.name.clone()), "")
+    }
+
+    pub(crate) fn compile(&self, text: &str, devices: &[usize]) -> Result<Vec<u8>> {
+        let id = |&device: &usize| {
+            let (name, count) = (&self.name, self.device_count());
+            let id = self.topology.device_ids.get(device).copied();
+            id.ok_or_else(|| err!(Device, "the program needs device {device}, and {name} has only {count}"))
+        };
+        self.topology.compile(text, &compile_options(false, &devices.iter().map(id).collect::<Result<Vec<_>>>()?))
+    }
+}
+
+impl fmt::Debug for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.name)
+    }
+}

@@ -1,0 +1,160 @@
+//! What would hang or kill the process, or outlives it.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::time::Duration;
+
+use assert_cmd::Command;
+use axtree::ErrorKind;
+use axtree::devices::{shard, to_device};
+use axtree::prelude::*;
+
+use crate::{assert_fails, by, counting, devices};
+
+const CHILD: &str = "AXTREE_TEST_CHILD";
+
+fn is_child() -> bool {
+    std::env::var_os(CHILD).is_some()
+}
+
+/// This binary again, to run only `test`, which then sees `is_child`.
+fn child(test: &str) -> Command {
+    let mut command = Command::new(std::env::current_exe().unwrap());
+    command.args(["--exact", &format!("process::{test}"), "--nocapture"]).timeout(Duration::from_secs(300));
+    command.env(CHILD, "1").env_remove("TF_CPP_MIN_LOG_LEVEL");
+    command
+}
+
+/// Runs a child, which must pass, exit cleanly and leave standard error alone.
+#[track_caller]
+fn passes_quietly(child: &mut Command) -> String {
+    let output = String::from_utf8(child.assert().success().stderr("").get_output().stdout.clone()).unwrap();
+    assert!(output.contains("1 passed"), "{output}");
+    output
+}
+
+#[test]
+fn returning_from_main_with_work_in_flight_is_safe() -> Result<()> {
+    if !is_child() {
+        (0..12).for_each(|_| drop(passes_quietly(&mut child("returning_from_main_with_work_in_flight_is_safe"))));
+        return Ok(());
+    }
+    let step = jit(|x: &NamedArray| x.dot(&x.rename_all(&[("a", "b"), ("b", "c")])?, "b")?.tanh()?.rename("c", "b"));
+    let whole = counting([("a", 256), ("b", 256)]);
+    let mut arrays = [shard(&whole, &by(&[("a", "data")]))?, whole];
+    for turn in 0..24 {
+        arrays[turn % 2] = step.call(&arrays[turn % 2])?;
+    }
+    Ok(())
+}
+
+/// Steps with an all-reduce in each, which add one to every element.
+fn count_with_collectives(steps: u32) -> Result<()> {
+    let step = jit(|x: &mut NamedArray| (&*x + x.max(..)? - x.min(..)? - 6.0).map(|next| *x = next));
+    let (mut x, mut alone) = (shard(&counting([("i", 8)]), &by(&[("i", "data"), ("i", "model")]))?, counting([("i", 1 << 14)]));
+    for _ in 0..steps {
+        step.call(&mut x)?;
+        alone = alone.sin()?;
+    }
+    assert_eq!(x.to_vec::<f32>()?, (steps..steps + 8).map(|value| value as f32).collect::<Vec<_>>());
+    Ok(())
+}
+
+#[test]
+fn thousands_of_unawaited_steps_with_collectives_do_not_deadlock() -> Result<()> {
+    count_with_collectives(3000)
+}
+
+#[test]
+fn collectives_from_many_threads_do_not_deadlock() -> Result<()> {
+    let threads: Vec<_> = (0..48).map(|_| std::thread::spawn(|| count_with_collectives(40))).collect();
+    threads.into_iter().try_for_each(|thread| thread.join().unwrap())
+}
+
+#[test]
+fn running_out_of_memory_is_an_error_and_the_devices_stay_usable() -> Result<()> {
+    // 2^47 bytes are more than an address space holds, so no memory is really taken.
+    let huge = |x: &NamedArray| x.broadcast([("a", 1 << 22), ("b", 1 << 22), ("i", 2)]);
+    let (output, temporary) = (jit(huge), jit(|x: &NamedArray| huge(x)?.sort("i")?.max(..)));
+    let x = counting([("i", 2)]);
+    // On the first device the output's memory is ours; elsewhere it is XLA's.
+    for x in [x.clone(), to_device(&x, devices()[1])?, shard(&x, &by(&[]))?] {
+        assert_fails(output.call(&x).and_then(|y| block_until_ready(&y)), ErrorKind::OutOfMemory, &["out of memory"]);
+        assert_fails(temporary.call(&x).and_then(|y| y.item::<f32>()), ErrorKind::OutOfMemory, &["out of memory"]);
+        let later = temporary.call(&x).and_then(|y| (y + 1.0)?.item::<f32>());
+        assert_fails(later, ErrorKind::OutOfMemory, &["out of memory"]);
+        assert_eq!((&x + 1.0)?.to_vec::<f32>()?, [1.0, 2.0]);
+    }
+    Ok(())
+}
+
+#[test]
+fn results_that_xla_could_keep_transposed_are_read_row_major() -> Result<()> {
+    let x = counting([("a", 2), ("b", 4)]);
+    let transpose = jit(|x: &NamedArray| x.rearrange(["b", "a"]));
+    assert!(!transpose.lower(&x)?.stablehlo()?.contains("layout_mode"));
+    for x in [shard(&x, &by(&[("b", "model")]))?, x] {
+        assert_eq!(transpose.call(&x)?.to_vec::<f32>()?, [0.0, 4.0, 1.0, 5.0, 2.0, 6.0, 3.0, 7.0]);
+    }
+    Ok(())
+}
+
+#[test]
+fn executables_are_reused_by_later_processes_unless_damaged() -> Result<()> {
+    if is_child() {
+        let x = counting([("i", 4)]);
+        for x in [to_device(&x, devices()[2])?, shard(&x, &by(&[("i", "data")]))?, x] {
+            let sum = x.sum(..)?;
+            assert_eq!((sum.item::<f32>()?, sum.devices()), (6.0, x.devices()));
+        }
+        return Ok(());
+    }
+    devices();
+    let (cache, report) = (tempfile::tempdir().unwrap(), axtree::devices::Report::gather().to_json());
+    let report: serde_json::Value = serde_json::from_str(&report).unwrap();
+    // A file that is written again gets a new inode, since the old one is there until the rename.
+    let run = |enabled: &str| -> BTreeMap<_, _> {
+        let mut command = child("executables_are_reused_by_later_processes_unless_damaged");
+        command.env("AXTREE_CACHE_DIR", cache.path()).env("AXTREE_DISK_CACHE", enabled);
+        passes_quietly(command.env("AXTREE_PLUGIN", report["plugin"]["library"].as_str().unwrap()));
+        let files = fs::read_dir(cache.path().join("executables")).into_iter().flatten().flatten();
+        files.map(|file| (file.path(), file.metadata().unwrap().ino())).collect()
+    };
+    assert!(run("0").is_empty());
+    let written = run("1");
+    assert_eq!((written.len(), &run("1")), (3, &written));
+
+    let damages: [fn(&mut Vec<u8>); 3] = [|bytes| bytes[700] ^= 4, |bytes| bytes.truncate(900), Vec::clear];
+    for (path, damage) in written.keys().zip(damages) {
+        let mut bytes = fs::read(path).unwrap();
+        damage(&mut bytes);
+        fs::write(path, bytes).unwrap();
+    }
+    let mended = run("1");
+    assert!(written.iter().all(|(path, inode)| mended[path] != *inode));
+    Ok(())
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn the_bound_on_executables_bounds_the_mapped_code() -> Result<()> {
+    if !is_child() {
+        let gained = |bound: &str| -> usize {
+            let output = passes_quietly(child("the_bound_on_executables_bounds_the_mapped_code").env("AXTREE_MAX_EXECUTABLES", bound));
+            output.split('|').nth(1).unwrap().parse().unwrap()
+        };
+        let (bounded, unbounded) = (gained("2"), gained("100"));
+        assert!(bounded <= 4 && unbounded >= 15, "{bounded} and {unbounded}");
+        return Ok(());
+    }
+    let mappings = || fs::read_to_string("/proc/self/maps").unwrap().matches(" r-xp ").count();
+    counting([("i", 1)]).square()?;
+    let before = mappings();
+    // The second round needs programs that have been unloaded.
+    for size in (2..20).chain(2..5) {
+        assert_eq!(counting([("i", size)]).square()?.to_vec::<f32>()?[size - 1], ((size - 1) * (size - 1)) as f32);
+    }
+    println!("|{}|", mappings().saturating_sub(before));
+    Ok(())
+}
