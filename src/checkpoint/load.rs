@@ -15,6 +15,7 @@ use crate::axis::{Axis, Type};
 use crate::dtype::DType;
 use crate::error::{Result, ensure, list};
 use crate::ir::NamedArray;
+use crate::runtime::Constraint;
 use crate::tree::{SeenMut, Tree, leaves, walk_mut};
 
 /// What [`load_with`] lets pass.
@@ -58,7 +59,8 @@ impl LoadOptions {
 /// The template may be shapes alone, as from [`eval_shape`](crate::eval_shape). It gives the
 /// structure, the dtypes, and the names and order of the axes. Sizes come from the checkpoint, and
 /// [`Axis`] fields and the lengths of stacks follow, so a resized checkpoint loads as it is. A file
-/// that does not name its axes must have the template's very shapes.
+/// that does not name its axes must have the template's very shapes. Each leaf goes to the devices of
+/// the template's, shard by shard if that was [sharded](crate::devices::shard).
 ///
 /// One error lists all missing, unused and mismatched tensors, before any values are read.
 pub fn load<T: Tree>(template: &T, path: impl AsRef<Path>) -> Result<T> {
@@ -107,7 +109,10 @@ fn fill(tree: &mut dyn Tree, path: &Path, options: &LoadOptions) -> Result<()> {
             }
             SeenMut::Leaf(hole) if hole.is_hole() => *hole = NamedArray::hole(matcher.follow_all(hole.ty())?),
             SeenMut::Leaf(leaf) => match found.next().flatten() {
-                Some(Found { ty, parts }) => *leaf = as_in_template(read_leaf(&ty, &parts)?, leaf.ty())?,
+                Some(Found { ty, parts }) => {
+                    let placement = leaf.placement().map(|own| Constraint::of(leaf.ty(), own).placement(&ty));
+                    *leaf = as_in_template(read_leaf(&ty, &parts, placement.transpose()?)?, leaf.ty())?;
+                }
                 None => {
                     let ty = matcher.follow_all(leaf.ty())?;
                     ensure!(

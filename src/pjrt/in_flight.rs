@@ -48,6 +48,7 @@ pub(super) fn launch(devices: usize, start: impl FnOnce() -> Result<Launch>) -> 
     }
     match start() {
         Ok(launch) if !launch.iter().all(Event::is_ready) => {
+            arm_this_thread();
             let mut pending = pending();
             pending.push_back(launch);
             while let Some(oldest) = pending.front()
@@ -70,18 +71,54 @@ fn finish(launch: Launch) {
     COUNT.fetch_sub(1, Ordering::AcqRel);
 }
 
-/// Makes the process drain its launches when it exits.
-///
-/// Exit handlers run last-in first-out, so this is called after the plugin has built its first
-/// executable, and with it the statics that a running program needs.
-pub(super) fn drain_at_exit() {
-    extern "C" fn drain() {
+/// Refuses new work for good, and waits for the launches in flight.
+extern "C" fn shut_down() {
+    static SHUT: Once = Once::new();
+    SHUT.call_once(|| {
         std::mem::forget(RUNNING.write());
         pending().drain(..).for_each(finish);
+    });
+}
+
+/// Waits for the launches in flight when its thread ends, or calls `exit`.
+///
+/// An exit handler comes too late: a matrix product generates code into statics as it first runs,
+/// and their destructors, being younger, would unmap it first. A thread's own destructors run
+/// before all of those.
+struct Guard;
+
+impl Drop for Guard {
+    fn drop(&mut self) {
+        #[cfg(target_os = "linux")]
+        // SAFETY: neither call has a precondition.
+        if unsafe { libc::syscall(libc::SYS_gettid) == libc::c_long::from(libc::getpid()) } {
+            // The main thread ends only with the process.
+            return shut_down();
+        }
+        pending().drain(..).for_each(finish);
     }
+}
+
+extern "C" fn arm_this_thread() {
+    thread_local!(static GUARD: Guard = const { Guard });
+    let _ = GUARD.try_with(|_| ());
+}
+
+/// The main thread may return without ever having launched anything, so it is armed at the start.
+#[cfg(target_os = "linux")]
+#[used]
+// SAFETY: the section holds pointers to C functions, and this one needs nothing that `main` sets up.
+#[unsafe(link_section = ".init_array")]
+static ARM_MAIN_THREAD: extern "C" fn() = arm_this_thread;
+
+/// Does what can still be done when a thread with no [`Guard`] calls `exit`.
+///
+/// Exit handlers run last-in first-out, so this is called after the plugin has built its first
+/// executable, and with it most statics that a running program needs.
+pub(super) fn drain_at_exit() {
     static REGISTERED: Once = Once::new();
-    // SAFETY: `drain` takes no arguments and does not unwind.
+    // SAFETY: `shut_down` takes no arguments and does not unwind.
     REGISTERED.call_once(|| unsafe {
-        libc::atexit(drain);
+        libc::atexit(shut_down);
     });
 }

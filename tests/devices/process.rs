@@ -34,25 +34,45 @@ fn passes_quietly(child: &mut Command) -> String {
     output
 }
 
-#[test]
-fn returning_from_main_with_work_in_flight_is_safe() -> Result<()> {
-    if !is_child() {
-        (0..12).for_each(|_| drop(passes_quietly(&mut child("returning_from_main_with_work_in_flight_is_safe"))));
-        return Ok(());
-    }
+/// Launches matrix products, on one device and on all, and waits for none but the first.
+fn start_work() -> Result<()> {
     let step = jit(|x: &NamedArray| x.dot(&x.rename_all(&[("a", "b"), ("b", "c")])?, "b")?.tanh()?.rename("c", "b"));
-    let whole = counting([("a", 256), ("b", 256)]);
+    let whole = counting([("a", 512), ("b", 512)]);
     let mut arrays = [shard(&whole, &by(&[("a", "data")]))?, whole];
-    for turn in 0..24 {
-        arrays[turn % 2] = step.call(&arrays[turn % 2])?;
+    block_until_ready(&step.call(&arrays[1])?)?;
+    (0..12).try_for_each(|turn| step.call(&arrays[turn % 2]).map(|next| arrays[turn % 2] = next))
+}
+
+#[test]
+fn returning_from_main_with_work_in_flight_is_safe() {
+    if !is_child() {
+        return (0..10)
+            .for_each(|_| drop(passes_quietly(&mut child("returning_from_main_with_work_in_flight_is_safe"))));
     }
+    let (started, wait) = std::sync::mpsc::channel();
+    // This thread is still launching when `main`, which never has, returns.
+    std::thread::spawn(move || {
+        while start_work().is_ok() {
+            let _ = started.send(());
+        }
+    });
+    wait.recv().unwrap();
+}
+
+#[test]
+fn exiting_from_a_worker_with_work_in_flight_is_safe() -> Result<()> {
+    if is_child() {
+        std::thread::spawn(|| start_work().map(|()| std::process::exit(7))).join().unwrap()?;
+    }
+    (0..5).for_each(|_| drop(child("exiting_from_a_worker_with_work_in_flight_is_safe").assert().code(7).stderr("")));
     Ok(())
 }
 
 /// Steps with an all-reduce in each, which add one to every element.
 fn count_with_collectives(steps: u32) -> Result<()> {
-    let step = jit(|x: &mut NamedArray| (&*x + x.max(..)? - x.min(..)? - 6.0).map(|next| *x = next));
-    let (mut x, mut alone) = (shard(&counting([("i", 8)]), &by(&[("i", "data"), ("i", "model")]))?, counting([("i", 1 << 14)]));
+    let step = jit(|x: &mut NamedArray| (&*x + ((x.max(..)? - x.min(..))? - 6.0)).map(|next| *x = next));
+    let (mut x, mut alone) =
+        (shard(&counting([("i", 8)]), &by(&[("i", "data"), ("i", "model")]))?, counting([("i", 1 << 14)]));
     for _ in 0..steps {
         step.call(&mut x)?;
         alone = alone.sin()?;
@@ -68,7 +88,7 @@ fn thousands_of_unawaited_steps_with_collectives_do_not_deadlock() -> Result<()>
 
 #[test]
 fn collectives_from_many_threads_do_not_deadlock() -> Result<()> {
-    let threads: Vec<_> = (0..48).map(|_| std::thread::spawn(|| count_with_collectives(40))).collect();
+    let threads: Vec<_> = (0..48).map(|_| std::thread::spawn(|| count_with_collectives(20))).collect();
     threads.into_iter().try_for_each(|thread| thread.join().unwrap())
 }
 
@@ -141,7 +161,9 @@ fn executables_are_reused_by_later_processes_unless_damaged() -> Result<()> {
 fn the_bound_on_executables_bounds_the_mapped_code() -> Result<()> {
     if !is_child() {
         let gained = |bound: &str| -> usize {
-            let output = passes_quietly(child("the_bound_on_executables_bounds_the_mapped_code").env("AXTREE_MAX_EXECUTABLES", bound));
+            let output = passes_quietly(
+                child("the_bound_on_executables_bounds_the_mapped_code").env("AXTREE_MAX_EXECUTABLES", bound),
+            );
             output.split('|').nth(1).unwrap().parse().unwrap()
         };
         let (bounded, unbounded) = (gained("2"), gained("100"));

@@ -99,7 +99,7 @@ fn results_are_split_as_axes_of_their_names_are() -> Result<()> {
     assert_share(&x.rename("batch", "row")?, [("row", 2), ("embed", 4)]);
     assert_share(&jit(|x: &NamedArray| x.rename("batch", "row")?.sum("embed")).call(&x)?, [("row", 2)]);
     assert_eq!(x.sum(..)?.devices().len(), 8);
-    assert_eq!(shard(&counting([("batch", 0), ("mlp", 2)]), &sharding)?.sin()?.to_vec::<f32>()?, []);
+    assert!(shard(&counting([("batch", 0), ("mlp", 2)]), &sharding)?.sin()?.to_vec::<f32>()?.is_empty());
     Ok(())
 }
 

@@ -9,8 +9,15 @@ use axtree::prelude::*;
 use crate::devices;
 use crate::models::{Gpt2, Gpt2Config, LanguageModel};
 
-const CONFIG: Gpt2Config =
-    Gpt2Config { vocab_size: 32, n_positions: 8, n_embd: 32, n_inner: None, n_head: 8, n_layer: 2, layer_norm_epsilon: 1e-5 };
+const CONFIG: Gpt2Config = Gpt2Config {
+    vocab_size: 32,
+    n_positions: 8,
+    n_embd: 32,
+    n_inner: None,
+    n_head: 8,
+    n_layer: 2,
+    layer_norm_epsilon: 1e-5,
+};
 
 /// The losses, and the trained state.
 fn train(sharding: Option<&Sharding>) -> Result<(Vec<f32>, (Gpt2, Optimizer))> {

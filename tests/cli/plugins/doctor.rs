@@ -10,11 +10,15 @@ use super::{IN_WHEEL, Machine, outcome, outcomes, real_plugin};
 #[test]
 fn doctor_shows_the_machine_and_xla_stays_quiet() {
     let machine = Machine::new();
-    let run = |arguments| machine.axtree(arguments).env("AXTREE_PLUGIN", real_plugin()).env("AXTREE_CPU_DEVICES", "2").output().unwrap();
+    let run = |arguments| {
+        machine.axtree(arguments).env("AXTREE_PLUGIN", real_plugin()).env("AXTREE_CPU_DEVICES", "2").output().unwrap()
+    };
     let (text, json) = (run(&["doctor"]), run(&["doctor", "--json"]));
     assert!(text.status.success() && text.stderr.is_empty(), "{text:?}");
     let text = String::from_utf8(text.stdout).unwrap();
-    for part in ["threads", "gpu", "tpu", "xla_cpu_pjrt.so: loaded", "C API 0.81", "cpu:1", "executables: 4 in", "ran on each"] {
+    for part in
+        ["threads", "gpu", "tpu", "xla_cpu_pjrt.so: loaded", "C API 0.81", "cpu:1", "executables: 4 in", "ran on each"]
+    {
         assert!(text.contains(part), "no `{part}` in\n{text}");
     }
     let report: serde_json::Value = serde_json::from_slice(&json.stdout).unwrap();
@@ -63,7 +67,9 @@ fn library(machine: &Machine, name: &str, source: &str, needs: Option<&PathBuf>)
 
 /// A plugin that has a version and no functions.
 fn with_version(major: i32, minor: i32) -> String {
-    format!("struct {{ long head[4]; int major, minor; }} api = {{{{40}}, {major}, {minor}}}; void *GetPjrtApi() {{ return &api; }}")
+    format!(
+        "struct {{ long head[4]; int major, minor; }} api = {{{{40}}, {major}, {minor}}}; void *GetPjrtApi() {{ return &api; }}"
+    )
 }
 
 #[test]

@@ -43,7 +43,10 @@ fn first_use_installs_once_with_one_line_of_notice_by_any_installer() {
         machine.installer(installer, IN_WHEEL, "echo chatter; echo more >&2");
         let (report, notice) = outcome(&mut machine.doctor(), 0);
         assert_eq!(outcomes(&report), ["absent", "loaded"]);
-        assert!(notice.starts_with("axtree: installing xla-cpu-pjrt==0.0.1") && notice.lines().count() == 1, "{notice}");
+        assert!(
+            notice.starts_with("axtree: installing xla-cpu-pjrt==0.0.1") && notice.lines().count() == 1,
+            "{notice}"
+        );
         assert_eq!(outcome(&mut machine.doctor(), 0).1, "");
         assert_eq!(machine.asked().matches("xla-cpu-pjrt==0.0.1 --hash=sha256:").count(), 1);
     }
@@ -69,7 +72,8 @@ fn an_install_that_is_killed_halfway_is_not_used_and_is_cleared_away() {
         assert!(first.try_wait().unwrap().is_none());
         std::thread::sleep(Duration::from_millis(10));
     }
-    rustix::process::kill_process_group(rustix::process::Pid::from_child(&first), rustix::process::Signal::KILL).unwrap();
+    rustix::process::kill_process_group(rustix::process::Pid::from_child(&first), rustix::process::Signal::KILL)
+        .unwrap();
     first.wait().unwrap();
 
     machine.installer("python3", IN_WHEEL, "");
@@ -100,7 +104,8 @@ fn a_wheel_with_the_wrong_hash_is_refused() {
          print(sys.executable, end='')"
     );
     let wheel = machine.path("wheels/xla_cpu_pjrt-0.0.1-py3-none-any.whl");
-    let python = String::from_utf8(Command::new("python3").args(["-c", &forge]).arg(wheel).output().unwrap().stdout).unwrap();
+    let python =
+        String::from_utf8(Command::new("python3").args(["-c", &forge]).arg(wheel).output().unwrap().stdout).unwrap();
     machine.script("bin/python3", &format!(r#"PIP_NO_INDEX=1 PIP_FIND_LINKS=$HERE/wheels exec '{python}' "$@""#));
     let (_, errors) = outcome(&mut machine.axtree(&["install", "cpu"]), 1);
     assert!(errors.contains("DO NOT MATCH THE HASHES"), "{errors}");
@@ -111,7 +116,9 @@ fn a_wheel_with_the_wrong_hash_is_refused() {
 fn offline_nothing_is_fetched_and_the_command_in_the_error_mends_it() {
     let machine = Machine::new();
     machine.installer("python3", IN_WHEEL, "");
-    let offline = |code| outcome(machine.doctor().env("AXTREE_OFFLINE", "1").env("AXTREE_CACHE_DIR", machine.path("it's here")), code).1;
+    let offline = |code| {
+        outcome(machine.doctor().env("AXTREE_OFFLINE", "1").env("AXTREE_CACHE_DIR", machine.path("it's here")), code).1
+    };
     let errors = offline(1);
     assert!(errors.contains("AXTREE_OFFLINE") && machine.asked().is_empty(), "{errors}");
     let command = errors.lines().last().unwrap();

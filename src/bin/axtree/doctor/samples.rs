@@ -28,7 +28,10 @@ impl Model {
             Ok(Block { norm: LayerNorm::init(embed, 1e-5)?, up, down })
         };
         let [a, b] = key.split()?;
-        Ok(Self { tokens: Embedding::init(("vocab", 1000), embed, &a)?, blocks: Stacked::init(("layer", 2), &b, block)? })
+        Ok(Self {
+            tokens: Embedding::init(("vocab", 1000), embed, &a)?,
+            blocks: Stacked::init(("layer", 2), &b, block)?,
+        })
     }
 
     fn loss(&self, ids: &NamedArray) -> Result<NamedArray> {

@@ -1,0 +1,73 @@
+//! The real CUDA and TPU plugins, on a machine that need have neither device. `cargo test` leaves
+//! this out; .ci/steps/devices.sh installs the plugins and runs it with no network.
+
+// Its own tests come along, and are skipped by name.
+#[path = "api/primitives.rs"]
+mod primitives;
+
+use axtree::ErrorKind;
+use axtree::devices::{Sharding, Target, shard};
+use axtree::prelude::*;
+use rand::SeedableRng;
+use rand::rngs::StdRng;
+
+type Inputs = Vec<Vec<NamedArray>>;
+
+/// The results of all cases and their gradients, as one program, which compiles much sooner than many.
+fn everything(inputs: &Inputs) -> Result<Inputs> {
+    let one = |(case, inputs): (primitives::Case, &Vec<NamedArray>)| {
+        let mut outputs = grad(inputs, |inputs| (case.f)(inputs)?.cast(DType::F32)?.sin()?.sum(..))?;
+        outputs.push((case.f)(inputs)?);
+        Ok(outputs)
+    };
+    primitives::cases().into_iter().zip(inputs).map(one).collect()
+}
+
+fn shapes(dtype: DType) -> Result<Inputs> {
+    eval_shape(|| primitives::cases().iter().map(|case| case.inputs(dtype, &mut StdRng::seed_from_u64(0))).collect())
+}
+
+fn compiles_every_primitive(name: &str) -> Result<()> {
+    let target = Target::new(name)?;
+    for dtype in [DType::F32, DType::BF16] {
+        assert!(jit(everything).lower(&shapes(dtype)?)?.compile_for(&target)?.len() > 10_000);
+    }
+    Ok(())
+}
+
+#[test]
+fn every_primitive_and_its_gradient_compile_for_an_h100() -> Result<()> {
+    compiles_every_primitive("cuda:h100")
+}
+
+#[test]
+fn every_primitive_and_its_gradient_compile_for_a_tpu() -> Result<()> {
+    compiles_every_primitive("tpu:v5e:2x2")
+}
+
+#[test]
+fn every_primitive_compiles_sharded_over_a_tpu_slice() -> Result<()> {
+    let target = Target::new("tpu:v5e:2x2")?;
+    let sharding = Sharding::new(&target.mesh([("x", 2), ("y", 2)])?, [("b", "x"), ("c", "y")])?;
+    let constrained = jit(|inputs: &Inputs| everything(&shard(inputs, &sharding)?));
+    let lowered = constrained.lower(&shard(&shapes(DType::F32)?, &sharding)?)?;
+    assert!(lowered.compile_for(&target)?.len() > 10_000);
+    assert_eq!(lowered.compile_for(&Target::new("cuda:h100")?).unwrap_err().kind(), ErrorKind::Device);
+    Ok(())
+}
+
+#[test]
+fn an_absent_target_holds_no_values_and_has_only_its_own_devices() -> Result<()> {
+    let target = Target::new("tpu:v5e:2x2")?;
+    assert_eq!(target.device_count(), 4);
+    assert_eq!(target.mesh([("x", 8)]).unwrap_err().kind(), ErrorKind::Device);
+    let sharding = Sharding::new(&target.mesh([("x", 4)])?, [])?;
+    let x = NamedArray::from_slice(&[1.0f32], [("i", 1)])?;
+    for result in [shard(&x, &sharding), jit(|x: &NamedArray| shard(x, &sharding)).call(&x)] {
+        assert!(result.unwrap_err().to_string().contains("is not here"));
+    }
+    for name in ["tpu:v99:2x2", "tpu:v5e:3x7", "tpu:v5e:0x0", "tpu:v5e:", "tpu::"] {
+        assert!(Target::new(name).unwrap_err().to_string().contains(name));
+    }
+    Ok(())
+}
