@@ -34,7 +34,7 @@ struct Argument {
 }
 
 impl Plan {
-    pub fn new(program: &Program, inputs: &[Option<Placement>], uses_scratch: bool) -> Result<Self> {
+    pub fn new(program: &Program, inputs: &[Option<Placement>], one_cpu: bool) -> Result<Self> {
         let Program { graph, live, outputs, .. } = program;
         let types: Vec<&Type> = graph.outputs.iter().map(|&var| &graph.types[var]).collect();
         let (mut forwarded, mut returned_as) = (vec![false; graph.inputs.len()], types.clone());
@@ -79,13 +79,13 @@ impl Plan {
             }
         }
         for (result, &ty) in types.iter().enumerate() {
-            if uses_scratch && replaced[result].is_none() && Storage::is_large(ty) {
+            if one_cpu && replaced[result].is_none() && Storage::is_large(ty) {
                 parameters.push(Parameter { var: None, ty: ty.clone(), alias: Some(result), placement: None });
                 scratch.push(ty.clone());
             }
         }
         let grid = hints.as_ref().map(|hints| hints.grid);
-        let text = lower(graph, &parameters, &results, grid);
+        let text = lower(graph, &parameters, &results, grid, one_cpu);
         let id = ProgramId::of(&text, grid.map_or(&[0], Grid::positions));
         Ok(Self { text, id, grid: hints.map(|hints| (hints.grid, hints.witness)), arguments, scratch, results })
     }

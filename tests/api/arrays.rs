@@ -285,3 +285,16 @@ fn senseless_distributions_are_refused() {
     assert_fails(random::normal(&key, (), DType::I32), ErrorKind::DType, &["float"]);
     assert_fails(key.fold_in(-1), ErrorKind::DType, &["-1"]);
 }
+
+#[test]
+fn large_sums_count_every_element_once() -> Result<()> {
+    let (rows, columns) = (1027i64, 1024);
+    let x = array(&(0..rows * columns).collect::<Vec<i64>>(), [("row", rows as usize), ("column", columns as usize)]);
+    let up_to = |end: i64| end * (end - 1) / 2;
+    assert_eq!(x.sum(..)?.item::<i64>()?, up_to(rows * columns));
+    assert!(x.sum("row")?.to_vec::<i64>()?.into_iter().eq((0..columns).map(|j| up_to(rows) * columns + rows * j)));
+    assert!(
+        x.sum("column")?.to_vec::<i64>()?.into_iter().eq((0..rows).map(|i| up_to(columns) + i * columns * columns))
+    );
+    Ok(())
+}

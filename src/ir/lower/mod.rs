@@ -4,6 +4,7 @@
 
 mod indexing;
 mod loops;
+mod reduce;
 mod rules;
 mod sharding;
 mod writer;
@@ -30,6 +31,7 @@ pub(super) fn lower(
     parameters: &[Parameter],
     results: &[Option<Placement>],
     grid: Option<Grid>,
+    one_cpu: bool,
 ) -> String {
     let grid = grid.filter(|grid| grid.devices.len() > 1);
     let typed = |value: &Value, alias: Option<usize>, placement: Option<Placement>| {
@@ -41,6 +43,7 @@ pub(super) fn lower(
         }
     };
     let mut writer = Writer::default();
+    writer.one_cpu = one_cpu;
     let mut inputs = Vec::new();
     let declare = |parameter: &Parameter| {
         let value = writer.fresh(parameter.ty.axes(), parameter.ty.dtype());

@@ -2,8 +2,8 @@
 
 use super::writer::{Value, Writer, integers};
 use crate::axis::{Axis, AxisList, Name, Type};
-use crate::dtype::{DType, Number};
-use crate::ir::primitive::{Binary, Primitive, Reduction, Unary};
+use crate::dtype::DType;
+use crate::ir::primitive::{Binary, Primitive, Unary};
 use crate::ir::shape::replaced;
 
 impl Writer {
@@ -59,13 +59,7 @@ impl Writer {
             }
             Primitive::Reduce(op, names) => self.reduce(*op, args[0], names, axes),
             Primitive::Dot(names) => self.dot(args[0], args[1], names, axes),
-            Primitive::Slice { axis, start } => {
-                let starts = || axes.iter().map(|own| if own.name == axis.name { *start } else { 0 });
-                let limits = integers(starts().zip(axes).map(|(start, axis)| start + axis.size));
-                let (starts, strides) = (integers(starts()), integers(axes.iter().map(|_| 1)));
-                let detail = format!("{{start_indices = {starts}, limit_indices = {limits}, strides = {strides}}}");
-                self.op("slice", args, &detail, axes, dtype)
-            }
+            Primitive::Slice { axis, start } => self.slice(args[0], *axis, *start),
             Primitive::Concatenate(name) => {
                 let align = |part: &&Value| {
                     let order: AxisList = axes.iter().map(|axis| part.axes[part.position(axis.name)]).collect();
@@ -90,24 +84,6 @@ impl Writer {
 
     fn bitcast(&mut self, x: &Value, dtype: DType) -> Value {
         self.op("bitcast_convert", &[x], "", &x.axes, dtype)
-    }
-
-    fn reduce(&mut self, op: Reduction, x: &Value, names: &[Name], axes: &[Axis]) -> Value {
-        let dtype = if op == Reduction::Sum { x.dtype.accumulator() } else { x.dtype };
-        let (least, greatest) = match dtype.is_float() {
-            true => (Number::Float(f64::NEG_INFINITY), Number::Float(f64::INFINITY)),
-            false => (Number::Integer(dtype.integer_range().0), Number::Integer(dtype.integer_range().1)),
-        };
-        let (name, identity) = match op {
-            Reduction::Sum => ("add", Number::Integer(0)),
-            Reduction::Max => (if dtype == DType::Bool { "or" } else { "maximum" }, least),
-            Reduction::Min => (if dtype == DType::Bool { "and" } else { "minimum" }, greatest),
-        };
-        let (wide, init) = (self.convert(x, dtype), self.constant(dtype, identity.bits(dtype).unwrap_or(0)));
-        let dimensions = integers((0..x.axes.len()).filter(|&dim| names.contains(&x.axes[dim].name)));
-        let detail = format!("({}) {{dimensions = {dimensions}}}", self.combiner(Some(name), dtype));
-        let reduced = self.op("reduce", &[&wide, &init], &detail, axes, dtype);
-        self.convert(&reduced, x.dtype)
     }
 
     fn dot(&mut self, a: &Value, b: &Value, names: &[Name], wanted: &[Axis]) -> Value {

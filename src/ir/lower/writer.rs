@@ -68,6 +68,8 @@ pub(super) fn integers<T: fmt::Display>(items: impl IntoIterator<Item = T>) -> S
 #[derive(Default)]
 pub(super) struct Writer {
     pub text: String,
+    /// Whether the program is known to run on one CPU device, and may be shaped to suit it.
+    pub one_cpu: bool,
     values: usize,
 }
 
@@ -136,6 +138,16 @@ impl Writer {
 
     pub fn reshape(&mut self, value: &Value, axes: &[Axis]) -> Value {
         self.op("reshape", &[value], "", axes, value.dtype)
+    }
+
+    /// `part.size` entries from `start`.
+    pub fn slice(&mut self, x: &Value, part: Axis, start: usize) -> Value {
+        let axes: AxisList = x.axes.iter().map(|&own| if own.name == part.name { part } else { own }).collect();
+        let starts = || axes.iter().map(|own| if own.name == part.name { start } else { 0 });
+        let limits = integers(starts().zip(&axes).map(|(start, axis)| start + axis.size));
+        let (starts, strides) = (integers(starts()), integers(axes.iter().map(|_| 1)));
+        let detail = format!("{{start_indices = {starts}, limit_indices = {limits}, strides = {strides}}}");
+        self.op("slice", &[x], &detail, &axes, x.dtype)
     }
 
     pub fn compare(&mut self, direction: &str, a: &Value, b: &Value, extra: &str) -> Value {
