@@ -10,7 +10,7 @@ use std::sync::Arc;
 use hf_hub::progress::{DownloadEvent, Progress, ProgressEvent, ProgressHandler};
 use hf_hub::{HFClient, HFError, HFRepositorySync, RepoTypeModel};
 
-use crate::checkpoint::files::{choose_weights, is_index, is_other_weights, shard_names, stays_inside, weight_map};
+use crate::checkpoint::files::{choose_weights, is_index, is_side_file, shard_names, stays_inside, weight_map};
 use crate::checkpoint::json::JsonFile;
 use crate::checkpoint::text::{Plain, quoted, shown};
 use crate::error::{Error, Result, bail, ensure, err};
@@ -188,15 +188,6 @@ impl<'a> Id<'a> {
         };
         error.caused_by(cause)
     }
-}
-
-/// Whether a model needs this file beside its weights. Pictures, logs and exports it does not.
-fn is_side_file(name: &str) -> bool {
-    const NEEDED: [&str; 11] =
-        ["json", "txt", "model", "jinja", "tiktoken", "spm", "codes", "py", "md", "safetensors", "bin"];
-    let is_needed = name.rsplit_once('.').is_some_and(|(_, extension)| NEEDED.contains(&extension));
-    let is_licence = ["LICENSE", "NOTICE"].iter().any(|start| name.starts_with(start));
-    (is_needed || is_licence) && !is_other_weights(name) && !name.starts_with('.') && name != "training_args.bin"
 }
 
 struct Reporter {

@@ -1,6 +1,6 @@
 //! The files that make up a checkpoint: one file, or a folder with shards and side files.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::{Component, Path, PathBuf};
 
 use super::header::{Header, MAX_TENSORS, Stored, how_to_convert};
@@ -114,6 +114,11 @@ impl Weights {
         self.shards.iter().flat_map(|shard| &shard.header.tensors)
     }
 
+    /// Whether the file at this path in the folder is a shard or the index.
+    pub fn has_file(&self, name: &str) -> bool {
+        self.shards.iter().any(|shard| shard.name == name) || self.index.as_ref().is_some_and(|index| index.0 == name)
+    }
+
     pub fn get(&self, name: &str) -> Option<&Stored> {
         self.places.get(name).map(|&(shard, position)| &self.shards[shard].header.tensors[position])
     }
@@ -129,6 +134,32 @@ fn names_in(folder: &Path) -> Result<Vec<String>> {
     }
     names.sort();
     Ok(names)
+}
+
+/// The paths of the files in and below `folder`, through links; and of what is passed over: hidden
+/// folders such as `.git`, links that lead nowhere or in a circle, and devices.
+pub(crate) fn files_under(folder: &Path) -> Result<(Vec<String>, Vec<String>)> {
+    let (mut files, mut skipped, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
+    let mut pending = vec![String::new()];
+    let root = folder.canonicalize().map_err(|cause| Error::io("read", folder, cause))?;
+    while let Some(above) = pending.pop() {
+        for own in names_in(&folder.join(&above))? {
+            let name = format!("{above}{own}");
+            match folder.join(&name).canonicalize() {
+                Ok(real) if real.is_file() => files.push(name),
+                Ok(real)
+                    if real.is_dir()
+                        && !own.starts_with('.')
+                        && !root.starts_with(&real)
+                        && seen.insert(real.clone()) =>
+                {
+                    pending.push(name + "/");
+                }
+                _ => skipped.push(name),
+            }
+        }
+    }
+    Ok((files, skipped))
 }
 
 pub(crate) fn is_index(name: &str) -> bool {
@@ -199,4 +230,13 @@ pub(crate) fn is_other_weights(name: &str) -> bool {
     let folder = name.split_once('/').map_or("", |(folder, _)| folder);
     let is_module = folder.split_once('_').is_some_and(|(number, _)| number.parse::<u32>().is_ok());
     EXPORT_FOLDERS.contains(&folder) || (weight_format(name).is_some() && !is_module)
+}
+
+/// Whether a model needs this file beside its weights. Pictures, logs and exports it does not.
+pub(crate) fn is_side_file(name: &str) -> bool {
+    const NEEDED: [&str; 11] =
+        ["json", "txt", "model", "jinja", "tiktoken", "spm", "codes", "py", "md", "safetensors", "bin"];
+    let is_needed = name.rsplit_once('.').is_some_and(|(_, extension)| NEEDED.contains(&extension));
+    let is_licence = ["LICENSE", "NOTICE"].iter().any(|start| name.starts_with(start));
+    (is_needed || is_licence) && !is_other_weights(name) && !name.starts_with('.') && name != "training_args.bin"
 }

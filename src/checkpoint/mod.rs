@@ -15,21 +15,24 @@
 //! # Ok::<(), axtree::Error>(())
 //! ```
 
-#![allow(dead_code, reason = "parts of the readers serve only the resize pipeline")]
-
 pub(crate) mod files;
 pub(crate) mod header;
 pub(crate) mod json;
 mod leaf;
 mod load;
+pub(crate) mod map;
+pub(crate) mod model;
 mod native;
 pub(crate) mod output;
 mod pattern;
+pub(crate) mod resize;
 mod save;
 pub(crate) mod span;
 pub(crate) mod text;
 
 pub use load::{LoadOptions, load, load_with};
+pub use map::AxisMap;
+pub use resize::{AxisChange, Change, FillRule, Resize, ResizeReport, SettingChange, resize};
 pub use save::save;
 
 /// The version of checkpoints and axis maps that this release writes, and the newest that it reads.

@@ -15,6 +15,7 @@ const FORMAT_KEY: &str = "axtree.format";
 const AXES_KEY: &str = "axtree.axes";
 const SIZES_KEY: &str = "axtree.sizes";
 const KEYS_KEY: &str = "axtree.keys";
+const ZEROS_KEY: &str = "axtree.zeros";
 
 /// What a checkpoint of ours says about its tensors. Paths are patterns.
 #[derive(Clone, Debug, Default)]
@@ -25,6 +26,8 @@ pub(crate) struct Description {
     pub sizes: BTreeMap<String, (String, usize)>,
     /// The leaves that are random keys.
     pub keys: BTreeSet<String>,
+    /// The leaves that grow with zeros whatever the fill, such as an optimizer's moments.
+    pub zeros: BTreeSet<String>,
 }
 
 impl Description {
@@ -47,7 +50,15 @@ impl Description {
             axes: field(metadata, AXES_KEY)?,
             sizes: field(metadata, SIZES_KEY)?,
             keys: field(metadata, KEYS_KEY)?,
+            zeros: field(metadata, ZEROS_KEY)?,
         })
+    }
+
+    /// Brings the sizes in `metadata` up to date, if it has any.
+    pub fn update(&self, metadata: &mut Metadata) {
+        if let Some(sizes) = metadata.get_mut(SIZES_KEY) {
+            *sizes = json!(self.sizes).to_string().into();
+        }
     }
 
     /// Puts this into `metadata`, whose other entries stay.
@@ -57,6 +68,7 @@ impl Description {
             (AXES_KEY, json!(self.axes)),
             (SIZES_KEY, json!(self.sizes)),
             (KEYS_KEY, json!(self.keys)),
+            (ZEROS_KEY, json!(self.zeros)),
         ];
         metadata.extend(fields.map(|(key, value)| (key.to_owned(), value.to_string().into())));
     }

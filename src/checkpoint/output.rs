@@ -14,6 +14,8 @@ use crate::error::{Error, Result, bail, ensure};
 
 const STAGE_PREFIX: &str = ".axtree-unfinished-";
 const NEW: &str = "new";
+/// Files are synced together at the end, unless so many are open that the process may run out.
+const MOST_OPEN: usize = 64;
 
 /// A file or folder in the making, in a hidden folder beside its target. Dropping it leaves nothing.
 pub(crate) struct Output {
@@ -78,15 +80,29 @@ impl Output {
             }
         }
         let file = File::options().read(true).write(true).create_new(true).open(&path).map_err(failed)?;
+        if self.files.len() >= MOST_OPEN {
+            self.files.extract_if(.., |file| !file.is_shared()).try_for_each(|finished| finished.sync())?;
+        }
         let span = Span::new(file, &label, len);
         self.files.push(span.clone());
         Ok(span)
     }
 
+    /// A file of `len` bytes on the same disk, which is gone with its last span.
+    pub fn scratch(&self, len: u64) -> Result<Span> {
+        let file = tempfile::tempfile_in(self.stage.path()).map_err(|cause| Error::io("write", &self.target, cause))?;
+        Ok(Span::new(file, &self.target, len))
+    }
+
+    /// Waits until all that was written is on the disk.
+    pub fn sync(&mut self) -> Result<()> {
+        self.files.drain(..).try_for_each(|file| file.sync())
+    }
+
     /// Syncs everything and gives it the target's name, in place of what is there if `replace`.
-    pub fn commit(self, replace: bool) -> Result<()> {
+    pub fn commit(mut self, replace: bool) -> Result<()> {
+        self.sync()?;
         let failed = |cause| Error::io("write", &self.target, cause);
-        self.files.iter().try_for_each(Span::sync)?;
         self.folders.iter().try_for_each(|folder| sync_folder(folder)).map_err(failed)?;
         let (new, old) = (self.stage.path().join(NEW), self.target.symlink_metadata().ok());
         match old {

@@ -40,6 +40,11 @@ impl Pattern {
         text.split('.').map(segment).collect::<Result<_>>().map(Self)
     }
 
+    /// The pattern of one name alone.
+    pub fn literal(name: &str) -> Self {
+        Self(name.split('.').map(|part| Segment::Text(part.into())).collect())
+    }
+
     /// The pattern of a node of a tree, with a placeholder for each stack that it lies in.
     pub fn of_path(path: &crate::Path) -> Result<Self> {
         let axes: Vec<_> = path.stack_axes().collect();
@@ -63,6 +68,11 @@ impl Pattern {
     /// The axes of the placeholders, from the left.
     pub fn stack_axes(&self) -> impl Iterator<Item = &str> {
         self.0.iter().filter_map(|segment| if let Segment::Layer(axis) = segment { Some(axis.as_str()) } else { None })
+    }
+
+    /// How many segments come after each placeholder.
+    pub fn placeholders_from_end(&self) -> impl Iterator<Item = usize> + '_ {
+        (0..self.0.len()).rev().zip(&self.0).filter(|own| matches!(own.1, Segment::Layer(_))).map(|own| own.0)
     }
 
     /// The pattern of the stack that the placeholder at `depth` counts the layers of.

@@ -1,5 +1,6 @@
 //! Writing a tree as one safetensors file.
 
+use std::any::Any;
 use std::path::Path;
 
 use super::header::{Entry, MAX_TENSORS, Metadata, encode, stored_type};
@@ -11,7 +12,8 @@ use crate::axis::Axis;
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
 use crate::ir::NamedArray;
-use crate::tree::{Seen, Tree, walk};
+use crate::resize::GrowsWithZeros;
+use crate::tree::{Seen, Tree, leaves, walk};
 
 /// Writes the leaves of `tree` to a safetensors file, under their paths.
 ///
@@ -35,6 +37,16 @@ fn write(tree: &dyn Tree, path: &Path) -> Result<()> {
     let (mut description, mut entries, mut layered) = (Description::default(), Vec::new(), Vec::new());
     walk(tree, |place, seen| {
         match seen {
+            Seen::Node(node, _) if (node as &dyn Any).is::<GrowsWithZeros>() => {
+                let root = Pattern::of_path(place)?.to_string();
+                leaves(node, |below, _| {
+                    let parts = [root.clone(), Pattern::of_path(below)?.to_string()];
+                    description
+                        .zeros
+                        .insert(parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("."));
+                    Ok(())
+                })?;
+            }
             Seen::Axis(axis) => {
                 description.sizes.insert(Pattern::of_path(place)?.to_string(), (axis.name().into(), axis.size));
             }

@@ -67,6 +67,33 @@ impl Span {
         self.file.0.write_all_at(bytes, self.start + offset).map_err(|cause| Error::io("write", self.path(), cause))
     }
 
+    /// Copies this range into `to`, inside the kernel where it can.
+    pub fn copy_to(&self, to: &Self) -> Result<()> {
+        #[cfg_attr(not(target_os = "linux"), allow(unused_mut))]
+        let mut done = 0;
+        #[cfg(target_os = "linux")]
+        while done < self.len {
+            let (mut from, mut into, len) = (self.start + done, to.start + done, (self.len - done) as usize);
+            match rustix::fs::copy_file_range(&self.file.0, Some(&mut from), &to.file.0, Some(&mut into), len) {
+                Ok(copied) if copied > 0 => done += copied as u64,
+                // The plain way either works, as between file systems, or tells which side failed.
+                _ => break,
+            }
+        }
+        to.write_at(done, &self.part(done, self.len - done).read()?)
+    }
+
+    /// Has the disk begin on this range, without waiting for it.
+    pub fn start_flush(&self) {
+        #[cfg(target_os = "linux")]
+        let _ = rustix::fs::fadvise(&self.file.0, self.start, self.len.try_into().ok(), rustix::fs::Advice::DontNeed);
+    }
+
+    /// Whether any other span of this file is left.
+    pub fn is_shared(&self) -> bool {
+        Arc::strong_count(&self.file) > 1
+    }
+
     /// Waits until the whole file is on the disk.
     pub fn sync(&self) -> Result<()> {
         self.file.0.sync_all().map_err(|cause| Error::io("write", self.path(), cause))

@@ -7,6 +7,7 @@ mod zeros;
 use std::any::Any;
 
 pub use fill::Fill;
+pub(crate) use moments::RunningMoments;
 pub(crate) use zeros::GrowsWithZeros;
 
 use crate::axis::{Axis, Names};

@@ -1,0 +1,90 @@
+//! Naming the tensors of a saved tree.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::{Model, Naming, Tensor};
+use crate::axis::Axis;
+use crate::checkpoint::header::MAX_TENSORS;
+use crate::checkpoint::map::{Factor, Rule};
+use crate::checkpoint::native::Description;
+use crate::checkpoint::pattern::{Pattern, all_layers};
+use crate::checkpoint::text::{quoted, shown};
+use crate::error::{Result, ensure, err};
+
+impl Model {
+    pub(super) fn name_as_saved(&mut self, description: Description) -> Result<()> {
+        let mut named = self.described(&description).map_err(|error| {
+            error.context(format_args!("the metadata of {} disagrees with its tensors", shown(&self.weights.path)))
+        })?;
+        for stored in std::mem::take(&mut self.unknown) {
+            match named.remove(&stored.entry.name) {
+                Some(tensor) => self.tensors.push(tensor),
+                None => self.unknown.push(stored),
+            }
+        }
+        if let Some(rule) = self.map.rules.iter().find(|rule| !description.axes.contains_key(&rule.name)) {
+            return Err(err!(
+                Checkpoint,
+                "the axis map lists {}, which the checkpoint does not have",
+                quoted(&rule.name)
+            ));
+        }
+        self.naming = Naming::Saved(description);
+        Ok(())
+    }
+
+    fn described(&self, description: &Description) -> Result<HashMap<String, Tensor>> {
+        let mut named = HashMap::new();
+        for (path, names) in &description.axes {
+            let pattern = Pattern::parse(path)?;
+            let stack = |(depth, name): (usize, &str)| {
+                let recorded = description.sizes.get(&pattern.stack_at(depth).to_string()).filter(|own| own.0 == name);
+                recorded
+                    .map(|own| Axis::new(name, own.1))
+                    .ok_or_else(|| err!(Checkpoint, "{} has no length", quoted(path)))
+            };
+            let stacks: Vec<Axis> = pattern.stack_axes().enumerate().map(stack).collect::<Result<_>>()?;
+            let sizes: Vec<usize> = stacks.iter().map(Axis::size).collect();
+            let count = sizes.iter().try_fold(1usize, |count, &size| count.checked_mul(size));
+            ensure!(
+                count.is_some_and(|count| count <= MAX_TENSORS),
+                Checkpoint,
+                "{} has too many layers",
+                quoted(path)
+            );
+
+            let mut rule = Rule::plain(pattern, names.iter().map(|name| vec![Factor::Axis(name.clone())]).collect());
+            if let Some(given) = self.map.rule(path) {
+                if let Some(axis) = given.fills.keys().find(|axis| !rule.has(axis)) {
+                    return Err(err!(
+                        Checkpoint,
+                        "the axis map fills {} of {}, which has no such axis",
+                        quoted(axis),
+                        quoted(path)
+                    ));
+                }
+                rule = Rule { dims: rule.dims, ..Rule::clone(given) };
+            }
+            let rule = Arc::new(rule);
+            for layers in all_layers(&sizes) {
+                let name = rule.pattern.name(&layers);
+                let stored = self.weights.get(&name).ok_or_else(|| err!(Checkpoint, "{} is missing", quoted(&name)))?;
+                let shape = &stored.entry.shape;
+                ensure!(
+                    shape.len() == names.len(),
+                    Checkpoint,
+                    "{} is {shape:?}, with {} names",
+                    quoted(&name),
+                    names.len()
+                );
+                let dims = Some(names.iter().zip(shape).map(|(name, &size)| vec![Axis::new(name, size)]).collect());
+                named.insert(
+                    name,
+                    Tensor { stored: stored.clone(), rule: rule.clone(), stacks: stacks.clone(), layers, dims },
+                );
+            }
+        }
+        Ok(named)
+    }
+}

@@ -1,0 +1,74 @@
+//! Making sure that an output destroys nothing.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Component, Path, PathBuf};
+
+use super::sides::Sides;
+use crate::checkpoint::files::{Weights, files_under, is_side_file};
+use crate::checkpoint::model::{CONFIG, Model};
+use crate::checkpoint::text::{quoted, shown};
+use crate::error::{Error, Result, bail, ensure};
+
+/// Where the output goes, and whether something there makes way for it.
+pub(super) struct Target {
+    pub path: PathBuf,
+    pub replace: bool,
+}
+
+/// What a path leads to, through any kind of link.
+fn identity(path: &Path) -> Option<(u64, u64)> {
+    path.metadata().ok().map(|metadata| (metadata.dev(), metadata.ino()))
+}
+
+/// `path` from the root, with no link or `..` before its last part. It need not exist.
+fn resolved(path: &Path) -> Result<PathBuf> {
+    let mut whole = PathBuf::new();
+    for part in std::path::absolute(path).map_err(|cause| Error::io("write", path, cause))?.components() {
+        whole = whole.canonicalize().unwrap_or(whole);
+        if part == Component::ParentDir {
+            whole.pop();
+        } else {
+            whole.push(part);
+        }
+    }
+    Ok(whole)
+}
+
+pub(super) fn check_output(model: &Model, sides: &Sides, output: &Path, force: bool) -> Result<Target> {
+    let (path, source, name) = (resolved(output)?, &model.weights.path, shown(output));
+    let own = identity(&path);
+    let shards = model.weights.shards.iter().filter(|_| model.weights.is_folder).map(|shard| source.join(&shard.name));
+    for input in [source.clone()].into_iter().chain(shards).chain(sides.paths()) {
+        // A link inside the output is a part of the source too, and so is what a link leads to.
+        for way in [resolved(&input)?, input.canonicalize().unwrap_or(input)] {
+            let holds = own.is_some() && way.ancestors().any(|above| identity(above) == own);
+            ensure!(!holds, InvalidArgument, "the output {name} is the source or holds it; choose another place");
+        }
+    }
+    let inside =
+        path.ancestors().skip(1).any(|above| identity(above).is_some_and(|above| Some(above) == identity(source)));
+    ensure!(!inside, InvalidArgument, "the output {name} is inside the source; choose another place");
+
+    let is_empty_folder = path.read_dir().is_ok_and(|mut entries| entries.next().is_none());
+    if path.symlink_metadata().is_err() || (is_empty_folder && model.weights.is_folder && !path.is_symlink()) {
+        return Ok(Target { path, replace: is_empty_folder });
+    }
+    ensure!(force, InvalidArgument, "{name} exists already; --force replaces an earlier checkpoint");
+    check_is_checkpoint(&path, sides)
+        .map_err(|error| error.context(format_args!("--force replaces only a checkpoint, and {name} is none")))?;
+    Ok(Target { path, replace: true })
+}
+
+fn check_is_checkpoint(path: &Path, sides: &Sides) -> Result<()> {
+    let weights = Weights::open(path)?;
+    if !weights.is_folder {
+        return Ok(());
+    }
+    let (files, skipped) = files_under(path)?;
+    let is_model = files.iter().any(|name| name == CONFIG);
+    let belongs = |name: &&String| weights.has_file(name) || sides.has(name) || (is_model && is_side_file(name));
+    match files.iter().find(|name| !belongs(name)).or(skipped.first()) {
+        Some(other) => bail!(InvalidArgument, "it also holds {}", quoted(other)),
+        None => Ok(()),
+    }
+}

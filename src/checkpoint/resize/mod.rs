@@ -1,0 +1,81 @@
+//! Resizing a checkpoint from file to file.
+
+mod axes;
+mod config;
+mod guard;
+mod report;
+mod request;
+mod sides;
+mod step;
+mod tensors;
+mod vocabulary;
+mod write;
+
+use std::ops::Range;
+use std::path::Path;
+
+pub use report::{AxisChange, ResizeReport, SettingChange};
+pub use request::{Change, FillRule, Resize};
+
+use super::model::Model;
+use crate::error::Result;
+
+/// Writes a copy of the checkpoint at `source` with other sizes to `output`.
+///
+/// `source` is a safetensors file or a model folder, and `output` becomes the same kind of thing.
+/// Tensors are streamed, so memory does not grow with the checkpoint. Everything that states a
+/// size follows, and all else keeps its bytes. The output appears whole or not at all.
+///
+/// ```
+/// use axtree::checkpoint::{Change, Resize};
+/// use axtree::prelude::*;
+///
+/// # let folder = tempfile::tempdir().unwrap();
+/// # let (small, large) = (folder.path().join("small"), folder.path().join("large"));
+/// let table = NamedArray::from_slice(&[1.0f32, 3.0], [("vocab", 2)])?;
+/// checkpoint::save(&table, &small)?;
+/// checkpoint::resize(&small, &large, &Resize::new().axis("vocab", Change::Grow(1)))?;
+/// assert_eq!(checkpoint::load(&table, &large)?.to_vec::<f32>()?, [1.0, 3.0, 2.0]);
+/// # Ok::<(), axtree::Error>(())
+/// ```
+pub fn resize(source: impl AsRef<Path>, output: impl AsRef<Path>, request: &Resize) -> Result<ResizeReport> {
+    let model = Model::open(source.as_ref(), request.map.as_ref())?;
+    rewrite(&model, output.as_ref(), request, Edits::default())
+}
+
+/// Changes beyond sizes, made in the same pass.
+#[derive(Default)]
+pub(crate) struct Edits {
+    /// Entries of `vocab` to overwrite in every tensor that has the axis, after it is resized.
+    pub rows: Vec<MeanRows>,
+    /// Side files to replace or add: the path inside the folder, and the text.
+    pub files: Vec<(String, String)>,
+}
+
+/// Rows that become the mean of some of the source's rows.
+#[derive(Clone, Debug)]
+pub(crate) struct MeanRows {
+    pub rows: Range<usize>,
+    /// A row may be here more than once.
+    pub of: Vec<Range<usize>>,
+}
+
+/// As [`resize`], for an open checkpoint. With `edits` to make, `request` need name no axis.
+pub(crate) fn rewrite(model: &Model, output: &Path, request: &Resize, edits: Edits) -> Result<ResizeReport> {
+    let mut report = ResizeReport::default();
+    let mut sides = sides::Sides::list(model, &mut report)?;
+    let target = guard::check_output(model, &sides, output, request.force)?;
+    let plans = axes::plan(model, request, &sides.tensors()?, &edits, &mut report)?;
+    sides.replace(edits.files)?;
+    vocabulary::check_cut(model, &plans, &sides, request.cut_tokens, &mut report)?;
+    let jobs = tensors::jobs(model, &plans, request, &edits.rows, &mut report)?;
+    config::update(model, &plans, |axis| tensors::cycles(model, axis, request), &mut sides, &mut report)?;
+    sides.follow(&plans, &mut report)?;
+    let layout = write::Layout::new(model, jobs, sides)?;
+    report.bytes = layout.bytes();
+    match request.dry_run {
+        true => super::output::check_room(&target.path, layout.room())?,
+        false => layout.write(&target, request)?,
+    }
+    Ok(report)
+}

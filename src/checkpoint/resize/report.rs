@@ -1,0 +1,93 @@
+//! What a resize did.
+
+use std::fmt;
+
+use crate::checkpoint::text::{Plain, some};
+
+/// An axis that was asked to change, or that followed one.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct AxisChange {
+    /// Its name.
+    pub name: String,
+    /// Its usable size before.
+    pub old: usize,
+    /// Its usable size after.
+    pub new: usize,
+    /// Whether any entry was added, dropped or moved.
+    pub changed: bool,
+}
+
+/// A value in a side file, as JSON text, before and after.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SettingChange {
+    /// The file's path inside the folder.
+    pub file: String,
+    /// The key, with dots between nested ones.
+    pub key: String,
+    /// The value before, if there was one.
+    pub old: Option<String>,
+    /// The value after, if there is one.
+    pub new: Option<String>,
+}
+
+impl fmt::Display for SettingChange {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const MOST: usize = 60;
+        let [old, new] = [&self.old, &self.new].map(|value| match value {
+            Some(long) if long.chars().count() > MOST => long.chars().take(MOST).chain(['…']).collect(),
+            Some(short) => short.clone(),
+            None => "(absent)".into(),
+        });
+        Plain(&format!("{}: {} {old} -> {new}", self.file, self.key)).fmt(f)
+    }
+}
+
+/// What [`resize`](super::resize) changed. It prints as the command shows it.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct ResizeReport {
+    /// The axes.
+    pub axes: Vec<AxisChange>,
+    /// The tensors that have other values or another shape under the same name.
+    pub changed: Vec<String>,
+    /// The tensors with new names.
+    pub added: Vec<String>,
+    /// The tensors whose names are gone.
+    pub removed: Vec<String>,
+    /// The values in side files that followed.
+    pub settings: Vec<SettingChange>,
+    /// The files that were not copied, such as weights in other formats.
+    pub left_out: Vec<String>,
+    /// Each way in which the result may behave differently from the source.
+    pub warnings: Vec<String>,
+    /// The size of the output.
+    pub bytes: u64,
+}
+
+impl fmt::Display for ResizeReport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut lines = Vec::new();
+        for AxisChange { name, old, new, changed } in &self.axes {
+            lines.push(match changed {
+                true => format!("{name}: {old} -> {new}"),
+                false => format!("{name}: {old}, unchanged"),
+            });
+        }
+        for (fate, names) in [("changed", &self.changed), ("added", &self.added), ("removed", &self.removed)] {
+            match &names[..] {
+                [] => {}
+                [only] => lines.push(format!("{fate} 1 tensor: {only}")),
+                [a, b] => lines.push(format!("{fate} 2 tensors: {a}, {b}")),
+                [first, ..] => lines.push(format!("{fate} {} tensors: {first}, …", names.len())),
+            }
+        }
+        lines.extend(self.settings.iter().map(SettingChange::to_string));
+        if !self.left_out.is_empty() {
+            lines.push(format!("left out: {}", some(self.left_out.iter().cloned())));
+        }
+        lines.extend(self.warnings.iter().map(|warning| format!("warning: {warning}")));
+        f.write_str(&lines.iter().map(|line| Plain(line).to_string()).collect::<Vec<_>>().join("\n"))
+    }
+}

@@ -1,0 +1,136 @@
+//! What a resize is asked to do.
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::checkpoint::map::{AxisMap, Filling};
+use crate::error::Result;
+
+/// What becomes of an axis.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Change {
+    /// It gets this size. Shrinking keeps the first entries.
+    To(usize),
+    /// It gets this many more entries.
+    Grow(usize),
+    /// It loses this many of its last entries.
+    Shrink(usize),
+    /// It keeps these entries, in this order. Only layers may be repeated.
+    Keep(Vec<Range<usize>>),
+    /// It grows to the next multiple of this, after any other change to it.
+    MultipleOf(usize),
+}
+
+/// One way to fill all new entries, in place of each axis's own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum FillRule {
+    /// The mean of the old entries.
+    Mean,
+    /// Noise with their mean and standard deviation, cut off at two deviations.
+    Normal,
+    /// Zeros.
+    Zeros,
+    /// The old entries over again, from the first.
+    Copy,
+    /// The whole axis is resampled linearly, with its first and last entries in place.
+    Interpolate,
+}
+
+impl From<FillRule> for Filling {
+    fn from(rule: FillRule) -> Self {
+        match rule {
+            FillRule::Mean => Self::Mean,
+            FillRule::Normal => Self::Normal,
+            FillRule::Zeros => Self::Constant(0.0),
+            FillRule::Copy => Self::Copy,
+            FillRule::Interpolate => Self::Interpolate,
+        }
+    }
+}
+
+pub(super) type Progress = dyn Fn(u64, u64) -> Result<()> + Send + Sync;
+
+/// The changes and choices of [`resize`](super::resize).
+#[derive(Clone, Default)]
+#[must_use]
+pub struct Resize {
+    pub(super) changes: Vec<(String, Change)>,
+    pub(super) fill: Option<FillRule>,
+    pub(super) seed: u64,
+    pub(crate) map: Option<AxisMap>,
+    pub(super) dry_run: bool,
+    pub(super) force: bool,
+    pub(super) cut_tokens: bool,
+    pub(super) progress: Option<Arc<Progress>>,
+}
+
+impl Resize {
+    /// No changes yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Changes an axis. Each may have one change, and [`Change::MultipleOf`] besides.
+    pub fn axis(mut self, name: &str, change: Change) -> Self {
+        self.changes.push((name.into(), change));
+        self
+    }
+
+    /// Fills all new entries in one way. Without it, each axis of a known model grows so that
+    /// the outputs stay as they were, and a saved tree grows with the mean.
+    pub fn fill(mut self, fill: FillRule) -> Self {
+        self.fill = Some(fill);
+        self
+    }
+
+    /// Seeds the noise. It is 0 unless set, so the same request gives the same bytes.
+    pub fn seed(mut self, seed: u64) -> Self {
+        self.seed = seed;
+        self
+    }
+
+    /// Names the axes by `map`, in place of a built-in one.
+    pub fn map(mut self, map: AxisMap) -> Self {
+        self.map = Some(map);
+        self
+    }
+
+    /// Makes all checks and the report, and writes nothing.
+    pub fn dry_run(mut self) -> Self {
+        self.dry_run = true;
+        self
+    }
+
+    /// Replaces an earlier checkpoint at the output. Nothing else is ever replaced.
+    pub fn force(mut self) -> Self {
+        self.force = true;
+        self
+    }
+
+    /// Allows cutting or renumbering tokens that the tokenizer or the config uses.
+    pub fn cut_tokens(mut self) -> Self {
+        self.cut_tokens = true;
+        self
+    }
+
+    /// Calls `report` while writing, from any thread, with the bytes done and their total. An
+    /// error from it stops the resize, and nothing is left.
+    pub fn on_progress(mut self, report: impl Fn(u64, u64) -> Result<()> + Send + Sync + 'static) -> Self {
+        self.progress = Some(Arc::new(report));
+        self
+    }
+}
+
+impl fmt::Debug for Resize {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { changes, fill, seed, .. } = self;
+        f.debug_struct("Resize")
+            .field("changes", changes)
+            .field("fill", fill)
+            .field("seed", seed)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,341 @@
+//! From the plans for the axes to the work for each tensor.
+
+use std::collections::{HashMap, HashSet};
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::axes::{Plan, Plans};
+use super::step::{Block, Content, Step};
+use super::{MeanRows, Resize, ResizeReport};
+use crate::checkpoint::header::{Entry, MAX_TENSORS, Stored, array_type};
+use crate::checkpoint::map::{Buffer, Filling};
+use crate::checkpoint::model::{Model, Naming, Tensor};
+use crate::checkpoint::pattern::all_layers;
+use crate::checkpoint::span::Span;
+use crate::checkpoint::text::quoted;
+use crate::dtype::{DType, Number};
+use crate::error::{Result, bail, ensure, err};
+
+/// One tensor of the output.
+pub(super) struct Job {
+    pub entry: Entry,
+    /// The shard of the tensor that it is made from, and where that tensor's data is in it.
+    pub shard: usize,
+    pub position: u64,
+    pub work: Work,
+}
+
+pub(super) enum Work {
+    Copy(Span),
+    /// The inputs, one after another, go through each step in turn.
+    Steps(Vec<Span>, Vec<Step>),
+    /// Every element has these bits.
+    Constant(DType, u64),
+    Rebuild(DType, Buffer),
+}
+
+/// Where one layer of the output comes from.
+#[derive(Clone, Copy)]
+struct Place<'a> {
+    axis: &'static str,
+    plan: Option<&'a Plan>,
+    position: usize,
+}
+
+struct Planner<'a> {
+    model: &'a Model,
+    plans: &'a Plans,
+    request: &'a Resize,
+    rows: &'a [MeanRows],
+    /// For each stack that changes, the new positions that each old layer is the model of.
+    heirs: HashMap<&'a str, Vec<Vec<usize>>>,
+}
+
+/// The tensors of the output, in the source's order.
+pub(super) fn jobs(
+    model: &Model,
+    plans: &Plans,
+    request: &Resize,
+    rows: &[MeanRows],
+    report: &mut ResizeReport,
+) -> Result<Vec<Job>> {
+    let planner = Planner { model, plans, request, rows, heirs: heirs(model, plans, request)? };
+    let named: HashMap<&str, &Tensor> = model.tensors.iter().map(|tensor| (tensor.name(), tensor)).collect();
+    let mut jobs = Vec::new();
+    for (shard, file) in model.weights.shards.iter().enumerate() {
+        for Stored { entry, data } in &file.header.tensors {
+            let mut push = |entry, work| {
+                ensure!(
+                    jobs.len() < MAX_TENSORS,
+                    InvalidArgument,
+                    "there would be more tensors than the limit, {MAX_TENSORS}"
+                );
+                jobs.push(Job { entry, shard, position: data.start(), work });
+                Ok(())
+            };
+            match named.get(entry.name.as_str()) {
+                Some(tensor) => planner.offspring(tensor, push).map_err(|error| error.context(quoted(&entry.name)))?,
+                None => push(entry.clone(), Work::Copy(data.clone()))?,
+            }
+        }
+    }
+    let mut names = HashSet::new();
+    for Job { entry, work, .. } in &jobs {
+        ensure!(
+            names.insert(&entry.name),
+            Checkpoint,
+            "a new layer would have {}, which is there already",
+            quoted(&entry.name)
+        );
+        match (model.weights.get(&entry.name), work) {
+            (None, _) => report.added.push(entry.name.clone()),
+            (Some(old), Work::Copy(data)) if (data.path(), data.start()) == (old.data.path(), old.data.start()) => {}
+            _ => report.changed.push(entry.name.clone()),
+        }
+    }
+    report
+        .removed
+        .extend(model.weights.tensors().map(|old| &old.entry.name).filter(|name| !names.contains(name)).cloned());
+    Ok(jobs)
+}
+
+fn heirs<'a>(model: &Model, plans: &'a Plans, request: &Resize) -> Result<HashMap<&'a str, Vec<Vec<usize>>>> {
+    let mut heirs = HashMap::new();
+    for (name, plan) in plans {
+        if model.tensors.iter().any(|tensor| tensor.stacks.iter().any(|stack| stack.name() == name)) {
+            let count = plan.new_len();
+            ensure!(
+                count <= MAX_TENSORS,
+                InvalidArgument,
+                "{count} layers are more tensors than the limit, {MAX_TENSORS}"
+            );
+            ensure!(
+                plan.parts == 1,
+                InvalidArgument,
+                "{} counts layers, so it cannot change within groups",
+                quoted(name)
+            );
+            let mut of_layer = vec![Vec::new(); plan.old];
+            for (position, old) in plan.models(cycles(model, name, request)).into_iter().enumerate() {
+                of_layer[old].push(position);
+            }
+            heirs.insert(name.as_str(), of_layer);
+        } else if let Naming::Saved(description) = &model.naming {
+            let has_leaves = description.axes.keys().any(|path| path.contains(&format!("{{{name}}}")));
+            ensure!(
+                !has_leaves,
+                Axis,
+                "the stack of {} is empty, so the shapes of its layers are not known",
+                quoted(name)
+            );
+        }
+    }
+    Ok(heirs)
+}
+
+/// Whether new layers repeat the old ones from the first, and not the last one alone.
+pub(super) fn cycles(model: &Model, axis: &str, request: &Resize) -> bool {
+    request.fill.map(Filling::from).or_else(|| model.map.axis(axis)?.fill) == Some(Filling::Copy)
+}
+
+impl Planner<'_> {
+    /// Gives `push` each tensor of the output that is modelled on `tensor`.
+    fn offspring(&self, tensor: &Tensor, mut push: impl FnMut(Entry, Work) -> Result<()>) -> Result<()> {
+        let choices = tensor.stacks.iter().zip(&tensor.layers).map(|(stack, layer)| {
+            self.heirs.get(stack.name()).map_or(std::slice::from_ref(layer), |heirs| &heirs[*layer])
+        });
+        let choices: Vec<&[usize]> = choices.collect();
+        let counts: Vec<usize> = choices.iter().map(|choice| choice.len()).collect();
+        let count = counts.iter().try_fold(1usize, |count, &own| count.checked_mul(own));
+        ensure!(count.is_some(), InvalidArgument, "there would be more tensors than the limit, {MAX_TENSORS}");
+        let shape = self.new_shape(tensor);
+        for picks in all_layers(&counts) {
+            let layers: Vec<usize> = picks.iter().zip(&choices).map(|(&pick, choice)| choice[pick]).collect();
+            let entry = Entry { name: tensor.name_in(&layers), dtype: tensor.stored.entry.dtype, shape: shape.clone() };
+            ensure!(entry.bytes().is_some(), InvalidArgument, "it would be {shape:?}, too large for any disk");
+            let work = self.work(tensor, &layers, &entry)?;
+            push(entry, work)?;
+        }
+        Ok(())
+    }
+
+    fn new_shape(&self, tensor: &Tensor) -> Vec<usize> {
+        let Some(dims) = &tensor.dims else { return tensor.stored.entry.shape.clone() };
+        let size = |axis: &crate::Axis| self.plans.get(axis.name()).map_or(axis.size, |plan| plan.sizes().1);
+        dims.iter().map(|factors| factors.iter().map(size).fold(1, usize::saturating_mul)).collect()
+    }
+
+    fn filling(&self, tensor: &Tensor, axis: &str) -> Filling {
+        let (mut is_key, mut is_moment) = (false, false);
+        if let Naming::Saved(description) = &self.model.naming {
+            (is_key, is_moment) =
+                (description.keys.contains(&tensor.rule.name), description.zeros.contains(&tensor.rule.name));
+        }
+        let rule = tensor.rule.tied.as_ref().and_then(|tied| self.model.map.rule(tied)).unwrap_or(&tensor.rule);
+        let leader = self.model.map.axis(axis).and_then(|own| own.same_as.as_deref()).unwrap_or(axis);
+        let is_float = array_type(tensor.stored.entry.dtype).is_some_and(DType::is_float);
+        match self.request.fill.map(Filling::from) {
+            _ if is_moment => Filling::Constant(0.0),
+            _ if tensor.rule.buffer.is_some() => Filling::Last,
+            Some(fill) => fill,
+            None => rule.fills.get(axis).copied().or_else(|| self.model.map.axis(leader)?.fill).unwrap_or(match () {
+                // Equal keys would give equal noise, but there is no better key to make of old ones.
+                () if is_key => Filling::Copy,
+                () if is_float => Filling::Mean,
+                () => Filling::Constant(0.0),
+            }),
+        }
+    }
+
+    fn work(&self, tensor: &Tensor, layers: &[usize], entry: &Entry) -> Result<Work> {
+        let place = |(stack, &position): (&crate::Axis, &usize)| Place {
+            axis: stack.name(),
+            plan: self.plans.get(stack.name()),
+            position,
+        };
+        let places: Vec<Place> = tensor.stacks.iter().zip(layers).map(place).collect();
+        let resized = tensor.factors().any(|axis| self.plans.contains_key(axis.name()));
+        let fills: Vec<Option<Filling>> = places.iter().map(|place| self.layer_filling(tensor, place)).collect();
+        if !resized && fills.iter().all(Option::is_none) {
+            return Ok(Work::Copy(tensor.stored.data.clone()));
+        }
+        let dtype = array_type(entry.dtype).ok_or_else(|| err!(DType, "{} values cannot be resized", entry.dtype))?;
+        match tensor.rule.buffer {
+            Some(Buffer::Constant) => bail!(Checkpoint, "the axis map does not say how to rebuild this buffer"),
+            Some(buffer) => return Ok(Work::Rebuild(dtype, buffer)),
+            None => {}
+        }
+        if let Some(value) =
+            fills.iter().find_map(|fill| if let Some(Filling::Constant(value)) = fill { Some(*value) } else { None })
+        {
+            return Ok(Work::Constant(dtype, Number::Float(value).bits(dtype)?));
+        }
+
+        // Tensors that are tied share a name here, and so their noise.
+        let stream =
+            format!("{}/{}/{layers:?}", self.request.seed, tensor.rule.tied.as_ref().unwrap_or(&tensor.rule.name));
+        let (mut inputs, mut steps) = (vec![tensor.stored.data.clone()], Vec::new());
+        if fills.iter().any(Option::is_some) {
+            let step;
+            (inputs, step) = self.across_layers(tensor, &places, &fills, dtype, &stream)?;
+            steps.push(step);
+        }
+        let mut sizes: Vec<usize> = tensor.factors().map(|axis| axis.size).collect();
+        let mut order: Vec<(usize, &'static str, &Plan)> = tensor
+            .factors()
+            .enumerate()
+            .filter_map(|(at, axis)| Some((at, axis.name(), self.plans.get(axis.name())?)))
+            .collect();
+        // What shrinks goes first, so that nothing in between is larger than both ends.
+        order.sort_by_key(|(.., plan)| plan.new_len() > plan.old);
+        for (at, axis, plan) in order {
+            let (outer, inner) = (sizes[..at].iter().product::<usize>() * plan.parts, sizes[at + 1..].iter().product());
+            let (kept, mut blocks) = blocks(plan, self.filling(tensor, axis), dtype, &format!("{stream}/{axis}"))?;
+            for MeanRows { rows, of } in self.rows.iter().filter(|_| axis == "vocab") {
+                let fits = rows.end <= plan.new_len() && of.iter().all(|run| run.end <= plan.old);
+                ensure!(
+                    fits && of.iter().any(|run| !run.is_empty()),
+                    InvalidArgument,
+                    "rows {rows:?} cannot be the mean of {of:?}"
+                );
+                blocks.push(Block { rows: rows.clone(), content: moments(of.as_slice().into(), None, dtype)? });
+            }
+            steps.push(Step { dtype, outer, old: plan.old, new: plan.new_len(), inner, kept, blocks });
+            sizes[at] = plan.sizes().1;
+        }
+        Ok(Work::Steps(inputs, steps))
+    }
+
+    /// How the layer at `place` is filled, or `None` if it is a copy of its model.
+    fn layer_filling(&self, tensor: &Tensor, place: &Place) -> Option<Filling> {
+        let plan = place.plan?;
+        let kept = plan.kept_len();
+        let is_new = match tensor.rule.stays_last && self.request.fill.is_none() {
+            true => (kept - 1..plan.new_len() - 1).contains(&place.position),
+            false => place.position >= kept || plan.resampled,
+        };
+        Some(self.filling(tensor, place.axis)).filter(|fill| is_new && !matches!(fill, Filling::Copy | Filling::Last))
+    }
+
+    /// The step that computes a new layer of `tensor` from its old ones, and those.
+    fn across_layers(
+        &self,
+        tensor: &Tensor,
+        places: &[Place],
+        fills: &[Option<Filling>],
+        dtype: DType,
+        stream: &str,
+    ) -> Result<(Vec<Span>, Step)> {
+        let counts: Vec<usize> =
+            tensor.stacks.iter().zip(fills).map(|(stack, fill)| fill.map_or(1, |_| stack.size)).collect();
+        let mut inputs = Vec::new();
+        for picks in all_layers(&counts) {
+            let layers: Vec<usize> =
+                (0..picks.len()).map(|at| fills[at].map_or(tensor.layers[at], |_| picks[at])).collect();
+            let (name, own) = (tensor.name_in(&layers), &tensor.stored.entry);
+            let alike = self
+                .model
+                .weights
+                .get(&name)
+                .filter(|other| (other.entry.dtype, &other.entry.shape) == (own.dtype, &own.shape));
+            inputs.push(
+                alike
+                    .ok_or_else(|| {
+                        err!(Checkpoint, "this fill needs it alike in all layers, and {} is not", quoted(name))
+                    })?
+                    .data
+                    .clone(),
+            );
+        }
+        let (old, mut filled) = (inputs.len(), places.iter().zip(fills).filter(|pair| pair.1.is_some()));
+        let content = match filled.next() {
+            Some((Place { plan: Some(plan), position, .. }, Some(Filling::Interpolate))) => {
+                ensure!(filled.next().is_none(), InvalidArgument, "interpolate one axis of nested stacks at a time");
+                resampled(0..old, *position, plan.new_len(), dtype)?
+            }
+            _ => moments(
+                std::iter::once(0..old).collect(),
+                fills.contains(&Some(Filling::Normal)).then(|| stream.into()),
+                dtype,
+            )?,
+        };
+        let (inner, blocks) = (tensor.stored.entry.shape.iter().product(), vec![Block { rows: 0..1, content }]);
+        Ok((inputs, Step { dtype, outer: 1, old, new: 1, inner, kept: [].into(), blocks }))
+    }
+}
+
+type Runs = Arc<[Range<usize>]>;
+
+/// The runs of old entries that a tensor keeps along an axis, and the blocks of its other entries.
+fn blocks(plan: &Plan, fill: Filling, dtype: DType, stream: &str) -> Result<(Runs, Vec<Block>)> {
+    let (usable, new) = (plan.reserved..plan.old, plan.new_len());
+    if fill == Filling::Interpolate && plan.resampled {
+        let content = resampled(usable, 0, new - plan.reserved, dtype)?;
+        return Ok((std::iter::once(0..plan.reserved).collect(), vec![Block { rows: plan.reserved..new, content }]));
+    }
+    let kept_usable = || {
+        plan.kept
+            .iter()
+            .enumerate()
+            .map(|(at, run)| if at == 0 { run.start.max(plan.reserved)..run.end } else { run.clone() })
+    };
+    let content = match fill {
+        _ if plan.added == 0 => return Ok((plan.kept.clone(), Vec::new())),
+        Filling::Constant(value) => Content::Constant(Number::Float(value).bits(dtype)?),
+        Filling::Copy | Filling::Interpolate => Content::Repeat(kept_usable().collect()),
+        Filling::Last => Content::Repeat(plan.kept.last().map(|run| run.end - 1..run.end).into_iter().collect()),
+        Filling::Mean => moments(kept_usable().collect(), None, dtype)?,
+        Filling::Normal => moments(kept_usable().collect(), Some(stream.into()), dtype)?,
+    };
+    Ok((plan.kept.clone(), vec![Block { rows: plan.kept_len()..new, content }]))
+}
+
+fn moments(of: Runs, noise: Option<String>, dtype: DType) -> Result<Content> {
+    ensure!(dtype.is_float(), DType, "{dtype} values have no mean to fill with; fill with zeros or copies");
+    Ok(Content::Moments { of, noise })
+}
+
+fn resampled(of: Range<usize>, first: usize, count: usize, dtype: DType) -> Result<Content> {
+    ensure!(dtype.is_float(), DType, "{dtype} values cannot be interpolated; fill with zeros or copies");
+    Ok(Content::Resampled { of, first, count })
+}

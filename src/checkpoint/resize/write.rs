@@ -1,0 +1,228 @@
+//! Laying out the files of the output, and writing them.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+
+use serde_json::{Map, Value};
+
+use super::Resize;
+use super::guard::Target;
+use super::request::Progress;
+use super::sides::{Side, Sides};
+use super::step::Step;
+use super::tensors::{Job, Work};
+use crate::checkpoint::header::{Encoded, Entry, Metadata, encode};
+use crate::checkpoint::json::JsonFile;
+use crate::checkpoint::map::Buffer;
+use crate::checkpoint::model::Model;
+use crate::checkpoint::output::Output;
+use crate::checkpoint::span::Span;
+use crate::dtype::{DType, Number};
+use crate::error::{Error, Result, ensure};
+
+/// How much is written between two looks at whether to stop.
+const CHUNK: u64 = 8 << 20;
+
+struct ShardLayout {
+    /// The name in the folder, if the output is one.
+    name: Option<String>,
+    header: Encoded,
+    jobs: Vec<Job>,
+}
+
+/// All files of the output.
+pub(super) struct Layout {
+    shards: Vec<ShardLayout>,
+    sides: Vec<(String, Side)>,
+}
+
+impl Layout {
+    pub fn new(model: &Model, jobs: Vec<Job>, sides: Sides) -> Result<Self> {
+        let (weights, sizes) = (&model.weights, sides.recorded_sizes());
+        let mut by_shard: Vec<Vec<Job>> = weights.shards.iter().map(|_| Vec::new()).collect();
+        jobs.into_iter().for_each(|job| by_shard[job.shard].push(job));
+        let mut shards = Vec::new();
+        // A shard that held only dropped layers goes with them.
+        for (shard, jobs) in
+            weights.shards.iter().zip(by_shard).filter(|own| !own.1.is_empty() || weights.index.is_none())
+        {
+            let mut metadata: Option<Metadata> = shard.header.metadata.clone();
+            metadata.iter_mut().zip(sizes).for_each(|(metadata, description)| description.update(metadata));
+            let entries: Vec<Entry> = jobs.iter().map(|job| job.entry.clone()).collect();
+            let header = encode(metadata.as_ref(), &entries, |index| jobs[index].position)?;
+            shards.push(ShardLayout { name: weights.is_folder.then(|| shard.name.clone()), header, jobs });
+        }
+        let mut sides = sides.into_files();
+        if let Some((name, index)) = &weights.index {
+            sides.push((name.clone(), Side::Text(updated_index(model, index.clone(), &shards).text().into())));
+        }
+        Ok(Self { shards, sides })
+    }
+
+    pub fn bytes(&self) -> u64 {
+        let sizes =
+            self.shards.iter().map(|shard| shard.header.file_len).chain(self.sides.iter().map(|side| side.1.len()));
+        sizes.fold(0, u64::saturating_add)
+    }
+
+    /// What a tensor is between two steps.
+    fn scratch(&self) -> impl Iterator<Item = u64> {
+        let steps = self.shards.iter().flat_map(|shard| &shard.jobs).filter_map(|job| match &job.work {
+            Work::Steps(_, steps) => Some(steps.iter().rev().skip(1)),
+            _ => None,
+        });
+        steps.flatten().map(Step::output_bytes)
+    }
+
+    /// The disk space that writing takes.
+    pub fn room(&self) -> u64 {
+        self.bytes().saturating_add(2 * self.scratch().max().unwrap_or(0))
+    }
+
+    pub fn write(&self, target: &Target, request: &Resize) -> Result<()> {
+        let total = self.scratch().fold(self.bytes(), u64::saturating_add);
+        let meter = Meter { done: 0.into(), total, failed: false.into(), report: request.progress.as_deref() };
+        meter.advance(0)?;
+        let mut output = Output::begin(&target.path, self.room())?;
+        let mut tasks = Vec::new();
+        for ShardLayout { name, header, jobs } in &self.shards {
+            let file = output.create(name.as_deref(), header.file_len)?;
+            meter.write(&file, 0, &header.bytes)?;
+            let first = tasks.len();
+            tasks.extend(jobs.iter().zip(&header.places).map(|(job, &(start, len))| (job, file.part(start, len))));
+            tasks[first..].sort_by_key(|task| task.1.start());
+        }
+        for (name, side) in &self.sides {
+            let file = output.create(Some(name), side.len())?;
+            match side {
+                Side::Text(text) => meter.write(&file, 0, text.as_bytes())?,
+                Side::File(path, len) => {
+                    let source = Span::open(path)?;
+                    ensure!(source.len() == *len, Io, "{} changed while it was read", path.display());
+                    meter.copy(&source, &file)?;
+                }
+            }
+        }
+
+        // XLA starts and computes while the rest is copied.
+        let (computed, copied): (Vec<_>, Vec<_>) =
+            tasks.into_iter().partition(|task| matches!(task.0.work, Work::Steps(..)));
+        let run = |tasks: &[(&Job, Span)]| {
+            let result = tasks.iter().try_for_each(|(job, to)| run(job, to, &output, &meter));
+            // The second to fail has only been stopped by the first.
+            result.or_else(|error| if meter.failed.swap(true, Ordering::Relaxed) { Ok(()) } else { Err(error) })
+        };
+        std::thread::scope(|scope| {
+            let computing = scope.spawn(|| run(&computed));
+            let copying = run(&copied);
+            computing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).and(copying)
+        })?;
+        output.sync()?;
+        meter.advance(total)?;
+        output.commit(target.replace)
+    }
+}
+
+fn updated_index(model: &Model, mut index: JsonFile, shards: &[ShardLayout]) -> JsonFile {
+    let jobs = || shards.iter().flat_map(|shard| shard.jobs.iter().map(move |job| (&job.entry, &shard.name)));
+    let old: Map<String, Value> = index.get(&["weight_map"]).unwrap_or_default();
+    let fresh: Map<String, Value> = jobs().map(|(entry, shard)| (entry.name.clone(), shard.clone().into())).collect();
+    let mut new: Map<String, Value> =
+        old.keys().filter_map(|name| Some((name.clone(), fresh.get(name)?.clone()))).collect();
+    new.extend(fresh);
+    if new != old {
+        index.set(&["weight_map"], &new.into());
+    }
+    // By the difference, since writers disagree about whether buffers and tied tensors count.
+    let counts: [(&str, fn(&Entry) -> u64); 2] = [
+        ("total_size", |entry| entry.bytes().unwrap_or(0)),
+        ("total_parameters", |entry| entry.shape.iter().product::<usize>() as u64),
+    ];
+    for (key, count) in counts {
+        let before: u64 = model.weights.tensors().map(|old| count(&old.entry)).sum();
+        let after = jobs().map(|new| count(new.0)).fold(0, u64::saturating_add);
+        if let Some(stated) = index.get::<u64>(&["metadata", key]).filter(|_| before != after) {
+            let total = if key == "total_size" { after } else { stated.saturating_add(after).saturating_sub(before) };
+            index.set(&["metadata", key], &total.into());
+        }
+    }
+    index
+}
+
+fn run(job: &Job, to: &Span, output: &Output, meter: &Meter) -> Result<()> {
+    match &job.work {
+        Work::Copy(from) => meter.copy(from, to),
+        Work::Constant(dtype, bits) => generate(*dtype, to, meter, |_| Ok(*bits)),
+        Work::Rebuild(dtype, buffer) => {
+            let mut last = job.entry.shape.iter().rev().map(|&size| size as u64);
+            let (width, height, one) =
+                (last.next().unwrap_or(1), last.next().unwrap_or(1), Number::Integer(1).bits(*dtype)?);
+            generate(*dtype, to, meter, |at| match buffer {
+                Buffer::Causal => Ok(if at % width <= at / width % height { one } else { 0 }),
+                Buffer::Arange => Number::Integer((at % width).into()).bits(*dtype),
+                Buffer::Zeros | Buffer::Constant => Ok(0),
+            })
+        }
+        Work::Steps(inputs, steps) => {
+            let mut inputs = inputs.clone();
+            for (number, step) in steps.iter().enumerate() {
+                let next = if number + 1 == steps.len() { to.clone() } else { output.scratch(step.output_bytes())? };
+                step.run(&inputs, &next, meter)?;
+                inputs = vec![next];
+            }
+            Ok(())
+        }
+    }
+}
+
+/// Writes the element with the bits that `element` gives for each position.
+fn generate(dtype: DType, to: &Span, meter: &Meter, element: impl Fn(u64) -> Result<u64>) -> Result<()> {
+    let (size, mut bytes) = (dtype.size(), Vec::new());
+    for start in (0..to.len()).step_by(CHUNK as usize) {
+        bytes.clear();
+        for position in start / size as u64..to.len().min(start + CHUNK) / size as u64 {
+            bytes.extend_from_slice(&element(position)?.to_le_bytes()[..size]);
+        }
+        meter.write(to, start, &bytes)?;
+    }
+    Ok(())
+}
+
+/// All writing goes through here, to be counted and to be stopped.
+pub(super) struct Meter<'a> {
+    done: AtomicU64,
+    total: u64,
+    failed: AtomicBool,
+    report: Option<&'a Progress>,
+}
+
+impl Meter<'_> {
+    pub fn advance(&self, bytes: u64) -> Result<()> {
+        if self.failed.load(Ordering::Relaxed) {
+            return Err(Error::other("stopped"));
+        }
+        let done = self.done.fetch_add(bytes, Ordering::Relaxed) + bytes;
+        self.report.map_or(Ok(()), |report| report(done.min(self.total), self.total))
+    }
+
+    pub fn write(&self, to: &Span, offset: u64, bytes: &[u8]) -> Result<()> {
+        to.write_at(offset, bytes)?;
+        self.wrote(&to.part(offset, bytes.len() as u64))
+    }
+
+    pub fn copy(&self, from: &Span, to: &Span) -> Result<()> {
+        for start in (0..from.len()).step_by(CHUNK as usize) {
+            let len = CHUNK.min(from.len() - start);
+            from.part(start, len).copy_to(&to.part(start, len))?;
+            self.wrote(&to.part(start, len))?;
+        }
+        Ok(())
+    }
+
+    fn wrote(&self, part: &Span) -> Result<()> {
+        // The disk then works while we do, and little is left for the final sync.
+        if part.len() >= CHUNK / 8 {
+            part.start_flush();
+        }
+        self.advance(part.len())
+    }
+}
