@@ -17,7 +17,7 @@ use crate::dtype::DType;
 use crate::error::{Result, bail, ensure, err};
 
 /// The format's own limit, which other readers enforce.
-const MAX_HEADER_BYTES: u64 = 100_000_000;
+pub(crate) const MAX_HEADER_BYTES: u64 = 100_000_000;
 pub(crate) const MAX_TENSORS: usize = 250_000;
 const MAX_RANK: usize = 32;
 const METADATA: &str = "__metadata__";

@@ -15,8 +15,11 @@
 //! # Ok::<(), axtree::Error>(())
 //! ```
 
+mod diff;
+mod draft;
 pub(crate) mod files;
 pub(crate) mod header;
+mod inspect;
 pub(crate) mod json;
 mod leaf;
 mod load;
@@ -24,12 +27,15 @@ pub(crate) mod map;
 pub(crate) mod model;
 mod native;
 pub(crate) mod output;
+mod overlap;
 mod pattern;
 pub(crate) mod resize;
 mod save;
 pub(crate) mod span;
 pub(crate) mod text;
 
+pub use diff::{AxisDifference, Difference, TensorDifference, diff};
+pub use inspect::{Summary, TensorSummary, inspect};
 pub use load::{LoadOptions, load, load_with};
 pub use map::AxisMap;
 pub use resize::{AxisChange, Change, FillRule, Resize, ResizeReport, SettingChange, resize};

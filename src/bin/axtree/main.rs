@@ -1,7 +1,13 @@
 //! The `axtree` command. It parses and prints; the work is the library's.
 
+mod changes;
+mod diff;
 mod doctor;
+mod inspect;
 mod install;
+mod progress;
+mod resize;
+mod source;
 mod terminal;
 
 use std::process::ExitCode;
@@ -18,6 +24,9 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    Inspect(inspect::Arguments),
+    Resize(resize::Arguments),
+    Diff(diff::Arguments),
     /// Show the hardware, XLA's plugin and the devices, and check that they work
     Doctor(doctor::Arguments),
     /// Install XLA's plugin for a platform into the cache, with pip or uv
@@ -32,6 +41,9 @@ enum Command {
 
 fn run(command: Command) -> axtree::Result<()> {
     match command {
+        Command::Inspect(arguments) => inspect::run(arguments),
+        Command::Resize(arguments) => resize::run(arguments),
+        Command::Diff(arguments) => diff::run(arguments),
         Command::Doctor(arguments) => doctor::run(&arguments),
         Command::Install(arguments) => install::run(&arguments),
         Command::Completions { shell } => {

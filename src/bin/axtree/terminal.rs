@@ -23,6 +23,12 @@ pub fn print(text: impl Display) -> Result<()> {
     }
 }
 
+/// Prints `value` as JSON. That escapes only ASCII's controls, so the others are escaped here.
+pub fn print_json(value: &serde_json::Value) -> Result<()> {
+    let escape = |c: char| if c.is_control() && c != '\n' { format!("\\u{:04x}", c as u32) } else { c.into() };
+    print(format!("{value:#}").chars().map(escape).collect::<String>())
+}
+
 /// Reports `error`, and gives the exit code for it.
 pub fn fail(error: &Error) -> ExitCode {
     // With no standard error there is nowhere to say so.

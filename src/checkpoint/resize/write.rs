@@ -132,18 +132,18 @@ fn updated_index(model: &Model, mut index: JsonFile, shards: &[ShardLayout]) -> 
     if new != old {
         index.set(&["weight_map"], &new.into());
     }
+    let (before, after) = (|| model.weights.tensors().map(|old| &old.entry), || jobs().map(|new| new.0));
+    let (bytes, elements) =
+        (|entry: &Entry| entry.bytes().unwrap_or(0), |entry: &Entry| entry.shape.iter().product::<usize>() as u64);
+    let size = after().map(bytes).fold(0, u64::saturating_add);
+    if index.get::<u64>(&["metadata", "total_size"]).is_some() && size != before().map(bytes).sum::<u64>() {
+        index.set(&["metadata", "total_size"], &size.into());
+    }
     // By the difference, since writers disagree about whether buffers and tied tensors count.
-    let counts: [(&str, fn(&Entry) -> u64); 2] = [
-        ("total_size", |entry| entry.bytes().unwrap_or(0)),
-        ("total_parameters", |entry| entry.shape.iter().product::<usize>() as u64),
-    ];
-    for (key, count) in counts {
-        let before: u64 = model.weights.tensors().map(|old| count(&old.entry)).sum();
-        let after = jobs().map(|new| count(new.0)).fold(0, u64::saturating_add);
-        if let Some(stated) = index.get::<u64>(&["metadata", key]).filter(|_| before != after) {
-            let total = if key == "total_size" { after } else { stated.saturating_add(after).saturating_sub(before) };
-            index.set(&["metadata", key], &total.into());
-        }
+    if let Some(stated) = index.get::<u64>(&["metadata", "total_parameters"]) {
+        let total =
+            after().map(elements).fold(stated, u64::saturating_add).saturating_sub(before().map(elements).sum());
+        index.set(&["metadata", "total_parameters"], &total.into());
     }
     index
 }

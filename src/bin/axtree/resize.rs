@@ -1,0 +1,99 @@
+//! `axtree resize`.
+
+use std::path::PathBuf;
+
+use axtree::Result;
+use axtree::checkpoint::{self, FillRule, Resize};
+use clap::{ArgGroup, ValueEnum};
+use indicatif::HumanBytes;
+
+use crate::changes::{self, Named};
+use crate::{progress, source, terminal};
+
+const EXAMPLES: &str = "\
+Known models have the axes vocab, position, layer, mlp, label, head and embed; `axtree inspect`
+shows them. With no --fill, growing any but embed leaves the outputs for old inputs as they were.
+
+Examples:
+  axtree resize distilbert/distilgpt2 --multiple-of vocab=64 -o padded
+  axtree resize FacebookAI/roberta-base --axis position=2048 -o long
+  axtree resize ./model --axis layer=+2 --axis mlp=4096 -o larger
+  axtree resize ./model --keep layer=0,2,4-5 -o smaller --dry-run";
+
+/// Write a copy of a checkpoint in which axes have other sizes
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES, group(ArgGroup::new("changes").required(true).multiple(true)))]
+pub struct Arguments {
+    #[arg(value_name = "SRC", help = source::HELP)]
+    source: PathBuf,
+    /// Where to write: a folder if SRC is one or a hub id, and otherwise a file
+    #[arg(short, long, value_name = "OUT")]
+    output: PathBuf,
+    /// Give an axis a size, or more or fewer entries; shrinking keeps the first
+    #[arg(long, group = "changes", value_name = "NAME=SIZE|+N|-N", value_parser = changes::size)]
+    axis: Vec<Named>,
+    /// Grow an axis to the next multiple of N, after any other change to it
+    #[arg(long, group = "changes", value_name = "NAME=N", value_parser = changes::multiple)]
+    multiple_of: Vec<Named>,
+    /// Keep these entries of an axis, in this order, counted from 0
+    #[arg(long, group = "changes", value_name = "NAME=0,2,4-7", value_parser = changes::kept)]
+    keep: Vec<Named>,
+    /// Fill all new entries in one way, in place of each axis's own
+    #[arg(long)]
+    fill: Option<Fill>,
+    /// Seed the noise
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    seed: u64,
+    /// Name the axes by this axis map: a TOML file, or a built-in model type
+    #[arg(long, value_name = "FILE")]
+    map: Option<PathBuf>,
+    /// Allow cutting or renumbering tokens that the tokenizer or the config uses
+    #[arg(long)]
+    cut_tokens: bool,
+    /// Check and report, but write nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Replace an earlier checkpoint at OUT
+    #[arg(long)]
+    force: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Fill {
+    /// The mean of the old entries
+    Mean,
+    /// Noise with their mean and standard deviation
+    Normal,
+    /// Zeros
+    Zeros,
+    /// The old entries over again, from the first
+    Copy,
+    /// Resample the whole axis linearly
+    Interpolate,
+}
+
+pub fn run(arguments: Arguments) -> Result<()> {
+    let Arguments { source, output, axis, multiple_of, keep, fill, seed, map, cut_tokens, dry_run, force } = arguments;
+    let changes = axis.into_iter().chain(keep).chain(multiple_of);
+    let mut request = changes.fold(Resize::new().seed(seed), |request, (name, change)| request.axis(&name, change));
+    if let Some(fill) = fill {
+        request = request.fill(match fill {
+            Fill::Mean => FillRule::Mean,
+            Fill::Normal => FillRule::Normal,
+            Fill::Zeros => FillRule::Zeros,
+            Fill::Copy => FillRule::Copy,
+            Fill::Interpolate => FillRule::Interpolate,
+        });
+    }
+    if let Some(map) = map {
+        request = request.map(source::map(&map)?);
+    }
+    for (is_set, set) in
+        [(cut_tokens, Resize::cut_tokens as fn(_) -> _), (dry_run, Resize::dry_run), (force, Resize::force)]
+    {
+        request = if is_set { set(request) } else { request };
+    }
+    let report = checkpoint::resize(source::fetch(&source)?, &output, &request.on_progress(progress::writing()))?;
+    let verb = if dry_run { "would write" } else { "wrote" };
+    terminal::print(format_args!("{report}\n{verb} {} ({})", output.display(), HumanBytes(report.bytes)))
+}

@@ -1,0 +1,194 @@
+//! Describing a checkpoint from its headers.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::path::Path;
+
+use super::header::Entry;
+use super::map::AxisMap;
+use super::model::{Model, Naming, Tensor};
+use super::pattern::layer_number;
+use super::text::Plain;
+use crate::axis::Axis;
+use crate::error::Result;
+use crate::tree::human_bytes;
+
+/// A stored tensor.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TensorSummary {
+    /// Its name.
+    pub name: String,
+    /// The element type as safetensors spells it, such as `BF16`.
+    pub dtype: String,
+    /// The size of each dimension.
+    pub shape: Vec<usize>,
+    /// For each dimension its named axes, slowest first: none if it has no name, several if it is fused.
+    pub axes: Vec<Vec<Axis>>,
+    /// The size of its data.
+    pub bytes: u64,
+    /// The name with placeholders in place of the numbers of layers.
+    pub(super) folded: String,
+}
+
+impl TensorSummary {
+    pub(super) fn new(entry: &Entry, named: Option<&Tensor>) -> Self {
+        let dims = named.and_then(|tensor| tensor.dims.clone()).unwrap_or_else(|| vec![Vec::new(); entry.shape.len()]);
+        let axes =
+            dims.into_iter().map(|axes| axes.into_iter().filter(|axis| !axis.name().is_empty()).collect()).collect();
+        let folded =
+            named.filter(|tensor| !tensor.stacks.is_empty()).map_or_else(|| entry.name.clone(), Tensor::folded_name);
+        let (name, dtype, shape) = (entry.name.clone(), entry.dtype.to_string(), entry.shape.clone());
+        Self { name, dtype, shape, axes, bytes: entry.bytes().unwrap_or(0), folded }
+    }
+
+    /// The element type and the dimensions: `f32[embed=768, head*head_dim=768]`.
+    pub(super) fn ty(&self) -> String {
+        let dimension =
+            |(axes, size): (&Vec<Axis>, &usize)| match axes.iter().map(Axis::name).collect::<Vec<_>>().join("*") {
+                unnamed if unnamed.is_empty() => size.to_string(),
+                names => format!("{names}={size}"),
+            };
+        format!(
+            "{}[{}]",
+            self.dtype.to_lowercase(),
+            crate::error::list(self.axes.iter().zip(&self.shape).map(dimension))
+        )
+    }
+}
+
+/// What [`inspect`] found. It prints as a tree of the tensors, with the layers folded.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Summary {
+    /// The config's `model_type`.
+    pub model_type: Option<String>,
+    /// Where the names of the axes come from, in words.
+    pub named_by: String,
+    /// The axes, with their usable sizes.
+    pub axes: Vec<Axis>,
+    /// The tensors, in the headers' order.
+    pub tensors: Vec<TensorSummary>,
+    /// The safetensors files.
+    pub files: Vec<String>,
+    /// The config's keys that hold a whole number, from which a map is drafted.
+    pub(super) numbers: Vec<(String, usize)>,
+}
+
+/// Describes a safetensors file or a model folder. Only the headers and the config are read.
+///
+/// The axes are named by `map` if there is one, and otherwise by the checkpoint itself or by the
+/// built-in map for its `model_type`.
+///
+/// ```
+/// use axtree::prelude::*;
+///
+/// # let file = tempfile::NamedTempFile::new().unwrap();
+/// # let path = file.path();
+/// checkpoint::save(&NamedArray::ones([("vocab", 4)], DType::F32)?, path)?;
+/// assert_eq!(checkpoint::inspect(path, None)?.axes, [Axis::new("vocab", 4)]);
+/// # Ok::<(), axtree::Error>(())
+/// ```
+pub fn inspect(source: impl AsRef<Path>, map: Option<&AxisMap>) -> Result<Summary> {
+    let model = Model::open(source.as_ref(), map)?;
+    let config = model.config.as_ref().and_then(|config| config.get::<serde_json::Map<_, _>>(&[])).unwrap_or_default();
+    let number = |(key, value): (&String, &serde_json::Value)| Some((key.clone(), value.as_u64()?.try_into().ok()?));
+    Ok(Summary {
+        model_type: config.get("model_type").and_then(|name| name.as_str()).map(String::from),
+        named_by: match model.naming {
+            Naming::Saved(_) => "the checkpoint".into(),
+            Naming::Map => format!("an axis map ({})", model.map.name),
+            Naming::Sizes if model.tensors.is_empty() => "nothing".into(),
+            Naming::Sizes => "the config's vocabulary size".into(),
+        },
+        axes: model.axes(),
+        tensors: summaries(&model),
+        files: model.weights.shards.iter().map(|shard| shard.name.clone()).collect(),
+        numbers: config.iter().filter_map(number).collect(),
+    })
+}
+
+pub(super) fn summaries(model: &Model) -> Vec<TensorSummary> {
+    let named: HashMap<&str, &Tensor> = model.tensors.iter().map(|tensor| (tensor.name(), tensor)).collect();
+    let summary = |entry: &Entry| TensorSummary::new(entry, named.get(entry.name.as_str()).copied());
+    model.weights.tensors().map(|stored| summary(&stored.entry)).collect()
+}
+
+impl Summary {
+    /// The tensors that differ only in their layers, under one name each, with their number. Where no
+    /// map says which segment counts layers, the first number in the name is taken to.
+    pub(super) fn folded(&self) -> Vec<(String, &TensorSummary, usize)> {
+        let mut groups: HashMap<(String, String), Vec<&TensorSummary>> = HashMap::new();
+        for tensor in &self.tensors {
+            let mut parts: Vec<&str> = tensor.folded.split('.').collect();
+            if let Some(first) =
+                parts.iter_mut().find(|part| tensor.folded == tensor.name && layer_number(part).is_some())
+            {
+                *first = "{layer}";
+            }
+            groups.entry((parts.join("."), tensor.ty())).or_default().push(tensor);
+        }
+        let name = |folded, first: &TensorSummary, count| if count > 1 { folded } else { first.folded.clone() };
+        let mut rows: Vec<_> =
+            groups.into_iter().map(|(key, all)| (name(key.0, all[0], all.len()), all[0], all.len())).collect();
+        rows.sort_by_cached_key(|row| {
+            (row.0.split('.').map(|part| (layer_number(part), part.to_owned())).collect::<Vec<_>>(), row.1.name.clone())
+        });
+        rows
+    }
+
+    /// The label, the type and the size for each line of the tree.
+    fn lines(&self) -> Vec<[String; 3]> {
+        let rows = self.folded();
+        let paths: Vec<Vec<&str>> = rows.iter().map(|row| row.0.split('.').collect()).collect();
+        let shared =
+            |a: &[&str], b: &[&str]| a.iter().zip(b).take_while(|(a, b)| a == b).count().min(a.len().min(b.len()) - 1);
+        // The lengths of the open branches' paths.
+        let (mut lines, mut open) = (Vec::new(), Vec::<usize>::new());
+        let with_next: Vec<usize> = paths.windows(2).map(|pair| shared(&pair[0], &pair[1])).collect();
+        for (at, (path, (_, tensor, count))) in paths.iter().zip(&rows).enumerate() {
+            let common = at.checked_sub(1).map_or(0, |before| with_next[before]);
+            open.retain(|&depth| depth <= common);
+            let mut forks = Vec::new();
+            for &depth in with_next[at..].iter().take_while(|&&depth| depth > common) {
+                forks.extend(forks.last().is_none_or(|&last| depth < last).then_some(depth));
+            }
+            for depth in forks.into_iter().rev().chain([path.len()]) {
+                let label = format!(
+                    "{}{}",
+                    "  ".repeat(open.len()),
+                    Plain(&path[open.last().copied().unwrap_or(0)..depth].join("."))
+                );
+                lines.push(match (depth == path.len(), count) {
+                    (false, _) => [label, String::new(), String::new()],
+                    (true, 1) => [label, Plain(&tensor.ty()).to_string(), human_bytes(tensor.bytes)],
+                    (true, _) => {
+                        [label, Plain(&tensor.ty()).to_string(), format!("{count} × {}", human_bytes(tensor.bytes))]
+                    }
+                });
+                open.push(depth);
+            }
+        }
+        lines
+    }
+}
+
+impl fmt::Display for Summary {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let counted = |count: usize, noun: &str| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
+        self.model_type.iter().try_for_each(|name| write!(f, "{}: ", Plain(name)))?;
+        let (tensors, files) = (counted(self.tensors.len(), "tensor"), counted(self.files.len(), "file"));
+        writeln!(f, "{tensors}, {} in {files}", human_bytes(self.tensors.iter().map(|tensor| tensor.bytes).sum()))?;
+        match self.axes.is_empty() {
+            true => writeln!(f, "no axes are named")?,
+            false => writeln!(f, "axes, named by {}: {}", self.named_by, Plain(&crate::error::list(&self.axes)))?,
+        }
+        let lines = self.lines();
+        // One very long name must not push all the others' columns off the screen.
+        let width = |column: usize| lines.iter().map(|line| line[column].chars().count()).max().unwrap_or(0).min(64);
+        let (first, second) = (width(0), width(1));
+        lines.iter().try_for_each(|[label, ty, size]| {
+            write!(f, "\n{}", format!("{label:first$}  {ty:second$}  {size}").trim_end())
+        })
+    }
+}
