@@ -5,9 +5,9 @@
 #[path = "api/primitives.rs"]
 mod primitives;
 
-use axtree::ErrorKind;
-use axtree::devices::{Sharding, Target, shard};
+use axtree::devices::{Mesh, Sharding, Target, shard};
 use axtree::prelude::*;
+use axtree::{ErrorKind, Tolerance, assert_close};
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 
@@ -69,5 +69,16 @@ fn an_absent_target_holds_no_values_and_has_only_its_own_devices() -> Result<()>
     for name in ["tpu:v99:2x2", "tpu:v5e:3x7", "tpu:v5e:0x0", "tpu:v5e:", "tpu::"] {
         assert!(Target::new(name).unwrap_err().to_string().contains(name));
     }
+    Ok(())
+}
+
+/// What the TPU can only compile, the CPU can run. It needs AXTREE_CPU_DEVICES=4.
+#[test]
+fn every_primitive_and_its_gradient_give_the_same_sharded() -> Result<()> {
+    let sharding = Sharding::new(&Mesh::new([("x", 2), ("y", 2)])?, [("b", "x"), ("c", "y")])?;
+    let rng = &mut StdRng::seed_from_u64(0);
+    let inputs = primitives::cases().iter().map(|case| case.inputs(DType::F32, rng)).collect::<Result<Inputs>>()?;
+    let compiled = jit(everything);
+    assert_close(&compiled.call(&shard(&inputs, &sharding)?)?, &compiled.call(&inputs)?, Tolerance::new(1e-4, 1e-4));
     Ok(())
 }

@@ -110,6 +110,34 @@ fn running_out_of_memory_is_an_error_and_the_devices_stay_usable() -> Result<()>
 }
 
 #[test]
+fn an_update_that_is_refused_for_lack_of_memory_leaves_its_argument() -> Result<()> {
+    let step = jit(|x: &mut NamedArray| {
+        *x = (&*x + 1.0)?;
+        x.broadcast([("a", 1 << 22), ("b", 1 << 22), ("i", 2)])
+    });
+    let x = || counting([("i", 2)]);
+    for mut x in [x(), to_device(&x(), devices()[1])?, shard(&x(), &by(&[]))?] {
+        assert_fails(step.call(&mut x), ErrorKind::OutOfMemory, &[]);
+        assert_eq!(x.to_vec::<f32>()?, [0.0, 1.0]);
+    }
+    Ok(())
+}
+
+#[test]
+fn an_update_that_runs_out_of_memory_midway_never_leaves_wrong_values() -> Result<()> {
+    let step = jit(|x: &mut NamedArray| {
+        *x = x.broadcast([("a", 1 << 22), ("b", 1 << 22), ("i", 2)])?.sort("i")?.max(["a", "b"])?;
+        Ok(())
+    });
+    let mut x = counting([("i", 2)]);
+    match step.call(&mut x) {
+        Ok(()) => assert_fails(x.to_vec::<f32>(), ErrorKind::OutOfMemory, &[]),
+        Err(error) => assert_eq!((error.kind(), x.to_vec::<f32>()?), (ErrorKind::OutOfMemory, vec![0.0, 1.0])),
+    }
+    Ok(())
+}
+
+#[test]
 fn results_that_xla_could_keep_transposed_are_read_row_major() -> Result<()> {
     let x = counting([("a", 2), ("b", 4)]);
     let transpose = jit(|x: &NamedArray| x.rearrange(["b", "a"]));

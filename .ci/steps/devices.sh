@@ -1,0 +1,37 @@
+# The real CUDA and TPU plugins, with neither device: they fail cleanly, and they compile.
+
+cargo clippy --test compilers -- -D warnings
+compilers=$(cargo test --test compilers --no-run --message-format json | sed -n 's/.*"executable":"\([^"]*compilers-[^"]*\)".*/\1/p')
+
+"$(dirname "$AXTREE")/examples/sharded_training" | tee "$SCRATCH/training"
+test "$(grep -c ' loss ' "$SCRATCH/training")" = 5
+awk -F 'loss |,' '/ loss / { loss = $(NF - 1); if (!first) first = loss; if (!(loss < 1 && (loss - first) ^ 2 < 1e-5)) exit 1 }' "$SCRATCH/training"
+
+# A cache of their own, so that nothing else ever finds libtpu.
+export AXTREE_CACHE_DIR=${XDG_CACHE_HOME:-$HOME/.cache}/axtree-compilers
+"$AXTREE" install cpu
+"$AXTREE" install tpu
+cuda=$("$AXTREE" install cuda --compile-only)
+
+# libtpu calls a cloud's metadata server unless it is told not to. It is told, and has no network.
+isolated() {
+    local as_root=()
+    [ "$(id -u)" = 0 ] || as_root=(--map-root-user)
+    TPU_SKIP_MDS_QUERY=1 unshare -n "${as_root[@]}" "$@"
+}
+
+# Unless the device is there, doctor must exit with 1, and say why.
+finds_no() {
+    local status=0
+    isolated env "$2" "$AXTREE" doctor --json > "$SCRATCH/doctor.json" || status=$?
+    grep -q "\"$1\": true" "$SCRATCH/doctor.json" && return
+    test "$status" = 1
+    grep -q '"outcome": "no_device"' "$SCRATCH/doctor.json"
+}
+finds_no tpu AXTREE_PLATFORM=tpu
+finds_no gpu "AXTREE_PLUGIN=$cuda"
+
+isolated "$AXTREE" doctor --compile-for tpu:v5e:2x2 | tee "$SCRATCH/tpu"
+grep -q '^sharded training step' "$SCRATCH/tpu"
+isolated "$AXTREE" doctor --compile-for cuda:h100
+isolated env AXTREE_PLATFORM=cpu AXTREE_CPU_DEVICES=4 "$compilers" --skip primitives::
