@@ -6,6 +6,9 @@ struct Readme;
 #[doc = include_str!("../docs/arrays.md")]
 struct Arrays;
 
+#[doc = include_str!("../docs/devices.md")]
+struct Devices;
+
 #[doc = include_str!("../docs/resizing.md")]
 struct Resizing;
 

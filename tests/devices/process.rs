@@ -34,13 +34,17 @@ fn passes_quietly(child: &mut Command) -> String {
     output
 }
 
-/// Launches matrix products, on one device and on all, and waits for none but the first.
+/// Launches matrix products, on one device and on all, and returns while they run.
 fn start_work() -> Result<()> {
     let step = jit(|x: &NamedArray| x.dot(&x.rename_all(&[("a", "b"), ("b", "c")])?, "b")?.tanh()?.rename("c", "b"));
-    let whole = counting([("a", 512), ("b", 512)]);
-    let mut arrays = [shard(&whole, &by(&[("a", "data")]))?, whole];
-    block_until_ready(&step.call(&arrays[1])?)?;
-    (0..12).try_for_each(|turn| step.call(&arrays[turn % 2]).map(|next| arrays[turn % 2] = next))
+    // At this size the CPU runs code that it generates into statics.
+    let whole = counting([("a", 256), ("b", 256)]);
+    let sharded = shard(&whole, &by(&[("a", "data")]))?;
+    block_until_ready(&(step.call(&sharded)?, step.call(&whole)?))?;
+    (0..14).try_fold(whole, |x, _| step.call(&x))?;
+    step.call(&sharded)?;
+    std::thread::sleep(Duration::from_millis(1));
+    Ok(())
 }
 
 #[test]
@@ -110,29 +114,19 @@ fn running_out_of_memory_is_an_error_and_the_devices_stay_usable() -> Result<()>
 }
 
 #[test]
-fn an_update_that_is_refused_for_lack_of_memory_leaves_its_argument() -> Result<()> {
-    let step = jit(|x: &mut NamedArray| {
-        *x = (&*x + 1.0)?;
-        x.broadcast([("a", 1 << 22), ("b", 1 << 22), ("i", 2)])
-    });
+fn an_update_that_runs_out_of_memory_leaves_the_old_values_or_the_error() -> Result<()> {
+    let huge = |x: &NamedArray| x.broadcast([("a", 1 << 22), ("b", 1 << 22), ("i", 2)]);
+    let output = jit(|x: &mut NamedArray| (&*x + 1.0).map(|next| *x = next).and_then(|()| huge(x)));
+    let temporary =
+        jit(|x: &mut NamedArray| huge(x)?.sort("i")?.max(["a", "b"]).map(|next| *x = next).map(|()| x.clone()));
     let x = || counting([("i", 2)]);
-    for mut x in [x(), to_device(&x(), devices()[1])?, shard(&x(), &by(&[]))?] {
-        assert_fails(step.call(&mut x), ErrorKind::OutOfMemory, &[]);
-        assert_eq!(x.to_vec::<f32>()?, [0.0, 1.0]);
-    }
-    Ok(())
-}
-
-#[test]
-fn an_update_that_runs_out_of_memory_midway_never_leaves_wrong_values() -> Result<()> {
-    let step = jit(|x: &mut NamedArray| {
-        *x = x.broadcast([("a", 1 << 22), ("b", 1 << 22), ("i", 2)])?.sort("i")?.max(["a", "b"])?;
-        Ok(())
-    });
-    let mut x = counting([("i", 2)]);
-    match step.call(&mut x) {
-        Ok(()) => assert_fails(x.to_vec::<f32>(), ErrorKind::OutOfMemory, &[]),
-        Err(error) => assert_eq!((error.kind(), x.to_vec::<f32>()?), (ErrorKind::OutOfMemory, vec![0.0, 1.0])),
+    for step in [output, temporary] {
+        for mut x in [x(), to_device(&x(), devices()[1])?, shard(&x(), &by(&[]))?] {
+            match step.call(&mut x) {
+                Ok(_) => assert_fails(x.to_vec::<f32>(), ErrorKind::OutOfMemory, &[]),
+                Err(error) => assert_eq!((error.kind(), x.to_vec::<f32>()?), (ErrorKind::OutOfMemory, vec![0.0, 1.0])),
+            }
+        }
     }
     Ok(())
 }

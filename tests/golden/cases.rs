@@ -8,7 +8,8 @@ use axtree::{Tolerance, assert_close, tree_leaves_with_paths};
 use serde_json::Value;
 
 pub fn file(name: &str) -> Value {
-    let path = format!("{}/tests/data/golden/{name}.json", env!("CARGO_MANIFEST_DIR"));
+    // Relative to the package's root, where cargo runs tests, so that the binary can be carried elsewhere.
+    let path = format!("tests/data/golden/{name}.json");
     serde_json::from_str(&std::fs::read_to_string(path).unwrap()).unwrap()
 }
 
