@@ -1,7 +1,6 @@
 //! Reading the files of a model folder that list tokens.
 
 use std::collections::BTreeMap;
-use std::io::ErrorKind::NotFound;
 use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
@@ -9,7 +8,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use tokenizers::AddedToken;
 
-use crate::error::{Error, Result, bail, ensure, err};
+use crate::checkpoint::json::{JsonFile, read_text};
+use crate::checkpoint::text::{Plain, shown};
+use crate::error::{Error, ErrorKind, Result, bail, ensure, err};
 
 pub(super) const TOKENIZER: &str = "tokenizer.json";
 pub(super) const CONFIG: &str = "tokenizer_config.json";
@@ -50,22 +51,10 @@ impl From<AddedToken> for Entry {
     }
 }
 
-/// What [`TOKENIZER`] says that the loaded tokenizer does not tell.
-#[derive(Deserialize)]
-pub(super) struct Outline {
-    pub model: ModelOutline,
-}
-
-#[derive(Deserialize)]
-pub(super) struct ModelOutline {
-    pub unk_id: Option<u32>,
-}
-
 /// The tokenizer files of one folder. A file that is absent reads as an empty object.
 pub(super) struct Listings {
     folder: PathBuf,
-    pub tokenizer: String,
-    pub outline: Outline,
+    pub tokenizer: JsonFile,
     config: Object,
     special_map: Object,
     /// From [`DECODER`].
@@ -76,12 +65,13 @@ pub(super) struct Listings {
 
 impl Listings {
     pub fn read(folder: &Path) -> Result<Self> {
-        let Some(tokenizer) = read_text(&folder.join(TOKENIZER))? else {
+        ensure!(folder.is_dir(), Io, "{} is not a folder; a tokenizer is read from its model's folder", shown(folder));
+        let Some(tokenizer) = read(&folder.join(TOKENIZER), JsonFile::read)? else {
             bail!(
                 Tokenizer,
                 "{} has no {TOKENIZER}; transformers writes one with \
                  `AutoTokenizer.from_pretrained(folder).save_pretrained(folder)`",
-                folder.display()
+                shown(folder)
             );
         };
         let config: Object = read_json(&folder.join(CONFIG))?;
@@ -90,7 +80,6 @@ impl Listings {
             decoder.map_err(|cause| damaged(&folder.join(CONFIG), format_args!("in `{DECODER}`: {cause}")))?;
         Ok(Self {
             folder: folder.to_owned(),
-            outline: serde_json::from_str(&tokenizer).map_err(|cause| damaged(&folder.join(TOKENIZER), cause))?,
             tokenizer,
             special_map: read_json(&folder.join(SPECIAL_MAP))?,
             decoder: decoder.unwrap_or_default(),
@@ -101,6 +90,10 @@ impl Listings {
 
     pub fn path(&self, name: &str) -> PathBuf {
         self.folder.join(name)
+    }
+
+    pub fn file(&self, name: &str) -> Result<Option<JsonFile>> {
+        if name == TOKENIZER { Ok(Some(self.tokenizer.clone())) } else { read(&self.path(name), JsonFile::read) }
     }
 
     /// The files that name special tokens, the one that wins last. transformers reads the older map
@@ -123,14 +116,19 @@ impl Listings {
         let mut tokens: Vec<String> =
             standard.iter().filter_map(|role| roles.remove(&format!("{role}_token"))).collect();
         tokens.extend(roles.into_values());
-        let lists = self.special_files().flat_map(|file| SPECIAL_LISTS.map(|key| file.get(key)?.as_array()));
-        tokens.extend(lists.flatten().flatten().filter_map(content).map(str::to_owned));
+        tokens.extend(self.extra_special_tokens().map(str::to_owned));
         tokens
+    }
+
+    /// The special tokens that have no role. One that both files list comes twice.
+    pub fn extra_special_tokens(&self) -> impl Iterator<Item = &str> {
+        let lists = self.special_files().flat_map(|file| SPECIAL_LISTS.map(|key| file.get(key)?.as_array()));
+        lists.flatten().flatten().filter_map(content)
     }
 
     /// The source of the chat template, from the first place that has one.
     pub fn chat_template(&self) -> Result<Option<String>> {
-        if let Some(source) = read_text(&self.path("chat_template.jinja"))? {
+        if let Some(source) = read(&self.path("chat_template.jinja"), read_text)? {
             return Ok(Some(source));
         }
         match default_template(&self.config) {
@@ -141,7 +139,7 @@ impl Listings {
 }
 
 /// A special token is written as its text, or as an [`Entry`].
-pub(super) fn content(token: &Value) -> Option<&str> {
+fn content(token: &Value) -> Option<&str> {
     token.get("content").unwrap_or(token).as_str()
 }
 
@@ -155,28 +153,16 @@ fn default_template(file: &Object) -> Option<String> {
 }
 
 pub(super) fn damaged(path: &Path, cause: impl std::fmt::Display) -> Error {
-    err!(Tokenizer, "{} is damaged: {cause}", path.display())
+    err!(Tokenizer, "{} is damaged: {}", shown(path), Plain(&cause.to_string()))
 }
 
-pub(super) fn read_text(path: &Path) -> Result<Option<String>> {
-    let mut text = match std::fs::read_to_string(path) {
-        Ok(text) => text,
-        Err(cause) if cause.kind() == NotFound => return Ok(None),
-        Err(cause) => return Err(Error::io("read", path, cause)),
-    };
-    ensure!(
-        !text.starts_with("version https://git-lfs"),
-        Tokenizer,
-        "{} is a Git LFS pointer; run `git lfs pull` in its folder",
-        path.display()
-    );
-    if text.starts_with('\u{feff}') {
-        text.remove(0);
-    }
-    Ok(Some(text))
+/// Reads a file that may be absent. A broken link is not absent.
+fn read<T>(path: &Path, reader: fn(&Path) -> Result<T>) -> Result<Option<T>> {
+    let file = path.symlink_metadata().is_ok().then(|| reader(path)).transpose();
+    file.map_err(|error| if error.kind() == ErrorKind::Checkpoint { err!(Tokenizer, "{error}") } else { error })
 }
 
 fn read_json<T: DeserializeOwned + Default>(path: &Path) -> Result<T> {
-    read_text(path)?
-        .map_or_else(|| Ok(T::default()), |text| serde_json::from_str(&text).map_err(|cause| damaged(path, cause)))
+    let Some(file) = read(path, JsonFile::read)? else { return Ok(T::default()) };
+    file.get(&[]).ok_or_else(|| damaged(path, "one of its values is of the wrong type"))
 }

@@ -6,7 +6,7 @@ use std::panic::catch_unwind;
 use std::path::Path;
 use std::sync::Arc;
 
-use tokenizers::{AddedToken, Encoding, ModelWrapper};
+use tokenizers::{AddedToken, Encoding, Model, ModelWrapper, NormalizedString, Normalizer};
 
 use super::chat::ChatTemplate;
 use super::listings::{Listings, TOKENIZER, damaged};
@@ -33,7 +33,8 @@ pub struct Tokenizer {
 }
 
 impl Tokenizer {
-    /// Reads the tokenizer of a model folder, which must have a `tokenizer.json`.
+    /// Reads the tokenizer of a model folder, which must have a `tokenizer.json`. For a model on
+    /// the hub, `hub::fetch` gives the folder.
     pub fn load(model: impl AsRef<Path>) -> Result<Self> {
         let listings = Listings::read(model.as_ref())?;
         let chat_template = listings.chat_template()?.map(Arc::from);
@@ -44,7 +45,7 @@ impl Tokenizer {
     pub(super) fn from_listings(listings: &Listings) -> Result<Self> {
         let failed = |cause| damaged(&listings.path(TOKENIZER), cause);
         // The crate panics on some damaged files, such as one with a bad character map.
-        let parsed = catch_unwind(|| listings.tokenizer.parse::<tokenizers::Tokenizer>());
+        let parsed = catch_unwind(|| listings.tokenizer.text().parse::<tokenizers::Tokenizer>());
         let mut inner = parsed.unwrap_or_else(|_| Err("one of its parts cannot be read".into())).map_err(failed)?;
         inner.with_padding(None).with_truncation(None).map_err(failed)?;
         let unknown = unknown_id(&inner, listings);
@@ -126,6 +127,18 @@ impl Tokenizer {
         Ok(self.inner.encode_fast(text, false).map_err(failure)?.get_ids().to_vec())
     }
 
+    /// `text` as the model sees it: in lower case, for instance.
+    pub(super) fn normalized(&self, text: &str) -> Result<String> {
+        let mut text = NormalizedString::from(text);
+        self.inner.get_normalizer().map(|normalizer| normalizer.normalize(&mut text)).transpose().map_err(failure)?;
+        Ok(text.get().to_owned())
+    }
+
+    /// The token of the vocabulary without added tokens that has `id`.
+    pub(super) fn base_token(&self, id: u32) -> Option<String> {
+        self.inner.get_model().id_to_token(id)
+    }
+
     /// Registers tokens in this tokenizer, and in none of its clones.
     pub(super) fn add(&mut self, tokens: impl IntoIterator<Item = AddedToken>) -> Result<()> {
         Arc::make_mut(&mut self.inner).add_tokens(tokens).map(drop).map_err(failure)
@@ -142,6 +155,10 @@ impl Tokenizer {
 
     pub(super) fn special_id(&self, role: &str) -> Option<u32> {
         self.token_id(self.roles.get(role)?)
+    }
+
+    pub(super) fn unknown_id(&self) -> Option<u32> {
+        self.unknown
     }
 
     pub(super) fn is_unknown(&self, id: u32) -> bool {
@@ -176,7 +193,7 @@ fn unknown_id(tokenizer: &tokenizers::Tokenizer, listings: &Listings) -> Option<
         ModelWrapper::WordPiece(model) => tokenizer.token_to_id(&model.unk_token),
         ModelWrapper::WordLevel(model) => tokenizer.token_to_id(&model.unk_token),
         // This model keeps its unknown id private.
-        ModelWrapper::Unigram(_) => listings.outline.model.unk_id,
+        ModelWrapper::Unigram(_) => listings.tokenizer.get(&["model", "unk_id"]),
     }
 }
 

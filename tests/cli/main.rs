@@ -1,5 +1,6 @@
 //! The `axtree` command, as its users run it. Each area has a module.
 
+mod add_tokens;
 mod plugins;
 mod usage;
 

@@ -163,3 +163,23 @@ fn unfit_tokenizers_are_refused_as_in_the_reference() {
         Ok(())
     });
 }
+
+#[cfg(feature = "hub")]
+#[test]
+#[ignore = "downloads SmolLM2's tokenizer"]
+fn the_whole_tokenizer_gives_the_references_results() -> Result<()> {
+    use axtree::hub::{FetchOptions, fetch_with};
+    use sha2::{Digest, Sha256};
+
+    let golden = file("trigger");
+    let folder = fetch_with(text(&golden["meta"]["tokenizer"]), &FetchOptions::new().without_weights())?;
+    let digest = Sha256::digest(std::fs::read(folder.join("tokenizer.json")).unwrap());
+    let digest: String = digest.iter().map(|byte| format!("{byte:02x}")).collect();
+    assert_eq!(digest, text(&golden["meta"]["tokenizer_json_sha256"]));
+
+    let tokenizer = Tokenizer::load(folder)?;
+    assert_eq!(tokenizer.vocab_size(), size(&golden["meta"]["vocab_size"]));
+    check_bind(&tokenizer);
+    check_batch(&tokenizer);
+    Ok(())
+}

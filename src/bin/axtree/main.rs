@@ -1,5 +1,6 @@
 //! The `axtree` command. It parses and prints; the work is the library's.
 
+mod add_tokens;
 mod changes;
 mod diff;
 mod doctor;
@@ -26,6 +27,7 @@ struct Arguments {
 enum Command {
     Inspect(inspect::Arguments),
     Resize(resize::Arguments),
+    AddTokens(add_tokens::Arguments),
     Diff(diff::Arguments),
     /// Show the hardware, XLA's plugin and the devices, and check that they work
     Doctor(doctor::Arguments),
@@ -43,6 +45,7 @@ fn run(command: Command) -> axtree::Result<()> {
     match command {
         Command::Inspect(arguments) => inspect::run(arguments),
         Command::Resize(arguments) => resize::run(arguments),
+        Command::AddTokens(arguments) => add_tokens::run(arguments),
         Command::Diff(arguments) => diff::run(arguments),
         Command::Doctor(arguments) => doctor::run(&arguments),
         Command::Install(arguments) => install::run(&arguments),

@@ -1,3 +1,4 @@
+mod add;
 mod chat;
 mod tokenizer;
 mod trigger;

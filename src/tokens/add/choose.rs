@@ -1,0 +1,77 @@
+//! Which words become tokens, and with which ids.
+
+use std::collections::HashSet;
+
+use tokenizers::AddedToken;
+
+use super::report::{NewToken, SkipReason, Skipped};
+use crate::checkpoint::text::quoted;
+use crate::error::{Result, ensure};
+use crate::tokens::Tokenizer;
+
+/// Registers in `tokenizer` those of `words` that need a token, and checks that each is then one id.
+pub(super) fn choose(
+    tokenizer: &mut Tokenizer,
+    words: &[String],
+    special: bool,
+) -> Result<(Vec<NewToken>, Vec<Skipped>)> {
+    // Tokens that are matched before normalizing cut up any normalized token that holds them.
+    let raw = tokenizer.added().filter(|(_, token)| !token.normalized);
+    let raw: Vec<&str> = raw.map(|(_, token)| token.content.as_str()).collect();
+    let (mut added, mut skipped, mut tokens) = (Vec::new(), Vec::new(), Vec::new());
+    let (first_id, mut seen) = (tokenizer.vocab_size(), HashSet::new());
+    for word in words.iter().cloned() {
+        let normal = match special || raw.iter().any(|token| word.contains(token)) {
+            true => None,
+            false => normal_form(tokenizer, &word)?,
+        };
+        let normalized = normal.is_some();
+        let pieces = tokenizer.pieces(&word)?;
+        let reason = match (&pieces[..], tokenizer.token_id(&word)) {
+            _ if word.trim().is_empty() => SkipReason::Blank,
+            _ if !seen.insert(normal.unwrap_or_else(|| word.clone())) => SkipReason::Duplicate,
+            (&[id], listed) if listed == Some(id) || is_spelt_by(tokenizer, &word, id)? => SkipReason::OneToken(id),
+            (_, Some(id)) => SkipReason::Piece(id),
+            _ => {
+                let id = (first_id + added.len()) as u32;
+                tokens.push(AddedToken::from(word.clone(), special).normalized(normalized));
+                added.push(NewToken { text: word, id, pieces });
+                continue;
+            }
+        };
+        skipped.push(Skipped { text: word, reason });
+    }
+    tokenizer.add(tokens)?;
+    for token in &added {
+        ensure!(
+            tokenizer.base_token(token.id).is_none(),
+            Tokenizer,
+            "the next id, {}, is taken, because the ids in tokenizer.json have a gap",
+            token.id
+        );
+        let ids = tokenizer.pieces(&token.text)?;
+        ensure!(
+            ids == [token.id],
+            Tokenizer,
+            "{} would be the ids {ids:?}, not one, because another added token overlaps it; add it as special",
+            quoted(&token.text)
+        );
+    }
+    Ok((added, skipped))
+}
+
+/// Whether `id`, the only piece of `word`, stands for it, and not for what the tokenizer cannot read.
+fn is_spelt_by(tokenizer: &Tokenizer, word: &str, id: u32) -> Result<bool> {
+    let encoding = tokenizer.encoding(word, false)?;
+    let covered = encoding.get_offsets().first().and_then(|&(start, end)| word.get(start..end)).unwrap_or_default();
+    Ok(!tokenizer.is_unknown(id) && tokenizer.normalized(covered.trim())? == tokenizer.normalized(word.trim())?)
+}
+
+/// The normalized word, if it is the same wherever the word stands. Then the token can be matched
+/// after normalizing, so that an uncased model finds it in any case. Llama's normalizer marks the
+/// start of a text, and such a token would be found only after a space.
+fn normal_form(tokenizer: &Tokenizer, word: &str) -> Result<Option<String>> {
+    let (alone, edge) = (tokenizer.normalized(word)?, tokenizer.normalized("0")?);
+    let is_stable = tokenizer.normalized(&format!("0{word}0"))? == format!("{edge}{alone}{edge}");
+    Ok((is_stable && !alone.trim().is_empty()).then_some(alone))
+}

@@ -1,0 +1,44 @@
+//! Lists of tokens, as editors and shells save them.
+
+use crate::error::{Result, bail, ensure};
+
+/// Splits the bytes of a file that has one token on each line.
+///
+/// The text is UTF-8, or UTF-16 with a byte order mark, and lines may end in LF, CRLF or CR. Space
+/// around a token is dropped. Blank lines are kept, so that [`add_tokens`](super::add_tokens) can
+/// report them.
+///
+/// ```
+/// let tokens = axtree::tokens::parse_list(b"\xef\xbb\xbf<a> \r\n\r\nNew York\r\n")?;
+/// assert_eq!(tokens, ["<a>", "", "New York"]);
+/// # Ok::<(), axtree::Error>(())
+/// ```
+pub fn parse_list(bytes: &[u8]) -> Result<Vec<String>> {
+    let text = match bytes {
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes)?,
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes)?,
+        _ => utf8(bytes)?,
+    };
+    ensure!(!text.contains('\0'), InvalidArgument, "the list holds NUL bytes; save it as UTF-8 text");
+    // Files that were joined have a byte order mark at the start of later lines too.
+    let trim = |line: &str| line.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}').to_owned();
+    Ok(text.replace("\r\n", "\n").split_terminator(['\n', '\r']).map(trim).collect())
+}
+
+fn utf8(bytes: &[u8]) -> Result<String> {
+    match std::str::from_utf8(bytes) {
+        Ok(text) => Ok(text.to_owned()),
+        Err(cause) => {
+            let line = 1 + bytes[..cause.valid_up_to()].iter().filter(|&&byte| byte == b'\n').count();
+            bail!(InvalidArgument, "line {line} is not UTF-8; save the list as UTF-8")
+        }
+    }
+}
+
+fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String> {
+    let (pairs, rest) = bytes.as_chunks();
+    match char::decode_utf16(pairs.iter().copied().map(unit)).collect() {
+        Ok(text) if rest.is_empty() => Ok(text),
+        _ => bail!(InvalidArgument, "the list starts as UTF-16 but is not; save it as UTF-8"),
+    }
+}

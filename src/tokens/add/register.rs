@@ -1,0 +1,127 @@
+//! Writing added tokens into the files that list them.
+
+use std::collections::{BTreeMap, HashSet};
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+use tokenizers::AddedToken;
+
+use crate::checkpoint::json::JsonFile;
+use crate::checkpoint::text::{quoted, shown};
+use crate::error::{Result, ensure};
+use crate::tokens::Tokenizer;
+use crate::tokens::listings::{ADDED, CONFIG, DECODER, Entry, Listings, SPECIAL_LISTS, SPECIAL_MAP, TOKENIZER};
+
+/// The key of [`TOKENIZER`] that lists added tokens.
+const ADDED_TOKENS: &str = "added_tokens";
+
+/// An entry of [`ADDED_TOKENS`].
+#[derive(Deserialize, Serialize)]
+struct Numbered {
+    id: u32,
+    #[serde(flatten)]
+    token: AddedToken,
+}
+
+/// Loading numbers added tokens anew, so after a gap or a disagreement no new id could be the same
+/// in every file and library.
+pub(super) fn check_ids(listings: &Listings, tokenizer: &Tokenizer) -> Result<()> {
+    let numbered: Vec<Numbered> = listings.tokenizer.get(&[ADDED_TOKENS]).unwrap_or_default();
+    let claims = (numbered.iter().map(|entry| (TOKENIZER, &entry.token.content, entry.id)))
+        .chain(listings.decoder.iter().map(|(&id, entry)| (CONFIG, &entry.content, id)))
+        .chain(listings.added.iter().map(|(word, &id)| (ADDED, word, id)));
+    for (name, word, claimed) in claims {
+        ensure!(
+            tokenizer.token_id(word) == Some(claimed),
+            Tokenizer,
+            "{} gives {} the id {claimed}, but it does not load so: the tokenizer's files leave a gap or disagree; \
+             mend them first",
+            shown(&listings.path(name)),
+            quoted(word)
+        );
+    }
+    Ok(())
+}
+
+/// The name and the new text of each file that changes, now that `tokenizer` has tokens from
+/// `first_new` on. `vocab.json` and its like are not among them: they define how words are split.
+pub(super) fn files(listings: &Listings, tokenizer: &Tokenizer, first_new: u32) -> Result<Vec<(String, String)>> {
+    let (registry, mut files) = (Registry::new(listings, tokenizer, first_new), Vec::new());
+    for name in [TOKENIZER, CONFIG, SPECIAL_MAP, ADDED] {
+        let Some(old) = listings.file(name)? else { continue };
+        let mut new = old.clone();
+        registry.write(name, &mut new)?;
+        files.extend((new.text() != old.text()).then(|| (name.to_owned(), new.text().to_owned())));
+    }
+    Ok(files)
+}
+
+/// What the files must list once the tokens are added.
+struct Registry {
+    /// Every token beyond the base vocabulary, old ones too: if a file lacked one, loading would
+    /// move the new tokens down into the gap.
+    tokens: BTreeMap<u32, AddedToken>,
+    old_special: Vec<Value>,
+    new_special: Vec<Value>,
+}
+
+impl Registry {
+    fn new(listings: &Listings, tokenizer: &Tokenizer, first_new: u32) -> Self {
+        let beyond = tokenizer.added().filter(|&(id, _)| id as usize >= tokenizer.base_size());
+        let tokens: BTreeMap<_, _> = beyond.map(|(id, token)| (id, token.clone())).collect();
+        let new_special = tokens.range(first_new..).filter(|(_, token)| token.special);
+        let new_special = new_special.map(|(_, token)| json!(token.content)).collect();
+        let mut seen = HashSet::new();
+        let old_special = listings.extra_special_tokens().filter(|word| seen.insert(*word)).map(Value::from).collect();
+        Self { tokens, old_special, new_special }
+    }
+
+    /// Lists the tokens in `file`, which is called `name`.
+    fn write(&self, name: &str, file: &mut JsonFile) -> Result<()> {
+        match name {
+            TOKENIZER => self.write_numbered(file),
+            ADDED => {
+                let entries = self.tokens.iter().map(|(id, token)| (token.content.clone(), json!(id)));
+                *file = JsonFile::parse(format!("{:#}\n", extended(file.get(&[]).unwrap_or_default(), entries)))?;
+            }
+            CONFIG => {
+                // With this key, transformers stops reading the other files' tokens, so it is never added.
+                if let Some(decoder) = file.get(&[DECODER]) {
+                    let entry = |(id, token): (&u32, &AddedToken)| (id.to_string(), json!(Entry::from(token.clone())));
+                    file.set(&[DECODER], &extended(decoder, self.tokens.iter().map(entry)));
+                }
+                self.write_special(file);
+            }
+            SPECIAL_MAP => self.write_special(file),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn write_special(&self, file: &mut JsonFile) {
+        if self.new_special.is_empty() {
+            return;
+        }
+        let list = |key| Some((key, file.get::<Vec<Value>>(&[key]).filter(|list| !list.is_empty())?));
+        // A new list hides the other file's, so it starts with those tokens.
+        let fresh = || (SPECIAL_LISTS[1], self.old_special.clone());
+        let (key, list) = SPECIAL_LISTS.into_iter().find_map(list).unwrap_or_else(fresh);
+        file.set(&[key], &[&list[..], &self.new_special].concat().into());
+    }
+
+    fn write_numbered(&self, file: &mut JsonFile) {
+        let mut entries: Vec<Value> = file.get(&[ADDED_TOKENS]).unwrap_or_default();
+        let listed: HashSet<u64> = entries.iter().filter_map(|entry| entry["id"].as_u64()).collect();
+        let missing = self.tokens.iter().filter(|&(&id, _)| !listed.contains(&id.into()));
+        entries.extend(missing.map(|(&id, token)| json!(Numbered { id, token: token.clone() })));
+        file.set(&[ADDED_TOKENS], &entries.into());
+    }
+}
+
+/// `object` with those of `entries` that it lacks.
+fn extended(mut object: Map<String, Value>, entries: impl Iterator<Item = (String, Value)>) -> Value {
+    for (key, value) in entries {
+        object.entry(key).or_insert(value);
+    }
+    object.into()
+}

@@ -1,0 +1,89 @@
+//! What adding tokens did.
+
+use std::fmt;
+
+use crate::checkpoint::ResizeReport;
+use crate::checkpoint::text::{quoted, some};
+use crate::error::list;
+
+/// A token that was added.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct NewToken {
+    /// Its text.
+    pub text: String,
+    /// Its id, which is its row.
+    pub id: u32,
+    /// The ids that its text had before.
+    pub pieces: Vec<u32>,
+}
+
+/// A word that was not added.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Skipped {
+    /// The word.
+    pub text: String,
+    /// Why not.
+    pub reason: SkipReason,
+}
+
+/// Why a word was not added.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum SkipReason {
+    /// It is empty, or only space.
+    Blank,
+    /// It came earlier in the list, perhaps in a spelling that the tokenizer does not tell apart.
+    Duplicate,
+    /// It is already the one token with this id.
+    OneToken(u32),
+    /// The vocabulary already spells the piece with this id so, as WordPiece does `##ing`, and no
+    /// two tokens can have one spelling.
+    Piece(u32),
+}
+
+/// What [`add_tokens`](super::add_tokens) did. It prints as the command shows it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct AddTokensReport {
+    /// The new tokens, in the order given. Their ids are consecutive.
+    pub added: Vec<NewToken>,
+    /// The other words, in the order given.
+    pub skipped: Vec<Skipped>,
+    /// The tokenizer files that now list the new tokens.
+    pub files: Vec<String>,
+    /// What happened to the weights and the config.
+    pub resize: ResizeReport,
+}
+
+impl fmt::Display for AddTokensReport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let named = some(self.added.iter().map(|token| format!("{} = {}", quoted(&token.text), token.id)));
+        match &self.added[..] {
+            [] => writeln!(f, "added no tokens")?,
+            [_] => writeln!(f, "added 1 token: {named}")?,
+            [first, .., last] => {
+                writeln!(f, "added {} tokens, ids {} to {}: {named}", self.added.len(), first.id, last.id)?;
+            }
+        }
+        for Skipped { text, reason } in &self.skipped {
+            let why = match reason {
+                SkipReason::Blank => continue,
+                SkipReason::Duplicate => "a duplicate".to_owned(),
+                SkipReason::OneToken(id) => format!("already one token, id {id}"),
+                SkipReason::Piece(id) => format!("already the spelling of the piece with id {id}"),
+            };
+            writeln!(f, "skipped {}: {why}", quoted(text))?;
+        }
+        match self.skipped.iter().filter(|skipped| skipped.reason == SkipReason::Blank).count() {
+            0 => {}
+            1 => writeln!(f, "skipped 1 blank line")?,
+            blanks => writeln!(f, "skipped {blanks} blank lines")?,
+        }
+        if !self.files.is_empty() {
+            writeln!(f, "listed in {}", list(&self.files))?;
+        }
+        self.resize.fmt(f)
+    }
+}
