@@ -5,6 +5,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashSet;
 use smallvec::{SmallVec, smallvec};
 
+use super::build::barrier;
 use super::lower::{Parameter, lower};
 use super::placing::Hints;
 use super::primitive::Primitive;
@@ -22,6 +23,8 @@ pub(super) struct Plan {
     arguments: Vec<Argument>,
     /// On the CPU, each large result is written into memory of ours, donated after the arguments.
     scratch: Vec<Type>,
+    /// How many arguments stand before the last large buffer that is donated.
+    before_large: usize,
     results: Vec<Option<Placement>>,
 }
 
@@ -87,14 +90,42 @@ impl Plan {
         let grid = hints.as_ref().map(|hints| hints.grid);
         let text = lower(graph, &parameters, &results, grid, one_cpu);
         let id = ProgramId::of(&text, grid.map_or(&[0], Grid::positions));
-        Ok(Self { text, id, grid: hints.map(|hints| (hints.grid, hints.witness)), arguments, scratch, results })
+        let last_large = || arguments.iter().rposition(|own| own.donated && Storage::is_large(&own.ty)).unwrap_or(0);
+        let before_large = if !one_cpu {
+            0
+        } else if scratch.is_empty() {
+            last_large()
+        } else {
+            arguments.len()
+        };
+        let grid = hints.map(|hints| (hints.grid, hints.witness));
+        Ok(Self { text, id, grid, arguments, scratch, before_large, results })
     }
 
     pub fn devices(&self) -> &'static [usize] {
         self.grid.as_ref().map_or(&[0], |(grid, _)| grid.positions())
     }
 
+    /// Once the CPU plugin is told to keep one argument, it copies all donated ones after it too: a
+    /// step count that is a host scalar would double an optimizer's memory. So such an argument is
+    /// copied here, and the copy is donated.
     pub fn launch(&self, inputs: &[&NamedArray]) -> Result<SmallVec<[Arc<Storage>; 2]>> {
+        let mut copies = Vec::new();
+        for &Argument { input, donated, .. } in &self.arguments[..self.before_large] {
+            let is_sole = matches!(&inputs[input].data, Data::Device(storage) if Arc::strong_count(storage) == 1);
+            if donated && !is_sole {
+                copies.push((input, barrier(&[inputs[input]])?.remove(0)));
+            }
+        }
+        if copies.is_empty() {
+            return self.launch_as_given(inputs);
+        }
+        let mut inputs = inputs.to_vec();
+        copies.iter().for_each(|(input, copy)| inputs[*input] = copy);
+        self.launch_as_given(&inputs)
+    }
+
+    fn launch_as_given(&self, inputs: &[&NamedArray]) -> Result<SmallVec<[Arc<Storage>; 2]>> {
         let grid = self.grid.as_ref().map(|(grid, _)| grid.present().map(|_| *grid)).transpose()?;
         let devices = self.devices();
         let is_here = |storage: &Storage| storage.placement.is_some() || matches!(devices, [0]);
