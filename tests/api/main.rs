@@ -5,6 +5,7 @@ mod arrays;
 mod checkpoint;
 mod common;
 mod derive;
+mod lowering;
 mod nn;
 mod optim;
 mod primitives;

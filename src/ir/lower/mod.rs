@@ -2,6 +2,7 @@
 //!
 //! The text holds no axis names, so programs that differ only in them share an executable.
 
+mod dot;
 mod indexing;
 mod loops;
 mod reduce;
@@ -9,7 +10,7 @@ mod rules;
 mod sharding;
 mod writer;
 
-use super::primitive::Graph;
+use super::primitive::{Graph, Step};
 use crate::axis::Type;
 use crate::error::list;
 use crate::runtime::{Grid, Placement};
@@ -62,11 +63,22 @@ pub(super) fn lower(
 impl Writer {
     /// Writes the steps of `graph`, given the values of its input variables.
     fn graph(&mut self, graph: &Graph, inputs: impl IntoIterator<Item = (usize, Value)>) -> Vec<Value> {
+        self.graph_with(graph, inputs, |_, _, _| None)
+    }
+
+    /// As [`Self::graph`], where `special` may write a step in its own way.
+    fn graph_with(
+        &mut self,
+        graph: &Graph,
+        inputs: impl IntoIterator<Item = (usize, Value)>,
+        mut special: impl FnMut(&mut Self, &Step, &[&Value]) -> Option<Vec<Value>>,
+    ) -> Vec<Value> {
         let mut values = vec![Value::unset(); graph.types.len()];
         inputs.into_iter().for_each(|(var, value)| values[var] = value);
         for step in &graph.steps {
             let args: Vec<&Value> = step.args.iter().map(|&var| &values[var]).collect();
-            let results = self.step(&step.primitive, &args, &graph.types[step.results.clone()]);
+            let results = special(self, step, &args)
+                .unwrap_or_else(|| self.step(&step.primitive, &args, &graph.types[step.results.clone()]));
             step.results.clone().zip(results).for_each(|(var, value)| values[var] = value);
         }
         graph.outputs.iter().map(|&var| values[var].clone()).collect()

@@ -1,7 +1,7 @@
 //! The lowering of each primitive.
 
 use super::writer::{Value, Writer, integers};
-use crate::axis::{Axis, AxisList, Name, Type};
+use crate::axis::{AxisList, Name, Type};
 use crate::dtype::DType;
 use crate::ir::primitive::{Binary, Primitive, Unary};
 use crate::ir::shape::replaced;
@@ -84,29 +84,6 @@ impl Writer {
 
     fn bitcast(&mut self, x: &Value, dtype: DType) -> Value {
         self.op("bitcast_convert", &[x], "", &x.axes, dtype)
-    }
-
-    fn dot(&mut self, a: &Value, b: &Value, names: &[Name], wanted: &[Axis]) -> Value {
-        let batch: AxisList = wanted.iter().copied().filter(|axis| a.has(axis.name) && b.has(axis.name)).collect();
-        let free =
-            [(a, b), (b, a)].into_iter().flat_map(|(own, other)| own.axes.iter().filter(|axis| !other.has(axis.name)));
-        let axes: AxisList = batch.iter().chain(free).copied().collect();
-        let batched = |x: &Value| x.positions(batch.iter().map(|axis| axis.name));
-        let summed = |x: &Value| x.positions(a.names().filter(|name| names.contains(name)));
-        // Left to itself, a GPU or TPU rounds f32 operands to fewer bits.
-        let precision =
-            if a.dtype.size() >= 4 { "#stablehlo<precision HIGHEST>" } else { "#stablehlo<precision DEFAULT>" };
-        let detail = format!(
-            "{{dot_dimension_numbers = #stablehlo.dot<lhs_batching_dimensions = [{}], rhs_batching_dimensions = [{}], \
-             lhs_contracting_dimensions = [{}], rhs_contracting_dimensions = [{}]>, \
-             precision_config = [{precision}, {precision}]}}",
-            batched(a),
-            batched(b),
-            summed(a),
-            summed(b),
-        );
-        let product = self.op("dot_general", &[a, b], &detail, &axes, a.dtype.accumulator());
-        self.convert(&product, a.dtype)
     }
 
     /// XLA knows this form of window, and rewrites it to take linear time.

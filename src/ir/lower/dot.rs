@@ -1,0 +1,160 @@
+//! Lowering of sums of products.
+//!
+//! A GPU or TPU gets one `dot_general`, and lays it out itself. The CPU plugin's speed depends on the
+//! form that it is given, by factors of two to ten, so large products are put in its best forms.
+
+use super::writer::{Value, Writer};
+use crate::axis::{Axis, AxisList, Name};
+use crate::dtype::DType;
+use crate::ir::primitive::Reduction;
+
+/// Products of matrices with fewer terms than this, and of vectors with a sixteenth, are left as they are.
+const FEWEST_TERMS: usize = 1 << 20;
+/// The kernel keeps a repacked copy of its right side for as long as the executable lives, and reads
+/// it whole for every few rows. One with more elements than this is taken `BLOCK` rows at a time.
+const LARGEST_RIGHT: usize = 4 << 20;
+const BLOCK: usize = 256;
+
+fn count(axes: &[Axis]) -> usize {
+    axes.iter().map(Axis::size).product()
+}
+
+/// One axis for a group of them, under the name of the first.
+fn merged(axes: &[Axis]) -> Axis {
+    axes[0].name.sized(count(axes))
+}
+
+/// The axes of `x` that `other` lacks.
+fn free(x: &Value, other: &Value) -> AxisList {
+    x.axes.iter().copied().filter(|axis| !other.has(axis.name)).collect()
+}
+
+/// Whether the elements of `axes` lie as those of `first` and then `second` do.
+fn lies_as(axes: &[Axis], first: &[Axis], second: &[Axis]) -> bool {
+    let long = |axis: &&Axis| axis.size > 1;
+    axes.iter().filter(long).eq(first.iter().chain(second).filter(long))
+}
+
+/// A product with no batch axes, as `[rows, inner] × [inner, columns]`.
+struct Matrices<'a> {
+    left: &'a Value,
+    right: &'a Value,
+    rows: AxisList,
+    inner: AxisList,
+    columns: AxisList,
+}
+
+impl<'a> Matrices<'a> {
+    fn new(left: &'a Value, right: &'a Value) -> Self {
+        let (larger, smaller) = if count(&left.axes) < count(&right.axes) { (right, left) } else { (left, right) };
+        let inner = larger.axes.iter().copied().filter(|axis| smaller.has(axis.name)).collect();
+        Self { left, right, rows: free(left, right), inner, columns: free(right, left) }
+    }
+
+    /// The time that goes into moving elements, in transposes of one. The kernel repacks the right
+    /// side, which takes about half as long.
+    fn overhead(&self, wanted: &[Axis]) -> usize {
+        let moved = |axes, first, second| if lies_as(axes, first, second) { 0 } else { count(axes) };
+        moved(&self.left.axes, &self.rows, &self.inner)
+            + moved(&self.right.axes, &self.inner, &self.columns)
+            + moved(wanted, &self.rows, &self.columns)
+            + count(&self.right.axes) / 2
+    }
+}
+
+impl Writer {
+    pub(super) fn dot(&mut self, a: &Value, b: &Value, names: &[Name], wanted: &[Axis]) -> Value {
+        let batch: AxisList = wanted.iter().copied().filter(|axis| a.has(axis.name) && b.has(axis.name)).collect();
+        let tuned = self.one_cpu && a.dtype.accumulator() == DType::F32 && batch.is_empty();
+        let product = tuned.then(|| self.tuned_product(a, b, wanted)).flatten();
+        let product = product.unwrap_or_else(|| self.dot_general(a, b, names, &batch));
+        self.convert(&product, a.dtype)
+    }
+
+    fn tuned_product(&mut self, a: &Value, b: &Value, wanted: &[Axis]) -> Option<Value> {
+        let ways = [Matrices::new(a, b), Matrices::new(b, a)];
+        let inner = count(&ways[0].inner);
+        let terms = count(wanted).saturating_mul(inner);
+        if let Some(way) = ways.iter().find(|way| count(&way.rows) == 1) {
+            let by_rows = count(&way.columns) > 1 && lies_as(&way.right.axes, &way.inner, &way.columns);
+            let parts = (2..=7).find(|parts| inner % parts == 0 && inner > *parts)?;
+            return (by_rows && terms >= FEWEST_TERMS / 16).then(|| self.vector_product(way, parts));
+        }
+        let best = ways.iter().min_by_key(|way| way.overhead(wanted))?;
+        (inner > 1 && terms >= FEWEST_TERMS).then(|| self.matrix_product(best))
+    }
+
+    /// XLA folds whatever makes a matrix, such as a slice of a stack, into its product with a vector,
+    /// and that loop then walks down the columns. It does not do so for a batch of products.
+    fn vector_product(&mut self, product: &Matrices, parts: usize) -> Value {
+        let (inner, columns) = (merged(&product.inner), merged(&product.columns));
+        let batch = Name::fresh(|name| name == inner.name || name == columns.name).sized(parts);
+        let part = inner.name.sized(inner.size / parts);
+        let vector = self.align(product.left, &[&product.rows[..], &product.inner].concat());
+        let (vector, matrix) =
+            (self.reshape(&vector, &[batch, part]), self.reshape(product.right, &[batch, part, columns]));
+        let terms = self.dot_general(&vector, &matrix, &[part.name], &[batch]);
+        let sum = self.reduce(Reduction::Sum, &terms, &[batch.name], &[columns]);
+        self.reshape(&sum, &[&product.rows[..], &product.columns].concat())
+    }
+
+    /// The plugin's fast kernel takes only two row-major matrices.
+    fn matrix_product(&mut self, product: &Matrices) -> Value {
+        let [rows, inner, columns] = [&product.rows, &product.inner, &product.columns];
+        let mut matrix = |x: &Value, first: &[Axis], second: &[Axis]| {
+            let ordered = self.align(x, &[first, second].concat());
+            let flat = self.reshape(&ordered, &[merged(first), merged(second)]);
+            if lies_as(&x.axes, first, second) { flat } else { self.pinned(&flat) }
+        };
+        let (left, right) = (matrix(product.left, rows, inner), matrix(product.right, inner, columns));
+        let result = match count(&right.axes) > LARGEST_RIGHT && count(inner) >= count(columns) {
+            true => self.sum_of_blocks(&left, &right),
+            false => self.dot_general(&left, &right, &[inner[0].name], &[]),
+        };
+        let result = self.pinned(&result);
+        self.reshape(&result, &[&rows[..], columns].concat())
+    }
+
+    /// The product of two matrices, a block of the inner axis at a time.
+    fn sum_of_blocks(&mut self, left: &Value, right: &Value) -> Value {
+        let inner = right.axes[0];
+        let term = |writer: &mut Self, start: &Value, len: usize| {
+            let [left, right] = [left, right].map(|x| writer.dynamic_slice(x, &[inner.name.sized(len)], &[start]));
+            writer.dot_general(&left, &right, &[inner.name], &[])
+        };
+        let blocks = (inner.size - 1) / BLOCK;
+        let start = self.constant(DType::I64, (blocks * BLOCK) as u64);
+        let last = term(self, &start, inner.size - blocks * BLOCK);
+        let mut sum = self.repeat(blocks, &[last], |writer, count, sum| {
+            let (count, len) = (writer.convert(count, DType::I64), writer.constant(DType::I64, BLOCK as u64));
+            let start = writer.like("multiply", &[&count, &len], "");
+            let term = term(writer, &start, BLOCK);
+            vec![writer.like("add", &[&sum[0], &term], "")]
+        });
+        sum.remove(0)
+    }
+
+    /// Keeps XLA from folding a transpose back into the product.
+    fn pinned(&mut self, x: &Value) -> Value {
+        self.like("optimization_barrier", &[x], "")
+    }
+
+    fn dot_general(&mut self, a: &Value, b: &Value, names: &[Name], batch: &[Axis]) -> Value {
+        let axes = [batch, &free(a, b), &free(b, a)].concat();
+        let batched = |x: &Value| x.positions(batch.iter().map(|axis| axis.name));
+        let summed = |x: &Value| x.positions(a.names().filter(|name| names.contains(name)));
+        // Left to itself, a GPU or TPU rounds f32 operands to fewer bits.
+        let precision =
+            if a.dtype.size() >= 4 { "#stablehlo<precision HIGHEST>" } else { "#stablehlo<precision DEFAULT>" };
+        let detail = format!(
+            "{{dot_dimension_numbers = #stablehlo.dot<lhs_batching_dimensions = [{}], rhs_batching_dimensions = [{}], \
+             lhs_contracting_dimensions = [{}], rhs_contracting_dimensions = [{}]>, \
+             precision_config = [{precision}, {precision}]}}",
+            batched(a),
+            batched(b),
+            summed(a),
+            summed(b),
+        );
+        self.op("dot_general", &[a, b], &detail, &axes, a.dtype.accumulator())
+    }
+}
