@@ -1,0 +1,85 @@
+//! Trains a small language model, grows its vocabulary, MLP and depth together with the Adam state,
+//! saves and loads both, and trains on.
+
+mod models;
+
+use axtree::optim::{Adam, Optimizer};
+use axtree::prelude::*;
+use models::{Gpt2, Gpt2Config, LanguageModel};
+
+const TEXT: &str = "a tree of arrays is a model and every array in it has named axes so an axis can grow by \
+    its name in all the leaves that have it and the state of the optimizer is one more tree that grows with \
+    the model while the new rows of a table start at the mean of the old ones and a new unit or a new layer \
+    starts with no effect on the output so the loss stays where it was and training goes on from there";
+
+#[derive(Clone, Tree)]
+struct Run {
+    model: Gpt2,
+    optimizer: Optimizer,
+}
+
+fn start() -> Result<Run> {
+    let config = Gpt2Config {
+        vocab_size: 27,
+        n_positions: 16,
+        n_embd: 32,
+        n_inner: Some(32),
+        n_head: 4,
+        n_layer: 2,
+        layer_norm_epsilon: 1e-5,
+    };
+    let model = Gpt2::init(&config, &Key::new(0))?;
+    Ok(Run { optimizer: Adam::new(5e-3).clip_norm(1.0).init(&model)?, model })
+}
+
+/// The new parts read at random or as a copy, and write zeros. The optimizer's new moments are always zero.
+fn grow(run: &Run) -> Result<Run> {
+    let silent = |otherwise: Fill| {
+        Fill::by_path(move |path| match path.contains("down") || path.contains("attention_out") {
+            true => Fill::zeros(),
+            false => otherwise.clone(),
+        })
+    };
+    let run = resize_axis(run, "vocab", 32, Fill::mean())?;
+    let run = resize_axis(&run, "mlp", 128, silent(Fill::truncated_normal(&Key::new(1))))?;
+    resize_axis(&run, "layer", 3, silent(Fill::with(|leaf, _| leaf.take("layer", 1))))
+}
+
+fn main() -> Result<()> {
+    let ids: Vec<i32> = TEXT.bytes().map(|byte| byte.saturating_sub(b'a' - 1).into()).collect();
+    let windows: Vec<i32> = ids.windows(17).step_by(8).flatten().copied().collect();
+    let batch = NamedArray::from_slice(&windows, [("batch", windows.len() / 17), ("position", 17)])?;
+
+    let step = jit(|run: &mut Run, batch: &NamedArray| {
+        let grads = grad(&run.model, |model| model.loss(batch))?;
+        run.optimizer.update(&mut run.model, &grads)
+    });
+    let loss = jit(Gpt2::loss);
+    let report = |when: &str, run: &Run| -> Result<f32> {
+        let loss = loss.call(&run.model, &batch)?.item()?;
+        let size: usize = tree_leaves(&run.model)?.iter().map(|leaf| leaf.size()).sum();
+        println!("{when:<18} step {:>3}  {size} parameters  loss {loss:.3}", run.optimizer.steps().item::<i32>()?);
+        Ok(loss)
+    };
+
+    let mut run = start()?;
+    report("new", &run)?;
+    (0..60).try_for_each(|_| step.call(&mut run, &batch))?;
+    let before = report("trained", &run)?;
+
+    let folder = tempfile::tempdir().map_err(axtree::Error::other)?;
+    let path = folder.path().join("run.safetensors");
+    checkpoint::save(&grow(&run)?, &path)?;
+    // The template has the old sizes and no values. The new sizes come from the file.
+    let mut run = checkpoint::load(&eval_shape(start)?, &path)?;
+    let after = report("grown and loaded", &run)?;
+
+    // A new weight's zero moments make its first steps several times too long, so warm up again.
+    for count in 1..=60 {
+        run.optimizer.set_learning_rate(5e-3 * (f64::from(count) / 30.0).min(1.0))?;
+        step.call(&mut run, &batch)?;
+    }
+    let last = report("trained on", &run)?;
+    assert!((after - before).abs() < 0.05 * before && last < 0.5 * before);
+    Ok(())
+}

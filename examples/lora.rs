@@ -1,0 +1,82 @@
+//! Puts low-rank adapters into every projection of a stack of blocks, and trains only them.
+
+use axtree::nn::{self, Linear};
+use axtree::optim::{Adam, Optimizer};
+use axtree::prelude::*;
+use axtree::stacked_map_nodes;
+
+/// A linear layer with room for an adapter.
+#[derive(Clone, Tree)]
+struct Projection {
+    base: Linear,
+    lora: Option<[Linear; 2]>,
+}
+
+impl Projection {
+    fn forward(&self, x: &NamedArray) -> Result<NamedArray> {
+        match &self.lora {
+            Some([down, up]) => self.base.forward(x)? + up.forward(&down.forward(x)?),
+            None => self.base.forward(x),
+        }
+    }
+
+    /// With an adapter that changes nothing yet.
+    fn adapted(&self, rank: usize, key: &Key) -> Result<Self> {
+        let down = Linear::init(self.base.inputs(), [("rank", rank)], key)?.without_bias();
+        let up = Linear::init([("rank", rank)], self.base.outputs(), key)?.without_bias();
+        Ok(Self { base: self.base.clone(), lora: Some([down, tree_map(&up, NamedArray::zeros_like)?]) })
+    }
+}
+
+type Model = Stacked<[Projection; 2]>;
+
+const EMBED: (&str, usize) = ("embed", 32);
+const MLP: (&str, usize) = ("mlp", 128);
+
+fn init(key: &Key) -> Result<Model> {
+    let plain = |from, to, key| Ok(Projection { base: Linear::init([from], [to], &key)?, lora: None });
+    Stacked::init(("layer", 4), key, |key| {
+        let [a, b] = key.split()?;
+        Ok([plain(EMBED, MLP, a)?, plain(MLP, EMBED, b)?])
+    })
+}
+
+fn forward(model: &Model, x: &NamedArray) -> Result<NamedArray> {
+    model.fold(x, |x, [up, down]| x + down.forward(&nn::gelu(&up.forward(x)?)?))
+}
+
+fn main() -> Result<()> {
+    let [weights, adapters, data] = Key::new(0).split()?;
+    let base = init(&weights)?;
+    // The new task: what the model gives already, plus a shift in one direction that depends on the input.
+    let x = random::normal(&data, [("batch", 256), EMBED], DType::F32)?;
+    let target = (forward(&base, &x) + x.take("embed", 0)?)?;
+
+    // `map_nodes` for stacks: the function sees one layer's node, and each layer gets its own key.
+    let model = stacked_map_nodes::<Projection, _>(&base, &adapters, |_, node, key| node.adapted(4, key))?;
+    let (mut trained, frozen) = partition(&model, |path, _| path.contains("lora"))?;
+    println!("training only these:\n{}", trained.display());
+
+    let step = jit(|trained: &mut Part<Model>, optimizer: &mut Optimizer, frozen: &Part<Model>| {
+        let error = |trained: &Part<Model>| (forward(&combine(trained, frozen)?, &x) - &target)?.square()?.mean(..);
+        let (loss, grads) = value_and_grad(&*trained, error)?;
+        optimizer.update(trained, &grads)?;
+        Ok(loss)
+    });
+    let mut optimizer = Adam::new(1e-2).init(&trained)?;
+    let mut losses = Vec::new();
+    for count in 0..=200 {
+        losses.push(step.call(&mut trained, &mut optimizer, &frozen)?.item::<f32>()?);
+        if count % 50 == 0 {
+            println!("step {count:>3}  loss {:.4}", losses[count]);
+        }
+    }
+    assert!(losses[200] < 0.1 * losses[0]);
+
+    // Taking the adapters out again gives the very weights that went in.
+    let plain = map_nodes::<Projection, _>(&combine(&trained, &frozen)?, |_, node| {
+        Ok(Projection { base: node.base.clone(), lora: None })
+    })?;
+    assert!(tree_leaves(&plain)?.iter().zip(tree_leaves(&base)?).all(|(now, before)| now.shares_memory(before)));
+    Ok(())
+}
