@@ -21,9 +21,9 @@ use crate::tree::{SeenMut, Tree, leaves, walk_mut};
 /// What [`load_with`] lets pass.
 #[derive(Clone, Debug, Default)]
 pub struct LoadOptions {
-    ignore_unused: bool,
-    keep_missing: bool,
-    cast_floats: bool,
+    pub(super) ignore_unused: bool,
+    pub(super) keep_missing: bool,
+    pub(super) cast_floats: bool,
 }
 
 impl LoadOptions {

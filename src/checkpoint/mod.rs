@@ -29,6 +29,7 @@ mod native;
 pub(crate) mod output;
 mod overlap;
 mod pattern;
+mod published;
 pub(crate) mod resize;
 mod save;
 pub(crate) mod span;
@@ -38,6 +39,7 @@ pub use diff::{AxisDifference, Difference, TensorDifference, diff};
 pub use inspect::{Summary, TensorSummary, inspect};
 pub use load::{LoadOptions, load, load_with};
 pub use map::AxisMap;
+pub use published::{Layout, Published};
 pub use resize::{AxisChange, Change, FillRule, Resize, ResizeReport, SettingChange, resize};
 pub use save::save;
 

@@ -1,3 +1,4 @@
 //! Saving, loading, inspecting, resizing and comparing checkpoints.
 
+mod published;
 mod round_trip;

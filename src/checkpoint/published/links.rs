@@ -1,0 +1,198 @@
+//! Finding each leaf's elements among the stored tensors, from headers alone.
+
+use std::collections::HashMap;
+
+use super::layout::{Layout, Renames, Share};
+use super::window::{Dimension, Window};
+use crate::axis::Axis;
+use crate::checkpoint::header::{MAX_TENSORS, Stored, array_type};
+use crate::checkpoint::model::{Model, Tensor};
+use crate::checkpoint::pattern::all_layers;
+use crate::checkpoint::save::layer_axes;
+use crate::checkpoint::text::{Plain, quoted};
+use crate::dtype::DType;
+use crate::error::{Result, ensure, list};
+use crate::ir::NamedArray;
+use crate::tree::Path;
+
+/// A part of a leaf, and the tensor that holds it.
+pub(super) struct Link<'m> {
+    pub tensor: &'m Stored,
+    pub dtype: DType,
+    pub window: Window,
+}
+
+/// A stored tensor, and its factors unless it is quantized. One that nothing names is called "".
+type Source<'m> = (&'m Stored, Option<Vec<Axis>>);
+
+pub(super) struct Linker<'m> {
+    sources: HashMap<String, Source<'m>>,
+    layout: &'m Layout,
+    renames: Renames<'m>,
+    casts_floats: bool,
+    pub missing: Vec<String>,
+    pub mismatched: Vec<String>,
+    /// How many elements of each tensor, by its stored name, the leaves have taken.
+    taken: HashMap<&'m str, usize>,
+}
+
+/// The name of a tensor as its axis map spells it.
+pub(super) fn bare_name(tensor: &Tensor) -> String {
+    tensor.rule.pattern.name(&tensor.layers)
+}
+
+/// Each of the row-major `axes`, with the distance between its entries.
+fn strided(axes: &[Axis]) -> Vec<(Axis, usize)> {
+    (0..axes.len()).map(|index| (axes[index], axes[index + 1..].iter().map(Axis::size).product())).collect()
+}
+
+impl<'m> Linker<'m> {
+    pub fn new(model: &'m Model, layout: &'m Layout, casts_floats: bool) -> Result<Self> {
+        let source = |tensor: &'m Tensor| (&tensor.stored, tensor.dims.as_ref().map(|_| tensor.factors().collect()));
+        let mut sources: HashMap<_, _> = model.tensors.iter().map(|own| (bare_name(own), source(own))).collect();
+        // A tensor's full name wins over another's bare one.
+        sources.extend(model.tensors.iter().map(|own| (own.name().into(), source(own))));
+        sources.extend(model.unknown.iter().map(|own| {
+            (own.entry.name.clone(), (own, Some(own.entry.shape.iter().map(|&size| Axis::new("", size)).collect())))
+        }));
+        let (renames, taken) = (layout.parsed()?, HashMap::new());
+        Ok(Self { sources, layout, renames, casts_floats, missing: Vec::new(), mismatched: Vec::new(), taken })
+    }
+
+    /// How many of a tensor's elements belong to leaves, and how many it has.
+    pub fn coverage(&self, tensor: &Stored) -> (Option<usize>, usize) {
+        (self.taken.get(tensor.entry.name.as_str()).copied(), tensor.entry.shape.iter().product())
+    }
+
+    /// The links of all layers of `leaf`. If a tensor is missing or does not fit, that is noted instead.
+    /// A leaf that is `optional` may have no tensors at all.
+    pub fn link(&mut self, path: &Path, leaf: &NamedArray, optional: bool) -> Result<Option<Vec<Link<'m>>>> {
+        let stacks: Vec<Axis> = path.stack_axes().collect();
+        let (inner, sizes) = (layer_axes(leaf, &stacks)?, stacks.iter().map(Axis::size).collect::<Vec<_>>());
+        ensure!(sizes.iter().product::<usize>() <= MAX_TENSORS, Checkpoint, "{} are too many layers", list(&stacks));
+        let (own, of_stacks): (Vec<_>, Vec<_>) =
+            strided(leaf.axes()).into_iter().partition(|(axis, _)| inner.contains(axis));
+        let (mut links, mut missing, mut mismatch, mut found) = (Vec::new(), Vec::new(), None, false);
+        for layers in all_layers(&sizes) {
+            let name = path.with_layers(&layers);
+            let (names, share) = self.renames.apply(&name);
+            let sources: Vec<&Source> = names.iter().filter_map(|stored| self.sources.get(stored)).collect();
+            found |= !sources.is_empty();
+            sources.iter().for_each(|source| _ = self.taken.entry(&source.0.entry.name).or_default());
+            if sources.len() < names.len() {
+                let absent = names.iter().filter(|stored| !self.sources.contains_key(*stored));
+                missing.extend(absent.map(|stored| match *stored == name {
+                    true => quoted(stored),
+                    false => format!("{} (for {})", quoted(stored), quoted(&name)),
+                }));
+                continue;
+            }
+            let step = |stack: &Axis| of_stacks.iter().find(|own| own.0 == *stack).map_or(0, |own| own.1);
+            let start = stacks.iter().zip(&layers).map(|(stack, layer)| layer * step(stack)).sum();
+            match self.join(&sources, share, &own, start, leaf.dtype()) {
+                Ok(more) => links.extend(more),
+                Err(how) => {
+                    mismatch.get_or_insert(format!(
+                        "{} is {}[{}], but {how}",
+                        quoted(&name),
+                        leaf.dtype(),
+                        list(&inner)
+                    ));
+                    // One fault is enough for a tensor, so it does not count as unused too.
+                    self.taken
+                        .extend(sources.iter().map(|own| (&*own.0.entry.name, own.0.entry.shape.iter().product())));
+                }
+            }
+        }
+        for link in &links {
+            *self.taken.entry(&link.tensor.entry.name).or_default() += link.window.len();
+        }
+        let complete = missing.is_empty() && mismatch.is_none();
+        self.missing.extend(missing.into_iter().filter(|_| found || !optional));
+        self.mismatched.extend(mismatch);
+        Ok(complete.then_some(links))
+    }
+
+    /// The links of one layer, which has the `axes` and begins at `start`, or what is wrong.
+    fn join(
+        &self,
+        sources: &[&Source<'m>],
+        share: &Share,
+        axes: &[(Axis, usize)],
+        start: usize,
+        dtype: DType,
+    ) -> Result<Vec<Link<'m>>, String> {
+        let along = match share {
+            Share::Joined(name) => {
+                let axis = axes.iter().find(|own| own.0.name() == name);
+                Some(*axis.ok_or_else(|| format!("the layout fuses along {}", quoted(name)))?)
+            }
+            _ => None,
+        };
+        let axes: Vec<_> = axes.iter().copied().filter(|own| Some(*own) != along).collect();
+        let (mut links, mut filled) = (Vec::new(), 0);
+        for &&(tensor, ref factors) in sources {
+            let name = quoted(&tensor.entry.name);
+            let (Some(stored), Some(factors)) = (array_type(tensor.entry.dtype), factors) else {
+                return Err(format!("{name} is quantized"));
+            };
+            let shown = |axis: &Axis| if axis.name().is_empty() { axis.size.to_string() } else { axis.to_string() };
+            let described = || format!("{name} is {stored}[{}]", Plain(&list(factors.iter().map(shown))));
+            let floats = stored.is_float() && dtype.is_float();
+            if stored != dtype && !(floats && self.casts_floats) {
+                return Err(described() + if floats { " (`cast_floats` converts it)" } else { "" });
+            }
+            let (mut window, rest) = self.window(factors, share, &axes).ok_or_else(described)?;
+            window.leaf = start;
+            match along {
+                Some((_, step)) => {
+                    window.leaf += filled * step;
+                    filled += merge(&rest, step, &mut window);
+                }
+                None if rest.iter().any(|own| own.0.size != 1) => return Err(described()),
+                None => {}
+            }
+            links.push(Link { tensor, dtype: stored, window });
+        }
+        match along {
+            Some((axis, _)) if axis.size != filled => Err(format!("its tensors make {}", axis.name.sized(filled))),
+            _ => Ok(links),
+        }
+    }
+
+    /// Gives each of a leaf's `axes` its stored factors. Those that are left over come back too.
+    fn window(&self, factors: &[Axis], share: &Share, axes: &[(Axis, usize)]) -> Option<(Window, Vec<(Axis, usize)>)> {
+        let (mut rest, mut window) = (strided(factors), Window::default());
+        let named = |rest: &[(Axis, usize)], name: &str| rest.iter().position(|own| own.0.name() == name);
+        if let Share::Entry(name, index) = share {
+            let (axis, step) = rest.remove(named(&rest, name)?);
+            window.stored = (*index < axis.size).then(|| index * step)?;
+        }
+        for &(axis, step) in axes {
+            let mut aliases = self.layout.axes.iter().filter(|alias| alias.0 == axis.name());
+            let group = match aliases.find(|alias| alias.1.iter().all(|name| named(&rest, name).is_some())) {
+                Some((_, names)) => {
+                    names.iter().map(|name| Some(rest.remove(named(&rest, name)?))).collect::<Option<_>>()?
+                }
+                // Dimensions with no name go by their order.
+                None => {
+                    let unnamed = || rest.iter().position(|own| own.0.name().is_empty() && own.0.size != 1);
+                    let index = named(&rest, axis.name()).or_else(|| unnamed().filter(|_| axis.size != 1));
+                    Vec::from_iter(index.map(|index| rest.remove(index)))
+                }
+            };
+            if merge(&group, step, &mut window) != axis.size {
+                return None;
+            }
+        }
+        Some((window, rest))
+    }
+}
+
+/// Lays stored `factors` along one axis of the leaf, whose entries are `step` apart, and gives their product.
+fn merge(factors: &[(Axis, usize)], step: usize, window: &mut Window) -> usize {
+    factors.iter().rev().fold(1, |inner, &(axis, stored)| {
+        window.dimensions.push(Dimension { size: axis.size, stored, leaf: inner * step });
+        inner * axis.size
+    })
+}
