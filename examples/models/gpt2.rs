@@ -1,12 +1,15 @@
 //! GPT-2.
 
+use std::path::Path;
+
 use axtree::Error;
+use axtree::checkpoint::{Layout, LoadOptions, Published};
 use axtree::nn::{self, Attention, Embedding, LayerNorm, Linear};
 use axtree::prelude::*;
 use serde::Deserialize;
 
-use super::LanguageModel;
 use super::cache::{Cache, Past, Span};
+use super::{Config, LanguageModel};
 
 /// The settings, as `config.json` names them.
 #[derive(Clone, Deserialize)]
@@ -39,6 +42,30 @@ pub struct Block {
 }
 
 impl Gpt2 {
+    /// The weights are stored as `[in, out]` with the heads fused. The axis map knows that.
+    pub fn layout() -> Layout {
+        Layout::new()
+            .rename("tokens", "wte")
+            .rename("positions", "wpe")
+            .rename("blocks.{layer}.attention_norm", "h.{layer}.ln_1")
+            .rename("blocks.{layer}.qkv", "h.{layer}.attn.c_attn")
+            .rename("blocks.{layer}.attention_out", "h.{layer}.attn.c_proj")
+            .rename("blocks.{layer}.mlp_norm", "h.{layer}.ln_2")
+            .rename("blocks.{layer}.up", "h.{layer}.mlp.c_fc")
+            .rename("blocks.{layer}.down", "h.{layer}.mlp.c_proj")
+            .rename("norm", "ln_f")
+    }
+
+    /// The published model in `folder`, in f32.
+    pub fn load(folder: &Path) -> Result<Self> {
+        let config = Config::read(folder)?;
+        config.require("/activation_function", "gelu_new")?;
+        config.require("/scale_attn_weights", true)?;
+        config.require("/scale_attn_by_inverse_layer_idx", false)?;
+        let shapes = eval_shape(|| Self::init(&config.parse()?, &Key::new(0)))?;
+        Published::open(folder)?.load_with(&shapes, &Self::layout(), &LoadOptions::new().cast_floats())
+    }
+
     pub fn init(config: &Gpt2Config, key: &Key) -> Result<Self> {
         let (embed, mlp) = (("embed", config.n_embd), ("mlp", config.n_inner.unwrap_or(4 * config.n_embd)));
         let (head, head_dim) = (("head", config.n_head), ("head_dim", config.n_embd / config.n_head.max(1)));

@@ -1,11 +1,14 @@
 //! Llama.
 
+use std::path::Path;
+
+use axtree::checkpoint::{Layout, LoadOptions, Published};
 use axtree::nn::{self, Attention, Embedding, Linear, RmsNorm, Rotary};
 use axtree::prelude::*;
 use serde::Deserialize;
 
-use super::LanguageModel;
 use super::cache::{Cache, Past, Span};
+use super::{Config, LanguageModel};
 
 /// The settings, as `config.json` names them.
 #[derive(Clone, Deserialize)]
@@ -18,7 +21,7 @@ pub struct LlamaConfig {
     pub head_dim: Option<usize>,
     pub num_hidden_layers: usize,
     pub rms_norm_eps: f64,
-    pub rope_theta: f64,
+    pub rope_theta: Option<f64>,
     #[serde(default)]
     pub tie_word_embeddings: bool,
 }
@@ -48,6 +51,34 @@ pub struct Block {
 }
 
 impl Llama {
+    pub fn layout() -> Layout {
+        Layout::new()
+            .rename("tokens", "embed_tokens")
+            .rename("blocks.{layer}.attention_norm", "layers.{layer}.input_layernorm")
+            .rename("blocks.{layer}.query", "layers.{layer}.self_attn.q_proj")
+            .rename("blocks.{layer}.key", "layers.{layer}.self_attn.k_proj")
+            .rename("blocks.{layer}.value", "layers.{layer}.self_attn.v_proj")
+            .rename("blocks.{layer}.attention_out", "layers.{layer}.self_attn.o_proj")
+            .rename("blocks.{layer}.mlp_norm", "layers.{layer}.post_attention_layernorm")
+            .rename("blocks.{layer}.gate", "layers.{layer}.mlp.gate_proj")
+            .rename("blocks.{layer}.up", "layers.{layer}.mlp.up_proj")
+            .rename("blocks.{layer}.down", "layers.{layer}.mlp.down_proj")
+            .rename("output", "lm_head")
+    }
+
+    /// The published model in `folder`, in f32.
+    pub fn load(folder: &Path) -> Result<Self> {
+        let config = Config::read(folder)?;
+        config.require("/hidden_act", "silu")?;
+        config.require("/rope_scaling", ())?;
+        config.require("/rope_parameters/rope_type", "default")?;
+        let mut settings: LlamaConfig = config.parse()?;
+        // Newer versions of transformers keep it here.
+        settings.rope_theta = settings.rope_theta.or(config.0["rope_parameters"]["rope_theta"].as_f64());
+        let shapes = eval_shape(|| Self::init(&settings, &Key::new(0)))?;
+        Published::open(folder)?.load_with(&shapes, &Self::layout(), &LoadOptions::new().cast_floats())
+    }
+
     pub fn init(config: &LlamaConfig, key: &Key) -> Result<Self> {
         let (vocab, embed) = (("vocab", config.vocab_size), ("embed", config.hidden_size));
         let (head, mlp) = (("head", config.num_attention_heads), ("mlp", config.intermediate_size));
@@ -74,7 +105,7 @@ impl Llama {
             blocks: Stacked::init(("layer", config.num_hidden_layers), &b, block)?,
             norm: norm()?,
             output: (!config.tie_word_embeddings).then(|| Embedding::init(vocab, embed, &c)).transpose()?,
-            rope_theta: config.rope_theta,
+            rope_theta: config.rope_theta.unwrap_or(10_000.0),
         })
     }
 }

@@ -5,6 +5,7 @@
 #![allow(dead_code, unused_imports)]
 
 mod cache;
+mod config;
 mod gpt2;
 mod greedy;
 mod llama;
@@ -13,6 +14,7 @@ use axtree::nn;
 use axtree::prelude::*;
 
 pub use cache::Cache;
+pub use config::Config;
 pub use gpt2::{Gpt2, Gpt2Config};
 pub use greedy::Greedy;
 pub use llama::{Llama, LlamaConfig};

@@ -1,0 +1,8 @@
+# The examples: `generate` against transformers, and the two that check their own losses.
+
+examples=$(dirname "$AXTREE")/examples
+"$PYTHON" tests/peers/generate.py "$examples/generate" "$SCRATCH" openai-community/gpt2 "The capital of France is"
+"$PYTHON" tests/peers/generate.py "$examples/generate" "$SCRATCH" HuggingFaceTB/SmolLM2-135M-Instruct \
+    "Gravity is the force that"
+"$examples/grow"
+"$examples/lora"
