@@ -3,15 +3,19 @@
 //! Every timing waits for its results.
 
 mod layouts;
+#[cfg(feature = "hub")]
+mod models;
 mod resize;
 mod trees;
 
 use axtree::prelude::*;
 
 fn main() {
-    // Two figures belong to a whole process, so they are modes of their own.
+    // Some figures belong to a whole process, so they are modes of their own.
     match std::env::args().nth(1).as_deref() {
         Some("--first-resize") => resize::first().unwrap(),
+        #[cfg(feature = "hub")]
+        Some("--model") => models::run(&std::env::args().nth(2).unwrap()).unwrap(),
         Some("--soak") => trees::soak().unwrap(),
         _ => divan::main(),
     }

@@ -5,7 +5,9 @@ use axtree::prelude::*;
 use super::{Cache, LanguageModel};
 
 /// Feeds ids to a model, and gives the likeliest next id and the logits that it was chosen from.
-pub struct Greedy<M>(Jit<'static, fn(&M, &mut Cache, &NamedArray) -> [NamedArray; 2]>);
+pub struct Greedy<M>(Jit<'static, Step<M>>);
+
+type Step<M> = fn(&M, &mut Cache, &NamedArray) -> [NamedArray; 2];
 
 impl<M: LanguageModel> Greedy<M> {
     pub fn new() -> Self {

@@ -77,7 +77,7 @@ impl Writer {
         let terms = count(wanted).saturating_mul(inner);
         if let Some(way) = ways.iter().find(|way| count(&way.rows) == 1) {
             let by_rows = count(&way.columns) > 1 && lies_as(&way.right.axes, &way.inner, &way.columns);
-            let parts = (2..=7).find(|parts| inner % parts == 0 && inner > *parts)?;
+            let parts = (2..=7).find(|&parts| inner.is_multiple_of(parts) && inner > parts)?;
             return (by_rows && terms >= FEWEST_TERMS / 16).then(|| self.vector_product(way, parts));
         }
         let best = ways.iter().min_by_key(|way| way.overhead(wanted))?;
