@@ -1,6 +1,8 @@
 //! The `axtree` command, as its users run it. Each area has a module.
 
 mod add_tokens;
+mod checkpoints;
+mod hub;
 mod plugins;
 mod usage;
 

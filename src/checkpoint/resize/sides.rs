@@ -66,7 +66,8 @@ impl Sides {
         let (names, skipped) = files_under(&model.weights.path)?;
         for name in names.into_iter().filter(|name| !model.weights.has_file(name)) {
             let path = model.weights.path.join(&name);
-            if is_other_weights(&name) {
+            // An adapter's config would have transformers look for its weights, which are stale.
+            if is_other_weights(&name) || (name == "adapter_config.json" && model.config.is_some()) {
                 report.left_out.push(name);
             } else {
                 let len = path.metadata().map_err(|cause| Error::io("read", &path, cause))?.len();

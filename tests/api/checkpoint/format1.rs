@@ -1,0 +1,63 @@
+//! Files in format 1, which every later version must open. They are never regenerated.
+
+use std::path::{Path, PathBuf};
+
+use axtree::checkpoint::{AxisMap, Change, diff, inspect, load, resize};
+use axtree::prelude::*;
+
+use super::fixture::{Folder, WEIGHTS};
+use super::round_trip::{bytes_of, model};
+use super::{refused, to};
+
+fn committed(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/format1").join(name)
+}
+
+#[test]
+fn a_saved_tree_loads_and_resizes() -> Result<()> {
+    let template = (model(1, 1), NamedArray::placeholder([("vocab", 1)], DType::BF16)?);
+    assert_eq!(bytes_of(&load(&template, committed("tree.safetensors"))?.0), bytes_of(&model(3, 2)));
+    let output = Folder::absent();
+    resize(committed("tree.safetensors"), &output, &to("vocab", 4))?;
+    let (grown, moment) = load(&template, &output)?;
+    assert_eq!((grown.vocab.size(), &grown.embed.to_vec::<f32>()?[6..]), (4, &[2.0, 3.0][..]));
+    assert_eq!(moment.to_vec::<axtree::bf16>()?, [1.0, 1.0, 1.0, 0.0].map(axtree::bf16::from_f32));
+    Ok(())
+}
+
+#[test]
+fn a_map_with_every_key_resizes_its_model() -> Result<()> {
+    let (output, request) = (Folder::absent(), to("position", 3).map(AxisMap::read(committed("map.toml"))?));
+    let request = ["vocab", "layer", "head"].iter().fold(request, |request, axis| request.axis(axis, Change::Grow(1)));
+    resize(committed("model"), &output, &request)?;
+    let expected = serde_json::json!({
+        "words": 3, "text": { "length": 4 }, "context": 4, "depth": 2, "heads": 2, "width": 2, "kinds": ["near", "near"],
+    });
+    assert_eq!(output.json("config.json"), expected);
+    assert_eq!([output.floats("net.table"), output.floats("output")], [[1.0, 3.0, 2.0]; 2]);
+    assert_eq!(output.floats("net.places"), [9.0, 1.0, 2.0, 1.0]);
+    assert_eq!([output.floats("net.block.0.gamma"), output.floats("net.block.1.gamma")], [[1.0, 1.0], [5.0, 6.0]]);
+    assert_eq!([output.floats("net.block.0.out"), output.floats("net.block.1.out")], [[7.0, 8.0, 0.0, 0.0], [0.0; 4]]);
+    assert_eq!(output.tensors()["net.mask"].bytes, [1, 0, 0, 0, 1, 1, 0, 0, 1, 1, 1, 0, 1, 1, 1, 1]);
+    Ok(())
+}
+
+#[test]
+fn a_newer_format_is_refused_clearly() {
+    let mut bytes = std::fs::read(committed("tree.safetensors")).unwrap();
+    let stated = br#""axtree.format":"1"#;
+    let at = bytes.windows(stated.len()).position(|window| window == stated).unwrap();
+    bytes[at + stated.len() - 1] = b'2';
+    let newer = Folder::absent().with(WEIGHTS, bytes);
+    let words = ["format 2", "up to 1", "upgrade axtree"];
+    refused(&newer, &to("vocab", 4), &words);
+    let errors = [
+        load(&(), &newer).unwrap_err(),
+        inspect(&newer, None).unwrap_err(),
+        diff(&newer, &newer).unwrap_err(),
+        "format = 2\nsomething_new = true".parse::<AxisMap>().unwrap_err(),
+    ];
+    for error in errors {
+        assert!(words.iter().all(|word| error.to_string().contains(word)), "{error}");
+    }
+}
