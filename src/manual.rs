@@ -6,6 +6,12 @@ struct Readme;
 #[doc = include_str!("../docs/arrays.md")]
 struct Arrays;
 
+#[doc = include_str!("../docs/axis-maps.md")]
+struct AxisMaps;
+
+#[doc = include_str!("../docs/checkpoints.md")]
+struct Checkpoints;
+
 #[doc = include_str!("../docs/devices.md")]
 struct Devices;
 
