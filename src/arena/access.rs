@@ -47,7 +47,7 @@ impl Arena {
             let (dtype, mut runs) = self.runs(path)?;
             runs.extend(runs.is_empty().then_some(0..0));
             fused(|| {
-                let parts = runs.iter().map(|run| self.buffers.read(dtype, run.start, &[flat(run.len())]));
+                let parts = runs.iter().map(|run| self.buffers.copy_out(dtype, run.start, &[flat(run.len())]));
                 concatenate(flat(0).name, &parts.collect::<Result<Vec<_>>>()?.iter().collect::<Vec<_>>())
             })
         })
@@ -77,7 +77,7 @@ impl Arena {
     }
 
     pub(super) fn load(&self, place: &Place) -> Result<NamedArray> {
-        self.buffers.read(place.dtype, place.start, &place.axes)
+        self.buffers.copy_out(place.dtype, place.start, &place.axes)
     }
 
     /// The dtype of a subtree, and the ranges that it covers.

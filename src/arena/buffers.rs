@@ -86,6 +86,13 @@ impl Buffers {
         self.get(dtype)?.sliced(along, start)?.reshaped(&[along.name], axes)
     }
 
+    /// As [`read`](Self::read), from a buffer that is also written. A read that XLA fused into its
+    /// users could come after a write, and then the whole buffer would be copied to keep the old values.
+    pub fn copy_out(&self, dtype: DType, start: usize, axes: &[Axis]) -> Result<NamedArray> {
+        let along = flat(axes.iter().map(Axis::size).product());
+        self.read(dtype, start, &[along])?.materialized()?.reshaped(&[along.name], axes)
+    }
+
     /// A patch that stores `value` from `start`, if it has exactly `axes`, in any order.
     pub fn storing(&self, dtype: DType, start: usize, axes: &[Axis], value: &NamedArray) -> Result<Patch> {
         let expected = Type::new(axes.iter().copied(), self.get(dtype)?.dtype())?;

@@ -73,6 +73,7 @@ fn rule(primitive: &Primitive, args: &[&NamedArray], axis: Axis) -> Result<Resul
         | Primitive::DynamicSlice(_)
         | Primitive::StopGradient
         | Primitive::Shard(_)
+        | Primitive::Materialize
         | Primitive::Barrier => return apply(primitive.clone(), args),
     };
     Ok(smallvec![result])

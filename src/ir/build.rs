@@ -138,6 +138,10 @@ impl NamedArray {
         one(Primitive::DynamicUpdate(axes.into()), &[&[self, update], starts].concat())
     }
 
+    pub(crate) fn materialized(&self) -> Result<Self> {
+        one(Primitive::Materialize, &[self])
+    }
+
     pub(crate) fn detached(&self) -> Result<Self> {
         one(Primitive::StopGradient, &[self])
     }

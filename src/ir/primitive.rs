@@ -77,6 +77,8 @@ pub(crate) enum Primitive {
     Shard(Arc<Constraint>),
     /// The identity on all operands, which XLA may not look through.
     Barrier,
+    /// The identity, with the result written to memory of its own and not fused into its users.
+    Materialize,
     /// `(carries, per-step inputs, constants)` to `(carries, per-step outputs)`.
     Scan(Scan),
     /// Calls the graph. Its gradient computes it again instead of keeping its values.

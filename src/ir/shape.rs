@@ -126,7 +126,9 @@ impl Primitive {
                 args[0].clone()
             }
             Self::Shard(constraint) => constraint.check(args[0]).map(|()| args[0].clone())?,
-            Self::StopGradient | Self::Barrier => return Ok(args.iter().map(|&ty| ty.clone()).collect()),
+            Self::StopGradient | Self::Barrier | Self::Materialize => {
+                return Ok(args.iter().map(|&ty| ty.clone()).collect());
+            }
             Self::Scan(scan) => return scanned(scan),
             Self::Remat(body) => return Ok(body.outputs.iter().map(|&var| body.types[var].clone()).collect()),
         };

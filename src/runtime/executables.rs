@@ -58,7 +58,7 @@ impl Executables {
             return Ok(executable.clone());
         }
         let ids: Vec<i64> = devices.iter().map(|&device| self.client.devices[device].id).collect();
-        let options = compile_options(self.client.is_cpu(), &ids);
+        let options = compile_options(text, self.client.is_cpu(), &ids);
         let entry = self.disk.as_ref().map(|disk| disk.entry(id, &options));
         let stored = entry.as_ref().and_then(|entry| Executable::deserialize(self.client, &entry.read()?).ok());
         let executable = Arc::new(match stored {

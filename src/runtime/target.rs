@@ -68,7 +68,7 @@ impl Target {
             let id = self.topology.device_ids.get(device).copied();
             id.ok_or_else(|| err!(Device, "the program needs device {device}, and {name} has only {count}"))
         };
-        self.topology.compile(text, &compile_options(false, &devices.iter().map(id).collect::<Result<Vec<_>>>()?))
+        self.topology.compile(text, &compile_options(text, false, &devices.iter().map(id).collect::<Result<Vec<_>>>()?))
     }
 }
 

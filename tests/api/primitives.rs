@@ -4,6 +4,7 @@
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use axtree::arena::{Arena, Kind, Layout};
 use axtree::prelude::*;
 use axtree::{HostArray, Tolerance, assert_close, remat};
 use rand::distr::Uniform;
@@ -131,6 +132,16 @@ pub fn cases() -> Vec<Case> {
         };
         update_slice [Float(ABC), Float(&[("b", 2), ("a", 2)]), Int(SCALAR, -1..4), Int(SCALAR, -1..3)] |x| {
             x[0].update_slice([("b", &x[2]), ("a", &x[3])], &x[1])
+        };
+        arena_entries [Float(AB), Float(B)] |x| {
+            let mut arena = Arena::new(&Layout::new().add("all", Kind::fixed(), x)?, 0, 0)?;
+            arena.write("all", x)?;
+            arena.write("all.1", &arena.read("all.0")?.sum("a")?.sin()?)?;
+            arena.read_flat("all")? * x[1].sum(..)
+        };
+        ragged_lists [Float(B), Int(A, 0..5)] |x| {
+            let lists = axtree::Ragged::from_offsets(&x[1].sort("a")?, &x[0], "b")?.filter(|x| x.gt(0.3))?;
+            lists.select(&lists.sizes()?.gt(0)?)?.packed()?.map(NamedArray::sin)?.sum()
         };
         softmax [Float(AB)] |x| x[0].softmax("a");
         normal [Seed, Float(B)] |x| random::normal(&key(&x[0])?, AB, x[1].dtype()) * &x[1];

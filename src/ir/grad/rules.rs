@@ -30,7 +30,7 @@ pub(super) fn cotangent(
         Primitive::Select if index == 1 => args[0].select(ct, &zero()?)?,
         Primitive::Select => args[0].select(&zero()?, ct)?,
         Primitive::Convert(_) => ct.convert(x.ty.dtype())?,
-        Primitive::Broadcast(_) | Primitive::Reduce(Reduction::Sum, _) => ct.clone(),
+        Primitive::Broadcast(_) | Primitive::Reduce(Reduction::Sum, _) | Primitive::Materialize => ct.clone(),
         Primitive::Rename(pairs) => ct.renamed(&pairs.iter().map(|&(old, new)| (new, old)).collect::<Vec<_>>())?,
         Primitive::Reshape { from, to } => {
             ct.reshaped(&to.iter().map(|axis| axis.name).collect::<NameList>(), &axes_of(x, from)?)?

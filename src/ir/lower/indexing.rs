@@ -5,6 +5,7 @@ use crate::axis::{Axis, AxisList, Name};
 use crate::dtype::DType;
 use crate::error::list;
 use crate::ir::primitive::ScatterMode;
+use crate::pjrt::ORDER_READS_FIRST;
 
 /// How an index along one axis lines up with the array that it indexes.
 struct Indexing {
@@ -66,6 +67,16 @@ impl Writer {
         );
         let result = self.like("scatter", &[&wide, index, &updates], &detail);
         self.convert(&result, x.dtype)
+    }
+
+    /// The CPU removes a barrier before it fuses, but fuses no scatter. This one writes nothing; with a
+    /// single index, XLA would make it an update that it can fuse.
+    pub(super) fn materialize(&mut self, x: &Value) -> Value {
+        let Some(along) = x.axes.iter().max_by_key(|axis| axis.size) else { return x.clone() };
+        let (nowhere, zero) = (self.constant(DType::I32, u32::MAX.into()), self.constant(x.dtype, 0));
+        let index = self.align(&nowhere, &[along.name.sized(2)]);
+        self.text.push_str(ORDER_READS_FIRST);
+        self.scatter(x, along.name, ScatterMode::Set, &index, &zero)
     }
 
     pub(super) fn dynamic_slice(&mut self, x: &Value, parts: &[Axis], starts: &[&Value]) -> Value {

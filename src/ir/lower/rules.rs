@@ -21,7 +21,7 @@ impl Writer {
             // An empty result needs no work, and some operations reject empty windows.
             _ if types[0].len() == 0 => self.constant(dtype, 0),
             // The CPU moves bf16 by way of f32, which changes the bits of a NaN.
-            Primitive::Slice { .. } | Primitive::Concatenate(_)
+            Primitive::Slice { .. } | Primitive::Concatenate(_) | Primitive::Materialize
                 if dtype == DType::BF16
                     && let Ok(ty) = types[0].with_dtype(DType::U16) =>
             {
@@ -48,6 +48,7 @@ impl Writer {
             Primitive::Convert(_) => self.convert(args[0], dtype),
             Primitive::Bitcast(_) => self.bitcast(args[0], dtype),
             Primitive::Broadcast(_) | Primitive::StopGradient => args[0].clone(),
+            Primitive::Materialize => self.materialize(args[0]),
             Primitive::Shard(constraint) => self.constrain(args[0], constraint),
             Primitive::Rename(_) => args[0].relabeled(axes, dtype),
             Primitive::Reshape { from, to } => {
