@@ -89,6 +89,11 @@ impl Buffers {
     /// As [`read`](Self::read), from a buffer that is also written. A read that XLA fused into its
     /// users could come after a write, and then the whole buffer would be copied to keep the old values.
     pub fn copy_out(&self, dtype: DType, start: usize, axes: &[Axis]) -> Result<NamedArray> {
+        /// A copy of this many bytes takes about as long as a launch.
+        const CHEAP: usize = 32 << 10;
+        if self.get(dtype)?.ty().bytes() <= CHEAP {
+            return self.read(dtype, start, axes);
+        }
         let along = flat(axes.iter().map(Axis::size).product());
         self.read(dtype, start, &[along])?.materialized()?.reshaped(&[along.name], axes)
     }

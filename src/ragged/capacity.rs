@@ -12,11 +12,16 @@ use crate::tree::{Tree, tree_map};
 const MOST: usize = 7 << 28;
 const LEAST: usize = 32;
 /// Up to here spare room costs less than a compilation, so the steps are wide.
-const SMALL: usize = 1 << 14;
+pub(super) const SMALL: usize = 1 << 14;
 
 /// A power of two while it is small, and then one of four steps from each to the next.
 pub(super) fn rounded(size: usize) -> usize {
     if size <= SMALL { size.next_power_of_two() } else { size.next_multiple_of(1 << (size.ilog2() - 2)) }
+}
+
+/// `array`, kept out of the loops that use it if it is large enough for that to repay the compilation.
+pub(super) fn apart(array: NamedArray) -> Result<NamedArray> {
+    if array.size() > SMALL / 32 { array.materialized() } else { Ok(array) }
 }
 
 /// The axis with room for `size` lists or elements.
@@ -28,13 +33,14 @@ pub(super) fn room_for(name: Name, size: usize) -> Result<Axis> {
 /// `array` lengthened to `axis` with the integer `fill`, or with cleared bits for 0.
 ///
 /// Outside a trace the bytes are copied through the host, since XLA would compile a program for
-/// each size that came in.
+/// each size that came in. An array in shards stays in them.
 pub(super) fn lengthened(array: &NamedArray, axis: Axis, fill: i32) -> Result<NamedArray> {
     let (old, ty) = (array.axis(axis.name())?, array.ty().resized(axis)?);
     if old == axis {
         return Ok(array.clone());
     }
-    if is_tracing() || array.is_placeholder() {
+    let placement = array.placement();
+    if is_tracing() || array.is_placeholder() || placement.is_some_and(|placement| placement.shards() > 1) {
         let margin = ty.resized(axis.name.sized(axis.size - old.size))?;
         return fused(|| {
             let margin = match fill {
@@ -55,7 +61,7 @@ pub(super) fn lengthened(array: &NamedArray, axis: Axis, fill: i32) -> Result<Na
         }
         Ok(())
     })?;
-    Ok(NamedArray::from_storage(ty, storage))
+    NamedArray::from_storage(ty, storage).moved(placement)
 }
 
 impl<T: Tree + Clone> Ragged<T> {

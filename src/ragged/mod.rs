@@ -1,5 +1,6 @@
 //! Lists of unequal length, computed on in XLA.
 
+mod bits;
 mod build;
 mod capacity;
 mod checks;
@@ -10,7 +11,7 @@ mod select;
 mod take;
 
 use crate::Tree;
-use crate::axis::{Axis, Name};
+use crate::axis::{Axis, Name, Type};
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
 use crate::ir::{Binary, NamedArray, iota};
@@ -180,6 +181,11 @@ fn element_axis(content: &dyn Tree, name: &str, list: Name) -> Result<Axis> {
         Ok(())
     })?;
     Ok(axis)
+}
+
+/// The scalar of `like`'s dtype with every bit clear.
+fn zero(like: &NamedArray) -> Result<NamedArray> {
+    NamedArray::cleared(&Type::scalar(like.dtype()))
 }
 
 /// True for the first `count` entries of `axis`.

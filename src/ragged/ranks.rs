@@ -1,21 +1,69 @@
-//! Counting the true flags before any position, without a running sum over all of them.
+//! Counting and finding true flags, without a running sum over all of them.
 //!
-//! XLA's running sum writes several temporaries of its input's size. Here the flags are packed 32
-//! to a word, only the words are summed, and the rest of a count is a population count, which
-//! fuses into whatever uses it.
+//! XLA's running sum adds up 16 terms for every entry, and writes temporaries of its input's size.
+//! Here the flags are packed 32 to a word, only the words are summed, and the rest of a count comes
+//! from the bits of one word, which fuses into whatever uses it.
 
-use super::capacity::lengthened;
-use crate::axis::{Axis, Name, Type};
+use super::bits::{BITS, locate, ones, place_of};
+use super::capacity::{apart, lengthened};
+use super::zero;
+use crate::axis::{Axis, Type};
 use crate::dtype::DType;
 use crate::error::Result;
-use crate::ir::Binary::{Add, And, Mul, ShiftLeft, ShiftRight, Sub};
+use crate::ir::Binary::{Add, And, Min, Mul, ShiftLeft, ShiftRight, Sub};
 use crate::ir::{NamedArray, Reduction, ScatterMode, constant, iota};
 
-const BITS: usize = 32;
+/// An axis cut into rows of one width, the last of which may be padded.
+#[derive(Clone, Copy)]
+struct Grid {
+    axis: Axis,
+    row: Axis,
+    place: Axis,
+}
+
+impl Grid {
+    fn new(axis: Axis, width: usize) -> Self {
+        Self { axis, row: Axis::new("#row", axis.size.div_ceil(width)), place: Axis::new("#place", width) }
+    }
+
+    fn axes(self) -> [Axis; 2] {
+        [self.row, self.place]
+    }
+
+    fn padded(self) -> Axis {
+        self.axis.name.sized(self.row.size * self.place.size)
+    }
+
+    fn cut(self, array: &NamedArray) -> Result<NamedArray> {
+        lengthened(array, self.padded(), 0)?.reshaped(&[self.axis.name], &self.axes())
+    }
+
+    fn join(self, grid: &NamedArray) -> Result<NamedArray> {
+        grid.reshaped(&[self.row.name, self.place.name], &[self.padded()])
+    }
+
+    /// The sum of `totals` over the rows before each. Fused, it would keep its users from vectorizing.
+    fn before(self, totals: &NamedArray) -> Result<NamedArray> {
+        apart(totals.cumulative_sum(self.row.name, false)?.binary(Sub, totals)?)
+    }
+}
+
+/// The running sum of i32 sizes along their one axis, each entry included, which stops at `most`.
+pub(super) fn running_sum(values: &NamedArray, most: usize) -> Result<NamedArray> {
+    let grid = Grid::new(values.axes()[0], 8);
+    let (values, place) = (grid.cut(values)?.convert(DType::I64)?, grid.place);
+    let mut sums = grid.before(&values.reduce(Reduction::Sum, &[place.name])?)?.expanded(&grid.axes())?;
+    for index in 0..place.size {
+        let term = values.sliced(place.name.sized(1), index)?.reshaped(&[place.name], &[])?;
+        let reached = iota(place, DType::I32)?.ge(constant(DType::I32, index)?)?.expanded(&grid.axes())?;
+        sums = sums.binary(Add, &reached.select(&term, &zero(&term)?)?)?;
+    }
+    grid.join(&apart(sums.with(Min, most)?.convert(DType::I32)?)?)?.sliced(grid.axis, 0)
+}
 
 /// Flags along an axis. It is made and used inside one trace.
 pub(super) struct Ranks {
-    axis: Axis,
+    grid: Grid,
     /// The flags, lowest bit first.
     words: NamedArray,
     /// How many flags are true before each word.
@@ -24,102 +72,98 @@ pub(super) struct Ranks {
     pub total: NamedArray,
 }
 
-/// The axes of the words that hold flags along `axis`, and of the bits in one.
-fn split(axis: Axis) -> [Axis; 2] {
-    [Axis::new("#word", axis.size.div_ceil(BITS)), Axis::new("#bit", BITS)]
-}
-
-/// The number of set bits in each u32, as an i32.
-fn ones(words: &NamedArray) -> Result<NamedArray> {
-    let pairs = words.binary(Sub, &words.with(ShiftRight, 1)?.with(And, 0x5555_5555)?)?;
-    let nibbles = pairs.with(And, 0x3333_3333)?.binary(Add, &pairs.with(ShiftRight, 2)?.with(And, 0x3333_3333)?)?;
-    let bytes = nibbles.binary(Add, &nibbles.with(ShiftRight, 4)?)?.with(And, 0x0f0f_0f0f)?;
-    bytes.with(Mul, 0x0101_0101)?.with(ShiftRight, 24)?.convert(DType::I32)
-}
-
-/// The word with only the bit at `place` set. It is zero for a place of 32.
-fn bit(place: &NamedArray) -> Result<NamedArray> {
-    constant(DType::U32, 1)?.binary(ShiftLeft, &place.convert(DType::U32)?)
-}
-
 impl Ranks {
     /// `flags` are booleans along one axis.
     pub fn of(flags: &NamedArray) -> Result<Self> {
-        let axis = flags.axes()[0];
-        let [word, place] = split(axis);
-        let grid = lengthened(flags, axis.name.sized(word.size * BITS), 0)?.reshaped(&[axis.name], &[word, place])?;
-        let bits = grid.convert(DType::U32)?.binary(ShiftLeft, &iota(place, DType::U32)?)?;
-        Self::from_words(axis, bits.reduce(Reduction::Sum, &[place.name])?)
+        let grid = Grid::new(flags.axes()[0], BITS);
+        let bits = grid.cut(flags)?.convert(DType::U32)?.binary(ShiftLeft, &iota(grid.place, DType::U32)?)?;
+        Self::from_words(grid, bits.reduce(Reduction::Sum, &[grid.place.name])?)
     }
 
-    /// Flags along `axis` that are true at those `positions` that are `wanted`, which must differ.
-    pub fn at(axis: Axis, positions: &NamedArray, wanted: &NamedArray) -> Result<Self> {
-        let [word, _] = split(axis);
-        let bits = wanted.select(&bit(&positions.with(And, BITS - 1)?)?, &constant(DType::U32, 0)?)?;
-        let words = NamedArray::cleared(&Type::new([word], DType::U32)?)?;
-        let index = positions.with(ShiftRight, BITS.ilog2())?;
-        Self::from_words(axis, words.scatter(word.name, ScatterMode::Add, &index, &bits)?)
-    }
-
-    fn from_words(axis: Axis, words: NamedArray) -> Result<Self> {
-        let (name, counts) = (words.axes()[0].name, ones(&words)?);
-        let before = counts.cumulative_sum(name, false)?.binary(Sub, &counts)?;
-        Ok(Self { axis, words, before, total: counts.reduce(Reduction::Sum, &[name])? })
-    }
-
-    fn word(&self) -> Name {
-        self.words.axes()[0].name
+    fn from_words(grid: Grid, words: NamedArray) -> Result<Self> {
+        let counts = ones(&words)?;
+        Ok(Self { grid, words, before: grid.before(&counts)?, total: counts.reduce(Reduction::Sum, &[grid.row.name])? })
     }
 
     /// How many flags are true before each of `positions`, which go up to the axis's size.
     pub fn before(&self, positions: &NamedArray) -> Result<NamedArray> {
-        let index = positions.with(ShiftRight, BITS.ilog2())?;
-        let lower = bit(&positions.with(And, BITS - 1)?)?.with(Sub, 1)?;
-        let within = ones(&self.words.gather(self.word(), &index)?.binary(And, &lower)?)?;
-        let counts = self.before.gather(self.word(), &index)?.binary(Add, &within)?;
-        positions.lt(positions.constant(self.axis.size))?.select(&counts, &self.total)
+        let ([word, bit], row) = (locate(positions)?, self.grid.row.name);
+        let within = ones(&self.words.gather(row, &word)?.binary(And, &bit.with(Sub, 1)?)?)?;
+        let counts = self.before.gather(row, &word)?.binary(Add, &within)?;
+        positions.lt(positions.constant(self.grid.axis.size))?.select(&counts, &self.total)
     }
 
-    /// Applies `f` to how many flags are true up to and including each position, to the flag
-    /// there, and to the position. They come as grids, where no word needs a gather.
-    fn each(&self, f: impl FnOnce(NamedArray, NamedArray, NamedArray) -> Result<NamedArray>) -> Result<NamedArray> {
-        let grid @ [word, place] = split(self.axis);
-        let lifted = self
-            .words
-            .expanded(&grid)?
-            .binary(ShiftLeft, &(constant(DType::U32, BITS - 1)? - iota(place, DType::U32))?)?;
-        let counts = ones(&lifted)?.binary(Add, &self.before)?;
+    /// For each position, the rank of the last true flag up to there, and whether its own is true.
+    fn latest(&self) -> Result<[NamedArray; 2]> {
+        let grid = self.grid;
+        let later = (constant(DType::U32, BITS - 1)? - iota(grid.place, DType::U32))?;
+        let lifted = self.words.expanded(&grid.axes())?.binary(ShiftLeft, &later)?;
+        let ranks = ones(&lifted)?.binary(Add, &self.before)?.with(Sub, 1)?;
         let flags = lifted.with(ShiftRight, BITS - 1)?.convert(DType::Bool)?;
-        let positions =
-            iota(word, DType::I32)?.with(Mul, BITS)?.expanded(&grid)?.binary(Add, &iota(place, DType::I32)?)?;
-        let flat = f(counts, flags, positions)?
-            .reshaped(&[word.name, place.name], &[self.axis.name.sized(word.size * BITS)])?;
-        flat.sliced(self.axis, 0)
+        Ok([grid.join(&ranks)?.sliced(grid.axis, 0)?, grid.join(&flags)?.sliced(grid.axis, 0)?])
     }
 
-    /// How many flags are true up to and including each position.
-    pub fn running(&self) -> Result<NamedArray> {
-        self.each(|counts, _, _| Ok(counts))
+    /// The entries of `array` whose flags are true, in their order, and then the scalar `fill`.
+    pub fn compact(&self, array: &NamedArray, fill: &NamedArray) -> Result<NamedArray> {
+        let (axis, [ranks, flags]) = (self.grid.axis, self.latest()?);
+        // A scatter that dropped the others would branch on every flag, and mispredict. They all go
+        // to the last place, which is spare if there are any.
+        let end = axis.size.saturating_sub(1);
+        let last = constant(DType::I32, end)?;
+        let places = flags.select(&ranks, &last)?;
+        let moved = fill.expanded(array.axes())?.scatter(axis.name, ScatterMode::Set, &places, array)?;
+        let value = self.total.gt(&last)?.select(&array.sliced(axis.name.sized(1), end)?, fill)?;
+        moved.with_window(&[axis.name], &value, &[&last])
     }
 
-    /// Where each entry goes, so that those whose flags are true come first and keep their order.
+    /// The positions of the true flags in their order, and then arbitrary numbers.
     ///
-    /// The others go to the end. A scatter that dropped them would branch on every flag, and
-    /// mispredict.
-    pub fn destinations(&self) -> Result<Destinations> {
-        let index = self.each(|counts, flags, positions| {
-            let from_end = (counts.with(Add, self.axis.size - 1)? - positions)?;
-            flags.select(&counts.with(Sub, 1)?, &from_end)
-        })?;
-        Ok(Destinations(index))
+    /// For many entries a gather by these beats [`compact`](Self::compact): it runs on all cores,
+    /// and its index is fused.
+    pub fn positions(&self) -> Result<NamedArray> {
+        let grid = self.grid;
+        // Each word lists the places of its own set bits, and its true flags are one run of the result.
+        let ranks = iota(grid.place, DType::U32)?.expanded(&grid.axes())?;
+        let listed = place_of(&self.words.expanded(&grid.axes())?, &ranks)?.convert(DType::U8)?.materialized()?;
+        let runs = Runs::new(grid.axis, &self.before, &self.words.ne(zero(&self.words)?)?)?;
+        let slots = runs.sources(&iota(grid.row, DType::I32)?.with(Mul, BITS)?)?;
+        let places = grid.join(&listed)?.gather(grid.axis.name, &slots)?.convert(DType::I32)?;
+        slots.with(And, -(BITS as i32))?.binary(Add, &places)
     }
 }
 
-/// A permutation along one axis.
-pub(super) struct Destinations(NamedArray);
+/// Runs of rows that lie back to back along an axis, from its first row.
+pub(super) struct Runs {
+    starts: NamedArray,
+    /// Which runs have rows.
+    filled: Ranks,
+    /// For each row, the rank of its run among those.
+    owners: NamedArray,
+}
 
-impl Destinations {
-    pub fn apply(&self, array: &NamedArray) -> Result<NamedArray> {
-        NamedArray::cleared(array.ty())?.scatter(self.0.axes()[0].name, ScatterMode::Set, &self.0, array)
+impl Runs {
+    pub fn new(axis: Axis, starts: &NamedArray, filled: &NamedArray) -> Result<Self> {
+        let (grid, [word, bit]) = (Grid::new(axis, BITS), locate(starts)?);
+        let words = NamedArray::cleared(&Type::new([grid.row], DType::U32)?)?;
+        let words = words.scatter(grid.row.name, ScatterMode::Add, &word, &filled.select(&bit, &zero(&bit)?)?)?;
+        let [owners, _] = Ranks::from_words(grid, words)?.latest()?;
+        // The runs may be along a grid's rows, which is a name that their own grid needs.
+        let filled = Ranks::of(&Self::renamed(filled)?)?;
+        Ok(Self { starts: starts.clone(), filled, owners })
+    }
+
+    fn renamed(per_run: &NamedArray) -> Result<NamedArray> {
+        per_run.rename(per_run.axes()[0].name(), "#run")
+    }
+
+    /// Repeats each run's value for its rows.
+    pub fn spread(&self, per_run: &NamedArray) -> Result<NamedArray> {
+        let values = apart(self.filled.compact(&Self::renamed(per_run)?, &zero(per_run)?)?)?;
+        values.gather(self.filled.grid.axis.name, &self.owners)
+    }
+
+    /// Where each row comes from, if the runs come from `origins`.
+    pub fn sources(&self, origins: &NamedArray) -> Result<NamedArray> {
+        self.spread(&origins.binary(Sub, &self.starts)?)?.binary(Add, &iota(self.owners.axes()[0], DType::I32)?)
     }
 }

@@ -1,31 +1,36 @@
 //! One value for each list.
 
-use super::capacity::lengthened;
+use super::capacity::{apart, lengthened};
 use super::checks::first_fault;
-use super::{Capacity, Ragged};
-use crate::axis::{Axis, Type};
+use super::take::masked_rows;
+use super::{Capacity, MISSING, Ragged, named, zero};
+use crate::axis::Axis;
 use crate::dtype::{DType, Number};
 use crate::error::{Result, bail};
 use crate::ir::Binary::{self, Add, And, ShiftRight, Sub};
-use crate::ir::{NamedArray, iota};
+use crate::ir::{NamedArray, Reduction, fused, iota, is_tracing};
 use crate::transform::vmap_along;
 use crate::tree::{Tree, tree_map};
+
+/// How many levels of a fold make one loop. One loop over all of them is a half slower.
+const STAGE: u32 = 4;
 
 impl<T: Tree + Clone> Ragged<T> {
     /// The sum of each list, for each leaf; 0 for an empty one. Booleans and small integers are
     /// counted in 32 bits.
     pub fn sum(&self) -> Result<T> {
-        self.per_leaf("sum", |leaf| {
+        self.per_leaf("sum", |leaf, levels| {
             let leaf = leaf.sum([""; 0])?;
-            self.fold(&leaf.convert(leaf.dtype().accumulator())?, Add, Number::Integer(0))?.convert(leaf.dtype())
+            self.fold(&leaf.convert(leaf.dtype().accumulator())?, Add, Number::Integer(0), levels)?
+                .convert(leaf.dtype())
         })
     }
 
     /// The mean of each list, for each leaf; NaN for an empty one. That of integers is an f32.
     pub fn mean(&self) -> Result<T> {
-        self.per_leaf("mean", |leaf| {
+        self.per_leaf("mean", |leaf, levels| {
             let dtype = if leaf.dtype().is_float() { leaf.dtype() } else { DType::F32 };
-            let sums = self.fold(&leaf.convert(dtype.accumulator())?, Add, Number::Integer(0))?;
+            let sums = self.fold(&leaf.convert(dtype.accumulator())?, Add, Number::Integer(0), levels)?;
             (&sums / self.sizes()?.convert(sums.dtype()))?.convert(dtype)
         })
     }
@@ -33,13 +38,13 @@ impl<T: Tree + Clone> Ragged<T> {
     /// The least element of each list, for each leaf, or NaN if any is. For an empty list it is
     /// infinity, or the type's greatest value.
     pub fn min(&self) -> Result<T> {
-        self.per_leaf("min", |leaf| self.fold(leaf, Binary::Min, extremes(leaf.dtype()).1))
+        self.per_leaf("min", |leaf, levels| self.fold(leaf, Binary::Min, extremes(leaf.dtype()).1, levels))
     }
 
     /// The greatest element of each list, for each leaf, or NaN if any is. For an empty list it is
     /// minus infinity, or the type's least value.
     pub fn max(&self) -> Result<T> {
-        self.per_leaf("max", |leaf| self.fold(leaf, Binary::Max, extremes(leaf.dtype()).0))
+        self.per_leaf("max", |leaf, levels| self.fold(leaf, Binary::Max, extremes(leaf.dtype()).0, levels))
     }
 
     /// Turns each list of exactly `N` elements into what `f` makes of them. `f` sees one list, and
@@ -55,17 +60,17 @@ impl<T: Tree + Clone> Ragged<T> {
     /// # Ok::<(), axtree::Error>(())
     /// ```
     pub fn transform<const N: usize, U: Tree>(&self, f: impl FnOnce([&T; N]) -> Result<U>) -> Result<U> {
-        let results = self.compute("transform", |Capacity { lists, .. }| {
-            let column = |place| {
-                let rows = self.starts.with(Add, place)?;
-                tree_map(&self.content, |leaf| leaf.gather(self.element, &rows))
-            };
+        let results = self.compute("transform", |Capacity { lists, elements }| {
+            let fits = (self.sizes()?.eq(self.len.constant(N))? & self.present())?;
+            // The other slots repeat a list that fits: on arbitrary numbers `f` might have no finite gradient.
+            let some = fits.select(&self.starts, &self.len.constant(MISSING)?)?.reduce(Reduction::Max, &[self.list])?;
+            let (starts, any) = (fits.select(&self.starts, &some)?, some.ge(zero(&some)?)?);
+            let column = |place| Ok(masked_rows(&self.content, elements, &starts.with(Add, place)?, &any)?.values);
             let columns = (0..N).map(column).collect::<Result<Vec<T>>>()?;
             let results = vmap_along(lists, &columns, |list| f(std::array::from_fn(|place| &list[place])))?;
-            let fits = (self.sizes()?.eq(self.len.constant(N))? & self.present())?;
             tree_map(&results, |leaf| match leaf.dtype().is_float() {
                 true => fits.select(leaf, &leaf.constant(f64::NAN)?),
-                false => fits.select(leaf, &NamedArray::cleared(&Type::scalar(leaf.dtype()))?),
+                false => fits.select(leaf, &zero(leaf)?),
             })
         })?;
         let misfit = first_fault(|| {
@@ -81,8 +86,21 @@ impl<T: Tree + Clone> Ragged<T> {
         Ok(results)
     }
 
-    fn per_leaf(&self, name: &str, f: impl Fn(&NamedArray) -> Result<NamedArray>) -> Result<T> {
-        self.compute(name, |capacity| tree_map(&self.content, |leaf| f(leaf)?.led_by(capacity.lists)))
+    /// Gives `f` each leaf, and the number of levels for [`fold`](Self::fold).
+    fn per_leaf(&self, name: &str, f: impl Fn(&NamedArray, u32) -> Result<NamedArray>) -> Result<T> {
+        let levels = named(name, || self.levels())?;
+        self.compute(name, |capacity| tree_map(&self.content, |leaf| f(leaf, levels)?.led_by(capacity.lists)))
+    }
+
+    /// How many levels the longest list needs, in steps. Inside a trace any list may be the whole content.
+    fn levels(&self) -> Result<u32> {
+        let bits = |size: usize| size.max(1).ilog2() + 1;
+        let all = bits(self.capacity()?.elements.size);
+        if is_tracing() || self.starts.is_placeholder() {
+            return Ok(all);
+        }
+        let longest = fused(|| self.sizes()?.reduce(Reduction::Max, &[self.list]))?.item::<i32>()?;
+        Ok(all.min(bits(longest.max(0) as usize).next_multiple_of(STAGE)))
     }
 
     /// Joins the rows of each list by `op`.
@@ -90,14 +108,14 @@ impl<T: Tree + Clone> Ragged<T> {
     /// Neighbouring rows are joined in pairs, those in pairs again, and so on, and any list is made
     /// of at most two of the blocks of each level. Unlike a scatter this allows lists to overlap,
     /// and unlike a difference of running sums it rounds no list by the size of another.
-    fn fold(&self, leaf: &NamedArray, op: Binary, identity: Number) -> Result<NamedArray> {
+    fn fold(&self, leaf: &NamedArray, op: Binary, identity: Number, levels: u32) -> Result<NamedArray> {
         let (name, identity) = (self.element, leaf.constant(identity)?);
         let (mut blocks, mut result) = (leaf.clone(), identity.clone());
         let pair = Axis::new("#pair", 2);
         let [starts, stops] =
             [&self.starts, &self.stops].map(|bounds| bounds.with(Binary::Max, 0)?.convert(DType::U32));
         let (starts, stops) = (starts?, stops?);
-        for level in 0.. {
+        for level in 0..levels {
             // The whole blocks in a list are `low..high`. The next level has all but an odd one at each end.
             let low = starts.with(Add, (1u32 << level) - 1)?.with(ShiftRight, level)?;
             let high = stops.with(ShiftRight, level)?;
@@ -107,13 +125,13 @@ impl<T: Tree + Clone> Ragged<T> {
                     .binary(op, &stands_out.select(&blocks.gather(name, &block.convert(DType::I32)?)?, &identity)?)?;
             }
             let size = blocks.axis(name.as_str())?.size;
-            if size == 1 {
-                break;
+            if level % STAGE == STAGE - 1 {
+                result = apart(result)?;
             }
             let half = name.sized(size.div_ceil(2));
             let pairs = lengthened(&blocks, name.sized(2 * half.size), 0)?.reshaped(&[name], &[half, pair])?;
             let side = |side| pairs.sliced(pair.name.sized(1), side)?.reshaped(&[pair.name], &[]);
-            blocks = side(0)?.binary(op, &side(1)?)?;
+            blocks = apart(side(0)?.binary(op, &side(1)?)?)?;
         }
         Ok(result)
     }

@@ -1,12 +1,13 @@
 //! Keeping some elements or some lists, and closing the gaps that this leaves.
 
-use super::capacity::{lengthened, room_for};
-use super::ranks::Ranks;
-use super::{Capacity, Ragged, first, named};
+use super::capacity::{SMALL, lengthened, room_for};
+use super::ranks::{Ranks, Runs, running_sum};
+use super::take::masked_rows;
+use super::{Capacity, MISSING, Ragged, first, named, zero};
 use crate::axis::Axis;
 use crate::dtype::DType;
 use crate::error::{Result, bail, ensure};
-use crate::ir::{NamedArray, Reduction, fused, iota, is_tracing};
+use crate::ir::{NamedArray, Reduction, fused, is_tracing};
 use crate::transform::vmap_along;
 use crate::tree::{Tree, tree_map};
 
@@ -14,15 +15,20 @@ impl<T: Tree + Clone> Ragged<T> {
     /// The same lists, each with only the elements that `predicate` accepts. It sees one element,
     /// gives one boolean, and is traced once.
     pub fn filter(&self, predicate: impl FnOnce(&T) -> Result<NamedArray>) -> Result<Self> {
-        self.compute("filter", |capacity| {
-            let kept = Ranks::of(&vmap_along(capacity.elements, &self.content, |element| {
+        self.compute("filter", |Capacity { elements, .. }| {
+            let kept = Ranks::of(&vmap_along(elements, &self.content, |element| {
                 let flag = predicate(element)?;
                 ensure!(flag.dtype() == DType::Bool, DType, "the predicate must give a bool, not {}", flag.ty());
                 ensure!(flag.axes().is_empty(), Axis, "the predicate must give one flag, not {}", flag.ty());
                 Ok(flag)
             })?)?;
-            let destinations = kept.destinations()?;
-            let moved = self.with_content(tree_map(&self.content, |leaf| destinations.apply(leaf))?);
+            // The gather runs faster, and the scatter compiles faster.
+            let moved = self.with_content(match elements.size > SMALL {
+                true => {
+                    masked_rows(&self.content, elements, &kept.positions()?, &first(elements, &kept.total)?)?.values
+                }
+                false => tree_map(&self.content, |leaf| kept.compact(leaf, &zero(leaf)?))?,
+            });
             moved.with_bounds(&self.present()?, &kept.before(&self.starts)?, &kept.before(&self.stops)?)
         })
     }
@@ -40,9 +46,9 @@ impl<T: Tree + Clone> Ragged<T> {
         let mask = named("select", || self.mask_for_slots(mask))?;
         self.compute("select", |Capacity { lists, .. }| {
             let kept = Ranks::of(&(&mask & first(lists, &self.len))?)?;
-            let destinations = kept.destinations()?;
-            let (starts, stops) = (destinations.apply(&self.starts)?, destinations.apply(&self.stops)?);
-            Self { len: kept.total.clone(), ..self.clone() }.with_bounds(&first(lists, &kept.total)?, &starts, &stops)
+            let missing = self.len.constant(MISSING)?;
+            let (starts, stops) = (kept.compact(&self.starts, &missing)?, kept.compact(&self.stops, &missing)?);
+            Ok(Self { len: kept.total, starts, stops, ..self.clone() })
         })
     }
 
@@ -79,35 +85,15 @@ impl<T: Tree + Clone> Ragged<T> {
         room_for(elements.name, usize::try_from(total.item::<i64>()?).unwrap_or(0))
     }
 
-    /// The packed lists, and the list that each of their rows belongs to.
-    pub(super) fn packed_into(&self, elements: Axis) -> Result<(Self, Owners)> {
+    /// The packed lists, and the runs of rows that they are.
+    pub(super) fn packed_into(&self, elements: Axis) -> Result<(Self, Runs)> {
         let sizes = self.sizes()?;
         // Lists that overlap can add up to more than an i32 holds.
-        let ends = sizes.convert(DType::I64)?.cumulative_sum(self.list, false)?;
-        let present = (self.present()? & ends.le(ends.constant(elements.size)))?;
-        let stops = ends.convert(DType::I32)?;
-        let starts = (&stops - &sizes)?;
-
-        let filled = (sizes.gt(sizes.constant(0))? & &present)?;
-        let runs = Ranks::at(elements, &starts, &filled)?.running()?;
-        let owners = Owners { runs: (&runs - runs.constant(1))?, filled: Ranks::of(&filled)?.destinations()? };
-        let rows = (iota(elements, DType::I32)? + owners.spread(&(&self.starts - &starts)?))?;
-        let content = tree_map(&self.content, |leaf| leaf.gather(self.element, &rows))?;
-        Ok((self.with_content(content).with_bounds(&present, &starts, &stops)?, owners))
-    }
-}
-
-/// Which list each row of packed lists belongs to.
-pub(super) struct Owners {
-    /// For each row, its list's place among those that are not empty.
-    runs: NamedArray,
-    /// Moves those lists to the front.
-    filled: super::ranks::Destinations,
-}
-
-impl Owners {
-    /// Repeats each list's value for its rows.
-    pub fn spread(&self, per_list: &NamedArray) -> Result<NamedArray> {
-        self.filled.apply(per_list)?.gather(per_list.axes()[0].name, &self.runs)
+        let stops = running_sum(&sizes, elements.size + 1)?;
+        let (starts, present) = ((&stops - &sizes)?, (self.present()? & stops.le(stops.constant(elements.size)))?);
+        let runs = Runs::new(elements, &starts, &(sizes.gt(zero(&sizes)?)? & &present)?)?;
+        let total = stops.sliced(self.list.sized(1), stops.size().saturating_sub(1))?.reshaped(&[self.list], &[])?;
+        let rows = masked_rows(&self.content, elements, &runs.sources(&self.starts)?, &first(elements, &total)?)?;
+        Ok((self.with_content(rows.values).with_bounds(&present, &starts, &stops)?, runs))
     }
 }

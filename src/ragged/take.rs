@@ -3,8 +3,8 @@
 use super::build::count;
 use super::capacity::{lengthened, room_for};
 use super::checks::{first_fault, integer_vector, positions};
-use super::{Masked, Ragged, below, element_axis, first, named};
-use crate::axis::{Axis, Type};
+use super::{Masked, Ragged, below, element_axis, first, named, zero};
+use crate::axis::Axis;
 use crate::dtype::DType;
 use crate::error::{Result, bail, ensure};
 use crate::ir::{NamedArray, Reduction, iota, is_tracing};
@@ -20,7 +20,7 @@ pub(super) fn masked_rows<T: Tree>(
 ) -> Result<Masked<T>> {
     let values = tree_map(content, |leaf| {
         let picked = leaf.gather(axis.name, rows)?;
-        present.expanded(picked.axes())?.select(&picked, &NamedArray::cleared(&Type::scalar(leaf.dtype()))?)
+        present.expanded(picked.axes())?.select(&picked, &zero(leaf)?)
     })?;
     Ok(Masked { values, present: present.clone() })
 }
@@ -92,10 +92,10 @@ impl<T: Tree + Clone> Ragged<T> {
                 );
             }
             fused_tree(|| {
-                let (index, owners) = index.packed_into(elements)?;
+                let (index, runs) = index.packed_into(elements)?;
                 let places = positions(&index.content)?;
-                let present = below(&places, &owners.spread(&source.sizes()?)?)?;
-                let rows = (places + owners.spread(&source.starts))?;
+                let present = below(&places, &runs.spread(&source.sizes()?)?)?;
+                let rows = (places + runs.spread(&source.starts))?;
                 Ok(index.with_content(masked_rows(&self.content, own.elements, &rows, &present)?))
             })
         })

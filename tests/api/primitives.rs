@@ -134,7 +134,9 @@ pub fn cases() -> Vec<Case> {
             x[0].update_slice([("b", &x[2]), ("a", &x[3])], &x[1])
         };
         arena_entries [Float(AB), Float(B)] |x| {
-            let mut arena = Arena::new(&Layout::new().add("all", Kind::fixed(), x)?, 0, 0)?;
+            // Only a large arena takes care to read before it writes.
+            let idle = NamedArray::placeholder([("idle", 1 << 15)], x[0].dtype())?;
+            let mut arena = Arena::new(&Layout::new().add("all", Kind::fixed(), x)?.add("idle", Kind::fixed(), &idle)?, 0, 0)?;
             arena.write("all", x)?;
             arena.write("all.1", &arena.read("all.0")?.sum("a")?.sin()?)?;
             arena.read_flat("all")? * x[1].sum(..)

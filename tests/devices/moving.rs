@@ -91,3 +91,33 @@ fn a_mesh_must_fit_the_devices() {
     assert_fails(Mesh::with_devices([("a", 2)], &[devices[1]; 2]), ErrorKind::Device, &["cpu:1", "twice"]);
     assert_fails(Sharding::new(&by(&[]).mesh(), [("batch", "dta")]), ErrorKind::Axis, &["`dta`", "data=4"]);
 }
+
+#[test]
+fn an_arena_keeps_its_parameters_when_it_moves_and_is_resized_there() -> Result<()> {
+    use axtree::arena::{Arena, Kind, Layout};
+
+    let (device, bias) = (devices()[2], counting([("i", 3)]));
+    let mut arena =
+        Arena::new(&Layout::new().add("bias", Kind::fixed(), &bias)?.add("x", Kind::time(1), &bias)?, 2, 2)?;
+    arena.write("bias", &bias)?;
+    arena = to_device(&arena, device)?;
+    let add_bias = jit(|arena: &mut Arena| arena.write("x", &(arena.read("x")? + arena.read("bias"))?));
+    for time in [1, 5] {
+        arena.resize(time, 1)?;
+        add_bias.call(&mut arena)?;
+        let x = arena.read("x")?;
+        assert_eq!((x.devices(), x.to_vec::<f32>()?), (vec![device], [0.0, 1.0, 2.0].repeat(time)));
+    }
+    Ok(())
+}
+
+#[test]
+fn ragged_lists_are_computed_on_where_they_lie() -> Result<()> {
+    let device = devices()[1];
+    let lists =
+        to_device(&axtree::Ragged::from_vecs(&[vec![1, -2], vec![3], vec![4]])?, device)?.with_capacity(40, 40)?;
+    let mask = to_device(&NamedArray::from_slice(&[true, false, true], [("list", 3)])?, device)?;
+    let kept = lists.filter(|x| x.gt(0))?.select(&mask)?;
+    assert_eq!((kept.sum()?.devices(), kept.to_vecs::<i32>()?), (vec![device], vec![vec![1], vec![4]]));
+    Ok(())
+}

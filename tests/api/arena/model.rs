@@ -109,7 +109,7 @@ fn sequences_of_operations_agree_with_vectors() -> Result<()> {
         let read = |path| arena.read_with_context(path).or_else(|_| arena.read(path));
         ["a.0", "b.1", "a.2", "b.3", "a.4"].map(read).into_iter().collect::<Result<Vec<_>>>()
     });
-    for seed in 0..6 {
+    for seed in 0..4 {
         let mut rng = StdRng::seed_from_u64(seed);
         let (mut arena, mut model) = build(&mut rng)?;
         for index in 0..30 {

@@ -94,9 +94,13 @@ fn narrow_types_are_summed_in_32_bits() -> Result<()> {
 
 #[test]
 fn a_list_that_fills_its_capacity_is_whole() -> Result<()> {
-    let full = Ragged::from_vecs(&[(1..=32).collect::<Vec<i32>>()])?;
-    assert_eq!(full.element_axis()?.size(), 32);
-    assert_eq!(full.read::<i32>(&full.filter(|x| x.gt(0))?.sum()?)?, [32 * 33 / 2]);
+    for size in [32, 32_768] {
+        let full = Ragged::from_vecs(&[(1..=size).collect::<Vec<i32>>()])?;
+        assert_eq!(full.element_axis()?.size(), size as usize);
+        assert_eq!(full.read::<i32>(&full.filter(|x| x.gt(0))?.sum()?)?, [size * (size + 1) / 2]);
+    }
+    let slots = Ragged::from_vecs(&[[7]; 32])?;
+    assert_eq!(slots.select(&slots.present()?)?.to_vecs::<i32>()?, [[7]; 32]);
     Ok(())
 }
 
@@ -170,6 +174,20 @@ fn gradients_reach_the_elements_that_were_used() -> Result<()> {
         (lists.packed()?.map(NamedArray::square)?.sum()? + peaks)?.sum(..)
     })?;
     assert_eq!(slope.to_vec::<f32>()?, [2.0, 0.0, 7.0, 11.0, 8.0, 0.0]);
+    Ok(())
+}
+
+#[test]
+fn spare_slots_and_rows_put_no_nan_in_a_gradient() -> Result<()> {
+    let (offsets, x) = (vector("list", &[0, 3, 3]), vector("item", &[-1.0f32, 13.0, 4.0]));
+    let slope = grad(&(x, NamedArray::scalar(1.0f32)), |(x, scale)| {
+        let lists = Ragged::from_offsets(&offsets, x, "item")?.filter(|x| x.gt(0.0))?;
+        let gaps = lists.transform(|[a, b]| (a - b)?.sqrt()? * scale)?;
+        let roots = lists.packed()?.map(NamedArray::sqrt)?.min()?;
+        lists.sizes()?.eq(2)?.where_(gaps + roots, 0.0)?.sum(..)
+    })?;
+    let expected = (vector("item", &[0.0f32, 1.0 / 6.0, 0.25 - 1.0 / 6.0]), NamedArray::scalar(3.0f32));
+    axtree::assert_close(&slope, &expected, axtree::Tolerance::default());
     Ok(())
 }
 

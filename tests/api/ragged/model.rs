@@ -128,7 +128,13 @@ fn many_lists_agree_with_vectors() -> Result<()> {
     let sizes: Vec<usize> =
         (0..18_000).map(|list| if list % 3000 == 0 { 5000 } else { rng.random_range(0..9) }).collect();
     let vectors: Vec<Vec<i32>> = sizes.into_iter().map(|size| values(&mut rng, size)).collect();
-    let lists = Ragged::from_vecs(&vectors)?.filter(|x| x.gt(0))?;
+    let all = Ragged::from_vecs(&vectors)?;
+    // From every element, through whole words with none, to none at all.
+    for floor in [-10, 8, 9] {
+        let expected = vectors.iter().map(|list| list.iter().copied().filter(|&x| x > floor).collect::<Vec<_>>());
+        assert!(all.filter(|x| x.gt(floor))?.to_vecs::<i32>()?.into_iter().eq(expected), "above {floor}");
+    }
+    let lists = all.filter(|x| x.gt(0))?;
     let lists = lists.select(&lists.sizes()?.ne(2)?)?.packed()?;
     let kept = vectors.iter().map(|list| list.iter().copied().filter(|&x| x > 0).collect::<Vec<_>>());
     let expected: Vec<Vec<i32>> = kept.filter(|list| list.len() != 2).collect();

@@ -1,0 +1,42 @@
+//! Counting and finding the set bits of u32 words, with operations that vectorize.
+
+use crate::dtype::DType;
+use crate::error::Result;
+use crate::ir::Binary::{Add, And, Mul, ShiftLeft, ShiftRight, Sub};
+use crate::ir::{NamedArray, constant};
+
+pub(super) const BITS: usize = 32;
+
+/// Words that hold, in each field of 2, of 4 and of 8 bits, how many of its bits were set.
+fn field_counts(words: &NamedArray) -> Result<[NamedArray; 3]> {
+    let pairs = words.binary(Sub, &words.with(ShiftRight, 1)?.with(And, 0x5555_5555)?)?;
+    let nibbles = pairs.with(And, 0x3333_3333)?.binary(Add, &pairs.with(ShiftRight, 2)?.with(And, 0x3333_3333)?)?;
+    let bytes = nibbles.binary(Add, &nibbles.with(ShiftRight, 4)?)?.with(And, 0x0f0f_0f0f)?;
+    Ok([pairs, nibbles, bytes])
+}
+
+/// The number of set bits in each word, as an i32.
+pub(super) fn ones(words: &NamedArray) -> Result<NamedArray> {
+    let [.., bytes] = field_counts(words)?;
+    bytes.with(Mul, 0x0101_0101)?.with(ShiftRight, 24)?.convert(DType::I32)
+}
+
+/// The place of each word's set bit that has `rank` others below it, found by halving.
+pub(super) fn place_of(words: &NamedArray, rank: &NamedArray) -> Result<NamedArray> {
+    let [pairs, nibbles, bytes] = field_counts(words)?;
+    let halves = bytes.binary(Add, &bytes.with(ShiftRight, 8)?)?.with(And, 0x00ff_00ff)?;
+    let (mut rank, mut place) = (rank.clone(), rank.constant(0)?);
+    for (counts, width) in [(&halves, 16u32), (&bytes, 8), (&nibbles, 4), (&pairs, 2), (words, 1)] {
+        let lower = counts.binary(ShiftRight, &place)?.with(And, (1u32 << width) - 1)?;
+        let higher = rank.ge(&lower)?;
+        rank = higher.select(&rank.binary(Sub, &lower)?, &rank)?;
+        place = higher.select(&place.with(Add, width)?, &place)?;
+    }
+    Ok(place)
+}
+
+/// For each position among all bits, which word it is in, and the word with only its own bit set.
+pub(super) fn locate(positions: &NamedArray) -> Result<[NamedArray; 2]> {
+    let place = positions.with(And, BITS - 1)?.convert(DType::U32)?;
+    Ok([positions.with(ShiftRight, BITS.ilog2())?, constant(DType::U32, 1)?.binary(ShiftLeft, &place)?])
+}
