@@ -23,3 +23,9 @@ struct Transforms;
 
 #[doc = include_str!("../docs/trees.md")]
 struct Trees;
+
+#[doc = include_str!("../docs/arenas.md")]
+struct Arenas;
+
+#[doc = include_str!("../docs/ragged.md")]
+struct Ragged;

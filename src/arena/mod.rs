@@ -38,7 +38,8 @@ use layout::{Hub, Plan, Sizes};
 /// ```
 ///
 /// Every change is made in place, inside [`jit`](crate::jit) and outside it, unless a clone still
-/// holds the memory. What was read before never changes. If a call fails, nothing has changed.
+/// holds the memory, or the dtype is bf16 and the device a CPU. What was read before never changes.
+/// If a call fails, nothing has changed.
 ///
 /// The leaves are the allocations, under the names of their dtypes, and an empty array, `sizes`.
 #[derive(Clone, Debug, Tree)]

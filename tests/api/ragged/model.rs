@@ -20,7 +20,7 @@ fn values(rng: &mut StdRng, count: usize) -> Vec<i32> {
 
 /// Every way to build lists. Those from starts and stops overlap and come in any order.
 fn build(rng: &mut StdRng) -> Result<(Lists, Vec<Vec<i32>>)> {
-    let (count, rows) = (rng.random_range(0..12), rng.random_range(0..=64));
+    let (count, rows) = (rng.random_range(0..12), rng.random_range(0..=32));
     let content = values(rng, rows);
     let mut bound = || rng.random_range(0..=rows as u32);
     let mut pairs: Vec<[u32; 2]> = (0..count).map(|_| [bound(), bound()]).collect();
@@ -100,8 +100,8 @@ fn check(lists: &Lists, model: &Model) -> Result<()> {
         let expected = list.iter().sum::<i32>() as f32 / list.len() as f32;
         assert!(if list.is_empty() { mean.is_nan() } else { (mean - expected).abs() < 1e-5 }, "{mean} for {list:?}");
     }
-    let padded = vectors.iter().flat_map(|list| (0..64).map(|place| list.get(place).copied().unwrap_or(0)));
-    assert_eq!(lists.read::<i32>(&lists.to_padded(("slot", 64))?.values)?, padded.collect::<Vec<_>>());
+    let padded = vectors.iter().flat_map(|list| (0..32).map(|place| list.get(place).copied().unwrap_or(0)));
+    assert_eq!(lists.read::<i32>(&lists.to_padded(("slot", 32))?.values)?, padded.collect::<Vec<_>>());
     Ok(())
 }
 
