@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::Read;
+use std::mem::ManuallyDrop;
 use std::path::Path;
 use std::sync::{Mutex, Once, PoisonError};
 
@@ -54,7 +55,7 @@ pub(crate) fn is_cut_short(path: &Path) -> bool {
     check().unwrap_or(false)
 }
 
-fn open(path: &Path) -> Result<&'static libloading::Library, LoadError> {
+fn open(path: &Path) -> Result<ManuallyDrop<libloading::Library>, LoadError> {
     if is_cut_short(path) {
         return Err(LoadError::Broken("the file is cut short".into()));
     }
@@ -67,7 +68,7 @@ fn open(path: &Path) -> Result<&'static libloading::Library, LoadError> {
             false => LoadError::Broken(detail),
         }
     })?;
-    Ok(Box::leak(Box::new(library)))
+    Ok(ManuallyDrop::new(library))
 }
 
 /// Loads a library that a plugin will ask for by name, and tells whether that worked.
@@ -81,8 +82,9 @@ impl Plugin {
         static INITIALIZED: Mutex<Vec<Plugin>> = Mutex::new(Vec::new());
         let mut initialized = INITIALIZED.lock().unwrap_or_else(PoisonError::into_inner);
         let no_api = || LoadError::Broken("it is no PJRT plugin: it has no `GetPjrtApi`".into());
+        let library = open(path)?;
         // SAFETY: this is the signature that the PJRT specification gives the symbol.
-        let entry = unsafe { open(path)?.get::<unsafe extern "C" fn() -> *const sys::Api>(b"GetPjrtApi") };
+        let entry = unsafe { library.get::<unsafe extern "C" fn() -> *const sys::Api>(b"GetPjrtApi") };
         let entry = entry.map_err(|_| no_api())?;
         // SAFETY: the table lives as long as the library, which is never unloaded.
         let plugin = Self(unsafe { entry().as_ref() }.ok_or_else(no_api)?);

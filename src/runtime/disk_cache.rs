@@ -49,7 +49,7 @@ impl DiskCache {
         let flags = ["XLA_FLAGS", "LIBTPU_INIT_ARGS"].map(std::env::var_os);
         let devices: Vec<_> = client.devices.iter().map(|device| &device.kind).collect();
         let cpu = Some(cpu_facts()).filter(|facts| !facts.is_empty())?;
-        let environment = format!("{plugin:?} {flags:?} {devices:?} {cpu:?}");
+        let environment = format!("{plugin:?} {flags:?} {devices:?} {cpu:?} {:?}", features_in_use());
         Some(Self { folder, environment, writes: AtomicUsize::new(0) })
     }
 
@@ -113,6 +113,19 @@ impl Entry<'_> {
         };
         write().map_err(|e| Error::io("write", &path, e))
     }
+}
+
+/// An emulator such as valgrind offers fewer features than the kernel lists.
+fn features_in_use() -> Vec<bool> {
+    #[cfg(target_arch = "x86_64")]
+    {
+        macro_rules! detected {
+            ($($feature:tt)*) => { vec![$(is_x86_feature_detected!($feature)),*] };
+        }
+        detected!("avx" "avx2" "fma" "f16c" "bmi2" "adx" "sha" "gfni" "vaes" "avxvnni" "avx512f" "avx512bf16")
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    Vec::new()
 }
 
 #[cfg(unix)]

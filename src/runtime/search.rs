@@ -90,9 +90,10 @@ impl<'a> Search<'a> {
     pub fn client(&mut self) -> Result<Found> {
         let config = self.config;
         if let Some(library) = &config.plugin {
+            let mend = ["Name another in AXTREE_PLUGIN or `Config::plugin`, or name none to have one found.".into()];
             let found = self.attempt(None, library, |library| connect(config, None, library));
             let (library, client) =
-                found.ok_or_else(|| self.failure("cannot use the XLA plugin that was named", &[]))?;
+                found.ok_or_else(|| self.failure("cannot use the XLA plugin that was named", &mend))?;
             return Ok(Found { library, client, warning: None });
         }
         let order = self.hardware.order(config.platform, config.fallback.unwrap_or(true));
