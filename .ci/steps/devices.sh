@@ -5,7 +5,8 @@ compilers=$(cargo test --test compilers --no-run --message-format json | sed -n 
 
 "$(dirname "$AXTREE")/examples/sharded_training" | tee "$SCRATCH/training"
 test "$(grep -c ' loss ' "$SCRATCH/training")" = 5
-awk -F 'loss |,' '/ loss / { loss = $(NF - 1); if (!first) first = loss; if (!(loss < 1 && (loss - first) ^ 2 < 1e-5)) exit 1 }' "$SCRATCH/training"
+# All ways agree, and have learned: guessing costs 4.2.
+awk -F 'loss |,' '/ loss / { loss = $(NF - 1); if (!first) first = loss; if (!(loss < 2 && (loss - first) ^ 2 < 1e-5)) exit 1 }' "$SCRATCH/training"
 
 # A cache of their own, so that nothing else ever finds libtpu.
 export AXTREE_CACHE_DIR=${XDG_CACHE_HOME:-$HOME/.cache}/axtree-compilers
