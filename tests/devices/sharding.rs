@@ -174,3 +174,22 @@ fn large_shards_load_whichever_axis_is_split() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn windows_across_shards_are_right_from_every_start() -> Result<()> {
+    let x = counting([("a", 8), ("b", 4)]);
+    let sharded = shard(&x, &by(&[("a", "data"), ("b", "model")]))?;
+    let windows = jit(|x: &NamedArray, start: &NamedArray| {
+        let mut results = Vec::new();
+        for size in [1, 2, 4] {
+            let window = x.dynamic_slice([(("a", size), start)])?;
+            results.extend([x.update_slice([("a", start)], &(-&window)?)?, window]);
+            results.push(x.dynamic_slice([(("a", size), start), (("b", 2), start)])?);
+        }
+        Ok(results)
+    });
+    for start in (-1..10).map(NamedArray::scalar) {
+        assert_close(&windows.call(&sharded, &start)?, &windows.call(&x, &start)?, CLOSE);
+    }
+    Ok(())
+}

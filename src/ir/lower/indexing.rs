@@ -97,7 +97,10 @@ impl Writer {
         let dtype = if starts.iter().all(|start| start.dtype == DType::I32) { DType::I32 } else { DType::I64 };
         let zero = self.constant(dtype, 0);
         let along = |axis: &Axis| match parts.iter().position(|part| part.name == axis.name) {
-            Some(index) => (parts[index], self.convert(starts[index], dtype)),
+            Some(index) => {
+                let start = self.convert(starts[index], dtype);
+                (parts[index], self.clamp_for_partitioner(start, axis.size - parts[index].size))
+            }
             None => (*axis, zero.clone()),
         };
         x.axes.iter().map(along).unzip()

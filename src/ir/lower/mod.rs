@@ -44,6 +44,7 @@ pub(super) fn lower(
         }
     };
     let mut writer = Writer::default();
+    writer.partitioned = grid.is_some();
     writer.one_cpu = one_cpu;
     let mut inputs = Vec::new();
     let declare = |parameter: &Parameter| {

@@ -23,6 +23,17 @@ pub(super) fn placed(value: &Value, placement: Option<Placement>) -> String {
 }
 
 impl Writer {
+    /// XLA clamps the start of a window so that it fits, but its partitioner does not, and then reads
+    /// and writes the wrong entries.
+    pub(super) fn clamp_for_partitioner(&mut self, start: Value, last: usize) -> Value {
+        if !self.partitioned {
+            return start;
+        }
+        let last = (last as i128).min(start.dtype.integer_range().1) as u64;
+        let (first, last) = (self.constant(start.dtype, 0), self.constant(start.dtype, last));
+        self.like("clamp", &[&first, &start, &last], "")
+    }
+
     pub(super) fn constrain(&mut self, x: &Value, constraint: &Constraint) -> Value {
         if constraint.grid.devices.len() == 1 {
             return x.clone();

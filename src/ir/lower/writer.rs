@@ -70,6 +70,8 @@ pub(super) struct Writer {
     pub text: String,
     /// Whether the program is known to run on one CPU device, and may be shaped to suit it.
     pub one_cpu: bool,
+    /// Whether the program is spread over several devices.
+    pub partitioned: bool,
     values: usize,
 }
 
