@@ -18,6 +18,10 @@ struct Devices;
 #[doc = include_str!("../docs/resizing.md")]
 struct Resizing;
 
+#[cfg(all(feature = "hub", feature = "tokens"))]
+#[doc = include_str!("../docs/tokens.md")]
+struct Tokens;
+
 #[doc = include_str!("../docs/transforms.md")]
 struct Transforms;
 
@@ -29,3 +33,6 @@ struct Arenas;
 
 #[doc = include_str!("../docs/ragged.md")]
 struct Ragged;
+#[cfg(feature = "tokens")]
+#[doc = include_str!("../docs/triggers.md")]
+struct Triggers;

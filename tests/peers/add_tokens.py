@@ -16,7 +16,12 @@ from transformers import AutoModelForCausalLM, AutoModelForMaskedLM, AutoModelFo
 WORDS = ["<zqv_dog>", "Zorblax Prime", "星🌟señor"]
 # The new words among a BOM, CRLF, blank lines, a duplicate and a word that every model has.
 LIST = "\ufeff<zqv_dog>\r\n\r\nhello\r\nZorblax Prime\r\n<zqv_dog>\r\n  \r\n星🌟señor\r\n"
-OTHER_TEXTS = ["othello said hello", "Zorblax is <zqv> at its prime", "  señor\n星 🌟 1234 ", Path("README.md").read_text()[:1500]]
+OTHER_TEXTS = [
+    "othello said hello",
+    "Zorblax is <zqv> at its prime",
+    "  señor\n星 🌟 1234 ",
+    Path("README.md").read_text()[:1500],
+]
 
 # The model, its class, the options, the first new id, and the rows afterwards.
 CASES = [
@@ -55,7 +60,9 @@ def check_tokenizer(source, output, first, special):
 
 def expected_rows(table, tokenizer, options, first):
     def mean_of(text):
-        pieces = [piece for piece in tokenizer.encode(text, add_special_tokens=False) if piece != tokenizer.unk_token_id]
+        pieces = [
+            piece for piece in tokenizer.encode(text, add_special_tokens=False) if piece != tokenizer.unk_token_id
+        ]
         return table[pieces or slice(first)].mean(0)
 
     if "--like" in options:

@@ -92,3 +92,17 @@ fn a_failing_template_says_why() {
     );
     assert_fails(render("{% for %}", "<pet>"), ErrorKind::Tokenizer, "syntax error");
 }
+
+#[cfg(feature = "hub")]
+#[test]
+#[ignore = "downloads SmolVLM's tokenizer"]
+fn a_vision_models_template_and_ids_are_those_of_transformers() -> Result<()> {
+    let without_weights = axtree::hub::FetchOptions::new().without_weights();
+    let folder = axtree::hub::fetch_with("HuggingFaceTB/SmolVLM-256M-Instruct", &without_weights)?;
+    let prompt =
+        Trigger::new(&Tokenizer::load(folder)?, "<zqv>", TriggerOptions::new().slots(1))?.bind("a photo of <zqv>")?;
+    // From `apply_chat_template` and `encode` in transformers 5.27.
+    assert_eq!(prompt.rendered().text(), "<|im_start|>User: a photo of <zqv><end_of_utterance>\nAssistant:");
+    assert_eq!(prompt.ids(), [1, 11126, 42, 253, 8003, 282, 216, 49280, 49279, 198, 9519, 9531, 42]);
+    Ok(())
+}
