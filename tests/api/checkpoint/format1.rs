@@ -10,7 +10,7 @@ use super::round_trip::{bytes_of, model};
 use super::{refused, to};
 
 fn committed(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/format1").join(name)
+    Path::new("tests/data/format1").join(name)
 }
 
 #[test]
