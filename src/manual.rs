@@ -15,6 +15,9 @@ struct Checkpoints;
 #[doc = include_str!("../docs/devices.md")]
 struct Devices;
 
+#[doc = include_str!("../docs/models.md")]
+struct Models;
+
 #[doc = include_str!("../docs/resizing.md")]
 struct Resizing;
 

@@ -85,7 +85,9 @@ def distilgpt2() -> Any:
 
         def read(name: str, shape: Any) -> Any:
             copies = range(6 if "{}" in name else 1)
-            return jnp.array(np.stack([file.get_tensor(f"transformer.{name.format(n)}") for n in copies]).reshape(shape))
+            return jnp.array(
+                np.stack([file.get_tensor(f"transformer.{name.format(n)}") for n in copies]).reshape(shape)
+            )
 
         names = ["wte.weight", "wpe.weight", *names, "ln_f.weight", "ln_f.bias"]
         return jax.tree.unflatten(structure, [read(name, leaf.shape) for name, leaf in zip(names, shapes, strict=True)])

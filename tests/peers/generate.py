@@ -14,7 +14,7 @@ TOKENS = 24
 example, scratch, name, prompt = sys.argv[1:]
 path = Path(scratch) / "logits.safetensors"
 command = [example, name, "--prompt", prompt, "--tokens", str(TOKENS), "--logits", path]
-ours = subprocess.run(command, capture_output=True, text=True)
+ours = subprocess.run(command, capture_output=True, text=True, check=False)
 assert ours.returncode == 0, ours.stderr
 saved = load_file(path)
 logits = np.stack([saved[str(step)] for step in range(len(saved))])
