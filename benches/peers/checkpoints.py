@@ -100,7 +100,9 @@ def gpt2(scratch: Path) -> Iterator[Row]:
     (our_time, our_peak), *peers = measure(commands, runs=9)
     peers += measure({transformers: [sys.executable, "-c", TRANSFORMERS, source, transformers]}, runs=2)
     table = tensor(ours, "wte.weight")
-    np.testing.assert_allclose(table, tensor(numpy, "wte.weight"), atol=1e-5)
+    np.testing.assert_allclose(table[-1], tensor(source, "wte.weight").mean(0, dtype=np.float64), atol=1e-6)
+    # NumPy adds the rows one by one in f32, and so is further from the true mean.
+    np.testing.assert_allclose(table, tensor(numpy, "wte.weight"), atol=1e-4)
     # transformers adds a little noise to the mean.
     np.testing.assert_allclose(table, tensor(transformers, "transformer.wte.weight"), atol=1e-3)
     for peer, (seconds, peak) in zip(["`cp` and `sync`", "a NumPy script", "transformers"], peers, strict=True):
