@@ -93,7 +93,7 @@ def distilgpt2() -> Any:
         return jax.tree.unflatten(structure, [read(name, leaf.shape) for name, leaf in zip(names, shapes, strict=True)])
 
 
-TOKENS = np.arange(129, dtype=np.int32) * 389 % 50_257
+TOKENS: Any = np.arange(129, dtype=np.int32) * 389 % 50_257
 OPTIMIZER = optax.adamw(1e-4, weight_decay=0.01)
 
 
