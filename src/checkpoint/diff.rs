@@ -15,6 +15,7 @@ use super::overlap::{same_bytes, same_where_both};
 use super::resize::SettingChange;
 use super::span::Span;
 use super::text::{Plain, some};
+use crate::axis::Axis;
 use crate::error::Result;
 
 /// A tensor that both checkpoints have, with another type, shape or content.
@@ -122,7 +123,7 @@ fn axes(a: &Model, b: &Model) -> Vec<AxisDifference> {
     let (a, b) = (a.axes(), b.axes());
     let mut differing: Vec<AxisDifference> = Vec::new();
     for name in a.iter().chain(&b).filter(|axis| !(a.contains(axis) && b.contains(axis))).map(|axis| axis.name()) {
-        let size = |own: &[crate::Axis], other: &[crate::Axis]| {
+        let size = |own: &[Axis], other: &[Axis]| {
             own.iter().filter(|axis| axis.name() == name).min_by_key(|axis| other.contains(axis)).map(|axis| axis.size)
         };
         if differing.iter().all(|known| known.name != name) {

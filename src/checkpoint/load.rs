@@ -154,7 +154,7 @@ impl Matcher<'_> {
         Type::new(ty.axes().iter().map(|&axis| self.follow(axis)), ty.dtype())
     }
 
-    fn find(&mut self, place: &crate::Path, leaf: &NamedArray) -> Result<Option<Found>> {
+    fn find(&mut self, place: &crate::tree::Path, leaf: &NamedArray) -> Result<Option<Found>> {
         let (pattern, mut stacks) = (Pattern::of_path(place)?, place.stack_axes().collect::<Vec<_>>());
         let inner = layer_axes(leaf, &stacks)?;
         for (depth, stack) in stacks.iter_mut().enumerate() {

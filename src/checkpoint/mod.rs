@@ -47,7 +47,7 @@ pub use save::save;
 const FORMAT: u64 = 1;
 
 /// Refuses a checkpoint or an axis map of a format that this release does not know.
-fn check_format(format: u64) -> crate::Result<()> {
+fn check_format(format: u64) -> crate::error::Result<()> {
     crate::error::ensure!(format > 0, Checkpoint, "there is no format 0; the first is 1");
     crate::error::ensure!(
         format <= FORMAT,

@@ -4,6 +4,7 @@ use std::fmt;
 
 use super::text::quoted;
 use crate::error::{Result, ensure};
+use crate::tree::Path;
 
 /// A name in which whole segments may stand for a layer's number. Literal braces are doubled.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -46,7 +47,7 @@ impl Pattern {
     }
 
     /// The pattern of a node of a tree, with a placeholder for each stack that it lies in.
-    pub fn of_path(path: &crate::Path) -> Result<Self> {
+    pub fn of_path(path: &Path) -> Result<Self> {
         let axes: Vec<_> = path.stack_axes().collect();
         // Two spellings that differ in every layer's number, and nowhere else.
         let [zeros, ones] = [0, 1].map(|number| path.with_layers(&vec![number; axes.len()]));

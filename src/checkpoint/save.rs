@@ -75,7 +75,7 @@ fn write(tree: &dyn Tree, path: &Path) -> Result<()> {
 }
 
 fn describe<'t>(
-    place: &crate::Path,
+    place: &crate::tree::Path,
     leaf: &'t NamedArray,
     description: &mut Description,
     entries: &mut Vec<Entry>,

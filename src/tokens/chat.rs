@@ -8,7 +8,7 @@ use minijinja::{Environment, Value, context};
 use serde::Serialize;
 use serde_json::ser::{Formatter, PrettyFormatter, Serializer};
 
-use crate::error::{Result, err};
+use crate::error::{Error, Result, err};
 
 const NAME: &str = "chat template";
 
@@ -70,7 +70,7 @@ fn part(text: &str) -> Value {
     context! { type => "text", text }
 }
 
-fn failure(cause: minijinja::Error) -> crate::Error {
+fn failure(cause: minijinja::Error) -> Error {
     err!(Tokenizer, "the chat template failed: {cause}").caused_by(cause)
 }
 

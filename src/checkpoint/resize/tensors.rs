@@ -7,6 +7,7 @@ use std::sync::Arc;
 use super::axes::{Plan, Plans};
 use super::step::{Block, Content, Step};
 use super::{MeanRows, Resize, ResizeReport};
+use crate::axis::Axis;
 use crate::checkpoint::header::{Entry, MAX_TENSORS, Stored, array_type};
 use crate::checkpoint::map::{Buffer, Filling};
 use crate::checkpoint::model::{Model, Naming, Tensor};
@@ -161,7 +162,7 @@ impl Planner<'_> {
 
     fn new_shape(&self, tensor: &Tensor) -> Vec<usize> {
         let Some(dims) = &tensor.dims else { return tensor.stored.entry.shape.clone() };
-        let size = |axis: &crate::Axis| self.plans.get(axis.name()).map_or(axis.size, |plan| plan.sizes().1);
+        let size = |axis: &Axis| self.plans.get(axis.name()).map_or(axis.size, |plan| plan.sizes().1);
         dims.iter().map(|factors| factors.iter().map(size).fold(1, usize::saturating_mul)).collect()
     }
 
@@ -188,7 +189,7 @@ impl Planner<'_> {
     }
 
     fn work(&self, tensor: &Tensor, layers: &[usize], entry: &Entry) -> Result<Work> {
-        let place = |(stack, &position): (&crate::Axis, &usize)| Place {
+        let place = |(stack, &position): (&Axis, &usize)| Place {
             axis: stack.name(),
             plan: self.plans.get(stack.name()),
             position,
