@@ -193,3 +193,19 @@ fn windows_across_shards_are_right_from_every_start() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn published_weights_are_transposed_into_a_sharded_template_and_saved_from_it() -> Result<()> {
+    let folder = tempfile::tempdir().unwrap();
+    let (source, output) = (folder.path().join("in.safetensors"), folder.path().join("out.safetensors"));
+    let x = counting([("a", 8), ("b", 4)]);
+    checkpoint::save(&vec![x.clone()], &source)?;
+    let (published, layout) = (checkpoint::Published::open(&source)?, checkpoint::Layout::new());
+    let template = vec![NamedArray::placeholder([("b", 4), ("a", 8)], DType::F32)?];
+    let loaded = published.load(&shard(&template, &by(&[("a", "data"), ("b", "model")]))?, &layout)?;
+    assert_share(&loaded[0], [("b", 2), ("a", 2)]);
+    assert_eq!(loaded[0].to_vec::<f32>()?, x.rearrange(["b", "a"])?.to_vec::<f32>()?);
+    published.save(&loaded, &layout, &output)?;
+    assert_eq!(std::fs::read(output).unwrap(), std::fs::read(source).unwrap());
+    Ok(())
+}

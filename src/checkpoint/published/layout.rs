@@ -117,9 +117,9 @@ struct Rename<'a> {
 /// The rules of a layout, in the order in which they are tried.
 pub(super) struct Renames<'a>(Vec<Rename<'a>>);
 
-impl Renames<'_> {
+impl<'a> Renames<'a> {
     /// The stored names of one layer of a leaf, given as `blocks.3.up.weight`.
-    pub fn apply(&self, path: &str) -> (Vec<String>, &Share) {
+    pub fn apply(&self, path: &str) -> (Vec<String>, &'a Share) {
         let segments: Vec<&str> = path.split('.').collect();
         let renamed = self.0.iter().find_map(|rename| {
             let (start, rest) = segments.split_at_checked(rename.segments)?;

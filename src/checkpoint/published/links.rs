@@ -32,8 +32,32 @@ pub(super) struct Linker<'m> {
     casts_floats: bool,
     pub missing: Vec<String>,
     pub mismatched: Vec<String>,
-    /// How many elements of each tensor, by its stored name, the leaves have taken.
-    taken: HashMap<&'m str, usize>,
+    /// What the leaves have taken of each tensor, by its stored name.
+    taken: HashMap<&'m str, Taken<'m>>,
+}
+
+/// The parts of one tensor that belong to leaves. Only different entries of one axis are apart.
+#[derive(Default)]
+struct Taken<'m> {
+    /// For each axis that it is split along, or `None` for the whole, the sizes of the entries by index.
+    parts: HashMap<Option<&'m str>, HashMap<usize, usize>>,
+    overlaps: bool,
+}
+
+impl<'m> Taken<'m> {
+    fn add(&mut self, share: &'m Share, len: usize) {
+        let (axis, index) = match share {
+            Share::Entry(axis, index) => (Some(axis.as_str()), *index),
+            Share::Whole | Share::Joined(_) => (None, 0),
+        };
+        let is_repeated = self.parts.entry(axis).or_default().insert(index, len).is_some();
+        self.overlaps |= len > 0 && (is_repeated || self.parts.len() > 1);
+    }
+
+    /// It is all of the tensor only if the entries of one axis are.
+    fn elements(&self) -> usize {
+        self.parts.values().map(|entries| entries.values().sum()).max().unwrap_or(0)
+    }
 }
 
 /// The name of a tensor as its axis map spells it.
@@ -61,7 +85,12 @@ impl<'m> Linker<'m> {
 
     /// How many of a tensor's elements belong to leaves, and how many it has.
     pub fn coverage(&self, tensor: &Stored) -> (Option<usize>, usize) {
-        (self.taken.get(tensor.entry.name.as_str()).copied(), tensor.entry.shape.iter().product())
+        (self.taken.get(tensor.entry.name.as_str()).map(Taken::elements), tensor.entry.shape.iter().product())
+    }
+
+    /// Whether some element of a tensor belongs to two leaves.
+    pub fn is_shared(&self, tensor: &Stored) -> bool {
+        self.taken.get(tensor.entry.name.as_str()).is_some_and(|taken| taken.overlaps)
     }
 
     /// The links of all layers of `leaf`. If a tensor is missing or does not fit, that is noted instead.
@@ -90,7 +119,12 @@ impl<'m> Linker<'m> {
             let step = |stack: &Axis| of_stacks.iter().find(|own| own.0 == *stack).map_or(0, |own| own.1);
             let start = stacks.iter().zip(&layers).map(|(stack, layer)| layer * step(stack)).sum();
             match self.join(&sources, share, &own, start, leaf.dtype()) {
-                Ok(more) => links.extend(more),
+                Ok(more) => {
+                    for link in more {
+                        self.taken.entry(&link.tensor.entry.name).or_default().add(share, link.window.len());
+                        links.push(link);
+                    }
+                }
                 Err(how) => {
                     mismatch.get_or_insert(format!(
                         "{} is {}[{}], but {how}",
@@ -99,13 +133,12 @@ impl<'m> Linker<'m> {
                         list(&inner)
                     ));
                     // One fault is enough for a tensor, so it does not count as unused too.
-                    self.taken
-                        .extend(sources.iter().map(|own| (&*own.0.entry.name, own.0.entry.shape.iter().product())));
+                    for (tensor, _) in sources {
+                        let all = HashMap::from([(0, tensor.entry.shape.iter().product())]);
+                        self.taken.entry(&tensor.entry.name).or_default().parts.insert(None, all);
+                    }
                 }
             }
-        }
-        for link in &links {
-            *self.taken.entry(&link.tensor.entry.name).or_default() += link.window.len();
         }
         let complete = missing.is_empty() && mismatch.is_none();
         self.missing.extend(missing.into_iter().filter(|_| found || !optional));

@@ -63,7 +63,8 @@ impl Published {
     /// [`eval_shape`](crate::eval_shape), and must have the model's sizes. Each leaf goes to the devices of
     /// the template's.
     ///
-    /// Each leaf is written once, in its final form, so little more memory is needed than the result's.
+    /// Each leaf is written once, in its final form, so little more memory is needed than the result's. A
+    /// sharded leaf is first put together whole on the host.
     /// One error lists all missing, unused and mismatched tensors first. Buffers such as causal masks, and
     /// second copies of tied tensors, need no leaf.
     pub fn load<T: Tree>(&self, template: &T, layout: &Layout) -> Result<T> {

@@ -26,8 +26,8 @@ impl Published {
             linker.link(place, leaf, false).map(|links| linked.push((leaf, links.unwrap_or_default())))
         })?;
         let weights = &self.0.weights;
-        let is_shared = |stored: &&_| matches!(linker.coverage(stored), (Some(taken), all) if taken > all);
-        let shared = weights.tensors().filter(is_shared).map(|stored| quoted(&stored.entry.name)).collect();
+        let shared = weights.tensors().filter(|stored| linker.is_shared(stored));
+        let shared = shared.map(|stored| quoted(&stored.entry.name)).collect();
         let (missing, mismatched) = (linker.missing.clone(), linker.mismatched.clone());
         self.check([("missing", missing), ("mismatched", mismatched), ("written by several leaves", shared)])?;
 

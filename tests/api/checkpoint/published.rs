@@ -6,7 +6,7 @@ use std::path::Path;
 
 use axtree::checkpoint::{AxisMap, Layout, LoadOptions, Published};
 use axtree::prelude::*;
-use axtree::{ErrorKind, bf16};
+use axtree::{ErrorKind, Tolerance, assert_close, bf16};
 use safetensors::tensor::{Dtype, SafeTensors, TensorView};
 use tempfile::{TempDir, tempdir};
 
@@ -214,5 +214,60 @@ fn a_save_that_would_lose_something_writes_nothing() -> Result<()> {
     assert!(refusal(&loaded, &Layout::new().rename("a.{layer}", "b")).contains("same placeholders"));
     assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
     assert_eq!(published.save(&loaded, &layout, folder.path().join("model")).unwrap_err().kind(), ErrorKind::Io);
+    Ok(())
+}
+
+#[test]
+fn an_entry_that_two_leaves_take_does_not_make_up_for_one_that_none_takes() -> Result<()> {
+    let (folder, published) = model(0);
+    let part = shape(&[("embed", 2), ("head", 2), ("head_dim", 2)]);
+    let template = vec![[part.clone(), part.clone(), part]; 2];
+    let layout = |entries: [usize; 3]| {
+        let split = |layout: Layout, (leaf, entry)| {
+            layout.split(&format!("{{layer}}.{leaf}"), "h.{layer}.fused.w", "qkv", entry)
+        };
+        entries.into_iter().enumerate().fold(Layout::new(), split)
+    };
+    let error = published.load(&template, &layout([0, 0, 2])).unwrap_err().to_string();
+    assert!(error.contains("a part of `net.h.0.fused.w`"), "{error}");
+
+    let loaded = published.load_with(&template, &layout([0, 1, 2]), &LoadOptions::new().ignore_unused())?;
+    let error = published.save(&loaded, &layout([0, 0, 2]), folder.path().join("out")).unwrap_err().to_string();
+    assert!(error.contains("several leaves: `net.h.0.fused.w`, `net.h.1.fused.w`"), "{error}");
+    Ok(())
+}
+
+#[test]
+fn a_model_in_shards_is_loaded_and_saved_shard_for_shard() -> Result<()> {
+    let ((folder, whole), (template, layout)) = (model(0), mine());
+    let (source, output) = (folder.path().join("shards"), folder.path().join("out"));
+    // The stack and the tied pair each span both shards.
+    let shards = [
+        ("model-00001-of-00002.safetensors", [("net.table", [3, 2], 0), ("net.h.1.fused.w", [2, 12], 200)]),
+        ("model-00002-of-00002.safetensors", [("output", [3, 2], 0), ("net.h.0.fused.w", [2, 12], 100)]),
+    ];
+    fs::create_dir(&source).unwrap();
+    let mut places = BTreeMap::new();
+    for (file, tensors) in shards {
+        write(&source.join(file), &tensors.map(|(name, shape, first)| counting(name, &shape, first)).into());
+        places.extend(tensors.map(|(name, ..)| (name, file)));
+    }
+    let index = "model.safetensors.index.json";
+    fs::write(source.join(index), serde_json::json!({ "weight_map": places }).to_string()).unwrap();
+    fs::write(source.join("pytorch_model.bin.index.json"), "stale").unwrap();
+    fs::copy(folder.path().join("model/config.json"), source.join("config.json")).unwrap();
+
+    let published = Published::open_with(&source, &MAP.parse()?)?;
+    let loaded = published.load(&template, &layout)?;
+    assert_close(&loaded, &whole.load(&template, &layout)?, Tolerance::EXACT);
+
+    published.save(&tree_map(&loaded, |x| x + 1000)?, &layout, &output)?;
+    for (file, tensors) in shards {
+        for (name, shape, first) in tensors {
+            assert_eq!(stored(&output.join(file), name), counting(name, &shape, first + 1000).1.1, "{name}");
+        }
+    }
+    assert_eq!(fs::read(output.join(index)).unwrap(), fs::read(source.join(index)).unwrap());
+    assert_eq!(fs::read_dir(&output).unwrap().count(), 4);
     Ok(())
 }
