@@ -4,7 +4,7 @@ use super::operand::{Operand, Resolved, check_nested, pair};
 use super::operation;
 use crate::dtype::DType;
 use crate::error::Result;
-use crate::ir::{Binary, Compare, NamedArray, Unary};
+use crate::ir::{Binary, Compare, NamedArray, Unary, fused};
 
 /// The one gate of all operations on two operands. An error in an operand keeps its own name.
 pub(super) fn elementwise(
@@ -15,6 +15,20 @@ pub(super) fn elementwise(
 ) -> Result<NamedArray> {
     let result = pair(a?, b?).and_then(|(a, b)| check_nested(&[&a, &b]).and_then(|()| apply(&a, &b)));
     result.map_err(|error| error.during(name))
+}
+
+/// XLA reads only the low six bits of an integer exponent, so it is given six at a time.
+fn integer_power(base: &NamedArray, exponent: &NamedArray) -> Result<NamedArray> {
+    const BITS: usize = 6;
+    let digit = |shift: usize| exponent.with(Binary::ShiftRight, shift)?.with(Binary::And, (1 << BITS) - 1);
+    let (mut power, mut squared) = (base.binary(Binary::Pow, &digit(0)?)?, base.clone());
+    for shift in (BITS..8 * base.dtype().size()).step_by(BITS) {
+        squared = (0..BITS).try_fold(squared, |x, _| x.square())?;
+        power = power.binary(Binary::Mul, &squared.binary(Binary::Pow, &digit(shift)?)?)?;
+    }
+    let (zero, one) = (base.constant(0)?, base.constant(1)?);
+    let is_fraction = exponent.lt(&zero)?.binary(Binary::And, &base.abs()?.ne(one)?)?;
+    is_fraction.expanded(power.axes())?.select(&zero, &power)
 }
 
 macro_rules! unary {
@@ -74,8 +88,6 @@ impl NamedArray {
     }
 
     binary! {
-        /// Raises to a power.
-        pow => binary(Binary::Pow),
         /// The greater of each pair, or NaN if either is.
         maximum => binary(Binary::Max),
         /// The lesser of each pair, or NaN if either is.
@@ -92,6 +104,16 @@ impl NamedArray {
         gt => compare(Compare::Gt),
         /// `>=`, as booleans.
         ge => compare(Compare::Ge),
+    }
+
+    /// Raises to a power. Integers wrap, and their negative powers are 0 unless the base is 1 or -1.
+    pub fn pow(&self, other: impl Operand) -> Result<Self> {
+        elementwise("pow", Ok(Resolved::Array(self.clone())), other.resolve(), |base, exponent| {
+            match base.dtype().is_integer() && base.dtype() == exponent.dtype() {
+                true => fused(|| integer_power(base, exponent)),
+                false => base.binary(Binary::Pow, exponent),
+            }
+        })
     }
 
     /// Each element times itself.

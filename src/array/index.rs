@@ -7,7 +7,7 @@ use super::operation;
 use crate::axis::{Axis, AxisList, Name, NameList, Type};
 use crate::dtype::{DType, Number};
 use crate::error::{Result, bail, ensure};
-use crate::ir::{Compare, NamedArray, ScatterMode, iota};
+use crate::ir::{Binary, Compare, NamedArray, ScatterMode, iota};
 
 impl NamedArray {
     /// The entries of `axis` in `range`.
@@ -33,7 +33,9 @@ impl NamedArray {
     fn as_positions(&self, axis: Axis) -> Result<Self> {
         ensure!(self.dtype().is_integer(), DType, "positions must be integers, not {self:?}");
         let narrow = self.dtype().integer_range().1 <= i32::MAX.into() && i32::try_from(axis.size).is_ok();
-        self.convert(if narrow { DType::I32 } else { DType::I64 })
+        // The upper half of u64 would turn negative, and be clamped to the wrong end.
+        let signed = if self.dtype() == DType::U64 { self.with(Binary::Min, i64::MAX)? } else { self.clone() };
+        signed.convert(if narrow { DType::I32 } else { DType::I64 })
     }
 
     /// Picks entries along `axis`.

@@ -163,6 +163,6 @@ pub(crate) enum Reduction {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum ScatterMode {
     Add,
-    /// The indices that are in range must be distinct.
+    /// Where an index repeats, the value and its gradient are unspecified: that place must be overwritten.
     Set,
 }

@@ -18,8 +18,9 @@ impl Rule {
         match self {
             Self::Sgd { momentum, .. } => decay("momentum", momentum),
             Self::Adam { beta1, beta2, eps } => {
-                // With no eps, an entry whose gradient is zero would become 0 / 0.
-                ensure!(eps.is_finite() && eps > 0.0, InvalidArgument, "eps must be positive, not {eps}");
+                // With no eps, an entry whose gradient is zero would become 0 / 0. XLA flushes subnormals to zero.
+                let is_kept = eps > 0.0 && (eps as f32).is_normal();
+                ensure!(is_kept, InvalidArgument, "eps must be a positive, normal f32, not {eps:?}");
                 decay("beta1", beta1).and_then(|()| decay("beta2", beta2))
             }
         }

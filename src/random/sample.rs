@@ -63,6 +63,9 @@ pub fn uniform(key: &Key, axes: impl Axes, dtype: DType, range: Range<f64>) -> R
         let finite = (range.end - range.start).is_finite();
         ensure!(finite && range.start <= range.end, InvalidArgument, "{range:?} is not a finite range");
         let unit = unit_interval(key, &axes.into_list(), dtype)?;
+        let rounded = |value| Ok(Number::read(&Number::Float(value).bits(dtype)?.to_le_bytes()[..dtype.size()], dtype));
+        let width: Number = rounded(rounded(range.end)?.to_f64() - rounded(range.start)?.to_f64())?;
+        ensure!(width.to_f64().is_finite(), InvalidArgument, "{range:?} is too wide for {dtype}");
         between(&unit, &scalar(range.start, dtype)?, &scalar(range.end, dtype)?)
     })
 }
@@ -76,6 +79,8 @@ pub fn normal(key: &Key, axes: impl Axes, dtype: DType) -> Result<NamedArray> {
 }
 
 /// Floats from the standard normal distribution, given that they lie strictly inside `range`.
+///
+/// As in JAX, a range that lies wholly in a tail, beyond about five deviations in f32, gives its edge.
 pub fn truncated_normal(key: &Key, axes: impl Axes, dtype: DType, range: Range<f64>) -> Result<NamedArray> {
     operation("random::truncated_normal", || {
         ensure!(range.start < range.end, InvalidArgument, "{range:?} is empty");

@@ -148,6 +148,37 @@ fn integer_division_by_zero_does_not_kill_the_process() -> Result<()> {
 }
 
 #[test]
+fn integer_powers_wrap_whatever_the_exponent() -> Result<()> {
+    macro_rules! check {
+        ($($int:ty),*) => {$(
+            let bases = [0, 1, 2, 3, 7, <$int>::MAX, <$int>::MIN, !0];
+            let exponents = [0, 1, 5, 63, 64, 65, 127, u32::MAX as $int & <$int>::MAX];
+            let powers = array(&bases, [("base", 8)]).broadcast([("power", 8)])?.pow(array(&exponents, [("power", 8)]))?;
+            let expected = exponents.map(|exponent| bases.map(|base| base.wrapping_pow(exponent as u32)));
+            assert_eq!(powers.to_vec::<$int>()?, expected.as_flattened());
+        )*};
+    }
+    check!(i8, u32, i64);
+    let bases = array(&[1, -1, 2, 0], [("base", 4)]);
+    assert_eq!([bases.pow(-3)?.to_vec::<i32>()?, bases.pow(-64)?.to_vec()?], [[1, -1, 0, 0], [1, 1, 0, 0]]);
+    Ok(())
+}
+
+#[test]
+fn the_largest_start_is_clamped_to_the_end() -> Result<()> {
+    let window = counting(&[("i", 4)]).dynamic_slice([(("i", 2), NamedArray::scalar(u64::MAX))])?;
+    assert_eq!(floats(&window), [2.0, 3.0]);
+    Ok(())
+}
+
+#[test]
+fn more_ties_than_f16_can_count_share_a_gradient() -> Result<()> {
+    let ties = NamedArray::ones([("i", 1 << 17)], DType::F16)?;
+    assert_eq!(grad(&ties, |x| x.max("i")? * 1024)?.min("i")?.item::<f16>()?, f16::from_f32(1.0 / 128.0));
+    Ok(())
+}
+
+#[test]
 fn no_cast_or_arithmetic_touches_a_key() {
     let key = Key::new(1);
     assert_fails(tree_map(&key, |x| x.cast(DType::U64)), ErrorKind::DType, &["key"]);
@@ -282,6 +313,7 @@ fn senseless_distributions_are_refused() {
     assert_fails(random::bernoulli(&key, (), 1.5), ErrorKind::InvalidArgument, &["not a probability"]);
     assert_fails(random::randint(&key, (), 3..3), ErrorKind::InvalidArgument, &["empty"]);
     assert_fails(random::uniform(&key, (), DType::F32, 0.0..f64::NAN), ErrorKind::InvalidArgument, &["finite"]);
+    assert_fails(random::uniform(&key, (), DType::F16, -6e4..6e4), ErrorKind::InvalidArgument, &["too wide for f16"]);
     assert_fails(random::normal(&key, (), DType::I32), ErrorKind::DType, &["float"]);
     assert_fails(key.fold_in(-1), ErrorKind::DType, &["-1"]);
 }

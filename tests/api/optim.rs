@@ -112,6 +112,7 @@ fn settings_that_cannot_work_are_refused() {
         Sgd::new(0.1).clip_norm(0.0).init(&x),
         Adam::new(0.1).betas(0.9, 1.0).init(&x),
         Adam::new(0.1).eps(0.0).init(&x),
+        Adam::new(0.1).eps(1e-40).init(&x),
         Adam::new(0.1).weight_decay(-1.0).init(&x),
     ];
     assert!(refused.into_iter().all(|result| result.unwrap_err().kind() == ErrorKind::InvalidArgument));

@@ -37,8 +37,10 @@ pub(super) fn cotangent(
         }
         // Tied extremes share the gradient equally.
         Primitive::Reduce(_, names) => {
-            let hits = is(x, y)?;
-            hits.binary(Mul, &ct.binary(Div, &hits.reduce(Reduction::Sum, names)?)?)?
+            let wide = x.ty.dtype().accumulator();
+            let hits = is(x, y)?.convert(wide)?;
+            let share = ct.convert(wide)?.binary(Div, &hits.reduce(Reduction::Sum, names)?)?;
+            hits.binary(Mul, &share)?.convert(x.ty.dtype())?
         }
         Primitive::Dot(_) => {
             let other = &args[1 - index];
