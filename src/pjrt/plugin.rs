@@ -36,7 +36,8 @@ pub(crate) fn set_environment(variables: &[(&str, &str)]) {
     SET.call_once(|| {
         for (name, value) in variables {
             // SAFETY: XLA takes these settings in no other way. Rust's readers of the environment
-            // take the same lock as this write, which happens before any plugin is loaded.
+            // take the same lock as this write, which happens before any plugin is loaded. Readers in
+            // C take no lock; docs/devices.md tells a program that has them how to avoid the write.
             unsafe { std::env::set_var(name, value) };
         }
     });

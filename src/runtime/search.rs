@@ -227,7 +227,9 @@ fn load(library: &Path) -> Result<Plugin, Failure> {
     }
     if !Hardware::detect().tpu {
         // Any library may be libtpu under another name, and that would call a cloud's metadata server.
-        variables.push(("TPU_SKIP_MDS_QUERY", "1"));
+        if settings::variable("TPU_SKIP_MDS_QUERY").is_none_or(|value| value != "1") {
+            variables.push(("TPU_SKIP_MDS_QUERY", "1"));
+        }
         variables.extend(settings::variable("TPU_LOG_DIR").is_none().then_some(("TPU_LOG_DIR", "disabled")));
     }
     pjrt::set_environment(&variables);
