@@ -224,12 +224,17 @@ fn weight_format(name: &str) -> Option<&'static str> {
     WEIGHT_EXTENSIONS.into_iter().find(|&known| known == extension && name != "training_args.bin")
 }
 
+/// Whether a path lies in one of sentence-transformers' numbered modules, which are parts of the model.
+pub(crate) fn is_in_module(name: &str) -> bool {
+    let number = name.split_once('/').and_then(|(folder, _)| folder.split_once('_'));
+    number.is_some_and(|(number, _)| number.parse::<u32>().is_ok())
+}
+
 /// Whether a path in a model's folder holds weights that would go stale if the model changed, or
-/// belongs to an export of them. The numbered modules of sentence-transformers are parts of the model.
+/// belongs to an export of them.
 pub(crate) fn is_other_weights(name: &str) -> bool {
     let folder = name.split_once('/').map_or("", |(folder, _)| folder);
-    let is_module = folder.split_once('_').is_some_and(|(number, _)| number.parse::<u32>().is_ok());
-    EXPORT_FOLDERS.contains(&folder) || (weight_format(name).is_some() && !is_module)
+    EXPORT_FOLDERS.contains(&folder) || (weight_format(name).is_some() && !is_in_module(name))
 }
 
 /// Whether a model needs this file beside its weights. Pictures, logs and exports it does not.

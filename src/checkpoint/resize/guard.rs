@@ -4,10 +4,36 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
 use super::sides::Sides;
-use crate::checkpoint::files::{Weights, files_under, is_side_file};
+use crate::checkpoint::files::{Weights, files_under, is_in_module};
 use crate::checkpoint::model::{CONFIG, Model};
 use crate::checkpoint::text::{quoted, shown};
 use crate::error::{Error, Result, bail, ensure};
+
+/// What a model's folder holds beside its weights. A file of another name may be someone's work.
+const USUAL_FILES: [&str; 22] = [
+    ".gitattributes",
+    "LICENSE",
+    "README.md",
+    "added_tokens.json",
+    "chat_template.jinja",
+    "chat_template.json",
+    "config.json",
+    "config_sentence_transformers.json",
+    "generation_config.json",
+    "merges.txt",
+    "modules.json",
+    "preprocessor_config.json",
+    "processor_config.json",
+    "sentence_bert_config.json",
+    "sentencepiece.bpe.model",
+    "special_tokens_map.json",
+    "spiece.model",
+    "tokenizer.json",
+    "tokenizer.model",
+    "tokenizer_config.json",
+    "vocab.json",
+    "vocab.txt",
+];
 
 /// Where the output goes, and whether something there makes way for it.
 pub(super) struct Target {
@@ -48,9 +74,18 @@ pub(super) fn check_output(model: &Model, sides: &Sides, output: &Path, force: b
     let inside =
         path.ancestors().skip(1).any(|above| identity(above).is_some_and(|above| Some(above) == identity(source)));
     ensure!(!inside, InvalidArgument, "the output {name} is inside the source; choose another place");
+    if let Some(file) = path.ancestors().skip(1).find(|above| above.exists()).filter(|above| !above.is_dir()) {
+        bail!(InvalidArgument, "cannot write {name}: {} is not a folder", shown(file));
+    }
+    let names_folder = path.is_dir() || output.as_os_str().as_encoded_bytes().ends_with(b"/");
+    ensure!(
+        model.weights.is_folder || !names_folder,
+        InvalidArgument,
+        "the output {name} is a folder, but the source is one file; name a file, or give the model's folder"
+    );
 
     let is_empty_folder = path.read_dir().is_ok_and(|mut entries| entries.next().is_none());
-    if path.symlink_metadata().is_err() || (is_empty_folder && model.weights.is_folder && !path.is_symlink()) {
+    if path.symlink_metadata().is_err() || (is_empty_folder && !path.is_symlink()) {
         return Ok(Target { path, replace: is_empty_folder });
     }
     ensure!(force, InvalidArgument, "{name} exists already; --force replaces an earlier checkpoint");
@@ -66,7 +101,11 @@ fn check_is_checkpoint(path: &Path, sides: &Sides) -> Result<()> {
     }
     let (files, skipped) = files_under(path)?;
     let is_model = files.iter().any(|name| name == CONFIG);
-    let belongs = |name: &&String| weights.has_file(name) || sides.has(name) || (is_model && is_side_file(name));
+    let is_usual = |name: &str| match name.split_once('/') {
+        Some((_, own)) => is_in_module(name) && [CONFIG, "model.safetensors", "pytorch_model.bin"].contains(&own),
+        None => USUAL_FILES.contains(&name),
+    };
+    let belongs = |name: &&String| weights.has_file(name) || sides.has(name) || (is_model && is_usual(name));
     match files.iter().find(|name| !belongs(name)).or(skipped.first()) {
         Some(other) => bail!(InvalidArgument, "it also holds {}", quoted(other)),
         None => Ok(()),

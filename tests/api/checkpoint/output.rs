@@ -39,6 +39,7 @@ fn the_source_is_never_the_output_by_any_link() {
 #[test]
 fn force_replaces_an_earlier_checkpoint_and_nothing_else() {
     let (source, request, earlier) = (gpt2(), to("position", 4), llama().sharded());
+    let earlier = earlier.with("tokenizer.json", "{}").with("1_Pooling/config.json", "{}");
     assert!(resize(&source, &earlier, &request).unwrap_err().to_string().contains("--force"));
     resize(&source, &earlier, &request.clone().force()).unwrap();
     assert_eq!((earlier.names(), earlier.neighbours().len()), (source.names(), 1));
@@ -48,6 +49,9 @@ fn force_replaces_an_earlier_checkpoint_and_nothing_else() {
         Folder::absent().with("notes.txt", "mine"),
         download,
         llama().with("photo.png", ""),
+        llama().with("train.py", "mine"),
+        llama().with("results.json", "{}"),
+        llama().with("data/vocab.txt", "mine"),
         llama().with(".git/HEAD", ""),
     ];
     for other in others {
@@ -60,6 +64,23 @@ fn force_replaces_an_earlier_checkpoint_and_nothing_else() {
     let empty = Folder::absent().with("x", "").without("x");
     resize(&source, &empty, &request).unwrap();
     assert_eq!(empty.names(), source.names());
+}
+
+#[test]
+fn one_file_never_takes_the_place_of_a_folder() {
+    let (source, earlier, absent) = (gpt2(), llama(), Folder::absent());
+    for output in [earlier.path().to_owned(), absent.path().join("")] {
+        let error = resize(source.path().join(WEIGHTS), output, &to("position", 4).force()).unwrap_err();
+        assert!(error.to_string().contains("the source is one file"), "{error}");
+    }
+    assert_eq!((earlier.names(), absent.neighbours().len()), (llama().names(), 0));
+}
+
+#[test]
+fn an_output_below_a_file_is_refused_by_a_dry_run_too() {
+    let other = llama();
+    let error = resize(gpt2(), other.path().join("config.json/a/b"), &to("position", 4).dry_run()).unwrap_err();
+    assert!(error.to_string().ends_with("config.json is not a folder"), "{error}");
 }
 
 #[test]
