@@ -55,6 +55,13 @@ pub(crate) fn members(text: &str, most: usize) -> serde_json::Result<Vec<(String
     parser.end().map(|()| members)
 }
 
+/// A size or an id, also where a tool has written it as `8.0` or `"8"`.
+pub(crate) fn whole(value: &Value) -> Option<usize> {
+    let exact = |number: &f64| number.fract() == 0.0 && (0.0..2f64.powi(53)).contains(number);
+    let written_otherwise = || Some(value.as_f64().or_else(|| value.as_str()?.parse().ok()).filter(exact)? as u64);
+    value.as_u64().or_else(written_otherwise)?.try_into().ok()
+}
+
 /// The text of a JSON object.
 #[derive(Clone, Debug)]
 pub(crate) struct JsonFile {

@@ -20,7 +20,14 @@ impl Model {
             }
         }
         for (name, rule) in &self.map.axes {
-            self.sizes.extend(rule.config.as_ref().and_then(|key| self.stated(key)).map(|size| (name.clone(), size)));
+            let Some(key) = rule.config.as_ref().filter(|key| self.setting(key).is_some_and(|own| !own.is_null()))
+            else {
+                continue;
+            };
+            let no_size =
+                || err!(Checkpoint, "{} in {} is not a size", quoted(key), shown(&self.folder().join(CONFIG)));
+            let size = self.stated(key).ok_or_else(no_size)?;
+            self.sizes.insert(name.clone(), size);
         }
         // Each source of sizes can feed the others, and what the config implies goes first.
         while let Some((name, size)) = self.implied_size().or_else(|| self.shown_size()) {

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use super::files::Weights;
 use super::header::Stored;
-use super::json::JsonFile;
+use super::json::{JsonFile, whole};
 use super::map::{AxisMap, Rule};
 use super::native::Description;
 use super::output::parent;
@@ -132,11 +132,16 @@ impl Model {
         if self.weights.is_folder { self.weights.path.clone() } else { parent(&self.weights.path).into() }
     }
 
-    /// The config's number under `key`, in which dots lead into objects. A table's is its length.
+    /// The config's value under `key`, in which dots lead into objects.
+    fn setting(&self, key: &str) -> Option<serde_json::Value> {
+        self.config.as_ref()?.get(&key.split('.').collect::<Vec<_>>())
+    }
+
+    /// The config's number under `key`. A table's is its length.
     pub fn stated(&self, key: &str) -> Option<usize> {
-        match self.config.as_ref()?.get::<serde_json::Value>(&key.split('.').collect::<Vec<_>>())? {
+        match self.setting(key)? {
             serde_json::Value::Object(table) => Some(table.len()),
-            value => value.as_u64()?.try_into().ok(),
+            value => whole(&value),
         }
     }
 

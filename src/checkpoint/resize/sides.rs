@@ -9,7 +9,7 @@ use super::axes::Plans;
 use super::{ResizeReport, SettingChange};
 use crate::checkpoint::files::{files_under, is_other_weights};
 use crate::checkpoint::header::{Entry, Header};
-use crate::checkpoint::json::{JsonFile, read_text};
+use crate::checkpoint::json::{JsonFile, read_text, whole};
 use crate::checkpoint::model::{CONFIG, Model, Naming};
 use crate::checkpoint::native::Description;
 use crate::checkpoint::text::shown;
@@ -144,7 +144,7 @@ impl Sides {
         for (name, size) in self.description.iter_mut().flat_map(|description| description.sizes.values_mut()) {
             *size = plans.get(name).map_or(*size, |plan| plan.sizes().1);
         }
-        let number = |value: Option<&Value>| usize::try_from(value?.as_u64()?).ok();
+        let number = |value: Option<&Value>| whole(value?);
         let usable =
             |axis: &str| plans.get(axis).map(|plan| (plan.sizes().0 - plan.reserved, plan.sizes().1 - plan.reserved));
         let mut stated = vec![

@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 use super::ResizeReport;
 use super::axes::Plans;
 use super::sides::Sides;
-use crate::checkpoint::json::JsonFile;
+use crate::checkpoint::json::{JsonFile, whole};
 use crate::checkpoint::model::{CONFIG, Model};
 use crate::checkpoint::span::Span;
 use crate::checkpoint::text::{quoted, shown, some};
@@ -51,7 +51,7 @@ pub(super) fn check_cut(
 }
 
 fn largest(value: &Value) -> Option<u64> {
-    value.as_array().map_or(value.as_u64(), |items| items.iter().filter_map(largest).max())
+    value.as_array().map_or(whole(value).map(|id| id as u64), |items| items.iter().filter_map(largest).max())
 }
 
 #[derive(Deserialize)]

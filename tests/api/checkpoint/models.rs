@@ -67,6 +67,22 @@ fn a_config_keeps_its_line_ends_and_what_only_python_writes() {
 }
 
 #[test]
+fn sizes_written_as_floats_or_text_are_checked_and_follow() {
+    for written in [|size: u32| json!(f64::from(size)), |size: u32| json!(size.to_string())] {
+        let source = gpt2().with_setting("n_ctx", written(3)).with_setting("eos_token_id", written(7));
+        let source = source.with("tokenizer_config.json", json!({ "model_max_length": written(3) }).to_string());
+        let (output, _) = resized(&source, &to("position", 4));
+        assert_eq!(output.json("config.json")["n_ctx"], 4);
+        assert_eq!(output.json("tokenizer_config.json")["model_max_length"], 4);
+        refused(&source, &to("vocab", 7), &["`eos_token_id` in config.json is 7"]);
+        refused(gpt2().with_setting("vocab_size", written(9)), &to("mlp", 9), &["disagrees"]);
+    }
+    for value in [json!("n/a"), json!(2.5), json!(-2), json!([2])] {
+        refused(gpt2().with_setting("n_head", value), &to("mlp", 9), &["`n_head` in", "config.json is not a size"]);
+    }
+}
+
+#[test]
 fn a_wider_mlp_has_noise_going_in_and_zeros_coming_out() {
     let (source, request) = (gpt2(), to("mlp", 10));
     let (output, report) = resized(&source, &request);
