@@ -276,6 +276,9 @@ fn effect(model: &Model, name: &str, plan: &Plan, fill: Option<FillRule>) -> Opt
              do not"
                 .into()
         }
+        Some(fill) if name == "label" && fill != FillRule::Mean => {
+            "this fill changes the model's outputs: a new label can be the likeliest, which with the mean it cannot".into()
+        }
         _ if is_table => return None,
         Some(FillRule::Zeros) if name == "mlp" => format!("zeros on both sides of {axis} never get a gradient, so the new part cannot be trained"),
         Some(_) => format!("this fill of {axis} changes the model's outputs"),

@@ -1,12 +1,13 @@
 //! Making the config state the new sizes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use serde_json::{Map, Value};
 
 use super::ResizeReport;
 use super::axes::{Plan, Plans};
 use super::sides::Sides;
+use crate::checkpoint::json::{JsonFile, whole};
 use crate::checkpoint::map::AxisRule;
 use crate::checkpoint::model::{CONFIG, Model};
 use crate::checkpoint::text::quoted;
@@ -34,9 +35,7 @@ pub(super) fn update(
         let plan = plans.get(name);
         check_multiple(name, rule, &sizes, plans)?;
         match (key_to_write(model, name, rule, &sizes, plan.is_some())?, plan) {
-            (Some(LABEL_NAMES), Some(plan)) => {
-                values.extend(label_tables(config.get(&[LABEL_NAMES]).unwrap_or_default(), plan)?)
-            }
+            (Some(LABEL_NAMES), Some(plan)) => values.extend(label_tables(config, plan)?),
             (Some(key), _) => values.push((key.into(), size.into())),
             (None, _) => {}
         }
@@ -109,19 +108,38 @@ fn key_to_write<'a>(
     Ok(key)
 }
 
-fn label_tables(old: Map<String, Value>, plan: &Plan) -> Result<[(String, Value); 2]> {
+/// Both tables of labels. Entries that are kept keep their order and their spelling.
+fn label_tables(config: &JsonFile, plan: &Plan) -> Result<[(String, Value); 2]> {
     ensure!(plan.new_len() <= MAX_LABELS, InvalidArgument, "a config can list {MAX_LABELS} labels at most");
-    let default = |id: usize| format!("LABEL_{id}");
-    let name = |id: usize| old.get(&id.to_string()).and_then(Value::as_str).map_or_else(|| default(id), String::from);
-    let (mut names, mut ids, mut sources) = (Map::new(), Map::new(), plan.sources());
-    for id in 0..plan.new_len() {
-        let label = sources.next().map(name).unwrap_or_else(|| {
-            // A kept label may have been renumbered, and have this one's usual name.
-            (id..).map(default).find(|label| !ids.contains_key(label)).unwrap_or_default()
-        });
-        names.insert(id.to_string(), label.clone().into());
-        ids.insert(label, id.into());
-    }
+    let [old_names, old_ids] = [LABEL_NAMES, LABEL_IDS].map(|key| config.get::<Map<_, _>>(&[key]).unwrap_or_default());
+    ensure!(
+        (0..old_names.len()).all(|id| old_names.contains_key(&id.to_string())),
+        Checkpoint,
+        "the keys of `{LABEL_NAMES}` in {CONFIG} are not the numbers from 0, so they name no rows"
+    );
+    let default = |id: usize| Value::from(format!("LABEL_{id}"));
+    let spelling = |label: &Value| label.as_str().map_or_else(|| label.to_string(), String::from);
+    let mut labels: Vec<Value> =
+        plan.sources().map(|id| old_names.get(&id.to_string()).cloned().unwrap_or_else(|| default(id))).collect();
+    let moved: HashMap<usize, usize> = plan.sources().zip(0..).collect();
+    let renumbered = |(label, id): (String, Value)| Some((label, Value::from(*moved.get(&whole(&id)?)?)));
+    let mut ids: Map<String, Value> = old_ids.into_iter().filter_map(renumbered).collect();
+
+    // A kept label may have been renumbered, and have a new one's usual name.
+    let taken: HashSet<String> = labels.iter().map(spelling).chain(ids.keys().cloned()).collect();
+    let fresh = (labels.len()..).map(default).filter(|label| !taken.contains(&spelling(label)));
+    labels.extend(fresh.take(plan.added));
+    let listed: HashSet<usize> = ids.values().filter_map(whole).collect();
+    ids.extend(
+        labels
+            .iter()
+            .enumerate()
+            .filter(|own| !listed.contains(&own.0))
+            .map(|(id, label)| (spelling(label), id.into())),
+    );
+    let order = old_names.keys().filter_map(|id| id.parse().ok()).chain(0..labels.len());
+    let names: Map<String, Value> =
+        order.filter_map(|id: usize| Some((id.to_string(), labels.get(id)?.clone()))).collect();
     Ok([(LABEL_NAMES.into(), names.into()), (LABEL_IDS.into(), ids.into())])
 }
 

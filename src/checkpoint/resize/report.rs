@@ -35,10 +35,16 @@ pub struct SettingChange {
 impl fmt::Display for SettingChange {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const MOST: usize = 60;
-        let [old, new] = [&self.old, &self.new].map(|value| match value {
-            Some(long) if long.chars().count() > MOST => long.chars().take(MOST).chain(['…']).collect(),
-            Some(short) => short.clone(),
-            None => "(absent)".into(),
+        let values = [&self.old, &self.new].map(|value| value.as_deref().unwrap_or("(absent)"));
+        let alike = values[0].chars().zip(values[1].chars()).take_while(|(old, new)| old == new).count();
+        // Long values are shown from a little before where they differ.
+        let is_long = values.iter().any(|value| value.chars().count() > MOST);
+        let skipped = if is_long { alike.saturating_sub(MOST / 4) } else { 0 };
+        let [old, new] = values.map(|value| {
+            let mut rest = value.chars().skip(skipped);
+            let part: String = rest.by_ref().take(MOST).collect();
+            let cut = |is_cut: bool| if is_cut { "…" } else { "" };
+            format!("{}{part}{}", cut(skipped > 0), cut(rest.next().is_some()))
         });
         Plain(&format!("{}: {} {old} -> {new}", self.file, self.key)).fmt(f)
     }

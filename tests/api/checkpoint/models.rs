@@ -196,6 +196,22 @@ fn label_tables_follow() {
 }
 
 #[test]
+fn old_labels_keep_their_order_and_spelling() {
+    let long = "a label whose name is longer than what a report has room for";
+    let source = roberta().with_setting("id2label", json!({ "1": long, "0": 5 }));
+    let source = source.with_setting("label2id", json!({ "yes": 1, "YES": 1, "5": 0 }));
+    let (output, report) = resized(&source, &to("label", 3));
+    let config = output.json("config.json");
+    assert_eq!(config["id2label"].to_string(), format!(r#"{{"1":"{long}","0":5,"2":"LABEL_2"}}"#));
+    assert_eq!(config["label2id"].to_string(), r#"{"yes":1,"YES":1,"5":0,"LABEL_2":2}"#);
+    assert!(report.settings[0].to_string().ends_with(r#"-> …room for","0":5,"2":"LABEL_2"}"#), "{report}");
+    assert_eq!(report.warnings, [""; 0]);
+    assert!(resized(&source, &to("label", 3).fill(FillRule::Zeros)).1.warnings[0].contains("a new label can"));
+    let from_one = roberta().with_setting("id2label", json!({ "1": "no", "2": "yes" }));
+    refused(from_one, &to("label", 3), &["`id2label`", "numbers from 0"]);
+}
+
+#[test]
 fn heads_change_only_where_the_config_can_express_it() {
     refused(gpt2(), &to("head", 1), &["cannot express", "embed / head"]);
     let (output, _) = resized(&gpt2(), &keep("head", &[1]).axis("embed", Change::To(1)));
