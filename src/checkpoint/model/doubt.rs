@@ -149,8 +149,10 @@ impl Model {
         }
         let is_stack = self.tensors.iter().any(|tensor| tensor.stacks.iter().any(|stack| stack.name() == axis));
         let may_hold = |entry: &&Entry| {
-            // A padded or shifted table is a little off the size.
-            let similar = |own: &usize| sizes.contains(own) || own.abs_diff(size) <= size / 100;
+            // A padded or shifted table is a little off the size, and one of distances has 2n - 1 rows.
+            let similar = |&own: &usize| {
+                sizes.contains(&own) || own.abs_diff(size) <= size / 100 || (axis == "position" && own + 1 == 2 * size)
+            };
             let beside_weight =
                 || has_axis(&format!("{}.weight", module(&entry.name))) && entry.shape.iter().any(|&own| own > 1);
             entry.shape.iter().any(similar) || (is_stack && is_in_layer(&entry.name)) || beside_weight()
@@ -166,7 +168,12 @@ impl Model {
             "{source} {doubtful}, which may have the axis {}. {OFFER}",
             quoted(axis)
         );
-        let fixed = some(others.iter().filter(|entry| axis == "embed" && entry.shape.contains(&size)).map(described));
+        let fixed = some(
+            others
+                .iter()
+                .filter(|entry| ["embed", "vocab"].contains(&axis) && entry.shape.contains(&size))
+                .map(described),
+        );
         ensure!(
             fixed.is_empty(),
             Checkpoint,

@@ -12,7 +12,7 @@ use crate::checkpoint::header::{Entry, Header};
 use crate::checkpoint::json::{JsonFile, read_text, whole};
 use crate::checkpoint::model::{CONFIG, Model, Naming};
 use crate::checkpoint::native::Description;
-use crate::checkpoint::text::shown;
+use crate::checkpoint::text::{quoted, shown};
 use crate::error::{Error, Result, ensure};
 
 /// Where tokenizers and their wrappers cut or pad a text.
@@ -143,6 +143,15 @@ impl Sides {
     pub fn follow(&mut self, plans: &Plans, report: &mut ResizeReport) -> Result<()> {
         for (name, size) in self.description.iter_mut().flat_map(|description| description.sizes.values_mut()) {
             *size = plans.get(name).map_or(*size, |plan| plan.sizes().1);
+        }
+        // Its weights may be in a format whose shapes cannot be read.
+        if let Some(dense) = self.files.keys().find(|name| name.ends_with("_Dense/config.json")) {
+            ensure!(
+                !plans.contains_key("embed"),
+                Checkpoint,
+                "the module of {} takes `embed` as it is, and cannot follow",
+                quoted(dense)
+            );
         }
         let number = |value: Option<&Value>| whole(value?);
         let usable =

@@ -305,6 +305,21 @@ fn an_unknown_tensor_that_may_have_the_axis_is_never_passed_over() {
 }
 
 #[test]
+fn a_table_of_distances_has_the_position_axis() {
+    let table = counting("roberta.encoder.layer.0.attention.self.distance_embedding.weight", &[9, 1], 0);
+    refused(roberta().with_tensors(&[table]), &to("position", 7), &["distance_embedding"]);
+}
+
+#[test]
+fn a_module_after_the_model_is_never_left_at_the_old_size() {
+    let dense = roberta().with("2_Dense/config.json", "{}").with("2_Dense/pytorch_model.bin", "PK");
+    refused(&dense, &to("embed", 4), &["2_Dense", "`embed`"]);
+    assert_eq!(resized(&dense, &to("vocab", 5)).0.read("2_Dense/pytorch_model.bin"), b"PK");
+    let weights = super::fixture::safetensors(&[counting("weight", &[4], 0)]);
+    refused(roberta().with("1_Weights/model.safetensors", weights), &to("vocab", 5), &["1_Weights", "`vocab`"]);
+}
+
+#[test]
 fn with_no_map_the_vocabulary_is_resized_only_beyond_doubt() {
     let new = || llama().with_setting("model_type", json!("new"));
     assert_eq!(resized(&new(), &to("vocab", 17)).0.tensors()["model.embed_tokens.weight"].shape, [17, 12]);
