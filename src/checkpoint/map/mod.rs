@@ -136,6 +136,7 @@ impl AxisMap {
     /// Catches a misspelt name, which would otherwise keep a tensor from being resized.
     fn check(&self) -> Result<()> {
         let declared = |axis: &str, user: &str| {
+            ensure!(axis != "?", Checkpoint, "{} still has a draft's `?`; name that dimension's axis", quoted(user));
             ensure!(
                 self.axis(axis).is_some(),
                 Checkpoint,
