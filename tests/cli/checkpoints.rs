@@ -87,10 +87,14 @@ fn names_from_a_file_never_steer_the_terminal() {
 }
 
 /// Starts a resize that takes long, since it copies three rows at a time, and waits until it writes.
-fn writing(source: &Folder, output: &Folder) -> Child {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_axtree"));
+fn writing(wrapper: &str, source: &Folder, output: &Folder, positions: usize) -> Child {
+    // A child inherits the signals that the tests were started to ignore, but not a handler.
+    drop(ctrlc::set_handler(|| std::process::exit(1)));
+    let mut command = Command::new(wrapper);
+    command.stdin(Stdio::null()).stdout(Stdio::null()).arg(env!("CARGO_BIN_EXE_axtree"));
     command.arg("resize").arg(source.path()).arg("-o").arg(output.path());
-    let mut child = command.args(["--axis=position=20000000", "--fill=copy"]).stderr(Stdio::piped()).spawn().unwrap();
+    let mut child =
+        command.args([&format!("--axis=position={positions}"), "--fill=copy"]).stderr(Stdio::piped()).spawn().unwrap();
     while output.neighbours().is_empty() {
         assert!(child.try_wait().unwrap().is_none());
         std::thread::yield_now();
@@ -103,7 +107,7 @@ fn an_interrupt_leaves_nothing_and_a_kill_nothing_that_the_next_run_does_not_rem
     let source = Folder::new(json!({ "model_type": "gpt2" }), &[counting("wpe.weight", &[3, 1], 0)]);
     let output = Folder::absent();
     for signal in [Signal::INT, Signal::TERM] {
-        let child = writing(&source, &output);
+        let child = writing("env", &source, &output, 20_000_000);
         kill_process(Pid::from_child(&child), signal).unwrap();
         let ended = child.wait_with_output().unwrap();
         assert!(
@@ -112,11 +116,22 @@ fn an_interrupt_leaves_nothing_and_a_kill_nothing_that_the_next_run_does_not_rem
         );
         assert_eq!(output.neighbours(), [""; 0]);
     }
-    let mut child = writing(&source, &output);
+    let mut child = writing("env", &source, &output, 20_000_000);
     child.kill().and_then(|()| child.wait()).unwrap();
     assert!(!output.path().exists());
     run(&mut resize(&source, &output, "--axis position=4"), 0);
     assert_eq!(output.neighbours().len(), 1);
+}
+
+#[test]
+fn under_nohup_a_hangup_does_not_stop_the_work() {
+    let source = Folder::new(json!({ "model_type": "gpt2" }), &[counting("wpe.weight", &[3, 1], 0)]);
+    let output = Folder::absent();
+    let child = writing("nohup", &source, &output, 1_100_000);
+    kill_process(Pid::from_child(&child), Signal::HUP).unwrap();
+    let ended = child.wait_with_output().unwrap();
+    assert!(ended.status.success(), "{ended:?}");
+    assert_eq!(output.json("config.json")["n_positions"], 1_100_000);
 }
 
 #[test]

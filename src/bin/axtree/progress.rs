@@ -32,8 +32,9 @@ impl Bar {
 pub fn writing() -> impl Fn(u64, u64) -> Result<()> + Send + Sync + 'static {
     let (bar, handler) = (Bar::new(), Once::new());
     move |done, total| {
-        // With no handler, a signal kills the process, and the next run removes what is left.
-        handler.call_once(|| drop(ctrlc::set_handler(interrupt)));
+        // None is set if a signal is being ignored, as under `nohup`. The others then kill the process, and
+        // the next run removes what is left.
+        handler.call_once(|| drop(ctrlc::try_set_handler(interrupt)));
         bar.show("writing", done, total);
         if INTERRUPTED.load(Ordering::Relaxed) { Err(Error::other("interrupted; nothing was written")) } else { Ok(()) }
     }
