@@ -11,7 +11,7 @@ use super::sides::{Side, Sides};
 use super::step::Step;
 use super::tensors::{Job, Work};
 use crate::checkpoint::header::{Encoded, Entry, Metadata, encode};
-use crate::checkpoint::json::JsonFile;
+use crate::checkpoint::json::{JsonFile, whole};
 use crate::checkpoint::map::Buffer;
 use crate::checkpoint::model::Model;
 use crate::checkpoint::output::Output;
@@ -136,11 +136,13 @@ fn updated_index(model: &Model, mut index: JsonFile, shards: &[ShardLayout]) -> 
     let (bytes, elements) =
         (|entry: &Entry| entry.bytes().unwrap_or(0), |entry: &Entry| entry.shape.iter().product::<usize>() as u64);
     let size = after().map(bytes).fold(0, u64::saturating_add);
-    if index.get::<u64>(&["metadata", "total_size"]).is_some() && size != before().map(bytes).sum::<u64>() {
+    let stated = |key| whole(&index.get::<Value>(&["metadata", key])?).map(|number| number as u64);
+    let (stated_size, stated_parameters) = (stated("total_size"), stated("total_parameters"));
+    if stated_size.is_some() && size != before().map(bytes).sum::<u64>() {
         index.set(&["metadata", "total_size"], &size.into());
     }
     // By the difference, since writers disagree about whether buffers and tied tensors count.
-    if let Some(stated) = index.get::<u64>(&["metadata", "total_parameters"]) {
+    if let Some(stated) = stated_parameters {
         let total =
             after().map(elements).fold(stated, u64::saturating_add).saturating_sub(before().map(elements).sum());
         index.set(&["metadata", "total_parameters"], &total.into());

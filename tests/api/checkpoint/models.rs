@@ -255,6 +255,23 @@ fn shards_and_their_index_follow() {
 }
 
 #[test]
+fn the_totals_of_an_index_follow_however_they_are_written() {
+    const INDEX: &str = "model.safetensors.index.json";
+    let source = gpt2().sharded();
+    let mut index = source.json(INDEX);
+    index["metadata"] = json!({ "total_size": 296.0, "total_parameters": "1000" });
+    let source = source.with(INDEX, index.to_string());
+    let (output, _) = resized(&source, &to("vocab", 9));
+    let [before, after] =
+        [&source, &output].map(|folder| folder.tensors().values().map(|t| t.bytes.len()).sum::<usize>());
+    assert!(after > before);
+    assert_eq!(
+        output.json(INDEX)["metadata"],
+        json!({ "total_size": after, "total_parameters": 1000 + (after - before) / 4 })
+    );
+}
+
+#[test]
 fn cutting_tokens_in_use_takes_a_flag() {
     refused(gpt2(), &to("vocab", 7), &["`eos_token_id` in config.json is 7", "--cut-tokens"]);
     assert!(resized(&gpt2(), &to("vocab", 7).cut_tokens()).1.warnings[0].contains("eos_token_id"));
