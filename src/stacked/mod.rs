@@ -8,7 +8,7 @@ use crate::axis::Axis;
 use crate::error::{Result, ensure};
 use crate::ir::NamedArray;
 use crate::random::Key;
-use crate::transform::{check_layered, fused_tree, scan_along, vmap, with_leaves};
+use crate::transform::{check_layered, fused_tree, holes_with, holes_without, scan_along, vmap, with_leaves};
 use crate::tree::{Likeness, Tree, Visitor, VisitorMut, check_alike, leaves, tree_map};
 
 /// Layers of type `T`, held as one `T` whose leaves have one more axis.
@@ -63,7 +63,8 @@ impl<T: Tree> Stacked<T> {
                 let row = stacked.len();
                 NamedArray::stack(axis, columns.iter().map(|column| column[row])).map(|leaf| stacked.push(leaf))
             })?;
-            Ok(Self { axis: Axis::new(axis, layers.len()), layers: with_leaves(&layers[0], stacked)? })
+            let axis = Axis::new(axis, layers.len());
+            Ok(Self { axis, layers: holes_with(with_leaves(&layers[0], stacked)?, axis)? })
         };
         stack().map_err(|error: crate::error::Error| error.context("Stacked::stack"))
     }
@@ -73,7 +74,8 @@ impl<T: Tree> Stacked<T> {
         let (axis, name) = (self.axis, self.axis.name());
         ensure!(index < axis.size, InvalidArgument, "Stacked::layer: index {index} is out of range for {axis}");
         self.check_sizes()?;
-        tree_map(&self.layers, |leaf| if leaf.has_axis(name) { leaf.take(name, index) } else { Ok(leaf.clone()) })
+        let entry = |leaf: &NamedArray| if leaf.has_axis(name) { leaf.take(name, index) } else { Ok(leaf.clone()) };
+        holes_without(tree_map(&self.layers, entry)?, axis)
     }
 
     /// Copies of all layers.

@@ -13,9 +13,10 @@ pub use scan::{fold, scan};
 pub use vmap::vmap;
 pub(crate) use vmap::{map_arrays, vmap_along};
 
+use crate::axis::{Axis, Type};
 use crate::error::{Result, err};
 use crate::ir::{NamedArray, Trace, fused};
-use crate::tree::{Tree, fill, shapes, tree_leaves};
+use crate::tree::{SeenMut, Tree, fill, shapes, tree_leaves, walk_mut};
 
 /// The shapes of what `f` returns, as a tree of placeholders. Nothing is computed or allocated on a
 /// device.
@@ -43,6 +44,28 @@ pub(crate) fn with_leaves<T: Tree>(tree: &T, leaves: impl IntoIterator<Item = Na
     let mut copy = dyn_clone::clone(tree);
     fill(&mut copy, &mut leaves.into_iter())?;
     Ok(copy)
+}
+
+/// `tree`, whose leaves have lost `axis`, with its holes following them, so that parts still combine.
+pub(crate) fn holes_without<T: Tree>(tree: T, axis: Axis) -> Result<T> {
+    map_holes(tree, |ty| if ty.has(axis.name) { ty.unstacked(axis.name) } else { Ok(ty.clone()) })
+}
+
+/// The opposite of [`holes_without`].
+pub(crate) fn holes_with<T: Tree>(tree: T, axis: Axis) -> Result<T> {
+    map_holes(tree, |ty| if ty.has(axis.name) { Ok(ty.clone()) } else { ty.stacked(axis) })
+}
+
+fn map_holes<T: Tree>(mut tree: T, f: impl Fn(&Type) -> Result<Type>) -> Result<T> {
+    walk_mut(&mut tree, |_, seen| {
+        if let SeenMut::Leaf(hole) = seen
+            && hole.is_hole()
+        {
+            *hole = NamedArray::hole(f(hole.ty())?);
+        }
+        Ok(())
+    })?;
+    Ok(tree)
 }
 
 /// A tree that a function returned inside a flat transform, waiting for the transform's outputs.

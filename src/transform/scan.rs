@@ -1,6 +1,6 @@
 //! Loops along an axis.
 
-use super::{Pending, owned_leaves, with_leaves};
+use super::{Pending, holes_with, holes_without, owned_leaves, with_leaves};
 use crate::axis::Axis;
 use crate::error::{Result, ensure};
 use crate::ir::{self, Loop, NamedArray};
@@ -67,7 +67,7 @@ pub(crate) fn scan_along<C: Tree, X: Tree, Y: Tree>(
         let mut steps = steps.into_iter();
         let step =
             all.iter().filter_map(|leaf| if leaf.ty().has(axis.name) { steps.next() } else { Some(leaf.clone()) });
-        let (next, output) = f(&with_leaves(init, carry)?, &with_leaves(inputs, step)?)?;
+        let (next, output) = f(&with_leaves(init, carry)?, &holes_without(with_leaves(inputs, step)?, axis)?)?;
         let next = same_carry(init, &next).map_err(|error| error.context("scan: a step changes the carry"))?;
         let output = outputs.hold(output)?;
         for leaf in &output {
@@ -81,7 +81,7 @@ pub(crate) fn scan_along<C: Tree, X: Tree, Y: Tree>(
         }
         Ok((next, output))
     })?;
-    Ok((with_leaves(init, last)?, outputs.finish(stacks)?))
+    Ok((with_leaves(init, last)?, holes_with(outputs.finish(stacks)?, axis)?))
 }
 
 /// The leaves of `next`, if it can take the place of `init`.

@@ -1,6 +1,6 @@
 //! Mapping a function along an axis.
 
-use super::{Pending, fused_tree, owned_leaves, with_leaves};
+use super::{Pending, fused_tree, holes_with, holes_without, owned_leaves, with_leaves};
 use crate::axis::{Axis, Name};
 use crate::error::{Result, ensure, err};
 use crate::ir::{Closure, NamedArray, Trace, batch};
@@ -26,8 +26,10 @@ pub fn vmap<T: Tree, R: Tree>(axis: &str, tree: &T, f: impl FnOnce(&T) -> Result
 pub(crate) fn vmap_along<T: Tree, R: Tree>(axis: Axis, tree: &T, f: impl FnOnce(&T) -> Result<R>) -> Result<R> {
     fused_tree(|| {
         let mut result = Pending::new();
-        let outputs = map_arrays(axis, &owned_leaves(tree)?, |slices| result.hold(f(&with_leaves(tree, slices)?)?))?;
-        result.finish(outputs)
+        let outputs = map_arrays(axis, &owned_leaves(tree)?, |slices| {
+            result.hold(f(&holes_without(with_leaves(tree, slices)?, axis)?)?)
+        })?;
+        holes_with(result.finish(outputs)?, axis)
     })
 }
 

@@ -97,3 +97,22 @@ proptest! {
         assert_close(&stacked_map(&stack, f)?, &Stacked::stack("layer", &by_hand)?, Tolerance::default());
     }
 }
+
+#[test]
+fn parts_combine_in_one_layer_and_again_when_stacked() -> Result<()> {
+    let whole = [array(&[1.0f32, 2.0], [("layer", 2)]), array(&[10.0f32, 20.0], [("layer", 2)])];
+    let parts = partition(&whole, |path, _| path.starts_with("0"))?;
+    let total = |(a, b): &(Part<_>, Part<_>)| combine(a, b).and_then(|[x, y]: [NamedArray; 2]| x + y);
+    let (stack, zero) = (Stacked::new(("layer", 2), parts.clone())?, NamedArray::scalar(0.0f32));
+    assert_eq!(floats(&vmap("layer", &parts, total)?), [11.0, 22.0]);
+    assert_eq!(floats(&stack.fold(&zero, |sum, layer| sum + total(layer))?), [33.0]);
+    assert_eq!(floats(&total(&stack.layer(1)?)?), [22.0]);
+
+    let mapped = vmap("layer", &parts.0, |part| Ok(part.clone()))?;
+    let ((), scanned) = scan("layer", &(), &parts.0, |(), part| Ok(((), part.clone())))?;
+    let restacked = Stacked::stack("layer", &stack.unstack()?)?.stacked().0.clone();
+    for part in [mapped, scanned, restacked] {
+        assert_eq!(floats(&total(&(part, parts.1.clone()))?), [11.0, 22.0]);
+    }
+    Ok(())
+}
