@@ -6,6 +6,7 @@ mod checkpoint;
 mod common;
 mod derive;
 mod lowering;
+mod layout;
 mod nn;
 mod optim;
 mod primitives;
