@@ -1,4 +1,35 @@
 //! Trees of named arrays on XLA.
+//!
+//! [`#[derive(Tree)]`](derive@Tree) makes your structs traversable. Their leaves are
+//! [`NamedArray`]s, whose axes have names, in XLA's memory on a CPU, GPU or TPU.
+//!
+//! ```
+//! use axtree::prelude::*;
+//!
+//! #[derive(Clone, Tree)]
+//! struct Lm {
+//!     vocab: Axis,
+//!     table: NamedArray,
+//! }
+//!
+//! let vocab = Axis::new("vocab", 100);
+//! let model = Lm { vocab, table: random::normal(&Key::new(0), [vocab, Axis::new("embed", 8)], DType::F32)? };
+//! let halved = tree_map(&model, |x| x * 0.5)?;
+//! assert_eq!(resize_axis(&halved, "vocab", 128, Fill::mean())?.vocab.size(), 128);
+//! # Ok::<(), axtree::Error>(())
+//! ```
+//!
+//! | for | see |
+//! |---|---|
+//! | arrays | [`NamedArray`], [`HostArray`], [`random`] |
+//! | trees | [`Tree`](trait@Tree), [`tree_map`], [`tree_flatten`], [`partition`], [`Stacked`], [`resize_axis`] |
+//! | transforms | [`jit`], [`vmap`], [`scan`], [`grad`], [`eval_shape`] |
+//! | models | [`nn`], [`optim`], [`checkpoint`], [`devices`] |
+//! | other layouts | [`Ragged`], [`arena`] |
+//!
+//! The feature `hub` adds models by their Hugging Face id, and `tokens` adds tokens and trigger
+//! words. The default, `cli`, has both and the `axtree` command. The manual is in the package's
+//! `docs` folder.
 
 // The derive names this crate by its public path.
 extern crate self as axtree;

@@ -38,6 +38,7 @@ pub(super) fn joined(ranges: impl IntoIterator<Item = Range<usize>>) -> Vec<Rang
 #[derive(Clone, Debug, Default)]
 pub(super) struct Buffers(BTreeMap<String, NamedArray>);
 
+#[diagnostic::do_not_recommend]
 impl Tree for Buffers {
     fn visit<'t>(&'t self, visitor: &mut Visitor<'t, '_>) -> Result<()> {
         visitor.inner(&self.0)

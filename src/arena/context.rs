@@ -17,6 +17,7 @@ use crate::tree::{Tree, Visitor, VisitorMut};
 #[derive(Clone, Debug)]
 pub struct Context(BTreeMap<String, NamedArray>);
 
+#[diagnostic::do_not_recommend]
 impl Tree for Context {
     fn visit<'t>(&'t self, visitor: &mut Visitor<'t, '_>) -> Result<()> {
         self.0.visit(visitor)

@@ -8,6 +8,7 @@ use crate::tree::{Tree, Visitor, VisitorMut};
 #[derive(Clone)]
 pub(crate) struct GrowsWithZeros(pub Box<dyn Tree>);
 
+#[diagnostic::do_not_recommend]
 impl Tree for GrowsWithZeros {
     fn visit<'t>(&'t self, visitor: &mut Visitor<'t, '_>) -> Result<()> {
         visitor.inner(&*self.0)
