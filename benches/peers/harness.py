@@ -58,7 +58,7 @@ def bench_binary() -> str:
 def ours(path: str) -> float:
     """The median time of one divan benchmark, such as `trees::flatten::32`."""
     command = [bench_binary(), "--bench", "--color", "never", "--exact", f"speed::{path}"]
-    run = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    run = subprocess.run(command, check=False, cwd=ROOT, capture_output=True, text=True)
     table = run.stdout
     # The columns are fastest, slowest, median and mean.
     times = re.findall(r"([\d.]+) (ns|µs|ms|s|m)\b", table)

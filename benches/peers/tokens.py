@@ -56,7 +56,6 @@ def result(folder: Path, text: str) -> tuple[list[int], np.ndarray]:
 
 
 def rows() -> Iterator[Row]:
-    subprocess.run(["cargo", "build", "--quiet", "--release", "--bin", "axtree"], cwd=ROOT, check=True)
     with tempfile.TemporaryDirectory() as scratch:
         words, our_output, their_output = (Path(scratch) / name for name in ("words.txt", "ours", "theirs"))
         words.write_text("".join(f"<term_{index}>\n" for index in range(TOKENS)))
