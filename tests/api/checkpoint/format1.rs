@@ -3,7 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use axtree::checkpoint::{AxisMap, Change, diff, inspect, load, resize};
+use axtree::nn::{Embedding, LayerNorm, Linear, RmsNorm};
+use axtree::optim::{Adam, Sgd};
 use axtree::prelude::*;
+use axtree::{Ragged, Tolerance, arena, assert_close};
 
 use super::fixture::{Folder, WEIGHTS};
 use super::round_trip::{bytes_of, model};
@@ -22,6 +25,33 @@ fn a_saved_tree_loads_and_resizes() -> Result<()> {
     let (grown, moment) = load(&template, &output)?;
     assert_eq!((grown.vocab.size(), &grown.embed.to_vec::<f32>()?[6..]), (4, &[2.0, 3.0][..]));
     assert_eq!(moment.to_vec::<axtree::bf16>()?, [1.0, 1.0, 1.0, 0.0].map(axtree::bf16::from_f32));
+    Ok(())
+}
+
+/// One of each of the library's own trees, whose private field names are in users' files too.
+fn library_trees() -> Result<impl Tree> {
+    let row = NamedArray::arange(("embed", 2), DType::F32)?;
+    let table = (row.broadcast([("vocab", 3)])? + 1.0)?;
+    let mut linear = Linear::new(table.clone(), Some(table.sum("embed")?), "embed")?;
+    let (mut adam, mut sgd) = (Adam::new(0.5).init(&linear)?, Sgd::new(0.25).momentum(0.5).init(&linear)?);
+    let grads = linear.clone();
+    adam.update(&mut linear, &grads)?;
+    sgd.update(&mut linear, &grads)?;
+    let layout =
+        arena::Layout::new().add("table", arena::Kind::fixed(), &table)?.add("state", arena::Kind::time(1), &row)?;
+    let mut arena = arena::Arena::new(&layout, 2, 1)?;
+    arena.write("table", &table)?;
+    arena.write("state", &row.broadcast([("time", 2), ("batch", 1)])?)?;
+    let norms = (LayerNorm::init(("embed", 2), 1e-5)?, RmsNorm::init(("embed", 2), 1e-5)?);
+    let layouts =
+        (Ragged::from_vecs(&[vec![1, 2], vec![], vec![3]])?, arena.take_context()?, arena, arena::pack(&grads)?);
+    Ok((linear, Embedding::new(table, "vocab")?, norms, adam, sgd, layouts))
+}
+
+#[test]
+fn saved_layers_optimizers_lists_and_arenas_load() -> Result<()> {
+    let loaded = load(&eval_shape(library_trees)?, committed("library.safetensors"))?;
+    assert_close(&loaded, &library_trees()?, Tolerance::default());
     Ok(())
 }
 
