@@ -84,6 +84,7 @@ impl Output {
             self.files.extract_if(.., |file| !file.is_shared()).try_for_each(|finished| finished.sync())?;
         }
         let span = Span::new(file, &label, len);
+        span.reserve();
         self.files.push(span.clone());
         Ok(span)
     }

@@ -3,14 +3,15 @@
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use crate::error::{Error, Result, ensure};
 
 /// A range of an open file. It is read by position, so threads can share the file.
 #[derive(Clone, Debug)]
 pub(crate) struct Span {
-    file: Arc<(File, PathBuf)>,
+    /// Writers take the mutex. The kernel admits one at a time anyway, but the others would spin.
+    file: Arc<(File, PathBuf, Mutex<()>)>,
     start: u64,
     len: u64,
 }
@@ -28,7 +29,7 @@ impl Span {
 
     /// The first `len` bytes of `file`, which messages call `path`.
     pub fn new(file: File, path: &Path, len: u64) -> Self {
-        Self { file: Arc::new((file, path.into())), start: 0, len }
+        Self { file: Arc::new((file, path.into(), Mutex::new(()))), start: 0, len }
     }
 
     pub fn path(&self) -> &Path {
@@ -64,6 +65,7 @@ impl Span {
 
     pub fn write_at(&self, offset: u64, bytes: &[u8]) -> Result<()> {
         debug_assert!(offset + bytes.len() as u64 <= self.len);
+        let _turn = self.file.2.lock();
         self.file.0.write_all_at(bytes, self.start + offset).map_err(|cause| Error::io("write", self.path(), cause))
     }
 
@@ -74,6 +76,7 @@ impl Span {
         #[cfg(target_os = "linux")]
         while done < self.len {
             let (mut from, mut into, len) = (self.start + done, to.start + done, (self.len - done) as usize);
+            let _turn = to.file.2.lock();
             match rustix::fs::copy_file_range(&self.file.0, Some(&mut from), &to.file.0, Some(&mut into), len) {
                 Ok(copied) if copied > 0 => done += copied as u64,
                 // The plain way either works, as between file systems, or tells which side failed.
@@ -81,6 +84,12 @@ impl Span {
             }
         }
         to.write_at(done, &self.part(done, self.len - done).read()?)
+    }
+
+    /// Has the file system find room for this range at once, which is cheaper than write by write.
+    pub fn reserve(&self) {
+        #[cfg(target_os = "linux")]
+        let _ = rustix::fs::fallocate(&self.file.0, rustix::fs::FallocateFlags::KEEP_SIZE, self.start, self.len);
     }
 
     /// Has the disk begin on this range, without waiting for it.
