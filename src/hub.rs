@@ -11,14 +11,15 @@ use std::sync::Arc;
 use hf_hub::progress::{DownloadEvent, Progress, ProgressEvent, ProgressHandler};
 use hf_hub::{HFClient, HFError, HFRepositorySync, RepoTypeModel};
 
-use crate::checkpoint::files::{choose_weights, is_index, is_side_file, shard_names, stays_inside, weight_map};
-use crate::checkpoint::header::MAX_HEADER_BYTES;
-use crate::checkpoint::json::JsonFile;
-use crate::checkpoint::model::CONFIG;
-use crate::checkpoint::output::{Output, parent};
-use crate::checkpoint::text::{Plain, quoted, shown};
 use crate::checkpoint::{self, AxisMap, Summary};
 use crate::error::{Error, Result, bail, err};
+use crate::folder::CONFIG;
+use crate::folder::files::is_side_file;
+use crate::store::header::MAX_HEADER_BYTES;
+use crate::store::json::JsonFile;
+use crate::store::output::{Output, parent};
+use crate::store::text::{Plain, quoted, shown};
+use crate::store::weights::{choose_weights, is_index, shard_names, stays_inside, weight_map};
 
 type Report = dyn Fn(&str, u64, u64) + Send + Sync;
 

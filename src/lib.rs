@@ -37,10 +37,12 @@ extern crate self as axtree;
 pub mod arena;
 mod array;
 mod axis;
+mod axis_map;
 pub mod checkpoint;
 pub mod devices;
 mod dtype;
 mod error;
+mod folder;
 mod host;
 #[cfg(feature = "hub")]
 pub mod hub;
@@ -55,6 +57,8 @@ pub mod random;
 mod resize;
 mod runtime;
 mod stacked;
+mod store;
+mod surgery;
 #[cfg(feature = "tokens")]
 pub mod tokens;
 mod transform;

@@ -6,17 +6,17 @@ use std::path::Path;
 
 use serde_json::{Map, Value};
 
-use super::files::{files_under, is_other_weights};
-use super::header::Stored;
-use super::inspect::{TensorSummary, summaries};
-use super::json::JsonFile;
-use super::model::Model;
 use super::overlap::{same_bytes, same_where_both};
-use super::resize::SettingChange;
-use super::span::Span;
-use super::text::{Plain, some};
 use crate::axis::Axis;
+use crate::axis_map::inspect::{TensorSummary, summaries};
+use crate::axis_map::model::Model;
 use crate::error::Result;
+use crate::folder::files::{files_under, is_other_weights};
+use crate::store::header::Stored;
+use crate::store::json::JsonFile;
+use crate::store::span::Span;
+use crate::store::text::{Plain, some};
+use crate::surgery::SettingChange;
 
 /// A tensor that both checkpoints have, with another type, shape or content.
 #[derive(Clone, Debug)]
@@ -111,7 +111,7 @@ pub fn diff(a: impl AsRef<Path>, b: impl AsRef<Path>) -> Result<Difference> {
 fn open(path: &Path) -> Result<Model> {
     Model::open(path, None).or_else(|error| {
         let model = Model::unnamed(path)?;
-        super::native::Description::of(&model.weights).map(|_| model).or(Err(error))
+        crate::store::native::Description::of(&model.weights).map(|_| model).or(Err(error))
     })
 }
 

@@ -3,19 +3,19 @@
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
-use super::files::Weights;
-use super::header::{Entry, MAX_TENSORS, array_type};
 use super::leaf::read_leaf;
-use super::native::Description;
-use super::pattern::{Pattern, all_layers};
 use super::save::layer_axes;
-use super::span::Span;
-use super::text::{Plain, quoted, shown, some};
 use crate::axis::{Axis, Type};
+use crate::axis_map::pattern::{Pattern, all_layers};
 use crate::dtype::DType;
 use crate::error::{Result, ensure, list};
 use crate::ir::NamedArray;
 use crate::runtime::Constraint;
+use crate::store::header::{Entry, MAX_TENSORS, array_type};
+use crate::store::native::Description;
+use crate::store::span::Span;
+use crate::store::text::{Plain, quoted, shown, some};
+use crate::store::weights::Weights;
 use crate::tree::{SeenMut, Tree, leaves, walk_mut};
 
 /// What [`load_with`] lets pass.

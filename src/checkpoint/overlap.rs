@@ -1,11 +1,11 @@
 //! Comparing the entries that two stored tensors both have.
 
-use super::header::Stored;
-use super::inspect::TensorSummary;
-use super::pattern::all_layers;
-use super::span::Span;
 use crate::axis::Axis;
+use crate::axis_map::inspect::TensorSummary;
+use crate::axis_map::pattern::all_layers;
 use crate::error::Result;
+use crate::store::header::Stored;
+use crate::store::span::Span;
 
 const WINDOW: u64 = 1 << 20;
 

@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use tokenizers::AddedToken;
 
-use crate::checkpoint::json::{JsonFile, read_text};
-use crate::checkpoint::text::{Plain, shown};
 use crate::error::{Error, ErrorKind, Result, bail, ensure, err};
+use crate::store::json::{JsonFile, read_text};
+use crate::store::text::{Plain, shown};
 
 pub(super) const TOKENIZER: &str = "tokenizer.json";
 pub(super) const CONFIG: &str = "tokenizer_config.json";

@@ -1,9 +1,9 @@
 //! How the paths and axes of a user's tree correspond to those of a published model.
 
 use crate::axis::Names;
-use crate::checkpoint::pattern::Pattern;
-use crate::checkpoint::text::quoted;
+use crate::axis_map::pattern::Pattern;
 use crate::error::{Result, ensure};
+use crate::store::text::quoted;
 
 /// Where the leaves of a tree are in a [`Published`](super::Published) model.
 ///

@@ -5,14 +5,14 @@ use std::collections::HashMap;
 use super::layout::{Layout, Renames, Share};
 use super::window::{Dimension, Window};
 use crate::axis::Axis;
-use crate::checkpoint::header::{MAX_TENSORS, Stored, array_type};
-use crate::checkpoint::model::{Model, Tensor};
-use crate::checkpoint::pattern::all_layers;
+use crate::axis_map::model::{Model, Tensor};
+use crate::axis_map::pattern::all_layers;
 use crate::checkpoint::save::layer_axes;
-use crate::checkpoint::text::{Plain, quoted};
 use crate::dtype::DType;
 use crate::error::{Result, ensure, list};
 use crate::ir::NamedArray;
+use crate::store::header::{MAX_TENSORS, Stored, array_type};
+use crate::store::text::{Plain, quoted};
 use crate::tree::Path;
 
 /// A part of a leaf, and the tensor that holds it.

@@ -4,9 +4,9 @@
 
 use half::{bf16, f16};
 
-use crate::checkpoint::span::Span;
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
+use crate::store::span::Span;
 
 /// How many stored elements are held at once: few enough to stay in the processor's cache.
 const SLAB: usize = 1 << 17;

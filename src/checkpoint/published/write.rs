@@ -5,12 +5,12 @@ use std::path::Path;
 
 use super::links::Linker;
 use super::{Layout, Published, pieces};
-use crate::checkpoint::files::{files_under, is_other_weights};
-use crate::checkpoint::header::{Header, Stored};
-use crate::checkpoint::output::Output;
-use crate::checkpoint::span::Span;
-use crate::checkpoint::text::{quoted, shown};
 use crate::error::{Result, ensure};
+use crate::folder::files::{files_under, is_other_weights};
+use crate::store::header::{Header, Stored};
+use crate::store::output::Output;
+use crate::store::span::Span;
+use crate::store::text::{quoted, shown};
 use crate::tree::{Tree, leaves};
 
 fn copy(from: &Span, to: &Span) -> Result<()> {

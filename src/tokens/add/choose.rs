@@ -5,8 +5,8 @@ use std::collections::HashSet;
 use tokenizers::AddedToken;
 
 use super::report::{NewToken, SkipReason, Skipped};
-use crate::checkpoint::text::quoted;
 use crate::error::{Result, ensure};
+use crate::store::text::quoted;
 use crate::tokens::Tokenizer;
 
 /// Registers in `tokenizer` those of `words` that need a token, and checks that each is then one id.

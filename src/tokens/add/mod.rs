@@ -14,10 +14,10 @@ pub use rows::Init;
 
 use super::Tokenizer;
 use super::listings::Listings;
-use crate::checkpoint::model::Model;
-use crate::checkpoint::resize::{Edits, rewrite};
+use crate::axis_map::model::Model;
 use crate::checkpoint::{Change, Resize};
 use crate::error::{Result, ensure};
+use crate::surgery::{Edits, rewrite};
 
 /// The words and choices of [`add_tokens`].
 #[derive(Clone, Debug)]

@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use tokenizers::AddedToken;
 
-use crate::checkpoint::json::JsonFile;
-use crate::checkpoint::text::{quoted, shown};
 use crate::error::{Result, ensure};
+use crate::store::json::JsonFile;
+use crate::store::text::{quoted, shown};
 use crate::tokens::Tokenizer;
 use crate::tokens::listings::{ADDED, CONFIG, DECODER, Entry, Listings, SPECIAL_LISTS, SPECIAL_MAP, TOKENIZER};
 

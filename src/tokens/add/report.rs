@@ -3,8 +3,8 @@
 use std::fmt;
 
 use crate::checkpoint::ResizeReport;
-use crate::checkpoint::text::{quoted, some};
 use crate::error::list;
+use crate::store::text::{quoted, some};
 
 /// A token that was added.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -3,9 +3,9 @@
 use std::ops::Range;
 
 use super::report::NewToken;
-use crate::checkpoint::resize::MeanRows;
-use crate::checkpoint::text::quoted;
 use crate::error::{Result, ensure};
+use crate::store::text::quoted;
+use crate::surgery::MeanRows;
 use crate::tokens::Tokenizer;
 
 /// How a new token's row starts, in every tensor that has the `vocab` axis.

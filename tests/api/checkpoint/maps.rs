@@ -74,7 +74,7 @@ proptest! {
 
     #[test]
     fn a_mistyped_map_is_refused_or_names_dimensions_of_the_right_size(typos in typos()) {
-        let text = mistyped(include_bytes!("../../../src/checkpoint/map/shipped/gpt2.toml").to_vec(), &typos);
+        let text = mistyped(include_bytes!("../../../src/axis_map/shipped/gpt2.toml").to_vec(), &typos);
         if let Ok(summary) = String::from_utf8_lossy(&text).parse().and_then(|map| inspect(gpt2(), Some(&map))) {
             for (axes, size) in summary.tensors.iter().flat_map(|tensor| tensor.axes.iter().zip(&tensor.shape)) {
                 prop_assert!(size.is_multiple_of(axes.iter().map(|axis| axis.size()).product()));

@@ -4,13 +4,13 @@ use std::collections::HashMap;
 use std::fmt;
 use std::path::Path;
 
-use super::header::Entry;
-use super::map::AxisMap;
+use super::AxisMap;
 use super::model::{Model, Naming, Tensor};
 use super::pattern::layer_number;
-use super::text::Plain;
 use crate::axis::Axis;
 use crate::error::Result;
+use crate::store::header::Entry;
+use crate::store::text::Plain;
 use crate::tree::human_bytes;
 
 /// A stored tensor.
@@ -28,11 +28,11 @@ pub struct TensorSummary {
     /// The size of its data.
     pub bytes: u64,
     /// The name with placeholders in place of the numbers of layers.
-    pub(super) folded: String,
+    pub(crate) folded: String,
 }
 
 impl TensorSummary {
-    pub(super) fn new(entry: &Entry, named: Option<&Tensor>) -> Self {
+    pub(crate) fn new(entry: &Entry, named: Option<&Tensor>) -> Self {
         let dims = named.and_then(|tensor| tensor.dims.clone()).unwrap_or_else(|| vec![Vec::new(); entry.shape.len()]);
         let axes =
             dims.into_iter().map(|axes| axes.into_iter().filter(|axis| !axis.name().is_empty()).collect()).collect();
@@ -43,7 +43,7 @@ impl TensorSummary {
     }
 
     /// The element type and the dimensions: `f32[embed=768, head*head_dim=768]`.
-    pub(super) fn ty(&self) -> String {
+    pub(crate) fn ty(&self) -> String {
         let dimension =
             |(axes, size): (&Vec<Axis>, &usize)| match axes.iter().map(Axis::name).collect::<Vec<_>>().join("*") {
                 unnamed if unnamed.is_empty() => size.to_string(),
@@ -72,7 +72,7 @@ pub struct Summary {
     /// The safetensors files.
     pub files: Vec<String>,
     /// The config's keys that hold a whole number, from which a map is drafted.
-    pub(super) numbers: Vec<(String, usize)>,
+    pub(crate) numbers: Vec<(String, usize)>,
 }
 
 /// Describes a safetensors file or a model folder. Only the headers and the config are read.
@@ -108,7 +108,7 @@ pub fn inspect(source: impl AsRef<Path>, map: Option<&AxisMap>) -> Result<Summar
     })
 }
 
-pub(super) fn summaries(model: &Model) -> Vec<TensorSummary> {
+pub(crate) fn summaries(model: &Model) -> Vec<TensorSummary> {
     let named: HashMap<&str, &Tensor> = model.tensors.iter().map(|tensor| (tensor.name(), tensor)).collect();
     let summary = |entry: &Entry| TensorSummary::new(entry, named.get(entry.name.as_str()).copied());
     model.weights.tensors().map(|stored| summary(&stored.entry)).collect()
@@ -117,7 +117,7 @@ pub(super) fn summaries(model: &Model) -> Vec<TensorSummary> {
 impl Summary {
     /// The tensors that differ only in their layers, under one name each, with their number. Where no
     /// map says which segment counts layers, the first number in the name is taken to.
-    pub(super) fn folded(&self) -> Vec<(String, &TensorSummary, usize)> {
+    pub(crate) fn folded(&self) -> Vec<(String, &TensorSummary, usize)> {
         let mut groups: HashMap<(String, String), Vec<&TensorSummary>> = HashMap::new();
         for tensor in &self.tensors {
             let mut parts: Vec<&str> = tensor.folded.split('.').collect();

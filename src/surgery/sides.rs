@@ -7,13 +7,14 @@ use serde_json::Value;
 
 use super::axes::Plans;
 use super::{ResizeReport, SettingChange};
-use crate::checkpoint::files::{files_under, is_other_weights};
-use crate::checkpoint::header::{Entry, Header};
-use crate::checkpoint::json::{JsonFile, read_text, whole};
-use crate::checkpoint::model::{CONFIG, Model, Naming};
-use crate::checkpoint::native::Description;
-use crate::checkpoint::text::{quoted, shown};
+use crate::axis_map::model::{Model, Naming};
 use crate::error::{Error, Result, ensure};
+use crate::folder::CONFIG;
+use crate::folder::files::{files_under, is_other_weights};
+use crate::store::header::{Entry, Header};
+use crate::store::json::{JsonFile, read_text, whole};
+use crate::store::native::Description;
+use crate::store::text::{quoted, shown};
 
 /// Where tokenizers and their wrappers cut or pad a text.
 const LENGTH_LIMITS: [(&str, &[&str]); 6] = [

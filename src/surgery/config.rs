@@ -7,11 +7,12 @@ use serde_json::{Map, Value};
 use super::ResizeReport;
 use super::axes::{Plan, Plans};
 use super::sides::Sides;
-use crate::checkpoint::json::{JsonFile, whole};
-use crate::checkpoint::map::AxisRule;
-use crate::checkpoint::model::{CONFIG, Model};
-use crate::checkpoint::text::quoted;
+use crate::axis_map::AxisRule;
+use crate::axis_map::model::Model;
 use crate::error::{Result, bail, ensure};
+use crate::folder::CONFIG;
+use crate::store::json::{JsonFile, whole};
+use crate::store::text::quoted;
 
 const LABEL_NAMES: &str = "id2label";
 const LABEL_IDS: &str = "label2id";

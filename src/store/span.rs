@@ -21,7 +21,7 @@ impl Span {
     pub fn open(path: &Path) -> Result<Self> {
         let failed = |cause| Error::io("read", path, cause);
         // Opening a pipe would wait for ever.
-        ensure!(path.metadata().map_err(failed)?.is_file(), Io, "{} is not a file", super::text::shown(path));
+        ensure!(path.metadata().map_err(failed)?.is_file(), Io, "{} is not a file", crate::store::text::shown(path));
         let file = File::open(path).map_err(failed)?;
         let len = file.metadata().map_err(failed)?.len();
         Ok(Self::new(file, path, len))

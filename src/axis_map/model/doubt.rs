@@ -7,11 +7,11 @@ use serde_json::Value;
 
 use super::{Model, Naming, Tensor};
 use crate::axis::Axis;
-use crate::checkpoint::header::{Entry, array_type};
-use crate::checkpoint::map::{AxisRule, Factor, Rule};
-use crate::checkpoint::pattern::{Pattern, layer_number};
-use crate::checkpoint::text::{quoted, some};
+use crate::axis_map::pattern::{Pattern, layer_number};
+use crate::axis_map::{AxisRule, Factor, Rule};
 use crate::error::{Result, ensure};
+use crate::store::header::{Entry, array_type};
+use crate::store::text::{quoted, some};
 
 const VOCAB_KEY: &str = "vocab_size";
 const OFFER: &str =

@@ -5,10 +5,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::{AxisChange, Change, Edits, FillRule, Resize, ResizeReport};
-use crate::checkpoint::header::Entry;
-use crate::checkpoint::model::{Model, Naming};
-use crate::checkpoint::text::quoted;
+use crate::axis_map::model::{Model, Naming};
 use crate::error::{Result, bail, ensure, err};
+use crate::store::header::Entry;
+use crate::store::text::quoted;
 
 /// Far beyond any disk, and small enough that sums of sizes cannot overflow.
 const MAX_SIZE: usize = 1 << 48;

@@ -8,14 +8,14 @@ use super::axes::{Plan, Plans};
 use super::step::{Block, Content, Step};
 use super::{MeanRows, Resize, ResizeReport};
 use crate::axis::Axis;
-use crate::checkpoint::header::{Entry, MAX_TENSORS, Stored, array_type};
-use crate::checkpoint::map::{Buffer, Filling};
-use crate::checkpoint::model::{Model, Naming, Tensor};
-use crate::checkpoint::pattern::all_layers;
-use crate::checkpoint::span::Span;
-use crate::checkpoint::text::quoted;
+use crate::axis_map::model::{Model, Naming, Tensor};
+use crate::axis_map::pattern::all_layers;
+use crate::axis_map::{Buffer, Filling};
 use crate::dtype::{DType, Number};
 use crate::error::{Result, bail, ensure, err};
+use crate::store::header::{Entry, MAX_TENSORS, Stored, array_type};
+use crate::store::span::Span;
+use crate::store::text::quoted;
 
 /// One tensor of the output.
 pub(super) struct Job {

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use super::{CONFIG, Model, Tensor};
+use super::{Model, Tensor};
 use crate::axis::Axis;
-use crate::checkpoint::header::{Entry, array_type};
-use crate::checkpoint::map::{Factor, Rule};
-use crate::checkpoint::text::{quoted, shown};
+use crate::axis_map::{Factor, Rule};
 use crate::error::{Result, bail, ensure, err, list};
+use crate::folder::CONFIG;
+use crate::store::header::{Entry, array_type};
+use crate::store::text::{quoted, shown};
 
 impl Model {
     pub(super) fn name_by_map(&mut self) -> Result<()> {

@@ -8,17 +8,16 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::files::Weights;
-use super::header::Stored;
-use super::json::{JsonFile, whole};
-use super::map::{AxisMap, Rule};
-use super::native::Description;
-use super::output::parent;
-use super::text::{Plain, quoted, some};
 use crate::axis::Axis;
+use crate::axis_map::{AxisMap, Rule};
 use crate::error::{Result, bail, ensure};
-
-pub(crate) const CONFIG: &str = "config.json";
+use crate::folder::CONFIG;
+use crate::store::header::Stored;
+use crate::store::json::{JsonFile, whole};
+use crate::store::native::Description;
+use crate::store::output::parent;
+use crate::store::text::{Plain, quoted, some};
+use crate::store::weights::Weights;
 
 /// A stored tensor that a rule describes.
 #[derive(Clone, Debug)]

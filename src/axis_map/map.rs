@@ -1,21 +1,17 @@
 //! Axis maps: data that names the dimensions of a published model's tensors.
 
-mod formula;
-mod rules;
-
 use std::path::Path;
 use std::str::FromStr;
 use std::sync::Arc;
 
 use serde::Deserialize;
 
-pub(crate) use formula::Formula;
-pub(crate) use rules::{AxisRule, Buffer, Factor, Filling, Rule};
-
-use super::check_format;
-use super::json::read_text;
-use super::text::{Plain, quoted, shown};
+use super::formula;
+use super::rules::{AxisRule, Factor, Rule, malformed};
 use crate::error::{Error, Result, ensure, err, list};
+use crate::store::format::check_format;
+use crate::store::json::read_text;
+use crate::store::text::{quoted, shown};
 
 macro_rules! shipped {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("shipped/", $name, ".toml")))),*] };
@@ -79,10 +75,6 @@ struct File {
     axes: toml::Table,
     #[serde(default)]
     tensors: toml::Table,
-}
-
-fn malformed(cause: toml::de::Error) -> Error {
-    err!(Checkpoint, "{}", Plain(cause.message()))
 }
 
 impl AxisMap {

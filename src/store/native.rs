@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
-use super::files::Weights;
+use super::format::{FORMAT, check_format};
 use super::header::Metadata;
 use super::text::{Plain, quoted, shown};
-use super::{FORMAT, check_format};
+use super::weights::Weights;
 use crate::error::{Result, err};
 
 const FORMAT_KEY: &str = "axtree.format";

@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use super::text::quoted;
 use crate::error::{Result, ensure};
+use crate::store::text::quoted;
 use crate::tree::Path;
 
 /// A name in which whole segments may stand for a layer's number. Literal braces are doubled.

@@ -10,11 +10,12 @@ use serde_json::{Map, Value};
 use super::ResizeReport;
 use super::axes::Plans;
 use super::sides::Sides;
-use crate::checkpoint::json::{JsonFile, whole};
-use crate::checkpoint::model::{CONFIG, Model};
-use crate::checkpoint::span::Span;
-use crate::checkpoint::text::{quoted, shown, some};
+use crate::axis_map::model::Model;
 use crate::error::{Result, ensure, err};
+use crate::folder::CONFIG;
+use crate::store::json::{JsonFile, whole};
+use crate::store::span::Span;
+use crate::store::text::{quoted, shown, some};
 
 /// Refuses, or if `allowed` warns of, a vocabulary in which an id that is in use has lost its row.
 pub(super) fn check_cut(

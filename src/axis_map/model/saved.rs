@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use super::{Model, Naming, Tensor};
 use crate::axis::Axis;
-use crate::checkpoint::header::MAX_TENSORS;
-use crate::checkpoint::map::{Factor, Rule};
-use crate::checkpoint::native::Description;
-use crate::checkpoint::pattern::{Pattern, all_layers};
-use crate::checkpoint::text::{quoted, shown};
+use crate::axis_map::pattern::{Pattern, all_layers};
+use crate::axis_map::{Factor, Rule};
 use crate::error::{Result, ensure, err};
+use crate::store::header::MAX_TENSORS;
+use crate::store::native::Description;
+use crate::store::text::{quoted, shown};
 
 impl Model {
     pub(super) fn name_as_saved(&mut self, description: Description) -> Result<()> {

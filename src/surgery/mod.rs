@@ -17,7 +17,7 @@ use std::path::Path;
 pub use report::{AxisChange, ResizeReport, SettingChange};
 pub use request::{Change, FillRule, Resize};
 
-use super::model::Model;
+use crate::axis_map::model::Model;
 use crate::error::Result;
 
 /// Writes a copy of the checkpoint at `source` with other sizes to `output`.
@@ -74,7 +74,7 @@ pub(crate) fn rewrite(model: &Model, output: &Path, request: &Resize, edits: Edi
     let layout = write::Layout::new(model, jobs, sides)?;
     report.bytes = layout.bytes();
     match request.dry_run {
-        true => super::output::check_room(&target.path, layout.room())?,
+        true => crate::store::output::check_room(&target.path, layout.room())?,
         false => layout.write(&target, request)?,
     }
     Ok(report)

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use super::FORMAT;
 use super::inspect::Summary;
-use super::text::Plain;
+use crate::store::format::FORMAT;
+use crate::store::text::Plain;
 
 /// The config keys that usually state each axis.
 const USUAL: [(&str, &[&str]); 5] = [

@@ -4,10 +4,14 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use super::{Formula, malformed};
-use crate::checkpoint::pattern::Pattern;
-use crate::checkpoint::text::quoted;
-use crate::error::{Result, ensure, err};
+use super::formula::Formula;
+use super::pattern::Pattern;
+use crate::error::{Error, Result, ensure, err};
+use crate::store::text::{Plain, quoted};
+
+pub(super) fn malformed(cause: toml::de::Error) -> Error {
+    err!(Checkpoint, "{}", Plain(cause.message()))
+}
 
 /// An entry of `[axes]`. `docs/axis-maps.md` explains each field.
 #[derive(Clone, Debug, Default, Deserialize)]

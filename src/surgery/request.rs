@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::checkpoint::map::{AxisMap, Filling};
+use crate::axis_map::{AxisMap, Filling};
 use crate::error::Result;
 
 /// What becomes of an axis.

@@ -4,10 +4,12 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
 use super::sides::Sides;
-use crate::checkpoint::files::{Weights, files_under, is_in_module};
-use crate::checkpoint::model::{CONFIG, Model};
-use crate::checkpoint::text::{quoted, shown};
+use crate::axis_map::model::Model;
 use crate::error::{Error, Result, bail, ensure};
+use crate::folder::CONFIG;
+use crate::folder::files::{files_under, is_in_module};
+use crate::store::text::{quoted, shown};
+use crate::store::weights::Weights;
 
 /// What a model's folder holds beside its weights. A file of another name may be someone's work.
 const USUAL_FILES: [&str; 22] = [

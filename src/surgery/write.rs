@@ -10,14 +10,14 @@ use super::request::Progress;
 use super::sides::{Side, Sides};
 use super::step::Step;
 use super::tensors::{Job, Work};
-use crate::checkpoint::header::{Encoded, Entry, Metadata, encode};
-use crate::checkpoint::json::{JsonFile, whole};
-use crate::checkpoint::map::Buffer;
-use crate::checkpoint::model::Model;
-use crate::checkpoint::output::Output;
-use crate::checkpoint::span::Span;
+use crate::axis_map::Buffer;
+use crate::axis_map::model::Model;
 use crate::dtype::{DType, Number};
 use crate::error::{Error, Result, ensure};
+use crate::store::header::{Encoded, Entry, Metadata, encode};
+use crate::store::json::{JsonFile, whole};
+use crate::store::output::Output;
+use crate::store::span::Span;
 
 /// How much is written between two looks at whether to stop.
 const CHUNK: u64 = 8 << 20;

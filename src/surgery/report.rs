@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::checkpoint::text::{Plain, some};
+use crate::store::text::{Plain, some};
 
 /// An axis that was asked to change, or that followed one.
 #[derive(Clone, Debug, PartialEq, Eq)]

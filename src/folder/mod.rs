@@ -1,0 +1,5 @@
+//! What a model folder holds beside its weights.
+
+pub(crate) mod files;
+
+pub(crate) const CONFIG: &str = "config.json";
