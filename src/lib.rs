@@ -42,6 +42,7 @@ pub mod checkpoint;
 pub mod devices;
 mod dtype;
 mod error;
+mod exec;
 mod folder;
 mod host;
 #[cfg(feature = "hub")]
@@ -56,11 +57,13 @@ mod ragged;
 pub mod random;
 mod resize;
 mod runtime;
+mod stablehlo;
 mod stacked;
 mod store;
 mod surgery;
 #[cfg(feature = "tokens")]
 pub mod tokens;
+mod trace;
 mod transform;
 mod tree;
 
@@ -75,11 +78,11 @@ pub use dtype::{DType, Element};
 pub use error::{Error, ErrorKind, Result};
 pub use half::{bf16, f16};
 pub use host::HostArray;
-pub use ir::NamedArray;
 pub use ragged::{Masked, Ragged};
 pub use random::Key;
 pub use resize::{Fill, ResizeOptions, resize_axis};
 pub use stacked::{Stacked, stacked_map, stacked_map_nodes, stacked_zip_map};
+pub use trace::NamedArray;
 pub use transform::{
     Jit, JitFn, Lowered, eval_shape, fold, grad, jit, remat, scan, value_and_grad, value_and_grad_with_aux, vmap,
 };

@@ -7,7 +7,7 @@ use super::layout::{Place, nested};
 use super::{Arena, named};
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
-use crate::ir::{NamedArray, concatenate, fused};
+use crate::trace::{NamedArray, concatenate, fused};
 use crate::transform::fused_tree;
 use crate::tree::{Tree, leaves, tree_map_with_path};
 

@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 use crate::axis::{Axis, AxisList, NameList, Type};
 use crate::dtype::DType;
 use crate::error::{Result, ensure, err};
-use crate::ir::{NamedArray, constant};
+use crate::trace::{NamedArray, constant};
 use crate::transform::{Jit, jit};
 use crate::tree::{Tree, Visitor, VisitorMut};
 

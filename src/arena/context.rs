@@ -6,7 +6,7 @@ use super::layout::{Entry, Place, Scale, TIME};
 use super::{Arena, named};
 use crate::axis::Name;
 use crate::error::{Result, bail, ensure, err};
-use crate::ir::{NamedArray, concatenate, fused};
+use crate::trace::{NamedArray, concatenate, fused};
 use crate::transform::fused_tree;
 use crate::tree::{Tree, Visitor, VisitorMut};
 

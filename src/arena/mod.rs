@@ -17,7 +17,7 @@ use crate::Tree;
 use crate::axis::Type;
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
-use crate::ir::{NamedArray, concatenate, fused};
+use crate::trace::{NamedArray, concatenate, fused};
 use buffers::{Buffers, Patch, flat};
 use layout::{Hub, Plan, Sizes};
 

@@ -9,7 +9,7 @@ use crate::Tree;
 use crate::axis::Type;
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
-use crate::ir::{NamedArray, concatenate};
+use crate::trace::{NamedArray, concatenate};
 use crate::transform::fused_tree;
 use crate::tree::{Structure, tree_flatten, tree_unflatten};
 

@@ -7,8 +7,8 @@ use crate::axis::{Axes, Axis, Type};
 use crate::dtype::{DType, Element, bits_of};
 use crate::error::{Result, ensure};
 use crate::host::{HostArray, check_element, type_of};
-use crate::ir::{NamedArray, iota};
 use crate::runtime::Storage;
+use crate::trace::{NamedArray, iota};
 
 impl NamedArray {
     pub(crate) fn from_bytes(ty: Type, bytes: &[u8]) -> Result<Self> {

@@ -4,7 +4,8 @@ use super::operand::{Operand, Resolved, check_nested, pair};
 use super::operation;
 use crate::dtype::DType;
 use crate::error::Result;
-use crate::ir::{Binary, Compare, NamedArray, Unary, fused};
+use crate::ir::{Binary, Compare, Unary};
+use crate::trace::{NamedArray, fused};
 
 /// The one gate of all operations on two operands. An error in an operand keeps its own name.
 pub(super) fn elementwise(

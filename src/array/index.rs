@@ -7,7 +7,8 @@ use super::operation;
 use crate::axis::{Axis, AxisList, Name, NameList, Type};
 use crate::dtype::{DType, Number};
 use crate::error::{Result, bail, ensure};
-use crate::ir::{Binary, Compare, NamedArray, ScatterMode, iota};
+use crate::ir::{Binary, Compare, ScatterMode};
+use crate::trace::{NamedArray, iota};
 
 impl NamedArray {
     /// The entries of `axis` in `range`.

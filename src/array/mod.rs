@@ -13,7 +13,7 @@ pub use operand::Operand;
 pub(crate) use operand::Resolved;
 
 use crate::error::Result;
-use crate::ir::{NamedArray, fused};
+use crate::trace::{NamedArray, fused};
 
 /// Runs a composite operation as one program, and puts its name on any error.
 pub(crate) fn operation(name: &'static str, work: impl FnOnce() -> Result<NamedArray>) -> Result<NamedArray> {

@@ -2,7 +2,7 @@
 
 use crate::dtype::{DType, Number};
 use crate::error::{Result, ensure, list};
-use crate::ir::NamedArray;
+use crate::trace::NamedArray;
 
 /// An array, a reference to one, the `Result` of another operation, or a host number.
 ///

@@ -5,7 +5,8 @@ use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Neg, Not, Rem, Sub};
 use super::elementwise::elementwise;
 use super::operand::{Operand, Sealed};
 use crate::error::Result;
-use crate::ir::{Binary, NamedArray, Unary};
+use crate::ir::{Binary, Unary};
+use crate::trace::NamedArray;
 
 macro_rules! operator {
     ($trait:ident $method:ident $op:ident, [$($generics:tt)*] $left:ty, $right:ty) => {

@@ -3,7 +3,8 @@
 use super::operation;
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
-use crate::ir::{NamedArray, Reduction, fused, iota};
+use crate::ir::Reduction;
+use crate::trace::{NamedArray, fused, iota};
 
 impl NamedArray {
     fn first_extreme(&self, op: Reduction, axis: &str) -> Result<Self> {

@@ -6,7 +6,8 @@ use super::operation;
 use crate::axis::{Name, NameList, Names};
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
-use crate::ir::{Binary, NamedArray, Reduction};
+use crate::ir::{Binary, Reduction};
+use crate::trace::NamedArray;
 
 impl NamedArray {
     /// Small integers and booleans are counted in 32 bits, as in JAX.

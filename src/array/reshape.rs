@@ -3,7 +3,7 @@
 use super::{Operand, operation};
 use crate::axis::{Axes, Axis, AxisList, Name, Names};
 use crate::error::{Result, bail, ensure};
-use crate::ir::{NamedArray, concatenate};
+use crate::trace::{NamedArray, concatenate};
 
 impl NamedArray {
     /// Renames one axis. Nothing is copied.

@@ -3,10 +3,10 @@
 use crate::axis::Type;
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
-use crate::ir::NamedArray;
 use crate::runtime::{Placement, Storage};
 use crate::store::span::Span;
 use crate::store::text::shown;
+use crate::trace::NamedArray;
 
 /// Short runs of a shard are taken from reads of this size, instead of costing a system call each.
 const WINDOW: usize = 64 << 10;

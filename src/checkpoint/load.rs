@@ -9,13 +9,13 @@ use crate::axis::{Axis, Type};
 use crate::axis_map::pattern::{Pattern, all_layers};
 use crate::dtype::DType;
 use crate::error::{Result, ensure, list};
-use crate::ir::NamedArray;
 use crate::runtime::Constraint;
 use crate::store::header::{Entry, MAX_TENSORS, array_type};
 use crate::store::native::Description;
 use crate::store::span::Span;
 use crate::store::text::{Plain, quoted, shown, some};
 use crate::store::weights::Weights;
+use crate::trace::NamedArray;
 use crate::tree::{SeenMut, Tree, leaves, walk_mut};
 
 /// What [`load_with`] lets pass.

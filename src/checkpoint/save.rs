@@ -7,12 +7,12 @@ use crate::axis::Axis;
 use crate::axis_map::pattern::{Pattern, all_layers};
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
-use crate::ir::NamedArray;
 use crate::resize::GrowsWithZeros;
 use crate::store::header::{Entry, MAX_TENSORS, Metadata, encode, stored_type};
 use crate::store::native::Description;
 use crate::store::output::Output;
 use crate::store::text::shown;
+use crate::trace::NamedArray;
 use crate::tree::{Seen, Tree, leaves, walk};
 
 /// Writes the leaves of `tree` to a safetensors file, under their paths.

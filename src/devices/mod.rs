@@ -24,9 +24,9 @@ pub use report::Report;
 
 use crate::axis::Axis;
 use crate::error::{Result, ensure};
-use crate::ir::{NamedArray, is_tracing};
 use crate::runtime::Placement;
 pub use crate::runtime::{Config, Device, Mesh, Platform, Sharding, Target};
+use crate::trace::{NamedArray, is_tracing};
 use crate::tree::{Tree, leaves, tree_map};
 
 /// A copy of `tree` with all of each leaf on `device`. Leaves that are there already are shared.

@@ -8,8 +8,8 @@ use serde::Serialize;
 
 use super::{Device, to_device};
 use crate::error::{Result, ensure};
-use crate::ir::NamedArray;
 use crate::runtime::{Attempt, Hardware, attempts, cpu_facts, plugin_cache, runtime};
+use crate::trace::NamedArray;
 use crate::tree::human_bytes;
 
 /// The CPU's features that XLA's code gains most from.

@@ -9,7 +9,7 @@ use crate::error::{Result, ensure, list};
 
 impl Primitive {
     /// Checks the operands, and gives the types of the results.
-    pub(super) fn result_types(&self, args: &[&Type]) -> Result<SmallVec<[Type; 1]>> {
+    pub fn result_types(&self, args: &[&Type]) -> Result<SmallVec<[Type; 1]>> {
         let single = match self {
             Self::Constant(dtype, _) => Type::scalar(*dtype),
             Self::Iota(axis, dtype) => {
@@ -190,14 +190,14 @@ fn union(args: &[&Type], dtype: DType) -> Result<Type> {
 }
 
 /// The axes of `ty` with `to` where the earliest of `from` stood, and the rest of `from` gone.
-pub(super) fn replaced(ty: &Type, from: &[Name], to: &[Axis]) -> AxisList {
+pub(crate) fn replaced(ty: &Type, from: &[Name], to: &[Axis]) -> AxisList {
     let mut axes: AxisList = ty.without(from).collect();
     axes.insert_from_slice(ty.names().position(|name| from.contains(&name)).unwrap_or(0), to);
     axes
 }
 
 /// The index's axes stand where the indexed axis was or, if it shares others, its new ones lead.
-pub(super) fn gathered(x: &Type, name: Name, index: &Type) -> Result<Type> {
+fn gathered(x: &Type, name: Name, index: &Type) -> Result<Type> {
     axis(x, name)?;
     expect(index, INTEGERS)?;
     agree(x, index, Some(name))?;

@@ -4,7 +4,7 @@ use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
 use crate::array::operation;
 use crate::error::Result;
-use crate::ir::NamedArray;
+use crate::trace::NamedArray;
 
 /// `max(x, 0)`, whose slope at zero is zero.
 pub fn relu(x: &NamedArray) -> Result<NamedArray> {

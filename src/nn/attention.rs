@@ -5,8 +5,9 @@ use crate::array::operation;
 use crate::axis::{Axis, AxisList, Name};
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
-use crate::ir::{Binary, NamedArray};
+use crate::ir::Binary;
 use crate::random::Key;
+use crate::trace::NamedArray;
 
 /// Where a query at one of `positions` may see an entry of `keys`: at its own position and before.
 ///

@@ -3,8 +3,8 @@
 use crate::array::operation;
 use crate::axis::AxisList;
 use crate::error::{Result, ensure};
-use crate::ir::NamedArray;
 use crate::random::{self, Key};
+use crate::trace::NamedArray;
 
 /// Zeroes each element with probability `rate`, and scales the rest so that the mean stays.
 ///

@@ -5,8 +5,8 @@ use crate::array::operation;
 use crate::axis::{Axis, Name, NameList};
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
-use crate::ir::NamedArray;
 use crate::random::{self, Key};
+use crate::trace::NamedArray;
 
 /// One vector for each entry of an axis, such as a vocabulary.
 ///

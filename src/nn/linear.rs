@@ -5,8 +5,8 @@ use crate::array::operation;
 use crate::axis::{Axes, Axis, AxisList, Name, NameList, Names};
 use crate::dtype::DType;
 use crate::error::{Result, bail, ensure};
-use crate::ir::NamedArray;
 use crate::random::{self, Key};
+use crate::trace::NamedArray;
 
 /// `x · weight + bias`, from some axes to others.
 ///

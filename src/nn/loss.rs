@@ -2,7 +2,7 @@
 
 use crate::array::operation;
 use crate::error::{Result, ensure};
-use crate::ir::NamedArray;
+use crate::trace::NamedArray;
 
 /// The cross-entropy of `softmax(logits)` along `axis`, for each entry of the other axes, in at least f32.
 ///

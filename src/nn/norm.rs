@@ -5,7 +5,7 @@ use crate::array::operation;
 use crate::axis::{Axis, Name};
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
-use crate::ir::NamedArray;
+use crate::trace::NamedArray;
 
 /// `(x - mean) / sqrt(variance + eps)` along `axis`.
 pub fn standardize(x: &NamedArray, axis: &str, eps: f64) -> Result<NamedArray> {

@@ -4,7 +4,7 @@ use crate::array::operation;
 use crate::axis::{Axis, Name};
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
-use crate::ir::{NamedArray, fused};
+use crate::trace::{NamedArray, fused};
 
 /// The rotations that put positions into queries and keys. Make them once, and apply them in every layer.
 ///

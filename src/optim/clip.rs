@@ -3,7 +3,7 @@
 use crate::array::operation;
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
-use crate::ir::{NamedArray, constant};
+use crate::trace::{NamedArray, constant};
 use crate::transform::fused_tree;
 use crate::tree::{Tree, tree_leaves, tree_map};
 

@@ -1,7 +1,7 @@
 //! The arithmetic of each optimizer, as in Optax.
 
 use crate::error::{Result, ensure};
-use crate::ir::NamedArray;
+use crate::trace::NamedArray;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Rule {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::rule::Rule;
 use super::state::Optimizer;
 use crate::error::Result;
-use crate::ir::NamedArray;
+use crate::trace::NamedArray;
 use crate::tree::{Path, Tree};
 
 type Filter = dyn Fn(&Path, &NamedArray) -> bool + Send + Sync;

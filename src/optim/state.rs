@@ -9,8 +9,8 @@ use crate::Tree;
 use crate::array::{Operand, Resolved};
 use crate::dtype::DType;
 use crate::error::{Result, bail, ensure, err};
-use crate::ir::{NamedArray, fused};
 use crate::resize::GrowsWithZeros;
+use crate::trace::{NamedArray, fused};
 use crate::transform::fused_tree;
 use crate::tree::{Likeness, Path, check_alike, leaves, leaves_mut, tree_leaves, tree_leaves_with_paths};
 

@@ -3,7 +3,7 @@
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::ir::Binary::{Add, And, Mul, ShiftLeft, ShiftRight, Sub};
-use crate::ir::{NamedArray, constant};
+use crate::trace::{NamedArray, constant};
 
 pub(super) const BITS: usize = 32;
 

@@ -7,8 +7,9 @@ use crate::axis::{Axis, Name, Type};
 use crate::dtype::{DType, Element};
 use crate::error::{Result, ensure};
 use crate::host::try_vec;
-use crate::ir::{Binary, NamedArray, iota};
+use crate::ir::Binary;
 use crate::runtime::Storage;
+use crate::trace::{NamedArray, iota};
 use crate::transform::fused_tree;
 use crate::tree::{Tree, common_axis, leaves, tree_map};
 

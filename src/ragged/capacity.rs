@@ -4,8 +4,8 @@ use super::{MISSING, Ragged, named};
 use crate::axis::{Axis, Name};
 use crate::dtype::Number;
 use crate::error::{Result, ensure};
-use crate::ir::{NamedArray, concatenate, constant, fused, is_tracing};
 use crate::runtime::Storage;
+use crate::trace::{NamedArray, concatenate, constant, fused, is_tracing};
 use crate::tree::{Tree, tree_map};
 
 /// The greatest rounded size whose positions are i32 values.

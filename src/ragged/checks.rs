@@ -3,7 +3,8 @@
 use crate::axis::Axis;
 use crate::dtype::{DType, Number};
 use crate::error::{ErrorKind, Result, bail, ensure};
-use crate::ir::{Binary, NamedArray, fused, is_tracing};
+use crate::ir::Binary;
+use crate::trace::{NamedArray, fused, is_tracing};
 
 /// The only axis of `array`, which holds integers.
 pub(super) fn integer_vector(what: &str, array: &NamedArray) -> Result<Axis> {

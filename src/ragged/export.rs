@@ -7,7 +7,8 @@ use crate::axis::Axis;
 use crate::dtype::{DType, Element};
 use crate::error::{Result, bail, ensure, err};
 use crate::host::try_vec;
-use crate::ir::{Binary, NamedArray, Reduction, concatenate, iota};
+use crate::ir::{Binary, Reduction};
+use crate::trace::{NamedArray, concatenate, iota};
 use crate::tree::Tree;
 
 impl Ragged<NamedArray> {

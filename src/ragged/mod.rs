@@ -14,7 +14,8 @@ use crate::Tree;
 use crate::axis::{Axis, Name, Type};
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
-use crate::ir::{Binary, NamedArray, iota};
+use crate::ir::Binary;
+use crate::trace::{NamedArray, iota};
 use crate::transform::{fused_tree, vmap_along};
 use crate::tree::{common_axis, leaves};
 

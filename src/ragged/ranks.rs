@@ -11,7 +11,8 @@ use crate::axis::{Axis, Type};
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::ir::Binary::{Add, And, Min, Mul, ShiftLeft, ShiftRight, Sub};
-use crate::ir::{NamedArray, Reduction, ScatterMode, constant, iota};
+use crate::ir::{Reduction, ScatterMode};
+use crate::trace::{NamedArray, constant, iota};
 
 /// An axis cut into rows of one width, the last of which may be padded.
 #[derive(Clone, Copy)]

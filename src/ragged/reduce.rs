@@ -8,7 +8,8 @@ use crate::axis::Axis;
 use crate::dtype::{DType, Number};
 use crate::error::{Result, bail};
 use crate::ir::Binary::{self, Add, And, ShiftRight, Sub};
-use crate::ir::{NamedArray, Reduction, fused, iota, is_tracing};
+use crate::ir::Reduction;
+use crate::trace::{NamedArray, fused, iota, is_tracing};
 use crate::transform::vmap_along;
 use crate::tree::{Tree, tree_map};
 

@@ -7,7 +7,8 @@ use super::{Capacity, MISSING, Ragged, first, named, zero};
 use crate::axis::Axis;
 use crate::dtype::DType;
 use crate::error::{Result, bail, ensure};
-use crate::ir::{NamedArray, Reduction, fused, is_tracing};
+use crate::ir::Reduction;
+use crate::trace::{NamedArray, fused, is_tracing};
 use crate::transform::vmap_along;
 use crate::tree::{Tree, tree_map};
 

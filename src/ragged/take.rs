@@ -7,7 +7,8 @@ use super::{Masked, Ragged, below, element_axis, first, named, zero};
 use crate::axis::Axis;
 use crate::dtype::DType;
 use crate::error::{Result, bail, ensure};
-use crate::ir::{NamedArray, Reduction, iota, is_tracing};
+use crate::ir::Reduction;
+use crate::trace::{NamedArray, iota, is_tracing};
 use crate::transform::fused_tree;
 use crate::tree::{Tree, tree_map};
 

@@ -5,7 +5,7 @@ use crate::array::{Operand, operation};
 use crate::axis::{Axis, Type};
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
-use crate::ir::{NamedArray, constant};
+use crate::trace::{NamedArray, constant};
 
 /// The seed of random arrays. The same key always gives the same numbers, so derive a new one for
 /// each use.

@@ -9,7 +9,8 @@ use crate::array::{Operand, Resolved, operation};
 use crate::axis::{Axes, Axis};
 use crate::dtype::{DType, Number};
 use crate::error::{Result, bail, ensure};
-use crate::ir::{Binary, Compare, NamedArray};
+use crate::ir::{Binary, Compare};
+use crate::trace::NamedArray;
 
 /// Uniform bits, as an unsigned integer `dtype`.
 pub fn bits(key: &Key, axes: impl Axes, dtype: DType) -> Result<NamedArray> {

@@ -4,7 +4,8 @@
 use crate::axis::Axis;
 use crate::dtype::DType;
 use crate::error::Result;
-use crate::ir::{Binary, NamedArray, constant, iota};
+use crate::ir::Binary;
+use crate::trace::{NamedArray, constant, iota};
 
 const ROTATIONS: [[u32; 4]; 2] = [[13, 15, 26, 6], [17, 29, 16, 24]];
 const KEY_PARITY: u32 = 0x1BD1_1BDA;

@@ -7,8 +7,8 @@ use super::moments::Moments;
 use crate::axis::Axis;
 use crate::dtype::Number;
 use crate::error::{Result, ensure};
-use crate::ir::NamedArray;
 use crate::random::Key;
+use crate::trace::NamedArray;
 use crate::tree::Path;
 
 /// How [`resize_axis`](crate::resize_axis) fills the new entries of a grown axis.

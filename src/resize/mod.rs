@@ -12,7 +12,7 @@ pub(crate) use zeros::GrowsWithZeros;
 
 use crate::axis::{Axis, Names};
 use crate::error::{Result, bail, ensure};
-use crate::ir::{NamedArray, concatenate, fused};
+use crate::trace::{NamedArray, concatenate, fused};
 use crate::tree::{AxisCensus, Path, Seen, SeenMut, Tree, walk, walk_mut};
 use fill::Draw;
 

@@ -2,8 +2,8 @@
 
 use crate::axis::Axis;
 use crate::error::{Result, ensure, err};
-use crate::ir::{NamedArray, fused};
 use crate::random::{self, Key};
+use crate::trace::{NamedArray, fused};
 
 /// The mean and variance of an array along one axis, in at least f32.
 pub(crate) struct Moments {

@@ -2,8 +2,8 @@
 
 use crate::axis::Axis;
 use crate::error::{Result, err};
-use crate::ir::{NamedArray, fused};
 use crate::random::Key;
+use crate::trace::{NamedArray, fused};
 use crate::transform::{map_arrays, vmap_along};
 use crate::tree::{Leaves, Path, Tree, map_nodes, zip_map};
 

@@ -6,8 +6,8 @@ pub use map::{stacked_map, stacked_map_nodes, stacked_zip_map};
 
 use crate::axis::Axis;
 use crate::error::{Result, ensure};
-use crate::ir::NamedArray;
 use crate::random::Key;
+use crate::trace::NamedArray;
 use crate::transform::{check_layered, fused_tree, holes_with, holes_without, scan_along, vmap, with_leaves};
 use crate::tree::{Likeness, Tree, Visitor, VisitorMut, check_alike, leaves, tree_map};
 

@@ -12,11 +12,11 @@ use super::write::Meter;
 use crate::axis::{Axis, Type};
 use crate::dtype::{DType, bits_of};
 use crate::error::Result;
-use crate::ir::{NamedArray, fused};
 use crate::random::Key;
 use crate::resize::RunningMoments;
 use crate::runtime::Storage;
 use crate::store::span::Span;
+use crate::trace::{NamedArray, fused};
 
 /// The most elements that XLA sees at once. The bytes of a fill depend on it.
 const TILE: usize = 1 << 20;

@@ -2,7 +2,7 @@
 
 use super::{Pending, fused_tree, owned_leaves, with_leaves};
 use crate::error::{Result, ensure};
-use crate::ir::{self, Closure, NamedArray, Trace, fused, pull_back};
+use crate::trace::{self, Closure, NamedArray, Trace, fused, pull_back};
 use crate::tree::Tree;
 
 /// The gradient of `f`, which gives a float scalar, at `tree`.
@@ -70,6 +70,6 @@ pub fn value_and_grad_with_aux<T: Tree, A: Tree>(
 /// ```
 pub fn remat<R: Tree>(f: impl FnOnce() -> Result<R>) -> Result<R> {
     let mut result = Pending::new();
-    let leaves = ir::remat(|| result.hold(f()?))?;
+    let leaves = trace::remat(|| result.hold(f()?))?;
     result.finish(leaves)
 }

@@ -8,8 +8,9 @@ use std::sync::{Arc, Mutex, PoisonError, RwLock};
 use smallvec::SmallVec;
 
 use crate::error::{Result, err};
-use crate::ir::{Closure, NamedArray, Program, Trace, is_tracing};
+use crate::exec::Program;
 use crate::runtime::{Placement, Target};
+use crate::trace::{Closure, NamedArray, Trace, is_tracing, run_program};
 use crate::tree::{Likeness, Signature, Tree, fill, leaves_mut, shapes, tree_leaves};
 
 /// How many signatures one function remembers.
@@ -191,7 +192,7 @@ impl Function<'_> {
             };
             let mut inputs: Vec<&NamedArray> = inputs;
             inputs.extend(&entry.outline.captured);
-            let outputs: Vec<NamedArray> = entry.program.run(&inputs)?;
+            let outputs: Vec<NamedArray> = run_program(&entry.program, &inputs)?;
             (entry.clone(), outputs)
         };
         let mut outputs = outputs.into_iter();

@@ -15,7 +15,7 @@ pub(crate) use vmap::{map_arrays, vmap_along};
 
 use crate::axis::{Axis, Type};
 use crate::error::{Result, err};
-use crate::ir::{NamedArray, Trace, fused};
+use crate::trace::{NamedArray, Trace, fused};
 use crate::tree::{SeenMut, Tree, fill, shapes, tree_leaves, walk_mut};
 
 /// The shapes of what `f` returns, as a tree of placeholders. Nothing is computed or allocated on a

@@ -3,7 +3,8 @@
 use super::{Pending, holes_with, holes_without, owned_leaves, with_leaves};
 use crate::axis::Axis;
 use crate::error::{Result, ensure};
-use crate::ir::{self, Loop, NamedArray};
+use crate::ir::Loop;
+use crate::trace::{self, NamedArray};
 use crate::tree::{Likeness, Signature, Tree, common_axis, leaves};
 
 /// Passes a carry along `axis`, and stacks what each step gives besides. It is one XLA loop: `f` is
@@ -63,7 +64,7 @@ pub(crate) fn scan_along<C: Tree, X: Tree, Y: Tree>(
         ensure!(leaf.axes().contains(&axis), Axis, "scan: {} does not have the loop's size, {axis}", leaf.ty());
     }
     let mut outputs = Pending::new();
-    let (last, stacks) = ir::scan(Loop { axis, reverse: false }, &owned_leaves(init)?, &sliced, |carry, steps| {
+    let (last, stacks) = trace::scan(Loop { axis, reverse: false }, &owned_leaves(init)?, &sliced, |carry, steps| {
         let mut steps = steps.into_iter();
         let step =
             all.iter().filter_map(|leaf| if leaf.ty().has(axis.name) { steps.next() } else { Some(leaf.clone()) });

@@ -3,7 +3,7 @@
 use super::{Pending, fused_tree, holes_with, holes_without, owned_leaves, with_leaves};
 use crate::axis::{Axis, Name};
 use crate::error::{Result, ensure, err};
-use crate::ir::{Closure, NamedArray, Trace, batch};
+use crate::trace::{Closure, NamedArray, Trace, batch};
 use crate::tree::{Tree, common_axis};
 
 /// Applies `f` to each entry of `axis`, all at once, and stacks the results along it.

@@ -10,7 +10,7 @@ use super::signature::Signature;
 use super::visit::Tree;
 use super::walk::{leaves, leaves_mut};
 use crate::error::{Result, ensure, err};
-use crate::ir::NamedArray;
+use crate::trace::NamedArray;
 
 /// A tree without the values of its leaves.
 ///

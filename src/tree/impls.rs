@@ -10,8 +10,8 @@ use std::marker::PhantomData;
 use super::visit::{Tree, Visitor, VisitorMut};
 use crate::axis::Axis;
 use crate::error::Result;
-use crate::ir::NamedArray;
 use crate::random::Key;
+use crate::trace::NamedArray;
 
 /// Writes both methods from one body, in which `borrow!(place)` is `&place` or `&mut place`.
 macro_rules! tree {

@@ -7,7 +7,7 @@ use super::visit::Tree;
 use super::walk::{leaves, leaves_mut};
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
-use crate::ir::NamedArray;
+use crate::trace::NamedArray;
 
 /// A copy of `tree` with `f` applied to each leaf.
 ///
@@ -57,7 +57,7 @@ pub trait Leaves: sealed::Leaves {
 }
 
 mod sealed {
-    pub trait Leaves: crate::ir::Arrays {}
+    pub trait Leaves: crate::trace::Arrays {}
 }
 
 impl sealed::Leaves for NamedArray {}

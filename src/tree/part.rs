@@ -5,7 +5,7 @@ use super::signature::{Likeness, check_alike};
 use super::visit::{Tree, Visitor, VisitorMut};
 use super::walk::{Seen, SeenMut, leaves_mut, walk, walk_mut};
 use crate::error::{Result, bail};
-use crate::ir::NamedArray;
+use crate::trace::NamedArray;
 
 /// A `T` that has only some of its leaves. The others are holes, which keep their shapes.
 ///

@@ -7,7 +7,7 @@ use super::path::{Path, Segment};
 use super::visit::{Edge, Sink, StaticValue, Tree, Visitor};
 use crate::axis::{Axis, Type};
 use crate::error::{Error, Result, ensure, err};
-use crate::ir::NamedArray;
+use crate::trace::NamedArray;
 
 enum Token {
     Enter(Segment, TypeId, &'static str),

@@ -6,7 +6,7 @@ use std::fmt::{Debug, Display};
 use super::display::TreeDisplay;
 use crate::axis::Axis;
 use crate::error::Result;
-use crate::ir::NamedArray;
+use crate::trace::NamedArray;
 
 /// A value made of arrays, other trees, and static settings. Derive it, together with `Clone`.
 ///

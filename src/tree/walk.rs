@@ -4,7 +4,7 @@ use super::path::Path;
 use super::visit::{Edge, Sink, SinkMut, Tree, Visitor, VisitorMut};
 use crate::axis::Axis;
 use crate::error::Result;
-use crate::ir::NamedArray;
+use crate::trace::NamedArray;
 
 /// What a walk meets.
 pub(crate) enum Seen<'t, 'a> {

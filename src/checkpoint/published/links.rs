@@ -10,9 +10,9 @@ use crate::axis_map::pattern::all_layers;
 use crate::checkpoint::save::layer_axes;
 use crate::dtype::DType;
 use crate::error::{Result, ensure, list};
-use crate::ir::NamedArray;
 use crate::store::header::{MAX_TENSORS, Stored, array_type};
 use crate::store::text::{Plain, quoted};
+use crate::trace::NamedArray;
 use crate::tree::Path;
 
 /// A part of a leaf, and the tensor that holds it.

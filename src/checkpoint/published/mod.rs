@@ -16,10 +16,10 @@ use crate::axis_map::AxisMap;
 use crate::axis_map::model::{Model, Tensor};
 use crate::error::{Result, ensure};
 use crate::host::try_vec;
-use crate::ir::NamedArray;
 use crate::runtime::Storage;
 use crate::store::header::Stored;
 use crate::store::text::{quoted, shown, some};
+use crate::trace::NamedArray;
 use crate::tree::{Tree, leaves, leaves_mut};
 use links::{Link, Linker, bare_name};
 

@@ -6,7 +6,7 @@ use crate::array::operation;
 use crate::dtype::Element;
 use crate::error::{Result, ensure};
 use crate::host::try_vec;
-use crate::ir::NamedArray;
+use crate::trace::NamedArray;
 
 /// Bound prompts, padded on the right. Every array has the axes `[batch, position]`.
 #[derive(Clone, Debug, Tree)]

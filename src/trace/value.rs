@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use crate::axis::Type;
 use crate::error::{Error, Result, err};
+use crate::exec::{self, Contents};
 use crate::runtime::{Placement, Storage};
 
 /// An array whose axes have names, in XLA's memory.
@@ -43,12 +44,6 @@ pub(super) enum Data {
 }
 
 impl NamedArray {
-    pub(crate) fn from_storage(ty: Type, mut storage: Storage) -> Self {
-        // A table that a traced function makes is a constant of its program, wherever that runs.
-        storage.follows |= storage.placement.is_none() && super::is_tracing();
-        Self { ty, data: Data::Device(Arc::new(storage)) }
-    }
-
     pub(crate) fn from_bits(dtype: crate::dtype::DType, bits: u64) -> Self {
         Self { ty: Type::scalar(dtype), data: Data::Scalar(bits) }
     }
@@ -127,6 +122,32 @@ impl NamedArray {
             Data::Hole => err!(NoValues, "{ty} is a hole left by `partition`; `combine` the parts first"),
             _ => err!(NoValues, "{ty} is a shape with no values; load or compute it first"),
         }
+    }
+}
+
+impl exec::Array for NamedArray {
+    fn ty(&self) -> &Type {
+        &self.ty
+    }
+
+    fn placement(&self) -> Option<Placement> {
+        self.placement()
+    }
+
+    fn contents(&self) -> Result<Contents<'_>> {
+        match &self.data {
+            Data::Device(storage) => Ok(Contents::Device(storage)),
+            Data::Scalar(bits) => Ok(Contents::Scalar(*bits)),
+            Data::Traced { .. } | Data::Placeholder(_) | Data::Hole => Err(self.no_values()),
+        }
+    }
+
+    fn stored(ty: Type, storage: Arc<Storage>) -> Self {
+        Self { ty, data: Data::Device(storage) }
+    }
+
+    fn relabeled(&self, ty: Type) -> Self {
+        Self { ty, data: self.data.clone() }
     }
 }
 

@@ -1,4 +1,4 @@
-//! Putting arrays on devices, and choosing where a program's results go.
+//! Choosing where a program's results go.
 //!
 //! Shardy lays out what lies inside a program. The results are placed here, by axis name, so that
 //! they are known without compiling, and are the same on every platform and version of XLA.
@@ -7,43 +7,10 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::primitive::{Graph, Primitive, Step};
-use super::trace::{apply, is_tracing};
-use super::value::{Data, NamedArray};
 use crate::axis::{Name, Type};
 use crate::error::Result;
-use crate::runtime::{Constraint, Grid, Placement, Split, Storage};
-
-impl NamedArray {
-    pub(crate) fn constrained(&self, constraint: Arc<Constraint>) -> Result<Self> {
-        Ok(apply(Primitive::Shard(constraint), &[self])?.swap_remove(0))
-    }
-
-    /// This array with its axes split as those of `other` are, if it is known where that lies.
-    pub(crate) fn spread_like(self, other: &Self) -> Result<Self> {
-        match other.placement() {
-            Some(placement) => self.sharded(Constraint::of(&other.ty, placement)),
-            None => Ok(self),
-        }
-    }
-
-    /// Moves the array or, in a trace, says how it lies at this point.
-    pub(crate) fn sharded(&self, constraint: Constraint) -> Result<Self> {
-        let placement = constraint.placement(&self.ty)?;
-        let on_its_grid = self.placement().is_some_and(|own| own != placement && own.grid == placement.grid);
-        if is_tracing() || on_its_grid { self.constrained(Arc::new(constraint)) } else { self.moved(Some(placement)) }
-    }
-
-    pub(crate) fn moved(&self, placement: Option<Placement>) -> Result<Self> {
-        let storage = match &self.data {
-            Data::Device(storage) if storage.placement == placement && !storage.follows => return Ok(self.clone()),
-            Data::Placeholder(_) => return Ok(Self { ty: self.ty.clone(), data: Data::Placeholder(placement) }),
-            Data::Device(storage) => storage.moved(&self.ty, placement)?,
-            _ => Storage::scattered(&self.ty, placement, &self.read()?)?,
-        };
-        Ok(Self::from_storage(self.ty.clone(), storage))
-    }
-}
+use crate::ir::{Graph, Primitive, Step};
+use crate::runtime::{Constraint, Grid, Placement, Split};
 
 /// Shows `meet` each step of `graph` and of the graphs inside it, with the graph that it is in.
 fn each_step<'g>(graph: &'g Graph, meet: &mut impl FnMut(&'g Graph, &'g Step)) {
@@ -72,7 +39,7 @@ pub(super) fn constraints(graph: &Graph) -> Vec<(&Type, &Constraint)> {
 pub(super) struct Hints {
     pub grid: Grid,
     /// A type that lies on the grid, for messages.
-    pub witness: Type,
+    pub first_sharded: Type,
     /// Those of the inputs, then those inside.
     examples: Vec<Constraint>,
     /// From new names to old.
@@ -104,7 +71,7 @@ impl Hints {
                 constrained.insert(step.results.start, constraint.clone());
             }
         }
-        Ok(Some(Self { grid, witness: types[0].clone(), examples, renames, constrained }))
+        Ok(Some(Self { grid, first_sharded: types[0].clone(), examples, renames, constrained }))
     }
 
     /// Where the result `var` goes. It is computed as a `ty` and returned as an `output`, which is
@@ -146,4 +113,11 @@ impl Hints {
         }
         Placement::spread(self.grid, splits.into_iter().map(Option::unwrap_or_default).collect())
     }
+}
+
+/// Where each output of `graph` would lie, if it ran on inputs with these placements.
+pub(crate) fn output_placements(graph: &Graph, inputs: &[Option<Placement>]) -> Result<Vec<Option<Placement>>> {
+    let hints = Hints::gather(graph, inputs)?;
+    let place = |&var: &usize| Some(hints.as_ref()?.place(var, &graph.types[var], &graph.types[var], None));
+    Ok(graph.outputs.iter().map(place).collect())
 }

@@ -3,7 +3,7 @@
 use super::writer::{Value, Writer, integers};
 use crate::axis::{Axis, Name};
 use crate::dtype::{DType, Number};
-use crate::ir::primitive::Reduction;
+use crate::ir::Reduction;
 
 /// How many slices a large sum starts by adding. With 16, XLA stops fusing what feeds them.
 const SLICES: usize = 8;

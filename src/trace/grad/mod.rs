@@ -8,11 +8,11 @@ mod rules;
 use rustc_hash::FxHashMap;
 
 use super::build::barrier;
-use super::primitive::{Binary, Graph, Primitive, Reduction};
-use super::trace::{Values, apply};
+use super::stack::{Values, apply};
 use super::value::NamedArray;
 use crate::axis::{NameList, Type};
 use crate::error::Result;
+use crate::ir::{Binary, Graph, Primitive, Reduction};
 use loops::Tape;
 
 /// A cotangent for each of some values; `None` is zero.

@@ -4,7 +4,7 @@ use super::writer::{Value, Writer, integers};
 use crate::axis::{Axis, AxisList, Name};
 use crate::dtype::DType;
 use crate::error::list;
-use crate::ir::primitive::ScatterMode;
+use crate::ir::ScatterMode;
 use crate::pjrt::ORDER_READS_FIRST;
 
 /// How an index along one axis lines up with the array that it indexes.

@@ -9,11 +9,11 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::eager;
-use super::primitive::{Graph, Primitive, Step};
 use super::value::{Data, NamedArray};
 use crate::axis::Type;
 use crate::dtype::DType;
 use crate::error::Result;
+use crate::ir::{Graph, Primitive, Step};
 
 pub(super) type Results = SmallVec<[NamedArray; 1]>;
 

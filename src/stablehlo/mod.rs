@@ -10,14 +10,14 @@ mod rules;
 mod sharding;
 mod writer;
 
-use super::primitive::{Graph, Step};
 use crate::axis::Type;
 use crate::error::list;
+use crate::ir::{Graph, Step};
 use crate::runtime::{Grid, Placement};
 use writer::{Value, Writer, tensor};
 
 /// An argument of the program's entry function.
-pub(super) struct Parameter {
+pub(crate) struct Parameter {
     /// The graph's variable, if the program reads this argument.
     pub var: Option<usize>,
     pub ty: Type,
@@ -27,7 +27,7 @@ pub(super) struct Parameter {
 }
 
 /// `results` has the placement of each output. Without one, an array is whole on all of `grid`.
-pub(super) fn lower(
+pub(crate) fn lower(
     graph: &Graph,
     parameters: &[Parameter],
     results: &[Option<Placement>],

@@ -6,12 +6,12 @@
 use smallvec::smallvec;
 
 use super::build::{iota, remat, scan};
-use super::primitive::{Binary, Graph, Primitive, Scan, ScatterMode};
-use super::trace::{Results, Values, apply};
+use super::stack::{Results, Values, apply};
 use super::value::NamedArray;
 use crate::axis::{Axis, Name};
 use crate::dtype::DType;
 use crate::error::Result;
+use crate::ir::{Binary, Graph, Primitive, Scan, ScatterMode};
 
 /// Replays `graph` on inputs that may also have `axis`. Outputs that depend on it have it first.
 pub(crate) fn batch<'a>(

@@ -4,10 +4,10 @@ use std::f64::consts::FRAC_2_SQRT_PI;
 
 use crate::axis::{AxisList, Name, NameList};
 use crate::error::Result;
-use crate::ir::build::concatenate;
-use crate::ir::primitive::Binary::{Add, And, Div, Max, Min, Mul, Pow, Rem, Sub};
-use crate::ir::primitive::{Binary, Compare, Primitive, Reduction, ScatterMode, Unary};
-use crate::ir::value::NamedArray;
+use crate::ir::Binary::{Add, And, Div, Max, Min, Mul, Pow, Rem, Sub};
+use crate::ir::{Binary, Compare, Primitive, Reduction, ScatterMode, Unary};
+use crate::trace::build::concatenate;
+use crate::trace::value::NamedArray;
 
 /// What operand `index` gets of `ct`, the cotangent of the result `y`. It may have more axes than
 /// the operand, or fewer.

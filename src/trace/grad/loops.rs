@@ -6,10 +6,10 @@
 use super::{Cotangents, carries_gradient, pull_back};
 use crate::axis::{Axis, Name};
 use crate::error::Result;
-use crate::ir::build::scan;
-use crate::ir::primitive::{Binary, Graph, Loop, Primitive, Scan, Unary};
-use crate::ir::trace::{Trace, Values};
-use crate::ir::value::NamedArray;
+use crate::ir::{Binary, Graph, Loop, Primitive, Scan, Unary};
+use crate::trace::build::scan;
+use crate::trace::stack::{Trace, Values};
+use crate::trace::value::NamedArray;
 
 /// What the forward scan leaves for the backward one.
 pub(super) struct Tape {

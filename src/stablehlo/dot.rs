@@ -6,7 +6,7 @@
 use super::writer::{Value, Writer};
 use crate::axis::{Axis, AxisList, Name};
 use crate::dtype::DType;
-use crate::ir::primitive::Reduction;
+use crate::ir::Reduction;
 
 /// Products of matrices with fewer terms than this, and of vectors with a sixteenth, are left as they are.
 const FEWEST_TERMS: usize = 1 << 20;

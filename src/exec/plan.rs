@@ -5,15 +5,14 @@ use std::sync::Arc;
 use rustc_hash::FxHashSet;
 use smallvec::{SmallVec, smallvec};
 
-use super::build::barrier;
-use super::lower::{Parameter, lower};
+use super::array::{Array, Contents};
+use super::interface::{Interface, Source};
 use super::placing::Hints;
-use super::primitive::Primitive;
-use super::program::{Program, Source};
-use super::value::{Data, NamedArray};
 use crate::axis::Type;
 use crate::error::{Result, ensure};
+use crate::ir::Primitive;
 use crate::runtime::{Grid, Placement, ProgramId, Storage, runtime};
+use crate::stablehlo::{Parameter, lower};
 
 pub(super) struct Plan {
     pub text: String,
@@ -33,12 +32,12 @@ struct Argument {
     ty: Type,
     donated: bool,
     /// Whether the program itself shards it, and so may take it from the first device.
-    invited: bool,
+    may_reshard: bool,
 }
 
 impl Plan {
-    pub fn new(program: &Program, inputs: &[Option<Placement>], one_cpu: bool) -> Result<Self> {
-        let Program { graph, live, outputs, .. } = program;
+    pub fn new(interface: &Interface, inputs: &[Option<Placement>], one_cpu: bool) -> Result<Self> {
+        let Interface { graph, live, donations, outputs } = interface;
         let types: Vec<&Type> = graph.outputs.iter().map(|&var| &graph.types[var]).collect();
         let (mut forwarded, mut returned_as) = (vec![false; graph.inputs.len()], types.clone());
         for (source, ty) in outputs {
@@ -49,7 +48,7 @@ impl Plan {
         }
         // For each result, the donated input of its shape that it replaces.
         let mut replaced = vec![None; types.len()];
-        for &(input, output) in &program.donations {
+        for &(input, output) in donations {
             let ty = &graph.types[graph.inputs[input]];
             if let Source::Result(result) = outputs[output].0
                 && (ty.dtype(), ty.dims()) == (types[result].dtype(), types[result].dims())
@@ -72,13 +71,18 @@ impl Plan {
         }
 
         let sharded = graph.steps.iter().filter(|step| matches!(step.primitive, Primitive::Shard(_)));
-        let invited: FxHashSet<usize> = sharded.map(|step| step.args[0]).collect();
+        let may_reshard: FxHashSet<usize> = sharded.map(|step| step.args[0]).collect();
         let (mut arguments, mut parameters, mut scratch) = (Vec::new(), Vec::new(), Vec::new());
         for (input, (&var, alias)) in graph.inputs.iter().zip(aliases).enumerate() {
             if live[var] || alias.is_some() {
                 let ty = graph.types[var].clone();
                 parameters.push(Parameter { var: Some(var), ty: ty.clone(), alias, placement: inputs[input] });
-                arguments.push(Argument { input, ty, donated: alias.is_some(), invited: invited.contains(&var) });
+                arguments.push(Argument {
+                    input,
+                    ty,
+                    donated: alias.is_some(),
+                    may_reshard: may_reshard.contains(&var),
+                });
             }
         }
         for (result, &ty) in types.iter().enumerate() {
@@ -98,7 +102,7 @@ impl Plan {
         } else {
             arguments.len()
         };
-        let grid = hints.map(|hints| (hints.grid, hints.witness));
+        let grid = hints.map(|hints| (hints.grid, hints.first_sharded));
         Ok(Self { text, id, grid, arguments, scratch, before_large, results })
     }
 
@@ -108,24 +112,15 @@ impl Plan {
 
     /// Once the CPU plugin is told to keep one argument, it copies all donated ones after it too: a
     /// step count that is a host scalar would double an optimizer's memory. So such an argument is
-    /// copied here, and the copy is donated.
-    pub fn launch(&self, inputs: &[&NamedArray]) -> Result<SmallVec<[Arc<Storage>; 2]>> {
-        let mut copies = Vec::new();
-        for &Argument { input, donated, .. } in &self.arguments[..self.before_large] {
-            let is_sole = matches!(&inputs[input].data, Data::Device(storage) if Arc::strong_count(storage) == 1);
-            if donated && !is_sole {
-                copies.push((input, barrier(&[inputs[input]])?.remove(0)));
-            }
-        }
-        if copies.is_empty() {
-            return self.launch_as_given(inputs);
-        }
-        let mut inputs = inputs.to_vec();
-        copies.iter().for_each(|(input, copy)| inputs[*input] = copy);
-        self.launch_as_given(&inputs)
+    /// copied first, and the copy is donated.
+    pub fn inputs_to_copy<A: Array>(&self, inputs: &[&A]) -> impl Iterator<Item = usize> {
+        let is_sole =
+            |input: &A| matches!(input.contents(), Ok(Contents::Device(storage)) if Arc::strong_count(storage) == 1);
+        let donated = self.arguments[..self.before_large].iter().filter(|argument| argument.donated);
+        donated.map(|argument| argument.input).filter(move |&input| !is_sole(inputs[input]))
     }
 
-    fn launch_as_given(&self, inputs: &[&NamedArray]) -> Result<SmallVec<[Arc<Storage>; 2]>> {
+    pub fn launch<A: Array>(&self, inputs: &[&A]) -> Result<SmallVec<[Arc<Storage>; 2]>> {
         let grid = self.grid.as_ref().map(|(grid, _)| grid.present().map(|_| *grid)).transpose()?;
         let devices = self.devices();
         let is_here = |storage: &Storage| storage.placement.is_some() || matches!(devices, [0]);
@@ -136,24 +131,23 @@ impl Plan {
         for (index, argument) in self.arguments.iter().enumerate() {
             let input = inputs[argument.input];
             // XLA would accept any buffer of the right byte size.
-            ensure!(input.ty == argument.ty, DType, "a program for {} was given {}", argument.ty, input.ty);
-            let shared = match (&input.data, &self.grid) {
-                (Data::Device(storage), Some((grid, witness))) if !is_here(storage) => {
-                    if !storage.follows && !argument.invited {
-                        return Err(grid.mixed(witness, (&input.ty, None)));
+            ensure!(*input.ty() == argument.ty, DType, "a program for {} was given {}", argument.ty, input.ty());
+            let shared = match (input.contents()?, &self.grid) {
+                (Contents::Device(storage), Some((grid, first_sharded))) if !is_here(storage) => {
+                    if !storage.follows && !argument.may_reshard {
+                        return Err(grid.mixed(first_sharded, (input.ty(), None)));
                     }
-                    brought.push(Arc::new(storage.moved(&input.ty, Some(Placement::whole(*grid)))?));
+                    brought.push(Arc::new(storage.moved(input.ty(), Some(Placement::whole(*grid)))?));
                     true
                 }
-                (Data::Device(storage), _) => {
+                (Contents::Device(storage), _) => {
                     follows &= storage.follows;
                     Arc::strong_count(storage) > 1
                 }
-                (Data::Scalar(bits), _) => {
-                    brought.push(Storage::scalar(&input.ty, *bits, grid)?);
+                (Contents::Scalar(bits), _) => {
+                    brought.push(Storage::scalar(input.ty(), bits, grid)?);
                     true
                 }
-                _ => return Err(input.no_values()),
             };
             if argument.donated && shared {
                 kept.push(index as i64);
@@ -163,8 +157,8 @@ impl Plan {
         let scratch = self.scratch.iter().map(|ty| Storage::filled(ty, |_| Ok(()))).collect::<Result<Vec<_>>>()?;
         let on_device = |device: usize| {
             let mut brought = brought.iter();
-            let arguments = self.arguments.iter().filter_map(move |argument| match &inputs[argument.input].data {
-                Data::Device(storage) if is_here(storage) => Some(&**storage),
+            let arguments = self.arguments.iter().filter_map(move |argument| match inputs[argument.input].contents() {
+                Ok(Contents::Device(storage)) if is_here(storage) => Some(&**storage),
                 _ => brought.next().map(|storage| &**storage),
             });
             arguments.chain(&scratch).map(move |storage| &storage.buffers[device])

@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::primitive::{Binary, Compare, Loop, Primitive, Reduction, Scan, ScatterMode, Unary};
-use super::trace::{Closure, Trace, apply, is_tracing};
+use super::stack::{Closure, Trace, apply, is_tracing};
 use super::value::NamedArray;
 use crate::axis::{Axis, Name, Type};
 use crate::dtype::{DType, Number};
 use crate::error::Result;
+use crate::ir::{Binary, Compare, Loop, Primitive, Reduction, Scan, ScatterMode, Unary};
 
 fn one(primitive: Primitive, args: &[&NamedArray]) -> Result<NamedArray> {
     Ok(apply(primitive, args)?.swap_remove(0))

@@ -3,7 +3,7 @@
 use super::writer::{Value, Writer};
 use crate::axis::{Axis, AxisList, Name, NameList, Type};
 use crate::dtype::DType;
-use crate::ir::primitive::{Primitive, Scan};
+use crate::ir::{Primitive, Scan};
 
 /// A per-step output that is a per-step input with a window replaced, as one layer of a KV cache
 /// is. The loop carries the input's whole stack and writes only the window, where it would

@@ -3,8 +3,8 @@
 use super::writer::{Value, Writer, integers};
 use crate::axis::{AxisList, Name, Type};
 use crate::dtype::DType;
-use crate::ir::primitive::{Binary, Primitive, Unary};
-use crate::ir::shape::replaced;
+use crate::ir::replaced;
+use crate::ir::{Binary, Primitive, Unary};
 
 impl Writer {
     /// Writes one step, whose results have `types`.

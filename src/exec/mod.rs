@@ -1,0 +1,11 @@
+//! A graph becomes a program: its results are placed, its inputs are donated, and it is launched.
+
+mod array;
+mod interface;
+mod placing;
+mod plan;
+mod program;
+
+pub(crate) use array::{Array, Contents};
+pub(crate) use placing::output_placements;
+pub(crate) use program::Program;

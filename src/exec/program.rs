@@ -1,0 +1,118 @@
+//! A graph made ready to launch, wherever its inputs lie.
+
+use std::num::NonZeroUsize;
+use std::sync::{Arc, LazyLock, Mutex, OnceLock, PoisonError};
+
+use lru::LruCache;
+use rustc_hash::FxBuildHasher;
+use smallvec::{SmallVec, smallvec};
+
+use super::array::Array;
+use super::interface::{Interface, Source};
+use super::placing::constraints;
+use super::plan::Plan;
+use crate::axis::Type;
+use crate::error::Result;
+use crate::ir::{Graph, Primitive};
+use crate::runtime::{Placement, Storage, runtime};
+
+/// How many placements of its inputs one program remembers.
+const MOST_PLANS: usize = 32;
+/// How many programs [`Program::cached`] remembers.
+const MOST_CACHED: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
+
+type Placements = Vec<Option<Placement>>;
+
+pub(crate) struct Program {
+    interface: Interface,
+    constrained: bool,
+    /// The plan for the first device, where nearly all programs run.
+    home: OnceLock<Plan>,
+    placed: Mutex<Vec<(Placements, Arc<Plan>)>>,
+}
+
+impl Program {
+    /// `donations` are the inputs whose memory may be reused, each with the output that replaces it.
+    pub fn new(graph: Graph, donations: &[(usize, usize)]) -> Self {
+        let interface = Interface::new(graph, donations);
+        let constrained = !constraints(&interface.graph).is_empty();
+        Self { interface, constrained, home: OnceLock::new(), placed: Mutex::default() }
+    }
+
+    /// The program of `graph`, with no donations, from a cache of those of recent graphs.
+    pub fn cached(graph: Graph) -> Arc<Self> {
+        static PROGRAMS: LazyLock<Mutex<LruCache<Graph, Arc<Program>, FxBuildHasher>>> =
+            LazyLock::new(|| Mutex::new(LruCache::with_hasher(MOST_CACHED, FxBuildHasher)));
+        let programs = || PROGRAMS.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(program) = programs().get(&graph) {
+            return program.clone();
+        }
+        let program = Arc::new(Self::new(graph.clone(), &[]));
+        programs().put(graph, program.clone());
+        program
+    }
+
+    /// The StableHLO for inputs with these placements, for any platform, and the devices that it runs
+    /// on. It needs no plugin.
+    pub fn stablehlo(&self, inputs: &[Option<Placement>]) -> Result<(String, &'static [usize])> {
+        let plan = Plan::new(&self.interface, inputs, false)?;
+        let devices = plan.devices();
+        Ok((plan.text, devices))
+    }
+
+    /// Launches the program. If that succeeds, the donated inputs that nothing else holds are
+    /// consumed, and the caller must replace them.
+    pub fn run<A: Array, R: FromIterator<A>>(&self, inputs: &[&A]) -> Result<R> {
+        let results = if self.interface.graph.outputs.is_empty() {
+            SmallVec::new()
+        } else if self.constrained || inputs.iter().any(|input| input.placement().is_some()) {
+            launch(&*self.plan_for(inputs.iter().map(|input| input.placement()).collect())?, inputs)?
+        } else {
+            launch(self.home()?, inputs)?
+        };
+        let output = |(source, ty): &(Source, Type)| match *source {
+            Source::Input(input) => inputs[input].relabeled(ty.clone()),
+            Source::Result(result) => A::stored(ty.clone(), results[result].clone()),
+        };
+        Ok(self.interface.outputs.iter().map(output).collect())
+    }
+
+    fn home(&self) -> Result<&Plan> {
+        if let Some(plan) = self.home.get() {
+            return Ok(plan);
+        }
+        let inputs = vec![None; self.interface.graph.inputs.len()];
+        let plan = Plan::new(&self.interface, &inputs, runtime()?.client.is_cpu())?;
+        Ok(self.home.get_or_init(|| plan))
+    }
+
+    fn plan_for(&self, placements: Placements) -> Result<Arc<Plan>> {
+        let mut known = self.placed.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((_, plan)) = known.iter().find(|known| known.0 == placements) {
+            return Ok(plan.clone());
+        }
+        let plan = Arc::new(Plan::new(&self.interface, &placements, false)?);
+        known.truncate(MOST_PLANS - 1);
+        known.insert(0, (placements, plan.clone()));
+        Ok(plan)
+    }
+}
+
+/// Launches `plan`, with copies in place of the inputs that it cannot keep.
+fn launch<A: Array>(plan: &Plan, inputs: &[&A]) -> Result<SmallVec<[Arc<Storage>; 2]>> {
+    let copies = plan.inputs_to_copy(inputs).map(|input| Ok((input, copy(inputs[input])?)));
+    let copies = copies.collect::<Result<Vec<_>>>()?;
+    if copies.is_empty() {
+        return plan.launch(inputs);
+    }
+    let mut inputs = inputs.to_vec();
+    copies.iter().for_each(|(input, copy)| inputs[*input] = copy);
+    plan.launch(&inputs)
+}
+
+fn copy<A: Array>(array: &A) -> Result<A> {
+    let mut graph = Graph::default();
+    let input = graph.add_input(array.ty().clone());
+    graph.outputs = graph.add_step(Primitive::Barrier, smallvec![input], [array.ty().clone()]).collect();
+    Ok(Program::cached(graph).run::<A, Vec<A>>(&[array])?.remove(0))
+}

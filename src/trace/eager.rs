@@ -1,0 +1,49 @@
+//! Running a graph at once.
+
+use super::value::{Data, NamedArray};
+use crate::error::Result;
+use crate::exec::{Program, output_placements};
+use crate::ir::Graph;
+
+/// Runs `graph`. If an input is a shape alone, so are the results.
+pub(super) fn run<R: FromIterator<NamedArray>>(graph: Graph, inputs: &[&NamedArray]) -> Result<R> {
+    if let Some(input) = inputs.iter().find(|input| matches!(input.data, Data::Traced { .. } | Data::Hole)) {
+        return Err(input.no_values());
+    }
+    if inputs.iter().any(|input| input.is_placeholder()) {
+        let placements = output_placements(&graph, &inputs.iter().map(|input| input.placement()).collect::<Vec<_>>())?;
+        let shape = |(&var, placement): (&usize, _)| NamedArray {
+            ty: graph.types[var].clone(),
+            data: Data::Placeholder(placement),
+        };
+        return Ok(graph.outputs.iter().zip(placements).map(shape).collect());
+    }
+    Program::cached(graph).run(inputs)
+}
+
+/// Launches `program`, unless an input has escaped from a trace.
+pub(crate) fn run_program<R: FromIterator<NamedArray>>(program: &Program, inputs: &[&NamedArray]) -> Result<R> {
+    match inputs.iter().find(|input| matches!(input.data, Data::Traced { .. })) {
+        Some(escaped) => Err(escaped.no_values()),
+        None => program.run(inputs),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::axis::Type;
+    use crate::dtype::DType;
+    use crate::error::ErrorKind;
+    use crate::ir::Unary;
+    use crate::trace::Trace;
+
+    #[test]
+    fn an_argument_of_the_right_size_and_the_wrong_dtype_is_refused() {
+        let trace = Trace::begin();
+        let negated = trace.input(Type::scalar(DType::F32)).unary(Unary::Neg).unwrap();
+        let program = Program::new(trace.finish([&negated]).unwrap().graph, &[]);
+        let error = run_program::<Vec<_>>(&program, &[&NamedArray::from_bits(DType::I32, 1)]).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::DType);
+    }
+}

@@ -1,0 +1,20 @@
+//! Arrays, and what happens when a primitive is applied to them.
+//!
+//! It is recorded if a trace is open on this thread, and is otherwise run as a graph of one step.
+//! Batching and derivatives replay a recorded graph into the open trace, rule by rule.
+
+mod batch;
+mod build;
+mod eager;
+mod grad;
+mod moving;
+mod stack;
+mod value;
+
+pub(crate) use batch::batch;
+pub(crate) use build::{concatenate, constant, iota, remat, scan};
+pub(crate) use eager::run_program;
+pub(crate) use grad::pull_back;
+pub use stack::Arrays;
+pub(crate) use stack::{Closure, Trace, fused, is_tracing};
+pub use value::NamedArray;
