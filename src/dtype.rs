@@ -28,29 +28,59 @@ pub enum DType {
     Key,
 }
 
+/// How the bits of an element are read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Class {
+    Bool,
+    Signed,
+    Unsigned,
+    Float,
+    Key,
+}
+
 impl DType {
+    /// The one table of dtypes: each one's class, and its size in bytes. Match on the class, with no
+    /// wildcard arm, so that a new dtype cannot pass for an integer.
+    const fn facts(self) -> (Class, usize) {
+        match self {
+            Self::Bool => (Class::Bool, 1),
+            Self::I8 => (Class::Signed, 1),
+            Self::I16 => (Class::Signed, 2),
+            Self::I32 => (Class::Signed, 4),
+            Self::I64 => (Class::Signed, 8),
+            Self::U8 => (Class::Unsigned, 1),
+            Self::U16 => (Class::Unsigned, 2),
+            Self::U32 => (Class::Unsigned, 4),
+            Self::U64 => (Class::Unsigned, 8),
+            Self::F16 => (Class::Float, 2),
+            Self::BF16 => (Class::Float, 2),
+            Self::F32 => (Class::Float, 4),
+            Self::F64 => (Class::Float, 8),
+            Self::Key => (Class::Key, 8),
+        }
+    }
+
+    pub(crate) fn class(self) -> Class {
+        self.facts().0
+    }
+
     /// The size of one element in bytes.
     pub fn size(self) -> usize {
-        match self {
-            Self::Bool | Self::I8 | Self::U8 => 1,
-            Self::I16 | Self::U16 | Self::F16 | Self::BF16 => 2,
-            Self::I32 | Self::U32 | Self::F32 => 4,
-            Self::I64 | Self::U64 | Self::F64 | Self::Key => 8,
-        }
+        self.facts().1
     }
 
     /// Whether this is a floating-point type.
     pub fn is_float(self) -> bool {
-        matches!(self, Self::F16 | Self::BF16 | Self::F32 | Self::F64)
+        self.class() == Class::Float
     }
 
     /// Whether this is a signed or unsigned integer type.
     pub fn is_integer(self) -> bool {
-        self.is_signed_integer() || matches!(self, Self::U8 | Self::U16 | Self::U32 | Self::U64)
+        matches!(self.class(), Class::Signed | Class::Unsigned)
     }
 
     pub(crate) fn is_signed_integer(self) -> bool {
-        matches!(self, Self::I8 | Self::I16 | Self::I32 | Self::I64)
+        self.class() == Class::Signed
     }
 
     pub(crate) fn is_number(self) -> bool {
@@ -59,16 +89,17 @@ impl DType {
 
     /// The type in which sums of this one are kept: 16-bit floats stop counting at a few hundred.
     pub(crate) fn accumulator(self) -> Self {
-        if matches!(self, Self::F16 | Self::BF16) { Self::F32 } else { self }
+        if self.is_float() && self.size() < 4 { Self::F32 } else { self }
     }
 
-    /// The least and greatest value of an integer or boolean type.
+    /// The least and greatest value of an integer or boolean type. The range of any other is empty.
     pub(crate) fn integer_range(self) -> (i128, i128) {
         let bits = 8 * self.size();
-        match self {
-            Self::Bool => (0, 1),
-            _ if self.is_signed_integer() => (-(1 << (bits - 1)), (1 << (bits - 1)) - 1),
-            _ => (0, (1 << bits) - 1),
+        match self.class() {
+            Class::Bool => (0, 1),
+            Class::Signed => (-(1 << (bits - 1)), (1 << (bits - 1)) - 1),
+            Class::Unsigned => (0, (1 << bits) - 1),
+            Class::Float | Class::Key => (0, -1),
         }
     }
 }
@@ -125,7 +156,15 @@ impl Number {
             DType::F32 => (float as f32).to_bits().into(),
             DType::F64 => float.to_bits(),
             DType::Key => bail!(DType, "a key is not a number; draw from it with the `random` functions"),
-            _ => {
+            DType::Bool
+            | DType::I8
+            | DType::I16
+            | DType::I32
+            | DType::I64
+            | DType::U8
+            | DType::U16
+            | DType::U32
+            | DType::U64 => {
                 let (integer, whole) = match self {
                     Self::Integer(value) => (value, true),
                     Self::Float(value) => (value as i128, value.fract() == 0.0),
@@ -150,8 +189,10 @@ impl Number {
             DType::BF16 => Self::Float(bf16::from_bits(bits as u16).into()),
             DType::F32 => Self::Float(f32::from_bits(bits as u32).into()),
             DType::F64 => Self::Float(f64::from_bits(bits)),
-            _ if dtype.is_signed_integer() => Self::Integer((((bits << unused) as i64) >> unused).into()),
-            _ => Self::Integer(bits.into()),
+            DType::I8 | DType::I16 | DType::I32 | DType::I64 => {
+                Self::Integer((((bits << unused) as i64) >> unused).into())
+            }
+            DType::Bool | DType::U8 | DType::U16 | DType::U32 | DType::U64 | DType::Key => Self::Integer(bits.into()),
         }
     }
 }

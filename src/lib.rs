@@ -103,10 +103,12 @@ pub mod prelude {
     };
 }
 
-/// What generated code needs. It is no part of the API.
+/// What generated code and the tests need. It is no part of the API.
 #[doc(hidden)]
 pub mod __private {
     pub use dyn_clone::clone_trait_object;
 
+    pub use crate::ir::all_primitives;
+    pub use crate::transform::primitives_of;
     pub use crate::{Result, Static, Tree, Visitor, VisitorMut};
 }

@@ -9,25 +9,13 @@ use rustc_hash::FxHashMap;
 
 use crate::axis::{Name, Type};
 use crate::error::Result;
-use crate::ir::{Graph, Primitive, Step};
+use crate::ir::{Graph, Primitive};
 use crate::runtime::{Constraint, Grid, Placement, Split};
-
-/// Shows `meet` each step of `graph` and of the graphs inside it, with the graph that it is in.
-fn each_step<'g>(graph: &'g Graph, meet: &mut impl FnMut(&'g Graph, &'g Step)) {
-    for step in &graph.steps {
-        meet(graph, step);
-        match &step.primitive {
-            Primitive::Scan(scan) => each_step(&scan.body, meet),
-            Primitive::Remat(body) => each_step(body, meet),
-            _ => {}
-        }
-    }
-}
 
 /// All constraints in `graph`, each with the type that it is put on.
 pub(super) fn constraints(graph: &Graph) -> Vec<(&Type, &Constraint)> {
     let mut found = Vec::new();
-    each_step(graph, &mut |graph, step| {
+    graph.each_step(&mut |graph, step| {
         if let Primitive::Shard(constraint) = &step.primitive {
             found.push((&graph.types[step.results.start], &**constraint));
         }
@@ -61,7 +49,7 @@ impl Hints {
             return Err(grid.mixed(types[0], (types[other], Some(examples[other].grid))));
         }
         let (mut renames, mut constrained) = (Vec::new(), FxHashMap::default());
-        each_step(graph, &mut |_, step| {
+        graph.each_step(&mut |_, step| {
             if let Primitive::Rename(pairs) = &step.primitive {
                 renames.extend(pairs.iter().filter(|pair| !pair.0.is_private()).map(|&(old, new)| (new, old)));
             }

@@ -12,10 +12,10 @@ use crate::axis::Type;
 use crate::error::{Result, ensure};
 use crate::ir::Primitive;
 use crate::runtime::{Grid, Placement, ProgramId, Storage, runtime};
-use crate::stablehlo::{Parameter, lower};
+use crate::stablehlo::{Backend, Module, Parameter, lower};
 
 pub(super) struct Plan {
-    pub text: String,
+    pub module: Module,
     id: ProgramId,
     /// Where it runs, and a type that lies there. `None` is the first device.
     grid: Option<(Grid, Type)>,
@@ -36,7 +36,7 @@ struct Argument {
 }
 
 impl Plan {
-    pub fn new(interface: &Interface, inputs: &[Option<Placement>], one_cpu: bool) -> Result<Self> {
+    pub fn new(interface: &Interface, inputs: &[Option<Placement>], backend: Backend) -> Result<Self> {
         let Interface { graph, live, donations, outputs } = interface;
         let types: Vec<&Type> = graph.outputs.iter().map(|&var| &graph.types[var]).collect();
         let (mut forwarded, mut returned_as) = (vec![false; graph.inputs.len()], types.clone());
@@ -59,6 +59,7 @@ impl Plan {
         }
 
         let hints = Hints::gather(graph, inputs)?;
+        let on_first_cpu = backend == Backend::Cpu && hints.is_none();
         let place = |result: usize| {
             let replaces = replaced[result].and_then(|input| inputs[input]);
             Some(hints.as_ref()?.place(graph.outputs[result], types[result], returned_as[result], replaces))
@@ -86,16 +87,16 @@ impl Plan {
             }
         }
         for (result, &ty) in types.iter().enumerate() {
-            if one_cpu && replaced[result].is_none() && Storage::is_large(ty) {
+            if on_first_cpu && replaced[result].is_none() && Storage::is_large(ty) {
                 parameters.push(Parameter { var: None, ty: ty.clone(), alias: Some(result), placement: None });
                 scratch.push(ty.clone());
             }
         }
         let grid = hints.as_ref().map(|hints| hints.grid);
-        let text = lower(graph, &parameters, &results, grid, one_cpu);
-        let id = ProgramId::of(&text, grid.map_or(&[0], Grid::positions));
+        let module = lower(graph, &parameters, &results, grid, backend);
+        let id = ProgramId::of(&module.text, &module.flags, grid.map_or(&[0], Grid::positions));
         let last_large = || arguments.iter().rposition(|own| own.donated && Storage::is_large(&own.ty)).unwrap_or(0);
-        let before_large = if !one_cpu {
+        let before_large = if !on_first_cpu {
             0
         } else if scratch.is_empty() {
             last_large()
@@ -103,7 +104,7 @@ impl Plan {
             arguments.len()
         };
         let grid = hints.map(|hints| (hints.grid, hints.first_sharded));
-        Ok(Self { text, id, grid, arguments, scratch, before_large, results })
+        Ok(Self { module, id, grid, arguments, scratch, before_large, results })
     }
 
     pub fn devices(&self) -> &'static [usize] {
@@ -153,7 +154,7 @@ impl Plan {
                 kept.push(index as i64);
             }
         }
-        let executable = runtime()?.executables.get(self.id, &self.text, devices)?;
+        let executable = runtime()?.executables.get(self.id, &self.module.text, &self.module.flags, devices)?;
         let scratch = self.scratch.iter().map(|ty| Storage::filled(ty, |_| Ok(()))).collect::<Result<Vec<_>>>()?;
         let on_device = |device: usize| {
             let mut brought = brought.iter();

@@ -15,6 +15,7 @@ use crate::axis::Type;
 use crate::error::Result;
 use crate::ir::{Graph, Primitive};
 use crate::runtime::{Placement, Storage, runtime};
+use crate::stablehlo::{Backend, Module};
 
 /// How many placements of its inputs one program remembers.
 const MOST_PLANS: usize = 32;
@@ -52,12 +53,15 @@ impl Program {
         program
     }
 
-    /// The StableHLO for inputs with these placements, for any platform, and the devices that it runs
-    /// on. It needs no plugin.
-    pub fn stablehlo(&self, inputs: &[Option<Placement>]) -> Result<(String, &'static [usize])> {
-        let plan = Plan::new(&self.interface, inputs, false)?;
+    /// The StableHLO for inputs with these placements, and the devices that it runs on. It needs no plugin.
+    pub fn lower(&self, inputs: &[Option<Placement>], backend: Backend) -> Result<(Module, &'static [usize])> {
+        let plan = Plan::new(&self.interface, inputs, backend)?;
         let devices = plan.devices();
-        Ok((plan.text, devices))
+        Ok((plan.module, devices))
+    }
+
+    pub fn graph(&self) -> &Graph {
+        &self.interface.graph
     }
 
     /// Launches the program. If that succeeds, the donated inputs that nothing else holds are
@@ -82,7 +86,7 @@ impl Program {
             return Ok(plan);
         }
         let inputs = vec![None; self.interface.graph.inputs.len()];
-        let plan = Plan::new(&self.interface, &inputs, runtime()?.client.is_cpu())?;
+        let plan = Plan::new(&self.interface, &inputs, backend()?)?;
         Ok(self.home.get_or_init(|| plan))
     }
 
@@ -91,11 +95,16 @@ impl Program {
         if let Some((_, plan)) = known.iter().find(|known| known.0 == placements) {
             return Ok(plan.clone());
         }
-        let plan = Arc::new(Plan::new(&self.interface, &placements, false)?);
+        let plan = Arc::new(Plan::new(&self.interface, &placements, backend()?)?);
         known.truncate(MOST_PLANS - 1);
         known.insert(0, (placements, plan.clone()));
         Ok(plan)
     }
+}
+
+/// The back end of this process's devices.
+fn backend() -> Result<Backend> {
+    Ok(Backend::of_platform(&runtime()?.client.platform))
 }
 
 /// Launches `plan`, with copies in place of the inputs that it cannot keep.

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use super::primitive::{Graph, Primitive, Scan, Step};
+use super::primitive::{Control, Graph, Primitive, Scan, Step};
 use crate::axis::{Name, Type};
 
 impl Graph {
@@ -45,18 +45,9 @@ impl Graph {
         self.inputs.iter().zip(inputs).for_each(|(&var, &mark)| marked[var] = mark);
         for step in &self.steps {
             let args: SmallVec<[bool; 4]> = step.args.iter().map(|&var| marked[var]).collect();
-            let results = match &step.primitive {
-                Primitive::Scan(scan) => Some(scan.body.reached_outputs(&scan.settled(&args, passes), passes)),
-                Primitive::Remat(body) => Some(body.reached_outputs(&args, passes)),
-                _ => None,
-            };
+            let results = step.primitive.control().map(|control| control.reached_results(&args, passes));
             for (index, var) in step.results.clone().enumerate() {
-                let reached = match (&step.primitive, &results) {
-                    // A loop of no steps hands its carries on.
-                    (Primitive::Scan(scan), Some(results)) => results[index] || (index < scan.carries && args[index]),
-                    (_, Some(results)) => results[index],
-                    _ => args.contains(&true),
-                };
+                let reached = results.as_ref().map_or_else(|| args.contains(&true), |results| results[index]);
                 marked[var] = reached && passes(&step.primitive, &self.types[var]);
             }
         }
@@ -71,11 +62,34 @@ impl Graph {
     /// Whether any value here, or in a graph inside, has an axis called `name`.
     pub fn mentions(&self, name: Name) -> bool {
         self.types.iter().any(|ty| ty.has(name))
-            || self.steps.iter().any(|step| match &step.primitive {
-                Primitive::Scan(scan) => scan.over.axis.name == name || scan.body.mentions(name),
-                Primitive::Remat(body) => body.mentions(name),
-                _ => false,
-            })
+            || self.steps.iter().any(
+                |step| matches!(step.primitive.control(), Some(Control::Scan(scan)) if scan.over.axis.name == name),
+            )
+            || self.steps.iter().flat_map(|step| step.primitive.subgraphs()).any(|graph| graph.mentions(name))
+    }
+
+    /// Shows `meet` each step here and in the graphs inside, with the graph that it is in.
+    pub fn each_step<'g>(&'g self, meet: &mut impl FnMut(&'g Self, &'g Step)) {
+        for step in &self.steps {
+            meet(self, step);
+            step.primitive.subgraphs().iter().for_each(|graph| graph.each_step(meet));
+        }
+    }
+}
+
+impl Control {
+    /// Marks the results that the marked operands reach.
+    fn reached_results(&self, args: &[bool], passes: &dyn Fn(&Primitive, &Type) -> bool) -> Vec<bool> {
+        match self {
+            Self::Scan(scan) => {
+                let settled = scan.settled(args, passes);
+                let mut results = scan.body.reached_outputs(&settled, passes);
+                // A loop of no steps hands its carries on.
+                results[..scan.carries].copy_from_slice(&settled[..scan.carries]);
+                results
+            }
+            Self::Remat(body) => body.reached_outputs(args, passes),
+        }
     }
 }
 

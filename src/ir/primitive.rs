@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
+use strum::{IntoStaticStr, VariantNames};
 
 use crate::axis::{Axis, AxisList, Name, NameList, Type};
 use crate::dtype::DType;
@@ -26,7 +27,7 @@ pub(crate) struct Step {
 }
 
 /// One operation. Elementwise ones broadcast their operands by name to the union of their axes.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, IntoStaticStr, VariantNames)]
 pub(crate) enum Primitive {
     /// A scalar, by its bits.
     Constant(DType, u64),
@@ -79,10 +80,64 @@ pub(crate) enum Primitive {
     Barrier,
     /// The identity, with the result written to memory of its own and not fused into its users.
     Materialize,
+    /// The only primitive that holds graphs.
+    Control(Control),
+}
+
+impl Primitive {
+    /// The graphs inside. Every walk over a program goes through here.
+    pub fn subgraphs(&self) -> &[Arc<Graph>] {
+        self.control().map_or(&[], Control::graphs)
+    }
+
+    /// This primitive, if it holds graphs. A new primitive must be listed here, on one side or the other.
+    pub fn control(&self) -> Option<&Control> {
+        match self {
+            Self::Control(control) => Some(control),
+            Self::Constant(..)
+            | Self::Iota(..)
+            | Self::Unary(_)
+            | Self::Binary(_)
+            | Self::Compare(_)
+            | Self::Select
+            | Self::Convert(_)
+            | Self::Bitcast(_)
+            | Self::Broadcast(_)
+            | Self::Rename(_)
+            | Self::Reshape { .. }
+            | Self::Reduce(..)
+            | Self::Dot(_)
+            | Self::Slice { .. }
+            | Self::Concatenate(_)
+            | Self::Reverse(_)
+            | Self::CumulativeSum { .. }
+            | Self::Argsort(_)
+            | Self::Gather(_)
+            | Self::Scatter(..)
+            | Self::DynamicSlice(_)
+            | Self::DynamicUpdate(_)
+            | Self::StopGradient
+            | Self::Shard(_)
+            | Self::Barrier
+            | Self::Materialize => None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, IntoStaticStr, VariantNames)]
+pub(crate) enum Control {
     /// `(carries, per-step inputs, constants)` to `(carries, per-step outputs)`.
     Scan(Scan),
     /// Calls the graph. Its gradient computes it again instead of keeping its values.
     Remat(Arc<Graph>),
+}
+
+impl Control {
+    fn graphs(&self) -> &[Arc<Graph>] {
+        match self {
+            Self::Scan(Scan { body, .. }) | Self::Remat(body) => std::slice::from_ref(body),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -101,7 +156,7 @@ pub(crate) struct Loop {
     pub reverse: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, IntoStaticStr, VariantNames)]
 pub(crate) enum Unary {
     Neg,
     Abs,
@@ -124,7 +179,7 @@ pub(crate) enum Unary {
     Not,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, IntoStaticStr, VariantNames)]
 pub(crate) enum Binary {
     Add,
     Sub,
@@ -142,7 +197,7 @@ pub(crate) enum Binary {
     ShiftRight,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, IntoStaticStr, VariantNames)]
 pub(crate) enum Compare {
     Eq,
     Ne,
@@ -153,14 +208,14 @@ pub(crate) enum Compare {
 }
 
 /// On booleans, `Max` is "any" and `Min` is "all".
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, IntoStaticStr, VariantNames)]
 pub(crate) enum Reduction {
     Sum,
     Max,
     Min,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, IntoStaticStr, VariantNames)]
 pub(crate) enum ScatterMode {
     Add,
     /// Where an index repeats, the value and its gradient are unspecified: that place must be overwritten.

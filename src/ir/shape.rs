@@ -2,7 +2,7 @@
 
 use smallvec::{SmallVec, smallvec};
 
-use super::primitive::{Binary, Primitive, Reduction, Scan, ScatterMode, Unary};
+use super::primitive::{Binary, Control, Primitive, Reduction, Scan, ScatterMode, Unary};
 use crate::axis::{Axis, AxisList, Name, Type};
 use crate::dtype::DType;
 use crate::error::{Result, ensure, list};
@@ -129,8 +129,10 @@ impl Primitive {
             Self::StopGradient | Self::Barrier | Self::Materialize => {
                 return Ok(args.iter().map(|&ty| ty.clone()).collect());
             }
-            Self::Scan(scan) => return scanned(scan),
-            Self::Remat(body) => return Ok(body.outputs.iter().map(|&var| body.types[var].clone()).collect()),
+            Self::Control(Control::Scan(scan)) => return scanned(scan),
+            Self::Control(Control::Remat(body)) => {
+                return Ok(body.outputs.iter().map(|&var| body.types[var].clone()).collect());
+            }
         };
         Ok(smallvec![single])
     }

@@ -17,7 +17,7 @@ mod topology;
 pub(crate) use buffer::Buffer;
 pub(crate) use client::Client;
 pub(crate) use executable::Executable;
-pub(crate) use options::{ORDER_READS_FIRST, Setting, compile_options};
+pub(crate) use options::{Setting, compile_options};
 pub(crate) use pages::Pages;
 pub(crate) use plugin::{LoadError, Plugin, is_cut_short, preload, set_environment};
 #[cfg(test)]

@@ -82,19 +82,14 @@ struct OverrideValue {
     flag: Option<bool>,
 }
 
-/// A comment by which a program asks the CPU's compiler to put its reads of a buffer before the
-/// writes. Without that analysis, which takes time, a write that is free to come first copies the buffer.
-pub(crate) const ORDER_READS_FIRST: &str = "  // reads before writes\n";
-
-/// The options for the program `text`, with one partition on each of the devices with these ids. XLA aborts
-/// if replicas and partitions are not set.
-pub(crate) fn compile_options(text: &str, cpu: bool, ids: &[i64]) -> Vec<u8> {
-    let flag = |name: &str, value| Override { name: name.into(), value: Some(OverrideValue { flag: Some(value) }) };
-    // With fast min and max, the CPU drops NaN.
-    let mut overrides = if cpu { vec![flag("xla_cpu_enable_fast_min_max", false)] } else { Vec::new() };
-    if cpu && text.contains(ORDER_READS_FIRST) {
-        overrides.push(flag("xla_cpu_copy_insertion_use_region_analysis", true));
-    }
+/// The options for a program with these debug flags, and one partition on each of the devices with these
+/// ids. XLA aborts if replicas and partitions are not set.
+pub(crate) fn compile_options(flags: &[(&str, bool)], ids: &[i64]) -> Vec<u8> {
+    let flag = |&(name, value): &(&str, bool)| Override {
+        name: name.into(),
+        value: Some(OverrideValue { flag: Some(value) }),
+    };
+    let overrides = flags.iter().map(flag).collect();
     let devices = ids.iter().map(|&id| PartitionDevices { ids: vec![id] }).collect();
     let build = BuildOptions {
         device_ordinal: -1,

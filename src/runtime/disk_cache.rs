@@ -153,7 +153,7 @@ mod tests {
     fn any_flipped_bit_or_lost_tail_is_a_miss() {
         let folder = tempfile::tempdir().unwrap();
         let cache = cache(folder.path(), "");
-        let entry = cache.entry(ProgramId::of("a", &[0]), b"");
+        let entry = cache.entry(ProgramId::of("a", &[], &[0]), b"");
         entry.write(b"code").unwrap();
         assert_eq!(entry.read().unwrap(), b"code");
         let intact = fs::read(entry.path()).unwrap();
@@ -171,7 +171,7 @@ mod tests {
     fn another_program_option_or_machine_is_a_miss_even_under_its_own_name() {
         let folder = tempfile::tempdir().unwrap();
         let (here, there) = (cache(folder.path(), "avx512"), cache(folder.path(), "avx2"));
-        let (a, b) = (ProgramId::of("a", &[0]), ProgramId::of("b", &[0]));
+        let (a, b) = (ProgramId::of("a", &[], &[0]), ProgramId::of("b", &[], &[0]));
         let stored = here.entry(a, b"1");
         stored.write(b"code").unwrap();
         for other in [here.entry(b, b"1"), here.entry(a, b"2"), there.entry(a, b"1")] {
@@ -185,7 +185,7 @@ mod tests {
     fn pruning_keeps_what_was_read_last() {
         let folder = tempfile::tempdir().unwrap();
         let cache = cache(folder.path(), "");
-        let [used, unused] = ["a", "b"].map(|text| cache.entry(ProgramId::of(text, &[0]), b""));
+        let [used, unused] = ["a", "b"].map(|text| cache.entry(ProgramId::of(text, &[], &[0]), b""));
         for entry in [&used, &unused] {
             entry.write(&[0; 100]).unwrap();
             File::open(entry.path()).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();

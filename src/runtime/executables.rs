@@ -11,13 +11,13 @@ use super::disk_cache::DiskCache;
 use crate::error::Result;
 use crate::pjrt::{Client, Executable, compile_options};
 
-/// The digest of a program's text and devices.
+/// The digest of a program's text, flags and devices.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct ProgramId(pub(super) [u8; 32]);
 
 impl ProgramId {
-    pub fn of(text: &str, devices: &[usize]) -> Self {
-        Self(Sha256::new().chain_update(format!("{devices:?}")).chain_update(text).finalize().into())
+    pub fn of(text: &str, flags: &[(&str, bool)], devices: &[usize]) -> Self {
+        Self(Sha256::new().chain_update(format!("{devices:?}{flags:?}")).chain_update(text).finalize().into())
     }
 }
 
@@ -49,7 +49,7 @@ impl Executables {
     }
 
     /// The executable of `text` on `devices`, whose digest is `id`: from memory, from disk, or compiled now.
-    pub fn get(&self, id: ProgramId, text: &str, devices: &[usize]) -> Result<Arc<Executable>> {
+    pub fn get(&self, id: ProgramId, text: &str, flags: &[(&str, bool)], devices: &[usize]) -> Result<Arc<Executable>> {
         if let Some(executable) = self.loaded().get(&id) {
             return Ok(executable.clone());
         }
@@ -58,7 +58,7 @@ impl Executables {
             return Ok(executable.clone());
         }
         let ids: Vec<i64> = devices.iter().map(|&device| self.client.devices[device].id).collect();
-        let options = compile_options(text, self.client.is_cpu(), &ids);
+        let options = compile_options(flags, &ids);
         let entry = self.disk.as_ref().map(|disk| disk.entry(id, &options));
         let stored = entry.as_ref().and_then(|entry| Executable::deserialize(self.client, &entry.read()?).ok());
         let executable = Arc::new(match stored {
@@ -90,7 +90,7 @@ mod tests {
         let get = |size: usize| {
             let ty = format!("tensor<{size}xf32>");
             let text = format!("func.func @main(%x: {ty}) -> {ty} {{ return %x : {ty} }}");
-            Arc::downgrade(&cache.get(ProgramId::of(&text, &[0]), &text, &[0]).unwrap())
+            Arc::downgrade(&cache.get(ProgramId::of(&text, &[], &[0]), &text, &[], &[0]).unwrap())
         };
         let (first, second) = (get(1), get(2));
         assert!(get(1).ptr_eq(&first));

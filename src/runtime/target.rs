@@ -27,6 +27,7 @@ const H100: &str = r#"
 /// [`Lowered::compile_for`](crate::Lowered::compile_for).
 pub struct Target {
     name: String,
+    pub(crate) platform: Platform,
     topology: Topology,
 }
 
@@ -49,6 +50,7 @@ impl Target {
         Ok(Self {
             topology: topology.map_err(|error| error.context(format_args!("target `{name}`")))?,
             name: name.into(),
+            platform,
         })
     }
 
@@ -62,13 +64,13 @@ impl Target {
         Mesh::of_first(axes, self.device_count(), Some(self.name.clone()), "")
     }
 
-    pub(crate) fn compile(&self, text: &str, devices: &[usize]) -> Result<Vec<u8>> {
+    pub(crate) fn compile(&self, text: &str, flags: &[(&str, bool)], devices: &[usize]) -> Result<Vec<u8>> {
         let id = |&device: &usize| {
             let (name, count) = (&self.name, self.device_count());
             let id = self.topology.device_ids.get(device).copied();
             id.ok_or_else(|| err!(Device, "the program needs device {device}, and {name} has only {count}"))
         };
-        self.topology.compile(text, &compile_options(text, false, &devices.iter().map(id).collect::<Result<Vec<_>>>()?))
+        self.topology.compile(text, &compile_options(flags, &devices.iter().map(id).collect::<Result<Vec<_>>>()?))
     }
 }
 

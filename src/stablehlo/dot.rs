@@ -65,7 +65,7 @@ impl<'a> Matrices<'a> {
 impl Writer {
     pub(super) fn dot(&mut self, a: &Value, b: &Value, names: &[Name], wanted: &[Axis]) -> Value {
         let batch: AxisList = wanted.iter().copied().filter(|axis| a.has(axis.name) && b.has(axis.name)).collect();
-        let tuned = self.one_cpu && a.dtype.accumulator() == DType::F32 && batch.is_empty();
+        let tuned = self.is_one_cpu() && a.dtype.accumulator() == DType::F32 && batch.is_empty();
         let product = tuned.then(|| self.tuned_product(a, b, wanted)).flatten();
         let product = product.unwrap_or_else(|| self.dot_general(a, b, names, &batch));
         self.convert(&product, a.dtype)

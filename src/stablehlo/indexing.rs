@@ -1,11 +1,11 @@
 //! Lowering of reads and writes at positions that are known only at run time.
 
+use super::backend::Backend;
 use super::writer::{Value, Writer, integers};
 use crate::axis::{Axis, AxisList, Name};
 use crate::dtype::DType;
 use crate::error::list;
 use crate::ir::ScatterMode;
-use crate::pjrt::ORDER_READS_FIRST;
 
 /// How an index along one axis lines up with the array that it indexes.
 struct Indexing {
@@ -70,12 +70,14 @@ impl Writer {
     }
 
     /// The CPU removes a barrier before it fuses, but fuses no scatter. This one writes nothing; with a
-    /// single index, XLA would make it an update that it can fuse.
+    /// single index, XLA would make it an update that it can fuse. The other compilers need no such help.
     pub(super) fn materialize(&mut self, x: &Value) -> Value {
-        let Some(along) = x.axes.iter().max_by_key(|axis| axis.size) else { return x.clone() };
+        let longest = x.axes.iter().max_by_key(|axis| axis.size);
+        let Some(along) = longest.filter(|_| self.backend == Backend::Cpu) else { return x.clone() };
         let (nowhere, zero) = (self.constant(DType::I32, u32::MAX.into()), self.constant(x.dtype, 0));
         let index = self.align(&nowhere, &[along.name.sized(2)]);
-        self.text.push_str(ORDER_READS_FIRST);
+        // Without this analysis, which takes time, a write that is free to come before a read copies the buffer.
+        self.require(("xla_cpu_copy_insertion_use_region_analysis", true));
         self.scatter(x, along.name, ScatterMode::Set, &index, &zero)
     }
 

@@ -74,10 +74,7 @@ impl Writer {
         for (output, ty) in types[scan.carries..].iter().enumerate() {
             state.push(match in_place.iter().find(|pair| pair.output == output) {
                 Some(pair) => sliced[pair.input].clone(),
-                None => {
-                    let zero = self.constant(ty.dtype(), 0);
-                    self.align(&zero, ty.axes())
-                }
+                None => self.zeros(ty),
             });
         }
         self.repeat(axis.size, &state, |writer, count, state| {

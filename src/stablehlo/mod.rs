@@ -1,7 +1,8 @@
-//! Lowering graphs to StableHLO text. Only this module knows the positions of axes.
+//! Lowering graphs to StableHLO text and compile flags. Only this module knows the positions of axes.
 //!
 //! The text holds no axis names, so programs that differ only in them share an executable.
 
+mod backend;
 mod dot;
 mod indexing;
 mod loops;
@@ -14,6 +15,7 @@ use crate::axis::Type;
 use crate::error::list;
 use crate::ir::{Graph, Step};
 use crate::runtime::{Grid, Placement};
+pub(crate) use backend::{Backend, Flag};
 use writer::{Value, Writer, tensor};
 
 /// An argument of the program's entry function.
@@ -26,14 +28,20 @@ pub(crate) struct Parameter {
     pub placement: Option<Placement>,
 }
 
+/// A program, and what its compiler must be told.
+pub(crate) struct Module {
+    pub text: String,
+    pub flags: Vec<Flag>,
+}
+
 /// `results` has the placement of each output. Without one, an array is whole on all of `grid`.
 pub(crate) fn lower(
     graph: &Graph,
     parameters: &[Parameter],
     results: &[Option<Placement>],
     grid: Option<Grid>,
-    one_cpu: bool,
-) -> String {
+    backend: Backend,
+) -> Module {
     let grid = grid.filter(|grid| grid.devices.len() > 1);
     let typed = |value: &Value, alias: Option<usize>, placement: Option<Placement>| {
         let alias = alias.map(|result| format!("tf.aliasing_output = {result} : i32"));
@@ -43,9 +51,7 @@ pub(crate) fn lower(
             attributes => format!("{} {{{attributes}}}", tensor(value)),
         }
     };
-    let mut writer = Writer::default();
-    writer.partitioned = grid.is_some();
-    writer.one_cpu = one_cpu;
+    let mut writer = Writer::new(backend, grid.is_some());
     let mut inputs = Vec::new();
     let declare = |parameter: &Parameter| {
         let value = writer.fresh(parameter.ty.axes(), parameter.ty.dtype());
@@ -58,7 +64,9 @@ pub(crate) fn lower(
     writer.terminate("func.return", &outputs);
     let results = list(outputs.iter().zip(results).map(|(value, &placement)| typed(value, None, placement)));
     let mesh = grid.map(sharding::mesh).unwrap_or_default();
-    format!("module @axtree {{\n{mesh}func.func @main({declarations}) -> ({results}) {{\n{}}}\n}}\n", writer.text)
+    let text =
+        format!("module @axtree {{\n{mesh}func.func @main({declarations}) -> ({results}) {{\n{}}}\n}}\n", writer.text);
+    Module { text, flags: writer.flags }
 }
 
 impl Writer {

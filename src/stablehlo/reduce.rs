@@ -16,7 +16,7 @@ impl Writer {
         let large = x.axes.iter().map(Axis::size).product::<usize>() >= LARGE;
         let long = x.axes.iter().find(|axis| names.contains(&axis.name) && axis.size >= SLICES * SLICES);
         let reduced = match long {
-            Some(&along) if op == Reduction::Sum && large && self.one_cpu => {
+            Some(&along) if op == Reduction::Sum && large && self.is_one_cpu() => {
                 self.sum_by_slices(&wide, along, names, axes)
             }
             _ => self.plain_reduce(op, &wide, names, axes),

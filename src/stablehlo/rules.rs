@@ -1,28 +1,31 @@
 //! The lowering of each primitive.
 
+use super::backend::Backend;
 use super::writer::{Value, Writer, integers};
 use crate::axis::{AxisList, Name, Type};
 use crate::dtype::DType;
 use crate::ir::replaced;
-use crate::ir::{Binary, Primitive, Unary};
+use crate::ir::{Binary, Control, Primitive, Unary};
 
 impl Writer {
     /// Writes one step, whose results have `types`.
     pub(super) fn step(&mut self, primitive: &Primitive, args: &[&Value], types: &[Type]) -> Vec<Value> {
+        // A primitive with several results returns them from its own arm.
         let (axes, dtype) = (types[0].axes(), types[0].dtype());
         let result = match primitive {
-            Primitive::Scan(scan) => return self.scan(scan, args, types),
-            Primitive::Remat(body) => return self.call(body, args.iter().copied().cloned()),
+            Primitive::Control(Control::Scan(scan)) => return self.scan(scan, args, types),
+            Primitive::Control(Control::Remat(body)) => return self.call(body, args.iter().copied().cloned()),
             Primitive::Barrier => {
                 let results: Vec<Value> = args.iter().map(|arg| self.fresh(&arg.axes, arg.dtype)).collect();
                 self.define(&results, "optimization_barrier", args, "");
                 return results;
             }
             // An empty result needs no work, and some operations reject empty windows.
-            _ if types[0].len() == 0 => self.constant(dtype, 0),
+            _ if types.iter().all(|ty| ty.len() == 0) => return types.iter().map(|ty| self.zeros(ty)).collect(),
             // The CPU moves bf16 by way of f32, which changes the bits of a NaN.
             Primitive::Slice { .. } | Primitive::Concatenate(_) | Primitive::Materialize
                 if dtype == DType::BF16
+                    && self.backend == Backend::Cpu
                     && let Ok(ty) = types[0].with_dtype(DType::U16) =>
             {
                 let bits: Vec<Value> = args.iter().map(|arg| self.bitcast(arg, DType::U16)).collect();

@@ -2,8 +2,9 @@
 
 use std::fmt::{self, Write};
 
-use crate::axis::{Axis, AxisList, Name};
-use crate::dtype::{DType, Number};
+use super::backend::{Backend, Flag};
+use crate::axis::{Axis, AxisList, Name, Type};
+use crate::dtype::{Class, DType, Number};
 use crate::error::list;
 
 /// An SSA value, with the name of each of its dimensions.
@@ -52,10 +53,10 @@ impl fmt::Display for Value {
 /// The MLIR type of a value.
 pub(super) fn tensor(value: &Value) -> String {
     let dims: String = value.axes.iter().map(|axis| format!("{}x", axis.size)).collect();
-    match value.dtype {
-        DType::Bool => format!("tensor<{dims}i1>"),
-        dtype if dtype.is_float() || dtype.is_signed_integer() => format!("tensor<{dims}{dtype}>"),
-        unsigned => format!("tensor<{dims}ui{}>", 8 * unsigned.size()),
+    match value.dtype.class() {
+        Class::Bool => format!("tensor<{dims}i1>"),
+        Class::Float | Class::Signed => format!("tensor<{dims}{}>", value.dtype),
+        Class::Unsigned | Class::Key => format!("tensor<{dims}ui{}>", 8 * value.dtype.size()),
     }
 }
 
@@ -65,17 +66,32 @@ pub(super) fn integers<T: fmt::Display>(items: impl IntoIterator<Item = T>) -> S
     if items.is_empty() { "array<i64>".into() } else { format!("array<i64: {items}>") }
 }
 
-#[derive(Default)]
 pub(super) struct Writer {
     pub text: String,
-    /// Whether the program is known to run on one CPU device, and may be shaped to suit it.
-    pub one_cpu: bool,
+    pub backend: Backend,
     /// Whether the program is spread over several devices.
     pub partitioned: bool,
+    /// What the text needs of the compiler.
+    pub flags: Vec<Flag>,
     values: usize,
 }
 
 impl Writer {
+    pub fn new(backend: Backend, partitioned: bool) -> Self {
+        Self { text: String::new(), backend, partitioned, flags: backend.flags(), values: 0 }
+    }
+
+    /// Whether the program runs on one CPU device, and may be shaped to suit its kernels.
+    pub fn is_one_cpu(&self) -> bool {
+        self.backend == Backend::Cpu && !self.partitioned
+    }
+
+    pub fn require(&mut self, flag: Flag) {
+        if !self.flags.contains(&flag) {
+            self.flags.push(flag);
+        }
+    }
+
     pub fn fresh(&mut self, axes: &[Axis], dtype: DType) -> Value {
         self.values += 1;
         Value { id: self.values - 1, axes: axes.into(), dtype }
@@ -125,13 +141,20 @@ impl Writer {
     }
 
     pub fn constant(&mut self, dtype: DType, bits: u64) -> Value {
-        let literal = match dtype {
-            DType::Bool => (bits != 0).to_string(),
-            _ if dtype.is_float() => format!("0x{bits:0width$X}", width = 2 * dtype.size()),
-            _ => Number::read(&bits.to_le_bytes()[..dtype.size()], dtype).to_string(),
+        let literal = match dtype.class() {
+            Class::Bool => (bits != 0).to_string(),
+            Class::Float => format!("0x{bits:0width$X}", width = 2 * dtype.size()),
+            Class::Signed | Class::Unsigned | Class::Key => {
+                Number::read(&bits.to_le_bytes()[..dtype.size()], dtype).to_string()
+            }
         };
         let ty = tensor(&Value::unset().relabeled(&[], dtype));
         self.op("constant", &[], &format!("{{value = dense<{literal}> : {ty}}}"), &[], dtype)
+    }
+
+    pub fn zeros(&mut self, ty: &Type) -> Value {
+        let zero = self.constant(ty.dtype(), 0);
+        self.align(&zero, ty.axes())
     }
 
     pub fn convert(&mut self, value: &Value, dtype: DType) -> Value {

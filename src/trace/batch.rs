@@ -11,7 +11,7 @@ use super::value::NamedArray;
 use crate::axis::{Axis, Name};
 use crate::dtype::DType;
 use crate::error::Result;
-use crate::ir::{Binary, Graph, Primitive, Scan, ScatterMode};
+use crate::ir::{Binary, Control, Graph, Primitive, Scan, ScatterMode};
 
 /// Replays `graph` on inputs that may also have `axis`. Outputs that depend on it have it first.
 pub(crate) fn batch<'a>(
@@ -50,8 +50,10 @@ fn rule(primitive: &Primitive, args: &[&NamedArray], axis: Axis) -> Result<Resul
             write(&mapped(args[0])?, names, args[1], &args[2..])?
         }
         Primitive::DynamicUpdate(names) => mapped(args[0])?.with_window(names, args[1], &args[2..])?,
-        Primitive::Scan(looped) => return scanned(looped, args, axis),
-        Primitive::Remat(body) => return Ok(remat(|| batch(body, axis, args.iter().copied()))?.into()),
+        Primitive::Control(Control::Scan(looped)) => return scanned(looped, args, axis),
+        Primitive::Control(Control::Remat(body)) => {
+            return Ok(remat(|| batch(body, axis, args.iter().copied()))?.into());
+        }
         // These skip the broadcast, so weights that are not mapped are not copied.
         Primitive::Constant(..)
         | Primitive::Iota(..)

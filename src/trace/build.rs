@@ -10,7 +10,7 @@ use super::value::NamedArray;
 use crate::axis::{Axis, Name, Type};
 use crate::dtype::{DType, Number};
 use crate::error::Result;
-use crate::ir::{Binary, Compare, Loop, Primitive, Reduction, Scan, ScatterMode, Unary};
+use crate::ir::{Binary, Compare, Control, Loop, Primitive, Reduction, Scan, ScatterMode, Unary};
 
 fn one(primitive: Primitive, args: &[&NamedArray]) -> Result<NamedArray> {
     Ok(apply(primitive, args)?.swap_remove(0))
@@ -169,7 +169,7 @@ pub(crate) fn scan(
         return Ok(Scanned::default());
     }
     let args: Vec<_> = init.iter().chain(sliced).chain(&captured).collect();
-    let mut results = apply(Primitive::Scan(scan), &args)?.into_vec();
+    let mut results = apply(Primitive::Control(Control::Scan(scan)), &args)?.into_vec();
     let outputs = results.split_off(init.len());
     Ok((results, outputs))
 }
@@ -187,5 +187,5 @@ pub(crate) fn remat(work: impl FnOnce() -> Result<Vec<NamedArray>>) -> Result<Ve
     if outputs.is_empty() {
         return Ok(outputs);
     }
-    Ok(apply(Primitive::Remat(Arc::new(graph)), &captured.iter().collect::<Vec<_>>())?.into_vec())
+    Ok(apply(Primitive::Control(Control::Remat(Arc::new(graph))), &captured.iter().collect::<Vec<_>>())?.into_vec())
 }

@@ -10,6 +10,7 @@ use smallvec::SmallVec;
 use crate::error::{Result, err};
 use crate::exec::Program;
 use crate::runtime::{Placement, Target};
+use crate::stablehlo::Backend;
 use crate::trace::{Closure, NamedArray, Trace, is_tracing, run_program};
 use crate::tree::{Likeness, Signature, Tree, fill, leaves_mut, shapes, tree_leaves};
 
@@ -95,17 +96,23 @@ pub struct Lowered {
 }
 
 impl Lowered {
-    /// The program as StableHLO text.
+    /// The program as StableHLO text, with none of the special forms that one platform gets.
     pub fn stablehlo(&self) -> Result<String> {
-        Ok(self.program.stablehlo(&self.placements)?.0)
+        Ok(self.program.lower(&self.placements, Backend::Portable)?.0.text)
     }
 
     /// Runs the real compiler of `target`, whose devices need not be here, and gives XLA's
     /// serialized executable. For a sharded program, shard the shapes over [`Target::mesh`].
     pub fn compile_for(&self, target: &Target) -> Result<Vec<u8>> {
-        let (text, devices) = self.program.stablehlo(&self.placements)?;
-        target.compile(&text, devices)
+        let backend = Backend::of_platform(&target.platform.to_string());
+        let (module, devices) = self.program.lower(&self.placements, backend)?;
+        target.compile(&module.text, &module.flags, devices)
     }
+}
+
+/// The names of the primitives in a program, for the tests.
+pub fn primitives_of(lowered: &Lowered) -> Vec<String> {
+    lowered.program.graph().primitive_names()
 }
 
 impl fmt::Debug for Lowered {

@@ -7,7 +7,7 @@ mod scan;
 mod vmap;
 
 pub use grad::{grad, remat, value_and_grad, value_and_grad_with_aux};
-pub use jit::{Jit, JitFn, Lowered, jit};
+pub use jit::{Jit, JitFn, Lowered, jit, primitives_of};
 pub(crate) use scan::{check_layered, scan_along};
 pub use scan::{fold, scan};
 pub use vmap::vmap;

@@ -3,7 +3,7 @@
 //! One step and its gradient are traced together, and then cut in two where the cotangents come
 //! in. What is cheap to compute again is not saved.
 
-use super::{Cotangents, carries_gradient, pull_back};
+use super::{Cotangents, carries_gradient, or_zeros, pull_back};
 use crate::axis::{Axis, Name};
 use crate::error::Result;
 use crate::ir::{Binary, Graph, Loop, Primitive, Scan, Unary};
@@ -35,10 +35,6 @@ fn positions(marks: impl IntoIterator<Item = bool>) -> Vec<usize> {
 
 fn renamed(arrays: &[NamedArray], old: Axis, new: Axis) -> Result<Vec<NamedArray>> {
     arrays.iter().map(|array| array.renamed(&[(old.name, new.name)])).collect()
-}
-
-fn or_zeros(cotangent: Option<NamedArray>, like: &NamedArray) -> Result<NamedArray> {
-    cotangent.map_or_else(|| NamedArray::cleared(&like.ty), Ok)
 }
 
 impl Tape {

@@ -12,7 +12,7 @@ use super::stack::{Values, apply};
 use super::value::NamedArray;
 use crate::axis::{NameList, Type};
 use crate::error::Result;
-use crate::ir::{Binary, Graph, Primitive, Reduction};
+use crate::ir::{Binary, Control, Graph, Primitive, Reduction};
 use loops::Tape;
 
 /// A cotangent for each of some values; `None` is zero.
@@ -20,6 +20,10 @@ type Cotangents = Vec<Option<NamedArray>>;
 
 fn carries_gradient(primitive: &Primitive, ty: &Type) -> bool {
     ty.dtype().is_float() && *primitive != Primitive::StopGradient
+}
+
+fn or_zeros(cotangent: Option<NamedArray>, like: &NamedArray) -> Result<NamedArray> {
+    cotangent.map_or_else(|| NamedArray::cleared(&like.ty), Ok)
 }
 
 /// The outputs of `graph` and, given their cotangents, those of the inputs that are `wanted`.
@@ -33,7 +37,7 @@ pub(crate) fn pull_back(
     let active_among = |vars: &[usize]| vars.iter().map(|&var| active[var]).collect::<Vec<_>>();
     let mut tapes = FxHashMap::default();
     let values = Values::replay(graph, inputs, |step, args| match &step.primitive {
-        Primitive::Scan(scan) if active[step.results.clone()].contains(&true) => {
+        Primitive::Control(Control::Scan(scan)) if active[step.results.clone()].contains(&true) => {
             let (results, tape) = Tape::record(scan, args, &active_among(&step.args))?;
             tapes.insert(step.results.start, tape);
             Ok(results.into())
@@ -53,16 +57,20 @@ pub(crate) fn pull_back(
     add(&mut sums, &graph.outputs, seeds)?;
     for step in graph.steps.iter().rev() {
         let cotangents: Cotangents = step.results.clone().map(|var| sums[var].take()).collect();
-        let Some(first) = cotangents.iter().flatten().next() else { continue };
+        if cotangents.iter().all(Option::is_none) {
+            continue;
+        }
         let (args, wanted) = (values.of(&step.args), active_among(&step.args));
         let terms = match (&step.primitive, tapes.remove(&step.results.start)) {
             (_, Some(tape)) => tape.rewind(cotangents)?,
-            (Primitive::Remat(body), _) => recomputed(body, &args, &wanted, cotangents)?,
-            (Primitive::Barrier, _) => cotangents,
+            (Primitive::Control(Control::Remat(body)), _) => recomputed(body, &args, &wanted, cotangents)?,
             (primitive, _) => {
-                let result = &values.0[step.results.start];
+                let results = &values.0[step.results.clone()];
+                let cotangents =
+                    cotangents.into_iter().zip(results).map(|(cotangent, result)| or_zeros(cotangent, result));
+                let cotangents = cotangents.collect::<Result<Vec<_>>>()?;
                 let term = |(index, wanted)| {
-                    if wanted { rules::cotangent(primitive, &args, index, result, first) } else { Ok(None) }
+                    if wanted { rules::cotangent(primitive, &args, index, results, &cotangents) } else { Ok(None) }
                 };
                 wanted.into_iter().enumerate().map(term).collect::<Result<_>>()?
             }

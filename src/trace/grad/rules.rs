@@ -1,4 +1,4 @@
-//! The gradient rule of each primitive that has one result.
+//! The gradient rule of each primitive that holds no graph.
 
 use std::f64::consts::FRAC_2_SQRT_PI;
 
@@ -9,16 +9,16 @@ use crate::ir::{Binary, Compare, Primitive, Reduction, ScatterMode, Unary};
 use crate::trace::build::concatenate;
 use crate::trace::value::NamedArray;
 
-/// What operand `index` gets of `ct`, the cotangent of the result `y`. It may have more axes than
-/// the operand, or fewer.
+/// What operand `index` gets of the `cotangents` of the `results`. It may have more axes than the
+/// operand, or fewer. It must be linear in the cotangents, since forward mode transposes it.
 pub(super) fn cotangent(
     primitive: &Primitive,
     args: &[NamedArray],
     index: usize,
-    y: &NamedArray,
-    ct: &NamedArray,
+    results: &[NamedArray],
+    cotangents: &[NamedArray],
 ) -> Result<Option<NamedArray>> {
-    let x = &args[index];
+    let (x, y, ct) = (&args[index], &results[0], &cotangents[0]);
     let zero = || ct.constant(0);
     let axes_of = |array: &NamedArray, names: &[Name]| {
         names.iter().map(|name| array.ty.axis(name.as_str())).collect::<Result<AxisList>>()
@@ -31,6 +31,7 @@ pub(super) fn cotangent(
         Primitive::Select => args[0].select(&zero()?, ct)?,
         Primitive::Convert(_) => ct.convert(x.ty.dtype())?,
         Primitive::Broadcast(_) | Primitive::Reduce(Reduction::Sum, _) | Primitive::Materialize => ct.clone(),
+        Primitive::Barrier => cotangents[index].clone(),
         Primitive::Rename(pairs) => ct.renamed(&pairs.iter().map(|&(old, new)| (new, old)).collect::<Vec<_>>())?,
         Primitive::Reshape { from, to } => {
             ct.reshaped(&to.iter().map(|axis| axis.name).collect::<NameList>(), &axes_of(x, from)?)?
@@ -93,9 +94,7 @@ pub(super) fn cotangent(
         | Primitive::Bitcast(_)
         | Primitive::Argsort(_)
         | Primitive::StopGradient
-        | Primitive::Barrier
-        | Primitive::Scan(_)
-        | Primitive::Remat(_) => return Ok(None),
+        | Primitive::Control(_) => return Ok(None),
     }))
 }
 

@@ -1,0 +1,51 @@
+//! The names of the primitives, by which the tests check that each has a case.
+
+use std::collections::BTreeSet;
+
+use strum::VariantNames;
+
+use super::primitive::{Binary, Compare, Control, Graph, Primitive, Reduction, ScatterMode, Unary};
+
+/// The primitives that stand for several operations, each with the names of those.
+const FAMILIES: [(&str, &[&str]); 6] = [
+    ("Unary", Unary::VARIANTS),
+    ("Binary", Binary::VARIANTS),
+    ("Compare", Compare::VARIANTS),
+    ("Reduce", Reduction::VARIANTS),
+    ("Scatter", ScatterMode::VARIANTS),
+    ("Control", Control::VARIANTS),
+];
+
+/// The name of every primitive, such as `Gather` or `Unary(Exp)`.
+pub fn all_primitives() -> Vec<String> {
+    let names = |name: &&str| match FAMILIES.iter().find(|(family, _)| family == name) {
+        Some((_, members)) => members.iter().map(|member| format!("{name}({member})")).collect(),
+        None => vec![name.to_string()],
+    };
+    Primitive::VARIANTS.iter().flat_map(names).collect()
+}
+
+impl Primitive {
+    fn name(&self) -> String {
+        let name: &str = self.into();
+        let member: &str = match self {
+            Self::Unary(op) => op.into(),
+            Self::Binary(op) => op.into(),
+            Self::Compare(op) => op.into(),
+            Self::Reduce(op, _) => op.into(),
+            Self::Scatter(_, mode) => mode.into(),
+            Self::Control(control) => control.into(),
+            _ => return name.into(),
+        };
+        format!("{name}({member})")
+    }
+}
+
+impl Graph {
+    /// The names of the primitives here and in the graphs inside.
+    pub fn primitive_names(&self) -> Vec<String> {
+        let mut names = BTreeSet::new();
+        self.each_step(&mut |_, step| names.extend([step.primitive.name()]));
+        names.into_iter().collect()
+    }
+}

@@ -1,0 +1,34 @@
+//! The compilers that a program can be written for.
+
+/// One of XLA's debug flags, with its value.
+pub(crate) type Flag = (&'static str, bool);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Backend {
+    Cpu,
+    Cuda,
+    Tpu,
+    /// Any compiler: the program has no platform's special forms.
+    Portable,
+}
+
+impl Backend {
+    /// The back end of a PJRT client, by the name of its platform.
+    pub fn of_platform(name: &str) -> Self {
+        match name {
+            "cpu" => Self::Cpu,
+            "cuda" => Self::Cuda,
+            "tpu" => Self::Tpu,
+            _ => Self::Portable,
+        }
+    }
+
+    /// The flags that every program needs.
+    pub(super) fn flags(self) -> Vec<Flag> {
+        match self {
+            // With fast min and max, the CPU drops NaN.
+            Self::Cpu => vec![("xla_cpu_enable_fast_min_max", false)],
+            Self::Cuda | Self::Tpu | Self::Portable => Vec::new(),
+        }
+    }
+}
