@@ -88,7 +88,7 @@ fn only_what_is_needed_is_fetched_and_only_once() {
     assert_eq!(hub.take_sent(), ["model.safetensors.index.json", "config.json"]);
 
     run(&mut hub.axtree("resize owner/model@v1 --axis position=4 -o out"), 0);
-    assert_eq!(hub.take_sent(), ["model-00001-of-00002.safetensors", "model-00002-of-00002.safetensors", "vocab.json"]);
+    assert_eq!(hub.take_sent(), ["vocab.json", "model-00001-of-00002.safetensors", "model-00002-of-00002.safetensors"]);
     let snapshot = Path::new("hub/models--owner--model/snapshots").join(COMMIT);
     assert!(hub.home.path().join(snapshot).join("config.json").is_symlink());
     assert!(run(&mut hub.axtree("diff owner/model@v1 out"), 0).contains("position: 3 -> 4"));

@@ -96,7 +96,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
     for path in from {
         words.extend(read_list(&path)?);
     }
-    let mut resize = Resize::new().on_progress(progress::writing());
+    let mut resize = Resize::new();
     if let Some(multiple) = multiple_of {
         resize = resize.axis("vocab", multiple);
     }
@@ -110,9 +110,12 @@ pub fn run(arguments: Arguments) -> Result<()> {
         (None, Start::Mean) => Init::Mean,
         (None, Start::Pieces) => Init::Pieces,
     };
-    let request = AddTokens::new(words).init(init).resize(resize);
+    let request = AddTokens::new(words).init(init);
     let request = if special { request.special() } else { request };
-    let report = tokens::add_tokens(source::fetch(&source)?, &output, &request)?;
+    let (trial, trial_output) = (request.clone().resize(resize.clone().dry_run()), output.clone());
+    let source = source::fetch_if(&source, move |outline| tokens::add_tokens(outline, &trial_output, &trial))?;
+    let request = request.resize(resize.on_progress(progress::writing()));
+    let report = tokens::add_tokens(source, &output, &request)?;
     // The progress bar is cleared with the request that holds it.
     drop(request);
     let verb = if dry_run { "would write" } else { "wrote" };

@@ -93,7 +93,9 @@ pub fn run(arguments: Arguments) -> Result<()> {
     {
         request = if is_set { set(request) } else { request };
     }
-    let report = checkpoint::resize(source::fetch(&source)?, &output, &request.on_progress(progress::writing()))?;
+    let (trial, trial_output) = (request.clone().dry_run(), output.clone());
+    let source = source::fetch_if(&source, move |outline| checkpoint::resize(outline, &trial_output, &trial))?;
+    let report = checkpoint::resize(source, &output, &request.on_progress(progress::writing()))?;
     let verb = if dry_run { "would write" } else { "wrote" };
     terminal::print(format_args!("{report}\n{verb} {} ({})", output.display(), HumanBytes(report.bytes)))
 }

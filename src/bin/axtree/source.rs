@@ -13,8 +13,17 @@ pub const HELP: &str = "A safetensors file, a model folder, or a hub id such as 
 
 /// The local path of `source`, which is downloaded if it is a hub id.
 pub fn fetch(source: &Path) -> Result<PathBuf> {
+    hub::fetch_with(source, &with_progress())
+}
+
+/// As [`fetch`], but the weights are downloaded only if `dry_run` accepts their headers.
+pub fn fetch_if<T>(source: &Path, dry_run: impl Fn(&Path) -> Result<T> + Send + Sync + 'static) -> Result<PathBuf> {
+    hub::fetch_with(source, &with_progress().check_first(move |outline| dry_run(outline).map(drop)))
+}
+
+fn with_progress() -> FetchOptions {
     let bar = Bar::new();
-    hub::fetch_with(source, &FetchOptions::new().on_progress(move |file, done, total| bar.show(file, done, total)))
+    FetchOptions::new().on_progress(move |file, done, total| bar.show(file, done, total))
 }
 
 /// The map in a file or, if there is no such file, the built-in one of that name.

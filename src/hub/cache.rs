@@ -1,0 +1,217 @@
+//! One model's folder in the cache of `huggingface_hub`.
+//!
+//! `blobs/ETAG` holds a file's bytes, `snapshots/COMMIT/NAME` is a link to a blob, and `refs/REVISION`
+//! holds a commit. Whoever writes a blob holds the lock on `../.locks/MODEL/ETAG.lock`.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::fs::{self, File, Permissions, TryLockError};
+use std::io::{self, Write};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::id::{Id, is_hexadecimal};
+use super::selection::{Selection, is_document, shards_of};
+use super::{notify, settings};
+use crate::error::{Error, Result};
+use crate::folder::CONFIG;
+use crate::store::text::{quoted, some};
+use crate::store::weights::{choose_weights, is_index, stays_inside};
+
+/// Where `huggingface_hub` lists the files of a commit. Its entries have fields that we do not fetch.
+const PYTHON_LISTINGS: &str = "trees";
+const OUR_LISTINGS: &str = ".axtree";
+
+pub(super) struct Cache {
+    folder: PathBuf,
+    locks: PathBuf,
+}
+
+/// The files of a commit. With it, a partial or damaged snapshot can be told from a whole one offline.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Listing {
+    pub files: BTreeMap<String, Listed>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Listed {
+    /// Known for the files that the hub has been asked about.
+    pub size: Option<u64>,
+}
+
+impl Listing {
+    pub fn size(&self, name: &str) -> Option<u64> {
+        self.files.get(name)?.size
+    }
+
+    pub fn names(&self) -> Vec<String> {
+        self.files.keys().filter(|name| stays_inside(name)).cloned().collect()
+    }
+}
+
+/// Why the cache cannot stand in for the hub.
+pub(super) enum Gap {
+    NoSnapshot,
+    NoWeights,
+    /// These files are absent, or have the wrong size.
+    Files(Vec<String>),
+}
+
+impl fmt::Display for Gap {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NoSnapshot => f.write_str("nor in the hub cache"),
+            Self::NoWeights => f.write_str("its copy in the hub cache has no safetensors weights"),
+            Self::Files(names) => {
+                write!(
+                    f,
+                    "its copy in the hub cache is incomplete ({} missing or damaged)",
+                    some(names.iter().map(quoted))
+                )
+            }
+        }
+    }
+}
+
+/// The size of the file that `path` is or leads to.
+pub(super) fn size_of_file(path: &Path) -> Option<u64> {
+    path.metadata().ok().filter(|metadata| metadata.is_file()).map(|metadata| metadata.len())
+}
+
+impl Cache {
+    pub fn of(id: Id) -> Result<Self> {
+        let (root, name) = (settings::cache_folder()?, format!("models--{}", id.repository.replace('/', "--")));
+        Ok(Self { folder: root.join(&name), locks: root.join(".locks").join(name) })
+    }
+
+    pub fn snapshot(&self, commit: &str) -> PathBuf {
+        self.folder.join("snapshots").join(commit)
+    }
+
+    pub fn blob(&self, etag: &str) -> PathBuf {
+        self.folder.join("blobs").join(etag)
+    }
+
+    /// The snapshot of `revision`, if it has all of `selection`.
+    pub fn complete_snapshot(&self, revision: &str, selection: Selection) -> Result<PathBuf, Gap> {
+        let reference = fs::read_to_string(self.folder.join("refs").join(revision));
+        let commit = reference.as_deref().map_or(revision, str::trim);
+        let snapshot = self.snapshot(commit);
+        if !is_hexadecimal(commit) || !snapshot.is_dir() {
+            return Err(Gap::NoSnapshot);
+        }
+        let listing = self.listing(commit).unwrap_or_else(|| guess_listing(&snapshot, selection));
+        let is_whole = |name: &str| {
+            size_of_file(&snapshot.join(name))
+                .is_some_and(|size| listing.size(name).is_none_or(|listed| listed == size))
+        };
+        let names = listing.names();
+        let mut needed: Vec<String> =
+            names.iter().filter(|name| selection.has_side_file(name) && !is_document(name)).cloned().collect();
+        if selection.has_weights() {
+            let entry = choose_weights(&names).map_err(|_| Gap::NoWeights)?;
+            needed.push(entry.into());
+            if is_index(entry) && is_whole(entry) {
+                needed.extend(shards_of(&snapshot.join(entry)).map_err(|_| Gap::Files(vec![entry.into()]))?);
+            }
+        }
+        needed.retain(|name| !is_whole(name));
+        if needed.is_empty() { Ok(snapshot) } else { Err(Gap::Files(needed)) }
+    }
+
+    /// What we or Python have recorded about the files of `commit`.
+    pub fn listing(&self, commit: &str) -> Option<Listing> {
+        let read =
+            |folder: &str| serde_json::from_slice::<Listing>(&fs::read(self.listing_path(folder, commit)).ok()?).ok();
+        [PYTHON_LISTINGS, OUR_LISTINGS].into_iter().filter_map(read).reduce(|mut merged, ours| {
+            for (name, listed) in ours.files {
+                let entry = merged.files.entry(name).or_default();
+                entry.size = listed.size.or(entry.size);
+            }
+            merged
+        })
+    }
+
+    fn listing_path(&self, folder: &str, commit: &str) -> PathBuf {
+        self.folder.join(folder).join(format!("{commit}.json"))
+    }
+
+    pub fn record_listing(&self, commit: &str, listing: &Listing) {
+        record(&self.listing_path(OUR_LISTINGS, commit), &serde_json::json!(listing).to_string());
+    }
+
+    /// Notes which commit the revision was, for use offline.
+    pub fn record_revision(&self, revision: &str, commit: &str) {
+        if revision != commit {
+            record(&self.folder.join("refs").join(revision), commit);
+        }
+    }
+
+    /// Waits for the right to write a blob, which is held until the result is dropped. It is `None`
+    /// on a file system that has no locks.
+    pub fn lock(&self, etag: &str, name: &str) -> Result<Option<File>> {
+        let path = self.locks.join(format!("{etag}.lock"));
+        // The mode is Python's, so that a group can share the cache.
+        let open = |()| File::options().write(true).create(true).truncate(false).mode(0o664).open(&path);
+        let file = fs::create_dir_all(&self.locks).and_then(open).map_err(|cause| Error::io("create", &path, cause))?;
+        let _ = file.set_permissions(Permissions::from_mode(0o664));
+        match file.try_lock() {
+            Ok(()) => {}
+            Err(TryLockError::WouldBlock) => {
+                notify(format_args!("waiting for another process that is downloading {}", quoted(name)));
+                file.lock().map_err(|cause| Error::io("lock", &path, cause))?;
+            }
+            Err(TryLockError::Error(_)) => return Ok(None),
+        }
+        Ok(Some(file))
+    }
+
+    /// Makes a blob the file `name` of a snapshot, in place of what is there.
+    pub fn link(&self, commit: &str, name: &str, etag: &str) -> Result<()> {
+        let (path, blob) = (self.snapshot(commit).join(name), self.blob(etag));
+        let relative = Path::new(&"../".repeat(Path::new(name).components().count() + 1)).join("blobs").join(etag);
+        let replace = || {
+            path.parent().map_or(Ok(()), fs::create_dir_all)?;
+            let link = || tempfile::Builder::new().make_in(self.blob(""), |link| symlink(&relative, link)).ok();
+            match if settings::symlinks_are_disabled() { None } else { link() } {
+                Some(link) => Ok(link.persist(&path)?),
+                // Another snapshot may link to the blob, so it stays.
+                None => {
+                    let copy = |copy: &Path| {
+                        fs::hard_link(blob.canonicalize()?, copy).or_else(|_| fs::copy(&blob, copy).map(drop))
+                    };
+                    Ok(tempfile::Builder::new().make_in(self.blob(""), copy)?.persist(&path)?)
+                }
+            }
+        };
+        replace().map_err(|cause| Error::io("write", &path, cause))
+    }
+}
+
+/// The files of a snapshot that came with no listing: those that are there, and the config.
+fn guess_listing(snapshot: &Path, selection: Selection) -> Listing {
+    let entries = snapshot.read_dir().into_iter().flatten().flatten().filter(|entry| !entry.path().is_dir());
+    let mut names: Vec<String> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+    if selection.has_weights() || !names.iter().any(|name| name == "tokenizer.json") {
+        names.push(CONFIG.into());
+    }
+    Listing { files: names.into_iter().map(|name| (name, Listed::default())).collect() }
+}
+
+/// Replaces a small file in one step. A cache that cannot be written still serves what it has.
+fn record(path: &Path, text: &str) {
+    let write = || -> io::Result<()> {
+        let folder = path.parent().unwrap_or(path);
+        fs::create_dir_all(folder)?;
+        let mut file = tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder)?;
+        file.write_all(text.as_bytes())?;
+        Ok(file.persist(path).map(drop)?)
+    };
+    if !fs::read_to_string(path).is_ok_and(|known| known == text)
+        && let Err(cause) = write()
+    {
+        tracing::warn!("{}", Error::io("write", path, cause));
+    }
+}

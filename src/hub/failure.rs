@@ -1,0 +1,194 @@
+//! Why a request to the hub failed, and what follows from that.
+
+use std::fmt;
+use std::io::{ErrorKind, Read};
+use std::time::{Duration, SystemTime};
+
+use ureq::Body;
+use ureq::http::{HeaderMap, Response, StatusCode};
+
+use super::id::Id;
+use super::settings::Timeout;
+use crate::error::{Error, err};
+use crate::store::text::{Plain, quoted};
+
+/// The most that is read of an error's body, and shown of a server's message.
+const LONGEST_REASON: usize = 2000;
+
+pub(super) enum Failure {
+    /// No connection could be made.
+    Unreachable(String),
+    /// The connection broke or went silent, or the body was short.
+    Interrupted(String),
+    /// The server answered with an error status.
+    Refused(Refusal),
+    /// The answer is not what a hub sends.
+    Malformed(String),
+    /// A download has the wrong size or hash.
+    Damaged(String),
+    /// A failure on this machine, or a model that is of no use.
+    Local(Error),
+}
+
+pub(super) struct Refusal {
+    status: StatusCode,
+    /// The hub's name for the error, such as `GatedRepo`.
+    code: String,
+    reason: Option<String>,
+    pub retry_after: Option<Duration>,
+    /// What was asked for.
+    subject: String,
+}
+
+pub(super) fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+    std::str::from_utf8(headers.get(name)?.as_bytes()).ok().map(str::trim)
+}
+
+impl Refusal {
+    pub fn read(response: Response<Body>, subject: &str) -> Self {
+        let (head, body) = response.into_parts();
+        let from_body = || {
+            let mut text = String::new();
+            body.into_reader().take(LONGEST_REASON as u64).read_to_string(&mut text).ok()?;
+            match serde_json::from_str::<serde_json::Value>(&text) {
+                Ok(json) => json["error"].as_str().map(str::to_owned),
+                Err(_) => Some(text.trim().to_owned()).filter(|text| !text.is_empty() && !text.starts_with('<')),
+            }
+        };
+        let from_header =
+            header(&head.headers, "x-error-message").map(|text| text.chars().take(LONGEST_REASON).collect());
+        Self {
+            status: head.status,
+            code: header(&head.headers, "x-error-code").unwrap_or_default().into(),
+            reason: from_header.or_else(from_body),
+            retry_after: retry_after(&head.headers, SystemTime::now()),
+            subject: subject.into(),
+        }
+    }
+
+    pub fn is_temporary(&self) -> bool {
+        matches!(self.status.as_u16(), 408 | 429 | 500 | 502..=504)
+    }
+}
+
+/// The wait that the server asks for: by `Retry-After`, in seconds or as a date, or by the hub's
+/// `RateLimit: "api";r=0;t=55`, which gives the requests that remain and the seconds to the next window.
+fn retry_after(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
+    let seconds = |text: &str| text.parse().ok().map(Duration::from_secs);
+    let until = |text| Some(httpdate::parse_http_date(text).ok()?.duration_since(now).unwrap_or_default());
+    header(headers, "retry-after").and_then(|text| seconds(text).or_else(|| until(text))).or_else(|| {
+        let field = |name| header(headers, "ratelimit")?.split(';').find_map(|field| field.trim().strip_prefix(name));
+        if field("r=")? == "0" { seconds(field("t=")?) } else { None }
+    })
+}
+
+impl Failure {
+    /// A failure below HTTP. `peer` is the host, and the proxy if there is one.
+    pub fn of_transport(cause: ureq::Error, peer: &str, timeout: Timeout) -> Self {
+        use ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, TimedOut, UnexpectedEof};
+        let text = match &cause {
+            ureq::Error::Io(cause) => cause.to_string(),
+            cause => cause.to_string(),
+        };
+        let text = Plain(&text).to_string();
+        match cause {
+            ureq::Error::Timeout(_) => {
+                let Timeout { duration, variable } = timeout;
+                Self::Interrupted(format!("{peer} sent nothing for {duration:?} ({variable} sets that limit)"))
+            }
+            ureq::Error::Io(cause)
+                if matches!(
+                    cause.kind(),
+                    BrokenPipe | ConnectionAborted | ConnectionReset | TimedOut | UnexpectedEof
+                ) =>
+            {
+                Self::Interrupted(format!("the connection to {peer} broke: {text}"))
+            }
+            ureq::Error::Protocol(_) => Self::Interrupted(format!("{peer} sent a broken answer: {text}")),
+            _ if text.contains("UnknownIssuer") => Self::Unreachable(format!(
+                "the certificate of {peer} is not signed by an authority that this system trusts; install that \
+                 authority's certificate, or name it in SSL_CERT_FILE"
+            )),
+            _ => Self::Unreachable(format!("{peer} cannot be reached: {text}")),
+        }
+    }
+
+    /// Whether the cached model may stand in, as it does in `huggingface_hub`. It may not where the hub
+    /// says that the revision is gone.
+    pub fn allows_cached_model(&self) -> bool {
+        match self {
+            Self::Unreachable(_) | Self::Interrupted(_) | Self::Malformed(_) => true,
+            Self::Refused(refusal) => !["RevisionNotFound", "EntryNotFound"].contains(&refusal.code.as_str()),
+            Self::Damaged(_) | Self::Local(_) => false,
+        }
+    }
+
+    /// The error for the user who asked for `id`.
+    pub fn explain(self, Id { repository, revision }: Id) -> Error {
+        let (code, status) = match self {
+            Self::Local(error) => return error,
+            Self::Refused(ref refusal) => (refusal.code.as_str(), refusal.status.as_u16()),
+            _ => ("", 0),
+        };
+        let revision = quoted(revision);
+        match (code, status) {
+            ("RevisionNotFound", _) => err!(Io, "{repository} has no revision {revision}"),
+            ("GatedRepo", _) => err!(
+                Io,
+                "{repository} is a gated model: ask for access on its page on the hub, and set HF_TOKEN to a token \
+                 of that account; {self}"
+            ),
+            ("RepoNotFound" | "", 401 | 403 | 404) => err!(
+                Io,
+                "{repository} is not a file or folder, and the hub has no such model, or no revision {revision} of \
+                 it, that you may read; a private or gated model needs a valid HF_TOKEN; {self}"
+            ),
+            _ => err!(Io, "{repository} is not a file or folder, and fetching it failed: {self}"),
+        }
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Local(error)
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Unreachable(text) | Self::Interrupted(text) | Self::Malformed(text) | Self::Damaged(text) => {
+                f.write_str(text)
+            }
+            Self::Local(error) => error.fmt(f),
+            Self::Refused(Refusal { status, reason, retry_after, subject, .. }) => {
+                write!(f, "the hub answered {status} for {subject}")?;
+                if let Some(wait) = retry_after.filter(|wait| wait.as_secs() > 0) {
+                    write!(f, " and asks for a wait of {} seconds", wait.as_secs())?;
+                }
+                reason.iter().try_for_each(|reason| write!(f, ": {}", Plain(reason)))
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_wait_is_read_from_seconds_a_date_or_a_spent_rate_limit() {
+        // The example date of RFC 9110 is 784,111,777 seconds after the epoch.
+        let now = SystemTime::UNIX_EPOCH + Duration::from_secs(784_111_777 - 30);
+        let wait = |name: &'static str, value: &str| {
+            let headers = HeaderMap::from_iter([(name.parse().unwrap(), value.parse().unwrap())]);
+            retry_after(&headers, now).map(|wait| wait.as_secs())
+        };
+        assert_eq!(wait("retry-after", "7"), Some(7));
+        assert_eq!(wait("retry-after", "Sun, 06 Nov 1994 08:49:37 GMT"), Some(30));
+        assert_eq!(wait("retry-after", "Sat, 05 Nov 1994 08:49:37 GMT"), Some(0));
+        assert_eq!(wait("retry-after", "soon"), None);
+        assert_eq!(wait("ratelimit", "\"api\";r=0;t=55"), Some(55));
+        assert_eq!(wait("ratelimit", "\"api\";r=9;t=55"), None);
+    }
+}

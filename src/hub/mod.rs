@@ -1,0 +1,156 @@
+//! Models by their Hugging Face id.
+//!
+//! Files go into the cache that Python's `huggingface_hub` uses, once their size and hash have been
+//! checked. `HF_TOKEN`, `HF_HOME`, `HF_HUB_OFFLINE` and the other variables mean what they mean there.
+//! If the hub cannot be used and the whole model is in the cache, the cached model is used. That, and
+//! any wait for the hub, is noted on standard error.
+
+mod cache;
+mod client;
+mod download;
+mod failure;
+mod id;
+mod remote;
+mod selection;
+mod settings;
+
+use std::fmt;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use crate::checkpoint::{self, AxisMap, Summary};
+use crate::error::{Result, bail, err};
+use crate::store::text::shown;
+use cache::Cache;
+use client::Patience;
+use failure::Failure;
+use id::Id;
+use remote::Remote;
+use selection::Selection;
+
+type Report = dyn Fn(&str, u64, u64) + Send + Sync;
+type Check = dyn Fn(&Path) -> Result<()> + Send + Sync;
+
+/// The choices of [`fetch_with`].
+#[derive(Clone, Default)]
+pub struct FetchOptions {
+    without_weights: bool,
+    report: Option<Arc<Report>>,
+    check: Option<Arc<Check>>,
+}
+
+impl FetchOptions {
+    /// Fetches all that the model needs, and reports no progress.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Fetches the config, the tokenizer and the other small files only.
+    #[must_use]
+    pub fn without_weights(mut self) -> Self {
+        self.without_weights = true;
+        self
+    }
+
+    /// Calls `report` during downloads with a file's name, the bytes that have come, and its size.
+    #[must_use]
+    pub fn on_progress(mut self, report: impl Fn(&str, u64, u64) + Send + Sync + 'static) -> Self {
+        self.report = Some(Arc::new(report));
+        self
+    }
+
+    /// Calls `check` before any weights are downloaded, and gives up with its error if it fails.
+    ///
+    /// `check` gets a temporary folder with the model's side files and its safetensors headers. The
+    /// tensors' data in that folder may be zeros. It is not called if there are no weights to download.
+    ///
+    /// ```no_run
+    /// use axtree::checkpoint::{self, Change, Resize};
+    /// use axtree::hub::{FetchOptions, fetch_with};
+    ///
+    /// let request = Resize::new().axis("vocab", Change::Grow(3));
+    /// let dry_run = request.clone().dry_run();
+    /// let options = FetchOptions::new().check_first(move |model| checkpoint::resize(model, "out", &dry_run).map(drop));
+    /// checkpoint::resize(fetch_with("distilbert/distilgpt2", &options)?, "out", &request)?;
+    /// # Ok::<(), axtree::Error>(())
+    /// ```
+    #[must_use]
+    pub fn check_first(mut self, check: impl Fn(&Path) -> Result<()> + Send + Sync + 'static) -> Self {
+        self.check = Some(Arc::new(check));
+        self
+    }
+}
+
+impl fmt::Debug for FetchOptions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("FetchOptions").field("without_weights", &self.without_weights).finish_non_exhaustive()
+    }
+}
+
+/// The local path of a model: `source` itself if it exists, and otherwise the folder of the hub id
+/// `owner/name` or `owner/name@revision`, downloaded if need be.
+///
+/// The safetensors weights and the side files are fetched, and weights in other formats are not.
+/// The folder belongs to a shared cache: do not write to it.
+///
+/// ```no_run
+/// let folder = axtree::hub::fetch("distilbert/distilgpt2")?;
+/// assert!(folder.join("config.json").exists());
+/// # Ok::<(), axtree::Error>(())
+/// ```
+pub fn fetch(source: impl AsRef<Path>) -> Result<PathBuf> {
+    fetch_with(source, &FetchOptions::new())
+}
+
+/// As [`fetch`], with choices.
+pub fn fetch_with(source: impl AsRef<Path>, options: &FetchOptions) -> Result<PathBuf> {
+    let selection = if options.without_weights { Selection::SideFiles } else { Selection::Model };
+    reach(source.as_ref(), selection, |path| Ok(path.into()), |remote| remote.download(selection, options))
+}
+
+/// As [`checkpoint::inspect`], for a path or a hub id. Of weights that are not in the cache, only the
+/// headers are fetched.
+pub fn inspect(source: impl AsRef<Path>, map: Option<&AxisMap>) -> Result<Summary> {
+    let inspect = |path: &Path| checkpoint::inspect(path, map);
+    reach(source.as_ref(), Selection::Weights, inspect, |remote| remote.with_outline(Selection::Weights, inspect))
+}
+
+/// Calls `local` with a path that exists or, where the hub cannot be used, with the cached model.
+/// Otherwise calls `remote`.
+fn reach<T>(
+    source: &Path,
+    selection: Selection,
+    local: impl FnOnce(&Path) -> Result<T>,
+    remote: impl FnOnce(&mut Remote) -> Result<T, Failure>,
+) -> Result<T> {
+    if source.symlink_metadata().is_ok() {
+        return local(source);
+    }
+    let Some(id) = source.to_str().and_then(Id::parse) else {
+        bail!(Io, "there is no file or folder {}", shown(source))
+    };
+    let (name, cache) = (id.repository, Cache::of(id)?);
+    let cached = || cache.complete_snapshot(id.revision, selection);
+    if let Some(variable) = settings::offline_variable() {
+        let refuse = |gap| err!(Io, "{} is not a file or folder, {gap}, and {variable} is set", shown(source));
+        return local(&cached().map_err(refuse)?);
+    }
+    let patience = if cached().is_ok() { Patience::OneTry } else { Patience::RetryIfReached };
+    match Remote::connect(id, &cache, patience).and_then(|mut connected| remote(&mut connected)) {
+        Ok(value) => Ok(value),
+        Err(failure) => match cached() {
+            Ok(snapshot) if failure.allows_cached_model() => {
+                notify(format_args!("using the cached copy of {name}, because {failure}"));
+                local(&snapshot)
+            }
+            _ => Err(failure.explain(id)),
+        },
+    }
+}
+
+/// Tells the user why a command is waiting, or may be using an old model.
+fn notify(message: fmt::Arguments) {
+    tracing::warn!("{message}");
+    let _ = writeln!(std::io::stderr(), "axtree: {message}");
+}
