@@ -11,10 +11,11 @@ use crate::axis::Axis;
 use crate::axis_map::inspect::{TensorSummary, summaries};
 use crate::axis_map::model::Model;
 use crate::error::Result;
-use crate::folder::files::{files_under, is_other_weights};
+use crate::folder::files::{files_under, is_other_weights, watch};
 use crate::store::header::Stored;
 use crate::store::json::JsonFile;
 use crate::store::span::Span;
+use crate::store::stamp::Watched;
 use crate::store::text::{Plain, some};
 use crate::surgery::SettingChange;
 
@@ -104,6 +105,7 @@ pub fn diff(a: impl AsRef<Path>, b: impl AsRef<Path>) -> Result<Difference> {
     if a.weights.is_folder && b.weights.is_folder {
         compare_side_files(&a, &b, &mut difference)?;
     }
+    [a, b].iter().try_for_each(|model| model.weights.check_unchanged())?;
     Ok(difference)
 }
 
@@ -167,8 +169,13 @@ fn compare_side_files(a: &Model, b: &Model, difference: &mut Difference) -> Resu
     for name in names {
         let paths = [a, b].map(|model| model.weights.path.join(&name));
         let in_both = paths.iter().all(|path| path.is_file());
-        if in_both && same_bytes(&Span::open(&paths[0])?, &Span::open(&paths[1])?)? {
-            continue;
+        if in_both {
+            let files = [watch(&a.weights, &name)?, watch(&b.weights, &name)?];
+            let is_same = same_bytes(&Span::open_watched(&files[0])?, &Span::open_watched(&files[1])?)?;
+            files.iter().try_for_each(Watched::check)?;
+            if is_same {
+                continue;
+            }
         }
         let settings = |path: &Path| JsonFile::read(path).ok()?.get::<Map<_, _>>(&[]);
         match name.ends_with("config.json").then(|| settings(&paths[0]).zip(settings(&paths[1]))).flatten() {

@@ -125,7 +125,8 @@ fn fill(tree: &mut dyn Tree, path: &Path, options: &LoadOptions) -> Result<()> {
             SeenMut::Node(..) => {}
         }
         Ok(())
-    })
+    })?;
+    weights.check_unchanged()
 }
 
 fn as_in_template(mut leaf: NamedArray, template: &Type) -> Result<NamedArray> {

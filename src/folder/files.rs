@@ -4,7 +4,8 @@ use std::collections::HashSet;
 use std::path::Path;
 
 use crate::error::{Error, Result};
-use crate::store::weights::{names_in, weight_format};
+use crate::store::stamp::Watched;
+use crate::store::weights::{Weights, names_in, weight_format};
 
 const EXPORT_FOLDERS: [&str; 4] = ["onnx", "openvino", "coreml", "original"];
 
@@ -32,6 +33,11 @@ pub(crate) fn files_under(folder: &Path) -> Result<(Vec<String>, Vec<String>)> {
         }
     }
     Ok((files, skipped))
+}
+
+/// A file beside the weights that is to be copied. One that is no part of the model, such as a log, may grow.
+pub(crate) fn watch(weights: &Weights, name: &str) -> Result<Watched> {
+    Ok(Watched { may_grow: !is_side_file(name), ..weights.watch(name)? })
 }
 
 /// Whether a path lies in one of sentence-transformers' numbered modules, which are parts of the model.

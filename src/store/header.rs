@@ -10,6 +10,7 @@ pub(crate) use safetensors::Dtype as StoredType;
 use safetensors::tensor::TensorInfo;
 use serde_json::{Map, Value};
 
+use super::handle::Pool;
 use super::json::members;
 use super::span::Span;
 use super::text::{Plain, quoted, shown};
@@ -53,6 +54,8 @@ pub(crate) struct Stored {
 /// An open safetensors file whose header has been checked.
 #[derive(Debug)]
 pub(crate) struct Header {
+    /// The whole file.
+    pub file: Span,
     pub metadata: Option<Metadata>,
     /// In the header's order, which need not be the data's.
     pub tensors: Vec<Stored>,
@@ -86,8 +89,14 @@ pub(crate) fn stored_type(dtype: DType) -> StoredType {
 
 impl Header {
     pub fn open(path: &Path) -> Result<Self> {
-        let file = Span::open(path)?;
-        Self::read(&file).map_err(|error| error.context(shown(path)))
+        Self::open_in(path, &Pool::default())
+    }
+
+    pub(super) fn open_in(path: &Path, pool: &Pool) -> Result<Self> {
+        let file = Span::open_in(path, pool)?;
+        let header = Self::read(&file).map_err(|error| error.context(shown(path)));
+        // A file that is being written looks damaged, so this cause goes first.
+        file.check_unchanged().and(header)
     }
 
     fn read(file: &Span) -> Result<Self> {
@@ -108,7 +117,8 @@ impl Header {
         let damaged =
             |cause: serde_json::Error| err!(Checkpoint, "its header is damaged: {}", Plain(&cause.to_string()));
 
-        let (mut header, mut names) = (Self { metadata: None, tensors: Vec::new() }, HashSet::new());
+        let (mut header, mut names) =
+            (Self { file: file.clone(), metadata: None, tensors: Vec::new() }, HashSet::new());
         for (name, raw) in members(&text, MAX_TENSORS + 1).map_err(damaged)? {
             ensure!(names.insert(name.clone()), Checkpoint, "its header lists {} twice", quoted(name));
             if name == METADATA {

@@ -1,30 +1,59 @@
 //! Output that appears whole or not at all.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{CWD, RenameFlags, renameat_with};
-use rustix::io::Errno;
 use tempfile::TempDir;
 
+use super::handle::{Handle, Pool};
+use super::replace::{Inventory, overwrite, replace};
 use super::span::Span;
 use super::text::shown;
-use crate::error::{Error, Result, bail, ensure};
+use crate::error::{Error, Result, ensure};
 
 const STAGE_PREFIX: &str = ".axtree-unfinished-";
 const NEW: &str = "new";
-/// Files are synced together at the end, unless so many are open that the process may run out.
-const MOST_OPEN: usize = 64;
+/// How often to begin again when another writer, tidying up, has removed a folder that was just made.
+const ATTEMPTS: usize = 100;
 
 /// A file or folder in the making, in a hidden folder beside its target. Dropping it leaves nothing.
 pub(crate) struct Output {
     target: PathBuf,
+    pool: Pool,
+    /// The files and the folders that are still to be synced.
+    files: Vec<Span>,
+    folders: BTreeSet<PathBuf>,
+    // The last three are dropped in this order: the stage goes while it is locked, and then its parents.
     stage: TempDir,
     /// Held for as long as the process lives, so that a free lock marks the remains of a kill.
     _lock: File,
-    files: Vec<Span>,
-    folders: Vec<PathBuf>,
+    parents: NewFolders,
+}
+
+/// The folders that were made to hold an output, outermost first. Dropping this removes those that are empty.
+#[derive(Default)]
+struct NewFolders(Vec<PathBuf>);
+
+impl NewFolders {
+    fn make(&mut self, folder: &Path) -> io::Result<()> {
+        let absent = folder.ancestors().take_while(|above| !above.as_os_str().is_empty() && !above.is_dir());
+        for folder in absent.collect::<Vec<_>>().into_iter().rev() {
+            match fs::create_dir(folder) {
+                Ok(()) => self.0.push(folder.into()),
+                Err(_) if folder.is_dir() => {}
+                Err(cause) => return Err(cause),
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Drop for NewFolders {
+    fn drop(&mut self) {
+        self.0.iter().rev().for_each(|folder| _ = fs::remove_dir(folder));
+    }
 }
 
 /// The folder that holds `path`.
@@ -50,22 +79,24 @@ impl Output {
         let (folder, failed) = (parent(target), |cause| Error::io("write", target, cause));
         remove_abandoned(folder);
         check_room(target, bytes)?;
-        fs::create_dir_all(folder).map_err(failed)?;
-        loop {
-            let stage = tempfile::Builder::new().prefix(STAGE_PREFIX).tempdir_in(folder).map_err(failed)?;
-            // Until it is locked, another writer may take it for abandoned.
-            let lock = match File::open(stage.path()) {
-                Err(cause) if cause.kind() == io::ErrorKind::NotFound => continue,
-                lock => lock.map_err(failed)?,
-            };
-            // Where there are no locks, nobody can take one to remove the folder either.
-            let _ = lock.lock();
-            if stage.path().exists() {
-                // Without a final slash, which would not do for a file.
-                let target = target.components().collect();
-                return Ok(Self { target, stage, _lock: lock, files: Vec::new(), folders: Vec::new() });
+        let (mut parents, mut attempts) = (NewFolders::default(), 1..ATTEMPTS);
+        let (stage, lock) = loop {
+            match parents.make(folder).and_then(|()| locked_stage(folder)) {
+                Err(cause) if cause.kind() == io::ErrorKind::NotFound && attempts.next().is_some() => {}
+                result => break result.map_err(failed)?,
             }
-        }
+        };
+        // Without a final slash, which would not do for a file.
+        let target = target.components().collect();
+        Ok(Self {
+            target,
+            pool: Pool::default(),
+            files: Vec::new(),
+            folders: BTreeSet::new(),
+            stage,
+            _lock: lock,
+            parents,
+        })
     }
 
     /// Makes a file of `len` bytes: `name` in the output folder or, with `None`, the output itself.
@@ -74,16 +105,8 @@ impl Output {
         let (path, label) = (inside(self.stage.path().join(NEW)), inside(self.target.clone()));
         let failed = |cause| Error::io("write", &label, cause);
         fs::create_dir_all(parent(&path)).map_err(failed)?;
-        for folder in path.ancestors().skip(1).take_while(|folder| *folder != self.stage.path()) {
-            if !self.folders.iter().any(|known| known == folder) {
-                self.folders.push(folder.into());
-            }
-        }
-        let file = File::options().read(true).write(true).create_new(true).open(&path).map_err(failed)?;
-        if self.files.len() >= MOST_OPEN {
-            self.files.extract_if(.., |file| !file.is_shared()).try_for_each(|finished| finished.sync())?;
-        }
-        let span = Span::new(file, &label, len);
+        self.folders.extend(path.ancestors().skip(1).take_while(|folder| *folder != self.stage.path()).map(Into::into));
+        let span = Span::new(Handle::output(path, &label, &self.pool)?, len);
         span.reserve();
         self.files.push(span.clone());
         Ok(span)
@@ -91,48 +114,46 @@ impl Output {
 
     /// A file of `len` bytes on the same disk, which is gone with its last span.
     pub fn scratch(&self, len: u64) -> Result<Span> {
-        let file = tempfile::tempfile_in(self.stage.path()).map_err(|cause| Error::io("write", &self.target, cause))?;
-        Ok(Span::new(file, &self.target, len))
+        Handle::scratch(self.stage.path(), &self.target).map(|handle| Span::new(handle, len))
     }
 
-    /// Waits until all that was written is on the disk.
-    pub fn sync(&mut self) -> Result<()> {
-        self.files.drain(..).try_for_each(|file| file.sync())
-    }
-
-    /// Syncs everything and gives it the target's name, in place of what is there if `replace`.
-    pub fn commit(mut self, replace: bool) -> Result<()> {
-        self.sync()?;
-        let failed = |cause| Error::io("write", &self.target, cause);
-        self.folders.iter().try_for_each(|folder| sync_folder(folder)).map_err(failed)?;
-        let (new, old) = (self.stage.path().join(NEW), self.target.symlink_metadata().ok());
-        match old {
-            Some(_) if !replace => bail!(Io, "{} has appeared meanwhile, and is left as it is", shown(&self.target)),
-            Some(old) if old.is_dir() || new.is_dir() => self.exchange(&new),
-            Some(old) if old.is_file() => {
-                fs::set_permissions(&new, old.permissions()).and_then(|()| fs::rename(&new, &self.target))
-            }
-            None if !replace => match renameat_with(CWD, &new, CWD, &self.target, RenameFlags::NOREPLACE) {
-                Err(Errno::INVAL | Errno::NOSYS | Errno::NOTSUP) => fs::rename(&new, &self.target),
-                result => result.map_err(Into::into),
-            },
-            _ => fs::rename(&new, &self.target),
+    /// Waits until all that was written is on the disk. Before each file and folder, `go_on` may stop it.
+    pub fn sync(&mut self, go_on: impl Fn() -> Result<()>) -> Result<()> {
+        self.files.drain(..).try_for_each(|file| go_on().and_then(|()| file.sync()))?;
+        for folder in std::mem::take(&mut self.folders) {
+            go_on()?;
+            sync_folder(&folder).map_err(|cause| Error::io("write", &self.target, cause))?;
         }
-        .map_err(failed)?;
-        sync_folder(parent(&self.target)).map_err(failed)
+        Ok(())
     }
 
-    /// Swaps the old output into the stage, with which it is removed.
-    fn exchange(&self, new: &Path) -> io::Result<()> {
-        match renameat_with(CWD, new, CWD, &self.target, RenameFlags::EXCHANGE) {
-            Err(Errno::INVAL | Errno::NOSYS | Errno::NOTSUP) => {
-                let old = self.stage.path().join("old");
-                fs::rename(&self.target, &old)?;
-                fs::rename(new, &self.target).or_else(|cause| fs::rename(&old, &self.target).and(Err(cause)))
-            }
-            result => result.map_err(Into::into),
-        }
+    /// Syncs everything and gives it the target's name. With `overwrites`, a file takes the place of any file
+    /// that is there; without, the name must still be free.
+    pub fn commit(self, overwrites: bool) -> Result<()> {
+        if overwrites { self.finish(overwrite) } else { self.commit_over(&Inventory::default()) }
     }
+
+    /// As [`commit`](Self::commit), in place of the files in `earlier` and of nothing else.
+    pub fn commit_over(self, earlier: &Inventory) -> Result<()> {
+        self.finish(|new, target| replace(new, target, earlier))
+    }
+
+    fn finish(mut self, rename: impl FnOnce(&Path, &Path) -> Result<()>) -> Result<()> {
+        self.sync(|| Ok(()))?;
+        rename(&self.stage.path().join(NEW), &self.target)?;
+        let mut named = self.parents.0.iter().chain([&self.target]);
+        named.try_for_each(|path| sync_folder(parent(path))).map_err(|cause| Error::io("write", &self.target, cause))
+    }
+}
+
+/// A new hidden folder in `folder`, and its lock.
+fn locked_stage(folder: &Path) -> io::Result<(TempDir, File)> {
+    let stage = tempfile::Builder::new().prefix(STAGE_PREFIX).tempdir_in(folder)?;
+    let lock = File::open(stage.path())?;
+    // Where there are no locks, nobody can take one to remove the folder either.
+    let _ = lock.lock();
+    // Until it was locked, another writer may have taken it for abandoned.
+    stage.path().metadata().map(|_| (stage, lock))
 }
 
 fn sync_folder(folder: &Path) -> io::Result<()> {

@@ -1,17 +1,17 @@
-//! Byte ranges of open files.
+//! Byte ranges of files.
 
-use std::fs::File;
 use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::path::Path;
+use std::sync::Arc;
 
-use crate::error::{Error, Result, ensure};
+use super::handle::{Handle, Pool};
+use super::stamp::{Watched, changed};
+use crate::error::{Error, Result};
 
-/// A range of an open file. It is read by position, so threads can share the file.
+/// A range of a file. It is read by position, so threads can share the file.
 #[derive(Clone, Debug)]
 pub(crate) struct Span {
-    /// Writers take the mutex. The kernel admits one at a time anyway, but the others would spin.
-    file: Arc<(File, PathBuf, Mutex<()>)>,
+    handle: Arc<Handle>,
     start: u64,
     len: u64,
 }
@@ -19,21 +19,27 @@ pub(crate) struct Span {
 impl Span {
     /// The whole of a regular file, for reading.
     pub fn open(path: &Path) -> Result<Self> {
-        let failed = |cause| Error::io("read", path, cause);
-        // Opening a pipe would wait for ever.
-        ensure!(path.metadata().map_err(failed)?.is_file(), Io, "{} is not a file", crate::store::text::shown(path));
-        let file = File::open(path).map_err(failed)?;
-        let len = file.metadata().map_err(failed)?.len();
-        Ok(Self::new(file, path, len))
+        Self::open_in(path, &Pool::default())
     }
 
-    /// The first `len` bytes of `file`, which messages call `path`.
-    pub fn new(file: File, path: &Path, len: u64) -> Self {
-        Self { file: Arc::new((file, path.into(), Mutex::new(()))), start: 0, len }
+    /// As [`open`](Self::open), for one of many files that cannot all stay open.
+    pub(super) fn open_in(path: &Path, pool: &Pool) -> Result<Self> {
+        Handle::source(path, pool).map(|(handle, len)| Self::new(handle, len))
+    }
+
+    /// As much of a file as there was when the watch began.
+    pub fn open_watched(file: &Watched) -> Result<Self> {
+        file.check()?;
+        Ok(Self { len: file.len(), ..Self::open(&file.path)? })
+    }
+
+    /// The first `len` bytes of a file.
+    pub(super) fn new(handle: Arc<Handle>, len: u64) -> Self {
+        Self { handle, start: 0, len }
     }
 
     pub fn path(&self) -> &Path {
-        &self.file.1
+        &self.handle.label
     }
 
     pub fn start(&self) -> u64 {
@@ -47,13 +53,16 @@ impl Span {
     /// The `len` bytes at `offset` in this range.
     pub fn part(&self, offset: u64, len: u64) -> Self {
         debug_assert!(offset + len <= self.len);
-        Self { file: self.file.clone(), start: self.start + offset, len }
+        Self { handle: self.handle.clone(), start: self.start + offset, len }
     }
 
     /// Fills `out` from `offset` in this range.
     pub fn read_at(&self, offset: u64, out: &mut [u8]) -> Result<()> {
         debug_assert!(offset + out.len() as u64 <= self.len);
-        self.file.0.read_exact_at(out, self.start + offset).map_err(|cause| Error::io("read", self.path(), cause))
+        self.handle.file()?.read_exact_at(out, self.start + offset).map_err(|cause| match cause.kind() {
+            std::io::ErrorKind::UnexpectedEof => changed(self.path()),
+            _ => Error::io("read", self.path(), cause),
+        })
     }
 
     pub fn read(&self) -> Result<Vec<u8>> {
@@ -65,8 +74,9 @@ impl Span {
 
     pub fn write_at(&self, offset: u64, bytes: &[u8]) -> Result<()> {
         debug_assert!(offset + bytes.len() as u64 <= self.len);
-        let _turn = self.file.2.lock();
-        self.file.0.write_all_at(bytes, self.start + offset).map_err(|cause| Error::io("write", self.path(), cause))
+        self.handle
+            .write(|file| file.write_all_at(bytes, self.start + offset))?
+            .map_err(|cause| Error::io("write", self.path(), cause))
     }
 
     /// Copies this range into `to`, inside the kernel where it can.
@@ -76,8 +86,11 @@ impl Span {
         #[cfg(target_os = "linux")]
         while done < self.len {
             let (mut from, mut into, len) = (self.start + done, to.start + done, (self.len - done) as usize);
-            let _turn = to.file.2.lock();
-            match rustix::fs::copy_file_range(&self.file.0, Some(&mut from), &to.file.0, Some(&mut into), len) {
+            let source = self.handle.file()?;
+            match to
+                .handle
+                .write(|file| rustix::fs::copy_file_range(&source, Some(&mut from), file, Some(&mut into), len))?
+            {
                 Ok(copied) if copied > 0 => done += copied as u64,
                 // The plain way either works, as between file systems, or tells which side failed.
                 _ => break,
@@ -89,22 +102,31 @@ impl Span {
     /// Has the file system find room for this range at once, which is cheaper than write by write.
     pub fn reserve(&self) {
         #[cfg(target_os = "linux")]
-        let _ = rustix::fs::fallocate(&self.file.0, rustix::fs::FallocateFlags::KEEP_SIZE, self.start, self.len);
+        if let Some(file) = self.handle.if_open() {
+            let _ = rustix::fs::fallocate(file, rustix::fs::FallocateFlags::KEEP_SIZE, self.start, self.len);
+        }
     }
 
     /// Has the disk begin on this range, without waiting for it.
     pub fn start_flush(&self) {
         #[cfg(target_os = "linux")]
-        let _ = rustix::fs::fadvise(&self.file.0, self.start, self.len.try_into().ok(), rustix::fs::Advice::DontNeed);
-    }
-
-    /// Whether any other span of this file is left.
-    pub fn is_shared(&self) -> bool {
-        Arc::strong_count(&self.file) > 1
+        if let Some(file) = self.handle.if_open() {
+            let _ = rustix::fs::fadvise(file, self.start, self.len.try_into().ok(), rustix::fs::Advice::DontNeed);
+        }
     }
 
     /// Waits until the whole file is on the disk.
     pub fn sync(&self) -> Result<()> {
-        self.file.0.sync_all().map_err(|cause| Error::io("write", self.path(), cause))
+        self.handle.sync()
+    }
+
+    /// Fails if the file that this is read from has been written since it was opened.
+    pub fn check_unchanged(&self) -> Result<()> {
+        self.handle.check_unchanged()
+    }
+
+    /// The file that this is read from, as it was when it was opened.
+    pub(super) fn watched(&self) -> Option<&Watched> {
+        self.handle.watched()
     }
 }

@@ -3,8 +3,10 @@
 use std::collections::HashMap;
 use std::path::{Component, Path, PathBuf};
 
+use super::handle::Pool;
 use super::header::{Header, MAX_TENSORS, Stored, how_to_convert};
 use super::json::JsonFile;
+use super::stamp::Watched;
 use super::text::{quoted, shown, some};
 use crate::error::{Error, Result, bail, ensure, err};
 
@@ -43,10 +45,13 @@ pub(crate) struct Weights {
     /// The file or folder that was opened.
     pub path: PathBuf,
     pub is_folder: bool,
+    /// In the order of their names.
     pub shards: Vec<Shard>,
     /// The index's name and content.
     pub index: Option<(String, JsonFile)>,
     places: HashMap<String, (usize, usize)>,
+    /// The files at the top of the folder, as they were before any of them was read.
+    at_opening: HashMap<String, Watched>,
 }
 
 impl Weights {
@@ -54,8 +59,11 @@ impl Weights {
     pub fn open(path: &Path) -> Result<Self> {
         let is_folder = path.metadata().map_err(|cause| Error::io("read", path, cause))?.is_dir();
         let (mut shards, mut index, mut listed) = (Vec::new(), None, Vec::new());
+        let (pool, mut at_opening) = (Pool::default(), HashMap::new());
         if is_folder {
             let names = names_in(path)?;
+            at_opening
+                .extend(names.iter().filter_map(|name| Some((name.clone(), Watched::new(path.join(name)).ok()?))));
             let entry = choose_weights(&names).map_err(|error| error.context(shown(path)))?.to_owned();
             let mut names = vec![entry.clone()];
             if is_index(&entry) {
@@ -73,14 +81,14 @@ impl Weights {
                 index = Some((entry, file));
             }
             for name in names {
-                shards.push(Shard { header: Header::open(&path.join(&name))?, name });
+                shards.push(Shard { header: Header::open_in(&path.join(&name), &pool)?, name });
             }
         } else {
             let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
             ensure!(!is_index(&name), Checkpoint, "{} is the index of a model; give its folder", shown(path));
             shards.push(Shard { name, header: Header::open(path)? });
         }
-        let mut weights = Self { path: path.into(), is_folder, shards, index, places: HashMap::new() };
+        let mut weights = Self { path: path.into(), is_folder, shards, index, places: HashMap::new(), at_opening };
         weights.find_places(&listed).map_err(|error| error.context(shown(path)))?;
         Ok(weights)
     }
@@ -115,7 +123,24 @@ impl Weights {
 
     /// Whether the file at this path in the folder is a shard or the index.
     pub fn has_file(&self, name: &str) -> bool {
-        self.shards.iter().any(|shard| shard.name == name) || self.index.as_ref().is_some_and(|index| index.0 == name)
+        self.shards.binary_search_by(|shard| shard.name.as_str().cmp(name)).is_ok()
+            || self.index.as_ref().is_some_and(|index| index.0 == name)
+    }
+
+    /// A file in the folder, as it was when the weights were opened or, if that was not noted, as it is now.
+    pub fn watch(&self, name: &str) -> Result<Watched> {
+        self.at_opening.get(name).cloned().map_or_else(|| Watched::new(self.path.join(name)), Ok)
+    }
+
+    /// Fails if a shard has been written since it was opened, so that values read from it may be of two versions.
+    pub fn check_unchanged(&self) -> Result<()> {
+        self.shards.iter().try_for_each(|shard| shard.header.file.check_unchanged())
+    }
+
+    /// The shards and the index, as they were when they were opened.
+    pub fn watched(&self) -> Vec<Watched> {
+        let index = self.index.as_ref().and_then(|(name, _)| self.at_opening.get(name));
+        self.shards.iter().filter_map(|shard| shard.header.file.watched()).chain(index).cloned().collect()
     }
 
     pub fn get(&self, name: &str) -> Option<&Stored> {

@@ -8,6 +8,7 @@ use crate::axis_map::model::Model;
 use crate::error::{Error, Result, bail, ensure};
 use crate::folder::CONFIG;
 use crate::folder::files::{files_under, is_in_module};
+use crate::store::replace::Inventory;
 use crate::store::text::{quoted, shown};
 use crate::store::weights::Weights;
 
@@ -37,10 +38,10 @@ const USUAL_FILES: [&str; 22] = [
     "vocab.txt",
 ];
 
-/// Where the output goes, and whether something there makes way for it.
+/// Where the output goes, and what is there that makes way for it.
 pub(super) struct Target {
     pub path: PathBuf,
-    pub replace: bool,
+    pub earlier: Inventory,
 }
 
 /// What a path leads to, through any kind of link.
@@ -66,10 +67,10 @@ pub(super) fn check_output(model: &Model, sides: &Sides, output: &Path, force: b
     let (path, source, name) = (resolved(output)?, &model.weights.path, shown(output));
     let own = identity(&path);
     let shards = model.weights.shards.iter().filter(|_| model.weights.is_folder).map(|shard| source.join(&shard.name));
-    for input in [source.clone()].into_iter().chain(shards).chain(sides.paths()) {
+    for input in [source.clone()].into_iter().chain(shards).chain(sides.paths()).take_while(|_| own.is_some()) {
         // A link inside the output is a part of the source too, and so is what a link leads to.
         for way in [resolved(&input)?, input.canonicalize().unwrap_or(input)] {
-            let holds = own.is_some() && way.ancestors().any(|above| identity(above) == own);
+            let holds = way.ancestors().any(|above| identity(above) == own);
             ensure!(!holds, InvalidArgument, "the output {name} is the source or holds it; choose another place");
         }
     }
@@ -88,18 +89,21 @@ pub(super) fn check_output(model: &Model, sides: &Sides, output: &Path, force: b
 
     let is_empty_folder = path.read_dir().is_ok_and(|mut entries| entries.next().is_none());
     if path.symlink_metadata().is_err() || (is_empty_folder && !path.is_symlink()) {
-        return Ok(Target { path, replace: is_empty_folder });
+        return Ok(Target { path, earlier: Inventory::default() });
     }
     ensure!(force, InvalidArgument, "{name} exists already; --force replaces an earlier checkpoint");
-    check_is_checkpoint(&path, sides)
+    let earlier = check_is_checkpoint(&path, sides)
         .map_err(|error| error.context(format_args!("--force replaces only a checkpoint, and {name} is none")))?;
-    Ok(Target { path, replace: true })
+    Ok(Target { path, earlier })
 }
 
-fn check_is_checkpoint(path: &Path, sides: &Sides) -> Result<()> {
+/// What is at `path`, if it is a checkpoint and nothing else.
+fn check_is_checkpoint(path: &Path, sides: &Sides) -> Result<Inventory> {
     let weights = Weights::open(path)?;
+    // Before the names are judged, so that a file that comes in between is either refused or not listed.
+    let earlier = Inventory::take(path)?;
     if !weights.is_folder {
-        return Ok(());
+        return Ok(earlier);
     }
     let (files, skipped) = files_under(path)?;
     let is_model = files.iter().any(|name| name == CONFIG);
@@ -110,6 +114,6 @@ fn check_is_checkpoint(path: &Path, sides: &Sides) -> Result<()> {
     let belongs = |name: &&String| weights.has_file(name) || sides.has(name) || (is_model && is_usual(name));
     match files.iter().find(|name| !belongs(name)).or(skipped.first()) {
         Some(other) => bail!(InvalidArgument, "it also holds {}", quoted(other)),
-        None => Ok(()),
+        None => Ok(earlier),
     }
 }

@@ -8,12 +8,13 @@ use serde_json::Value;
 use super::axes::Plans;
 use super::{ResizeReport, SettingChange};
 use crate::axis_map::model::{Model, Naming};
-use crate::error::{Error, Result, ensure};
+use crate::error::{Result, ensure};
 use crate::folder::CONFIG;
-use crate::folder::files::{files_under, is_other_weights};
+use crate::folder::files::{files_under, is_other_weights, watch};
 use crate::store::header::{Entry, Header};
 use crate::store::json::{JsonFile, read_text, whole};
 use crate::store::native::Description;
+use crate::store::stamp::Watched;
 use crate::store::text::{quoted, shown};
 
 /// Where tokenizers and their wrappers cut or pad a text.
@@ -30,15 +31,15 @@ const LENGTH_LIMITS: [(&str, &[&str]); 6] = [
 const NO_LIMIT: usize = 1 << 31;
 
 pub(super) enum Side {
-    /// A file to copy, and its length.
-    File(PathBuf, u64),
+    /// A file to copy.
+    File(Watched),
     Text(String),
 }
 
 impl Side {
     pub fn len(&self) -> u64 {
         match self {
-            Self::File(_, len) => *len,
+            Self::File(file) => file.len(),
             Self::Text(text) => text.len() as u64,
         }
     }
@@ -48,6 +49,8 @@ impl Side {
 pub(super) struct Sides {
     is_folder: bool,
     files: BTreeMap<String, Side>,
+    /// The files of the source that these come from, edited or not.
+    pub sources: Vec<Watched>,
     /// A saved tree's description, which is in the metadata of its weights.
     description: Option<Description>,
 }
@@ -55,7 +58,8 @@ pub(super) struct Sides {
 impl Sides {
     pub fn list(model: &Model, report: &mut ResizeReport) -> Result<Self> {
         let description = if let Naming::Saved(description) = &model.naming { Some(description.clone()) } else { None };
-        let mut sides = Self { is_folder: model.weights.is_folder, files: BTreeMap::new(), description };
+        let mut sides =
+            Self { is_folder: model.weights.is_folder, files: BTreeMap::new(), sources: Vec::new(), description };
         if !sides.is_folder {
             if model.config.is_some() {
                 report
@@ -66,13 +70,13 @@ impl Sides {
         }
         let (names, skipped) = files_under(&model.weights.path)?;
         for name in names.into_iter().filter(|name| !model.weights.has_file(name)) {
-            let path = model.weights.path.join(&name);
             // An adapter's config would have transformers look for its weights, which are stale.
             if is_other_weights(&name) || (name == "adapter_config.json" && model.config.is_some()) {
                 report.left_out.push(name);
             } else {
-                let len = path.metadata().map_err(|cause| Error::io("read", &path, cause))?.len();
-                sides.files.insert(name, Side::File(path, len));
+                let file = watch(&model.weights, &name)?;
+                sides.sources.push(file.clone());
+                sides.files.insert(name, Side::File(file));
             }
         }
         report.left_out.extend(skipped);
@@ -85,7 +89,7 @@ impl Sides {
 
     /// Where the files that are copied lie.
     pub fn paths(&self) -> impl Iterator<Item = PathBuf> {
-        self.files.values().filter_map(|side| if let Side::File(path, _) = side { Some(path.clone()) } else { None })
+        self.files.values().filter_map(|side| if let Side::File(file) = side { Some(file.path.clone()) } else { None })
     }
 
     /// The tensors in side files, under names that include the file's.
@@ -105,12 +109,12 @@ impl Sides {
     }
 
     pub fn path(&self, name: &str) -> Option<&PathBuf> {
-        if let Side::File(path, _) = self.files.get(name)? { Some(path) } else { None }
+        if let Side::File(file) = self.files.get(name)? { Some(&file.path) } else { None }
     }
 
     pub fn text(&self, name: &str) -> Result<Option<String>> {
         let text = |side: &Side| match side {
-            Side::File(path, _) => read_text(path),
+            Side::File(file) => read_text(&file.path),
             Side::Text(text) => Ok(text.clone()),
         };
         self.files.get(name).map(text).transpose()

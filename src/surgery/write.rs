@@ -13,11 +13,12 @@ use super::tensors::{Job, Work};
 use crate::axis_map::Buffer;
 use crate::axis_map::model::Model;
 use crate::dtype::{DType, Number};
-use crate::error::{Error, Result, ensure};
+use crate::error::{Error, Result};
 use crate::store::header::{Encoded, Entry, Metadata, encode};
 use crate::store::json::{JsonFile, whole};
 use crate::store::output::Output;
 use crate::store::span::Span;
+use crate::store::stamp::Watched;
 
 /// How much is written between two looks at whether to stop.
 const CHUNK: u64 = 8 << 20;
@@ -33,6 +34,8 @@ struct ShardLayout {
 pub(super) struct Layout {
     shards: Vec<ShardLayout>,
     sides: Vec<(String, Side)>,
+    /// The files that it is made from, which must not change until it is written.
+    sources: Vec<Watched>,
 }
 
 impl Layout {
@@ -51,11 +54,12 @@ impl Layout {
             let header = encode(metadata.as_ref(), &entries, |index| jobs[index].position)?;
             shards.push(ShardLayout { name: weights.is_folder.then(|| shard.name.clone()), header, jobs });
         }
+        let sources = [&weights.watched()[..], &sides.sources].concat();
         let mut sides = sides.into_files();
         if let Some((name, index)) = &weights.index {
             sides.push((name.clone(), Side::Text(updated_index(model, index.clone(), &shards).text().into())));
         }
-        Ok(Self { shards, sides })
+        Ok(Self { shards, sides, sources })
     }
 
     pub fn bytes(&self) -> u64 {
@@ -92,14 +96,11 @@ impl Layout {
             tasks[first..].sort_by_key(|task| task.1.start());
         }
         for (name, side) in &self.sides {
+            meter.advance(0)?;
             let file = output.create(Some(name), side.len())?;
             match side {
                 Side::Text(text) => meter.write(&file, 0, text.as_bytes())?,
-                Side::File(path, len) => {
-                    let source = Span::open(path)?;
-                    ensure!(source.len() == *len, Io, "{} changed while it was read", path.display());
-                    meter.copy(&source, &file)?;
-                }
+                Side::File(source) => meter.copy(&Span::open_watched(source)?, &file)?,
             }
         }
 
@@ -116,9 +117,10 @@ impl Layout {
             let copying = run(&copied);
             computing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).and(copying)
         })?;
-        output.sync()?;
+        output.sync(|| meter.advance(0))?;
         meter.advance(total)?;
-        output.commit(target.replace)
+        self.sources.iter().try_for_each(Watched::check)?;
+        output.commit_over(&target.earlier)
     }
 }
 

@@ -173,3 +173,37 @@ proptest! {
         }
     }
 }
+
+/// A GPT-2 with one shard for each of its layers.
+fn many_shards(layers: usize) -> Folder {
+    let config = json!({ "model_type": "gpt2", "n_layer": layers, "n_embd": 2, "vocab_size": 76 });
+    let mut source = Folder::absent().with("config.json", config.to_string());
+    let mut index = json!({});
+    for layer in 0..layers {
+        let mut tensors = vec![counting(&format!("h.{layer}.mlp.c_fc.bias"), &[8], layer)];
+        tensors.extend((layer == 0).then(|| counting("wte.weight", &[76, 2], 0)));
+        let shard = format!("model-{:05}-of-{layers:05}.safetensors", layer + 1);
+        tensors.iter().for_each(|tensor| index["weight_map"][&tensor.0] = shard.as_str().into());
+        source = source.with(&shard, fixture::safetensors(&tensors));
+    }
+    let tokenizer = include_bytes!("../data/tokenizers/wordpiece/tokenizer.json");
+    source.with("model.safetensors.index.json", index.to_string()).with("tokenizer.json", tokenizer)
+}
+
+#[test]
+fn every_command_takes_more_shards_than_the_process_may_have_open() {
+    let (source, output) = (many_shards(150), Folder::absent());
+    let limited = |arguments: &str| {
+        let mut command = assert_cmd::Command::new("sh");
+        let script = format!(r#"ulimit -n 64; exec "$0" {arguments}"#);
+        run(command.args(["-c", &script, env!("CARGO_BIN_EXE_axtree")]).args([source.path(), output.path()]), 0)
+    };
+    assert!(limited(r#"inspect "$1""#).contains("in 150 files"));
+    limited(r#"add-tokens "$1" -o "$2" '<new>'"#);
+    assert!(limited(r#"diff "$1" "$2""#).contains("150 of 151 common tensors are identical"));
+    // The new layer is the mean of all the old ones, which lie in all the shards.
+    limited(r#"resize "$1" -o "$2" --axis layer=+1 --fill mean --force"#);
+    let tensors = output.tensors();
+    assert_eq!(tensors["h.150.mlp.c_fc.bias"].floats()[0], 74.5);
+    assert!(source.tensors().iter().all(|(name, old)| tensors[name] == *old));
+}

@@ -101,7 +101,8 @@ impl Published {
                 *leaf = read(leaf, &links)?;
             }
             Ok(())
-        })
+        })?;
+        self.0.weights.check_unchanged()
     }
 
     fn unused(&self, linker: &Linker) -> Result<Vec<String>> {

@@ -6,11 +6,13 @@ use std::path::Path;
 use super::links::Linker;
 use super::{Layout, Published, pieces};
 use crate::error::{Result, ensure};
-use crate::folder::files::{files_under, is_other_weights};
-use crate::store::header::{Header, Stored};
+use crate::folder::files::{files_under, is_other_weights, watch};
+use crate::store::header::{Entry, Stored};
 use crate::store::output::Output;
 use crate::store::span::Span;
+use crate::store::stamp::Watched;
 use crate::store::text::{quoted, shown};
+use crate::store::weights::{Shard, Weights};
 use crate::tree::{Tree, leaves};
 
 fn copy(from: &Span, to: &Span) -> Result<()> {
@@ -31,46 +33,53 @@ impl Published {
         let (missing, mismatched) = (linker.missing.clone(), linker.mismatched.clone());
         self.check([("missing", missing), ("mismatched", mismatched), ("written by several leaves", shared)])?;
 
-        let (output, places) = self.begin(path)?;
+        let (output, places) = copy_model(&self.reopened()?, path)?;
         for (leaf, links) in linked {
             let bytes = leaf.read()?;
             for link in links {
-                link.window.write(&places[link.tensor.entry.name.as_str()], link.dtype, &bytes, leaf.dtype())?;
+                link.window.write(&places[&link.tensor.entry.name], link.dtype, &bytes, leaf.dtype())?;
             }
         }
         for tensor in &self.0.tensors {
             if let Some(original) = self.original(tensor, &linker)? {
-                copy(&places[original.entry.name.as_str()], &places[tensor.name()])?;
+                copy(&places[&original.entry.name], &places[tensor.name()])?;
             }
         }
         output.commit(false)
     }
 
-    /// A copy of the model, and the place of each tensor in it.
-    fn begin(&self, path: &Path) -> Result<(Output, HashMap<&str, Span>)> {
-        let weights = &self.0.weights;
-        let mut sides = if weights.is_folder { files_under(&weights.path)?.0 } else { Vec::new() };
-        let is_index = |name: &String| weights.index.as_ref().is_some_and(|index| index.0 == *name);
-        sides.retain(|name| is_index(name) || !(weights.has_file(name) || is_other_weights(name)));
-
-        let mut output = Output::begin(path, weights.tensors().map(|stored| stored.data.len()).sum())?;
-        for name in &sides {
-            let source = Span::open(&weights.path.join(name))?;
-            copy(&source, &output.create(Some(name), source.len())?)?;
+    /// The model's files as they are now. Much time may have passed, so they need only be laid out as they were.
+    fn reopened(&self) -> Result<Weights> {
+        fn layout(shard: &Shard) -> (&str, Vec<(&Entry, u64)>) {
+            (&shard.name, shard.header.tensors.iter().map(|stored| (&stored.entry, stored.data.start())).collect())
         }
-        let mut places = HashMap::new();
-        for shard in &weights.shards {
-            let name = weights.is_folder.then_some(shard.name.as_str());
-            let source = Span::open(&name.map_or(weights.path.clone(), |name| weights.path.join(name)))?;
-            let place = |stored: &Stored| (stored.entry.clone(), stored.data.start());
-            let is_same =
-                Header::open(source.path())?.tensors.iter().map(place).eq(shard.header.tensors.iter().map(place));
-            ensure!(is_same, Checkpoint, "{} has changed since it was opened", shown(source.path()));
-            let file = output.create(name, source.len())?;
-            copy(&source, &file)?;
-            let place = |stored: &Stored| file.part(stored.data.start(), stored.data.len());
-            places.extend(shard.header.tensors.iter().map(|stored| (stored.entry.name.as_str(), place(stored))));
-        }
-        Ok((output, places))
+        let (then, now) = (&self.0.weights, Weights::open(&self.0.weights.path)?);
+        let is_same = then.shards.iter().map(layout).eq(now.shards.iter().map(layout));
+        ensure!(is_same, Checkpoint, "{} has changed since it was opened", shown(&then.path));
+        Ok(now)
     }
+}
+
+/// A copy of a model, and the place of each tensor in it.
+fn copy_model(weights: &Weights, path: &Path) -> Result<(Output, HashMap<String, Span>)> {
+    let mut sides = if weights.is_folder { files_under(&weights.path)?.0 } else { Vec::new() };
+    let is_index = |name: &String| weights.index.as_ref().is_some_and(|index| index.0 == *name);
+    sides.retain(|name| is_index(name) || !(weights.has_file(name) || is_other_weights(name)));
+
+    let mut output = Output::begin(path, weights.tensors().map(|stored| stored.data.len()).sum())?;
+    let mut sources = weights.watched();
+    for name in &sides {
+        let source = watch(weights, name)?;
+        copy(&Span::open_watched(&source)?, &output.create(Some(name), source.len())?)?;
+        sources.push(source);
+    }
+    let mut places = HashMap::new();
+    for Shard { name, header } in &weights.shards {
+        let file = output.create(weights.is_folder.then_some(name), header.file.len())?;
+        copy(&header.file, &file)?;
+        let place = |stored: &Stored| file.part(stored.data.start(), stored.data.len());
+        places.extend(header.tensors.iter().map(|stored| (stored.entry.name.clone(), place(stored))));
+    }
+    sources.iter().try_for_each(Watched::check)?;
+    Ok((output, places))
 }

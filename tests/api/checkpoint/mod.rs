@@ -6,6 +6,7 @@ mod fixture;
 mod format1;
 mod looking;
 mod maps;
+mod meanwhile;
 mod models;
 mod output;
 mod published;

@@ -2,6 +2,8 @@
 
 use std::fs;
 use std::os::unix::fs::symlink;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use axtree::Error;
 use axtree::checkpoint::resize;
@@ -115,4 +117,28 @@ fn links_in_the_source_become_files() {
     let (output, report) = resized(&source, &to("position", 4));
     assert!(!output.path().join("config.json").is_symlink());
     assert_eq!((blobs.read("config.json"), report.left_out), (gpt2().read("config.json"), vec!["circle".into()]));
+}
+
+#[test]
+fn a_failed_write_removes_the_folders_that_it_made_and_no_others() {
+    let root = Folder::absent().with("empty/x", "").without("empty/x");
+    let request = to("position", 4).on_progress(|done, _| if done > 0 { Err(Error::other("enough")) } else { Ok(()) });
+    resize(gpt2(), root.path().join("empty/a/b/out"), &request).unwrap_err();
+    // No file system takes this name, so each of these fails after it has made a folder.
+    let long = "n".repeat(300);
+    for path in [format!("empty/a/b/{long}"), format!("empty/a/{long}/b")] {
+        axtree::checkpoint::save(&axtree::NamedArray::scalar(1.0f32), root.path().join(path)).unwrap_err();
+    }
+    assert_eq!(fs::read_dir(root.path().join("empty")).unwrap().count(), 0);
+}
+
+#[test]
+fn a_run_can_be_stopped_at_each_side_file_and_at_each_folder_that_it_syncs() {
+    const FOLDERS: usize = 50;
+    let source = (0..FOLDERS).fold(gpt2(), |source, number| source.with(&format!("{number}/empty"), ""));
+    let calls = Arc::new([0, 0].map(AtomicUsize::new));
+    let counted = calls.clone();
+    let count = move |done, total| Ok(_ = counted[usize::from(done == total)].fetch_add(1, Ordering::Relaxed));
+    resized(&source, &to("position", 4).on_progress(count));
+    assert!(calls.iter().all(|calls| calls.load(Ordering::Relaxed) >= FOLDERS), "{calls:?}");
 }

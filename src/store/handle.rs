@@ -1,0 +1,173 @@
+//! Files that are closed and opened again as needed, since a process may have only so many open.
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+
+use rustix::process::{Resource, getrlimit};
+
+use super::stamp::{Stamp, Watched, changed};
+use super::text::shown;
+use crate::error::{Error, Result, ensure};
+
+/// The files of one checkpoint or one output. When too many are open, the oldest is closed.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Pool(Arc<Mutex<VecDeque<Weak<Handle>>>>);
+
+impl Pool {
+    /// A share of the process's limit that leaves room for other checkpoints, and for the program's own files.
+    fn capacity() -> usize {
+        (getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / 8).clamp(2, 1024) as usize
+    }
+
+    fn admit(&self, handle: &Arc<Handle>) -> Result<()> {
+        let mut open = lock(&self.0);
+        open.push_back(Arc::downgrade(handle));
+        let oldest = if open.len() > Self::capacity() { open.pop_front() } else { None };
+        drop(open);
+        oldest.and_then(|oldest| oldest.upgrade()).map_or(Ok(()), |oldest| oldest.close())
+    }
+}
+
+#[derive(Debug)]
+enum Origin {
+    /// A file of someone else's, as it was when it was first opened.
+    Source(Watched),
+    /// A file that we are writing.
+    Output(PathBuf),
+    /// A file with no name, which therefore stays open.
+    Scratch,
+}
+
+/// A file that is open or can be opened again.
+#[derive(Debug)]
+pub(super) struct Handle {
+    /// What messages call the file.
+    pub label: PathBuf,
+    origin: Origin,
+    pool: Pool,
+    file: Mutex<Option<Arc<File>>>,
+    /// The kernel admits one writer at a time anyway, but without this the others would spin.
+    turn: Mutex<()>,
+    needs_sync: AtomicBool,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn open_to_read(path: &Path) -> io::Result<(File, std::fs::Metadata)> {
+    // Opening a pipe would otherwise wait for ever.
+    let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
+    let metadata = file.metadata()?;
+    Ok((file, metadata))
+}
+
+impl Handle {
+    /// A regular file to read, and its length.
+    pub fn source(path: &Path, pool: &Pool) -> Result<(Arc<Self>, u64)> {
+        let failed = |cause| Error::io("read", path, cause);
+        ensure!(path.metadata().map_err(failed)?.is_file(), Io, "{} is not a file", shown(path));
+        let (file, metadata) = open_to_read(path).map_err(failed)?;
+        // The program may have another working directory by the time the file is opened again.
+        let watched =
+            Watched { path: std::path::absolute(path).map_err(failed)?, stamp: Stamp::of(&metadata), may_grow: false };
+        let handle = Self::new(file, path, Origin::Source(watched), pool);
+        pool.admit(&handle).map(|()| (handle, metadata.len()))
+    }
+
+    /// A new file at `path`.
+    pub fn output(path: PathBuf, label: &Path, pool: &Pool) -> Result<Arc<Self>> {
+        let file = File::options().read(true).write(true).create_new(true).open(&path);
+        let handle =
+            Self::new(file.map_err(|cause| Error::io("write", label, cause))?, label, Origin::Output(path), pool);
+        handle.needs_sync.store(true, Ordering::SeqCst);
+        pool.admit(&handle).map(|()| handle)
+    }
+
+    /// A new file in `folder` that is gone with its handle.
+    pub fn scratch(folder: &Path, label: &Path) -> Result<Arc<Self>> {
+        let file = tempfile::tempfile_in(folder).map_err(|cause| Error::io("write", label, cause))?;
+        Ok(Self::new(file, label, Origin::Scratch, &Pool::default()))
+    }
+
+    fn new(file: File, label: &Path, origin: Origin, pool: &Pool) -> Arc<Self> {
+        let (label, file) = (label.into(), Mutex::new(Some(Arc::new(file))));
+        Arc::new(Self { label, origin, pool: pool.clone(), file, turn: Mutex::new(()), needs_sync: false.into() })
+    }
+
+    /// The open file. A source that had been closed must not have changed meanwhile.
+    pub fn file(self: &Arc<Self>) -> Result<Arc<File>> {
+        let mut slot = lock(&self.file);
+        if let Some(file) = &*slot {
+            return Ok(file.clone());
+        }
+        let file = slot.insert(Arc::new(self.open_again()?)).clone();
+        drop(slot);
+        self.pool.admit(self).map(|()| file)
+    }
+
+    /// The file, for a hint that is not worth opening it for.
+    #[cfg(target_os = "linux")]
+    pub fn if_open(&self) -> Option<Arc<File>> {
+        lock(&self.file).clone()
+    }
+
+    fn open_again(&self) -> Result<File> {
+        match &self.origin {
+            Origin::Source(source) => match open_to_read(&source.path) {
+                Ok((file, now)) if source.stamp.matches(&Stamp::of(&now)) => Ok(file),
+                Err(cause) if cause.kind() != io::ErrorKind::NotFound => Err(Error::io("read", &self.label, cause)),
+                _ => Err(changed(&self.label)),
+            },
+            Origin::Output(path) => File::options()
+                .read(true)
+                .write(true)
+                .open(path)
+                .map_err(|cause| Error::io("write", &self.label, cause)),
+            Origin::Scratch => unreachable!("a scratch file is in no pool, so it is never closed"),
+        }
+    }
+
+    /// Syncs the file first, since a write that fails after the file is closed may never be reported.
+    fn close(&self) -> Result<()> {
+        let file = lock(&self.file).take();
+        file.map_or(Ok(()), |file| self.sync_open(&file))
+    }
+
+    /// Calls `write` with the file, while no other thread does.
+    pub fn write<T>(self: &Arc<Self>, write: impl FnOnce(&File) -> T) -> Result<T> {
+        let (file, _turn) = (self.file()?, lock(&self.turn));
+        let result = write(&file);
+        self.needs_sync.store(true, Ordering::SeqCst);
+        Ok(result)
+    }
+
+    /// Waits until all that was written is on the disk.
+    pub fn sync(self: &Arc<Self>) -> Result<()> {
+        if self.needs_sync.load(Ordering::SeqCst) { self.sync_open(&*self.file()?) } else { Ok(()) }
+    }
+
+    fn sync_open(&self, file: &File) -> Result<()> {
+        match self.needs_sync.swap(false, Ordering::SeqCst) {
+            true => file.sync_all().map_err(|cause| Error::io("write", &self.label, cause)),
+            false => Ok(()),
+        }
+    }
+
+    /// A source's path, with the state in which it was first opened.
+    pub fn watched(&self) -> Option<&Watched> {
+        if let Origin::Source(source) = &self.origin { Some(source) } else { None }
+    }
+
+    /// Fails if a source has been written since it was opened. While it is open, another may take its name.
+    pub fn check_unchanged(&self) -> Result<()> {
+        let Some(source) = self.watched() else { return Ok(()) };
+        let now = lock(&self.file).as_ref().map_or_else(|| source.path.metadata(), |file| file.metadata());
+        if now.is_ok_and(|now| source.stamp.matches(&Stamp::of(&now))) { Ok(()) } else { Err(changed(&self.label)) }
+    }
+}

@@ -1,0 +1,235 @@
+//! Giving a finished output its name, so that nothing is lost but what was meant to be replaced.
+
+use std::collections::HashMap;
+use std::fs::{self, File, Metadata, TryLockError};
+use std::io;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use rustix::fs::{CWD, RenameFlags, renameat_with};
+use rustix::io::Errno;
+
+use super::stamp::Stamp;
+use super::text::shown;
+use crate::error::{Error, Result, bail, ensure, err};
+
+/// What stood at an output's path when the decision to replace it was made. By default, nothing.
+#[derive(Default)]
+pub(crate) struct Inventory {
+    /// All but the folders, by their paths below the output's. Links are not followed.
+    files: HashMap<PathBuf, Stamp>,
+}
+
+impl Inventory {
+    pub fn take(target: &Path) -> Result<Self> {
+        let entries = entries_under(target).map_err(|cause| Error::io("read", target, cause))?;
+        let files = entries.into_iter().filter(|(_, metadata)| !metadata.is_dir());
+        Ok(Self { files: files.map(|(name, metadata)| (name, Stamp::of(&metadata))).collect() })
+    }
+
+    fn lists(&self, name: &Path, now: &Metadata) -> bool {
+        self.files.get(name).is_some_and(|stamp| stamp.matches(&Stamp::of(now)))
+    }
+
+    /// Fails if `target` holds a file that is new or has been written.
+    fn check(&self, target: &Path) -> Result<()> {
+        let entries = entries_under(target).map_err(|cause| Error::io("read", target, cause))?;
+        match entries.iter().find(|(name, now)| !now.is_dir() && !self.lists(name, now)) {
+            Some((name, _)) => Err(appeared(&below(target, name), target)),
+            None => Ok(()),
+        }
+    }
+
+    /// Removes the listed files from `root`, and each folder that this empties.
+    fn remove_from(&self, root: &Path) {
+        for (name, now) in entries_under(root).unwrap_or_default().iter().rev() {
+            if now.is_dir() {
+                let _ = fs::remove_dir(below(root, name));
+            } else if self.lists(name, now) {
+                let _ = fs::remove_file(below(root, name));
+            }
+        }
+    }
+}
+
+fn appeared(file: &Path, target: &Path) -> Error {
+    err!(
+        Io,
+        "something else wrote {} during this run, so {} is left as it is and nothing was written; choose another \
+         output, or try again",
+        shown(file),
+        if file == target { "it".into() } else { shown(target) }
+    )
+}
+
+/// `root` itself for an empty `name`, where `join` would add a slash.
+fn below(root: &Path, name: &Path) -> PathBuf {
+    if name.as_os_str().is_empty() { root.into() } else { root.join(name) }
+}
+
+/// `root` and all below it, each folder before its content. What vanishes meanwhile is passed over.
+fn entries_under(root: &Path) -> io::Result<Vec<(PathBuf, Metadata)>> {
+    let (mut entries, mut pending) = (Vec::new(), vec![PathBuf::new()]);
+    while let Some(name) = pending.pop() {
+        let path = below(root, &name);
+        let found = path.symlink_metadata().and_then(|metadata| {
+            for entry in metadata.is_dir().then(|| path.read_dir()).transpose()?.into_iter().flatten() {
+                pending.push(name.join(entry?.file_name()));
+            }
+            Ok(metadata)
+        });
+        match found {
+            Ok(metadata) => entries.push((name, metadata)),
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => {}
+            Err(cause) => return Err(cause),
+        }
+    }
+    Ok(entries)
+}
+
+fn is_unsupported(errno: Errno) -> bool {
+    [Errno::INVAL, Errno::NOSYS, Errno::NOTSUP].contains(&errno)
+}
+
+/// Renames `new` to `target` unless something is there, and says whether it did. The kernel decides, so of
+/// several writers one wins. An empty folder makes way for a folder.
+fn claim(new: &Path, target: &Path) -> io::Result<bool> {
+    use io::ErrorKind::{AlreadyExists, DirectoryNotEmpty, NotADirectory};
+    let renamed = match new.symlink_metadata()?.is_dir() {
+        true => fs::rename(new, target),
+        false => match renameat_with(CWD, new, CWD, target, RenameFlags::NOREPLACE) {
+            // As on NFS, where a link is the atomic way. Where there are no links either, there is none.
+            Err(errno) if is_unsupported(errno) => match fs::hard_link(new, target) {
+                Ok(()) => fs::remove_file(new),
+                Err(_) if target.symlink_metadata().is_ok() => Err(AlreadyExists.into()),
+                Err(_) => fs::rename(new, target),
+            },
+            result => result.map_err(Into::into),
+        },
+    };
+    match renamed {
+        Err(cause) if matches!(cause.kind(), AlreadyExists | DirectoryNotEmpty | NotADirectory) => Ok(false),
+        result => result.map(|()| true),
+    }
+}
+
+/// Puts the file `new` in place of any file or link at `target`. A folder there makes it fail.
+pub(super) fn overwrite(new: &Path, target: &Path) -> Result<()> {
+    let failed = |cause| Error::io("write", target, cause);
+    if let Ok(old) = target.symlink_metadata() {
+        ensure!(old.is_file() || old.is_symlink(), Io, "{} is not a file, and is left as it is", shown(target));
+    }
+    inherit_permissions(new, target).and_then(|()| fs::rename(new, target)).map_err(failed)
+}
+
+fn inherit_permissions(new: &Path, target: &Path) -> io::Result<()> {
+    match target.symlink_metadata() {
+        Ok(old) if old.is_file() && new.is_file() => fs::set_permissions(new, old.permissions()),
+        _ => Ok(()),
+    }
+}
+
+/// Puts `new` at `target`, if that holds no more than what is in `earlier`.
+pub(super) fn replace(new: &Path, target: &Path, earlier: &Inventory) -> Result<()> {
+    let failed = |cause| Error::io("write", target, cause);
+    if claim(new, target).map_err(failed)? {
+        return Ok(());
+    }
+    let _lock = take_turn(target);
+    earlier.check(target)?;
+    if earlier.files.is_empty() {
+        return Err(appeared(target, target));
+    }
+    inherit_permissions(new, target).map_err(failed)?;
+    let old = exchange(new, target)?;
+    earlier.remove_from(&old);
+    rescue(&old, target)
+}
+
+/// Waits for other runs that are replacing the same thing. The wait has an end, since a lock may be anyone's.
+fn take_turn(target: &Path) -> Option<File> {
+    let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(target).ok()?;
+    for _ in 0..500 {
+        match file.try_lock() {
+            Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(10)),
+            _ => break,
+        }
+    }
+    Some(file)
+}
+
+/// Puts `new` at `target`, and gives the path beside `new` at which the old output then lies.
+fn exchange(new: &Path, target: &Path) -> Result<PathBuf> {
+    let failed = |cause| Error::io("write", target, cause);
+    match renameat_with(CWD, new, CWD, target, RenameFlags::EXCHANGE) {
+        Ok(()) => Ok(new.into()),
+        Err(errno) if is_unsupported(errno) => {
+            let old = new.with_file_name("old");
+            fs::rename(target, &old).map_err(failed)?;
+            let claimed = claim(new, target);
+            if !matches!(claimed, Ok(true)) && !claim(&old, target).unwrap_or(false) {
+                let kept = keep_beside(&old, target)?;
+                bail!(Io, "cannot write {}; what was there is now in {}", shown(target), shown(&kept));
+            }
+            if claimed.map_err(failed)? { Ok(old) } else { Err(appeared(target, target)) }
+        }
+        Err(errno) => Err(failed(errno.into())),
+    }
+}
+
+/// Saves what was written to the old output in the instant between the last look at it and the exchange. It goes
+/// where it would have gone an instant later or, if that name is taken, beside the output.
+fn rescue(old: &Path, target: &Path) -> Result<()> {
+    for entry in old.read_dir().into_iter().flatten().flatten().filter(|_| !old.is_symlink()) {
+        let _ = claim(&entry.path(), &target.join(entry.file_name()));
+    }
+    if old.symlink_metadata().is_err() || fs::remove_dir(old).is_ok() {
+        return Ok(());
+    }
+    let kept = keep_beside(old, target)?;
+    bail!(
+        Io,
+        "{} was written, but part of what it replaced had just changed or cannot be removed; that part is now in {}",
+        shown(target),
+        shown(&kept)
+    )
+}
+
+fn keep_beside(old: &Path, target: &Path) -> Result<PathBuf> {
+    let mut number = 1;
+    loop {
+        let kept = target.with_added_extension(format!("kept-{number}"));
+        if claim(old, &kept).map_err(|cause| Error::io("write", &kept, cause))? {
+            return Ok(kept);
+        }
+        number += 1;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_is_written_just_before_the_exchange_is_kept() {
+        let root = tempfile::tempdir().unwrap();
+        let (new, target) = (root.path().join("new"), root.path().join("out"));
+        for (folder, text) in [(&new, "new"), (&target, "old")] {
+            fs::create_dir(folder).unwrap();
+            ["config.json", "weights"].iter().for_each(|name| fs::write(folder.join(name), text).unwrap());
+        }
+        let earlier = Inventory::take(&target).unwrap();
+        ["notes.txt", "config.json"].iter().for_each(|name| fs::write(target.join(name), "mine").unwrap());
+
+        let old = exchange(&new, &target).unwrap();
+        earlier.remove_from(&old);
+        assert!(rescue(&old, &target).unwrap_err().to_string().ends_with("out.kept-1"));
+        let texts = ["out/notes.txt", "out/weights", "out/config.json", "out.kept-1/config.json"];
+        assert_eq!(
+            texts.map(|name| fs::read_to_string(root.path().join(name)).unwrap()),
+            ["mine", "new", "new", "mine"]
+        );
+        assert!(!root.path().join("out.kept-1/weights").exists());
+    }
+}

@@ -1,0 +1,75 @@
+//! Telling whether a file has changed, without reading it.
+
+use std::fs::Metadata;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use super::text::shown;
+use crate::error::{Error, Result, err};
+
+/// Which file this is, and its state at one moment.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Stamp {
+    identity: (u64, u64),
+    len: u64,
+    modified: (i64, i64),
+    status_changed: (i64, i64),
+    /// The number of links, the mode and the owners.
+    status: (u64, u32, u32, u32),
+}
+
+impl Stamp {
+    pub fn of(metadata: &Metadata) -> Self {
+        Self {
+            identity: (metadata.dev(), metadata.ino()),
+            len: metadata.len(),
+            modified: (metadata.mtime(), metadata.mtime_nsec()),
+            status_changed: (metadata.ctime(), metadata.ctime_nsec()),
+            status: (metadata.nlink(), metadata.mode(), metadata.uid(), metadata.gid()),
+        }
+    }
+
+    /// Whether `now` is the same file with the same length and modification time. It may have been renamed.
+    pub fn matches(&self, now: &Self) -> bool {
+        (self.identity, self.len, self.modified) == (now.identity, now.len, now.modified)
+    }
+
+    /// As [`matches`](Self::matches), but also notices a writer that has put the modification time back.
+    fn matches_strictly(&self, now: &Self) -> bool {
+        // A new link or a `chmod` moves the time of the last status change too, and is harmless.
+        self.matches(now) && (self.status_changed == now.status_changed || self.status != now.status)
+    }
+}
+
+/// A path that must go on leading to the same bytes.
+#[derive(Clone, Debug)]
+pub(crate) struct Watched {
+    pub path: PathBuf,
+    pub stamp: Stamp,
+    /// More may be appended, as to a log.
+    pub may_grow: bool,
+}
+
+impl Watched {
+    pub fn new(path: PathBuf) -> Result<Self> {
+        let metadata = path.metadata().map_err(|cause| Error::io("read", &path, cause))?;
+        Ok(Self { path, stamp: Stamp::of(&metadata), may_grow: false })
+    }
+
+    pub fn len(&self) -> u64 {
+        self.stamp.len
+    }
+
+    /// Fails if the file has been written, replaced or removed.
+    pub fn check(&self) -> Result<()> {
+        let has_grown = |now: &Stamp| now.identity == self.stamp.identity && now.len > self.stamp.len;
+        match self.path.metadata().map(|now| Stamp::of(&now)) {
+            Ok(now) if self.stamp.matches_strictly(&now) || (self.may_grow && has_grown(&now)) => Ok(()),
+            _ => Err(changed(&self.path)),
+        }
+    }
+}
+
+pub(super) fn changed(path: &Path) -> Error {
+    err!(Io, "{} has changed since it was opened; try again when nothing else is writing to it", shown(path))
+}
