@@ -4,7 +4,8 @@ use std::fmt;
 
 use half::{bf16, f16};
 
-use crate::error::{Result, bail, ensure};
+use crate::error::{Result, bail, ensure, err};
+use crate::float8::{E4M3FN, E5M2};
 
 /// The element type of an array.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -26,6 +27,11 @@ pub enum DType {
     F64,
     /// A random key. No cast or arithmetic touches it.
     Key,
+    /// An 8-bit float with 4 bits of exponent and 3 of fraction, up to 448. It has no infinity: a cast
+    /// of anything too large gives NaN. Rust has no such type, so `cast` to make and read it.
+    F8E4M3FN,
+    /// An 8-bit float with 5 bits of exponent and 2 of fraction, up to 57,344.
+    F8E5M2,
 }
 
 /// How the bits of an element are read.
@@ -57,6 +63,7 @@ impl DType {
             Self::F32 => (Class::Float, 4),
             Self::F64 => (Class::Float, 8),
             Self::Key => (Class::Key, 8),
+            Self::F8E4M3FN | Self::F8E5M2 => (Class::Float, 1),
         }
     }
 
@@ -85,6 +92,29 @@ impl DType {
 
     pub(crate) fn is_number(self) -> bool {
         self.is_float() || self.is_integer()
+    }
+
+    pub(crate) fn is_float8(self) -> bool {
+        self.is_float() && self.size() == 1
+    }
+
+    /// Whether both are floats or both are integers, and every value of `other` is a value of this type.
+    pub(crate) fn includes(self, other: Self) -> bool {
+        let ((least, greatest), (other_least, other_greatest)) = (self.integer_range(), other.integer_range());
+        match self.class() {
+            Class::Float => self == other || other.is_float() && other.size() < self.size(),
+            Class::Signed | Class::Unsigned => other.is_integer() && least <= other_least && other_greatest <= greatest,
+            Class::Bool | Class::Key => false,
+        }
+    }
+
+    /// The least and greatest value of a number or boolean type, infinities included.
+    pub(crate) fn extremes(self) -> (Number, Number) {
+        let greatest = if self == Self::F8E4M3FN { E4M3FN.greatest() } else { f64::INFINITY };
+        match self.is_float() {
+            true => (Number::Float(-greatest), Number::Float(greatest)),
+            false => (Number::Integer(self.integer_range().0), Number::Integer(self.integer_range().1)),
+        }
     }
 
     /// The type in which sums of this one are kept: 16-bit floats stop counting at a few hundred.
@@ -155,6 +185,13 @@ impl Number {
             DType::BF16 => bf16::from_f64(float).to_bits().into(),
             DType::F32 => (float as f32).to_bits().into(),
             DType::F64 => float.to_bits(),
+            DType::F8E4M3FN | DType::F8E5M2 => {
+                let format = if dtype == DType::F8E5M2 { E5M2 } else { E4M3FN };
+                let too_large = || {
+                    err!(DType, "{self} is beyond ±{}, the range of {dtype}; cast the array first", format.greatest())
+                };
+                format.encode(float).ok_or_else(too_large)?.into()
+            }
             DType::Key => bail!(DType, "a key is not a number; draw from it with the `random` functions"),
             DType::Bool
             | DType::I8
@@ -189,6 +226,8 @@ impl Number {
             DType::BF16 => Self::Float(bf16::from_bits(bits as u16).into()),
             DType::F32 => Self::Float(f32::from_bits(bits as u32).into()),
             DType::F64 => Self::Float(f64::from_bits(bits)),
+            DType::F8E4M3FN => Self::Float(E4M3FN.decode(bits as u8)),
+            DType::F8E5M2 => Self::Float(E5M2.decode(bits as u8)),
             DType::I8 | DType::I16 | DType::I32 | DType::I64 => {
                 Self::Integer((((bits << unused) as i64) >> unused).into())
             }

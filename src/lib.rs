@@ -43,6 +43,7 @@ pub mod devices;
 mod dtype;
 mod error;
 mod exec;
+mod float8;
 mod folder;
 mod host;
 #[cfg(feature = "hub")]
@@ -78,11 +79,12 @@ pub use dtype::{DType, Element};
 pub use error::{Error, ErrorKind, Result};
 pub use half::{bf16, f16};
 pub use host::HostArray;
+pub use ir::Precision;
 pub use ragged::{Masked, Ragged};
 pub use random::Key;
 pub use resize::{Fill, ResizeOptions, resize_axis};
 pub use stacked::{Stacked, stacked_map, stacked_map_nodes, stacked_zip_map};
-pub use trace::NamedArray;
+pub use trace::{NamedArray, with_precision};
 pub use transform::{
     Jit, JitFn, Lowered, eval_shape, fold, grad, jit, remat, scan, value_and_grad, value_and_grad_with_aux, vmap,
 };

@@ -130,8 +130,8 @@ impl NamedArray {
     /// Where the elements are neither infinite nor NaN.
     pub fn is_finite(&self) -> Result<Self> {
         operation("is_finite", || match self.dtype().is_float() {
-            true => self.abs()?.compare(Compare::Lt, &self.constant(f64::INFINITY)?),
-            false => self.compare(Compare::Eq, self),
+            true if self.dtype() != DType::F8E4M3FN => self.abs()?.compare(Compare::Lt, &self.constant(f64::INFINITY)?),
+            _ => self.compare(Compare::Eq, self),
         })
     }
 
@@ -141,7 +141,7 @@ impl NamedArray {
     }
 
     /// Converts to another element type. Floats go to integers by dropping the fraction, and
-    /// saturate.
+    /// saturate. A float that is too large for a narrower one becomes infinite, or NaN in e4m3fn.
     pub fn cast(&self, dtype: DType) -> Result<Self> {
         self.convert(dtype).map_err(|error| error.during("cast"))
     }

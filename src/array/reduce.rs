@@ -6,8 +6,8 @@ use super::operation;
 use crate::axis::{Name, NameList, Names};
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
-use crate::ir::{Binary, Reduction};
-use crate::trace::NamedArray;
+use crate::ir::{Binary, Product, Reduction, check_factors};
+use crate::trace::{NamedArray, current_precision};
 
 impl NamedArray {
     /// Small integers and booleans are counted in 32 bits, as in JAX.
@@ -141,21 +141,45 @@ impl NamedArray {
     /// # Ok::<(), axtree::Error>(())
     /// ```
     pub fn dot(&self, other: &Self, axes: impl Names) -> Result<Self> {
-        operation("dot", || {
-            let (a, b) = (self.ty(), other.ty());
-            let summed: NameList = match axes.listed() {
-                Some(names) => names.iter().map(|name| Name::new(name)).collect(),
-                None => a.names().chain(b.names().filter(|&name| !a.has(name))).collect(),
-            };
-            for (index, &name) in summed.iter().enumerate() {
-                ensure!(a.has(name) || b.has(name), Axis, "no axis `{name}` in {a} or {b}");
-                ensure!(!summed[..index].contains(&name), Axis, "axis `{name}` is named twice");
-            }
-            let among = |in_a, in_b| -> NameList {
-                summed.iter().copied().filter(|&name| (a.has(name), b.has(name)) == (in_a, in_b)).collect()
-            };
-            let other = other.reduce(Reduction::Sum, &among(false, true))?;
-            self.reduce(Reduction::Sum, &among(true, false))?.contract(&other, &among(true, true))
-        })
+        operation("dot", || self.sum_of_products(other, axes, self.dtype()))
+    }
+
+    /// As [`dot`](Self::dot), with the products and their sums in a wider `dtype`: i8 to i32, or
+    /// bf16 or an 8-bit float to f32. One operand may be e4m3fn and the other e5m2.
+    ///
+    /// It gives what casting both operands first would give, but a GPU or TPU multiplies the narrow
+    /// values as they are. A gradient is computed in `dtype`, and rounded to its operand's.
+    ///
+    /// ```
+    /// # use axtree::prelude::*;
+    /// let x = NamedArray::from_slice(&[100i8, -100], [("embed", 2)])?;
+    /// assert_eq!(x.dot_as(&x, "embed", DType::I32)?.item::<i32>()?, 20_000);
+    /// # Ok::<(), axtree::Error>(())
+    /// ```
+    pub fn dot_as(&self, other: &Self, axes: impl Names, dtype: DType) -> Result<Self> {
+        operation("dot_as", || self.sum_of_products(other, axes, dtype))
+    }
+
+    fn sum_of_products(&self, other: &Self, axes: impl Names, dtype: DType) -> Result<Self> {
+        let (a, b) = (self.ty(), other.ty());
+        let summed: NameList = match axes.listed() {
+            Some(names) => names.iter().map(|name| Name::new(name)).collect(),
+            None => a.names().chain(b.names().filter(|&name| !a.has(name))).collect(),
+        };
+        for (index, &name) in summed.iter().enumerate() {
+            ensure!(a.has(name) || b.has(name), Axis, "no axis `{name}` in {a} or {b}");
+            ensure!(!summed[..index].contains(&name), Axis, "axis `{name}` is named twice");
+        }
+        let among = |in_a, in_b| -> NameList {
+            summed.iter().copied().filter(|&name| (a.has(name), b.has(name)) == (in_a, in_b)).collect()
+        };
+        let product = Product { summed: among(true, true), dtype, precision: current_precision() };
+        if product.summed.len() == summed.len() {
+            return self.product(other, product);
+        }
+        // An axis that only one operand has is summed first, in `dtype`, which would hide a wrong dtype.
+        check_factors(&[a, b], dtype)?;
+        let left = self.convert(dtype)?.reduce(Reduction::Sum, &among(true, false))?;
+        left.product(&other.convert(dtype)?.reduce(Reduction::Sum, &among(false, true))?, product)
     }
 }

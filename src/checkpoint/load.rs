@@ -10,7 +10,7 @@ use crate::axis_map::pattern::{Pattern, all_layers};
 use crate::dtype::DType;
 use crate::error::{Result, ensure, list};
 use crate::runtime::Constraint;
-use crate::store::header::{Entry, MAX_TENSORS, array_type};
+use crate::store::header::{Entry, MAX_TENSORS, leaf_type};
 use crate::store::native::Description;
 use crate::store::span::Span;
 use crate::store::text::{Plain, quoted, shown, some};
@@ -206,7 +206,7 @@ impl Matcher<'_> {
     fn stored_type(&self, pattern: &str, entry: &Entry, wanted: &Type) -> Result<Type, String> {
         let names = self.description.as_ref().and_then(|description| description.axes.get(pattern));
         let is_key = self.description.as_ref().map_or(wanted.dtype() == DType::Key, |own| own.keys.contains(pattern));
-        let dtype = array_type(entry.dtype).map(|dtype| if is_key && dtype == DType::U64 { DType::Key } else { dtype });
+        let dtype = leaf_type(entry.dtype).map(|dtype| if is_key && dtype == DType::U64 { DType::Key } else { dtype });
         let axes: Vec<Axis> = match names {
             Some(names) => names.iter().zip(&entry.shape).map(|(name, &size)| Axis::new(name, size)).collect(),
             None => wanted.axes().to_vec(),

@@ -5,10 +5,13 @@
 mod graph;
 mod names;
 mod primitive;
+mod product;
 mod shape;
 
 pub use names::all_primitives;
 pub(crate) use primitive::{
     Binary, Compare, Control, Graph, Loop, Primitive, Reduction, Scan, ScatterMode, Step, Unary,
 };
-pub(crate) use shape::replaced;
+pub use product::Precision;
+pub(crate) use product::Product;
+pub(crate) use shape::{check_factors, replaced};

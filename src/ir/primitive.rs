@@ -6,6 +6,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 use strum::{IntoStaticStr, VariantNames};
 
+use super::product::Product;
 use crate::axis::{Axis, AxisList, Name, NameList, Type};
 use crate::dtype::DType;
 use crate::runtime::Constraint;
@@ -50,8 +51,7 @@ pub(crate) enum Primitive {
         to: AxisList,
     },
     Reduce(Reduction, NameList),
-    /// Sums products over these axes, which both operands have. Other shared axes are batched.
-    Dot(NameList),
+    Dot(Product),
     /// `axis.size` entries from `start`.
     Slice {
         axis: Axis,

@@ -3,6 +3,7 @@
 use smallvec::{SmallVec, smallvec};
 
 use super::primitive::{Binary, Control, Primitive, Reduction, Scan, ScatterMode, Unary};
+use super::product::Product;
 use crate::axis::{Axis, AxisList, Name, Type};
 use crate::dtype::DType;
 use crate::error::{Result, ensure, list};
@@ -74,12 +75,12 @@ impl Primitive {
                 names.iter().try_for_each(|&name| axis(args[0], name).map(drop))?;
                 Type::new(args[0].without(names), args[0].dtype())?
             }
-            Self::Dot(names) => {
-                let dtype = one_dtype(args, NUMBERS)?;
+            Self::Dot(Product { summed: names, dtype, .. }) => {
+                check_factors(args, *dtype)?;
                 agree(args[0], args[1], None)?;
                 names.iter().try_for_each(|&name| axis(args[0], name).and(axis(args[1], name)).map(drop))?;
                 let new = args[1].without(names).filter(|axis| !args[0].has(axis.name));
-                Type::new(args[0].without(names).chain(new), dtype)?
+                Type::new(args[0].without(names).chain(new), *dtype)?
             }
             Self::Slice { axis: part, start } => {
                 let whole = axis(args[0], part.name)?;
@@ -161,6 +162,21 @@ fn one_dtype(args: &[&Type], kind: Kind) -> Result<DType> {
         ensure!(ty.dtype() == args[0].dtype(), DType, "{} and {ty} differ in dtype; cast one of them", args[0]);
     }
     Ok(args[0].dtype())
+}
+
+/// The operands of a product have one dtype, or are 8-bit floats of both kinds, and fit into its `dtype`.
+pub(crate) fn check_factors(args: &[&Type], dtype: DType) -> Result<()> {
+    if dtype.is_float8() || !args.iter().all(|ty| ty.dtype().is_float8()) {
+        one_dtype(args, NUMBERS)?;
+    }
+    let wider = if args[0].dtype().is_float() { "float" } else { "integer" };
+    ensure!(
+        dtype.includes(args[0].dtype()),
+        DType,
+        "the result's dtype must be that of {} or a wider {wider} type, not {dtype}; `cast` the result instead",
+        args[0]
+    );
+    Ok(())
 }
 
 fn axis(ty: &Type, name: Name) -> Result<Axis> {

@@ -38,6 +38,8 @@ fn element_type(dtype: DType) -> c_int {
         DType::BF16 => sys::PJRT_Buffer_Type_BF16,
         DType::F32 => sys::PJRT_Buffer_Type_F32,
         DType::F64 => sys::PJRT_Buffer_Type_F64,
+        DType::F8E4M3FN => sys::PJRT_Buffer_Type_F8E4M3FN,
+        DType::F8E5M2 => sys::PJRT_Buffer_Type_F8E5M2,
     }
 }
 

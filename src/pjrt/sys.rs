@@ -185,6 +185,8 @@ constants! {
     PJRT_Buffer_Type_F32 = 11,
     PJRT_Buffer_Type_F64 = 12,
     PJRT_Buffer_Type_BF16 = 13,
+    PJRT_Buffer_Type_F8E5M2 = 16,
+    PJRT_Buffer_Type_F8E4M3FN = 17,
 }
 
 /// C source that compiles only if the declarations here agree with `pjrt_c_api.h`.

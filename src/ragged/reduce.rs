@@ -39,13 +39,13 @@ impl<T: Tree + Clone> Ragged<T> {
     /// The least element of each list, for each leaf, or NaN if any is. For an empty list it is
     /// infinity, or the type's greatest value.
     pub fn min(&self) -> Result<T> {
-        self.per_leaf("min", |leaf, levels| self.fold(leaf, Binary::Min, extremes(leaf.dtype()).1, levels))
+        self.per_leaf("min", |leaf, levels| self.fold(leaf, Binary::Min, leaf.dtype().extremes().1, levels))
     }
 
     /// The greatest element of each list, for each leaf, or NaN if any is. For an empty list it is
     /// minus infinity, or the type's least value.
     pub fn max(&self) -> Result<T> {
-        self.per_leaf("max", |leaf, levels| self.fold(leaf, Binary::Max, extremes(leaf.dtype()).0, levels))
+        self.per_leaf("max", |leaf, levels| self.fold(leaf, Binary::Max, leaf.dtype().extremes().0, levels))
     }
 
     /// Turns each list of exactly `N` elements into what `f` makes of them. `f` sees one list, and
@@ -135,13 +135,5 @@ impl<T: Tree + Clone> Ragged<T> {
             blocks = apart(side(0)?.binary(op, &side(1)?)?)?;
         }
         Ok(result)
-    }
-}
-
-/// The least and the greatest value of `dtype`.
-fn extremes(dtype: DType) -> (Number, Number) {
-    match dtype.is_float() {
-        true => (Number::Float(f64::NEG_INFINITY), Number::Float(f64::INFINITY)),
-        false => (Number::Integer(dtype.integer_range().0), Number::Integer(dtype.integer_range().1)),
     }
 }

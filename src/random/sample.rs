@@ -32,6 +32,7 @@ fn unit_interval(key: &Key, axes: &[Axis], dtype: DType) -> Result<NamedArray> {
         DType::F16 => (DType::U16, DType::U16, 10),
         DType::F32 => (DType::U32, DType::U32, 23),
         DType::F64 => (DType::U64, DType::U64, 52),
+        _ if dtype.is_float8() => bail!(DType, "cannot draw {dtype} values; draw f32 values and cast them"),
         _ => bail!(DType, "expected a float type, found {dtype}"),
     };
     let fraction =

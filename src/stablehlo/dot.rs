@@ -3,10 +3,11 @@
 //! A GPU or TPU gets one `dot_general`, and lays it out itself. The CPU plugin's speed depends on the
 //! form that it is given, by factors of two to ten, so large products are put in its best forms.
 
+use super::backend::Backend;
 use super::writer::{Value, Writer};
 use crate::axis::{Axis, AxisList, Name};
 use crate::dtype::DType;
-use crate::ir::Reduction;
+use crate::ir::{Precision, Product, Reduction};
 
 /// Products of matrices with fewer terms than this, and of vectors with a sixteenth, are left as they are.
 const FEWEST_TERMS: usize = 1 << 20;
@@ -33,6 +34,11 @@ fn free(x: &Value, other: &Value) -> AxisList {
 fn lies_as(axes: &[Axis], first: &[Axis], second: &[Axis]) -> bool {
     let long = |axis: &&Axis| axis.size > 1;
     axes.iter().filter(long).eq(first.iter().chain(second).filter(long))
+}
+
+/// A part of a tuned product.
+fn in_f32(inner: Axis) -> Product {
+    Product { summed: [inner.name][..].into(), dtype: DType::F32, precision: Precision::Full }
 }
 
 /// A product with no batch axes, as `[rows, inner] × [inner, columns]`.
@@ -63,12 +69,38 @@ impl<'a> Matrices<'a> {
 }
 
 impl Writer {
-    pub(super) fn dot(&mut self, a: &Value, b: &Value, names: &[Name], wanted: &[Axis]) -> Value {
+    pub(super) fn dot(&mut self, a: &Value, b: &Value, product: &Product, wanted: &[Axis]) -> Value {
+        let (a, b) = (&self.factor(a, product.dtype), &self.factor(b, product.dtype));
         let batch: AxisList = wanted.iter().copied().filter(|axis| a.has(axis.name) && b.has(axis.name)).collect();
         let tuned = self.is_one_cpu() && a.dtype.accumulator() == DType::F32 && batch.is_empty();
-        let product = tuned.then(|| self.tuned_product(a, b, wanted)).flatten();
-        let product = product.unwrap_or_else(|| self.dot_general(a, b, names, &batch));
-        self.convert(&product, a.dtype)
+        let sums = tuned.then(|| self.tuned_product(a, b, wanted)).flatten();
+        let sums = sums.unwrap_or_else(|| self.dot_general(a, b, product, &batch));
+        self.convert(&sums, product.dtype)
+    }
+
+    /// An operand of a product of `dtype`. It stays narrow only where hardware multiplies it so.
+    fn factor(&mut self, x: &Value, dtype: DType) -> Value {
+        let sums = dtype.accumulator();
+        let is_native = match x.dtype {
+            DType::F16 | DType::BF16 => sums == DType::F32,
+            DType::F8E4M3FN | DType::F8E5M2 => sums == DType::F32 && self.backend != Backend::Cpu,
+            DType::I8 => sums == DType::I32,
+            _ => false,
+        };
+        if is_native { x.clone() } else { self.convert(x, sums) }
+    }
+
+    /// The attribute that asks for `precision` in a product or convolution of operands of `dtype`.
+    pub(super) fn precision_config(&self, precision: Precision, dtype: DType) -> String {
+        // The CPU has one precision, so there all choices share an executable.
+        let precision = if dtype == DType::F32 && self.backend != Backend::Cpu { precision } else { Precision::Full };
+        let name = match precision {
+            _ if dtype.size() < 4 => "DEFAULT",
+            Precision::Full => "HIGHEST",
+            Precision::High => "HIGH",
+            Precision::Fast => "DEFAULT",
+        };
+        format!("precision_config = [#stablehlo<precision {name}>, #stablehlo<precision {name}>]")
     }
 
     fn tuned_product(&mut self, a: &Value, b: &Value, wanted: &[Axis]) -> Option<Value> {
@@ -93,7 +125,7 @@ impl Writer {
         let vector = self.align(product.left, &[&product.rows[..], &product.inner].concat());
         let (vector, matrix) =
             (self.reshape(&vector, &[batch, part]), self.reshape(product.right, &[batch, part, columns]));
-        let terms = self.dot_general(&vector, &matrix, &[part.name], &[batch]);
+        let terms = self.dot_general(&vector, &matrix, &in_f32(part), &[batch]);
         let sum = self.reduce(Reduction::Sum, &terms, &[batch.name], &[columns]);
         self.reshape(&sum, &[&product.rows[..], &product.columns].concat())
     }
@@ -109,7 +141,7 @@ impl Writer {
         let (left, right) = (matrix(product.left, rows, inner), matrix(product.right, inner, columns));
         let result = match count(&right.axes) > LARGEST_RIGHT && count(inner) >= count(columns) {
             true => self.sum_of_blocks(&left, &right),
-            false => self.dot_general(&left, &right, &[inner[0].name], &[]),
+            false => self.dot_general(&left, &right, &in_f32(inner[0]), &[]),
         };
         let result = self.pinned(&result);
         self.reshape(&result, &[&rows[..], columns].concat())
@@ -120,7 +152,7 @@ impl Writer {
         let inner = right.axes[0];
         let term = |writer: &mut Self, start: &Value, len: usize| {
             let [left, right] = [left, right].map(|x| writer.dynamic_slice(x, &[inner.name.sized(len)], &[start]));
-            writer.dot_general(&left, &right, &[inner.name], &[])
+            writer.dot_general(&left, &right, &in_f32(inner), &[])
         };
         let blocks = (inner.size - 1) / BLOCK;
         let start = self.constant(DType::I64, (blocks * BLOCK) as u64);
@@ -139,22 +171,19 @@ impl Writer {
         self.like("optimization_barrier", &[x], "")
     }
 
-    fn dot_general(&mut self, a: &Value, b: &Value, names: &[Name], batch: &[Axis]) -> Value {
+    fn dot_general(&mut self, a: &Value, b: &Value, product: &Product, batch: &[Axis]) -> Value {
         let axes = [batch, &free(a, b), &free(b, a)].concat();
         let batched = |x: &Value| x.positions(batch.iter().map(|axis| axis.name));
-        let summed = |x: &Value| x.positions(a.names().filter(|name| names.contains(name)));
-        // Left to itself, a GPU or TPU rounds f32 operands to fewer bits.
-        let precision =
-            if a.dtype.size() >= 4 { "#stablehlo<precision HIGHEST>" } else { "#stablehlo<precision DEFAULT>" };
+        let summed = |x: &Value| x.positions(a.names().filter(|name| product.summed.contains(name)));
+        let precision = self.precision_config(product.precision, a.dtype);
         let detail = format!(
             "{{dot_dimension_numbers = #stablehlo.dot<lhs_batching_dimensions = [{}], rhs_batching_dimensions = [{}], \
-             lhs_contracting_dimensions = [{}], rhs_contracting_dimensions = [{}]>, \
-             precision_config = [{precision}, {precision}]}}",
+             lhs_contracting_dimensions = [{}], rhs_contracting_dimensions = [{}]>, {precision}}}",
             batched(a),
             batched(b),
             summed(a),
             summed(b),
         );
-        self.op("dot_general", &[a, b], &detail, &axes, a.dtype.accumulator())
+        self.op("dot_general", &[a, b], &detail, &axes, product.dtype.accumulator())
     }
 }

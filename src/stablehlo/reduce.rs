@@ -45,10 +45,7 @@ impl Writer {
 
     fn plain_reduce(&mut self, op: Reduction, x: &Value, names: &[Name], axes: &[Axis]) -> Value {
         let dtype = x.dtype;
-        let (least, greatest) = match dtype.is_float() {
-            true => (Number::Float(f64::NEG_INFINITY), Number::Float(f64::INFINITY)),
-            false => (Number::Integer(dtype.integer_range().0), Number::Integer(dtype.integer_range().1)),
-        };
+        let (least, greatest) = dtype.extremes();
         let (name, identity) = match op {
             Reduction::Sum => ("add", Number::Integer(0)),
             Reduction::Max => (if dtype == DType::Bool { "or" } else { "maximum" }, least),

@@ -10,6 +10,9 @@ use crate::ir::{Binary, Control, Primitive, Unary};
 impl Writer {
     /// Writes one step, whose results have `types`.
     pub(super) fn step(&mut self, primitive: &Primitive, args: &[&Value], types: &[Type]) -> Vec<Value> {
+        if let Some(results) = self.widened_step(primitive, args, types) {
+            return results;
+        }
         // A primitive with several results returns them from its own arm.
         let (axes, dtype) = (types[0].axes(), types[0].dtype());
         let result = match primitive {
@@ -22,13 +25,13 @@ impl Writer {
             }
             // An empty result needs no work, and some operations reject empty windows.
             _ if types.iter().all(|ty| ty.len() == 0) => return types.iter().map(|ty| self.zeros(ty)).collect(),
-            // The CPU moves bf16 by way of f32, which changes the bits of a NaN.
+            // The CPU moves bf16 and 8-bit floats by way of wider ones, which changes the bits of a NaN.
             Primitive::Slice { .. } | Primitive::Concatenate(_) | Primitive::Materialize
-                if dtype == DType::BF16
+                if (dtype == DType::BF16 || dtype.is_float8())
                     && self.backend == Backend::Cpu
-                    && let Ok(ty) = types[0].with_dtype(DType::U16) =>
+                    && let Ok(ty) = types[0].with_dtype(if dtype.is_float8() { DType::U8 } else { DType::U16 }) =>
             {
-                let bits: Vec<Value> = args.iter().map(|arg| self.bitcast(arg, DType::U16)).collect();
+                let bits: Vec<Value> = args.iter().map(|arg| self.bitcast(arg, ty.dtype())).collect();
                 let moved = self.step(primitive, &bits.iter().collect::<Vec<_>>(), &[ty]);
                 self.bitcast(&moved[0], dtype)
             }
@@ -62,7 +65,7 @@ impl Writer {
                 self.reshape(&ordered, axes)
             }
             Primitive::Reduce(op, names) => self.reduce(*op, args[0], names, axes),
-            Primitive::Dot(names) => self.dot(args[0], args[1], names, axes),
+            Primitive::Dot(product) => self.dot(args[0], args[1], product, axes),
             Primitive::Slice { axis, start } => self.slice(args[0], *axis, *start),
             Primitive::Concatenate(name) => {
                 let align = |part: &&Value| {

@@ -55,6 +55,8 @@ pub(super) fn tensor(value: &Value) -> String {
     let dims: String = value.axes.iter().map(|axis| format!("{}x", axis.size)).collect();
     match value.dtype.class() {
         Class::Bool => format!("tensor<{dims}i1>"),
+        Class::Float if value.dtype == DType::F8E4M3FN => format!("tensor<{dims}f8E4M3FN>"),
+        Class::Float if value.dtype == DType::F8E5M2 => format!("tensor<{dims}f8E5M2>"),
         Class::Float | Class::Signed => format!("tensor<{dims}{}>", value.dtype),
         Class::Unsigned | Class::Key => format!("tensor<{dims}ui{}>", 8 * value.dtype.size()),
     }

@@ -61,7 +61,7 @@ pub(crate) struct Header {
     pub tensors: Vec<Stored>,
 }
 
-const TYPES: [(DType, StoredType); 13] = [
+const TYPES: [(DType, StoredType); 15] = [
     (DType::Bool, StoredType::BOOL),
     (DType::I8, StoredType::I8),
     (DType::I16, StoredType::I16),
@@ -75,11 +75,19 @@ const TYPES: [(DType, StoredType); 13] = [
     (DType::BF16, StoredType::BF16),
     (DType::F32, StoredType::F32),
     (DType::F64, StoredType::F64),
+    (DType::F8E4M3FN, StoredType::F8_E4M3),
+    (DType::F8E5M2, StoredType::F8_E5M2),
 ];
 
 /// The element type of arrays that holds `stored`, if there is one.
-pub(crate) fn array_type(stored: StoredType) -> Option<DType> {
+pub(crate) fn leaf_type(stored: StoredType) -> Option<DType> {
     TYPES.iter().find(|pair| pair.1 == stored).map(|pair| pair.0)
+}
+
+/// As [`leaf_type`], for computing with a model's tensors. Its 8-bit floats are left out: they are
+/// quantized, and mean nothing without their scales.
+pub(crate) fn array_type(stored: StoredType) -> Option<DType> {
+    leaf_type(stored).filter(|dtype| !dtype.is_float8())
 }
 
 /// How `dtype` is stored. A key is stored as its seed.

@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+use super::precision::current_precision;
 use super::stack::{Closure, Trace, apply, is_tracing};
 use super::value::NamedArray;
 use crate::axis::{Axis, Name, Type};
 use crate::dtype::{DType, Number};
 use crate::error::Result;
-use crate::ir::{Binary, Compare, Control, Loop, Primitive, Reduction, Scan, ScatterMode, Unary};
+use crate::ir::{Binary, Compare, Control, Loop, Primitive, Product, Reduction, Scan, ScatterMode, Unary};
 
 fn one(primitive: Primitive, args: &[&NamedArray]) -> Result<NamedArray> {
     Ok(apply(primitive, args)?.swap_remove(0))
@@ -98,8 +99,13 @@ impl NamedArray {
         if axes.is_empty() { Ok(self.clone()) } else { one(Primitive::Reduce(op, axes.into()), &[self]) }
     }
 
+    /// A product in the operands' dtype, at the precision that the user has chosen.
     pub(crate) fn contract(&self, other: &Self, axes: &[Name]) -> Result<Self> {
-        one(Primitive::Dot(axes.into()), &[self, other])
+        self.product(other, Product { summed: axes.into(), dtype: self.ty.dtype(), precision: current_precision() })
+    }
+
+    pub(crate) fn product(&self, other: &Self, product: Product) -> Result<Self> {
+        one(Primitive::Dot(product), &[self, other])
     }
 
     /// `axis.size` entries from `start`.

@@ -8,6 +8,7 @@ mod build;
 mod eager;
 mod grad;
 mod moving;
+mod precision;
 mod stack;
 mod value;
 
@@ -15,6 +16,8 @@ pub(crate) use batch::batch;
 pub(crate) use build::{concatenate, constant, iota, remat, scan};
 pub(crate) use eager::run_program;
 pub(crate) use grad::pull_back;
+pub(crate) use precision::current_precision;
+pub use precision::with_precision;
 pub use stack::Arrays;
 pub(crate) use stack::{Closure, Trace, fused, is_tracing};
 pub use value::NamedArray;

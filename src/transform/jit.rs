@@ -9,9 +9,10 @@ use smallvec::SmallVec;
 
 use crate::error::{Result, err};
 use crate::exec::Program;
+use crate::ir::Precision;
 use crate::runtime::{Placement, Target};
 use crate::stablehlo::Backend;
-use crate::trace::{Closure, NamedArray, Trace, is_tracing, run_program};
+use crate::trace::{Closure, NamedArray, Trace, current_precision, is_tracing, run_program};
 use crate::tree::{Likeness, Signature, Tree, fill, leaves_mut, shapes, tree_leaves};
 
 /// How many signatures one function remembers.
@@ -152,6 +153,7 @@ struct History {
 
 struct Entry {
     signature: Signature,
+    precision: Precision,
     program: Program,
     outline: Outline,
 }
@@ -221,7 +223,7 @@ impl Function<'_> {
         let entries = self.entries.read().unwrap_or_else(PoisonError::into_inner);
         let matches = |entry: &&Arc<Entry>| {
             inputs.clear();
-            entry.signature.matches(trees, Likeness::Exact, inputs)
+            entry.precision == current_precision() && entry.signature.matches(trees, Likeness::Exact, inputs)
         };
         entries.iter().rev().find(matches).cloned()
     }
@@ -238,7 +240,7 @@ impl Function<'_> {
         }
         let signature = Signature::of(trees)?;
         let (Lowered { program, .. }, outline) = self.trace(trees, updated)?;
-        let entry = Arc::new(Entry { signature, program, outline });
+        let entry = Arc::new(Entry { signature, precision: current_precision(), program, outline });
         inputs.clear();
         trees.iter().try_for_each(|&tree| tree_leaves(tree).map(|leaves| inputs.extend(leaves)))?;
 
@@ -250,6 +252,8 @@ impl Function<'_> {
             let reason = err!(Structure, "{old} became {new}").at(path).to_string();
             tracing::debug!(%reason, "traced a function again");
             history.reason = Some(reason);
+        } else if let Some(last) = entries.last().filter(|last| last.precision != entry.precision) {
+            history.reason = Some(format!("the precision {:?} became {:?}", last.precision, entry.precision));
         }
         if entries.len() == MOST_ENTRIES {
             entries.remove(0);

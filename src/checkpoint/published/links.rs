@@ -10,7 +10,7 @@ use crate::axis_map::pattern::all_layers;
 use crate::checkpoint::save::layer_axes;
 use crate::dtype::DType;
 use crate::error::{Result, ensure, list};
-use crate::store::header::{MAX_TENSORS, Stored, array_type};
+use crate::store::header::{MAX_TENSORS, Stored, leaf_type};
 use crate::store::text::{Plain, quoted};
 use crate::trace::NamedArray;
 use crate::tree::Path;
@@ -166,12 +166,14 @@ impl<'m> Linker<'m> {
         let (mut links, mut filled) = (Vec::new(), 0);
         for &&(tensor, ref factors) in sources {
             let name = quoted(&tensor.entry.name);
-            let (Some(stored), Some(factors)) = (array_type(tensor.entry.dtype), factors) else {
+            // 8-bit floats need their scales, so they are taken only as they are.
+            let stored = leaf_type(tensor.entry.dtype).filter(|stored| !stored.is_float8() || *stored == dtype);
+            let (Some(stored), Some(factors)) = (stored, factors) else {
                 return Err(format!("{name} is quantized"));
             };
             let shown = |axis: &Axis| if axis.name().is_empty() { axis.size.to_string() } else { axis.to_string() };
             let described = || format!("{name} is {stored}[{}]", Plain(&list(factors.iter().map(shown))));
-            let floats = stored.is_float() && dtype.is_float();
+            let floats = stored.is_float() && dtype.is_float() && !dtype.is_float8();
             if stored != dtype && !(floats && self.casts_floats) {
                 return Err(described() + if floats { " (`cast_floats` converts it)" } else { "" });
             }

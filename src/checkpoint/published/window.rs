@@ -106,7 +106,7 @@ impl Window {
 /// Copies a number of elements, given the distance between them on each side.
 type Copier = fn(&[u8], usize, &mut [u8], usize, usize);
 
-/// The two types are the same, or both floats.
+/// The two types are the same, or both floats of at least 16 bits.
 fn copier(from: DType, to: DType) -> Copier {
     fn each<const A: usize, const B: usize>(
         (from, from_step): (&[u8], usize),

@@ -5,7 +5,7 @@ use std::f64::consts::FRAC_2_SQRT_PI;
 use crate::axis::{AxisList, Name, NameList};
 use crate::error::Result;
 use crate::ir::Binary::{Add, And, Div, Max, Min, Mul, Pow, Rem, Sub};
-use crate::ir::{Binary, Compare, Primitive, Reduction, ScatterMode, Unary};
+use crate::ir::{Binary, Compare, Primitive, Product, Reduction, ScatterMode, Unary};
 use crate::trace::build::concatenate;
 use crate::trace::value::NamedArray;
 
@@ -43,17 +43,7 @@ pub(super) fn cotangent(
             let share = ct.convert(wide)?.binary(Div, &hits.reduce(Reduction::Sum, names)?)?;
             hits.binary(Mul, &share)?.convert(x.ty.dtype())?
         }
-        Primitive::Dot(_) => {
-            let other = &args[1 - index];
-            let summed: NameList = other.ty.names().filter(|&name| !x.ty.has(name)).collect();
-            // The side with the operand's leading free axis goes first, which spares a transpose.
-            let leading = x.ty.names().find(|&name| ct.ty.has(name) != other.ty.has(name));
-            if leading.is_some_and(|name| other.ty.has(name)) {
-                other.contract(ct, &summed)?
-            } else {
-                ct.contract(other, &summed)?
-            }
-        }
+        Primitive::Dot(product) => factor(product, x, &args[1 - index], ct)?,
         Primitive::Slice { axis, start } => {
             let margin = |size| NamedArray::cleared(&x.ty.resized(axis.name.sized(size))?);
             let after = x.ty.axis(axis.name())?.size - start - axis.size;
@@ -96,6 +86,16 @@ pub(super) fn cotangent(
         | Primitive::StopGradient
         | Primitive::Control(_) => return Ok(None),
     }))
+}
+
+/// The cotangent of the operand `x` of a product, computed in that product's dtype and precision.
+fn factor(product: &Product, x: &NamedArray, other: &NamedArray, ct: &NamedArray) -> Result<NamedArray> {
+    let other = &other.convert(product.dtype)?;
+    let summed = other.ty.names().filter(|&name| !x.ty.has(name)).collect();
+    // The side with the operand's leading free axis goes first, which spares a transpose.
+    let leading = x.ty.names().find(|&name| ct.ty.has(name) != other.ty.has(name));
+    let (left, right) = if leading.is_some_and(|name| other.ty.has(name)) { (other, ct) } else { (ct, other) };
+    left.product(right, Product { summed, ..*product })?.convert(x.ty.dtype())
 }
 
 /// 1 where `a` equals `b`, and 0 elsewhere.

@@ -1,0 +1,57 @@
+//! Operations on 8-bit floats are computed in f32, and rounded back.
+//!
+//! Left to themselves, XLA's compilers differ in which operations they widen, and to what. And
+//! e4m3fn has no infinity for a maximum to start from.
+
+use super::writer::{Value, Writer};
+use crate::axis::Type;
+use crate::dtype::DType;
+use crate::ir::{Primitive, ScatterMode};
+
+/// Whether a primitive takes 8-bit floats as they are. Widening any other costs time, and changes no value.
+fn takes_float8(primitive: &Primitive) -> bool {
+    matches!(
+        primitive,
+        Primitive::Constant(..)
+            | Primitive::Select
+            | Primitive::Convert(_)
+            | Primitive::Bitcast(_)
+            | Primitive::Broadcast(_)
+            | Primitive::Rename(_)
+            | Primitive::Reshape { .. }
+            | Primitive::Dot(_)
+            | Primitive::Slice { .. }
+            | Primitive::Concatenate(_)
+            | Primitive::Reverse(_)
+            | Primitive::Gather(_)
+            | Primitive::Scatter(_, ScatterMode::Set)
+            | Primitive::DynamicSlice(_)
+            | Primitive::DynamicUpdate(_)
+            | Primitive::StopGradient
+            | Primitive::Shard(_)
+            | Primitive::Barrier
+            | Primitive::Materialize
+            | Primitive::Control(_)
+    )
+}
+
+impl Writer {
+    /// Writes a step in f32, if it computes with 8-bit floats.
+    pub(super) fn widened_step(
+        &mut self,
+        primitive: &Primitive,
+        args: &[&Value],
+        types: &[Type],
+    ) -> Option<Vec<Value>> {
+        let mut dtypes = args.iter().map(|arg| arg.dtype).chain(types.iter().map(Type::dtype));
+        if !dtypes.any(DType::is_float8) || takes_float8(primitive) {
+            return None;
+        }
+        let wide = |dtype: DType| if dtype.is_float8() { DType::F32 } else { dtype };
+        let wide_types: Vec<Type> =
+            types.iter().map(|ty| ty.with_dtype(wide(ty.dtype())).ok()).collect::<Option<_>>()?;
+        let args: Vec<Value> = args.iter().map(|arg| self.convert(arg, wide(arg.dtype))).collect();
+        let results = self.step(primitive, &args.iter().collect::<Vec<_>>(), &wide_types);
+        Some(results.iter().zip(types).map(|(result, ty)| self.convert(result, ty.dtype())).collect())
+    }
+}
