@@ -5,21 +5,25 @@
 
 mod buffer;
 mod client;
+mod elf;
 mod event;
 mod executable;
 mod in_flight;
 mod options;
 mod pages;
 mod plugin;
+mod process;
 mod sys;
 mod topology;
 
 pub(crate) use buffer::Buffer;
 pub(crate) use client::Client;
+pub(crate) use elf::Elf;
 pub(crate) use executable::Executable;
 pub(crate) use options::{Setting, compile_options};
 pub(crate) use pages::Pages;
-pub(crate) use plugin::{LoadError, Plugin, is_cut_short, preload, set_environment};
+pub(crate) use plugin::{LoadError, Plugin, preload};
+pub(crate) use process::{set_variables_if_alone, share_one_heap, status};
 #[cfg(test)]
 pub(crate) use sys::header_check;
 pub(crate) use topology::Topology;

@@ -1,11 +1,10 @@
 //! Loading a plugin, and calling its functions.
 
-use std::fs::File;
-use std::io::Read;
 use std::mem::ManuallyDrop;
 use std::path::Path;
-use std::sync::{Mutex, Once, PoisonError};
+use std::sync::{Mutex, PoisonError};
 
+use super::elf::Elf;
 use super::sys::{self, Call, Handle};
 use crate::error::{Error, Result, err};
 
@@ -29,35 +28,8 @@ pub(crate) enum LoadError {
     Broken(String),
 }
 
-/// Sets the variables that plugins read as they load. Only the first call counts, so that the
-/// environment is never written once XLA has threads.
-pub(crate) fn set_environment(variables: &[(&str, &str)]) {
-    static SET: Once = Once::new();
-    SET.call_once(|| {
-        for (name, value) in variables {
-            // SAFETY: XLA takes these settings in no other way. Rust's readers of the environment
-            // take the same lock as this write, which happens before any plugin is loaded. Readers in
-            // C take no lock; docs/devices.md tells a program that has them how to avoid the write.
-            unsafe { std::env::set_var(name, value) };
-        }
-    });
-}
-
-/// Whether `path` is a 64-bit ELF file that ends before its last table does. The system's loader
-/// would map it, and crash on the missing pages.
-pub(crate) fn is_cut_short(path: &Path) -> bool {
-    let check = || {
-        let (mut file, mut header) = (File::open(path).ok()?, [0; 64]);
-        file.read_exact(&mut header).ok()?;
-        let field = |at: usize, len: usize| crate::dtype::bits_of(&header[at..at + len]);
-        let end = field(0x28, 8).saturating_add(field(0x3a, 2) * field(0x3c, 2));
-        Some(header.starts_with(b"\x7fELF\x02\x01") && file.metadata().ok()?.len() < end)
-    };
-    check().unwrap_or(false)
-}
-
 fn open(path: &Path) -> Result<ManuallyDrop<libloading::Library>, LoadError> {
-    if is_cut_short(path) {
+    if Elf::open(path).is_some_and(|elf| elf.is_cut_short()) {
         return Err(LoadError::Broken("the file is cut short".into()));
     }
     // SAFETY: loading runs the library's initializers. It is XLA's or NVIDIA's, or one that the user named.

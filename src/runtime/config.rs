@@ -118,7 +118,7 @@ impl Config {
     fn check(&self) -> Result<()> {
         // Each device has threads of its own.
         const MOST_CPU_DEVICES: usize = 256;
-        let count = self.cpu_devices.unwrap_or(1);
+        let count = self.cpu_device_count();
         let fits = (1..=MOST_CPU_DEVICES).contains(&count);
         ensure!(fits, InvalidArgument, "the number of CPU devices must be from 1 to {MOST_CPU_DEVICES}, not {count}");
         let fraction = self.gpu_memory_fraction.unwrap_or(1.0);
@@ -141,9 +141,13 @@ impl Config {
         config.check().map(|()| config)
     }
 
+    pub(super) fn cpu_device_count(&self) -> usize {
+        self.cpu_devices.unwrap_or(1)
+    }
+
     pub(super) fn client_settings(&self, platform: Platform) -> Vec<(&'static str, Setting)> {
         match platform {
-            Platform::Cpu => vec![("cpu_device_count", Setting::Integer(self.cpu_devices.unwrap_or(1) as i64))],
+            Platform::Cpu => vec![("cpu_device_count", Setting::Integer(self.cpu_device_count() as i64))],
             Platform::Cuda => vec![
                 ("preallocate", Setting::Flag(self.gpu_memory_fraction.is_some())),
                 // XLA's own limit is three quarters. The rest here is for cuBLAS, cuDNN and NCCL.

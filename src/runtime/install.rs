@@ -9,16 +9,17 @@ use std::process::{Command, Stdio};
 
 use super::config::Platform;
 use super::hardware::Hardware;
+use super::integrity::Installation;
 use super::package::{Extent, Package};
 use super::settings;
-use crate::error::{Error, Result, bail, ensure};
-use crate::pjrt::is_cut_short;
+use crate::error::{Error, Result, bail, ensure, err};
 
 const STAGING_PREFIX: &str = ".installing-";
 
 impl Platform {
     /// Installs this platform's plugin into the user's cache with `pip` or `uv`, unless it is there,
-    /// and gives the path of its library. For CUDA, the version follows the driver's.
+    /// and gives the path of its library. For CUDA, the version follows the driver's. A plugin that is
+    /// there is read in full, and installed again if any of its files is damaged.
     ///
     /// Only the CPU's plugin is ever installed without this call.
     pub fn install(self) -> Result<PathBuf> {
@@ -32,15 +33,14 @@ impl Platform {
     }
 }
 
-/// The plugin of `package` in the user's cache, installed now if it is missing.
+/// The plugin of `package` in the user's cache, installed now if it is missing or damaged.
 pub(super) fn install(package: Package, extent: Extent) -> Result<PathBuf> {
     let plugins = settings::plugin_cache()?;
     let target = plugins.join(package.folder(extent));
-    let library = target.join(package.library());
-    let is_installed = || library.metadata().is_ok_and(|file| file.len() > 0) && !is_cut_short(&library);
-    if is_installed() {
-        return Ok(library);
-    }
+    let installation = Installation { folder: &target, package };
+    let library = installation.library();
+    let Err(damage) = installation.check_all() else { return Ok(library) };
+    let problem = if library.exists() { format!("is damaged ({damage})") } else { "is not installed".into() };
     if let Some(advice) = package.unpublished() {
         bail!(Plugin, "{advice}");
     }
@@ -50,7 +50,7 @@ pub(super) fn install(package: Package, extent: Extent) -> Result<PathBuf> {
     ensure!(
         !settings::offline(),
         Plugin,
-        "XLA's {platform} plugin is not installed, and AXTREE_OFFLINE forbids fetching it. Run:\n    {by_hand}"
+        "XLA's {platform} plugin {problem}, and AXTREE_OFFLINE forbids fetching it. Run:\n    {by_hand}"
     );
 
     fs::create_dir_all(&plugins).map_err(|e| Error::io("create", &plugins, e))?;
@@ -58,18 +58,22 @@ pub(super) fn install(package: Package, extent: Extent) -> Result<PathBuf> {
     let lock_path = plugins.join(".lock");
     let lock = File::create(&lock_path).map_err(|e| Error::io("create", &lock_path, e))?;
     lock.lock().map_err(|e| Error::io("lock", &lock_path, e))?;
-    if is_installed() {
+    if installation.check_all().is_ok() {
         return Ok(library);
     }
     remove_abandoned(&plugins);
     let (name, size) = (package.requirement(), package.download_size(extent));
-    let _ = writeln!(std::io::stderr(), "axtree: installing {name} ({size}, once) into {}", target.display());
+    let again = if library.exists() { format!(", because {damage}") } else { String::new() };
+    let _ = writeln!(std::io::stderr(), "axtree: installing {name} ({size}, once) into {}{again}", target.display());
     let staging = tempfile::Builder::new().prefix(STAGING_PREFIX).tempdir_in(&plugins);
     let staging = staging.map_err(|e| Error::io("write in", &plugins, e))?;
     let unpacked = fetch(package, &requirements, staging.path(), &by_hand)?;
-    let staged = unpacked.join(package.library());
-    File::open(&staged).and_then(|file| file.sync_all()).map_err(|e| Error::io("sync", &staged, e))?;
-    // A folder with no library in it is what an interrupted manual install leaves.
+    let staged = Installation { folder: &unpacked, package };
+    File::open(staged.library())
+        .and_then(|file| file.sync_all())
+        .map_err(|e| Error::io("sync", &staged.library(), e))?;
+    staged.check_library().map_err(|damage| err!(Plugin, "XLA's {platform} plugin was not installed: {damage}"))?;
+    // What is there is damaged, or was left by an interrupted manual install.
     let _ = fs::remove_dir_all(&target);
     fs::rename(&unpacked, &target).map_err(|e| Error::io("create", &target, e))?;
     Ok(library)

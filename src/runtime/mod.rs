@@ -1,10 +1,13 @@
 //! The process's XLA: its plugin, its devices, their memory, and its executables.
 
+mod address_space;
 mod config;
 mod disk_cache;
+mod environment;
 mod executables;
 mod hardware;
 mod install;
+mod integrity;
 mod mesh;
 mod package;
 mod placement;

@@ -11,8 +11,9 @@ use serde::Serialize;
 use super::config::{Config, Platform};
 use super::hardware::Hardware;
 use super::install::install;
+use super::integrity::Installation;
 use super::package::{Extent, Package};
-use super::settings;
+use super::{address_space, environment, settings};
 use crate::error::{Error, Result, err, list};
 use crate::pjrt::{self, Client, LoadError, Plugin};
 
@@ -26,6 +27,10 @@ pub(crate) enum Outcome {
     NoDevice,
     WrongPlatform,
     Broken,
+    /// A limit on the process leaves no room for it.
+    OutOfMemory,
+    /// It was not safe to load.
+    Refused,
 }
 
 /// One plugin that was looked for or tried.
@@ -53,6 +58,8 @@ impl fmt::Display for Attempt {
             Outcome::NoDevice => "no device",
             Outcome::WrongPlatform => "wrong platform",
             Outcome::Broken => "broken",
+            Outcome::OutOfMemory => "out of memory",
+            Outcome::Refused => "refused",
         };
         match &self.library {
             Some(library) => write!(f, "{}: {outcome}", library.display())?,
@@ -101,10 +108,10 @@ impl<'a> Search<'a> {
         for package in order {
             let connect = |library: &Path| connect(config, Some(package), library);
             let mut found = self.first_working(package, &[Extent::Full], connect);
-            if found.is_none() && package == Package::Cpu {
+            if found.is_none() && package == Package::Cpu && !self.is_stopped_by_process() {
                 match install(package, Extent::Full) {
                     Ok(library) if !self.has_tried(&library) => found = self.attempt(Some(package), &library, connect),
-                    Ok(library) => mends.push(format!("Delete {} to have it installed again.", library.display())),
+                    Ok(_) => {}
                     Err(error) => mends.push(error.to_string()),
                 }
             }
@@ -127,7 +134,8 @@ impl<'a> Search<'a> {
     pub fn compiler(&mut self, platform: Platform) -> Result<Plugin> {
         let packages = Hardware::default().packages(platform);
         let extents = [Extent::Full, Extent::Compiler];
-        let found = packages.iter().find_map(|&package| self.first_working(package, &extents, load));
+        let found =
+            packages.iter().find_map(|&package| self.first_working(package, &extents, |library| load(library, None)));
         found.map(|(_, plugin)| plugin).ok_or_else(|| {
             let mend = self.mend(packages[0], if platform == Platform::Cuda { " --compile-only" } else { "" });
             self.failure(&format!("no XLA plugin can compile for {platform}"), mend.as_slice())
@@ -168,7 +176,7 @@ impl<'a> Search<'a> {
 
     fn has_tried(&self, library: &Path) -> bool {
         let library = std::path::absolute(library).ok();
-        // A file that was cut short may have been replaced since.
+        // A file that was damaged may have been replaced since.
         self.attempts.iter().any(|attempt| attempt.library == library && attempt.outcome != Outcome::Broken)
     }
 
@@ -180,10 +188,30 @@ impl<'a> Search<'a> {
     ) -> Option<(PathBuf, T)> {
         // The system's loader would search its own folders for a bare file name.
         let library = std::path::absolute(library).unwrap_or_else(|_| library.into());
-        let opened = if library.is_file() { open(&library) } else { Err((Outcome::Absent, "no such file".into())) };
+        let opened = match library.is_file() {
+            true => self.check_if_cached(package, &library).and_then(|()| open(&library)),
+            false => Err((Outcome::Absent, "no such file".into())),
+        };
         let (outcome, detail) = opened.as_ref().err().cloned().unwrap_or((Outcome::Loaded, String::new()));
         self.record(Attempt { package: package.map(Package::name), library: Some(library.clone()), outcome, detail });
         Some((library, opened.ok()?))
+    }
+
+    /// Checks a library that axtree installed. A damaged one could crash, or give wrong answers.
+    fn check_if_cached(&self, package: Option<Package>, library: &Path) -> Result<(), Failure> {
+        let Some((package, cache)) = package.zip(self.cache.as_ref()) else { return Ok(()) };
+        for folder in [Extent::Full, Extent::Compiler].map(|extent| cache.join(package.folder(extent))) {
+            let installation = Installation { folder: &folder, package };
+            if std::path::absolute(installation.library()).is_ok_and(|cached| cached == library) {
+                return installation.check_library().map_err(|damage| (Outcome::Broken, damage));
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether the last attempt failed for a reason that no other copy of the plugin would mend.
+    fn is_stopped_by_process(&self) -> bool {
+        self.attempts.last().is_some_and(|last| matches!(last.outcome, Outcome::OutOfMemory | Outcome::Refused))
     }
 
     fn record(&mut self, attempt: Attempt) {
@@ -192,6 +220,9 @@ impl<'a> Search<'a> {
     }
 
     fn mend(&self, package: Package, flags: &str) -> Option<String> {
+        if self.is_stopped_by_process() {
+            return Some(format!("The {} plugin was not loaded, as `axtree doctor` explains.", package.platform()));
+        }
         let platform = package.platform();
         let of_platform = |attempt: &&Attempt| {
             Hardware::default().packages(platform).iter().any(|package| attempt.package == Some(package.name()))
@@ -204,6 +235,9 @@ impl<'a> Search<'a> {
 
     fn failure(&self, what: &str, mends: &[String]) -> Error {
         let attempts: String = self.attempts.iter().map(|attempt| format!("\n  {attempt}")).collect();
+        if self.attempts.last().is_some_and(|last| last.outcome == Outcome::OutOfMemory) {
+            return err!(OutOfMemory, "{what}:{attempts}");
+        }
         let mends: String = mends.iter().map(|mend| format!("\n{mend}")).collect();
         err!(Plugin, "{what}:{attempts}{mends}")
     }
@@ -220,19 +254,10 @@ fn python_folders() -> Vec<PathBuf> {
     text.lines().map(PathBuf::from).filter(|folder| folder.is_absolute()).collect()
 }
 
-fn load(library: &Path) -> Result<Plugin, Failure> {
-    let mut variables = Vec::new();
-    if settings::variable("TF_CPP_MIN_LOG_LEVEL").is_none() {
-        variables.push(("TF_CPP_MIN_LOG_LEVEL", "1"));
-    }
-    if !Hardware::detect().tpu {
-        // Any library may be libtpu under another name, and that would call a cloud's metadata server.
-        if settings::variable("TPU_SKIP_MDS_QUERY").is_none_or(|value| value != "1") {
-            variables.push(("TPU_SKIP_MDS_QUERY", "1"));
-        }
-        variables.extend(settings::variable("TPU_LOG_DIR").is_none().then_some(("TPU_LOG_DIR", "disabled")));
-    }
-    pjrt::set_environment(&variables);
+/// `cpu_devices` is given if the library is the CPU's plugin.
+fn load(library: &Path, cpu_devices: Option<usize>) -> Result<Plugin, Failure> {
+    environment::prepare_for(library).map_err(|detail| (Outcome::Refused, detail))?;
+    address_space::make_room(library, cpu_devices).map_err(|detail| (Outcome::OutOfMemory, detail))?;
     Plugin::load(library).map_err(|error| match error {
         LoadError::Dependency(detail) => (Outcome::MissingDependency, detail),
         LoadError::Version(detail) => (Outcome::WrongApiVersion, detail),
@@ -245,7 +270,7 @@ fn connect(config: &Config, package: Option<Package>, library: &Path) -> Result<
     let name = library.file_name().unwrap_or_default().to_string_lossy().replace("gpu", "cuda");
     let named = Platform::ALL.into_iter().find(|platform| name.contains(&platform.to_string()));
     let platform = package.map(Package::platform).or(named).or(config.platform);
-    let plugin = load(library)?;
+    let plugin = load(library, (platform == Some(Platform::Cpu)).then(|| config.cpu_device_count()))?;
     if platform == Some(Platform::Cuda) {
         preload_nvidia(library);
     }

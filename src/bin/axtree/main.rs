@@ -6,6 +6,7 @@ mod diff;
 mod doctor;
 mod inspect;
 mod install;
+mod limits;
 mod progress;
 mod resize;
 mod source;
@@ -13,6 +14,7 @@ mod terminal;
 
 use std::process::ExitCode;
 
+use axtree::devices::{Config, Platform};
 use clap::{CommandFactory, Parser, Subcommand};
 
 /// Inspect, resize and compare model checkpoints
@@ -31,7 +33,7 @@ enum Command {
     Diff(diff::Arguments),
     /// Show the hardware, XLA's plugin and the devices, and check that they work
     Doctor(doctor::Arguments),
-    /// Install XLA's plugin for a platform into the cache, with pip or uv
+    /// Install XLA's plugin for a platform into the cache, with pip or uv, or mend a damaged one
     Install(install::Arguments),
     /// Print a script that completes commands and options in a shell
     #[command(after_help = "Example:\n  axtree completions bash > ~/.local/share/bash-completion/completions/axtree")]
@@ -41,7 +43,20 @@ enum Command {
     },
 }
 
+/// Work on checkpoints is bound by the disk, and is no reason to start CUDA or to lock a TPU.
+fn use_cpu_unless_told_otherwise() -> axtree::Result<()> {
+    let is_set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty());
+    if is_set("AXTREE_PLATFORM") || is_set("AXTREE_PLUGIN") {
+        Ok(())
+    } else {
+        Config::new().platform(Platform::Cpu).apply()
+    }
+}
+
 fn run(command: Command) -> axtree::Result<()> {
+    if !matches!(command, Command::Doctor(_)) {
+        use_cpu_unless_told_otherwise()?;
+    }
     match command {
         Command::Inspect(arguments) => inspect::run(arguments),
         Command::Resize(arguments) => resize::run(arguments),
@@ -58,6 +73,7 @@ fn run(command: Command) -> axtree::Result<()> {
 }
 
 fn main() -> ExitCode {
+    limits::explain_aborts();
     match run(Arguments::parse().command) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => terminal::fail(&error),

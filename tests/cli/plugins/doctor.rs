@@ -2,10 +2,9 @@
 
 use std::fs;
 use std::io::Read;
-use std::path::PathBuf;
 use std::process::Command;
 
-use super::{IN_WHEEL, Machine, outcome, outcomes, real_plugin};
+use super::{IN_WHEEL, Machine, library, outcome, outcomes, real_plugin};
 
 #[test]
 fn doctor_shows_the_machine_and_xla_stays_quiet() {
@@ -54,15 +53,6 @@ fn a_plugin_in_the_working_folder_is_not_loaded_unasked() {
     machine.link_plugin("xla_cpu_pjrt.so");
     assert_eq!(outcomes(&outcome(machine.doctor().env("AXTREE_OFFLINE", "1"), 1).0), ["absent"]);
     outcome(machine.doctor().env("AXTREE_PLUGIN", "xla_cpu_pjrt.so"), 0);
-}
-
-/// Builds a shared library from C.
-fn library(machine: &Machine, name: &str, source: &str, needs: Option<&PathBuf>) -> PathBuf {
-    let (path, file) = (machine.path(name), machine.path("source.c"));
-    fs::write(&file, source).unwrap();
-    let mut compiler = Command::new("cc");
-    assert!(compiler.args(["-shared", "-fPIC", "-o"]).args([&path, &file]).args(needs).status().unwrap().success());
-    path
 }
 
 /// A plugin that has a version and no functions.

@@ -10,7 +10,7 @@ use super::{IN_WHEEL, Machine, outcome, outcomes, real_plugin};
 impl Machine {
     /// An installer that notes its requirements in `asked`, runs `midway`, and links the real CPU
     /// plugin as `library`.
-    fn installer(&self, name: &str, library: &str, midway: &str) {
+    pub(super) fn installer(&self, name: &str, library: &str, midway: &str) {
         let body = format!(
             r#"[ "$1" = -c ] && exit
             while [ $# -gt 0 ]; do
@@ -25,7 +25,7 @@ impl Machine {
         self.script(&format!("bin/{name}"), &body);
     }
 
-    fn asked(&self) -> String {
+    pub(super) fn asked(&self) -> String {
         fs::read_to_string(self.path("asked")).unwrap_or_default()
     }
 
@@ -136,7 +136,7 @@ fn with_no_installer_the_error_says_what_is_needed() {
 fn only_a_full_cuda_install_has_the_large_libraries() {
     for (flags, large) in [(&["--compile-only"][..], false), (&[], true)] {
         let machine = Machine::new();
-        let older = r#"mkdir "${library%13/*}12"; echo library > "${library%13/*}12/xla_cuda_plugin.so""#;
+        let older = r#"mkdir "${library%13/*}12"; ln -s /bin/sh "${library%13/*}12/xla_cuda_plugin.so""#;
         machine.installer("python3", "jax_plugins/xla_cuda13/xla_cuda_plugin.so", older);
         outcome(machine.axtree(&["install", "cuda"]).args(flags), 0);
         let asked = machine.asked();

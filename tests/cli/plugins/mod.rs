@@ -1,12 +1,15 @@
 //! Finding, installing and checking XLA's plugin, on a machine that each test makes up.
 
+mod damage;
 mod doctor;
 mod install;
+mod process;
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::Command;
+use std::sync::LazyLock;
 
 use axtree::devices::Platform;
 use serde_json::Value;
@@ -15,7 +18,8 @@ use tempfile::TempDir;
 const IN_WHEEL: &str = "xla_plugins/xla_cpu_pjrt/xla_cpu_pjrt.so";
 
 fn real_plugin() -> PathBuf {
-    Platform::Cpu.install().unwrap()
+    static LIBRARY: LazyLock<PathBuf> = LazyLock::new(|| Platform::Cpu.install().unwrap());
+    LIBRARY.clone()
 }
 
 /// A folder with an empty cache, and a `PATH` that has only what the test puts there.
@@ -54,6 +58,15 @@ impl Machine {
     fn doctor(&self) -> Command {
         self.axtree(&["doctor", "--json"])
     }
+}
+
+/// Builds a shared library from C.
+fn library(machine: &Machine, name: &str, source: &str, needs: Option<&PathBuf>) -> PathBuf {
+    let (path, file) = (machine.path(name), machine.path("source.c"));
+    fs::write(&file, source).unwrap();
+    let mut compiler = Command::new("cc");
+    assert!(compiler.args(["-shared", "-fPIC", "-o"]).args([&path, &file]).args(needs).status().unwrap().success());
+    path
 }
 
 /// The JSON that `command` prints, if any, and its standard error.
