@@ -38,7 +38,7 @@ enum Origin {
     /// A file of someone else's, as it was when it was first opened.
     Source(Watched),
     /// A file that we are writing.
-    Output(PathBuf),
+    Output { path: PathBuf, syncs_itself: bool },
     /// A file with no name, which therefore stays open.
     Scratch,
 }
@@ -80,11 +80,15 @@ impl Handle {
         pool.admit(&handle).map(|()| (handle, metadata.len()))
     }
 
-    /// A new file at `path`.
-    pub fn output(path: PathBuf, label: &Path, pool: &Pool) -> Result<Arc<Self>> {
+    /// A new file at `path`. Unless it `syncs_itself`, the caller must sync its whole file system.
+    pub fn output(path: PathBuf, label: &Path, pool: &Pool, syncs_itself: bool) -> Result<Arc<Self>> {
         let file = File::options().read(true).write(true).create_new(true).open(&path);
-        let handle =
-            Self::new(file.map_err(|cause| Error::io("write", label, cause))?, label, Origin::Output(path), pool);
+        let handle = Self::new(
+            file.map_err(|cause| Error::io("write", label, cause))?,
+            label,
+            Origin::Output { path, syncs_itself },
+            pool,
+        );
         handle.needs_sync.store(true, Ordering::SeqCst);
         pool.admit(&handle).map(|()| handle)
     }
@@ -124,7 +128,7 @@ impl Handle {
                 Err(cause) if cause.kind() != io::ErrorKind::NotFound => Err(Error::io("read", &self.label, cause)),
                 _ => Err(changed(&self.label)),
             },
-            Origin::Output(path) => File::options()
+            Origin::Output { path, .. } => File::options()
                 .read(true)
                 .write(true)
                 .open(path)
@@ -153,7 +157,8 @@ impl Handle {
     }
 
     fn sync_open(&self, file: &File) -> Result<()> {
-        match self.needs_sync.swap(false, Ordering::SeqCst) {
+        let syncs_itself = matches!(self.origin, Origin::Output { syncs_itself: true, .. });
+        match self.needs_sync.swap(false, Ordering::SeqCst) && syncs_itself {
             true => file.sync_all().map_err(|cause| Error::io("write", &self.label, cause)),
             false => Ok(()),
         }

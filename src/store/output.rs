@@ -17,6 +17,9 @@ const STAGE_PREFIX: &str = ".axtree-unfinished-";
 const NEW: &str = "new";
 /// How often to begin again when another writer, tidying up, has removed a folder that was just made.
 const ATTEMPTS: usize = 100;
+/// An output of so many files is synced with its whole file system, where that can be done. It is far quicker
+/// than file by file, but also waits for what other programs have written.
+const MANY_FILES: usize = if cfg!(target_os = "linux") { 1000 } else { usize::MAX };
 
 /// A file or folder in the making, in a hidden folder beside its target. Dropping it leaves nothing.
 pub(crate) struct Output {
@@ -28,7 +31,8 @@ pub(crate) struct Output {
     // The last three are dropped in this order: the stage goes while it is locked, and then its parents.
     stage: TempDir,
     /// Held for as long as the process lives, so that a free lock marks the remains of a kill.
-    _lock: File,
+    #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
+    lock: File,
     parents: NewFolders,
 }
 
@@ -88,15 +92,7 @@ impl Output {
         };
         // Without a final slash, which would not do for a file.
         let target = target.components().collect();
-        Ok(Self {
-            target,
-            pool: Pool::default(),
-            files: Vec::new(),
-            folders: BTreeSet::new(),
-            stage,
-            _lock: lock,
-            parents,
-        })
+        Ok(Self { target, pool: Pool::default(), files: Vec::new(), folders: BTreeSet::new(), stage, lock, parents })
     }
 
     /// Makes a file of `len` bytes: `name` in the output folder or, with `None`, the output itself.
@@ -106,9 +102,12 @@ impl Output {
         let failed = |cause| Error::io("write", &label, cause);
         fs::create_dir_all(parent(&path)).map_err(failed)?;
         self.folders.extend(path.ancestors().skip(1).take_while(|folder| *folder != self.stage.path()).map(Into::into));
-        let span = Span::new(Handle::output(path, &label, &self.pool)?, len);
-        span.reserve();
-        self.files.push(span.clone());
+        let syncs_itself = self.files.len() < MANY_FILES;
+        let span = Span::new(Handle::output(path, &label, &self.pool, syncs_itself)?, len);
+        if syncs_itself {
+            span.reserve();
+            self.files.push(span.clone());
+        }
         Ok(span)
     }
 
@@ -119,6 +118,14 @@ impl Output {
 
     /// Waits until all that was written is on the disk. Before each file and folder, `go_on` may stop it.
     pub fn sync(&mut self, go_on: impl Fn() -> Result<()>) -> Result<()> {
+        #[cfg(target_os = "linux")]
+        if self.files.len() == MANY_FILES {
+            go_on()?;
+            // This reports any write that has failed since the lock was opened.
+            rustix::fs::syncfs(&self.lock).map_err(|cause| Error::io("write", &self.target, cause.into()))?;
+            self.files.clear();
+            self.folders.clear();
+        }
         self.files.drain(..).try_for_each(|file| go_on().and_then(|()| file.sync()))?;
         for folder in std::mem::take(&mut self.folders) {
             go_on()?;

@@ -142,3 +142,11 @@ fn a_run_can_be_stopped_at_each_side_file_and_at_each_folder_that_it_syncs() {
     resized(&source, &to("position", 4).on_progress(count));
     assert!(calls.iter().all(|calls| calls.load(Ordering::Relaxed) >= FOLDERS), "{calls:?}");
 }
+
+#[test]
+fn thousands_of_side_files_are_all_copied() {
+    let name = |number: usize| format!("data/{}/{number}.txt", number % 10);
+    let source = (0..2000).fold(gpt2(), |source, number| source.with(&name(number), name(number)));
+    let (output, _) = resized(&source, &to("position", 4));
+    assert!((0..2000).all(|number| output.read(&name(number)) == name(number).as_bytes()));
+}
