@@ -1,5 +1,6 @@
 //! What a model folder holds beside its weights.
 
 pub(crate) mod files;
+pub(crate) mod tokenizer;
 
 pub(crate) const CONFIG: &str = "config.json";

@@ -9,8 +9,8 @@ use super::axes::Plans;
 use super::{ResizeReport, SettingChange};
 use crate::axis_map::model::{Model, Naming};
 use crate::error::{Result, ensure};
-use crate::folder::CONFIG;
 use crate::folder::files::{files_under, is_other_weights, watch};
+use crate::folder::{CONFIG, tokenizer};
 use crate::store::header::{Entry, Header};
 use crate::store::json::{JsonFile, read_text, whole};
 use crate::store::native::Description;
@@ -19,11 +19,11 @@ use crate::store::text::{quoted, shown};
 
 /// Where tokenizers and their wrappers cut or pad a text.
 const LENGTH_LIMITS: [(&str, &[&str]); 6] = [
-    ("tokenizer_config.json", &["model_max_length"]),
-    ("tokenizer_config.json", &["max_length"]),
-    ("tokenizer_config.json", &["max_len"]),
-    ("tokenizer.json", &["truncation", "max_length"]),
-    ("tokenizer.json", &["padding", "strategy", "Fixed"]),
+    (tokenizer::CONFIG, &["model_max_length"]),
+    (tokenizer::CONFIG, &["max_length"]),
+    (tokenizer::CONFIG, &["max_len"]),
+    (tokenizer::TOKENIZER, &["truncation", "max_length"]),
+    (tokenizer::TOKENIZER, &["padding", "strategy", "Fixed"]),
     ("sentence_bert_config.json", &["max_seq_length"]),
 ];
 
@@ -162,7 +162,7 @@ impl Sides {
         let usable =
             |axis: &str| plans.get(axis).map(|plan| (plan.sizes().0 - plan.reserved, plan.sizes().1 - plan.reserved));
         let mut stated = vec![
-            ("vocab", "tokenizer_config.json".to_owned(), "vocab_size"),
+            ("vocab", tokenizer::CONFIG.to_owned(), "vocab_size"),
             ("position", "generation_config.json".to_owned(), "max_length"),
         ];
         for pooling in self.files.keys().filter(|name| name.ends_with("_Pooling/config.json")) {

@@ -6,7 +6,6 @@
 
 mod add;
 mod chat;
-mod listings;
 mod tokenizer;
 mod trigger;
 

@@ -9,8 +9,20 @@ use std::sync::Arc;
 use tokenizers::{AddedToken, Encoding, Model, ModelWrapper, NormalizedString, Normalizer};
 
 use super::chat::ChatTemplate;
-use super::listings::{Listings, TOKENIZER, damaged};
 use crate::error::{Error, Result, bail, ensure, err};
+use crate::folder::tokenizer::{Entry, Listings, TOKENIZER, damaged};
+
+impl From<Entry> for AddedToken {
+    fn from(Entry { content, lstrip, normalized, rstrip, single_word, special }: Entry) -> Self {
+        Self { content, single_word, lstrip, rstrip, normalized: normalized.unwrap_or(!special), special }
+    }
+}
+
+impl From<AddedToken> for Entry {
+    fn from(AddedToken { content, single_word, lstrip, rstrip, normalized, special }: AddedToken) -> Self {
+        Self { content, lstrip, normalized: Some(normalized), rstrip, single_word, special }
+    }
+}
 
 /// A Hugging Face tokenizer with its special tokens and chat template. Clones are cheap.
 ///

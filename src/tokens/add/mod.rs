@@ -13,10 +13,10 @@ pub use report::{AddTokensReport, NewToken, SkipReason, Skipped};
 pub use rows::Init;
 
 use super::Tokenizer;
-use super::listings::Listings;
 use crate::axis_map::model::Model;
 use crate::checkpoint::{Change, Resize};
 use crate::error::{Result, ensure};
+use crate::folder::tokenizer::Listings;
 use crate::surgery::{Edits, rewrite};
 
 /// The words and choices of [`add_tokens`].

@@ -7,13 +7,12 @@ use serde_json::{Map, Value, json};
 use tokenizers::AddedToken;
 
 use crate::error::{Result, ensure};
+use crate::folder::tokenizer::{
+    ADDED, ADDED_TOKENS, CONFIG, DECODER, Entry, Listings, SPECIAL_LISTS, SPECIAL_MAP, TOKENIZER,
+};
 use crate::store::json::JsonFile;
 use crate::store::text::{quoted, shown};
 use crate::tokens::Tokenizer;
-use crate::tokens::listings::{ADDED, CONFIG, DECODER, Entry, Listings, SPECIAL_LISTS, SPECIAL_MAP, TOKENIZER};
-
-/// The key of [`TOKENIZER`] that lists added tokens.
-const ADDED_TOKENS: &str = "added_tokens";
 
 /// An entry of [`ADDED_TOKENS`].
 #[derive(Deserialize, Serialize)]

@@ -1,4 +1,4 @@
-//! Reading the files of a model folder that list tokens.
+//! The added and special tokens that a tokenizer's files list, and its chat template.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -6,54 +6,36 @@ use std::path::{Path, PathBuf};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
-use tokenizers::AddedToken;
 
+use super::files::{ADDED, CONFIG, DECODER, TOKENIZER, TokenizerFiles};
 use crate::error::{Error, ErrorKind, Result, bail, ensure, err};
-use crate::store::json::{JsonFile, read_text};
+use crate::store::json::JsonFile;
 use crate::store::text::{Plain, shown};
 
-pub(super) const TOKENIZER: &str = "tokenizer.json";
-pub(super) const CONFIG: &str = "tokenizer_config.json";
-pub(super) const SPECIAL_MAP: &str = "special_tokens_map.json";
-pub(super) const ADDED: &str = "added_tokens.json";
-
-/// The key of [`CONFIG`] that maps ids to added tokens.
-pub(super) const DECODER: &str = "added_tokens_decoder";
+pub(crate) const SPECIAL_MAP: &str = "special_tokens_map.json";
 /// The keys of [`CONFIG`] and [`SPECIAL_MAP`] that list special tokens with no role, the newer first.
-pub(super) const SPECIAL_LISTS: [&str; 2] = ["extra_special_tokens", "additional_special_tokens"];
+pub(crate) const SPECIAL_LISTS: [&str; 2] = ["extra_special_tokens", "additional_special_tokens"];
 
 type Object = Map<String, Value>;
 
 /// An added token as the files write it, with the fields in transformers' order.
 #[derive(Clone, Deserialize, Serialize)]
-pub(super) struct Entry {
+pub(crate) struct Entry {
     pub content: String,
     #[serde(default)]
-    lstrip: bool,
-    normalized: Option<bool>,
+    pub lstrip: bool,
+    pub normalized: Option<bool>,
     #[serde(default)]
-    rstrip: bool,
+    pub rstrip: bool,
     #[serde(default)]
-    single_word: bool,
+    pub single_word: bool,
     #[serde(default)]
-    special: bool,
-}
-
-impl From<Entry> for AddedToken {
-    fn from(Entry { content, lstrip, normalized, rstrip, single_word, special }: Entry) -> Self {
-        Self { content, single_word, lstrip, rstrip, normalized: normalized.unwrap_or(!special), special }
-    }
-}
-
-impl From<AddedToken> for Entry {
-    fn from(AddedToken { content, single_word, lstrip, rstrip, normalized, special }: AddedToken) -> Self {
-        Self { content, lstrip, normalized: Some(normalized), rstrip, single_word, special }
-    }
+    pub special: bool,
 }
 
 /// The tokenizer files of one folder. A file that is absent reads as an empty object.
-pub(super) struct Listings {
-    folder: PathBuf,
+pub(crate) struct Listings {
+    files: TokenizerFiles,
     pub tokenizer: JsonFile,
     config: Object,
     special_map: Object,
@@ -66,7 +48,8 @@ pub(super) struct Listings {
 impl Listings {
     pub fn read(folder: &Path) -> Result<Self> {
         ensure!(folder.is_dir(), Io, "{} is not a folder; a tokenizer is read from its model's folder", shown(folder));
-        let Some(tokenizer) = read(&folder.join(TOKENIZER), JsonFile::read)? else {
+        let files = TokenizerFiles::new(folder);
+        let Some(tokenizer) = files.json(TOKENIZER).map_err(of_tokenizer)? else {
             bail!(
                 Tokenizer,
                 "{} has no {TOKENIZER}; transformers writes one with \
@@ -74,26 +57,26 @@ impl Listings {
                 shown(folder)
             );
         };
-        let config: Object = read_json(&folder.join(CONFIG))?;
+        let config: Object = read_json(&files, CONFIG)?;
         let decoder = config.get(DECODER).map_or(Ok(None), Option::deserialize);
         let decoder =
             decoder.map_err(|cause| damaged(&folder.join(CONFIG), format_args!("in `{DECODER}`: {cause}")))?;
         Ok(Self {
-            folder: folder.to_owned(),
             tokenizer,
-            special_map: read_json(&folder.join(SPECIAL_MAP))?,
+            special_map: read_json(&files, SPECIAL_MAP)?,
             decoder: decoder.unwrap_or_default(),
-            added: read_json(&folder.join(ADDED))?,
+            added: read_json(&files, ADDED)?,
             config,
+            files,
         })
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
-        self.folder.join(name)
+        self.files.path(name)
     }
 
     pub fn file(&self, name: &str) -> Result<Option<JsonFile>> {
-        if name == TOKENIZER { Ok(Some(self.tokenizer.clone())) } else { read(&self.path(name), JsonFile::read) }
+        if name == TOKENIZER { Ok(Some(self.tokenizer.clone())) } else { self.files.json(name).map_err(of_tokenizer) }
     }
 
     /// The files that name special tokens, the one that wins last. transformers reads the older map
@@ -128,11 +111,11 @@ impl Listings {
 
     /// The source of the chat template, from the first place that has one.
     pub fn chat_template(&self) -> Result<Option<String>> {
-        if let Some(source) = read(&self.path("chat_template.jinja"), read_text)? {
+        if let Some(source) = self.files.text("chat_template.jinja").map_err(of_tokenizer)? {
             return Ok(Some(source));
         }
         match default_template(&self.config) {
-            None => Ok(default_template(&read_json(&self.path("chat_template.json"))?)),
+            None => Ok(default_template(&read_json(&self.files, "chat_template.json")?)),
             source => Ok(source),
         }
     }
@@ -152,17 +135,16 @@ fn default_template(file: &Object) -> Option<String> {
     source.as_str().map(str::to_owned)
 }
 
-pub(super) fn damaged(path: &Path, cause: impl std::fmt::Display) -> Error {
+pub(crate) fn damaged(path: &Path, cause: impl std::fmt::Display) -> Error {
     err!(Tokenizer, "{} is damaged: {}", shown(path), Plain(&cause.to_string()))
 }
 
-/// Reads a file that may be absent. A broken link is not absent.
-fn read<T>(path: &Path, reader: fn(&Path) -> Result<T>) -> Result<Option<T>> {
-    let file = path.symlink_metadata().is_ok().then(|| reader(path)).transpose();
-    file.map_err(|error| if error.kind() == ErrorKind::Checkpoint { err!(Tokenizer, "{error}") } else { error })
+/// A fault in a file's text, as one of the tokenizer.
+fn of_tokenizer(error: Error) -> Error {
+    if error.kind() == ErrorKind::Checkpoint { err!(Tokenizer, "{error}") } else { error }
 }
 
-fn read_json<T: DeserializeOwned + Default>(path: &Path) -> Result<T> {
-    let Some(file) = read(path, JsonFile::read)? else { return Ok(T::default()) };
-    file.get(&[]).ok_or_else(|| damaged(path, "one of its values is of the wrong type"))
+fn read_json<T: DeserializeOwned + Default>(files: &TokenizerFiles, name: &str) -> Result<T> {
+    let Some(file) = files.json(name).map_err(of_tokenizer)? else { return Ok(T::default()) };
+    file.get(&[]).ok_or_else(|| damaged(&files.path(name), "one of its values is of the wrong type"))
 }

@@ -1,0 +1,63 @@
+//! How far the ids in a tokenizer's files go, whatever its kind.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use prost::Message;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use super::files::{ADDED, ADDED_TOKENS, CONFIG, DECODER, TOKENIZER, TokenizerFiles};
+use crate::error::{Result, err};
+use crate::store::json::JsonFile;
+use crate::store::span::Span;
+use crate::store::text::shown;
+
+/// The files that list tokens. The last three are SentencePiece models.
+const LISTS: [&str; 8] =
+    [TOKENIZER, CONFIG, "vocab.json", ADDED, "vocab.txt", "tokenizer.model", "spiece.model", "sentencepiece.bpe.model"];
+
+#[derive(Deserialize)]
+struct AddedToken {
+    id: u64,
+}
+
+/// A SentencePiece model, of which only the number of pieces matters.
+#[derive(Message)]
+struct Pieces {
+    #[prost(bytes = "vec", repeated, tag = "1")]
+    pieces: Vec<Vec<u8>>,
+}
+
+/// The largest id in each of `files` that lists tokens. Only those for which `counts` holds are read.
+pub(crate) fn last_ids(files: &TokenizerFiles, counts: impl Fn(&str) -> bool) -> Result<Vec<(&'static str, u64)>> {
+    let last_of = |count: usize| (count as u64).checked_sub(1);
+    let in_table = |file: &JsonFile, keys: &[&str]| file.get::<BTreeMap<String, u64>>(keys)?.into_values().max();
+    let in_tokenizer = |file: JsonFile| {
+        let listed = file.get::<Vec<IgnoredAny>>(&["model", "vocab"]).and_then(|pieces| last_of(pieces.len()));
+        let added = file.get::<Vec<AddedToken>>(&[ADDED_TOKENS]).into_iter().flatten().map(|token| token.id).max();
+        listed.or_else(|| in_table(&file, &["model", "vocab"])).max(added)
+    };
+    let in_config = |file: JsonFile| file.get::<BTreeMap<u64, IgnoredAny>>(&[DECODER])?.into_keys().max();
+    let mut found = Vec::new();
+    for name in LISTS.into_iter().filter(|name| counts(name)) {
+        let last = match name {
+            TOKENIZER => files.json(name)?.and_then(in_tokenizer),
+            CONFIG => files.json(name)?.and_then(in_config),
+            "vocab.json" | ADDED => files.json(name)?.and_then(|file| in_table(&file, &[])),
+            "vocab.txt" => files.text(name)?.and_then(|text| last_of(text.lines().count())),
+            // Some `tokenizer.model` files are of another kind, and then `tokenizer.json` has the tokens.
+            _ if counts(TOKENIZER) => None,
+            _ => files.read(name, count_pieces)?.and_then(last_of),
+        };
+        found.extend(last.map(|id| (name, id)));
+    }
+    Ok(found)
+}
+
+fn count_pieces(path: &Path) -> Result<usize> {
+    match Pieces::decode(&Span::open(path)?.read()?[..]) {
+        Ok(model) => Ok(model.pieces.len()),
+        Err(cause) => Err(err!(Checkpoint, "{} is no SentencePiece model: {cause}", shown(path))),
+    }
+}
