@@ -1,19 +1,20 @@
 //! Filling a template from a checkpoint.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::path::Path;
 
 use super::leaf::read_leaf;
+use super::matcher::{Fault, Matcher};
 use super::save::layer_axes;
 use crate::axis::{Axis, Type};
-use crate::axis_map::pattern::{Pattern, all_layers};
+use crate::axis_map::pattern::Pattern;
 use crate::dtype::DType;
-use crate::error::{Result, ensure, list};
+use crate::error::{Result, ensure};
 use crate::runtime::Constraint;
-use crate::store::header::{Entry, MAX_TENSORS, leaf_type};
+use crate::store::header::{Entry, leaf_type};
 use crate::store::native::Description;
 use crate::store::span::Span;
-use crate::store::text::{Plain, quoted, shown, some};
+use crate::store::text::{Plain, quoted};
 use crate::store::weights::Weights;
 use crate::trace::NamedArray;
 use crate::tree::{SeenMut, Tree, leaves, walk_mut};
@@ -80,41 +81,40 @@ struct Found {
     parts: Vec<Span>,
 }
 
-struct Matcher<'a> {
-    weights: &'a Weights,
+/// Finds the leaves of a template in a checkpoint whose sizes may be other than the template's.
+struct Loader<'a> {
+    matcher: Matcher<'a>,
     description: Option<Description>,
     options: &'a LoadOptions,
-    used: HashSet<String>,
-    missing: Vec<String>,
-    mismatched: Vec<String>,
     /// The size in the file of each of the template's axes, or `None` where it has several.
     sizes: HashMap<Axis, Option<usize>>,
 }
 
 fn fill(tree: &mut dyn Tree, path: &Path, options: &LoadOptions) -> Result<()> {
     let weights = Weights::open(path)?;
-    let description = Description::of(&weights)?;
-    let (used, sizes) = (HashSet::new(), HashMap::new());
-    let mut matcher =
-        Matcher { weights: &weights, description, options, used, missing: Vec::new(), mismatched: Vec::new(), sizes };
+    let (matcher, description) = (Matcher::new(&weights, HashMap::new()), Description::of(&weights)?);
+    let mut loader = Loader { matcher, description, options, sizes: HashMap::new() };
     let mut found = Vec::new();
-    leaves(tree, |place, leaf| matcher.find(place, leaf).map(|leaf| found.push(leaf)))?;
-    matcher.check()?;
+    leaves(tree, |place, leaf| loader.find(place, leaf).map(|leaf| found.push(leaf)))?;
+    let unused = weights.tensors().filter(|tensor| !options.ignore_unused && !loader.matcher.is_used(tensor));
+    let unused: Vec<String> = unused.map(|tensor| quoted(&tensor.entry.name)).collect();
+    loader.matcher.note(Fault::Unused, unused);
+    loader.matcher.check("template")?;
 
     let mut found = found.into_iter();
     walk_mut(tree, |place, seen| {
         match seen {
             SeenMut::Axis(axis) => {
-                *axis = matcher.recorded(&Pattern::of_path(place)?.to_string(), *axis).unwrap_or(matcher.follow(*axis));
+                *axis = loader.recorded(&Pattern::of_path(place)?.to_string(), *axis).unwrap_or(loader.follow(*axis));
             }
-            SeenMut::Leaf(hole) if hole.is_hole() => *hole = NamedArray::hole(matcher.follow_all(hole.ty())?),
+            SeenMut::Leaf(hole) if hole.is_hole() => *hole = NamedArray::hole(loader.follow_all(hole.ty())?),
             SeenMut::Leaf(leaf) => match found.next().flatten() {
                 Some(Found { ty, parts }) => {
                     let placement = leaf.placement().map(|own| Constraint::of(leaf.ty(), own).placement(&ty));
                     *leaf = as_in_template(read_leaf(&ty, &parts, placement.transpose()?)?, leaf.ty())?;
                 }
                 None => {
-                    let ty = matcher.follow_all(leaf.ty())?;
+                    let ty = loader.follow_all(leaf.ty())?;
                     ensure!(
                         ty == *leaf.ty(),
                         Checkpoint,
@@ -140,7 +140,7 @@ fn as_in_template(mut leaf: NamedArray, template: &Type) -> Result<NamedArray> {
     leaf.wait().map(|()| leaf)
 }
 
-impl Matcher<'_> {
+impl Loader<'_> {
     /// `axis` with the size that the file records for the stack or the field at `pattern`.
     fn recorded(&self, pattern: &str, axis: Axis) -> Option<Axis> {
         let (name, size) = self.description.as_ref()?.sizes.get(pattern)?;
@@ -161,20 +161,12 @@ impl Matcher<'_> {
         for (depth, stack) in stacks.iter_mut().enumerate() {
             *stack = self.recorded(&pattern.stack_at(depth).to_string(), *stack).unwrap_or(*stack);
         }
-        let sizes: Vec<usize> = stacks.iter().map(Axis::size).collect();
-        let count = sizes.iter().try_fold(1usize, |count, &size| count.checked_mul(size));
-        ensure!(count.is_some_and(|count| count <= MAX_TENSORS), Checkpoint, "{} are too many layers", list(&stacks));
-
-        let names: Vec<String> = all_layers(&sizes).map(|layers| pattern.name(&layers)).collect();
-        let weights = self.weights;
-        let tensors: Vec<_> = names.iter().filter_map(|name| weights.get(name)).collect();
-        self.used.extend(tensors.iter().map(|tensor| tensor.entry.name.clone()));
-        if tensors.len() < names.len() {
-            if !(self.options.keep_missing && tensors.is_empty() && !leaf.is_placeholder()) {
-                self.missing.extend(names.iter().filter(|name| weights.get(name).is_none()).map(quoted));
-            }
+        let optional = self.options.keep_missing && !leaf.is_placeholder();
+        let found = self.matcher.find(place, &stacks, optional, |name| vec![name.into()])?;
+        if !found.is_complete {
             return Ok(None);
         }
+        let tensors: Vec<_> = found.layers.into_iter().flat_map(|layer| layer.tensors).collect();
         let mut layer = Type::new(inner, leaf.dtype())?;
         if let Some(first) = tensors.first().map(|tensor| &tensor.entry) {
             let unlike =
@@ -186,7 +178,7 @@ impl Matcher<'_> {
             match stored {
                 Ok(stored) => layer = stored,
                 Err(how) => {
-                    self.mismatched.push(format!("{} is {how}", quoted(&first.name)));
+                    self.matcher.note(Fault::Mismatched, [format!("{} is {how}", quoted(&first.name))]);
                     return Ok(None);
                 }
             }
@@ -223,25 +215,5 @@ impl Matcher<'_> {
             Some(stored) => Err(format!("{}, not {wanted}", Plain(&stored.to_string()))),
             None => Err(format!("{}{:?}, not {wanted}", entry.dtype.to_string().to_lowercase(), entry.shape)),
         }
-    }
-
-    fn check(&mut self) -> Result<()> {
-        let unused = self.weights.tensors().map(|tensor| &tensor.entry.name);
-        let unused =
-            unused.filter(|name| !self.options.ignore_unused && !self.used.contains(*name)).map(quoted).collect();
-        let (missing, mismatched) = (std::mem::take(&mut self.missing), std::mem::take(&mut self.mismatched));
-        let faults: Vec<String> = [("missing", missing), ("unused", unused), ("mismatched", mismatched)]
-            .into_iter()
-            .filter(|(_, tensors)| !tensors.is_empty())
-            .map(|(fault, tensors)| format!("{fault}: {}", some(tensors)))
-            .collect();
-        ensure!(
-            faults.is_empty(),
-            Checkpoint,
-            "{} does not fit the template; {}",
-            shown(&self.weights.path),
-            faults.join("; ")
-        );
-        Ok(())
     }
 }

@@ -18,6 +18,7 @@
 mod diff;
 mod leaf;
 mod load;
+mod matcher;
 mod overlap;
 mod published;
 mod save;

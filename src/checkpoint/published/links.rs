@@ -6,11 +6,11 @@ use super::layout::{Layout, Renames, Share};
 use super::window::{Dimension, Window};
 use crate::axis::Axis;
 use crate::axis_map::model::{Model, Tensor};
-use crate::axis_map::pattern::all_layers;
+use crate::checkpoint::matcher::{Fault, Layer, Matcher};
 use crate::checkpoint::save::layer_axes;
 use crate::dtype::DType;
-use crate::error::{Result, ensure, list};
-use crate::store::header::{MAX_TENSORS, Stored, leaf_type};
+use crate::error::{Result, list};
+use crate::store::header::{Stored, leaf_type};
 use crate::store::text::{Plain, quoted};
 use crate::trace::NamedArray;
 use crate::tree::Path;
@@ -22,16 +22,13 @@ pub(super) struct Link<'m> {
     pub window: Window,
 }
 
-/// A stored tensor, and its factors unless it is quantized. One that nothing names is called "".
-type Source<'m> = (&'m Stored, Option<Vec<Axis>>);
-
 pub(super) struct Linker<'m> {
-    sources: HashMap<String, Source<'m>>,
+    pub matcher: Matcher<'m>,
+    /// The tensors that the axis map describes, by their stored names.
+    named: HashMap<&'m str, &'m Tensor>,
     layout: &'m Layout,
     renames: Renames<'m>,
     casts_floats: bool,
-    pub missing: Vec<String>,
-    pub mismatched: Vec<String>,
     /// What the leaves have taken of each tensor, by its stored name.
     taken: HashMap<&'m str, Taken<'m>>,
 }
@@ -72,20 +69,23 @@ fn strided(axes: &[Axis]) -> Vec<(Axis, usize)> {
 
 impl<'m> Linker<'m> {
     pub fn new(model: &'m Model, layout: &'m Layout, casts_floats: bool) -> Result<Self> {
-        let source = |tensor: &'m Tensor| (&tensor.stored, tensor.dims.as_ref().map(|_| tensor.factors().collect()));
-        let mut sources: HashMap<_, _> = model.tensors.iter().map(|own| (bare_name(own), source(own))).collect();
-        // A tensor's full name wins over another's bare one.
-        sources.extend(model.tensors.iter().map(|own| (own.name().into(), source(own))));
-        sources.extend(model.unknown.iter().map(|own| {
-            (own.entry.name.clone(), (own, Some(own.entry.shape.iter().map(|&size| Axis::new("", size)).collect())))
-        }));
-        let (renames, taken) = (layout.parsed()?, HashMap::new());
-        Ok(Self { sources, layout, renames, casts_floats, missing: Vec::new(), mismatched: Vec::new(), taken })
+        let aliases = model.tensors.iter().map(|tensor| (bare_name(tensor), &tensor.stored)).collect();
+        let named = model.tensors.iter().map(|tensor| (tensor.name(), tensor)).collect();
+        let (matcher, renames) = (Matcher::new(&model.weights, aliases), layout.parsed()?);
+        Ok(Self { matcher, named, layout, renames, casts_floats, taken: HashMap::new() })
     }
 
-    /// How many of a tensor's elements belong to leaves, and how many it has.
-    pub fn coverage(&self, tensor: &Stored) -> (Option<usize>, usize) {
-        (self.taken.get(tensor.entry.name.as_str()).map(Taken::elements), tensor.entry.shape.iter().product())
+    /// The factors of a tensor, unless it is quantized. One that nothing names is called "".
+    fn factors(&self, stored: &Stored) -> Option<Vec<Axis>> {
+        match self.named.get(stored.entry.name.as_str()) {
+            Some(tensor) => tensor.dims.as_ref().map(|_| tensor.factors().collect()),
+            None => Some(stored.entry.shape.iter().map(|&size| Axis::new("", size)).collect()),
+        }
+    }
+
+    /// Whether all of a tensor's elements belong to leaves.
+    pub fn is_covered(&self, tensor: &Stored) -> bool {
+        self.taken.get(tensor.entry.name.as_str()).map_or(0, Taken::elements) >= tensor.entry.shape.iter().product()
     }
 
     /// Whether some element of a tensor belongs to two leaves.
@@ -97,28 +97,16 @@ impl<'m> Linker<'m> {
     /// A leaf that is `optional` may have no tensors at all.
     pub fn link(&mut self, path: &Path, leaf: &NamedArray, optional: bool) -> Result<Option<Vec<Link<'m>>>> {
         let stacks: Vec<Axis> = path.stack_axes().collect();
-        let (inner, sizes) = (layer_axes(leaf, &stacks)?, stacks.iter().map(Axis::size).collect::<Vec<_>>());
-        ensure!(sizes.iter().product::<usize>() <= MAX_TENSORS, Checkpoint, "{} are too many layers", list(&stacks));
+        let inner = layer_axes(leaf, &stacks)?;
         let (own, of_stacks): (Vec<_>, Vec<_>) =
             strided(leaf.axes()).into_iter().partition(|(axis, _)| inner.contains(axis));
-        let (mut links, mut missing, mut mismatch, mut found) = (Vec::new(), Vec::new(), None, false);
-        for layers in all_layers(&sizes) {
-            let name = path.with_layers(&layers);
-            let (names, share) = self.renames.apply(&name);
-            let sources: Vec<&Source> = names.iter().filter_map(|stored| self.sources.get(stored)).collect();
-            found |= !sources.is_empty();
-            sources.iter().for_each(|source| _ = self.taken.entry(&source.0.entry.name).or_default());
-            if sources.len() < names.len() {
-                let absent = names.iter().filter(|stored| !self.sources.contains_key(*stored));
-                missing.extend(absent.map(|stored| match *stored == name {
-                    true => quoted(stored),
-                    false => format!("{} (for {})", quoted(stored), quoted(&name)),
-                }));
-                continue;
-            }
+        let found = self.matcher.find(path, &stacks, optional, |name| self.renames.apply(name).0)?;
+        let (mut links, mut mismatch) = (Vec::new(), None);
+        for Layer { name, indices, tensors } in found.layers {
+            let share = self.renames.apply(&name).1;
             let step = |stack: &Axis| of_stacks.iter().find(|own| own.0 == *stack).map_or(0, |own| own.1);
-            let start = stacks.iter().zip(&layers).map(|(stack, layer)| layer * step(stack)).sum();
-            match self.join(&sources, share, &own, start, leaf.dtype()) {
+            let start = stacks.iter().zip(&indices).map(|(stack, layer)| layer * step(stack)).sum();
+            match self.join(&tensors, share, &own, start, leaf.dtype()) {
                 Ok(more) => {
                     for link in more {
                         self.taken.entry(&link.tensor.entry.name).or_default().add(share, link.window.len());
@@ -133,23 +121,22 @@ impl<'m> Linker<'m> {
                         list(&inner)
                     ));
                     // One fault is enough for a tensor, so it does not count as unused too.
-                    for (tensor, _) in sources {
+                    for tensor in tensors {
                         let all = HashMap::from([(0, tensor.entry.shape.iter().product())]);
                         self.taken.entry(&tensor.entry.name).or_default().parts.insert(None, all);
                     }
                 }
             }
         }
-        let complete = missing.is_empty() && mismatch.is_none();
-        self.missing.extend(missing.into_iter().filter(|_| found || !optional));
-        self.mismatched.extend(mismatch);
+        let complete = found.is_complete && mismatch.is_none();
+        self.matcher.note(Fault::Mismatched, mismatch);
         Ok(complete.then_some(links))
     }
 
     /// The links of one layer, which has the `axes` and begins at `start`, or what is wrong.
     fn join(
         &self,
-        sources: &[&Source<'m>],
+        tensors: &[&'m Stored],
         share: &Share,
         axes: &[(Axis, usize)],
         start: usize,
@@ -164,11 +151,11 @@ impl<'m> Linker<'m> {
         };
         let axes: Vec<_> = axes.iter().copied().filter(|own| Some(*own) != along).collect();
         let (mut links, mut filled) = (Vec::new(), 0);
-        for &&(tensor, ref factors) in sources {
+        for &tensor in tensors {
             let name = quoted(&tensor.entry.name);
             // 8-bit floats need their scales, so they are taken only as they are.
             let stored = leaf_type(tensor.entry.dtype).filter(|stored| !stored.is_float8() || *stored == dtype);
-            let (Some(stored), Some(factors)) = (stored, factors) else {
+            let (Some(stored), Some(factors)) = (stored, self.factors(tensor)) else {
                 return Err(format!("{name} is quantized"));
             };
             let shown = |axis: &Axis| if axis.name().is_empty() { axis.size.to_string() } else { axis.to_string() };
@@ -177,7 +164,7 @@ impl<'m> Linker<'m> {
             if stored != dtype && !(floats && self.casts_floats) {
                 return Err(described() + if floats { " (`cast_floats` converts it)" } else { "" });
             }
-            let (mut window, rest) = self.window(factors, share, &axes).ok_or_else(described)?;
+            let (mut window, rest) = self.window(&factors, share, &axes).ok_or_else(described)?;
             window.leaf = start;
             match along {
                 Some((_, step)) => {

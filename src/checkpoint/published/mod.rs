@@ -11,14 +11,15 @@ use std::path::Path;
 pub use layout::Layout;
 
 use super::load::LoadOptions;
+use super::matcher::Fault;
 use crate::axis::Axis;
 use crate::axis_map::AxisMap;
 use crate::axis_map::model::{Model, Tensor};
-use crate::error::{Result, ensure};
+use crate::error::Result;
 use crate::host::try_vec;
 use crate::runtime::Storage;
 use crate::store::header::Stored;
-use crate::store::text::{quoted, shown, some};
+use crate::store::text::quoted;
 use crate::trace::NamedArray;
 use crate::tree::{Tree, leaves, leaves_mut};
 use links::{Link, Linker, bare_name};
@@ -93,8 +94,11 @@ impl Published {
         leaves(tree, |path, leaf| {
             linker.link(path, leaf, options.keep_missing && !leaf.is_placeholder()).map(|links| found.push(links))
         })?;
-        let unused = if options.ignore_unused { Vec::new() } else { self.unused(&linker)? };
-        self.check([("missing", linker.missing), ("unused", unused), ("mismatched", linker.mismatched)])?;
+        if !options.ignore_unused {
+            let unused = self.unused(&linker)?;
+            linker.matcher.note(Fault::Unused, unused);
+        }
+        linker.matcher.check("tree")?;
         let mut found = found.into_iter();
         leaves_mut(tree, |_, leaf| {
             if let Some(links) = found.next().flatten() {
@@ -106,9 +110,9 @@ impl Published {
     }
 
     fn unused(&self, linker: &Linker) -> Result<Vec<String>> {
-        let fault = |stored: &Stored| match linker.coverage(stored) {
-            (None, _) => Some(quoted(&stored.entry.name)),
-            (Some(taken), all) => (taken < all).then(|| format!("a part of {}", quoted(&stored.entry.name))),
+        let fault = |stored: &Stored| match linker.matcher.is_used(stored) {
+            false => Some(quoted(&stored.entry.name)),
+            true => (!linker.is_covered(stored)).then(|| format!("a part of {}", quoted(&stored.entry.name))),
         };
         let mut unused = Vec::new();
         for tensor in self.0.tensors.iter().filter(|tensor| tensor.rule.buffer.is_none()) {
@@ -123,27 +127,19 @@ impl Published {
     /// The tensor of which `tensor` is a second copy, if the tree has a leaf for that one alone. A map says
     /// only what may be tied, so the bytes decide.
     fn original(&self, tensor: &Tensor, linker: &Linker) -> Result<Option<&Stored>> {
-        if linker.coverage(&tensor.stored).0.is_some() {
+        if linker.matcher.is_used(&tensor.stored) {
             return Ok(None);
         }
         let root = |own: &Tensor| own.rule.tied.clone().unwrap_or_else(|| bare_name(own));
         let may_be_tied = tensor.rule.tied.is_some()
             || self.0.map.rules.iter().any(|rule| rule.tied.as_ref() == Some(&tensor.rule.name));
-        let twins = self.0.tensors.iter().filter(|own| may_be_tied && linker.coverage(&own.stored).0.is_some());
+        let twins = self.0.tensors.iter().filter(|own| may_be_tied && linker.matcher.is_used(&own.stored));
         for twin in twins.filter(|twin| root(twin) == root(tensor)) {
             if is_equal(&twin.stored, &tensor.stored)? {
                 return Ok(Some(&twin.stored));
             }
         }
         Ok(None)
-    }
-
-    fn check<const N: usize>(&self, faults: [(&str, Vec<String>); N]) -> Result<()> {
-        let faults = faults.into_iter().filter(|(_, tensors)| !tensors.is_empty());
-        let faults: Vec<String> = faults.map(|(fault, tensors)| format!("{fault}: {}", some(tensors))).collect();
-        let path = shown(&self.0.weights.path);
-        ensure!(faults.is_empty(), Checkpoint, "{path} does not fit the tree; {}", faults.join("; "));
-        Ok(())
     }
 }
 

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use super::links::Linker;
 use super::{Layout, Published, pieces};
+use crate::checkpoint::matcher::Fault;
 use crate::error::{Result, ensure};
 use crate::folder::files::{files_under, is_other_weights, watch};
 use crate::store::header::{Entry, Stored};
@@ -29,9 +30,9 @@ impl Published {
         })?;
         let weights = &self.0.weights;
         let shared = weights.tensors().filter(|stored| linker.is_shared(stored));
-        let shared = shared.map(|stored| quoted(&stored.entry.name)).collect();
-        let (missing, mismatched) = (linker.missing.clone(), linker.mismatched.clone());
-        self.check([("missing", missing), ("mismatched", mismatched), ("written by several leaves", shared)])?;
+        let shared: Vec<String> = shared.map(|stored| quoted(&stored.entry.name)).collect();
+        linker.matcher.note(Fault::Shared, shared);
+        linker.matcher.check("tree")?;
 
         let (output, places) = copy_model(&self.reopened()?, path)?;
         for (leaf, links) in linked {
