@@ -113,9 +113,11 @@ impl Header {
             bail!(Checkpoint, "the file has {} bytes, too few for safetensors; it is empty or truncated", file.len());
         };
         let length = u64::from_le_bytes(*length);
-        if length > MAX_HEADER_BYTES || rest.first().is_some_and(|&byte| byte != b'{') {
+        // JSON may begin with white space.
+        let first = rest.trim_ascii_start().first();
+        if length > MAX_HEADER_BYTES || first.is_some_and(|&byte| byte != b'{') {
             check_not_another_format(&opening)?;
-            ensure!(rest.first() == Some(&b'{'), Checkpoint, "this is not a safetensors file");
+            ensure!(first == Some(&b'{'), Checkpoint, "this is not a safetensors file");
             bail!(Checkpoint, "its header has {length} bytes, and the limit is {MAX_HEADER_BYTES}");
         }
         ensure!(8 + length <= file.len(), Checkpoint, "the file is truncated: it ends inside its header");

@@ -6,13 +6,14 @@ use std::path::{Component, Path, PathBuf};
 use super::handle::Pool;
 use super::header::{Header, MAX_TENSORS, Stored, how_to_convert};
 use super::json::JsonFile;
+use super::output::parent;
 use super::stamp::Watched;
 use super::text::{quoted, shown, some};
-use crate::error::{Error, Result, bail, ensure, err};
+use crate::error::{Error, Result, bail, ensure};
 
 const SINGLE: &str = "model.safetensors";
-const INDEX_ENDING: &str = ".safetensors.index.json";
-const WEIGHT_EXTENSIONS: [&str; 16] = [
+const INDEX: &str = "model.safetensors.index.json";
+const WEIGHT_EXTENSIONS: [&str; 17] = [
     "safetensors",
     "bin",
     "gguf",
@@ -29,6 +30,7 @@ const WEIGHT_EXTENSIONS: [&str; 16] = [
     "npz",
     "keras",
     "pb",
+    "distcp",
 ];
 
 /// One safetensors file of a checkpoint.
@@ -42,8 +44,10 @@ pub(crate) struct Shard {
 /// The open weights of a checkpoint.
 #[derive(Debug)]
 pub(crate) struct Weights {
-    /// The file or folder that was opened.
+    /// The file or folder that was opened. For an index, it is the index's folder.
     pub path: PathBuf,
+    /// The path as it was given.
+    pub given: PathBuf,
     pub is_folder: bool,
     /// In the order of their names.
     pub shards: Vec<Shard>,
@@ -55,16 +59,22 @@ pub(crate) struct Weights {
 }
 
 impl Weights {
-    /// Opens a safetensors file or a model folder, and reads the headers.
-    pub fn open(path: &Path) -> Result<Self> {
-        let is_folder = path.metadata().map_err(|cause| Error::io("read", path, cause))?.is_dir();
+    /// Opens a safetensors file, a model folder, or the folder of an index, and reads the headers.
+    pub fn open(given: &Path) -> Result<Self> {
+        let is_file = !given.metadata().map_err(|cause| Error::io("read", given, cause))?.is_dir();
+        let name = given.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        let names_index = is_file && is_index(&name);
+        let (path, is_folder) = if names_index { (parent(given), true) } else { (given, !is_file) };
         let (mut shards, mut index, mut listed) = (Vec::new(), None, Vec::new());
         let (pool, mut at_opening) = (Pool::default(), HashMap::new());
         if is_folder {
-            let names = names_in(path)?;
+            let names = names_in(path)?.0;
             at_opening
                 .extend(names.iter().filter_map(|name| Some((name.clone(), Watched::new(path.join(name)).ok()?))));
-            let entry = choose_weights(&names).map_err(|error| error.context(shown(path)))?.to_owned();
+            let entry = match names_index {
+                true => name,
+                false => choose_weights(&names).map_err(|error| error.context(shown(path)))?.to_owned(),
+            };
             let mut names = vec![entry.clone()];
             if is_index(&entry) {
                 let file = JsonFile::read(&path.join(&entry))?;
@@ -84,11 +94,17 @@ impl Weights {
                 shards.push(Shard { header: Header::open_in(&path.join(&name), &pool)?, name });
             }
         } else {
-            let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
-            ensure!(!is_index(&name), Checkpoint, "{} is the index of a model; give its folder", shown(path));
             shards.push(Shard { name, header: Header::open(path)? });
         }
-        let mut weights = Self { path: path.into(), is_folder, shards, index, places: HashMap::new(), at_opening };
+        let mut weights = Self {
+            path: path.into(),
+            given: given.into(),
+            is_folder,
+            shards,
+            index,
+            places: HashMap::new(),
+            at_opening,
+        };
         weights.find_places(&listed).map_err(|error| error.context(shown(path)))?;
         Ok(weights)
     }
@@ -148,43 +164,72 @@ impl Weights {
     }
 }
 
-/// The names in a folder, sorted.
-pub(crate) fn names_in(folder: &Path) -> Result<Vec<String>> {
+/// The names in a folder, sorted; and, as they would be shown, those that are not UTF-8.
+pub(crate) fn names_in(folder: &Path) -> Result<(Vec<String>, Vec<String>)> {
     let failed = |cause| Error::io("read", folder, cause);
-    let mut names = Vec::new();
+    let (mut names, mut undecodable) = (Vec::new(), Vec::new());
     for entry in folder.read_dir().map_err(failed)? {
-        let name = entry.map_err(failed)?.file_name().into_string();
-        names.push(name.map_err(|name| err!(Checkpoint, "the name {name:?} in {} is not UTF-8", shown(folder)))?);
+        match entry.map_err(failed)?.file_name().into_string() {
+            Ok(name) => names.push(name),
+            Err(name) => undecodable.push(name.to_string_lossy().into_owned()),
+        }
     }
     names.sort();
-    Ok(names)
+    Ok((names, undecodable))
+}
+
+/// The extension of the shards, if `name` is that of an index. A variant such as `bf16` may stand before or
+/// after `index`.
+fn indexed_extension(name: &str) -> Option<&str> {
+    let parts: Vec<&str> = name.split('.').collect();
+    match parts[..] {
+        [_, .., extension, "index", "json"] if WEIGHT_EXTENSIONS.contains(&extension) => Some(extension),
+        [_, .., extension, "index", _, "json"] | [_, .., extension, _, "index", "json"] => Some(extension),
+        _ => None,
+    }
 }
 
 pub(crate) fn is_index(name: &str) -> bool {
-    name.ends_with(INDEX_ENDING)
+    indexed_extension(name) == Some("safetensors")
+}
+
+pub(crate) fn is_shard(name: &str) -> bool {
+    name.contains("-of-0")
+}
+
+/// Whether a file is named as a small part that is trained on top of a model, such as `value_head.safetensors`.
+pub(crate) fn is_head(name: &str) -> bool {
+    let stem = name.strip_suffix(".safetensors").unwrap_or_default();
+    ["head", "heads", "projector"].iter().any(|ending| stem.ends_with(ending))
 }
 
 /// The safetensors file or the index that holds a model, among the paths in its folder.
 pub(crate) fn choose_weights(names: &[String]) -> Result<&str> {
     let top = || names.iter().map(String::as_str).filter(|name| !name.contains('/') && !name.starts_with('.'));
-    // transformers looks for them in this order too.
-    for usual in [SINGLE.to_owned(), format!("model{INDEX_ENDING}")] {
-        if let Some(name) = top().find(|name| *name == usual) {
-            return Ok(name);
-        }
-    }
-    for ending in [INDEX_ENDING, ".safetensors"] {
-        match top().filter(|name| name.ends_with(ending)).collect::<Vec<_>>()[..] {
+    let has_pickled_model = top().any(|name| name.starts_with("pytorch_model") && weight_format(name) == Some("bin"));
+    let is_file = |name: &str| name.ends_with(".safetensors") && !(has_pickled_model && is_head(name));
+    let is_variant = |name: &str| is_file(name) && name.starts_with("model.") && !is_shard(name);
+    // transformers looks for the first two in this order too.
+    let choices: [&dyn Fn(&str) -> bool; 5] =
+        [&|name| name == SINGLE, &|name| name == INDEX, &is_index, &is_variant, &is_file];
+    for fits in choices {
+        match top().filter(|name| fits(name)).collect::<Vec<_>>()[..] {
             [] => {}
-            [only] if !only.contains("-of-0") => return Ok(only),
+            [only] if !is_shard(only) => return Ok(only),
             ref several => bail!(
                 Checkpoint,
-                "it has {} but neither `{SINGLE}` nor `model{INDEX_ENDING}`; restore the index, or name one file",
-                some(several.iter().map(quoted))
+                "it has {} but neither `{SINGLE}` nor `{INDEX}`; {}",
+                some(several.iter().map(quoted)),
+                match several.iter().any(|name| is_shard(name)) {
+                    true => "restore the index, or name one file",
+                    false => "give the path of the one that you mean",
+                }
             ),
         }
     }
-    match WEIGHT_EXTENSIONS.iter().find_map(|&kind| Some((top().find(|name| weight_format(name) == Some(kind))?, kind)))
+    match WEIGHT_EXTENSIONS[1..]
+        .iter()
+        .find_map(|&kind| Some((top().find(|name| weight_format(name) == Some(kind))?, kind)))
     {
         Some((name, kind)) => bail!(Checkpoint, "it has {} and no safetensors; {}", quoted(name), how_to_convert(kind)),
         None => bail!(Checkpoint, "it has no safetensors weights"),
@@ -218,6 +263,18 @@ pub(crate) fn stays_inside(name: &str) -> bool {
 }
 
 pub(crate) fn weight_format(name: &str) -> Option<&'static str> {
-    let extension = name.strip_suffix(".index.json").unwrap_or(name).rsplit_once('.')?.1;
-    WEIGHT_EXTENSIONS.into_iter().find(|&known| known == extension && name != "training_args.bin")
+    let extension = indexed_extension(name).or_else(|| Some(name.rsplit_once('.')?.1))?;
+    WEIGHT_EXTENSIONS.into_iter().find(|&known| known == extension && !is_training_state(name))
+}
+
+/// Whether a file holds training state that no size of the model bears on: a schedule, seeds, a place in the data.
+/// These are the names that transformers and Accelerate use, with a process's number or without.
+pub(crate) fn is_training_state(path: &str) -> bool {
+    const STEMS: [&str; 7] =
+        ["training_args", "scheduler", "scaler", "rng_state", "sampler", "dl_state_dict", "random_states"];
+    let name = path.rsplit('/').next().unwrap_or(path);
+    name.rsplit_once('.').is_some_and(|(stem, extension)| {
+        let stem = stem.trim_end_matches(|c: char| c.is_ascii_digit() || c == '_');
+        STEMS.contains(&stem) && ["bin", "pt", "pth", "pkl"].contains(&extension)
+    })
 }

@@ -7,7 +7,7 @@ use super::sides::Sides;
 use crate::axis_map::model::Model;
 use crate::error::{Error, Result, bail, ensure};
 use crate::folder::CONFIG;
-use crate::folder::files::{files_under, is_in_module};
+use crate::folder::files::{files_under, is_in_module, is_litter};
 use crate::store::replace::Inventory;
 use crate::store::text::{quoted, shown};
 use crate::store::weights::Weights;
@@ -100,6 +100,7 @@ pub(super) fn check_output(model: &Model, sides: &Sides, output: &Path, force: b
 /// What is at `path`, if it is a checkpoint and nothing else.
 fn check_is_checkpoint(path: &Path, sides: &Sides) -> Result<Inventory> {
     let weights = Weights::open(path)?;
+    ensure!(weights.path == path, InvalidArgument, "it is the index of other files");
     // Before the names are judged, so that a file that comes in between is either refused or not listed.
     let earlier = Inventory::take(path)?;
     if !weights.is_folder {
@@ -112,7 +113,7 @@ fn check_is_checkpoint(path: &Path, sides: &Sides) -> Result<Inventory> {
         None => USUAL_FILES.contains(&name),
     };
     let belongs = |name: &&String| weights.has_file(name) || sides.has(name) || (is_model && is_usual(name));
-    match files.iter().find(|name| !belongs(name)).or(skipped.first()) {
+    match files.iter().find(|name| !belongs(name)).or(skipped.iter().find(|name| !is_litter(name))) {
         Some(other) => bail!(InvalidArgument, "it also holds {}", quoted(other)),
         None => Ok(earlier),
     }

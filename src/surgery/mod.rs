@@ -2,10 +2,12 @@
 
 mod axes;
 mod config;
+mod extras;
 mod guard;
 mod report;
 mod request;
 mod sides;
+mod stated;
 mod step;
 mod tensors;
 mod vocabulary;
@@ -17,8 +19,9 @@ use std::path::Path;
 pub use report::{AxisChange, ResizeReport, SettingChange};
 pub use request::{Change, FillRule, Resize};
 
-use crate::axis_map::model::Model;
+use crate::axis_map::model::{Model, Naming};
 use crate::error::Result;
+use crate::folder::packing::check_not_emptied;
 
 /// Writes a copy of the checkpoint at `source` with other sizes to `output`.
 ///
@@ -63,6 +66,10 @@ pub(crate) struct MeanRows {
 /// As [`resize`], for an open checkpoint. With `edits` to make, `request` need name no axis.
 pub(crate) fn rewrite(model: &Model, output: &Path, request: &Resize, edits: Edits) -> Result<ResizeReport> {
     let mut report = ResizeReport::default();
+    // A tree may have an empty leaf on purpose.
+    if !matches!(model.naming, Naming::Saved(_)) {
+        check_not_emptied(&model.weights)?;
+    }
     let mut sides = sides::Sides::list(model, &mut report)?;
     let target = guard::check_output(model, &sides, output, request.force)?;
     let plans = axes::plan(model, request, &sides.tensors()?, &edits, &mut report)?;
@@ -70,7 +77,8 @@ pub(crate) fn rewrite(model: &Model, output: &Path, request: &Resize, edits: Edi
     vocabulary::check_cut(model, &plans, &sides, request.cut_tokens, &mut report)?;
     let jobs = tensors::jobs(model, &plans, request, &edits.rows, &mut report)?;
     config::update(model, &plans, |axis| tensors::cycles(model, axis, request), &mut sides, &mut report)?;
-    sides.follow(&plans, &mut report)?;
+    stated::follow(&plans, &mut sides, &mut report)?;
+    extras::leave_out_stale(model, &plans, &mut sides, &mut report)?;
     let layout = write::Layout::new(model, jobs, sides)?;
     report.bytes = layout.bytes();
     match request.dry_run {

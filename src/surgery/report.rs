@@ -68,6 +68,8 @@ pub struct ResizeReport {
     pub left_out: Vec<String>,
     /// Each way in which the result may behave differently from the source.
     pub warnings: Vec<String>,
+    /// What was left as it is on purpose, and what to do for more.
+    pub notes: Vec<String>,
     /// The size of the output.
     pub bytes: u64,
 }
@@ -93,6 +95,7 @@ impl fmt::Display for ResizeReport {
         if !self.left_out.is_empty() {
             lines.push(format!("left out: {}", some(self.left_out.iter().cloned())));
         }
+        lines.extend(self.notes.iter().map(|note| format!("note: {note}")));
         lines.extend(self.warnings.iter().map(|warning| format!("warning: {warning}")));
         f.write_str(&lines.iter().map(|line| Plain(line).to_string()).collect::<Vec<_>>().join("\n"))
     }

@@ -1,4 +1,4 @@
-//! The files beside the weights, and the sizes that they state.
+//! The files beside the weights, as they will be in the output.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -9,26 +9,14 @@ use super::axes::Plans;
 use super::{ResizeReport, SettingChange};
 use crate::axis_map::model::{Model, Naming};
 use crate::error::{Result, ensure};
-use crate::folder::files::{files_under, is_other_weights, watch};
-use crate::folder::{CONFIG, tokenizer};
+use crate::folder::CONFIG;
+use crate::folder::contents::Contents;
+use crate::folder::files::{is_in_module, watch};
 use crate::store::header::{Entry, Header};
-use crate::store::json::{JsonFile, read_text, whole};
+use crate::store::json::{JsonFile, read_text};
 use crate::store::native::Description;
 use crate::store::stamp::Watched;
-use crate::store::text::{quoted, shown};
-
-/// Where tokenizers and their wrappers cut or pad a text.
-const LENGTH_LIMITS: [(&str, &[&str]); 6] = [
-    (tokenizer::CONFIG, &["model_max_length"]),
-    (tokenizer::CONFIG, &["max_length"]),
-    (tokenizer::CONFIG, &["max_len"]),
-    (tokenizer::TOKENIZER, &["truncation", "max_length"]),
-    (tokenizer::TOKENIZER, &["padding", "strategy", "Fixed"]),
-    ("sentence_bert_config.json", &["max_seq_length"]),
-];
-
-/// transformers writes 1e30 for no limit.
-const NO_LIMIT: usize = 1 << 31;
+use crate::store::text::shown;
 
 pub(super) enum Side {
     /// A file to copy.
@@ -68,18 +56,13 @@ impl Sides {
             }
             return Ok(sides);
         }
-        let (names, skipped) = files_under(&model.weights.path)?;
-        for name in names.into_iter().filter(|name| !model.weights.has_file(name)) {
-            // An adapter's config would have transformers look for its weights, which are stale.
-            if is_other_weights(&name) || (name == "adapter_config.json" && model.config.is_some()) {
-                report.left_out.push(name);
-            } else {
-                let file = watch(&model.weights, &name)?;
-                sides.sources.push(file.clone());
-                sides.files.insert(name, Side::File(file));
-            }
+        let Contents { copied, left_out } = Contents::of(&model.weights)?;
+        for name in copied {
+            let file = watch(&model.weights, &name)?;
+            sides.sources.push(file.clone());
+            sides.files.insert(name, Side::File(file));
         }
-        report.left_out.extend(skipped);
+        report.left_out.extend(left_out);
         Ok(sides)
     }
 
@@ -87,17 +70,28 @@ impl Sides {
         self.files.contains_key(name)
     }
 
+    /// The names for which `is_wanted` holds.
+    pub fn names(&self, is_wanted: impl Fn(&str) -> bool) -> Vec<String> {
+        self.files.keys().filter(|name| is_wanted(name)).cloned().collect()
+    }
+
+    /// Takes a file out of the output, if it is there.
+    pub fn leave_out(&mut self, name: &str, report: &mut ResizeReport) {
+        report.left_out.splice(..0, self.files.remove_entry(name).map(|(name, _)| name));
+    }
+
     /// Where the files that are copied lie.
     pub fn paths(&self) -> impl Iterator<Item = PathBuf> {
         self.files.values().filter_map(|side| if let Side::File(file) = side { Some(file.path.clone()) } else { None })
     }
 
-    /// The tensors in side files, under names that include the file's.
+    /// The tensors in sentence-transformers' modules, under names that include the file's.
     pub fn tensors(&self) -> Result<Vec<Entry>> {
         let mut entries = Vec::new();
-        for path in self.paths().filter(|path| path.extension().is_some_and(|extension| extension == "safetensors")) {
+        let names = self.names(|name| is_in_module(name) && name.ends_with(".safetensors"));
+        for path in names.iter().filter_map(|name| self.path(name)) {
             let named = |entry: Entry| Entry { name: format!("{}: {}", path.display(), entry.name), ..entry };
-            entries.extend(Header::open(&path)?.tensors.into_iter().map(|stored| named(stored.entry)));
+            entries.extend(Header::open(path)?.tensors.into_iter().map(|stored| named(stored.entry)));
         }
         Ok(entries)
     }
@@ -144,45 +138,11 @@ impl Sides {
         Ok(())
     }
 
-    /// Updates the sizes that files other than the config state.
-    pub fn follow(&mut self, plans: &Plans, report: &mut ResizeReport) -> Result<()> {
+    /// Updates the sizes that a saved tree records.
+    pub fn update_description(&mut self, plans: &Plans) {
         for (name, size) in self.description.iter_mut().flat_map(|description| description.sizes.values_mut()) {
             *size = plans.get(name).map_or(*size, |plan| plan.sizes().1);
         }
-        // Its weights may be in a format whose shapes cannot be read.
-        if let Some(dense) = self.files.keys().find(|name| name.ends_with("_Dense/config.json")) {
-            ensure!(
-                !plans.contains_key("embed"),
-                Checkpoint,
-                "the module of {} takes `embed` as it is, and cannot follow",
-                quoted(dense)
-            );
-        }
-        let number = |value: Option<&Value>| whole(value?);
-        let usable =
-            |axis: &str| plans.get(axis).map(|plan| (plan.sizes().0 - plan.reserved, plan.sizes().1 - plan.reserved));
-        let mut stated = vec![
-            ("vocab", tokenizer::CONFIG.to_owned(), "vocab_size"),
-            ("position", "generation_config.json".to_owned(), "max_length"),
-        ];
-        for pooling in self.files.keys().filter(|name| name.ends_with("_Pooling/config.json")) {
-            stated
-                .extend(["word_embedding_dimension", "embedding_dimension"].map(|key| ("embed", pooling.clone(), key)));
-        }
-        for (axis, file, key) in stated {
-            let Some((old, new)) = usable(axis).filter(|(old, new)| old != new) else { continue };
-            let follows = |own: &usize| *own == old || (new..old).contains(own);
-            self.edit(&file, &[key], report, |value| number(value).filter(follows).map(|_| new.into()))?;
-        }
-        let Some((old, new)) = usable("position").filter(|(old, new)| old != new) else { return Ok(()) };
-        for (file, keys) in LENGTH_LIMITS {
-            // A limit below the old length would hide the new positions just as one at it would.
-            let limit = |own: usize| if new > old { own.max(new) } else { own.min(new) };
-            self.edit(file, keys, report, |value| {
-                number(value).filter(|&own| own < NO_LIMIT).map(|own| limit(own).into())
-            })?;
-        }
-        Ok(())
     }
 
     pub fn recorded_sizes(&self) -> Option<&Description> {

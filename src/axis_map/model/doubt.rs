@@ -149,6 +149,9 @@ impl Model {
         }
         let is_stack = self.tensors.iter().any(|tensor| tensor.stacks.iter().any(|stack| stack.name() == axis));
         let may_hold = |entry: &&Entry| {
+            if let Some(may_have) = self.quantized_may_have(entry, is_in_layer(&entry.name), axis, size) {
+                return may_have;
+            }
             // A padded or shifted table is a little off the size, and one of distances has 2n - 1 rows.
             let similar = |&own: &usize| {
                 sizes.contains(&own) || own.abs_diff(size) <= size / 100 || (axis == "position" && own + 1 == 2 * size)

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use super::{Model, Tensor};
 use crate::axis::Axis;
-use crate::axis_map::{Factor, Rule};
+use crate::axis_map::Factor;
 use crate::error::{Result, bail, ensure, err, list};
 use crate::folder::CONFIG;
-use crate::store::header::{Entry, array_type};
+use crate::store::header::Entry;
 use crate::store::text::{quoted, shown};
 
 impl Model {
@@ -61,7 +61,7 @@ impl Model {
             layers.filter(|layer| layer.0 == name).map(|layer| layer.1.saturating_add(1)).max()
         };
         let in_dimension = |name: &str| {
-            let plain = self.tensors.iter().filter(|tensor| !is_quantized(&tensor.rule, &tensor.stored.entry));
+            let plain = self.tensors.iter().filter(|tensor| !self.is_quantized(&tensor.rule, &tensor.stored.entry));
             let mut dims = plain.flat_map(|tensor| tensor.rule.dims.iter().flatten().zip(&tensor.stored.entry.shape));
             dims.find_map(|(factors, size)| {
                 factors.iter().find(|factor| factor.axis() == Some(name))?;
@@ -103,7 +103,7 @@ impl Model {
             ensure!(layer < stack.size, Checkpoint, "there is {}, beyond {}", quoted(name), self.source_of(stack));
             tensor.stacks.push(stack);
         }
-        let Some(dims) = rule.dims.as_ref().filter(|_| !is_quantized(rule, &tensor.stored.entry)) else {
+        let Some(dims) = rule.dims.as_ref().filter(|_| !self.is_quantized(rule, &tensor.stored.entry)) else {
             return Ok(());
         };
         ensure!(
@@ -139,11 +139,4 @@ impl Model {
         }
         Ok(())
     }
-}
-
-/// Learned values that are not plain floats are codes, which mean nothing without their scales.
-fn is_quantized(rule: &Rule, entry: &Entry) -> bool {
-    let dtype = array_type(entry.dtype);
-    let emptied = entry.shape == [0] && rule.dims.as_ref().is_some_and(|dims| dims.len() != 1);
-    emptied || !dtype.is_some_and(|dtype| dtype.is_float() || rule.buffer.is_some())
 }

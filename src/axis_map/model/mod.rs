@@ -2,6 +2,7 @@
 
 mod doubt;
 mod mapped;
+mod quantized;
 mod saved;
 
 use std::collections::BTreeMap;
@@ -12,6 +13,7 @@ use crate::axis::Axis;
 use crate::axis_map::{AxisMap, Rule};
 use crate::error::{Result, bail, ensure};
 use crate::folder::CONFIG;
+use crate::folder::contents::is_adapter;
 use crate::store::header::Stored;
 use crate::store::json::{JsonFile, whole};
 use crate::store::native::Description;
@@ -111,8 +113,9 @@ impl Model {
     pub fn unnamed(path: &Path) -> Result<Self> {
         let weights = Weights::open(path)?;
         // A file of another name need have nothing to do with a config that lies beside it.
-        let belongs = weights.is_folder || path.ends_with("model.safetensors");
-        let config = if weights.is_folder { path } else { parent(path) }.join(CONFIG);
+        // The one beside an adapter is its base model's.
+        let belongs = (weights.is_folder || path.ends_with("model.safetensors")) && !is_adapter(&weights);
+        let config = if weights.is_folder { &weights.path } else { parent(path) }.join(CONFIG);
         let config = (belongs && config.symlink_metadata().is_ok()).then(|| JsonFile::read(&config)).transpose()?;
         let (unknown, sizes) = (weights.tensors().cloned().collect(), BTreeMap::new());
         Ok(Self {

@@ -10,6 +10,7 @@ use crate::checkpoint::matcher::{Fault, Layer, Matcher};
 use crate::checkpoint::save::layer_axes;
 use crate::dtype::DType;
 use crate::error::{Result, list};
+use crate::folder::packing::is_emptied;
 use crate::store::header::{Stored, leaf_type};
 use crate::store::text::{Plain, quoted};
 use crate::trace::NamedArray;
@@ -153,6 +154,9 @@ impl<'m> Linker<'m> {
         let (mut links, mut filled) = (Vec::new(), 0);
         for &tensor in tensors {
             let name = quoted(&tensor.entry.name);
+            if is_emptied(&tensor.entry) && axes.iter().all(|(axis, _)| axis.size > 0) {
+                return Err(format!("{name} is empty"));
+            }
             // 8-bit floats need their scales, so they are taken only as they are.
             let stored = leaf_type(tensor.entry.dtype).filter(|stored| !stored.is_float8() || *stored == dtype);
             let (Some(stored), Some(factors)) = (stored, self.factors(tensor)) else {

@@ -7,7 +7,8 @@ use super::links::Linker;
 use super::{Layout, Published, pieces};
 use crate::checkpoint::matcher::Fault;
 use crate::error::{Result, ensure};
-use crate::folder::files::{files_under, is_other_weights, watch};
+use crate::folder::contents::Contents;
+use crate::folder::files::watch;
 use crate::store::header::{Entry, Stored};
 use crate::store::output::Output;
 use crate::store::span::Span;
@@ -54,7 +55,7 @@ impl Published {
         fn layout(shard: &Shard) -> (&str, Vec<(&Entry, u64)>) {
             (&shard.name, shard.header.tensors.iter().map(|stored| (&stored.entry, stored.data.start())).collect())
         }
-        let (then, now) = (&self.0.weights, Weights::open(&self.0.weights.path)?);
+        let (then, now) = (&self.0.weights, Weights::open(&self.0.weights.given)?);
         let is_same = then.shards.iter().map(layout).eq(now.shards.iter().map(layout));
         ensure!(is_same, Checkpoint, "{} has changed since it was opened", shown(&then.path));
         Ok(now)
@@ -63,9 +64,8 @@ impl Published {
 
 /// A copy of a model, and the place of each tensor in it.
 fn copy_model(weights: &Weights, path: &Path) -> Result<(Output, HashMap<String, Span>)> {
-    let mut sides = if weights.is_folder { files_under(&weights.path)?.0 } else { Vec::new() };
-    let is_index = |name: &String| weights.index.as_ref().is_some_and(|index| index.0 == *name);
-    sides.retain(|name| is_index(name) || !(weights.has_file(name) || is_other_weights(name)));
+    let mut sides = Contents::of(weights)?.copied;
+    sides.extend(weights.index.iter().map(|(name, _)| name.clone()));
 
     let mut output = Output::begin(path, weights.tensors().map(|stored| stored.data.len()).sum())?;
     let mut sources = weights.watched();

@@ -77,7 +77,8 @@ pub fn add_tokens(source: impl AsRef<Path>, output: impl AsRef<Path>, request: &
     ensure!(request.words.iter().any(|word| !word.trim().is_empty()), InvalidArgument, "there are no tokens to add");
     let model = Model::open(source.as_ref(), request.resize.map.as_ref())?;
     let rows = model.required_size("vocab")?;
-    let (edits, added, skipped) = plan(source.as_ref(), rows, request)?;
+    let (edits, added, skipped) =
+        plan(if model.weights.is_folder { &model.weights.path } else { source.as_ref() }, rows, request)?;
 
     let needed = added.last().map_or(0, |last| last.id as usize + 1);
     let resize = request.resize.clone().axis("vocab", Change::To(rows.max(needed)));

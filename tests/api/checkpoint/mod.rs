@@ -3,6 +3,7 @@
 mod bad_input;
 mod fills;
 mod fixture;
+mod folders;
 mod format1;
 mod looking;
 mod maps;

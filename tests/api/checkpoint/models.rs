@@ -146,8 +146,8 @@ fn masks_and_position_ids_are_rebuilt_and_length_limits_follow() {
 
     let source = roberta()
         .with("tokenizer_config.json", r#"{"model_max_length": 3, "max_len": 1000000000000000019884624838656}"#)
-        .with("tokenizer.json", r#"{"truncation": {"max_length": 2}, "padding": null}"#)
-        .with("sentence_bert_config.json", r#"{"max_seq_length": 2}"#);
+        .with("tokenizer.json", r#"{"truncation": {"max_length": 3}, "padding": null}"#)
+        .with("sentence_bert_config.json", r#"{"max_seq_length": 3}"#);
     let (output, _) = resized(&source, &to("position", 7));
     let rows: Vec<f32> =
         output.floats("roberta.embeddings.position_embeddings.weight").into_iter().step_by(2).collect();
