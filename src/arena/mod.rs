@@ -18,6 +18,7 @@ use crate::axis::Type;
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
 use crate::trace::{NamedArray, concatenate, fused};
+use crate::tree::update;
 use buffers::{Buffers, Patch, flat};
 use layout::{Hub, Plan, Sizes};
 
@@ -98,29 +99,29 @@ impl Arena {
     ///
     /// Memory is allocated only when the new total exceeds the [`capacity`](Self::capacity).
     pub fn resize(&mut self, time: usize, batch: usize) -> Result<()> {
-        named("resize", || {
-            let sizes = Sizes { time, batch };
-            if self.checked_sizes()? == sizes {
-                return Ok(());
+        named("resize", || update(self, |arena| arena.set_sizes(Sizes { time, batch })))
+    }
+
+    fn set_sizes(&mut self, sizes: Sizes) -> Result<()> {
+        if self.checked_sizes()? == sizes {
+            return Ok(());
+        }
+        let (marker, mut patches, mut grown) = (marker(sizes)?, Vec::new(), Vec::new());
+        for dtype in self.plan.dtypes() {
+            let (buffer, total) = (self.buffers.get(dtype)?, self.plan.total(dtype, sizes)?);
+            let kept = self.plan.hub(dtype, Hub::PARAMETERS, sizes).end;
+            if total <= buffer.size() {
+                patches.push(Patch::zeros(dtype, kept..buffer.size()));
+                continue;
             }
-            let (marker, mut patches, mut grown) = (marker(sizes)?, Vec::new(), Vec::new());
-            for dtype in self.plan.dtypes() {
-                let (buffer, total) = (self.buffers.get(dtype)?, self.plan.total(dtype, sizes)?);
-                let kept = self.plan.hub(dtype, Hub::PARAMETERS, sizes).end;
-                if total <= buffer.size() {
-                    patches.push(Patch::zeros(dtype, kept..buffer.size()));
-                    continue;
-                }
-                let rest = Type::new([flat(total - kept)], buffer.dtype())?;
-                let longer =
-                    || concatenate(flat(0).name, &[&buffer.sliced(flat(kept), 0)?, &NamedArray::cleared(&rest)?]);
-                grown.push((dtype, fused(longer)?));
-            }
-            self.buffers.patch(patches)?;
-            grown.into_iter().for_each(|(dtype, buffer)| self.buffers.insert(dtype, buffer));
-            self.sizes = marker;
-            Ok(())
-        })
+            let rest = Type::new([flat(total - kept)], buffer.dtype())?;
+            let longer = || concatenate(flat(0).name, &[&buffer.sliced(flat(kept), 0)?, &NamedArray::cleared(&rest)?]);
+            grown.push((dtype, fused(longer)?));
+        }
+        self.buffers.patch(patches)?;
+        grown.into_iter().for_each(|(dtype, buffer)| self.buffers.insert(dtype, buffer));
+        self.sizes = marker;
+        Ok(())
     }
 
     /// Sets all backward-only entries to zero, their context included.

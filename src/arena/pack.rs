@@ -11,7 +11,7 @@ use crate::dtype::DType;
 use crate::error::{Result, ensure};
 use crate::trace::{NamedArray, concatenate};
 use crate::transform::fused_tree;
-use crate::tree::{Structure, tree_flatten, tree_unflatten};
+use crate::tree::{Structure, tree_flatten, tree_unflatten, update};
 
 /// A `T` whose leaves lie end to end, in one array for each dtype. Those arrays are its own
 /// leaves, so an optimizer or a [`tree_map`](crate::tree_map) has one array to work on, not hundreds.
@@ -84,6 +84,10 @@ impl<T: Tree> Packed<T> {
     /// Puts `values` in the place of [`flat`](Self::flat), whose axis and dtype they must have.
     pub fn set_flat(&mut self, dtype: DType, values: &NamedArray) -> Result<()> {
         let fits = self.buffers.get(dtype).and_then(|old| self.buffers.storing(dtype, 0, old.axes(), values));
-        fits.map(|_| self.buffers.insert(dtype, values.clone())).map_err(|error| error.context("Packed::set_flat"))
+        let insert = |buffers: &mut Buffers| {
+            buffers.insert(dtype, values.clone());
+            Ok(())
+        };
+        fits.and_then(|_| update(&mut self.buffers, insert)).map_err(|error| error.context("Packed::set_flat"))
     }
 }

@@ -6,6 +6,7 @@ use std::path::Path;
 use super::leaf::read_leaf;
 use super::matcher::{Fault, Matcher};
 use super::save::layer_axes;
+use super::settings::warn_of_changes;
 use crate::axis::{Axis, Type};
 use crate::axis_map::pattern::Pattern;
 use crate::dtype::DType;
@@ -17,7 +18,7 @@ use crate::store::span::Span;
 use crate::store::text::{Plain, quoted};
 use crate::store::weights::Weights;
 use crate::trace::NamedArray;
-use crate::tree::{SeenMut, Tree, leaves, walk_mut};
+use crate::tree::{SeenMut, Tree, copy_of, leaves, walk_mut};
 
 /// What [`load_with`] lets pass.
 #[derive(Clone, Debug, Default)]
@@ -70,7 +71,7 @@ pub fn load<T: Tree>(template: &T, path: impl AsRef<Path>) -> Result<T> {
 
 /// As [`load`], letting some differences pass.
 pub fn load_with<T: Tree>(template: &T, path: impl AsRef<Path>, options: &LoadOptions) -> Result<T> {
-    let mut tree = dyn_clone::clone(template);
+    let mut tree = copy_of(template)?;
     fill(&mut tree, path.as_ref(), options).map_err(|error| error.context("checkpoint::load"))?;
     Ok(tree)
 }
@@ -100,6 +101,9 @@ fn fill(tree: &mut dyn Tree, path: &Path, options: &LoadOptions) -> Result<()> {
     let unused: Vec<String> = unused.map(|tensor| quoted(&tensor.entry.name)).collect();
     loader.matcher.note(Fault::Unused, unused);
     loader.matcher.check("template")?;
+    if let Some(description) = &loader.description {
+        warn_of_changes(tree, &description.settings, path)?;
+    }
 
     let mut found = found.into_iter();
     walk_mut(tree, |place, seen| {

@@ -22,6 +22,7 @@ mod matcher;
 mod overlap;
 mod published;
 mod save;
+mod settings;
 
 pub use diff::{AxisDifference, Difference, TensorDifference, diff};
 pub use load::{LoadOptions, load, load_with};

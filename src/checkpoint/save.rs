@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::path::Path;
 
+use super::settings::settings_of;
 use crate::axis::Axis;
 use crate::axis_map::pattern::{Pattern, all_layers};
 use crate::dtype::DType;
@@ -55,6 +56,7 @@ fn write(tree: &dyn Tree, path: &Path) -> Result<()> {
         }
         Ok(())
     })?;
+    description.settings = settings_of(tree)?;
     let mut metadata = Metadata::new();
     description.write(&mut metadata);
     let header = encode(Some(&metadata), &entries, |index| index)?;

@@ -26,6 +26,17 @@ impl Rule {
         }
     }
 
+    pub fn settings(self) -> Vec<(&'static str, String)> {
+        match self {
+            Self::Sgd { momentum, nesterov } => {
+                vec![("momentum", momentum.to_string()), ("nesterov", nesterov.to_string())]
+            }
+            Self::Adam { beta1, beta2, eps } => {
+                vec![("beta1", beta1.to_string()), ("beta2", beta2.to_string()), ("eps", format!("{eps:e}"))]
+            }
+        }
+    }
+
     /// How many moments it keeps for each parameter.
     pub fn moments(self) -> usize {
         match self {

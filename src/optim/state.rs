@@ -12,7 +12,9 @@ use crate::error::{Result, bail, ensure, err};
 use crate::resize::GrowsWithZeros;
 use crate::trace::{NamedArray, fused};
 use crate::transform::fused_tree;
-use crate::tree::{Likeness, Path, check_alike, leaves, leaves_mut, tree_leaves, tree_leaves_with_paths};
+use crate::tree::{
+    Likeness, Path, check_alike, check_depth, leaves, leaves_mut, may_replace, tree_leaves, tree_leaves_with_paths,
+};
 
 /// An optimizer at work: its settings, its step count, its learning rate and its moments.
 ///
@@ -97,7 +99,7 @@ impl Optimizer {
     /// Sets the learning rate to a number or a float scalar. It is a leaf, so nothing compiles again.
     /// A schedule can be computed on the host, or inside [`jit`](crate::jit) from [`steps`](Self::steps).
     pub fn set_learning_rate(&mut self, rate: impl Operand) -> Result<()> {
-        self.learning_rate = match rate.resolve()? {
+        let rate = match rate.resolve()? {
             Resolved::Number(rate, _) => NamedArray::scalar(check_rate("the learning rate", rate.to_f64())? as f32),
             Resolved::Array(rate) => {
                 ensure!(rate.axes().is_empty(), Axis, "the learning rate must be a scalar, not {rate:?}");
@@ -105,6 +107,9 @@ impl Optimizer {
                 rate.cast(DType::F32)?
             }
         };
+        if may_replace(&self.learning_rate, &rate).map_err(|error| error.context("Optimizer::set_learning_rate"))? {
+            self.learning_rate = rate;
+        }
         Ok(())
     }
 
@@ -114,15 +119,35 @@ impl Optimizer {
     /// Inside [`jit`](crate::jit), with both as `&mut` arguments, the memory of the parameters and
     /// moments is reused.
     pub fn update<T: Tree>(&mut self, params: &mut T, grads: &T) -> Result<()> {
+        check_depth(params)?;
         let stepped = fused_tree(|| {
             let (mut next, mut params) = (self.clone(), dyn_clone::clone_box(params as &dyn Tree));
             next.step(&mut *params, grads)?;
             Ok((next, params))
         });
         let (next, mut updated) = stepped.map_err(|error| error.context("Optimizer::update"))?;
-        *self = next;
-        params.swap_node(&mut *updated);
+        let replaces =
+            |old: &dyn Tree, new: &dyn Tree| may_replace(old, new).map_err(|error| error.context("Optimizer::update"));
+        let (replaces_state, replaces_params) = (replaces(self, &next)?, replaces(params, &*updated)?);
+        if replaces_state {
+            *self = next;
+        }
+        if replaces_params {
+            params.swap_node(&mut *updated);
+        }
         Ok(())
+    }
+
+    /// The settings that the leaves do not hold, by the names of the methods that set them.
+    pub(crate) fn settings(&self) -> Vec<(&'static str, String)> {
+        let rate = self.weight_decay.iter().copied().fold(0.0, f64::max);
+        let decayed = self.weight_decay.iter().filter(|&&rate| rate > 0.0).count();
+        let mut settings = self.rule.settings();
+        settings.push(("weight_decay", rate.to_string()));
+        settings
+            .extend((decayed > 0).then(|| ("decay_only", format!("{decayed} of {} leaves", self.weight_decay.len()))));
+        settings.push(("clip_norm", self.clip_norm.map_or("none".into(), |norm| norm.to_string())));
+        settings
     }
 
     fn step(&mut self, params: &mut dyn Tree, all_grads: &dyn Tree) -> Result<()> {

@@ -1,29 +1,14 @@
-//! Launches that have not finished: their number is bounded, and exit waits for them.
+//! The process's launches that have not finished, and an exit that waits for them.
 
-use std::collections::VecDeque;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Mutex, MutexGuard, Once, PoisonError, RwLock, RwLockReadGuard};
-use std::time::Duration;
+use std::sync::{Once, PoisonError, RwLock, RwLockReadGuard};
 
 use smallvec::SmallVec;
 
 use super::event::Event;
+use super::queue::{Launch, LaunchQueue};
 use crate::error::Result;
 
-/// From 32 queued launches on, those with collectives deadlock the CPU plugin.
-const LIMIT: usize = 28;
-/// The launches left running when a call returns. The bound keeps a fast loop from allocating
-/// outputs far ahead of the device.
-const AHEAD: usize = 16;
-
-/// The events of one launch, one for each device.
-type Launch = SmallVec<[Event; 1]>;
-
-/// The launches that some thread is making, and those in `PENDING`.
-static COUNT: AtomicUsize = AtomicUsize::new(0);
-static PENDING: Mutex<VecDeque<Launch>> = Mutex::new(VecDeque::new());
-/// Devices that queued two programs with collectives in different orders would wait for each other.
-static COLLECTIVE: Mutex<()> = Mutex::new(());
+static QUEUE: LaunchQueue<SmallVec<[Event; 1]>> = LaunchQueue::new();
 
 /// Read-locked while a thread compiles or launches, and write-locked for good at exit.
 static RUNNING: RwLock<()> = RwLock::new(());
@@ -33,42 +18,25 @@ pub(super) fn working() -> RwLockReadGuard<'static, ()> {
     RUNNING.read().unwrap_or_else(PoisonError::into_inner)
 }
 
-fn pending() -> MutexGuard<'static, VecDeque<Launch>> {
-    PENDING.lock().unwrap_or_else(PoisonError::into_inner)
+/// A launch has one event for each device.
+impl Launch for SmallVec<[Event; 1]> {
+    fn is_ready(&self) -> bool {
+        self.iter().all(Event::is_ready)
+    }
+
+    fn wait(&self) {
+        // A failure is reported by the launch's outputs, to whoever reads them.
+        self.iter().for_each(|event| drop(event.wait()));
+    }
 }
 
 /// Calls `start` when there is room for one more launch, and records the launch.
-pub(super) fn launch(devices: usize, start: impl FnOnce() -> Result<Launch>) -> Result<()> {
+pub(super) fn launch(devices: usize, start: impl FnOnce() -> Result<SmallVec<[Event; 1]>>) -> Result<()> {
     let _working = working();
-    let _in_order = (devices > 1).then(|| COLLECTIVE.lock());
-    while COUNT.fetch_update(Ordering::AcqRel, Ordering::Acquire, |count| (count < LIMIT).then_some(count + 1)).is_err()
-    {
-        let oldest = pending().pop_front();
-        oldest.map_or_else(|| std::thread::sleep(Duration::from_micros(50)), finish);
+    if QUEUE.launch(devices > 1, start)? {
+        arm_this_thread();
     }
-    match start() {
-        Ok(launch) if !launch.iter().all(Event::is_ready) => {
-            arm_this_thread();
-            let mut pending = pending();
-            pending.push_back(launch);
-            while let Some(oldest) = pending.front()
-                && (pending.len() >= AHEAD || oldest.iter().all(Event::is_ready))
-            {
-                pending.pop_front().into_iter().for_each(finish);
-            }
-            Ok(())
-        }
-        over => {
-            COUNT.fetch_sub(1, Ordering::AcqRel);
-            over.map(drop)
-        }
-    }
-}
-
-fn finish(launch: Launch) {
-    // A failure is reported by the launch's outputs, to whoever reads them.
-    launch.iter().for_each(|event| drop(event.wait()));
-    COUNT.fetch_sub(1, Ordering::AcqRel);
+    Ok(())
 }
 
 /// Refuses new work for good, and waits for the launches in flight.
@@ -76,7 +44,7 @@ extern "C" fn shut_down() {
     static SHUT: Once = Once::new();
     SHUT.call_once(|| {
         std::mem::forget(RUNNING.write());
-        pending().drain(..).for_each(finish);
+        QUEUE.drain();
     });
 }
 
@@ -95,7 +63,7 @@ impl Drop for Guard {
             // The main thread ends only with the process.
             return shut_down();
         }
-        pending().drain(..).for_each(finish);
+        QUEUE.drain();
     }
 }
 

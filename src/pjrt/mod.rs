@@ -13,6 +13,7 @@ mod options;
 mod pages;
 mod plugin;
 mod process;
+mod queue;
 mod sys;
 mod topology;
 

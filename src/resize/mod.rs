@@ -13,7 +13,7 @@ pub(crate) use zeros::GrowsWithZeros;
 use crate::axis::{Axis, Names};
 use crate::error::{Result, bail, ensure};
 use crate::trace::{NamedArray, concatenate, fused};
-use crate::tree::{AxisCensus, Path, Seen, SeenMut, Tree, walk, walk_mut};
+use crate::tree::{AxisCensus, Path, Seen, SeenMut, Tree, copy_of, walk, walk_mut};
 use fill::Draw;
 
 /// A [`Fill`], and the other choices of [`resize_axis`].
@@ -60,7 +60,7 @@ impl From<Fill> for ResizeOptions {
 /// # Ok::<(), axtree::Error>(())
 /// ```
 pub fn resize_axis<T: Tree>(tree: &T, axis: impl Names, size: usize, fill: impl Into<ResizeOptions>) -> Result<T> {
-    let mut copy = dyn_clone::clone(tree);
+    let mut copy = copy_of(tree)?;
     resize(&mut copy, axis.listed(), size, &fill.into()).map_err(|error| error.context("resize_axis"))?;
     Ok(copy)
 }

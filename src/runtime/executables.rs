@@ -75,7 +75,9 @@ impl Executables {
                 executable
             }
         });
-        self.loaded().put(id, executable.clone());
+        // Unloading may wait for the device, so it happens after the lock is released.
+        let evicted = self.loaded().push(id, executable.clone());
+        drop(evicted);
         Ok(executable)
     }
 }

@@ -111,14 +111,19 @@ impl Storage {
         type Identity = (DType, u64, Option<Grid>);
         const REMEMBERED: usize = 16;
         static RECENT: Mutex<Vec<(Identity, Arc<Storage>)>> = Mutex::new(Vec::new());
-        let mut recent = RECENT.lock().unwrap_or_else(PoisonError::into_inner);
+        // An upload may wait for the device, so the lock is not held across it.
+        let recent = || RECENT.lock().unwrap_or_else(PoisonError::into_inner);
         let identity = (ty.dtype(), bits, grid);
-        if let Some((_, storage)) = recent.iter().find(|known| known.0 == identity) {
+        if let Some((_, storage)) = recent().iter().find(|known| known.0 == identity) {
             return Ok(storage.clone());
         }
         let storage = Arc::new(Self::scattered(ty, grid.map(Placement::whole), &bits.to_le_bytes()[..ty.bytes()])?);
-        recent.truncate(REMEMBERED - 1);
-        recent.insert(0, (identity, storage.clone()));
+        let forgotten = {
+            let mut recent = recent();
+            recent.insert(0, (identity, storage.clone()));
+            (recent.len() > REMEMBERED).then(|| recent.pop())
+        };
+        drop(forgotten);
         Ok(storage)
     }
 

@@ -16,6 +16,7 @@ const AXES_KEY: &str = "axtree.axes";
 const SIZES_KEY: &str = "axtree.sizes";
 const KEYS_KEY: &str = "axtree.keys";
 const ZEROS_KEY: &str = "axtree.zeros";
+const SETTINGS_KEY: &str = "axtree.settings";
 
 /// What a checkpoint of ours says about its tensors. Paths are patterns.
 #[derive(Clone, Debug, Default)]
@@ -28,6 +29,8 @@ pub(crate) struct Description {
     pub keys: BTreeSet<String>,
     /// The leaves that grow with zeros whatever the fill, such as an optimizer's moments.
     pub zeros: BTreeSet<String>,
+    /// For each optimizer, the settings that it ran with, as text.
+    pub settings: BTreeMap<String, BTreeMap<String, String>>,
 }
 
 impl Description {
@@ -51,6 +54,7 @@ impl Description {
             sizes: field(metadata, SIZES_KEY)?,
             keys: field(metadata, KEYS_KEY)?,
             zeros: field(metadata, ZEROS_KEY)?,
+            settings: field(metadata, SETTINGS_KEY)?,
         })
     }
 
@@ -71,5 +75,8 @@ impl Description {
             (ZEROS_KEY, json!(self.zeros)),
         ];
         metadata.extend(fields.map(|(key, value)| (key.to_owned(), value.to_string().into())));
+        if !self.settings.is_empty() {
+            metadata.insert(SETTINGS_KEY.into(), json!(self.settings).to_string().into());
+        }
     }
 }

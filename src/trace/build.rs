@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+use super::innermost::is_tracing;
 use super::precision::current_precision;
-use super::stack::{Closure, Trace, apply, is_tracing};
+use super::stack::{Closure, Trace, apply};
 use super::value::NamedArray;
 use crate::axis::{Axis, Name, Type};
 use crate::dtype::{DType, Number};
@@ -164,7 +165,7 @@ pub(crate) fn scan(
     sliced: &[NamedArray],
     body: impl FnOnce(Vec<NamedArray>, Vec<NamedArray>) -> Result<Scanned>,
 ) -> Result<Scanned> {
-    let trace = Trace::begin();
+    let trace = Trace::begin()?;
     let carries = init.iter().map(|carry| trace.input(carry.ty.clone())).collect();
     let steps = sliced.iter().map(|x| Ok(trace.input(x.ty.unstacked(over.axis.name)?))).collect::<Result<_>>()?;
     let (next, outputs) = body(carries, steps)?;
@@ -187,7 +188,7 @@ pub(crate) fn barrier(arrays: &[&NamedArray]) -> Result<Vec<NamedArray>> {
 
 /// Marks `work` as something that a gradient computes again.
 pub(crate) fn remat(work: impl FnOnce() -> Result<Vec<NamedArray>>) -> Result<Vec<NamedArray>> {
-    let trace = Trace::begin();
+    let trace = Trace::begin()?;
     let outputs = work()?;
     let Closure { graph, captured } = trace.finish(&outputs)?;
     if outputs.is_empty() {

@@ -12,10 +12,8 @@ pub(super) fn run<R: FromIterator<NamedArray>>(graph: Graph, inputs: &[&NamedArr
     }
     if inputs.iter().any(|input| input.is_placeholder()) {
         let placements = output_placements(&graph, &inputs.iter().map(|input| input.placement()).collect::<Vec<_>>())?;
-        let shape = |(&var, placement): (&usize, _)| NamedArray {
-            ty: graph.types[var].clone(),
-            data: Data::Placeholder(placement),
-        };
+        let shape =
+            |(&var, placement): (&usize, _)| NamedArray::new(graph.types[var].clone(), Data::Placeholder(placement));
         return Ok(graph.outputs.iter().zip(placements).map(shape).collect());
     }
     Program::cached(graph).run(inputs)
@@ -40,7 +38,7 @@ mod tests {
 
     #[test]
     fn an_argument_of_the_right_size_and_the_wrong_dtype_is_refused() {
-        let trace = Trace::begin();
+        let trace = Trace::begin().unwrap();
         let negated = trace.input(Type::scalar(DType::F32)).unary(Unary::Neg).unwrap();
         let program = Program::new(trace.finish([&negated]).unwrap().graph, &[]);
         let error = run_program::<Vec<_>>(&program, &[&NamedArray::from_bits(DType::I32, 1)]).unwrap_err();

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use super::stack::{apply, is_tracing};
+use super::innermost::is_tracing;
+use super::stack::apply;
 use super::value::{Data, NamedArray};
 use crate::axis::Type;
 use crate::error::Result;
@@ -13,7 +14,7 @@ impl NamedArray {
     pub(crate) fn from_storage(ty: Type, mut storage: Storage) -> Self {
         // A table that a traced function makes is a constant of its program, wherever that runs.
         storage.follows |= storage.placement.is_none() && is_tracing();
-        Self { ty, data: Data::Device(Arc::new(storage)) }
+        Self::new(ty, Data::Device(Arc::new(storage)))
     }
 
     pub(crate) fn constrained(&self, constraint: Arc<Constraint>) -> Result<Self> {
@@ -38,7 +39,7 @@ impl NamedArray {
     pub(crate) fn moved(&self, placement: Option<Placement>) -> Result<Self> {
         let storage = match &self.data {
             Data::Device(storage) if storage.placement == placement && !storage.follows => return Ok(self.clone()),
-            Data::Placeholder(_) => return Ok(Self { ty: self.ty.clone(), data: Data::Placeholder(placement) }),
+            Data::Placeholder(_) => return Ok(Self::new(self.ty.clone(), Data::Placeholder(placement))),
             Data::Device(storage) => storage.moved(&self.ty, placement)?,
             _ => Storage::scattered(&self.ty, placement, &self.read()?)?,
         };

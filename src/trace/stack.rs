@@ -1,6 +1,6 @@
 //! The stack of open traces on this thread, and the one place where operations are recorded or run.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::marker::PhantomData;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -9,20 +9,30 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::eager;
+use super::innermost::{TraceId, is_tracing, set_innermost};
 use super::value::{Data, NamedArray};
 use crate::axis::Type;
 use crate::dtype::DType;
-use crate::error::Result;
+use crate::error::{Result, ensure};
 use crate::ir::{Graph, Primitive, Step};
 
 pub(super) type Results = SmallVec<[NamedArray; 1]>;
 
 thread_local! {
     static STACK: RefCell<Vec<Frame>> = const { RefCell::new(Vec::new()) };
+    static NESTING: Cell<usize> = const { Cell::new(0) };
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Purpose {
+    RunOnce,
+    Keep,
+    Shapes,
 }
 
 struct Frame {
-    id: u64,
+    id: TraceId,
+    purpose: Purpose,
     graph: Graph,
     /// Whether host scalars are written into the program. If not, they are arguments, so that
     /// work that is traced anew on every call compiles once for all their values.
@@ -35,12 +45,12 @@ struct Frame {
 #[derive(PartialEq, Eq, Hash)]
 enum Identity {
     Device(usize),
-    Traced(u64, u32),
+    Traced(TraceId, u32),
 }
 
 impl Frame {
     fn array(&self, var: usize) -> NamedArray {
-        NamedArray { ty: self.graph.types[var].clone(), data: Data::Traced { trace: self.id, var: var as u32 } }
+        NamedArray::new(self.graph.types[var].clone(), Data::Traced { trace: self.id, var: var as u32 })
     }
 
     /// The variable that stands for `array`. `outer` are the traces around this one.
@@ -77,33 +87,69 @@ pub(crate) struct Closure {
     pub captured: Vec<NamedArray>,
 }
 
-/// An open trace: until it is finished or dropped, operations on this thread are recorded in it.
-pub(crate) struct Trace {
-    depth: usize,
+/// One level of transforms inside transforms. Tracing, the rules and XLA all recurse through them,
+/// so their number is bounded.
+pub(crate) struct Nesting {
     stays_on_this_thread: PhantomData<*const ()>,
 }
 
+impl Nesting {
+    const LIMIT: usize = 100;
+
+    pub fn enter() -> Result<Self> {
+        let depth = NESTING.get();
+        ensure!(
+            depth < Self::LIMIT,
+            InvalidArgument,
+            "transforms are nested more than {} deep, which is the limit; write recursion as a loop",
+            Self::LIMIT
+        );
+        NESTING.set(depth + 1);
+        Ok(Self { stays_on_this_thread: PhantomData })
+    }
+}
+
+impl Drop for Nesting {
+    fn drop(&mut self) {
+        NESTING.set(NESTING.get() - 1);
+    }
+}
+
+/// An open trace: until it is finished or dropped, operations on this thread are recorded in it.
+pub(crate) struct Trace {
+    depth: usize,
+    _nesting: Nesting,
+}
+
 impl Trace {
-    pub fn begin() -> Self {
-        Self::open(false)
+    pub fn begin() -> Result<Self> {
+        Self::open(Purpose::RunOnce)
     }
 
     /// A trace whose program is kept, and may as well know its scalars.
-    pub fn begin_inlining_scalars() -> Self {
-        Self::open(true)
+    pub fn begin_inlining_scalars() -> Result<Self> {
+        Self::open(Purpose::Keep)
     }
 
-    fn open(inlines_scalars: bool) -> Self {
-        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+    /// A trace that will be dropped, and never run.
+    pub fn begin_for_shapes() -> Result<Self> {
+        Self::open(Purpose::Shapes)
+    }
+
+    fn open(purpose: Purpose) -> Result<Self> {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+        let (nesting, id) = (Nesting::enter()?, NEXT_ID.fetch_add(1, Ordering::Relaxed));
+        set_innermost(id);
         STACK.with_borrow_mut(|stack| {
             stack.push(Frame {
-                id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
+                id,
                 graph: Graph::default(),
-                inlines_scalars: inlines_scalars || stack.last().is_some_and(|outer| outer.inlines_scalars),
+                inlines_scalars: purpose == Purpose::Keep || stack.last().is_some_and(|outer| outer.inlines_scalars),
+                purpose,
                 captured: Vec::new(),
                 known: FxHashMap::default(),
             });
-            Self { depth: stack.len() - 1, stays_on_this_thread: PhantomData }
+            Ok(Self { depth: stack.len() - 1, _nesting: nesting })
         })
     }
 
@@ -131,12 +177,16 @@ impl Trace {
 
 impl Drop for Trace {
     fn drop(&mut self) {
-        STACK.with_borrow_mut(|stack| stack.truncate(self.depth));
+        STACK.with_borrow_mut(|stack| {
+            stack.truncate(self.depth);
+            set_innermost(stack.last().map_or(0, |frame| frame.id));
+        });
     }
 }
 
-pub(crate) fn is_tracing() -> bool {
-    STACK.with_borrow(|stack| !stack.is_empty())
+/// Whether the innermost trace is that of `eval_shape`.
+pub(crate) fn only_shapes_matter() -> bool {
+    STACK.with_borrow(|stack| stack.last().is_some_and(|frame| frame.purpose == Purpose::Shapes))
 }
 
 /// Applies a primitive: records it in the innermost trace or, with none open, runs it.
@@ -161,7 +211,7 @@ pub(crate) fn fused<A: Arrays>(work: impl FnOnce() -> Result<A>) -> Result<A> {
     if is_tracing() {
         return work();
     }
-    let trace = Trace::begin();
+    let trace = Trace::begin()?;
     let mut outputs = work()?;
     let Closure { graph, captured } = trace.finish(outputs.arrays().iter())?;
     let results: Results = eager::run(graph, &captured.iter().collect::<SmallVec<[_; 4]>>())?;

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use super::innermost::{TraceId, innermost};
 use crate::axis::Type;
 use crate::error::{Error, Result, err};
 use crate::exec::{self, Contents};
@@ -21,10 +22,19 @@ use crate::runtime::{Placement, Storage};
 /// assert_eq!(centered.to_vec::<f32>()?, [-1.0, -1.0, 1.0, 1.0]);
 /// # Ok::<(), axtree::Error>(())
 /// ```
-#[derive(Clone)]
 pub struct NamedArray {
     pub(super) ty: Type,
     pub(super) data: Data,
+    /// The innermost trace when this handle was made. It tells a traced function's own variables
+    /// from state that will outlive the trace.
+    made_in: TraceId,
+}
+
+impl Clone for NamedArray {
+    #[inline]
+    fn clone(&self) -> Self {
+        Self::new(self.ty.clone(), self.data.clone())
+    }
 }
 
 #[derive(Clone)]
@@ -34,7 +44,7 @@ pub(super) enum Data {
     Scalar(u64),
     /// A variable of the trace with this id.
     Traced {
-        trace: u64,
+        trace: TraceId,
         var: u32,
     },
     /// A shape alone, and where its values would lie.
@@ -44,16 +54,21 @@ pub(super) enum Data {
 }
 
 impl NamedArray {
+    #[inline]
+    pub(super) fn new(ty: Type, data: Data) -> Self {
+        Self { ty, data, made_in: innermost() }
+    }
+
     pub(crate) fn from_bits(dtype: crate::dtype::DType, bits: u64) -> Self {
-        Self { ty: Type::scalar(dtype), data: Data::Scalar(bits) }
+        Self::new(Type::scalar(dtype), Data::Scalar(bits))
     }
 
     pub(crate) fn from_type(ty: Type) -> Self {
-        Self { ty, data: Data::Placeholder(None) }
+        Self::new(ty, Data::Placeholder(None))
     }
 
     pub(crate) fn hole(ty: Type) -> Self {
-        Self { ty, data: Data::Hole }
+        Self::new(ty, Data::Hole)
     }
 
     pub(crate) fn ty(&self) -> &Type {
@@ -85,6 +100,15 @@ impl NamedArray {
 
     pub(crate) fn storage(&self) -> Option<&Storage> {
         if let Data::Device(storage) = &self.data { Some(storage) } else { None }
+    }
+
+    pub(crate) fn made_in(&self) -> TraceId {
+        self.made_in
+    }
+
+    /// The trace that this is a variable of.
+    pub(crate) fn traced_by(&self) -> Option<TraceId> {
+        if let Data::Traced { trace, .. } = self.data { Some(trace) } else { None }
     }
 
     /// Lets go of the values, and keeps the shape.
@@ -143,11 +167,11 @@ impl exec::Array for NamedArray {
     }
 
     fn stored(ty: Type, storage: Arc<Storage>) -> Self {
-        Self { ty, data: Data::Device(storage) }
+        Self::new(ty, Data::Device(storage))
     }
 
     fn relabeled(&self, ty: Type) -> Self {
-        Self { ty, data: self.data.clone() }
+        Self::new(ty, self.data.clone())
     }
 }
 

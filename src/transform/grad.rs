@@ -1,6 +1,6 @@
 //! Gradients of functions of trees.
 
-use super::{Pending, fused_tree, owned_leaves, with_leaves};
+use super::leaves::{Pending, fused_tree, owned_leaves, with_leaves};
 use crate::error::{Result, ensure};
 use crate::trace::{self, Closure, NamedArray, Trace, fused, pull_back};
 use crate::tree::Tree;
@@ -35,7 +35,7 @@ pub fn value_and_grad_with_aux<T: Tree, A: Tree>(
     let (leaves, mut aux) = (owned_leaves(tree)?, Pending::new());
     // The gradients, then the value, then the auxiliary leaves.
     let mut arrays = fused(|| {
-        let trace = Trace::begin();
+        let trace = Trace::begin()?;
         let (value, extra) = f(&with_leaves(tree, leaves.iter().map(|leaf| trace.input(leaf.ty().clone())))?)?;
         ensure!(value.dtype().is_float(), DType, "grad: the function must give a float, not {}", value.ty());
         ensure!(

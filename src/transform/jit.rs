@@ -7,13 +7,17 @@ use std::sync::{Arc, Mutex, PoisonError, RwLock};
 
 use smallvec::SmallVec;
 
+use super::claims::Claims;
+use super::leaves::owned_leaves;
 use crate::error::{Result, err};
 use crate::exec::Program;
 use crate::ir::Precision;
 use crate::runtime::{Placement, Target};
 use crate::stablehlo::Backend;
-use crate::trace::{Closure, NamedArray, Trace, current_precision, is_tracing, run_program};
-use crate::tree::{Likeness, Signature, Tree, fill, leaves_mut, shapes, tree_leaves};
+use crate::trace::{Closure, NamedArray, Nesting, Trace, current_precision, is_tracing, run_program};
+use crate::tree::{
+    Likeness, Signature, Tree, check_depth, each_leaf_mut, fill, leaves_mut, may_replace, shapes, tree_leaves,
+};
 
 /// How many signatures one function remembers.
 const MOST_ENTRIES: usize = 256;
@@ -57,7 +61,12 @@ pub(super) mod sealed {
 /// `f` runs only while it is traced, so its other effects happen once, and what it captures is
 /// fixed then. Inside another transform, it is traced in line.
 pub fn jit<'f, S>(f: impl JitFn<'f, S>) -> Jit<'f, S> {
-    let function = Function { body: f.into_body(), entries: RwLock::default(), history: Mutex::default() };
+    let function = Function {
+        body: f.into_body(),
+        entries: RwLock::default(),
+        history: Mutex::default(),
+        claims: Claims::default(),
+    };
     Jit { function, signature: PhantomData }
 }
 
@@ -141,8 +150,8 @@ pub(super) struct Function<'f> {
     body: Body<'f>,
     /// Oldest first.
     entries: RwLock<Vec<Arc<Entry>>>,
-    /// Held while tracing, so that threads with one signature trace once.
     history: Mutex<History>,
+    claims: Claims,
 }
 
 #[derive(Default)]
@@ -152,7 +161,7 @@ struct History {
 }
 
 struct Entry {
-    signature: Signature,
+    signature: Arc<Signature>,
     precision: Precision,
     program: Program,
     outline: Outline,
@@ -178,17 +187,30 @@ impl Function<'_> {
     }
 
     fn inline(&self, args: &mut [Argument<'_>]) -> Result<Box<dyn Tree>> {
-        let mut copies: Vec<_> = args.iter().map(|arg| dyn_clone::clone_box(arg.tree())).collect();
+        let _nesting = Nesting::enter()?;
+        let mut copies = copies_of(args.iter().map(Argument::tree))?;
         let result = (self.body)(&mut copies)?;
-        for (arg, mut copy) in args.iter_mut().zip(copies) {
-            if let Argument::Updated(tree) = arg {
-                tree.swap_node(&mut *copy);
+        // All are checked before any is replaced, so that an error changes nothing.
+        let mut replaced = Vec::new();
+        for (arg, copy) in args.iter_mut().zip(copies) {
+            if let Argument::Updated(tree) = arg
+                && may_replace(*tree, &*copy).map_err(|error| error.context("jit"))?
+            {
+                replaced.push((tree, copy));
             }
         }
+        replaced.into_iter().for_each(|(tree, mut copy)| tree.swap_node(&mut *copy));
         Ok(result)
     }
 
     fn run(&self, args: &mut [Argument<'_>]) -> Result<Box<dyn Tree>> {
+        for arg in args.iter_mut() {
+            if let Argument::Updated(tree) = arg {
+                // A tree may share its leaves with another, as through an `Arc`. Mutable access makes it take
+                // handles of its own, and then the memory is seen to have two holders, and is not donated.
+                each_leaf_mut(*tree, |_| Ok(()))?;
+            }
+        }
         let (entry, outputs) = {
             let trees: SmallVec<[&dyn Tree; 6]> = args.iter().map(Argument::tree).collect();
             let mut inputs = Vec::new();
@@ -234,17 +256,18 @@ impl Function<'_> {
         updated: &[bool],
         inputs: &mut Vec<&'t NamedArray>,
     ) -> Result<Arc<Entry>> {
-        let mut history = self.history.lock().unwrap_or_else(PoisonError::into_inner);
+        let signature = Arc::new(Signature::of(trees)?);
+        let _claim = self.claims.claim(&signature);
         if let Some(entry) = self.find(trees, inputs) {
             return Ok(entry);
         }
-        let signature = Signature::of(trees)?;
         let (Lowered { program, .. }, outline) = self.trace(trees, updated)?;
         let entry = Arc::new(Entry { signature, precision: current_precision(), program, outline });
         inputs.clear();
         trees.iter().try_for_each(|&tree| tree_leaves(tree).map(|leaves| inputs.extend(leaves)))?;
 
         let mut entries = self.entries.write().unwrap_or_else(PoisonError::into_inner);
+        let mut history = self.history.lock().unwrap_or_else(PoisonError::into_inner);
         history.traces += 1;
         if let Some((path, old, new)) =
             entries.last().and_then(|last| last.signature.difference(&entry.signature, Likeness::Exact))
@@ -263,8 +286,8 @@ impl Function<'_> {
     }
 
     fn trace(&self, trees: &[&dyn Tree], updated: &[bool]) -> Result<(Lowered, Outline)> {
-        let trace = Trace::begin_inlining_scalars();
-        let mut copies: Vec<_> = trees.iter().map(|&tree| dyn_clone::clone_box(tree)).collect();
+        let trace = Trace::begin_inlining_scalars()?;
+        let mut copies = copies_of(trees.iter().copied())?;
         let (mut input_paths, mut placements) = (Vec::new(), Vec::new());
         for (arg, copy) in copies.iter_mut().enumerate() {
             leaves_mut(&mut **copy, |path, leaf| {
@@ -277,7 +300,7 @@ impl Function<'_> {
         let inputs: rustc_hash::FxHashMap<_, usize> = input_paths.into_iter().zip(0..).collect();
         let mut result = (self.body)(&mut copies)?;
 
-        let mut outputs = super::owned_leaves(&*result)?;
+        let mut outputs = owned_leaves(&*result)?;
         let (mut donations, mut reshaped) = (Vec::new(), vec![None; trees.len()]);
         for (arg, mut copy) in copies.into_iter().enumerate().filter(|(arg, _)| updated[*arg]) {
             leaves_mut(&mut *copy, |path, leaf| {
@@ -295,4 +318,8 @@ impl Function<'_> {
         placements.extend(captured.iter().map(NamedArray::placement));
         Ok((Lowered { program: Program::new(graph, &donations), placements }, Outline { captured, result, reshaped }))
     }
+}
+
+fn copies_of<'t>(trees: impl Iterator<Item = &'t dyn Tree>) -> Result<Vec<Box<dyn Tree>>> {
+    trees.map(|tree| check_depth(tree).map(|()| dyn_clone::clone_box(tree))).collect()
 }

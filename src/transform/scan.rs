@@ -1,6 +1,6 @@
 //! Loops along an axis.
 
-use super::{Pending, holes_with, holes_without, owned_leaves, with_leaves};
+use super::leaves::{Pending, holes_with, holes_without, owned_leaves, with_leaves};
 use crate::axis::Axis;
 use crate::error::{Result, ensure};
 use crate::ir::Loop;

@@ -1,6 +1,6 @@
 //! Mapping a function along an axis.
 
-use super::{Pending, fused_tree, holes_with, holes_without, owned_leaves, with_leaves};
+use super::leaves::{Pending, fused_tree, holes_with, holes_without, owned_leaves, with_leaves};
 use crate::axis::{Axis, Name};
 use crate::error::{Result, ensure, err};
 use crate::trace::{Closure, NamedArray, Trace, batch};
@@ -39,7 +39,7 @@ pub(crate) fn map_arrays(
     arrays: &[NamedArray],
     f: impl FnOnce(Vec<NamedArray>) -> Result<Vec<NamedArray>>,
 ) -> Result<Vec<NamedArray>> {
-    let trace = Trace::begin();
+    let trace = Trace::begin()?;
     let slice = |array: &NamedArray| match array.ty().find(axis.name()) {
         Some(own) if own == axis => Ok(trace.input(array.ty().unstacked(axis.name)?)),
         Some(_) => Err(err!(Axis, "{array:?} does not have the mapped axis's size, {axis}")),

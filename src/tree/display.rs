@@ -3,10 +3,7 @@
 use std::fmt;
 
 use super::flatten::tree_leaves_with_paths;
-use super::visit::Tree;
-
-/// What [`Tree::display`] gives. It reads no values, so it works on shapes and inside traces.
-pub struct TreeDisplay<'t>(pub(super) &'t dyn Tree);
+use super::visit::TreeDisplay;
 
 /// A byte count in binary units.
 pub(crate) fn human_bytes(bytes: u64) -> String {

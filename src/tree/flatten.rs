@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::path::Path;
 use super::signature::Signature;
 use super::visit::Tree;
-use super::walk::{leaves, leaves_mut};
+use super::walk::{copy_of, each_leaf_mut, leaves};
 use crate::error::{Result, ensure, err};
 use crate::trace::NamedArray;
 
@@ -59,7 +59,7 @@ impl fmt::Debug for Structure {
 
 /// Lets go of the values of all leaves, and keeps their shapes.
 pub(crate) fn shapes(tree: &mut dyn Tree) -> Result<()> {
-    leaves_mut(tree, |_, leaf| {
+    each_leaf_mut(tree, |leaf| {
         leaf.forget_values();
         Ok(())
     })
@@ -67,7 +67,7 @@ pub(crate) fn shapes(tree: &mut dyn Tree) -> Result<()> {
 
 /// Puts the next of `values` in the place of each leaf.
 pub(crate) fn fill(tree: &mut dyn Tree, values: &mut dyn Iterator<Item = NamedArray>) -> Result<()> {
-    leaves_mut(tree, |_, leaf| {
+    each_leaf_mut(tree, |leaf| {
         *leaf = values.next().ok_or_else(|| err!(Structure, "`visit_mut` lists more leaves than `visit`"))?;
         Ok(())
     })
@@ -87,12 +87,12 @@ pub(crate) fn fill(tree: &mut dyn Tree, values: &mut dyn Iterator<Item = NamedAr
 /// # Ok::<(), axtree::Error>(())
 /// ```
 pub fn tree_flatten<T: Tree>(tree: &T) -> Result<(Vec<NamedArray>, Structure)> {
-    flatten(Box::new(dyn_clone::clone(tree)))
+    flatten(Box::new(copy_of(tree)?))
 }
 
 fn flatten(mut template: Box<dyn Tree>) -> Result<(Vec<NamedArray>, Structure)> {
     let mut values = Vec::new();
-    leaves_mut(&mut *template, |_, leaf| {
+    each_leaf_mut(&mut *template, |leaf| {
         values.push(std::mem::replace(leaf, NamedArray::from_type(leaf.ty().clone())));
         Ok(())
     })?;

@@ -1,10 +1,11 @@
 //! Maps over the leaves of one tree or of several.
 
-use super::fill;
+use super::flatten::fill;
 use super::path::Path;
 use super::signature::{Likeness, check_alike};
+use super::update::may_replace;
 use super::visit::Tree;
-use super::walk::{leaves, leaves_mut};
+use super::walk::{copy_of, each_leaf_mut, leaves, leaves_mut};
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
 use crate::trace::NamedArray;
@@ -18,24 +19,28 @@ use crate::trace::NamedArray;
 /// # Ok::<(), axtree::Error>(())
 /// ```
 pub fn tree_map<T: Tree>(tree: &T, mut f: impl FnMut(&NamedArray) -> Result<NamedArray>) -> Result<T> {
-    tree_map_with_path(tree, |_, leaf| f(leaf))
+    let mut copy = copy_of(tree)?;
+    each_leaf_mut(&mut copy, |leaf| f(leaf).map(|new| *leaf = new))?;
+    Ok(copy)
 }
 
 /// As [`tree_map`], with each leaf's path.
 pub fn tree_map_with_path<T: Tree>(tree: &T, mut f: impl FnMut(&Path, &NamedArray) -> Result<NamedArray>) -> Result<T> {
-    let mut copy = dyn_clone::clone(tree);
-    replace_leaves(&mut copy, &mut f)?;
+    let mut copy = copy_of(tree)?;
+    leaves_mut(&mut copy, |path, leaf| f(path, leaf).map(|new| *leaf = new))?;
     Ok(copy)
 }
 
 /// As [`tree_map`], but each old leaf is let go as soon as it is replaced, so that the memory of
 /// two whole trees is never needed. If `f` fails, the leaves before that one stay replaced.
 pub fn tree_map_in_place(tree: &mut dyn Tree, mut f: impl FnMut(&NamedArray) -> Result<NamedArray>) -> Result<()> {
-    replace_leaves(tree, &mut |_, leaf| f(leaf))
-}
-
-fn replace_leaves(tree: &mut dyn Tree, f: &mut dyn FnMut(&Path, &NamedArray) -> Result<NamedArray>) -> Result<()> {
-    leaves_mut(tree, |path, leaf| f(path, leaf).map(|new| *leaf = new))
+    each_leaf_mut(tree, |leaf| {
+        let new = f(leaf)?;
+        if may_replace(leaf, &new)? {
+            *leaf = new;
+        }
+        Ok(())
+    })
 }
 
 /// Casts the floating-point leaves to the float type `dtype`, and shares the others.

@@ -10,12 +10,13 @@ mod nodes;
 mod part;
 mod path;
 mod signature;
+mod statics;
+mod update;
 mod visit;
 mod walk;
 
 pub(crate) use census::{AxisCensus, common_axis};
 pub use close::{Tolerance, assert_close};
-pub use display::TreeDisplay;
 pub(crate) use display::human_bytes;
 pub use flatten::{
     Structure, block_until_ready, tree_flatten, tree_leaves, tree_leaves_with_paths, tree_structure, tree_unflatten,
@@ -27,5 +28,7 @@ pub use nodes::{find_nodes, map_nodes};
 pub use part::{Part, combine, partition};
 pub use path::Path;
 pub(crate) use signature::{Likeness, Signature, check_alike};
-pub use visit::{Static, Tree, Visitor, VisitorMut};
-pub(crate) use walk::{Seen, SeenMut, leaves, leaves_mut, walk, walk_mut};
+pub use statics::Static;
+pub(crate) use update::{may_replace, update};
+pub use visit::{Tree, TreeDisplay, Visitor, VisitorMut};
+pub(crate) use walk::{Seen, SeenMut, check_depth, copy_of, each_leaf_mut, leaves, leaves_mut, walk, walk_mut};

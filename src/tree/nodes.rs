@@ -4,7 +4,7 @@ use std::any::{Any, type_name};
 
 use super::path::Path;
 use super::visit::Tree;
-use super::walk::{Seen, SeenMut, walk, walk_mut};
+use super::walk::{Seen, SeenMut, copy_of, walk, walk_mut};
 use crate::error::{Result, ensure};
 
 /// A copy of `tree` with `f` applied to each outermost node of type `N`. It is an error if there is
@@ -24,7 +24,7 @@ use crate::error::{Result, ensure};
 /// # Ok::<(), axtree::Error>(())
 /// ```
 pub fn map_nodes<N: Tree, T: Tree>(tree: &T, mut f: impl FnMut(&Path, &N) -> Result<N>) -> Result<T> {
-    let (mut copy, mut found) = (dyn_clone::clone(tree), false);
+    let (mut copy, mut found) = (copy_of(tree)?, false);
     walk_mut(&mut copy, |path, seen| {
         if let SeenMut::Node(node, descend) = seen
             && let Some(node) = (node as &mut dyn Any).downcast_mut::<N>()

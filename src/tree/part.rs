@@ -3,7 +3,7 @@
 use super::path::Path;
 use super::signature::{Likeness, check_alike};
 use super::visit::{Tree, Visitor, VisitorMut};
-use super::walk::{Seen, SeenMut, leaves_mut, walk, walk_mut};
+use super::walk::{Seen, SeenMut, copy_of, leaves_mut, walk, walk_mut};
 use crate::error::{Result, bail};
 use crate::trace::NamedArray;
 
@@ -37,7 +37,7 @@ impl<T: Tree + Clone> Tree for Part<T> {
 /// ```
 pub fn partition<T: Tree>(tree: &T, mut filter: impl FnMut(&Path, &NamedArray) -> bool) -> Result<(Part<T>, Part<T>)> {
     let punch = |keep: &mut dyn FnMut(&Path, &NamedArray) -> bool| {
-        let mut part = dyn_clone::clone(tree);
+        let mut part = copy_of(tree)?;
         leaves_mut(&mut part, |path, leaf| {
             if !keep(path, leaf) {
                 *leaf = NamedArray::hole(leaf.ty().clone());
@@ -54,7 +54,7 @@ pub fn partition<T: Tree>(tree: &T, mut filter: impl FnMut(&Path, &NamedArray) -
 
 /// Joins two parts of one tree. Exactly one of them must hold each leaf.
 pub fn combine<T: Tree>(a: &Part<T>, b: &Part<T>) -> Result<T> {
-    let mut whole = dyn_clone::clone(&a.0);
+    let mut whole = copy_of(&a.0)?;
     join(&mut whole, &b.0).map_err(|error| error.context("combine"))?;
     Ok(whole)
 }

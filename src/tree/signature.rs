@@ -4,7 +4,9 @@ use std::any::{Any, TypeId};
 use std::hash::{Hash, Hasher};
 
 use super::path::{Path, Segment};
-use super::visit::{Edge, Sink, StaticValue, Tree, Visitor};
+use super::statics::{StaticValue, ZeroSigns};
+use super::visit::{Edge, Sink, Tree, Visitor};
+use super::walk::check_depth;
 use crate::axis::{Axis, Type};
 use crate::error::{Error, Result, ensure, err};
 use crate::trace::NamedArray;
@@ -13,7 +15,7 @@ enum Token {
     Enter(Segment, TypeId, &'static str),
     Exit,
     Variant(&'static str),
-    Static(&'static str, Box<dyn StaticValue>),
+    Static(&'static str, Box<dyn StaticValue>, ZeroSigns),
     Axis(Axis),
     Leaf { ty: Type, hole: bool },
 }
@@ -21,7 +23,7 @@ enum Token {
 /// How alike the leaves of two trees must be. All else must be equal.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Likeness {
-    /// One dtype, and the same axes in the same order.
+    /// One dtype, and the same axes in the same order. Zeros in static fields have the same signs.
     Exact,
     /// The same axes in any order.
     Axes,
@@ -30,6 +32,11 @@ pub(crate) enum Likeness {
 }
 
 impl Likeness {
+    /// `signs` are those of the zeros in `known`. A value with no zero is never formatted.
+    fn same_static(self, known: &dyn StaticValue, signs: &ZeroSigns, value: &dyn StaticValue) -> bool {
+        known.equals(value) && (self != Self::Exact || signs.is_empty() || *signs == value.zero_signs())
+    }
+
     fn holds(self, (a, a_hole): (&Type, bool), (b, b_hole): (&Type, bool)) -> bool {
         (a_hole == b_hole || self == Self::Parts) && (a == b || self != Self::Exact && a.same_axes(b))
     }
@@ -49,6 +56,7 @@ fn visit_all<'t>(trees: &[&'t dyn Tree], sink: &mut impl Sink<'t>) -> Result<()>
 
 impl Signature {
     pub fn of(trees: &[&dyn Tree]) -> Result<Self> {
+        trees.iter().try_for_each(|&tree| check_depth(tree))?;
         let mut signature = Self(Vec::new());
         visit_all(trees, &mut signature).map_err(|error| error.at(signature.path_at(signature.0.len())))?;
         Ok(signature)
@@ -73,7 +81,7 @@ impl Signature {
                 };
                 return Some((path, name(&self.0[index]), name(&other.0[index])));
             }
-            (Token::Static(name, _), Token::Static(..)) => path.0.push(Segment::Field(name)),
+            (Token::Static(name, ..), Token::Static(..)) => path.0.push(Segment::Field(name)),
             _ => {}
         }
         Some((path, self.0[index].describe(), other.0[index].describe()))
@@ -116,7 +124,9 @@ impl Token {
             (Self::Enter(a, a_type, _), Self::Enter(b, b_type, _)) => a == b && a_type == b_type,
             (Self::Exit, Self::Exit) => true,
             (Self::Variant(a), Self::Variant(b)) => a == b,
-            (Self::Static(a, a_value), Self::Static(b, b_value)) => a == b && a_value.equals(&**b_value),
+            (Self::Static(a, known, signs), Self::Static(b, value, _)) => {
+                a == b && likeness.same_static(&**known, signs, &**value)
+            }
             (Self::Axis(a), Self::Axis(b)) => a == b,
             (Self::Leaf { ty: a, hole: a_hole }, Self::Leaf { ty: b, hole: b_hole }) => {
                 likeness.holds((a, *a_hole), (b, *b_hole))
@@ -131,7 +141,7 @@ impl Token {
             Self::Enter(segment, ..) => format!("an entry `{}`", Path(vec![segment.clone()])),
             Self::Exit => "none".into(),
             Self::Variant(name) => format!("the variant {name}"),
-            Self::Static(_, value) => format!("{value:?}"),
+            Self::Static(_, value, _) => format!("{value:?}"),
             Self::Axis(axis) => axis.to_string(),
             Self::Leaf { ty, hole: false } => ty.to_string(),
             Self::Leaf { hole: true, .. } => "a hole".into(),
@@ -150,7 +160,7 @@ impl Hash for Signature {
         for token in &self.0 {
             match token {
                 Token::Enter(segment, id, _) => (segment, id).hash(state),
-                Token::Variant(name) | Token::Static(name, _) => name.hash(state),
+                Token::Variant(name) | Token::Static(name, ..) => name.hash(state),
                 Token::Axis(axis) => axis.hash(state),
                 Token::Leaf { ty, .. } => ty.hash(state),
                 Token::Exit => {}
@@ -184,7 +194,7 @@ impl<'t> Sink<'t> for Signature {
 
     fn static_field(&mut self, name: &'static str, value: &dyn StaticValue) -> Result<()> {
         ensure!(value.equals(value), Structure, "the static field `{name}` is not equal to itself: {value:?}");
-        self.0.push(Token::Static(name, dyn_clone::clone_box(value)));
+        self.0.push(Token::Static(name, dyn_clone::clone_box(value), value.zero_signs()));
         Ok(())
     }
 }
@@ -230,6 +240,12 @@ impl<'t> Sink<'t> for Matcher<'_, 't> {
     }
 
     fn static_field(&mut self, name: &'static str, value: &dyn StaticValue) -> Result<()> {
-        self.expect(|token| matches!(token, Token::Static(own, known) if *own == name && known.equals(value)))
+        let likeness = self.likeness;
+        self.expect(|token| match token {
+            Token::Static(known_name, known, signs) => {
+                *known_name == name && likeness.same_static(&**known, signs, value)
+            }
+            _ => false,
+        })
     }
 }

@@ -1,12 +1,15 @@
 //! The trait by which a node lists its children.
 
 use std::any::Any;
-use std::fmt::{Debug, Display};
+use std::fmt::Display;
 
-use super::display::TreeDisplay;
+use super::statics::{Static, StaticValue};
 use crate::axis::Axis;
 use crate::error::Result;
 use crate::trace::NamedArray;
+
+/// A table of a tree's leaves, from [`Tree::display`].
+pub struct TreeDisplay<'t>(pub(super) &'t dyn Tree);
 
 /// A value made of arrays, other trees, and static settings. Derive it, together with `Clone`.
 ///
@@ -24,7 +27,7 @@ use crate::trace::NamedArray;
 /// ```
 ///
 /// An implementation by hand lists the direct children, the same ones in the same order in both
-/// methods.
+/// methods. Children behind an `Arc` are reached in `visit_mut` through `Arc::make_mut`.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a `Tree`",
     label = "not an array, an axis, or a container of them",
@@ -77,18 +80,6 @@ macro_rules! tree_object {
     };
 }
 
-/// What a `#[tree(static)]` field must be. It holds no arrays, and [`jit`](crate::jit) compiles
-/// once for each of its values.
-#[diagnostic::on_unimplemented(
-    message = "`{Self}` cannot be a static field",
-    label = "a static field must be `Clone + PartialEq + Debug + Send + Sync`",
-    note = "arrays and keys cannot be static, since maps and `jit` would miss them: remove `#[tree(static)]`"
-)]
-pub trait Static: Clone + PartialEq + Debug + Send + Sync + 'static {}
-
-#[diagnostic::do_not_recommend]
-impl<T: Clone + PartialEq + Debug + Send + Sync + 'static> Static for T {}
-
 mod sealed {
     use super::{Any, Tree};
 
@@ -124,25 +115,6 @@ mod sealed {
                 std::mem::swap(self, other);
             }
         }
-    }
-}
-
-/// A static field's value, with its type erased.
-pub(super) trait StaticValue: Any + Debug + Send + Sync + dyn_clone::DynClone {
-    fn equals(&self, other: &dyn StaticValue) -> bool;
-}
-
-impl<T: Static> StaticValue for T {
-    fn equals(&self, other: &dyn StaticValue) -> bool {
-        // By bits, 0.0 and -0.0 are different programs, and NaN is one program.
-        fn bits(value: &dyn Any) -> Option<u64> {
-            let narrow = value.downcast_ref::<f32>().map(|value| value.to_bits().into());
-            narrow.or_else(|| value.downcast_ref::<f64>().map(|value| value.to_bits()))
-        }
-        (other as &dyn Any).downcast_ref::<T>().is_some_and(|other| match bits(self) {
-            Some(own) => Some(own) == bits(other),
-            None => self == other,
-        })
     }
 }
 

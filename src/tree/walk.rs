@@ -1,10 +1,20 @@
-//! Depth-first walks that know their path. All tree functions but the `jit` key stand on these.
+//! Depth-first walks that know their path. There are also faster ones that need none.
 
 use super::path::Path;
 use super::visit::{Edge, Sink, SinkMut, Tree, Visitor, VisitorMut};
 use crate::axis::Axis;
-use crate::error::Result;
+use crate::error::{Error, Result, err};
 use crate::trace::NamedArray;
+
+/// How deep nodes may be nested. Walking, cloning and dropping a tree all recurse.
+const MAX_DEPTH: usize = 1024;
+
+fn too_deep() -> Error {
+    err!(
+        Structure,
+        "the tree is nested more than {MAX_DEPTH} levels deep, which is the limit; hold a long chain in a `Vec`"
+    )
+}
 
 /// What a walk meets.
 pub(crate) enum Seen<'t, 'a> {
@@ -28,9 +38,20 @@ struct Walker<F> {
     meet: F,
 }
 
+impl<F> Walker<F> {
+    fn enter(&mut self, edge: Edge<'_>) -> Result<()> {
+        if self.path.0.len() > MAX_DEPTH {
+            self.path.0.clear();
+            return Err(too_deep());
+        }
+        self.path.0.push(edge.into());
+        Ok(())
+    }
+}
+
 impl<'t, F: FnMut(&Path, Seen<'t, '_>) -> Result<()>> Sink<'t> for Walker<F> {
     fn child(&mut self, edge: Edge<'_>, child: &'t dyn Tree) -> Result<()> {
-        self.path.0.push(edge.into());
+        self.enter(edge)?;
         let mut descend = true;
         (self.meet)(&self.path, Seen::Node(child, &mut descend))?;
         if descend {
@@ -51,7 +72,7 @@ impl<'t, F: FnMut(&Path, Seen<'t, '_>) -> Result<()>> Sink<'t> for Walker<F> {
 
 impl<'t, F: FnMut(&Path, SeenMut<'t, '_>) -> Result<()>> SinkMut<'t> for Walker<F> {
     fn child(&mut self, edge: Edge<'_>, child: &'t mut dyn Tree) -> Result<()> {
-        self.path.0.push(edge.into());
+        self.enter(edge)?;
         let mut descend = true;
         (self.meet)(&self.path, SeenMut::Node(child, &mut descend))?;
         if descend {
@@ -102,4 +123,79 @@ pub(crate) fn leaves_mut<'t>(
         SeenMut::Leaf(leaf) if !leaf.is_hole() => meet(path, leaf),
         _ => Ok(()),
     })
+}
+
+/// A walk that keeps no path until there is an error, and then gathers it on the way out.
+struct LeafWalker<F> {
+    depth: usize,
+    /// Innermost first.
+    failed_at: Path,
+    meet: F,
+}
+
+impl<'t, F: FnMut(&'t mut NamedArray) -> Result<()>> SinkMut<'t> for LeafWalker<F> {
+    fn child(&mut self, edge: Edge<'_>, child: &'t mut dyn Tree) -> Result<()> {
+        if self.depth == MAX_DEPTH {
+            return Err(too_deep());
+        }
+        self.depth += 1;
+        let visited = child.visit_mut(&mut VisitorMut(self));
+        match &visited {
+            Ok(()) => self.depth -= 1,
+            Err(_) => self.failed_at.0.push(edge.into()),
+        }
+        visited
+    }
+
+    fn leaf(&mut self, leaf: &'t mut NamedArray) -> Result<()> {
+        if leaf.is_hole() { Ok(()) } else { (self.meet)(leaf) }
+    }
+
+    fn axis(&mut self, _: &mut Axis) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// As [`leaves_mut`], without the paths.
+pub(crate) fn each_leaf_mut<'t>(
+    tree: &'t mut dyn Tree,
+    meet: impl FnMut(&'t mut NamedArray) -> Result<()>,
+) -> Result<()> {
+    let mut walker = LeafWalker { depth: 0, failed_at: Path::default(), meet };
+    tree.visit_mut(&mut VisitorMut(&mut walker)).map_err(|error| {
+        walker.failed_at.0.reverse();
+        if walker.depth == MAX_DEPTH { error } else { error.at(&walker.failed_at) }
+    })
+}
+
+struct Depth(usize);
+
+impl<'t> Sink<'t> for Depth {
+    fn child(&mut self, _: Edge<'_>, child: &'t dyn Tree) -> Result<()> {
+        if self.0 == MAX_DEPTH {
+            return Err(too_deep());
+        }
+        self.0 += 1;
+        child.visit(&mut Visitor(self))?;
+        self.0 -= 1;
+        Ok(())
+    }
+
+    fn leaf(&mut self, _: &'t NamedArray) -> Result<()> {
+        Ok(())
+    }
+
+    fn axis(&mut self, _: &Axis) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// Refuses a tree that is too deep to recurse through.
+pub(crate) fn check_depth(tree: &dyn Tree) -> Result<()> {
+    tree.visit(&mut Visitor(&mut Depth(0)))
+}
+
+/// A clone of `tree`. Its own `Clone` has no limit on depth, so that is checked first.
+pub(crate) fn copy_of<T: Tree>(tree: &T) -> Result<T> {
+    check_depth(tree).map(|()| dyn_clone::clone(tree))
 }

@@ -15,6 +15,7 @@ mod products;
 mod ragged;
 mod resize;
 mod stacked;
+mod state;
 #[cfg(feature = "tokens")]
 mod tokens;
 mod transforms;

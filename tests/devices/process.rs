@@ -202,3 +202,24 @@ fn the_bound_on_executables_bounds_the_mapped_code() -> Result<()> {
     println!("|{}|", mappings().saturating_sub(before));
     Ok(())
 }
+
+#[test]
+fn loading_an_optimizer_with_other_settings_warns_of_each() -> Result<()> {
+    if !is_child() {
+        let run = child("loading_an_optimizer_with_other_settings_warns_of_each").assert().success();
+        let warnings = String::from_utf8_lossy(&run.get_output().stderr).into_owned();
+        let expected =
+            [["beta2 = 0.95,", "template's beta2 = 0.999"], ["clip_norm = 1,", "template's clip_norm = none"]];
+        assert_eq!(warnings.lines().count(), expected.len(), "{warnings}");
+        for (line, words) in warnings.lines().zip(expected) {
+            assert!(line.contains("optimizer at `1`") && words.iter().all(|word| line.contains(word)), "{line}");
+        }
+        return Ok(());
+    }
+    let (weights, folder) = (counting([("i", 2)]), tempfile::tempdir().unwrap());
+    let (file, plain) = (folder.path().join("run.safetensors"), axtree::optim::Adam::new(0.1));
+    let run = (weights.clone(), plain.clone().betas(0.9, 0.95).clip_norm(1.0).init(&weights)?);
+    checkpoint::save(&run, &file)?;
+    checkpoint::load(&run, &file)?;
+    checkpoint::load(&(weights.clone(), plain.init(&weights)?), &file).map(drop)
+}

@@ -21,7 +21,7 @@ use crate::runtime::Storage;
 use crate::store::header::Stored;
 use crate::store::text::quoted;
 use crate::trace::NamedArray;
-use crate::tree::{Tree, leaves, leaves_mut};
+use crate::tree::{Tree, copy_of, leaves, leaves_mut};
 use links::{Link, Linker, bare_name};
 
 /// Files are compared and copied in pieces of this many bytes.
@@ -74,7 +74,7 @@ impl Published {
 
     /// As [`load`](Self::load), letting some differences pass.
     pub fn load_with<T: Tree>(&self, template: &T, layout: &Layout, options: &LoadOptions) -> Result<T> {
-        let mut tree = dyn_clone::clone(template);
+        let mut tree = copy_of(template)?;
         self.fill(&mut tree, layout, options).map_err(|error| error.context("Published::load"))?;
         Ok(tree)
     }

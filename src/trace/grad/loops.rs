@@ -48,7 +48,7 @@ impl Tape {
         let active_results =
             positions(outputs.map(|(index, &var)| if index < carries { active[index] } else { reached[var] }));
 
-        let trace = Trace::begin();
+        let trace = Trace::begin()?;
         let inputs: Vec<_> = body.inputs.iter().map(|&var| trace.input(body.types[var].clone())).collect();
         let mut seeds = vec![None; body.outputs.len()];
         for &index in &active_results {

@@ -1,0 +1,23 @@
+//! Which trace is the innermost on this thread. Every array notes that when it is made or cloned.
+
+use std::cell::Cell;
+
+/// Traces are numbered from 1 in the order in which they begin; 0 is no trace.
+pub(super) type TraceId = u64;
+
+thread_local! {
+    static INNERMOST: Cell<TraceId> = const { Cell::new(0) };
+}
+
+#[inline]
+pub(super) fn innermost() -> TraceId {
+    INNERMOST.get()
+}
+
+pub(super) fn set_innermost(id: TraceId) {
+    INNERMOST.set(id);
+}
+
+pub(crate) fn is_tracing() -> bool {
+    innermost() != 0
+}
