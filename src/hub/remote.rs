@@ -71,9 +71,8 @@ impl<'a> Remote<'a> {
         let (weights, small_files): (Vec<_>, Vec<_>) =
             self.files(selection)?.into_iter().partition(|name| is_weights(name));
         small_files.iter().try_for_each(|name| self.fetch(name, report))?;
-        if let Some(check) = &options.check
-            && !weights.iter().all(|name| self.is_cached(name).unwrap_or(false))
-        {
+        let are_cached = weights.iter().map(|name| self.is_cached(name)).collect::<Result<Vec<_>, _>>()?;
+        if let Some(check) = options.check.as_ref().filter(|_| are_cached.contains(&false)) {
             self.with_outline(selection, |folder| check(folder))?;
         }
         weights.iter().try_for_each(|name| self.fetch(name, report))?;
