@@ -1,27 +1,18 @@
 //! Sorting, and the positions of extremes. NaN ranks above every number.
 
 use super::operation;
-use crate::dtype::DType;
 use crate::error::{Result, ensure};
-use crate::ir::Reduction;
-use crate::trace::{NamedArray, fused, iota};
+use crate::trace::{NamedArray, fused};
 
 impl NamedArray {
-    fn first_extreme(&self, op: Reduction, axis: &str) -> Result<Self> {
-        let (axis, x) = (self.axis(axis)?, self.detached()?);
-        let hits = (x.eq(x.extreme(op, &[axis.name]))? | x.is_nan())?;
-        let positions = iota(axis, DType::I32)?;
-        hits.select(&positions, &positions.constant(i32::MAX)?)?.reduce(Reduction::Min, &[axis.name])
-    }
-
     /// The i32 position of the first greatest element along `axis`, or of the first NaN.
     pub fn argmax(&self, axis: &str) -> Result<Self> {
-        operation("argmax", || self.first_extreme(Reduction::Max, axis))
+        operation("argmax", || self.arg_extreme(self.axis(axis)?.name, true))
     }
 
     /// The i32 position of the first least element along `axis`, or of the first NaN.
     pub fn argmin(&self, axis: &str) -> Result<Self> {
-        operation("argmin", || self.first_extreme(Reduction::Min, axis))
+        operation("argmin", || self.arg_extreme(self.axis(axis)?.name, false))
     }
 
     /// The i32 positions that sort `axis` in ascending order. Ties keep their order; NaN goes last.

@@ -42,7 +42,7 @@ impl NamedArray {
         self.binary(Binary::Sub, &self.average(axes, 0)?)?.square()?.average(axes, ddof)
     }
 
-    pub(super) fn extreme(&self, op: Reduction, axes: &[Name]) -> Result<Self> {
+    fn extreme(&self, op: Reduction, axes: &[Name]) -> Result<Self> {
         for axis in self.axes().iter().filter(|axis| axes.contains(&axis.name)) {
             ensure!(axis.size > 0, Axis, "axis `{}` of {} is empty", axis.name, self.ty());
         }
@@ -100,9 +100,9 @@ impl NamedArray {
     }
 
     /// What to subtract before `exp` so that it does not overflow. It cancels out, so it takes no
-    /// gradient.
+    /// gradient. A NaN that it overlooks still spoils the sum that follows.
     fn peak(&self, axes: &[Name]) -> Result<Self> {
-        self.detached()?.reduce(Reduction::Max, axes)
+        self.detached()?.reduce(Reduction::Peak, axes)
     }
 
     /// ln Σ eˣ over `axes`, without overflow.

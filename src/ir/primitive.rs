@@ -51,6 +51,11 @@ pub(crate) enum Primitive {
         to: AxisList,
     },
     Reduce(Reduction, NameList),
+    /// The i32 position of the first greatest or least element, or of the first NaN.
+    ArgExtreme {
+        axis: Name,
+        greatest: bool,
+    },
     Dot(Product),
     /// `axis.size` entries from `start`.
     Slice {
@@ -111,6 +116,7 @@ impl Primitive {
             | Self::Concatenate(_)
             | Self::Reverse(_)
             | Self::CumulativeSum { .. }
+            | Self::ArgExtreme { .. }
             | Self::Argsort(_)
             | Self::Gather(_)
             | Self::Scatter(..)
@@ -213,6 +219,8 @@ pub(crate) enum Reduction {
     Sum,
     Max,
     Min,
+    /// `Max`, except that it may overlook a NaN, which spares a sharded softmax a second reduction.
+    Peak,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, IntoStaticStr, VariantNames)]

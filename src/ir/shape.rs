@@ -75,6 +75,12 @@ impl Primitive {
                 names.iter().try_for_each(|&name| axis(args[0], name).map(drop))?;
                 Type::new(args[0].without(names), args[0].dtype())?
             }
+            Self::ArgExtreme { axis: name, .. } => {
+                let along = axis(expect(args[0], ORDERED)?, *name)?;
+                ensure!(along.size > 0, Axis, "axis `{name}` of {} is empty", args[0]);
+                Self::Iota(along, DType::I32).result_types(&[])?;
+                Type::new(args[0].without(&[*name]), DType::I32)?
+            }
             Self::Dot(Product { summed: names, dtype, .. }) => {
                 check_factors(args, *dtype)?;
                 agree(args[0], args[1], None)?;

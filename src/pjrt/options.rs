@@ -78,16 +78,18 @@ struct Override {
 
 #[derive(Message)]
 struct OverrideValue {
+    #[prost(string, optional, tag = "1")]
+    text: Option<String>,
     #[prost(bool, optional, tag = "2")]
     flag: Option<bool>,
 }
 
 /// The options for a program with these debug flags, and one partition on each of the devices with these
 /// ids. XLA aborts if replicas and partitions are not set.
-pub(crate) fn compile_options(flags: &[(&str, bool)], ids: &[i64]) -> Vec<u8> {
-    let flag = |&(name, value): &(&str, bool)| Override {
-        name: name.into(),
-        value: Some(OverrideValue { flag: Some(value) }),
+pub(crate) fn compile_options(flags: &[(&str, &str)], ids: &[i64]) -> Vec<u8> {
+    let flag = |&(name, value): &(&str, &str)| {
+        let flag = value.parse().ok();
+        Override { name: name.into(), value: Some(OverrideValue { text: flag.is_none().then(|| value.into()), flag }) }
     };
     let overrides = flags.iter().map(flag).collect();
     let devices = ids.iter().map(|&id| PartitionDevices { ids: vec![id] }).collect();

@@ -16,7 +16,7 @@ use crate::pjrt::{Client, Executable, compile_options};
 pub(crate) struct ProgramId(pub(super) [u8; 32]);
 
 impl ProgramId {
-    pub fn of(text: &str, flags: &[(&str, bool)], devices: &[usize]) -> Self {
+    pub fn of(text: &str, flags: &[(&str, &str)], devices: &[usize]) -> Self {
         Self(Sha256::new().chain_update(format!("{devices:?}{flags:?}")).chain_update(text).finalize().into())
     }
 }
@@ -49,7 +49,7 @@ impl Executables {
     }
 
     /// The executable of `text` on `devices`, whose digest is `id`: from memory, from disk, or compiled now.
-    pub fn get(&self, id: ProgramId, text: &str, flags: &[(&str, bool)], devices: &[usize]) -> Result<Arc<Executable>> {
+    pub fn get(&self, id: ProgramId, text: &str, flags: &[(&str, &str)], devices: &[usize]) -> Result<Arc<Executable>> {
         if let Some(executable) = self.loaded().get(&id) {
             return Ok(executable.clone());
         }

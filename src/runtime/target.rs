@@ -64,7 +64,7 @@ impl Target {
         Mesh::of_first(axes, self.device_count(), Some(self.name.clone()), "")
     }
 
-    pub(crate) fn compile(&self, text: &str, flags: &[(&str, bool)], devices: &[usize]) -> Result<Vec<u8>> {
+    pub(crate) fn compile(&self, text: &str, flags: &[(&str, &str)], devices: &[usize]) -> Result<Vec<u8>> {
         let id = |&device: &usize| {
             let (name, count) = (&self.name, self.device_count());
             let id = self.topology.device_ids.get(device).copied();

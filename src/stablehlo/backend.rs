@@ -1,7 +1,7 @@
 //! The compilers that a program can be written for.
 
-/// One of XLA's debug flags, with its value.
-pub(crate) type Flag = (&'static str, bool);
+/// One of XLA's debug flags, with its value as `XLA_FLAGS` would spell it.
+pub(crate) type Flag = (&'static str, &'static str);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Backend {
@@ -26,8 +26,13 @@ impl Backend {
     /// The flags that every program needs.
     pub(super) fn flags(self) -> Vec<Flag> {
         match self {
-            // With fast min and max, the CPU drops NaN.
-            Self::Cpu => vec![("xla_cpu_enable_fast_min_max", false)],
+            Self::Cpu => vec![
+                // With fast min and max, the CPU drops NaN.
+                ("xla_cpu_enable_fast_min_max", "false"),
+                // This pass scrambles the elements of transposed constants. It has little else to do here:
+                // arrays are always arguments, and scalars are also folded before it and after it.
+                ("xla_disable_hlo_passes", "constant_folding"),
+            ],
             Self::Cuda | Self::Tpu | Self::Portable => Vec::new(),
         }
     }

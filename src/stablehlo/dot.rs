@@ -184,6 +184,9 @@ impl Writer {
             summed(a),
             summed(b),
         );
-        self.op("dot_general", &[a, b], &detail, &axes, product.dtype.accumulator())
+        // The CPU keeps bf16 operands for a kernel that then takes only some layouts, and fails on the rest as it runs.
+        let operands = if self.backend == Backend::Cpu { a.dtype.accumulator() } else { a.dtype };
+        let (a, b) = (self.convert(a, operands), self.convert(b, operands));
+        self.op("dot_general", &[&a, &b], &detail, &axes, product.dtype.accumulator())
     }
 }

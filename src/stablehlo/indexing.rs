@@ -77,7 +77,7 @@ impl Writer {
         let (nowhere, zero) = (self.constant(DType::I32, u32::MAX.into()), self.constant(x.dtype, 0));
         let index = self.align(&nowhere, &[along.name.sized(2)]);
         // Without this analysis, which takes time, a write that is free to come before a read copies the buffer.
-        self.require(("xla_cpu_copy_insertion_use_region_analysis", true));
+        self.require(("xla_cpu_copy_insertion_use_region_analysis", "true"));
         self.scatter(x, along.name, ScatterMode::Set, &index, &zero)
     }
 

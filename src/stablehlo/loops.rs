@@ -51,7 +51,7 @@ impl Writer {
         let state: Vec<&Value> = [&zero].into_iter().chain(state).collect();
         let condition = self.region(&state, |writer, state| {
             let length = writer.constant(counter, times as u64);
-            vec![writer.compare("LT", &state[0], &length, "")]
+            vec![writer.compare("LT", &state[0], &length)]
         });
         let body = self.region(&state, |writer, state| {
             let mut next = body(writer, &state[0], &state[1..]);

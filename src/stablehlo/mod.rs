@@ -4,6 +4,7 @@
 
 mod backend;
 mod dot;
+mod elementwise;
 mod float8;
 mod indexing;
 mod loops;

@@ -19,6 +19,9 @@ impl Writer {
             Some(&along) if op == Reduction::Sum && large && self.is_one_cpu() => {
                 self.sum_by_slices(&wide, along, names, axes)
             }
+            _ if matches!(op, Reduction::Max | Reduction::Min) && x.dtype.is_float() && self.partitioned => {
+                self.extreme_across_devices(op, &wide, names, axes)
+            }
             _ => self.plain_reduce(op, &wide, names, axes),
         };
         self.convert(&reduced, x.dtype)
@@ -43,17 +46,61 @@ impl Writer {
         self.like("add", &[&sum, &rest], "")
     }
 
+    /// The maximum and minimum that join the devices' results lose a NaN, so it is looked for separately.
+    fn extreme_across_devices(&mut self, op: Reduction, x: &Value, names: &[Name], axes: &[Axis]) -> Value {
+        let (extreme, is_nan) = (self.plain_reduce(op, x, names, axes), self.is_nan(x));
+        let has_nan = self.plain_reduce(Reduction::Max, &is_nan, names, axes);
+        let nan = self.constant(x.dtype, Number::Float(f64::NAN).bits(x.dtype).unwrap_or(0));
+        self.select(&has_nan, &nan, &extreme, axes)
+    }
+
     fn plain_reduce(&mut self, op: Reduction, x: &Value, names: &[Name], axes: &[Axis]) -> Value {
         let dtype = x.dtype;
-        let (least, greatest) = dtype.extremes();
         let (name, identity) = match op {
-            Reduction::Sum => ("add", Number::Integer(0)),
-            Reduction::Max => (if dtype == DType::Bool { "or" } else { "maximum" }, least),
-            Reduction::Min => (if dtype == DType::Bool { "and" } else { "minimum" }, greatest),
+            Reduction::Sum => ("add", 0),
+            Reduction::Max | Reduction::Peak => {
+                (if dtype == DType::Bool { "or" } else { "maximum" }, bound(dtype, false))
+            }
+            Reduction::Min => (if dtype == DType::Bool { "and" } else { "minimum" }, bound(dtype, true)),
         };
-        let init = self.constant(dtype, identity.bits(dtype).unwrap_or(0));
+        let init = self.constant(dtype, identity);
         let dimensions = integers((0..x.axes.len()).filter(|&dim| names.contains(&x.axes[dim].name)));
         let detail = format!("({}) {{dimensions = {dimensions}}}", self.combiner(Some(name), dtype));
         self.op("reduce", &[x, &init], &detail, axes, dtype)
     }
+
+    /// One reduction over values and their positions, so that each value is read once. XLA may compute
+    /// a value twice with different rounding, and then no element equals the maximum.
+    pub(super) fn arg_extreme(&mut self, x: &Value, name: Name, greatest: bool, axes: &[Axis]) -> Value {
+        let dim = x.position(name);
+        let positions = self.op("iota", &[], &format!("{{iota_dimension = {dim} : i64}}"), &x.axes, DType::I32);
+        // The start loses every tie, since XLA may bring it in more than once.
+        let worst = self.constant(x.dtype, bound(x.dtype, !greatest));
+        let last = self.constant(DType::I32, bound(DType::I32, true));
+        let better = self.region(&[&worst, &last, &worst, &last], |writer, args| {
+            let [a, a_position, b, b_position] = [0, 1, 2, 3].map(|index| &args[index]);
+            let is_earlier = writer.compare("LT", a_position, b_position);
+            let mut beats = writer.compare(if greatest { "GT" } else { "LT" }, a, b);
+            let mut holds = writer.compare("EQ", a, b);
+            if x.dtype.is_float() {
+                let (a_is_nan, b_is_number) = (writer.is_nan(a), writer.compare("EQ", b, b));
+                let only_a_is_nan = writer.like("and", &[&a_is_nan, &b_is_number], "");
+                beats = writer.like("or", &[&beats, &only_a_is_nan], "");
+                holds = writer.like("or", &[&holds, &a_is_nan], "");
+            }
+            let wins_tie = writer.like("and", &[&holds, &is_earlier], "");
+            let wins = writer.like("or", &[&beats, &wins_tie], "");
+            vec![writer.select(&wins, a, b, &[]), writer.select(&wins, a_position, b_position, &[])]
+        });
+        let results = [self.fresh(axes, x.dtype), self.fresh(axes, DType::I32)];
+        let detail = format!("({better}) {{dimensions = {}}}", integers([dim]));
+        self.define(&results, "reduce", &[x, &positions, &worst, &last], &detail);
+        results[1].clone()
+    }
+}
+
+/// The bits of the greatest or the least value of `dtype`.
+fn bound(dtype: DType, greatest: bool) -> u64 {
+    let (least_value, greatest_value) = dtype.extremes();
+    if greatest { greatest_value } else { least_value }.bits(dtype).unwrap_or(0)
 }

@@ -38,19 +38,23 @@ impl Writer {
             Primitive::Constant(_, bits) => self.constant(dtype, *bits),
             Primitive::Iota(..) => self.op("iota", &[], "{iota_dimension = 0 : i64}", axes, dtype),
             Primitive::Unary(Unary::Abs) if !dtype.is_float() && !dtype.is_signed_integer() => args[0].clone(),
+            Primitive::Unary(Unary::Sign) if dtype.is_float() => self.sign_of_floats(args[0]),
             Primitive::Unary(op) => self.like(unary_name(*op), args, ""),
+            Primitive::Binary(op @ (Binary::Div | Binary::Rem)) if dtype.is_integer() => {
+                self.divide_integers(*op, args[0], args[1], axes)
+            }
             Primitive::Binary(op) => {
                 let (a, b) = (self.align(args[0], axes), self.align(args[1], axes));
-                self.like(binary_name(*op), &[&a, &b], "")
+                match op {
+                    Binary::Max | Binary::Min if dtype.is_float() => self.extreme_of_floats(binary_name(*op), &a, &b),
+                    _ => self.like(binary_name(*op), &[&a, &b], ""),
+                }
             }
             Primitive::Compare(op) => {
                 let (a, b) = (self.align(args[0], axes), self.align(args[1], axes));
-                self.compare(&format!("{op:?}").to_uppercase(), &a, &b, "")
+                self.compare(&format!("{op:?}").to_uppercase(), &a, &b)
             }
-            Primitive::Select => {
-                let [condition, a, b] = [0, 1, 2].map(|index| self.align(args[index], axes));
-                self.op("select", &[&condition, &a, &b], "", axes, dtype)
-            }
+            Primitive::Select => self.select(args[0], args[1], args[2], axes),
             Primitive::Convert(_) => self.convert(args[0], dtype),
             Primitive::Bitcast(_) => self.bitcast(args[0], dtype),
             Primitive::Broadcast(_) | Primitive::StopGradient => args[0].clone(),
@@ -65,6 +69,7 @@ impl Writer {
                 self.reshape(&ordered, axes)
             }
             Primitive::Reduce(op, names) => self.reduce(*op, args[0], names, axes),
+            Primitive::ArgExtreme { axis, greatest } => self.arg_extreme(args[0], *axis, *greatest, axes),
             Primitive::Dot(product) => self.dot(args[0], args[1], product, axes),
             Primitive::Slice { axis, start } => self.slice(args[0], *axis, *start),
             Primitive::Concatenate(name) => {
@@ -114,9 +119,10 @@ impl Writer {
         let dim = x.position(name);
         let order = self.op("iota", &[], &format!("{{iota_dimension = {dim} : i64}}"), &x.axes, DType::I32);
         let (key, index) = (x.relabeled(&[], x.dtype), order.relabeled(&[], DType::I32));
-        let total = if x.dtype.is_float() { ", compare_type = #stablehlo<comparison_type TOTALORDER>" } else { "" };
-        let less =
-            self.region(&[&key, &key, &index, &index], |w, args| vec![w.compare("LT", &args[0], &args[1], total)]);
+        let less = self.region(&[&key, &key, &index, &index], |writer, args| match x.dtype.is_float() {
+            true => vec![writer.compare_by("TOTALORDER", "LT", &args[0], &args[1])],
+            false => vec![writer.compare("LT", &args[0], &args[1])],
+        });
         let results = [self.fresh(&x.axes, x.dtype), self.fresh(&x.axes, DType::I32)];
         self.define(&results, "sort", &[x, &order], &format!("({less}) {{dimension = {dim} : i64, is_stable = true}}"));
         results[1].clone()

@@ -177,8 +177,21 @@ impl Writer {
         self.op("slice", &[x], &detail, &axes, x.dtype)
     }
 
-    pub fn compare(&mut self, direction: &str, a: &Value, b: &Value, extra: &str) -> Value {
-        let detail = format!("{{comparison_direction = #stablehlo<comparison_direction {direction}>{extra}}}");
+    /// Compares numbers by their values. Unless it is told their kind, XLA folds constants as unsigned.
+    pub fn compare(&mut self, direction: &str, a: &Value, b: &Value) -> Value {
+        let order = match a.dtype.class() {
+            Class::Float => "FLOAT",
+            Class::Signed => "SIGNED",
+            Class::Bool | Class::Unsigned | Class::Key => "UNSIGNED",
+        };
+        self.compare_by(order, direction, a, b)
+    }
+
+    pub fn compare_by(&mut self, order: &str, direction: &str, a: &Value, b: &Value) -> Value {
+        let detail = format!(
+            "{{comparison_direction = #stablehlo<comparison_direction {direction}>, \
+             compare_type = #stablehlo<comparison_type {order}>}}"
+        );
         self.op("compare", &[a, b], &detail, &a.axes, DType::Bool)
     }
 

@@ -66,6 +66,7 @@ fn rule(primitive: &Primitive, args: &[&NamedArray], axis: Axis) -> Result<Resul
         | Primitive::Rename(_)
         | Primitive::Reshape { .. }
         | Primitive::Reduce(..)
+        | Primitive::ArgExtreme { .. }
         | Primitive::Dot(_)
         | Primitive::Slice { .. }
         | Primitive::Reverse(_)

@@ -100,6 +100,19 @@ impl NamedArray {
         if axes.is_empty() { Ok(self.clone()) } else { one(Primitive::Reduce(op, axes.into()), &[self]) }
     }
 
+    /// Where the elements equal their maximum or minimum along `axes`.
+    ///
+    /// XLA may compute a value once for the reduction and again for the comparison, with different
+    /// rounding, and then nothing is equal. So both read it from memory.
+    pub(crate) fn is_extreme(&self, op: Reduction, axes: &[Name]) -> Result<Self> {
+        let stored = barrier(&[&self.detached()?.materialized()?])?.remove(0);
+        stored.compare(Compare::Eq, &stored.reduce(op, axes)?)
+    }
+
+    pub(crate) fn arg_extreme(&self, axis: Name, greatest: bool) -> Result<Self> {
+        one(Primitive::ArgExtreme { axis, greatest }, &[self])
+    }
+
     /// A product in the operands' dtype, at the precision that the user has chosen.
     pub(crate) fn contract(&self, other: &Self, axes: &[Name]) -> Result<Self> {
         self.product(other, Product { summed: axes.into(), dtype: self.ty.dtype(), precision: current_precision() })

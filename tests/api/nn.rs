@@ -165,3 +165,19 @@ fn padding_that_is_masked_out_of_the_loss_gets_no_gradient() -> Result<()> {
     assert_eq!(slopes.to_vec::<f32>()?, [0.5, -0.5, 0.0, 0.0]);
     Ok(())
 }
+
+#[test]
+fn attention_has_a_gradient_in_16_bit_floats() -> Result<()> {
+    let inputs: Vec<_> = (0..3).map(|seed| scattered(seed, [("position", 8), ("head", 2), ("d", 8)])).collect();
+    let gradient = |dtype| {
+        grad(&inputs, |inputs| {
+            let inputs = axtree::cast_floats(inputs, dtype)?;
+            let (key, value) = (inputs[1].rename("position", "key")?, inputs[2].rename("position", "key")?);
+            Attention::new("key", "d").apply(&inputs[0], &key, &value)?.cast(DType::F32)?.square()?.sum(..)
+        })
+    };
+    let expected = gradient(DType::F32)?;
+    assert_close(&gradient(DType::BF16)?, &expected, Tolerance::new(0.03, 0.03));
+    assert_close(&gradient(DType::F16)?, &expected, Tolerance::new(0.004, 0.004));
+    Ok(())
+}

@@ -209,3 +209,23 @@ fn published_weights_are_transposed_into_a_sharded_template_and_saved_from_it() 
     assert_eq!(std::fs::read(output).unwrap(), std::fs::read(source).unwrap());
     Ok(())
 }
+
+#[test]
+fn a_nan_on_any_device_reaches_the_extremes() -> Result<()> {
+    let sharding = by(&[("i", "data")]);
+    let extremes = jit(|x: &NamedArray| {
+        let spoiled = [x.max("i")?, x.min("i")?, x.logsumexp("i")?, x.softmax("i")?.take("i", 0)?];
+        Ok((NamedArray::stack("which", &spoiled)?.is_nan()?, x.argmax("i")?, x.argmin("i")?))
+    });
+    for dtype in [DType::F32, DType::BF16] {
+        for position in 0..8 {
+            let mut values = [1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0, 8.0];
+            values[position] = f32::NAN;
+            let x = shard(&NamedArray::from_slice(&values, [("i", 8)])?.cast(dtype)?, &sharding)?;
+            let (is_nan, greatest, least) = extremes.call(&x)?;
+            assert_eq!(is_nan.to_vec::<bool>()?, [true; 4]);
+            assert_eq!([greatest.item::<i32>()?, least.item()?], [position as i32; 2]);
+        }
+    }
+    Ok(())
+}

@@ -2,8 +2,9 @@
 
 use std::sync::LazyLock;
 
+use axtree::cast_floats;
 use axtree::devices::{Mesh, Sharding, bytes_per_device, shard};
-use axtree::optim::{Adam, Optimizer};
+use axtree::optim::{Adam, Optimizer, global_norm};
 use axtree::prelude::*;
 
 use crate::devices;
@@ -64,4 +65,21 @@ fn fully_sharded_training_gives_the_one_device_losses() -> Result<()> {
 #[test]
 fn tensor_parallel_training_gives_the_one_device_losses() -> Result<()> {
     check(&["head", "mlp", "vocab"], &["head", "mlp", "vocab"])
+}
+
+#[test]
+fn the_gradient_in_bf16_is_near_the_one_in_f32() -> Result<()> {
+    devices();
+    let model = jit(|key: &Key| Gpt2::init(&CONFIG, key)).call(&Key::new(0))?;
+    let ids = random::randint(&Key::new(1), [("batch", 2), ("position", 9)], 0..32)?;
+    let relative_error = jit(|model: &Gpt2| {
+        let [wide, narrow] = [DType::F32, DType::BF16]
+            .map(|dtype| grad(model, |model| cast_floats(model, dtype)?.loss(&ids)?.cast(DType::F32)));
+        let wide = wide?;
+        let difference = tree_zip_map([&wide, &narrow?], |[wide, narrow]| wide - narrow)?;
+        global_norm(&difference)? / global_norm(&wide)
+    });
+    let error = relative_error.call(&model)?.item::<f32>()?;
+    assert!(error > 0.0 && error < 0.05, "{error}");
+    Ok(())
 }

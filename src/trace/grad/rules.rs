@@ -37,9 +37,9 @@ pub(super) fn cotangent(
             ct.reshaped(&to.iter().map(|axis| axis.name).collect::<NameList>(), &axes_of(x, from)?)?
         }
         // Tied extremes share the gradient equally.
-        Primitive::Reduce(_, names) => {
+        Primitive::Reduce(op, names) => {
             let wide = x.ty.dtype().accumulator();
-            let hits = is(x, y)?.convert(wide)?;
+            let hits = x.is_extreme(*op, names)?.convert(wide)?;
             let share = ct.convert(wide)?.binary(Div, &hits.reduce(Reduction::Sum, names)?)?;
             hits.binary(Mul, &share)?.convert(x.ty.dtype())?
         }
@@ -82,6 +82,7 @@ pub(super) fn cotangent(
         | Primitive::Iota(..)
         | Primitive::Compare(_)
         | Primitive::Bitcast(_)
+        | Primitive::ArgExtreme { .. }
         | Primitive::Argsort(_)
         | Primitive::StopGradient
         | Primitive::Control(_) => return Ok(None),
@@ -96,11 +97,6 @@ fn factor(product: &Product, x: &NamedArray, other: &NamedArray, ct: &NamedArray
     let leading = x.ty.names().find(|&name| ct.ty.has(name) != other.ty.has(name));
     let (left, right) = if leading.is_some_and(|name| other.ty.has(name)) { (other, ct) } else { (ct, other) };
     left.product(right, Product { summed, ..*product })?.convert(x.ty.dtype())
-}
-
-/// 1 where `a` equals `b`, and 0 elsewhere.
-fn is(a: &NamedArray, b: &NamedArray) -> Result<NamedArray> {
-    a.compare(Compare::Eq, b)?.convert(a.ty.dtype())
 }
 
 fn unary(op: Unary, x: &NamedArray, y: &NamedArray, ct: &NamedArray) -> Result<Option<NamedArray>> {
@@ -146,7 +142,12 @@ fn binary(
         (Rem, false) => y.binary(Sub, a)?.binary(Div, b)?.unary(Unary::Round)?,
         (Pow, true) => a.binary(Pow, &one_where_zero(b, b)?.with(Sub, 1)?)?.binary(Mul, b)?,
         (Pow, false) => y.binary(Mul, &one_where_zero(a, a)?.unary(Unary::Log)?)?,
-        (Max | Min, _) => is(y, own)?.binary(Div, &is(y, other)?.with(Add, 1)?)?,
+        // The operands are compared with each other, and not with `y`, which may come from another rounding of them.
+        (Max | Min, _) => {
+            let wins = own.compare(if op == Max { Compare::Gt } else { Compare::Lt }, other)?;
+            let share_of_tie = own.compare(Compare::Eq, other)?.select(&y.constant(0.5)?, &y.constant(0)?)?;
+            wins.select(&y.constant(1)?, &share_of_tie)?
+        }
         (And | Binary::Or | Binary::Xor | Binary::ShiftLeft | Binary::ShiftRight, _) => return Ok(None),
     };
     ct.binary(Mul, &slope).map(Some)

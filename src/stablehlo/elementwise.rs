@@ -1,0 +1,58 @@
+//! Lowering of the elementwise operations whose plain forms XLA gets wrong.
+
+use super::writer::{Value, Writer};
+use crate::axis::Axis;
+use crate::ir::Binary;
+
+impl Writer {
+    /// A constant with the axes and dtype of `like`. Integers are cut to its width, so `u64::MAX` is -1.
+    pub(super) fn filled(&mut self, like: &Value, bits: u64) -> Value {
+        let scalar = self.constant(like.dtype, bits);
+        self.align(&scalar, &like.axes)
+    }
+
+    /// Picks by `condition`, with all three operands broadcast to `axes`.
+    pub(super) fn select(&mut self, condition: &Value, if_true: &Value, if_false: &Value, axes: &[Axis]) -> Value {
+        let [condition, if_true, if_false] = [condition, if_true, if_false].map(|value| self.align(value, axes));
+        self.op("select", &[&condition, &if_true, &if_false], "", axes, if_true.dtype)
+    }
+
+    pub(super) fn is_nan(&mut self, x: &Value) -> Value {
+        self.compare("NE", x, x)
+    }
+
+    /// `maximum` or `minimum` of floats, which have the same axes. The constant folder keeps a NaN only on the right.
+    pub(super) fn extreme_of_floats(&mut self, name: &str, a: &Value, b: &Value) -> Value {
+        let (extreme, is_nan) = (self.like(name, &[a, b], ""), self.is_nan(a));
+        self.select(&is_nan, a, &extreme, &a.axes)
+    }
+
+    /// The constant folder goes by the sign bit, even of a zero or a NaN.
+    pub(super) fn sign_of_floats(&mut self, x: &Value) -> Value {
+        let (sign, magnitude, zero) = (self.like("sign", &[x], ""), self.like("abs", &[x], ""), self.filled(x, 0));
+        let has_sign = self.compare("GT", &magnitude, &zero);
+        self.select(&has_sign, &sign, x, &x.axes)
+    }
+
+    /// The quotient or remainder of integers. XLA's kernels define both for every divisor, but its
+    /// constant folder uses the host's instruction, which traps on zero and on `MIN / -1`. So those
+    /// divisors never reach it. For a constant divisor, all but the division folds away.
+    pub(super) fn divide_integers(&mut self, op: Binary, dividend: &Value, divisor: &Value, axes: &[Axis]) -> Value {
+        let [zero, one, all_ones] = [0, 1, u64::MAX].map(|bits| self.filled(divisor, bits));
+        let is_zero = self.compare("EQ", divisor, &zero);
+        let is_minus_one = divisor.dtype.is_signed_integer().then(|| self.compare("EQ", divisor, &all_ones));
+        let traps = is_minus_one.iter().fold(is_zero.clone(), |traps, also| self.like("or", &[&traps, also], ""));
+        let safe = self.select(&traps, &one, divisor, &divisor.axes);
+        let (dividend, safe) = (self.align(dividend, axes), self.align(&safe, axes));
+        if op == Binary::Rem {
+            let remainder = self.like("remainder", &[&dividend, &safe], "");
+            return self.select(&is_zero, &dividend, &remainder, axes);
+        }
+        let mut quotient = self.like("divide", &[&dividend, &safe], "");
+        if let Some(is_minus_one) = is_minus_one {
+            let negated = self.like("negate", &[&dividend], "");
+            quotient = self.select(&is_minus_one, &negated, &quotient, axes);
+        }
+        self.select(&is_zero, &all_ones, &quotient, axes)
+    }
+}
