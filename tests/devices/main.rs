@@ -5,6 +5,7 @@
 mod models;
 mod moving;
 mod process;
+mod random;
 mod sharding;
 mod training;
 

@@ -1,0 +1,195 @@
+//! What a step of a random program can be.
+//!
+//! A row is a name, how the operation rounds, and a function of a first operand `x`. It takes all
+//! else from a [`Draw`], and need not check dtypes or axes: if it gives an error, it is tried on
+//! other operands. What it draws must not depend on which float type an operand has.
+
+use axtree::arena::{Arena, Kind, Layout};
+use axtree::nn::{self, Attention};
+use axtree::prelude::*;
+use axtree::{Ragged, remat};
+
+use super::draw::Draw;
+use super::rounding::Rounding::{self, Exact, Rounded, Summed};
+
+pub struct Operation {
+    pub name: &'static str,
+    pub rounding: Rounding,
+    pub apply: fn(&NamedArray, &mut Draw) -> Result<NamedArray>,
+}
+
+macro_rules! operations {
+    ($($name:ident $rounding:ident $apply:expr;)*) => {
+        &[$(Operation { name: stringify!($name), rounding: $rounding, apply: $apply }),*]
+    };
+}
+
+pub const OPERATIONS: &[Operation] = operations! {
+    neg Exact |x, _| -x;
+    not Exact |x, _| !x;
+    abs Exact |x, _| x.abs();
+    sign Exact |x, _| x.sign();
+    floor Exact |x, _| x.floor();
+    ceil Exact |x, _| x.ceil();
+    round Exact |x, _| x.round();
+    is_nan Exact |x, _| x.is_nan();
+    is_finite Exact |x, _| x.is_finite();
+    stop_gradient Exact |x, _| x.stop_gradient();
+    exp Rounded |x, _| x.exp();
+    expm1 Rounded |x, _| x.expm1();
+    log Rounded |x, _| x.log();
+    log1p Rounded |x, _| x.log1p();
+    sqrt Rounded |x, _| x.sqrt();
+    rsqrt Rounded |x, _| x.rsqrt();
+    tanh Rounded |x, _| x.tanh();
+    sin Rounded |x, _| x.sin();
+    cos Rounded |x, _| x.cos();
+    sigmoid Rounded |x, _| x.sigmoid();
+    erf Rounded |x, _| x.erf();
+    erf_inv Rounded |x, _| x.erf_inv();
+    cast Rounded |x, draw| x.cast(draw.dtype());
+
+    add Rounded |x, draw| x + draw.like(x);
+    sub Rounded |x, draw| x - draw.like(x);
+    mul Rounded |x, draw| x * draw.like(x);
+    div Rounded |x, draw| x / draw.like(x);
+    pow Rounded |x, draw| x.pow(draw.like(x));
+    rem Exact |x, draw| x % draw.like(x);
+    maximum Exact |x, draw| x.maximum(draw.like(x));
+    minimum Exact |x, draw| x.minimum(draw.like(x));
+    clip Exact |x, draw| x.clip(draw.like(x), draw.like(x));
+    and Exact |x, draw| x & draw.like(x);
+    or Exact |x, draw| x | draw.like(x);
+    xor Exact |x, draw| x ^ draw.like(x);
+    eq Exact |x, draw| x.eq(draw.like(x));
+    ne Exact |x, draw| x.ne(draw.like(x));
+    lt Exact |x, draw| x.lt(draw.like(x));
+    le Exact |x, draw| x.le(draw.like(x));
+    gt Exact |x, draw| x.gt(draw.like(x));
+    ge Exact |x, draw| x.ge(draw.like(x));
+    where_ Exact |x, draw| draw.within(x.axes(), DType::Bool).where_(x, draw.like(x));
+
+    sum Summed |x, draw| x.sum(&draw.names(x)[..]);
+    mean Summed |x, draw| x.mean(&draw.names(x)[..]);
+    var Summed |x, draw| x.var(&draw.names(x)[..], draw.below(2));
+    logsumexp Summed |x, draw| x.logsumexp(&draw.names(x)[..]);
+    softmax Summed |x, draw| x.softmax(draw.name(x)?);
+    log_softmax Summed |x, draw| x.log_softmax(draw.name(x)?);
+    cumsum Summed |x, draw| x.cumsum(draw.name(x)?);
+    max Exact |x, draw| x.max(&draw.names(x)[..]);
+    min Exact |x, draw| x.min(&draw.names(x)[..]);
+    any Exact |x, draw| x.any(&draw.names(x)[..]);
+    all Exact |x, draw| x.all(&draw.names(x)[..]);
+    argmax Exact |x, draw| x.argmax(draw.name(x)?);
+    argmin Exact |x, draw| x.argmin(draw.name(x)?);
+    argsort Exact |x, draw| x.argsort(draw.name(x)?);
+    sort Exact |x, draw| x.sort(draw.name(x)?);
+    top_k Exact |x, draw| draw.part(x).and_then(|top| x.top_k(top.name(), top.size())).map(|(values, _)| values);
+    dot Summed |x, draw| x.dot(&draw.beside(x), &draw.names(x)[..]);
+    dot_as Summed |x, draw| x.dot_as(&draw.beside(x), &draw.names(x)[..], draw.dtype());
+    matrix_product Summed |x, draw| {
+        let (inner, columns) = (draw.axis(x)?, draw.new_axis(x)?);
+        x.dot(&draw.exactly(&[inner, columns], x.dtype()), inner.name())
+    };
+
+    arange Rounded |x, draw| NamedArray::arange(draw.axis(x)?, x.dtype()) + x;
+    broadcast Exact |x, draw| x.broadcast([draw.new_axis(x)?]);
+    rearrange Exact |x, draw| x.rearrange(&draw.order(x)[..]);
+    rename Exact |x, draw| x.rename(draw.name(x)?, draw.new_axis(x)?.name());
+    flatten_axes Exact |x, draw| x.flatten_axes(&draw.names(x)[..], "flat");
+    unflatten_axis Exact |x, draw| {
+        let (axis, parts) = (draw.axis(x)?, 1 + draw.below(4));
+        x.unflatten_axis(axis.name(), [("part", parts), (axis.name(), axis.size() / parts)])
+    };
+    slice Exact |x, draw| {
+        let part = draw.part(x)?;
+        let start = draw.below(x.axis(part.name())?.size() - part.size() + 1);
+        x.slice(part.name(), start..start + part.size())
+    };
+    concatenate Exact |x, draw| NamedArray::concatenate(draw.name(x)?, [x, &draw.exactly(x.axes(), x.dtype())]);
+    stack Exact |x, draw| NamedArray::stack("stack", [x, &draw.exactly(x.axes(), x.dtype())]);
+    pad Exact |x, draw| x.pad(draw.name(x)?, draw.below(5), draw.below(5), draw.within(&[], x.dtype()));
+    roll Exact |x, draw| x.roll(draw.name(x)?, draw.below(9) as isize - 4);
+    flip Exact |x, draw| x.flip(draw.name(x)?);
+    resize_axis Summed |x, draw| resize_axis(x, draw.name(x)?, draw.below(12), Fill::mean());
+    shard Exact |x, draw| draw.sharded(x);
+
+    take Exact |x, draw| draw.axis(x).and_then(|axis| x.take(axis.name(), draw.positions(axis)));
+    one_hot Exact |x, draw| x.one_hot(draw.new_axis(x)?, draw.dtype());
+    scatter_add Summed |x, draw| {
+        let axis = draw.axis(x)?;
+        let positions = draw.positions(axis);
+        x.scatter_add(axis.name(), &positions, draw.like(&x.take(axis.name(), &positions)?))
+    };
+    dynamic_slice Exact |x, draw| draw.part(x).and_then(|part| x.dynamic_slice([(part, draw.start(part))]));
+    update_slice Exact |x, draw| {
+        let part = draw.part(x)?;
+        let update = draw.like(&x.slice(part.name(), ..part.size())?);
+        x.update_slice([(part.name(), draw.start(part))], &update)
+    };
+
+    fold_in Exact |x, draw| Ok(tree_leaves(&draw.key()?.fold_in(x)?)?[0].clone());
+    random_bits Exact |x, draw| random::bits(&draw.key()?, x.axes(), draw.dtype());
+    randint Exact |x, draw| random::randint(&draw.key()?, x.axes(), -3..draw.below(1000) as i32);
+    uniform Summed |x, draw| random::uniform(&draw.key()?, x.axes(), draw.dtype(), -2.0..3.0);
+
+    relu Exact |x, _| nn::relu(x);
+    gelu Summed |x, _| nn::gelu(x);
+    cross_entropy Summed |x, draw| {
+        let classes = draw.axis(x)?;
+        nn::cross_entropy(x, classes.name(), &draw.positions(classes))
+    };
+    attention Summed |x, draw| {
+        let (position, features) = (draw.axis(x)?, draw.name(x)?);
+        draw.require(position.size() <= 64)?;
+        let [key, value] = [(); 2].map(|()| draw.exactly(x.axes(), x.dtype()).rename(position.name(), "key"));
+        let mask = nn::causal_mask(&NamedArray::arange(position, DType::I32)?, ("key", position.size()))?;
+        Attention::new("key", features).mask(&mask).apply(x, &key?, &value?)
+    };
+
+    vmap Exact |x, draw| {
+        let axis = draw.axis(x)?;
+        let (starts, part) = (draw.exactly(&[axis], DType::I32), draw.part(x)?);
+        vmap(axis.name(), &(x.clone(), starts), |(row, start)| row.dynamic_slice([(part, start)]))
+    };
+    scan Summed |x, draw| {
+        let axis = draw.axis(x)?;
+        let rest: Vec<Axis> = x.axes().iter().copied().filter(|&other| other != axis).collect();
+        let (first, weight) = (draw.exactly(&rest, x.dtype()), draw.within(&rest, x.dtype()));
+        draw.require(axis.size() <= 64)?;
+        Ok(scan(axis.name(), &first, x, |state, step| Ok((state.maximum(step)?, (state * &weight)?)))?.1)
+    };
+    remat Rounded |x, draw| remat(|| x * draw.like(x));
+
+    gradient_of_max Rounded |x, draw| gradient(x, draw, |x, draw| x.max(&draw.names(x)[..]));
+    gradient_of_minimum Summed |x, draw| gradient(x, draw, |x, draw| x.minimum(draw.like(x)));
+    gradient_of_dot Summed |x, draw| gradient(x, draw, |x, draw| x.dot(&draw.beside(x), &draw.names(x)[..]));
+    gradient_of_sort Exact |x, draw| gradient(x, draw, |x, draw| x.sort(draw.name(x)?));
+    gradient_of_remat Summed |x, draw| gradient(x, draw, |x, _| remat(|| x.sin()));
+
+    ragged_filter Exact |x, draw| {
+        draw.require(x.axes().len() == 1)?;
+        let offsets = draw.exactly(&[Axis::new("list", 4)], DType::I32).clip(0, x.size())?.sort("list")?;
+        let bound = draw.within(&[], x.dtype());
+        Ragged::from_offsets(&offsets, x, x.axes()[0].name())?.filter(|element| element.le(&bound))?.max()
+    };
+    arena Exact |x, _| {
+        // Only a large arena takes care to read before it writes.
+        let idle = NamedArray::placeholder([("idle", 1 << 15)], x.dtype())?;
+        let mut arena = Arena::new(&Layout::new().add("x", Kind::fixed(), x)?.add("idle", Kind::fixed(), &idle)?, 0, 0)?;
+        arena.write("x", x)?;
+        arena.read("x")
+    };
+};
+
+/// What `x` gets of a drawn cotangent of `f(x)`.
+fn gradient(
+    x: &NamedArray,
+    draw: &mut Draw,
+    f: fn(&NamedArray, &mut Draw) -> Result<NamedArray>,
+) -> Result<NamedArray> {
+    grad(x, |x| {
+        let y = f(x, draw)?;
+        (draw.like(&y) * y)?.sum(..)
+    })
+}
