@@ -23,7 +23,7 @@
 //! |---|---|
 //! | arrays | [`NamedArray`], [`HostArray`], [`random`] |
 //! | trees | [`Tree`](trait@Tree), [`tree_map`], [`tree_flatten`], [`partition`], [`Stacked`], [`resize_axis`] |
-//! | transforms | [`jit`], [`vmap`], [`scan`], [`grad`], [`eval_shape`] |
+//! | transforms | [`jit`], [`vmap`], [`scan`], [`cond`], [`while_loop`], [`grad`], [`jvp`], [`eval_shape`] |
 //! | models | [`nn`], [`optim`], [`checkpoint`], [`devices`] |
 //! | other layouts | [`Ragged`], [`arena`] |
 //!
@@ -79,6 +79,7 @@ pub use dtype::{DType, Element};
 pub use error::{Error, ErrorKind, Result};
 pub use half::{bf16, f16};
 pub use host::HostArray;
+pub use ir::Keep;
 pub use ir::Precision;
 pub use ragged::{Masked, Ragged};
 pub use random::Key;
@@ -86,7 +87,8 @@ pub use resize::{Fill, ResizeOptions, resize_axis};
 pub use stacked::{Stacked, stacked_map, stacked_map_nodes, stacked_zip_map};
 pub use trace::{NamedArray, with_precision};
 pub use transform::{
-    Jit, JitFn, Lowered, eval_shape, fold, grad, jit, remat, scan, value_and_grad, value_and_grad_with_aux, vmap,
+    Jit, JitFn, LoopOptions, Lowered, Pullback, cond, custom_vjp, eval_shape, fold, grad, jit, jvp, remat, remat_with,
+    scan, scan_with, switch, value_and_grad, value_and_grad_with_aux, vjp, vmap, vmap_along, while_loop,
 };
 pub use tree::{
     Leaves, Part, Path, Static, Structure, Tolerance, Tree, TreeDisplay, Visitor, VisitorMut, assert_close,

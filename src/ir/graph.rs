@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use super::primitive::{Control, Graph, Primitive, Scan, Step};
+use super::primitive::{Control, Graph, Primitive, Scan, Step, While};
 use crate::axis::{Name, Type};
 
 impl Graph {
@@ -24,6 +24,21 @@ impl Graph {
         self.types.extend(types);
         self.steps.push(Step { primitive, args, results: first..self.types.len() });
         first..self.types.len()
+    }
+
+    pub fn output_types(&self) -> impl Iterator<Item = &Type> {
+        self.outputs.iter().map(|&var| &self.types[var])
+    }
+
+    /// Marks `sources` and all that is computed from them.
+    pub fn downstream_of(&self, sources: &[usize]) -> Vec<bool> {
+        let mut marked = vec![false; self.types.len()];
+        sources.iter().for_each(|&var| marked[var] = true);
+        for step in &self.steps {
+            let depends = step.args.iter().any(|&var| marked[var]);
+            marked[step.results.clone()].fill(depends);
+        }
+        marked
     }
 
     /// Removes the steps that no output needs, and tells which variables are needed.
@@ -54,7 +69,7 @@ impl Graph {
         marked
     }
 
-    fn reached_outputs(&self, inputs: &[bool], passes: &dyn Fn(&Primitive, &Type) -> bool) -> Vec<bool> {
+    pub fn reached_outputs(&self, inputs: &[bool], passes: &dyn Fn(&Primitive, &Type) -> bool) -> Vec<bool> {
         let marked = self.reached(inputs, passes);
         self.outputs.iter().map(|&var| marked[var]).collect()
     }
@@ -79,7 +94,7 @@ impl Graph {
 
 impl Control {
     /// Marks the results that the marked operands reach.
-    fn reached_results(&self, args: &[bool], passes: &dyn Fn(&Primitive, &Type) -> bool) -> Vec<bool> {
+    pub fn reached_results(&self, args: &[bool], passes: &dyn Fn(&Primitive, &Type) -> bool) -> Vec<bool> {
         match self {
             Self::Scan(scan) => {
                 let settled = scan.settled(args, passes);
@@ -88,7 +103,18 @@ impl Control {
                 results[..scan.carries].copy_from_slice(&settled[..scan.carries]);
                 results
             }
-            Self::Remat(body) => body.reached_outputs(args, passes),
+            Self::While(looped) => looped.settled(args, passes)[..looped.carries].to_vec(),
+            Self::Switch(branches) => {
+                let mut results = vec![args[0]; branches[0].outputs.len()];
+                for branch in branches {
+                    let reached = branch.reached_outputs(&args[1..], passes);
+                    results.iter_mut().zip(reached).for_each(|(result, reached)| *result |= reached);
+                }
+                results
+            }
+            Self::Remat(body, _) => body.reached_outputs(args, passes),
+            // The user's gradient need not follow the forward pass.
+            Self::CustomVjp(custom) => vec![args.contains(&true); custom.graphs[0].outputs.len()],
         }
     }
 }
@@ -96,14 +122,30 @@ impl Control {
 impl Scan {
     /// The marks on the operands, with those that the carries pick up in any later step.
     pub fn settled(&self, args: &[bool], passes: &dyn Fn(&Primitive, &Type) -> bool) -> Vec<bool> {
-        let mut marks = args.to_vec();
-        loop {
-            let outputs = self.body.reached_outputs(&marks, passes);
-            let gained: Vec<usize> = (0..self.carries).filter(|&carry| outputs[carry] && !marks[carry]).collect();
-            if gained.is_empty() {
-                return marks;
-            }
-            gained.into_iter().for_each(|carry| marks[carry] = true);
+        settle(&self.body, self.carries, args, passes)
+    }
+}
+
+impl While {
+    /// As [`Scan::settled`]. A mark on the condition reaches every carry, through the number of steps.
+    pub fn settled(&self, args: &[bool], passes: &dyn Fn(&Primitive, &Type) -> bool) -> Vec<bool> {
+        let [condition, body] = &self.graphs;
+        let mut marks = settle(body, self.carries, args, passes);
+        if condition.reached_outputs(&marks, passes)[0] {
+            marks[..self.carries].fill(true);
         }
+        marks
+    }
+}
+
+fn settle(body: &Graph, carries: usize, args: &[bool], passes: &dyn Fn(&Primitive, &Type) -> bool) -> Vec<bool> {
+    let mut marks = args.to_vec();
+    loop {
+        let outputs = body.reached_outputs(&marks, passes);
+        let gained: Vec<usize> = (0..carries).filter(|&carry| outputs[carry] && !marks[carry]).collect();
+        if gained.is_empty() {
+            return marks;
+        }
+        gained.into_iter().for_each(|carry| marks[carry] = true);
     }
 }

@@ -9,8 +9,9 @@ mod product;
 mod shape;
 
 pub use names::all_primitives;
+pub use primitive::Keep;
 pub(crate) use primitive::{
-    Binary, Compare, Control, Graph, Loop, Primitive, Reduction, Scan, ScatterMode, Step, Unary,
+    Binary, Compare, Control, CustomVjp, Graph, Loop, Primitive, Reduction, Scan, ScatterMode, Step, Unary, While,
 };
 pub use product::Precision;
 pub(crate) use product::Product;

@@ -95,6 +95,11 @@ impl Primitive {
         self.control().map_or(&[], Control::graphs)
     }
 
+    /// Whether [`Keep::Products`] keeps its results.
+    pub fn is_product(&self) -> bool {
+        matches!(self, Self::Dot(..))
+    }
+
     /// This primitive, if it holds graphs. A new primitive must be listed here, on one side or the other.
     pub fn control(&self) -> Option<&Control> {
         match self {
@@ -134,16 +139,51 @@ impl Primitive {
 pub(crate) enum Control {
     /// `(carries, per-step inputs, constants)` to `(carries, per-step outputs)`.
     Scan(Scan),
-    /// Calls the graph. Its gradient computes it again instead of keeping its values.
-    Remat(Arc<Graph>),
+    /// `(carries, constants)` to the carries, once the condition is false.
+    While(While),
+    /// `(index, operands)` to the outputs of that branch. The index is an i32 scalar, and is in range.
+    Switch(Vec<Arc<Graph>>),
+    /// Calls the graph. Its gradient computes again the values that it does not keep.
+    Remat(Arc<Graph>, Keep),
+    /// `(inputs, constants)` to `(outputs, residuals)`, with a gradient that the user wrote.
+    CustomVjp(CustomVjp),
 }
 
 impl Control {
     fn graphs(&self) -> &[Arc<Graph>] {
         match self {
-            Self::Scan(Scan { body, .. }) | Self::Remat(body) => std::slice::from_ref(body),
+            Self::Scan(Scan { body, .. }) | Self::Remat(body, _) => std::slice::from_ref(body),
+            Self::While(While { graphs, .. }) | Self::CustomVjp(CustomVjp { graphs, .. }) => graphs,
+            Self::Switch(branches) => branches,
         }
     }
+}
+
+/// What a gradient keeps of the values inside a [`remat_with`](crate::remat_with), or inside the steps
+/// of a loop. It computes the others again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Keep {
+    /// Only what goes in: the least memory, for a second forward pass.
+    Nothing,
+    /// The results of matrix products and convolutions too, which take most of the time.
+    Products,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct While {
+    /// The condition, which gives a boolean scalar, and the body. Both take all the operands.
+    pub graphs: [Arc<Graph>; 2],
+    pub carries: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct CustomVjp {
+    /// The forward pass, which takes the operands and gives the results; and the backward pass, from
+    /// `(residuals, cotangents of the outputs, constants)` to the cotangents of the inputs.
+    pub graphs: [Arc<Graph>; 2],
+    pub inputs: usize,
+    pub outputs: usize,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -160,6 +200,8 @@ pub(crate) struct Scan {
 pub(crate) struct Loop {
     pub axis: Axis,
     pub reverse: bool,
+    /// How many steps are written out in each pass of XLA's loop: at least 1.
+    pub unroll: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, IntoStaticStr, VariantNames)]

@@ -2,7 +2,7 @@
 
 use smallvec::{SmallVec, smallvec};
 
-use super::primitive::{Binary, Control, Primitive, Reduction, Scan, ScatterMode, Unary};
+use super::primitive::{Binary, Control, Primitive, Reduction, ScatterMode, Unary};
 use super::product::Product;
 use crate::axis::{Axis, AxisList, Name, Type};
 use crate::dtype::DType;
@@ -136,10 +136,7 @@ impl Primitive {
             Self::StopGradient | Self::Barrier | Self::Materialize => {
                 return Ok(args.iter().map(|&ty| ty.clone()).collect());
             }
-            Self::Control(Control::Scan(scan)) => return scanned(scan),
-            Self::Control(Control::Remat(body)) => {
-                return Ok(body.outputs.iter().map(|&var| body.types[var].clone()).collect());
-            }
+            Self::Control(control) => return control_results(control),
         };
         Ok(smallvec![single])
     }
@@ -245,8 +242,19 @@ fn starts(args: &[&Type]) -> Result<()> {
     Ok(())
 }
 
-/// The body was traced for these operands, so only the results are left to work out.
-fn scanned(scan: &Scan) -> Result<SmallVec<[Type; 1]>> {
-    let outputs = scan.body.outputs.iter().map(|&var| &scan.body.types[var]).enumerate();
-    outputs.map(|(index, ty)| if index < scan.carries { Ok(ty.clone()) } else { ty.stacked(scan.over.axis) }).collect()
+/// The graphs were traced for these operands, so only the results are left to work out.
+fn control_results(control: &Control) -> Result<SmallVec<[Type; 1]>> {
+    let graph = match control {
+        Control::Scan(scan) => {
+            let stacked = |(index, ty): (usize, &Type)| {
+                if index < scan.carries { Ok(ty.clone()) } else { ty.stacked(scan.over.axis) }
+            };
+            return scan.body.output_types().enumerate().map(stacked).collect();
+        }
+        Control::While(looped) => &looped.graphs[1],
+        Control::Switch(branches) => &branches[0],
+        Control::Remat(body, _) => body,
+        Control::CustomVjp(custom) => &custom.graphs[0],
+    };
+    Ok(graph.output_types().cloned().collect())
 }

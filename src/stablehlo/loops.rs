@@ -1,9 +1,9 @@
-//! Lowering of a scan to one `while` loop.
+//! Lowering of a scan: to one `while` loop, to its steps written out, or to some of each.
 
 use super::writer::{Value, Writer};
 use crate::axis::{Axis, AxisList, Name, NameList, Type};
 use crate::dtype::DType;
-use crate::ir::{Primitive, Scan};
+use crate::ir::{Loop, Primitive, Scan};
 
 /// A per-step output that is a per-step input with a window replaced, as one layer of a KV cache
 /// is. The loop carries the input's whole stack and writes only the window, where it would
@@ -35,6 +35,31 @@ fn in_place_outputs(scan: &Scan, sliced: &[&Value], stacks: &[Type]) -> Vec<InPl
     outputs.iter().enumerate().filter_map(find).collect()
 }
 
+/// A scan, with the operands that stay the same from step to step.
+struct Looped<'a> {
+    scan: &'a Scan,
+    sliced: &'a [&'a Value],
+    constants: &'a [&'a Value],
+    in_place: Vec<InPlace>,
+}
+
+impl Looped<'_> {
+    /// The per-step input that a per-step output is written into.
+    fn input_under(&self, output: usize) -> Option<usize> {
+        self.in_place.iter().find(|pair| pair.output == output).map(|pair| pair.input)
+    }
+
+    /// The positions in the loop's state of the per-step outputs that are not written in place.
+    fn fresh_outputs(&self) -> impl Iterator<Item = usize> {
+        let carries = self.scan.carries;
+        (carries..self.scan.body.outputs.len()).filter(move |output| self.input_under(output - carries).is_none())
+    }
+}
+
+fn counter_for(steps: usize) -> DType {
+    if i32::try_from(steps).is_ok() { DType::I32 } else { DType::I64 }
+}
+
 impl Writer {
     /// Passes `state` through `body` for each count below `times`.
     pub(super) fn repeat(
@@ -46,7 +71,7 @@ impl Writer {
         if times == 0 {
             return state.to_vec();
         }
-        let counter = if i32::try_from(times).is_ok() { DType::I32 } else { DType::I64 };
+        let counter = counter_for(times);
         let zero = self.constant(counter, 0);
         let state: Vec<&Value> = [&zero].into_iter().chain(state).collect();
         let condition = self.region(&state, |writer, state| {
@@ -65,47 +90,95 @@ impl Writer {
     }
 
     pub(super) fn scan(&mut self, scan: &Scan, args: &[&Value], types: &[Type]) -> Vec<Value> {
-        let (axis, (carries, rest)) = (scan.over.axis, args.split_at(scan.carries));
+        let (carries, rest) = args.split_at(scan.carries);
         let (sliced, constants) = rest.split_at(scan.sliced);
-        let in_place = in_place_outputs(scan, sliced, &types[scan.carries..]);
+        let stacks = &types[scan.carries..];
+        let looped = Looped { scan, sliced, constants, in_place: in_place_outputs(scan, sliced, stacks) };
 
         // The state is the carries, and the per-step outputs so far.
         let mut state: Vec<Value> = carries.iter().copied().cloned().collect();
-        for (output, ty) in types[scan.carries..].iter().enumerate() {
-            state.push(match in_place.iter().find(|pair| pair.output == output) {
-                Some(pair) => sliced[pair.input].clone(),
-                None => self.zeros(ty),
-            });
+        for (output, ty) in stacks.iter().enumerate() {
+            state.push(looped.input_under(output).map_or_else(|| self.zeros(ty), |input| sliced[input].clone()));
         }
-        self.repeat(axis.size, &state, |writer, count, state| {
-            let (carries, mut stacks) = (&state[..scan.carries], state[scan.carries..].to_vec());
-            let position = match scan.over.reverse {
+        let (Loop { axis, reverse, unroll }, counter) = (scan.over, counter_for(scan.over.axis.size));
+        if unroll > 1 && unroll >= axis.size {
+            return self.unrolled(&looped, state);
+        }
+        let advance = |writer: &mut Self, count: &Value, state: Vec<Value>| {
+            let position = match reverse {
                 true => {
-                    let last = writer.constant(count.dtype, axis.size as u64 - 1);
+                    let last = writer.constant(counter, axis.size as u64 - 1);
                     writer.like("subtract", &[&last, count], "")
                 }
                 false => count.clone(),
             };
-            let mut inputs = carries.to_vec();
-            for (input, x) in sliced.iter().enumerate() {
-                let is_carried = in_place.iter().any(|pair| pair.input == input);
-                inputs.push(if is_carried { Value::unset() } else { writer.step_of(x, axis.name, &position) });
-            }
-            inputs.extend(constants.iter().copied().cloned());
-            let inputs = scan.body.inputs.iter().copied().zip(inputs);
-            let mut next = writer.graph_with(&scan.body, inputs, |writer, step, args| {
-                let pair = in_place.iter().find(|pair| pair.var == step.results.start)?;
-                let Primitive::DynamicUpdate(names) = &step.primitive else { return None };
-                let stack = &mut stacks[pair.output];
-                *stack = writer.with_step(stack, axis, &position, args[1], names, &args[2..]);
-                Some(vec![writer.step_of(stack, axis.name, &position)])
-            });
-            for (output, (value, stack)) in next[scan.carries..].iter_mut().zip(stacks).enumerate() {
-                let is_written = in_place.iter().any(|pair| pair.output == output);
-                *value = if is_written { stack } else { writer.with_step(&stack, axis, &position, value, &[], &[]) };
+            let mut next = writer.scan_step(&looped, &position, &state);
+            for output in looped.fresh_outputs() {
+                next[output] = writer.with_step(&state[output], axis, &position, &next[output], &[], &[]);
             }
             next
+        };
+        let passes = axis.size / unroll;
+        state = self.repeat(passes, &state, |writer, pass, state| {
+            if unroll == 1 {
+                return advance(writer, pass, state.to_vec());
+            }
+            let (pass, stride) = (writer.convert(pass, counter), writer.constant(counter, unroll as u64));
+            let first = writer.like("multiply", &[&pass, &stride], "");
+            (0..unroll).fold(state.to_vec(), |state, offset| {
+                let offset = writer.constant(counter, offset as u64);
+                let count = writer.like("add", &[&first, &offset], "");
+                advance(writer, &count, state)
+            })
+        });
+        (passes * unroll..axis.size).fold(state, |state, count| {
+            let count = self.constant(counter, count as u64);
+            advance(self, &count, state)
         })
+    }
+
+    /// Every step in line. The per-step outputs are joined at the end, so that XLA can hand a later
+    /// slice of one straight to its reader.
+    fn unrolled(&mut self, looped: &Looped, mut state: Vec<Value>) -> Vec<Value> {
+        let Loop { axis, reverse, .. } = looped.scan.over;
+        let (stacks, mut steps) = (state.clone(), vec![Vec::new(); axis.size]);
+        for count in 0..axis.size {
+            let index = if reverse { axis.size - 1 - count } else { count };
+            let position = self.constant(counter_for(axis.size), index as u64);
+            state = self.scan_step(looped, &position, &state);
+            steps[index] = state.clone();
+        }
+        for output in looped.fresh_outputs().filter(|_| axis.size > 0) {
+            let stack = &stacks[output];
+            let one_step = [&[axis.name.sized(1)], &stack.axes[1..]].concat();
+            let parts: Vec<Value> = steps.iter().map(|step| self.reshape(&step[output], &one_step)).collect();
+            let parts: Vec<&Value> = parts.iter().collect();
+            state[output] = self.op("concatenate", &parts, "{dimension = 0 : i64}", &stack.axes, stack.dtype);
+        }
+        state
+    }
+
+    /// The step at `position`: the next carries, then for each per-step output its whole stack if that is
+    /// written in place, and otherwise this step's value.
+    fn scan_step(&mut self, looped: &Looped, position: &Value, state: &[Value]) -> Vec<Value> {
+        let Looped { scan, sliced, constants, in_place } = looped;
+        let (axis, mut stacks) = (scan.over.axis, state[scan.carries..].to_vec());
+        let mut inputs = state[..scan.carries].to_vec();
+        for (input, x) in sliced.iter().enumerate() {
+            let is_carried = in_place.iter().any(|pair| pair.input == input);
+            inputs.push(if is_carried { Value::unset() } else { self.step_of(x, axis.name, position) });
+        }
+        inputs.extend(constants.iter().copied().cloned());
+        let inputs = scan.body.inputs.iter().copied().zip(inputs);
+        let mut next = self.graph_with(&scan.body, inputs, |writer, step, args| {
+            let pair = in_place.iter().find(|pair| pair.var == step.results.start)?;
+            let Primitive::DynamicUpdate(names) = &step.primitive else { return None };
+            let stack = &mut stacks[pair.output];
+            *stack = writer.with_step(stack, axis, position, args[1], names, &args[2..]);
+            Some(vec![writer.step_of(stack, axis.name, position)])
+        });
+        in_place.iter().for_each(|pair| next[scan.carries + pair.output] = stacks[pair.output].clone());
+        next
     }
 
     fn step_of(&mut self, stack: &Value, axis: Name, position: &Value) -> Value {

@@ -3,6 +3,7 @@
 //! The text holds no axis names, so programs that differ only in them share an executable.
 
 mod backend;
+mod control;
 mod dot;
 mod elementwise;
 mod float8;

@@ -5,7 +5,7 @@ use super::writer::{Value, Writer, integers};
 use crate::axis::{AxisList, Name, Type};
 use crate::dtype::DType;
 use crate::ir::replaced;
-use crate::ir::{Binary, Control, Primitive, Unary};
+use crate::ir::{Binary, Primitive, Unary};
 
 impl Writer {
     /// Writes one step, whose results have `types`.
@@ -16,8 +16,7 @@ impl Writer {
         // A primitive with several results returns them from its own arm.
         let (axes, dtype) = (types[0].axes(), types[0].dtype());
         let result = match primitive {
-            Primitive::Control(Control::Scan(scan)) => return self.scan(scan, args, types),
-            Primitive::Control(Control::Remat(body)) => return self.call(body, args.iter().copied().cloned()),
+            Primitive::Control(control) => return self.control(control, args, types),
             Primitive::Barrier => {
                 let results: Vec<Value> = args.iter().map(|arg| self.fresh(&arg.axes, arg.dtype)).collect();
                 self.define(&results, "optimization_barrier", args, "");

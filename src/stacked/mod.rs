@@ -8,7 +8,9 @@ use crate::axis::Axis;
 use crate::error::{Result, ensure};
 use crate::random::Key;
 use crate::trace::NamedArray;
-use crate::transform::{check_layered, fused_tree, holes_with, holes_without, scan_along, vmap, with_leaves};
+use crate::transform::{
+    LoopOptions, check_layered, fused_tree, holes_with, holes_without, scan_along, vmap, with_leaves,
+};
 use crate::tree::{Likeness, Tree, Visitor, VisitorMut, check_alike, leaves, tree_map};
 
 /// Layers of type `T`, held as one `T` whose leaves have one more axis.
@@ -88,7 +90,15 @@ impl<T: Tree> Stacked<T> {
     where
         T: Clone,
     {
-        Ok(self.scan(init, &(), |carry, layer, ()| Ok((f(carry, layer)?, ())))?.0)
+        self.fold_with(&LoopOptions::new(), init, f)
+    }
+
+    /// As [`fold`](Self::fold), with options.
+    pub fn fold_with<C: Tree>(&self, options: &LoopOptions, init: &C, f: impl FnOnce(&C, &T) -> Result<C>) -> Result<C>
+    where
+        T: Clone,
+    {
+        Ok(self.scan_with(options, init, &(), |carry, layer, ()| Ok((f(carry, layer)?, ())))?.0)
     }
 
     /// As [`fold`](Self::fold), with an input and an output for each layer, such as its part of a
@@ -102,8 +112,22 @@ impl<T: Tree> Stacked<T> {
     where
         T: Clone,
     {
+        self.scan_with(&LoopOptions::new(), init, inputs, f)
+    }
+
+    /// As [`scan`](Self::scan), with options: in reverse, unrolled, or computing each layer again in a gradient.
+    pub fn scan_with<C: Tree, X: Tree + Clone, Y: Tree>(
+        &self,
+        options: &LoopOptions,
+        init: &C,
+        inputs: &X,
+        f: impl FnOnce(&C, &T, &X) -> Result<(C, Y)>,
+    ) -> Result<(C, Y)>
+    where
+        T: Clone,
+    {
         check_layered(self, self.axis)?;
-        scan_along(self.axis, init, &(self.layers.clone(), inputs.clone()), |carry, (layer, input)| {
+        scan_along(self.axis, options, init, &(self.layers.clone(), inputs.clone()), |carry, (layer, input)| {
             f(carry, layer, input)
         })
     }

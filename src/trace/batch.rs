@@ -5,13 +5,14 @@
 
 use smallvec::smallvec;
 
-use super::build::{iota, remat, scan};
+use super::batch_control::Mapped;
+use super::build::iota;
 use super::stack::{Results, Values, apply};
 use super::value::NamedArray;
 use crate::axis::{Axis, Name};
 use crate::dtype::DType;
 use crate::error::Result;
-use crate::ir::{Binary, Control, Graph, Primitive, Scan, ScatterMode};
+use crate::ir::{Binary, Graph, Primitive, ScatterMode};
 
 /// Replays `graph` on inputs that may also have `axis`. Outputs that depend on it have it first.
 pub(crate) fn batch<'a>(
@@ -50,9 +51,10 @@ fn rule(primitive: &Primitive, args: &[&NamedArray], axis: Axis) -> Result<Resul
             write(&mapped(args[0])?, names, args[1], &args[2..])?
         }
         Primitive::DynamicUpdate(names) => mapped(args[0])?.with_window(names, args[1], &args[2..])?,
-        Primitive::Control(Control::Scan(looped)) => return scanned(looped, args, axis),
-        Primitive::Control(Control::Remat(body)) => {
-            return Ok(remat(|| batch(body, axis, args.iter().copied()))?.into());
+        Primitive::Control(control) => {
+            return Ok(Mapped { axis, replay: |graph, axis, inputs| batch(graph, axis, inputs) }
+                .control(control, args)?
+                .into());
         }
         // These skip the broadcast, so weights that are not mapped are not copied.
         Primitive::Constant(..)
@@ -103,20 +105,4 @@ fn write(x: &NamedArray, names: &[Name], update: &NamedArray, starts: &[&NamedAr
     let part = update.ty.axis(name.as_str())?;
     let block = write(&read(x, part, starts[0])?, inner, update, &starts[1..])?;
     x.scatter(name, ScatterMode::Set, &positions(x, part, starts[0])?, &block)
-}
-
-fn scanned(looped: &Scan, args: &[&NamedArray], axis: Axis) -> Result<Results> {
-    let marks: Vec<bool> = args.iter().map(|arg| arg.ty.has(axis.name)).collect();
-    let marks = looped.settled(&marks, &|_, _| true);
-    let (carries, rest) = args.split_at(looped.carries);
-    let (sliced, constants) = rest.split_at(looped.sliced);
-    let init =
-        carries.iter().zip(marks).map(|(&carry, mapped)| if mapped { carry.led_by(axis) } else { Ok(carry.clone()) });
-    let sliced: Vec<NamedArray> = sliced.iter().copied().cloned().collect();
-    let (carries, outputs) = scan(looped.over, &init.collect::<Result<Vec<_>>>()?, &sliced, |carries, steps| {
-        let mut next = batch(&looped.body, axis, carries.iter().chain(&steps).chain(constants.iter().copied()))?;
-        let outputs = next.split_off(looped.carries);
-        Ok((next, outputs))
-    })?;
-    Ok(carries.into_iter().chain(outputs).collect())
 }

@@ -1,18 +1,16 @@
 //! One function for each primitive. They broadcast freely and take names on trust: the rules and
 //! messages that users meet are in `array`.
 
-use std::sync::Arc;
-
 use smallvec::SmallVec;
 
 use super::innermost::is_tracing;
 use super::precision::current_precision;
-use super::stack::{Closure, Trace, apply};
+use super::stack::apply;
 use super::value::NamedArray;
 use crate::axis::{Axis, Name, Type};
 use crate::dtype::{DType, Number};
 use crate::error::Result;
-use crate::ir::{Binary, Compare, Control, Loop, Primitive, Product, Reduction, Scan, ScatterMode, Unary};
+use crate::ir::{Binary, Compare, Primitive, Product, Reduction, ScatterMode, Unary};
 
 fn one(primitive: Primitive, args: &[&NamedArray]) -> Result<NamedArray> {
     Ok(apply(primitive, args)?.swap_remove(0))
@@ -167,45 +165,7 @@ impl NamedArray {
     }
 }
 
-/// The carries, and the per-step outputs.
-pub(crate) type Scanned = (Vec<NamedArray>, Vec<NamedArray>);
-
-/// Traces `body` once, on the carries and one step of `sliced`, and runs it along an axis.
-/// The carries that it returns are broadcast to the axes of `init`.
-pub(crate) fn scan(
-    over: Loop,
-    init: &[NamedArray],
-    sliced: &[NamedArray],
-    body: impl FnOnce(Vec<NamedArray>, Vec<NamedArray>) -> Result<Scanned>,
-) -> Result<Scanned> {
-    let trace = Trace::begin()?;
-    let carries = init.iter().map(|carry| trace.input(carry.ty.clone())).collect();
-    let steps = sliced.iter().map(|x| Ok(trace.input(x.ty.unstacked(over.axis.name)?))).collect::<Result<_>>()?;
-    let (next, outputs) = body(carries, steps)?;
-    let next = next.iter().zip(init).map(|(next, init)| next.expanded(init.ty.axes())).collect::<Result<Vec<_>>>()?;
-    let Closure { graph, captured } = trace.finish(next.iter().chain(&outputs))?;
-    let scan = Scan { body: Arc::new(graph), over, carries: init.len(), sliced: sliced.len() };
-    if scan.body.outputs.is_empty() {
-        return Ok(Scanned::default());
-    }
-    let args: Vec<_> = init.iter().chain(sliced).chain(&captured).collect();
-    let mut results = apply(Primitive::Control(Control::Scan(scan)), &args)?.into_vec();
-    let outputs = results.split_off(init.len());
-    Ok((results, outputs))
-}
-
 /// The same arrays, behind a wall that XLA does not optimize across.
 pub(crate) fn barrier(arrays: &[&NamedArray]) -> Result<Vec<NamedArray>> {
     Ok(apply(Primitive::Barrier, arrays)?.into_vec())
-}
-
-/// Marks `work` as something that a gradient computes again.
-pub(crate) fn remat(work: impl FnOnce() -> Result<Vec<NamedArray>>) -> Result<Vec<NamedArray>> {
-    let trace = Trace::begin()?;
-    let outputs = work()?;
-    let Closure { graph, captured } = trace.finish(&outputs)?;
-    if outputs.is_empty() {
-        return Ok(outputs);
-    }
-    Ok(apply(Primitive::Control(Control::Remat(Arc::new(graph))), &captured.iter().collect::<Vec<_>>())?.into_vec())
 }

@@ -4,7 +4,9 @@
 //! Batching and derivatives replay a recorded graph into the open trace, rule by rule.
 
 mod batch;
+mod batch_control;
 mod build;
+mod control;
 mod eager;
 mod grad;
 mod innermost;
@@ -14,9 +16,10 @@ mod stack;
 mod value;
 
 pub(crate) use batch::batch;
-pub(crate) use build::{concatenate, constant, iota, remat, scan};
+pub(crate) use build::{concatenate, constant, iota};
+pub(crate) use control::{custom_vjp, remat, scan, switch, traced, types_of, while_loop};
 pub(crate) use eager::run_program;
-pub(crate) use grad::pull_back;
+pub(crate) use grad::{Backward, pull_back, push_forward};
 pub(crate) use innermost::is_tracing;
 pub(crate) use precision::current_precision;
 pub use precision::with_precision;

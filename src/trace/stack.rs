@@ -2,7 +2,6 @@
 
 use std::cell::{Cell, RefCell};
 use std::marker::PhantomData;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use rustc_hash::FxHashMap;
@@ -10,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::eager;
 use super::innermost::{TraceId, is_tracing, set_innermost};
-use super::value::{Data, NamedArray};
+use super::value::{Data, Identity, NamedArray};
 use crate::axis::Type;
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
@@ -39,13 +38,7 @@ struct Frame {
     inlines_scalars: bool,
     /// Arrays from outside, each with the variable that stands for it.
     captured: Vec<(usize, NamedArray)>,
-    known: FxHashMap<(Identity, Type), usize>,
-}
-
-#[derive(PartialEq, Eq, Hash)]
-enum Identity {
-    Device(usize),
-    Traced(TraceId, u32),
+    known: FxHashMap<Identity, usize>,
 }
 
 impl Frame {
@@ -55,22 +48,19 @@ impl Frame {
 
     /// The variable that stands for `array`. `outer` are the traces around this one.
     fn var(&mut self, array: &NamedArray, outer: &[Frame]) -> Result<usize> {
-        let identity = match &array.data {
+        match &array.data {
             &Data::Traced { trace, var } if trace == self.id => return Ok(var as usize),
-            &Data::Traced { trace, var } if outer.iter().any(|frame| frame.id == trace) => {
-                Some(Identity::Traced(trace, var))
-            }
+            &Data::Traced { trace, .. } if outer.iter().any(|frame| frame.id == trace) => {}
             Data::Traced { .. } | Data::Hole => return Err(array.no_values()),
             &Data::Scalar(bits) if self.inlines_scalars && array.ty.dtype() != DType::Key => {
                 let constant = Primitive::Constant(array.ty.dtype(), bits);
                 return Ok(self.graph.add_step(constant, SmallVec::new(), [array.ty.clone()]).start);
             }
-            Data::Device(storage) => Some(Identity::Device(Arc::as_ptr(storage).addr())),
-            Data::Scalar(_) | Data::Placeholder(_) => None,
-        };
+            Data::Device(_) | Data::Scalar(_) | Data::Placeholder(_) => {}
+        }
         let var = self.graph.types.len();
-        if let Some(identity) = identity {
-            let known = *self.known.entry((identity, array.ty.clone())).or_insert(var);
+        if let Some(identity) = array.identity() {
+            let known = *self.known.entry(identity).or_insert(var);
             if known != var {
                 return Ok(known);
             }

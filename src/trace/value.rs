@@ -53,6 +53,13 @@ pub(super) enum Data {
     Hole,
 }
 
+/// Equal for two handles of one value.
+#[derive(PartialEq, Eq, Hash)]
+pub(super) enum Identity {
+    Device(usize, Type),
+    Traced(TraceId, u32, Type),
+}
+
 impl NamedArray {
     #[inline]
     pub(super) fn new(ty: Type, data: Data) -> Self {
@@ -100,6 +107,14 @@ impl NamedArray {
 
     pub(crate) fn storage(&self) -> Option<&Storage> {
         if let Data::Device(storage) = &self.data { Some(storage) } else { None }
+    }
+
+    pub(super) fn identity(&self) -> Option<Identity> {
+        match &self.data {
+            Data::Device(storage) => Some(Identity::Device(Arc::as_ptr(storage).addr(), self.ty.clone())),
+            &Data::Traced { trace, var } => Some(Identity::Traced(trace, var, self.ty.clone())),
+            Data::Scalar(_) | Data::Placeholder(_) | Data::Hole => None,
+        }
     }
 
     pub(crate) fn made_in(&self) -> TraceId {

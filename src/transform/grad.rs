@@ -2,7 +2,7 @@
 
 use super::leaves::{Pending, fused_tree, owned_leaves, with_leaves};
 use crate::error::{Result, ensure};
-use crate::trace::{self, Closure, NamedArray, Trace, fused, pull_back};
+use crate::trace::{Closure, NamedArray, Trace, fused, pull_back};
 use crate::tree::Tree;
 
 /// The gradient of `f`, which gives a float scalar, at `tree`.
@@ -57,19 +57,4 @@ pub fn value_and_grad_with_aux<T: Tree, A: Tree>(
     let aux = aux.finish(arrays.split_off(leaves.len() + 1))?;
     let value = arrays.remove(leaves.len());
     Ok(((value, aux), with_leaves(tree, arrays)?))
-}
-
-/// Gives what `f` gives. A gradient through it computes the values inside again, instead of keeping
-/// them in memory.
-///
-/// ```
-/// # use axtree::{prelude::*, remat};
-/// let x = NamedArray::scalar(0.0f32);
-/// assert_eq!(grad(&x, |x| remat(|| x.sin()?.sin()))?.item::<f32>()?, 1.0);
-/// # Ok::<(), axtree::Error>(())
-/// ```
-pub fn remat<R: Tree>(f: impl FnOnce() -> Result<R>) -> Result<R> {
-    let mut result = Pending::new();
-    let leaves = trace::remat(|| result.hold(f()?))?;
-    result.finish(leaves)
 }

@@ -1,9 +1,9 @@
 //! Taking trees to the flat lists of arrays that graphs work on, and back.
 
 use crate::axis::{Axis, Type};
-use crate::error::{Result, err};
+use crate::error::{Result, ensure, err};
 use crate::trace::{NamedArray, fused};
-use crate::tree::{SeenMut, Tree, fill, tree_leaves, walk_mut};
+use crate::tree::{Likeness, SeenMut, Signature, Tree, fill, leaves, tree_leaves, walk_mut};
 
 /// The leaves of `tree`, as arrays of their own.
 pub(crate) fn owned_leaves(tree: &dyn Tree) -> Result<Vec<NamedArray>> {
@@ -52,6 +52,11 @@ impl<T: Tree> Pending<T> {
         owned_leaves(self.0.insert(tree))
     }
 
+    /// The tree that is held.
+    pub fn tree(&self) -> Result<&T> {
+        self.0.as_ref().ok_or_else(|| err!(Structure, "the traced function did not run"))
+    }
+
     /// The tree, with these leaves.
     pub fn finish(self, leaves: Vec<NamedArray>) -> Result<T> {
         let mut tree = self.0.ok_or_else(|| err!(Structure, "the traced function did not run"))?;
@@ -65,4 +70,16 @@ pub(crate) fn fused_tree<T: Tree>(work: impl FnOnce() -> Result<T>) -> Result<T>
     let mut result = Pending::new();
     let leaves = fused(|| result.hold(work()?))?;
     result.finish(leaves)
+}
+
+/// The leaves of `tree`, if it has the structure, dtypes and axes of `like`. The axes may be in another order.
+pub(super) fn leaves_like(like: &dyn Tree, tree: &dyn Tree) -> Result<Vec<NamedArray>> {
+    let found = Signature::of(&[like])?.leaves_of(tree, Likeness::Axes)?;
+    let mut others = found.iter();
+    leaves(like, |_, expected| {
+        let dtype = others.next().map_or(expected.dtype(), |other| other.dtype());
+        ensure!(expected.dtype() == dtype, DType, "{} became {dtype}", expected.ty());
+        Ok(())
+    })?;
+    Ok(found.into_iter().cloned().collect())
 }

@@ -1,19 +1,25 @@
 //! Transforms of functions: trees go in and come out, and flat graphs do the work below.
 
+mod branch;
 mod claims;
+mod derivatives;
 mod eval_shape;
 mod grad;
 mod jit;
 mod jit_signatures;
 mod leaves;
+mod remat;
 mod scan;
 mod vmap;
 
+pub use branch::{cond, switch, while_loop};
+pub use derivatives::{Pullback, custom_vjp, jvp, vjp};
 pub use eval_shape::eval_shape;
-pub use grad::{grad, remat, value_and_grad, value_and_grad_with_aux};
+pub use grad::{grad, value_and_grad, value_and_grad_with_aux};
 pub use jit::{Jit, JitFn, Lowered, jit, primitives_of};
 pub(crate) use leaves::{fused_tree, holes_with, holes_without, with_leaves};
+pub use remat::{remat, remat_with};
+pub use scan::{LoopOptions, fold, scan, scan_with};
 pub(crate) use scan::{check_layered, scan_along};
-pub use scan::{fold, scan};
-pub use vmap::vmap;
-pub(crate) use vmap::{map_arrays, vmap_along};
+pub(crate) use vmap::map_arrays;
+pub use vmap::{vmap, vmap_along};

@@ -1,11 +1,11 @@
 //! Loops along an axis.
 
-use super::leaves::{Pending, holes_with, holes_without, owned_leaves, with_leaves};
+use super::leaves::{Pending, holes_with, holes_without, leaves_like, owned_leaves, with_leaves};
 use crate::axis::Axis;
 use crate::error::{Result, ensure};
-use crate::ir::Loop;
+use crate::ir::{Keep, Loop};
 use crate::trace::{self, NamedArray};
-use crate::tree::{Likeness, Signature, Tree, common_axis, leaves};
+use crate::tree::{Tree, common_axis, leaves};
 
 /// Passes a carry along `axis`, and stacks what each step gives besides. It is one XLA loop: `f` is
 /// traced once, however long the axis.
@@ -28,8 +28,60 @@ pub fn scan<C: Tree, X: Tree, Y: Tree>(
     f: impl FnOnce(&C, &X) -> Result<(C, Y)>,
 ) -> Result<(C, Y)> {
     let axis = common_axis(inputs, axis).map_err(|error| error.context("scan"))?;
+    scan_with(axis, &LoopOptions::new(), init, inputs, f)
+}
+
+/// How a loop runs, for [`scan_with`] and [`Stacked::scan_with`](crate::Stacked::scan_with).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[must_use]
+pub struct LoopOptions {
+    reverse: bool,
+    unroll: usize,
+    remat: Option<Keep>,
+}
+
+impl LoopOptions {
+    /// First entry first, one step in each pass, and a gradient that keeps the costly values of every step.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Goes from the last entry to the first. Each output still stands at its input's position.
+    pub fn reverse(self) -> Self {
+        Self { reverse: true, ..self }
+    }
+
+    /// Writes out this many steps in each pass of the loop, and of its gradient. With the axis's size or more,
+    /// no loop is left. XLA can then optimize across the steps, and takes longer to compile.
+    pub fn unroll(self, steps: usize) -> Self {
+        Self { unroll: steps, ..self }
+    }
+
+    /// Makes a gradient keep only the carries and `keep`, and compute the rest of each step again.
+    pub fn remat(self, keep: Keep) -> Self {
+        Self { remat: Some(keep), ..self }
+    }
+}
+
+/// As [`scan`], with options, along a declared axis. No leaf of `inputs` need have it.
+///
+/// ```
+/// # use axtree::{LoopOptions, prelude::*, scan_with};
+/// let options = LoopOptions::new().reverse().unroll(2);
+/// let (_, powers) = scan_with(("step", 4), &options, &NamedArray::scalar(1), &(), |x, ()| Ok(((x * 2)?, x.clone())))?;
+/// assert_eq!(powers.to_vec::<i32>()?, [8, 4, 2, 1]);
+/// # Ok::<(), axtree::Error>(())
+/// ```
+pub fn scan_with<C: Tree, X: Tree, Y: Tree>(
+    axis: impl Into<Axis>,
+    options: &LoopOptions,
+    init: &C,
+    inputs: &X,
+    f: impl FnOnce(&C, &X) -> Result<(C, Y)>,
+) -> Result<(C, Y)> {
+    let axis = axis.into();
     check_layered(inputs, axis)?;
-    scan_along(axis, init, inputs, f)
+    scan_along(axis, options, init, inputs, f)
 }
 
 /// A [`scan`] that gives only the last carry.
@@ -54,6 +106,7 @@ pub(crate) fn check_layered(tree: &dyn Tree, axis: Axis) -> Result<()> {
 
 pub(crate) fn scan_along<C: Tree, X: Tree, Y: Tree>(
     axis: Axis,
+    options: &LoopOptions,
     init: &C,
     inputs: &X,
     f: impl FnOnce(&C, &X) -> Result<(C, Y)>,
@@ -63,13 +116,14 @@ pub(crate) fn scan_along<C: Tree, X: Tree, Y: Tree>(
     for leaf in &sliced {
         ensure!(leaf.axes().contains(&axis), Axis, "scan: {} does not have the loop's size, {axis}", leaf.ty());
     }
-    let mut outputs = Pending::new();
-    let (last, stacks) = trace::scan(Loop { axis, reverse: false }, &owned_leaves(init)?, &sliced, |carry, steps| {
+    let (over, mut outputs) = (Loop { axis, reverse: options.reverse, unroll: options.unroll.max(1) }, Pending::new());
+    let carries = owned_leaves(init)?;
+    let body = |carry, steps: Vec<NamedArray>| {
         let mut steps = steps.into_iter();
         let step =
             all.iter().filter_map(|leaf| if leaf.ty().has(axis.name) { steps.next() } else { Some(leaf.clone()) });
         let (next, output) = f(&with_leaves(init, carry)?, &holes_without(with_leaves(inputs, step)?, axis)?)?;
-        let next = same_carry(init, &next).map_err(|error| error.context("scan: a step changes the carry"))?;
+        let next = leaves_like(init, &next).map_err(|error| error.context("scan: a step changes the carry"))?;
         let output = outputs.hold(output)?;
         for leaf in &output {
             ensure!(
@@ -80,19 +134,15 @@ pub(crate) fn scan_along<C: Tree, X: Tree, Y: Tree>(
                 axis.name
             );
         }
-        Ok((next, output))
+        Ok([next, output].concat())
+    };
+    let (last, stacks) = trace::scan(over, &carries, &sliced, |carry, steps| {
+        let mut next = match options.remat {
+            Some(keep) => trace::remat(keep, || body(carry, steps))?,
+            None => body(carry, steps)?,
+        };
+        let outputs = next.split_off(carries.len());
+        Ok((next, outputs))
     })?;
     Ok((with_leaves(init, last)?, holes_with(outputs.finish(stacks)?, axis)?))
-}
-
-/// The leaves of `next`, if it can take the place of `init`.
-fn same_carry(init: &dyn Tree, next: &dyn Tree) -> Result<Vec<NamedArray>> {
-    let next = Signature::of(&[init])?.leaves_of(next, Likeness::Axes)?;
-    let mut others = next.iter();
-    leaves(init, |_, before| {
-        let after = others.next().map_or(before.dtype(), |after| after.dtype());
-        ensure!(before.dtype() == after, DType, "{} became {after}", before.ty());
-        Ok(())
-    })?;
-    Ok(next.into_iter().cloned().collect())
 }

@@ -22,8 +22,9 @@ pub fn vmap<T: Tree, R: Tree>(axis: &str, tree: &T, f: impl FnOnce(&T) -> Result
     vmap_along(axis, tree, f)
 }
 
-/// [`vmap`] along an axis that no leaf need have.
-pub(crate) fn vmap_along<T: Tree, R: Tree>(axis: Axis, tree: &T, f: impl FnOnce(&T) -> Result<R>) -> Result<R> {
+/// As [`vmap`], along a declared axis. No leaf need have it.
+pub fn vmap_along<T: Tree, R: Tree>(axis: impl Into<Axis>, tree: &T, f: impl FnOnce(&T) -> Result<R>) -> Result<R> {
+    let axis = axis.into();
     fused_tree(|| {
         let mut result = Pending::new();
         let outputs = map_arrays(axis, &owned_leaves(tree)?, |slices| {

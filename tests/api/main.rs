@@ -5,6 +5,7 @@ mod arrays;
 mod checkpoint;
 mod common;
 mod constants;
+mod control;
 mod derive;
 mod extremes;
 mod float8;

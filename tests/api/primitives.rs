@@ -6,7 +6,10 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use axtree::arena::{Arena, Kind, Layout};
 use axtree::prelude::*;
-use axtree::{HostArray, Tolerance, assert_close, remat};
+use axtree::{
+    HostArray, Keep, LoopOptions, Tolerance, assert_close, cond, custom_vjp, jvp, remat, remat_with, scan_with, switch,
+    vjp, while_loop,
+};
 use rand::distr::Uniform;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
@@ -155,6 +158,39 @@ pub fn cases() -> Vec<Case> {
         };
         remat [Float(AB), Float(B)] |x| remat(|| x[0].sin()?.dot(&x[1], "b")?.exp());
         remat_in_scan [Float(B), Float(AB)] |x| fold("a", &x[0], &x[1], |h, x| remat(|| (h * x)?.exp()?.sin()));
+        remat_keeping_products [Float(AB), Float(B)] |x| remat_with(Keep::Products, || x[0].sin()?.dot(&x[1], "b")?.exp());
+        unrolled_scans [Float(A), Float(AB)] |x| {
+            let run = |options: LoopOptions| {
+                let (last, steps) = scan_with(("b", 4), &options, &x[0], &x[1], |h, x| Ok((((h * x)? + h)?.sin()?, h.dot(x, "a")?)))?;
+                steps.dot(&last, [])
+            };
+            run(LoopOptions::new().unroll(3).reverse())? * run(LoopOptions::new().unroll(4).remat(Keep::Products))
+        };
+        cond [Float(SCALAR), Float(AB), Float(B)] |x| {
+            let shifted = (&x[0] - 0.5)?;
+            cond(&shifted.gt(0.0)?, || &x[1] * (&x[2] * &shifted)?.sqrt(), || x[1].rearrange(["b", "a"])? * (-&shifted)?.log())
+        };
+        switch [Int(SCALAR, -1..4), Float(A), Float(SCALAR)] |x| {
+            switch(&x[0], 3, |branch| if branch == 1 { Ok(x[1].clone()) } else { (&x[1] * &x[2])?.pow(branch) })
+        };
+        while_loop [Int(SCALAR, 1..30), Float(A)] |x| {
+            let halve = |(n, steps): &(NamedArray, NamedArray)| Ok(((n / 2)?, (steps + 1)?));
+            &x[1] * while_loop(&(x[0].clone(), NamedArray::scalar(0)), |(n, _)| n.gt(0), halve)?.1.cast(x[1].dtype())
+        };
+        custom_vjp [Float(A), Float(SCALAR)] |x| {
+            // Newton's root of a product, for a fixed number of steps, with the gradient of the true root.
+            let root = |x: &Vec<NamedArray>| {
+                let square = (&x[0] * &x[1])?;
+                let step = |(root, count): &(NamedArray, NamedArray)| Ok((((root + &square / root)? * 0.5)?, (count + 1)?));
+                let root = while_loop(&((&square + 1.0)?, NamedArray::scalar(0)), |(_, count)| count.lt(12), step)?.0;
+                Ok((root.clone(), (x.clone(), root)))
+            };
+            custom_vjp(x, root, |(x, root), slope| {
+                let half = ((slope / root)? * 0.5)?;
+                Ok(vec![(&half * &x[1])?, half.dot(&x[0], "a")?])
+            })
+        };
+        tangent_of_scan [Float(B), Float(BA), Float(B)] |x| Ok(jvp(x, x, |x| recurrence(x))?.1);
         gradient_of_scan [Float(B), Float(BA), Float(B)] |x| {
             let gradient = grad(x, |x| recurrence(x)?.sum(..))?;
             &gradient[0] + &gradient[1] + &gradient[2]
@@ -253,6 +289,29 @@ fn vmap_of_grad_equals_grad_of_vmap() {
         let loss = |inputs: &Vec<NamedArray>| (case.f)(inputs)?.cast(DType::F64)?.sin()?.sum(..);
         let inside = vmap("mapped", &inputs, |inputs| grad(inputs, loss))?;
         assert_close(&inside, &grad(&inputs, |inputs| vmap("mapped", inputs, loss)?.sum(..))?, TIGHT);
+        Ok(())
+    });
+}
+
+/// A cotangent times the derivative along a tangent is one number, whichever mode computes it.
+#[test]
+fn forward_mode_agrees_with_reverse_mode() {
+    for_every_case(|case, rng| {
+        let (inputs, tangents) = (case.inputs(DType::F64, rng)?, case.inputs(DType::F64, rng)?);
+        let both = jit(|inputs: &Vec<NamedArray>, tangents: &Vec<NamedArray>| {
+            let f = |inputs: &Vec<NamedArray>| (case.f)(inputs)?.cast(DType::F64);
+            let ((value, slope), (same_value, pullback)) = (jvp(inputs, tangents, f)?, vjp(inputs, f)?);
+            let cotangent = random::normal(&Key::new(0), value.axes(), DType::F64)?;
+            let mut reverse = NamedArray::scalar(0.0f64);
+            for (gradient, tangent) in
+                pullback.call(&cotangent)?.iter().zip(tangents).filter(|(_, x)| x.dtype().is_float())
+            {
+                reverse = (reverse + gradient.dot(tangent, ..))?;
+            }
+            Ok([(value, slope.dot(&cotangent, ..)?), (same_value, reverse)])
+        });
+        let [forward, reverse] = both.call(&inputs, &tangents)?;
+        assert_close(&forward, &reverse, Tolerance::new(1e-9, 1e-9));
         Ok(())
     });
 }

@@ -3,6 +3,7 @@
 //! Where we depart from a peer on purpose, the case asserts our result instead.
 
 mod cases;
+mod control;
 mod grad;
 mod ops;
 mod optim;

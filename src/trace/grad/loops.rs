@@ -3,11 +3,11 @@
 //! One step and its gradient are traced together, and then cut in two where the cotangents come
 //! in. What is cheap to compute again is not saved.
 
-use super::{Cotangents, carries_gradient, or_zeros, pull_back};
+use super::cotangents::{Cotangents, PullBack, carries_gradient, or_zeros};
 use crate::axis::{Axis, Name};
 use crate::error::Result;
 use crate::ir::{Binary, Graph, Loop, Primitive, Scan, Unary};
-use crate::trace::build::scan;
+use crate::trace::control::scan;
 use crate::trace::stack::{Trace, Values};
 use crate::trace::value::NamedArray;
 
@@ -39,7 +39,12 @@ fn renamed(arrays: &[NamedArray], old: Axis, new: Axis) -> Result<Vec<NamedArray
 
 impl Tape {
     /// Runs the scan, whose `active` operands will want cotangents.
-    pub fn record(looped: &Scan, args: &[&NamedArray], active: &[bool]) -> Result<(Vec<NamedArray>, Self)> {
+    pub fn record(
+        looped: &Scan,
+        args: &[&NamedArray],
+        active: &[bool],
+        pull_back: PullBack,
+    ) -> Result<(Vec<NamedArray>, Self)> {
         let (body, carries, sliced) = (&*looped.body, looped.carries, looped.sliced);
         let active = looped.settled(active, &carries_gradient);
         let reached = body.reached(&active, &carries_gradient);
@@ -117,16 +122,7 @@ fn cut(joint: &Graph, looped: &Scan) -> (Graph, Graph) {
     let (varying, constants) = operands.split_at(looped.carries + looped.sliced);
     let (carries, sliced) = varying.split_at(looped.carries);
     let (results, cotangents) = joint.outputs.split_at(looped.body.outputs.len());
-    let depends_on = |sources: &[usize]| {
-        let mut marked = vec![false; joint.types.len()];
-        sources.iter().for_each(|&var| marked[var] = true);
-        for step in &joint.steps {
-            let depends = step.args.iter().any(|&var| marked[var]);
-            marked[step.results.clone()].fill(depends);
-        }
-        marked
-    };
-    let (late, varies) = (depends_on(seeds), depends_on(varying));
+    let (late, varies) = (joint.downstream_of(seeds), joint.downstream_of(varying));
 
     let mut backward = Graph { outputs: cotangents.into(), ..joint.clone() };
     let mut savable = carries.to_vec();
@@ -145,7 +141,7 @@ fn cut(joint: &Graph, looped: &Scan) -> (Graph, Graph) {
 }
 
 /// Whether XLA can fold the primitive into its user for less than a trip to memory.
-fn is_cheap(primitive: &Primitive) -> bool {
+pub(super) fn is_cheap(primitive: &Primitive) -> bool {
     match primitive {
         Primitive::Unary(op) => matches!(op, Unary::Neg | Unary::Abs | Unary::Sign | Unary::Not),
         Primitive::Binary(op) => *op != Binary::Pow,

@@ -7,7 +7,7 @@
 use axtree::arena::{Arena, Kind, Layout};
 use axtree::nn::{self, Attention};
 use axtree::prelude::*;
-use axtree::{Ragged, remat};
+use axtree::{LoopOptions, Ragged, cond, custom_vjp, jvp, remat, scan_with, switch, while_loop};
 
 use super::draw::Draw;
 use super::rounding::Rounding::{self, Exact, Rounded, Summed};
@@ -159,7 +159,28 @@ pub const OPERATIONS: &[Operation] = operations! {
         draw.require(axis.size() <= 64)?;
         Ok(scan(axis.name(), &first, x, |state, step| Ok((state.maximum(step)?, (state * &weight)?)))?.1)
     };
+    unrolled_scan Exact |x, draw| {
+        let (axis, options) = (draw.axis(x)?, LoopOptions::new().reverse().unroll(2 + draw.below(4)));
+        let rest: Vec<Axis> = x.axes().iter().copied().filter(|&other| other != axis).collect();
+        draw.require(axis.size() <= 64)?;
+        Ok(scan_with(axis, &options, &draw.exactly(&rest, x.dtype()), x, |state, step| Ok((step.clone(), state.clone())))?.1)
+    };
     remat Rounded |x, draw| remat(|| x * draw.like(x));
+    cond Exact |x, draw| cond(&draw.exactly(&[], DType::Bool), || Ok(x.clone()), || x.flip(draw.name(x)?));
+    mapped_switch Exact |x, draw| {
+        let axis = draw.axis(x)?;
+        let rows = [draw.exactly(&[axis], DType::I32), x.clone(), draw.exactly(x.axes(), x.dtype())];
+        vmap(axis.name(), &rows, |[index, a, b]| switch(index, 3, |branch| if branch == 2 { a.minimum(b) } else { Ok([a, b][branch].clone()) }))
+    };
+    mapped_while Exact |x, draw| {
+        let axis = draw.axis(x)?;
+        let rows = [draw.exactly(&[axis], DType::I32).clip(0, 3)?, x.clone(), draw.exactly(x.axes(), x.dtype())];
+        let rows = [rows[0].clone(), rows[1].stop_gradient()?, rows[2].stop_gradient()?];
+        let swap = |[count, a, b]: &[NamedArray; 3]| Ok([(count - 1)?, b.clone(), a.clone()]);
+        vmap(axis.name(), &rows, |row| Ok(while_loop(row, |[count, ..]| count.gt(0), swap)?[1].clone()))
+    };
+    custom_vjp Exact |x, _| custom_vjp(x, |x| Ok((x.floor()?, ())), |(), slope| Ok(slope.clone()));
+    tangent_of_dot Summed |x, draw| Ok(jvp(x, &draw.exactly(x.axes(), x.dtype()), |x| x.dot(&draw.beside(x), &draw.names(x)[..]))?.1);
 
     gradient_of_max Rounded |x, draw| gradient(x, draw, |x, draw| x.max(&draw.names(x)[..]));
     gradient_of_minimum Summed |x, draw| gradient(x, draw, |x, draw| x.minimum(draw.like(x)));

@@ -1,0 +1,157 @@
+//! The batching rules of the primitives that hold graphs.
+
+use std::sync::Arc;
+
+use super::build::{constant, iota};
+use super::control::{custom_vjp, remat, scan, switch, while_loop};
+use super::value::NamedArray;
+use crate::axis::Axis;
+use crate::dtype::DType;
+use crate::error::Result;
+use crate::ir::{Compare, Control, CustomVjp, Graph, Reduction, Scan, While};
+
+/// The axis of a `vmap`, and the way to replay a graph with it.
+pub(super) struct Mapped {
+    pub axis: Axis,
+    pub replay: fn(&Graph, Axis, &[NamedArray]) -> Result<Vec<NamedArray>>,
+}
+
+impl Mapped {
+    pub fn control(&self, control: &Control, args: &[&NamedArray]) -> Result<Vec<NamedArray>> {
+        let args: Vec<NamedArray> = args.iter().copied().cloned().collect();
+        // Which results must have the axis, so that every branch and every step gives the same types.
+        let marks =
+            control.reached_results(&args.iter().map(|arg| self.has_axis(arg)).collect::<Vec<_>>(), &|_, _| true);
+        match control {
+            Control::Scan(looped) => self.scan(looped, &args, &marks),
+            Control::While(looped) => self.while_loop(looped, &args, &marks),
+            Control::Switch(branches) if self.has_axis(&args[0]) => {
+                self.choose_by_entry(branches, &args[0], &args[1..])
+            }
+            Control::Switch(branches) => switch(&args[0], branches.len(), |branch| {
+                self.where_marked(&self.call(&branches[branch], &[&args[1..]])?, &marks)
+            }),
+            Control::Remat(body, keep) => remat(*keep, || self.call(body, &[&args])),
+            Control::CustomVjp(custom) => self.custom_vjp(custom, &args),
+        }
+    }
+
+    fn call(&self, graph: &Graph, inputs: &[&[NamedArray]]) -> Result<Vec<NamedArray>> {
+        (self.replay)(graph, self.axis, &inputs.concat())
+    }
+
+    fn has_axis(&self, array: &NamedArray) -> bool {
+        array.ty.has(self.axis.name)
+    }
+
+    fn with_axis(&self, arrays: &[NamedArray]) -> Result<Vec<NamedArray>> {
+        arrays.iter().map(|array| array.led_by(self.axis)).collect()
+    }
+
+    fn where_marked(&self, arrays: &[NamedArray], marks: &[bool]) -> Result<Vec<NamedArray>> {
+        arrays
+            .iter()
+            .zip(marks)
+            .map(|(array, &marked)| if marked { array.led_by(self.axis) } else { Ok(array.clone()) })
+            .collect()
+    }
+
+    fn any(&self, flags: &NamedArray) -> Result<NamedArray> {
+        flags.reduce(Reduction::Max, &[self.axis.name])
+    }
+
+    /// `new` in the entries that are `chosen`, and `old` in the others.
+    fn merge(&self, chosen: &NamedArray, new: &[NamedArray], old: &[NamedArray]) -> Result<Vec<NamedArray>> {
+        new.iter().zip(old).map(|(new, old)| chosen.select(new, old)?.expanded(old.ty.axes())).collect()
+    }
+
+    /// `arrays`, where the entries that are not `live` are copies of the first that is. Code that runs on
+    /// them then meets only values that it was meant for: it makes no NaN for a gradient to multiply by
+    /// zero, and no loop in it runs for ever. Arrays without the axis, such as weights, stay shared.
+    fn only_live_values(&self, live: &NamedArray, arrays: &[NamedArray]) -> Result<Vec<NamedArray>> {
+        let name = self.axis.name;
+        let positions = iota(self.axis, DType::I64)?;
+        let first = live.select(&positions, &positions.constant(self.axis.size)?)?.reduce(Reduction::Min, &[name])?;
+        let replace = |array: &NamedArray| {
+            if !self.has_axis(array) {
+                return Ok(array.clone());
+            }
+            let stand_in = array.detached()?.window(&[name.sized(1)], &[&first])?.reshaped(&[name], &[])?;
+            live.select(array, &stand_in)?.expanded(array.ty.axes())
+        };
+        arrays.iter().map(replace).collect()
+    }
+
+    fn scan(&self, looped: &Scan, args: &[NamedArray], marks: &[bool]) -> Result<Vec<NamedArray>> {
+        let (carries, rest) = args.split_at(looped.carries);
+        let (sliced, constants) = rest.split_at(looped.sliced);
+        let (carries, outputs) = scan(looped.over, &self.where_marked(carries, marks)?, sliced, |carries, steps| {
+            let mut next = self.call(&looped.body, &[&carries, &steps, constants])?;
+            let outputs = next.split_off(looped.carries);
+            Ok((next, outputs))
+        })?;
+        Ok([carries, outputs].concat())
+    }
+
+    /// The loop runs until every entry has finished, and those that have keep their carries.
+    fn while_loop(&self, looped: &While, args: &[NamedArray], marks: &[bool]) -> Result<Vec<NamedArray>> {
+        let ([condition, body], (init, constants)) = (&looped.graphs, args.split_at(looped.carries));
+        let running =
+            |carries: &[NamedArray]| self.call(condition, &[carries, constants]).map(|mut outputs| outputs.remove(0));
+        let any_running = |carries: Vec<NamedArray>| {
+            let running = running(&carries)?;
+            if self.has_axis(&running) { self.any(&running) } else { Ok(running) }
+        };
+        let mut has_inner_loop = false;
+        body.each_step(&mut |_, step| has_inner_loop |= matches!(step.primitive.control(), Some(Control::While(_))));
+        while_loop(&self.where_marked(init, marks)?, any_running, |carries| {
+            let (running, inputs) = (running(&carries)?, [&carries[..], constants].concat());
+            if !self.has_axis(&running) || self.axis.size == 0 {
+                return self.call(body, &[&inputs]);
+            }
+            let inputs = if has_inner_loop { self.only_live_values(&running, &inputs)? } else { inputs };
+            self.merge(&running, &self.call(body, &[&inputs])?, &carries)
+        })
+    }
+
+    /// Each branch that some entry takes runs on all entries, and each entry keeps the results of its own.
+    fn choose_by_entry(
+        &self,
+        branches: &[Arc<Graph>],
+        index: &NamedArray,
+        operands: &[NamedArray],
+    ) -> Result<Vec<NamedArray>> {
+        let zeros = branches[0].output_types().map(|ty| NamedArray::cleared(&ty.stacked(self.axis)?));
+        let mut results = zeros.collect::<Result<Vec<_>>>()?;
+        for (number, branch) in branches.iter().enumerate().filter(|_| self.axis.size > 0) {
+            let taken = index.compare(Compare::Eq, &constant(DType::I32, number)?)?;
+            results = switch(&self.any(&taken)?.convert(DType::I32)?, 2, |is_taken| match is_taken {
+                0 => Ok(results.clone()),
+                _ => self.merge(&taken, &self.call(branch, &[&self.only_live_values(&taken, operands)?])?, &results),
+            })?;
+        }
+        Ok(results)
+    }
+
+    /// The user's gradient sees each entry by itself. An input that the entries share gets their sum.
+    fn custom_vjp(&self, custom: &CustomVjp, args: &[NamedArray]) -> Result<Vec<NamedArray>> {
+        let ([forward, backward], (inputs, constants)) = (&custom.graphs, args.split_at(custom.inputs));
+        let forward = |inputs: Vec<NamedArray>| {
+            let mut outputs = self.call(forward, &[&inputs, constants])?;
+            let residuals = outputs.split_off(custom.outputs);
+            Ok((self.with_axis(&outputs)?, residuals))
+        };
+        let backward = |residuals: Vec<NamedArray>, cotangents: Vec<NamedArray>| {
+            let terms = self.with_axis(&self.call(backward, &[&residuals, &cotangents, constants])?)?;
+            let total =
+                |(term, input): (NamedArray, &NamedArray)| match (self.has_axis(input), input.ty.dtype().is_float()) {
+                    (true, _) => Ok(term),
+                    (false, true) => term.reduce(Reduction::Sum, &[self.axis.name]),
+                    (false, false) => NamedArray::cleared(&input.ty),
+                };
+            terms.into_iter().zip(inputs).map(total).collect()
+        };
+        let (outputs, residuals) = custom_vjp(inputs, forward, backward)?;
+        Ok([outputs, residuals].concat())
+    }
+}

@@ -1,0 +1,158 @@
+//! Tracing functions into the primitives that hold graphs.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::stack::{Closure, Trace, apply};
+use super::value::NamedArray;
+use crate::axis::Type;
+use crate::error::Result;
+use crate::ir::{Control, CustomVjp, Graph, Keep, Loop, Primitive, Scan, While};
+
+/// Traces `f` on inputs of these types.
+pub(crate) fn traced<'a>(
+    inputs: impl IntoIterator<Item = &'a Type>,
+    f: impl FnOnce(Vec<NamedArray>) -> Result<Vec<NamedArray>>,
+) -> Result<Closure> {
+    let trace = Trace::begin()?;
+    let outputs = f(inputs.into_iter().map(|ty| trace.input(ty.clone())).collect())?;
+    trace.finish(&outputs)
+}
+
+pub(crate) fn types_of(arrays: &[NamedArray]) -> impl Iterator<Item = &Type> {
+    arrays.iter().map(NamedArray::ty)
+}
+
+/// `arrays`, broadcast and reordered to the axes of `types`.
+fn shaped_as<'a>(arrays: &[NamedArray], types: impl IntoIterator<Item = &'a Type>) -> Result<Vec<NamedArray>> {
+    arrays.iter().zip(types).map(|(array, ty)| array.expanded(ty.axes())).collect()
+}
+
+/// The graphs of `closures`, each taking all that any of them captured; and those arrays, each once.
+fn share_captures(closures: Vec<Closure>) -> (Vec<Arc<Graph>>, Vec<NamedArray>) {
+    let (mut shared, mut known) = (Vec::new(), FxHashMap::default());
+    let mut position_of = |array: &NamedArray| {
+        let next = shared.len();
+        let position = array.identity().map_or(next, |identity| *known.entry(identity).or_insert(next));
+        shared.extend((position == next).then(|| array.clone()));
+        position
+    };
+    let positions: Vec<Vec<usize>> =
+        closures.iter().map(|closure| closure.captured.iter().map(&mut position_of).collect()).collect();
+    let widen = |(Closure { mut graph, captured }, positions): (Closure, Vec<usize>)| {
+        let vars = graph.inputs.split_off(graph.inputs.len() - captured.len());
+        let mut vars: FxHashMap<usize, usize> = positions.into_iter().zip(vars).collect();
+        for (position, array) in shared.iter().enumerate() {
+            match vars.remove(&position) {
+                Some(var) => graph.inputs.push(var),
+                None => _ = graph.add_input(array.ty.clone()),
+            }
+        }
+        Arc::new(graph)
+    };
+    (closures.into_iter().zip(positions).map(widen).collect(), shared)
+}
+
+fn apply_control(control: Control, args: &[&[NamedArray]]) -> Result<Vec<NamedArray>> {
+    Ok(apply(Primitive::Control(control), &args.iter().copied().flatten().collect::<Vec<_>>())?.into_vec())
+}
+
+/// The carries, and the per-step outputs.
+pub(crate) type Scanned = (Vec<NamedArray>, Vec<NamedArray>);
+
+/// Traces `body` once, on the carries and one step of `sliced`, and runs it along an axis.
+/// The carries that it returns are broadcast to the axes of `init`.
+pub(crate) fn scan(
+    over: Loop,
+    init: &[NamedArray],
+    sliced: &[NamedArray],
+    body: impl FnOnce(Vec<NamedArray>, Vec<NamedArray>) -> Result<Scanned>,
+) -> Result<Scanned> {
+    let steps = sliced.iter().map(|x| x.ty.unstacked(over.axis.name)).collect::<Result<Vec<_>>>()?;
+    let Closure { graph, captured } = traced(types_of(init).chain(&steps), |mut carries| {
+        let steps = carries.split_off(init.len());
+        let (next, outputs) = body(carries, steps)?;
+        Ok([shaped_as(&next, types_of(init))?, outputs].concat())
+    })?;
+    if graph.outputs.is_empty() {
+        return Ok(Scanned::default());
+    }
+    let scan = Scan { body: Arc::new(graph), over, carries: init.len(), sliced: sliced.len() };
+    let mut results = apply_control(Control::Scan(scan), &[init, sliced, &captured])?;
+    let outputs = results.split_off(init.len());
+    Ok((results, outputs))
+}
+
+/// Passes the carries through `body` for as long as `condition`, a boolean scalar, holds. They are
+/// broadcast as in [`scan`].
+pub(crate) fn while_loop(
+    init: &[NamedArray],
+    condition: impl FnOnce(Vec<NamedArray>) -> Result<NamedArray>,
+    body: impl FnOnce(Vec<NamedArray>) -> Result<Vec<NamedArray>>,
+) -> Result<Vec<NamedArray>> {
+    let condition = traced(types_of(init), |carries| Ok(vec![condition(carries)?]))?;
+    let body = traced(types_of(init), |carries| shaped_as(&body(carries)?, types_of(init)))?;
+    if init.is_empty() {
+        return Ok(Vec::new());
+    }
+    let (graphs, constants) = share_captures(vec![condition, body]);
+    let looped = While { graphs: [graphs[0].clone(), graphs[1].clone()], carries: init.len() };
+    apply_control(Control::While(looped), &[init, &constants])
+}
+
+/// The results of the branch that `index`, an i32 scalar below `count`, chooses. Those of later
+/// branches are broadcast to the axes of the first one's.
+pub(crate) fn switch(
+    index: &NamedArray,
+    count: usize,
+    mut branch: impl FnMut(usize) -> Result<Vec<NamedArray>>,
+) -> Result<Vec<NamedArray>> {
+    let mut closures = vec![traced([], |_| branch(0))?];
+    for number in 1..count {
+        let closure = traced([], |_| shaped_as(&branch(number)?, closures[0].graph.output_types()))?;
+        closures.push(closure);
+    }
+    let (branches, operands) = share_captures(closures);
+    if branches[0].outputs.is_empty() {
+        return Ok(Vec::new());
+    }
+    apply_control(Control::Switch(branches), &[std::slice::from_ref(index), &operands])
+}
+
+/// Marks `work` as something that a gradient computes again.
+pub(crate) fn remat(keep: Keep, work: impl FnOnce() -> Result<Vec<NamedArray>>) -> Result<Vec<NamedArray>> {
+    let Closure { graph, captured } = traced([], |_| work())?;
+    if graph.outputs.is_empty() {
+        return Ok(Vec::new());
+    }
+    apply_control(Control::Remat(Arc::new(graph), keep), &[&captured])
+}
+
+/// The outputs and the residuals that `forward` gives. Their gradient is `backward`, which takes the
+/// residuals and the outputs' cotangents.
+pub(crate) fn custom_vjp(
+    inputs: &[NamedArray],
+    forward: impl FnOnce(Vec<NamedArray>) -> Result<(Vec<NamedArray>, Vec<NamedArray>)>,
+    backward: impl FnOnce(Vec<NamedArray>, Vec<NamedArray>) -> Result<Vec<NamedArray>>,
+) -> Result<(Vec<NamedArray>, Vec<NamedArray>)> {
+    let mut outputs = 0;
+    let forward = traced(types_of(inputs), |inputs| {
+        let (results, residuals) = forward(inputs)?;
+        outputs = results.len();
+        Ok([results, residuals].concat())
+    })?;
+    let types: Vec<&Type> = forward.graph.output_types().collect();
+    let backward = traced([&types[outputs..], &types[..outputs]].concat(), |mut residuals| {
+        let cotangents = residuals.split_off(types.len() - outputs);
+        shaped_as(&backward(residuals, cotangents)?, types_of(inputs))
+    })?;
+    if types.is_empty() {
+        return Ok(Default::default());
+    }
+    let (graphs, constants) = share_captures(vec![forward, backward]);
+    let custom = CustomVjp { graphs: [graphs[0].clone(), graphs[1].clone()], inputs: inputs.len(), outputs };
+    let mut results = apply_control(Control::CustomVjp(custom), &[inputs, &constants])?;
+    let residuals = results.split_off(outputs);
+    Ok((results, residuals))
+}

@@ -1,0 +1,160 @@
+//! Forward mode: a graph is replayed with a tangent beside each value.
+//!
+//! A step's reverse rule is a linear map from the cotangents of its results to those of its operands.
+//! Its transpose, which reverse mode itself finds, takes the operands' tangents to the results'. So only
+//! the primitives that hold graphs have rules here.
+
+use super::cotangents::{Cotangents, accumulate, carries_gradient, pack, present, unpack};
+use super::reverse::{pull_back, step_back};
+use crate::error::Result;
+use crate::ir::{Control, Graph, Primitive, Scan, While};
+use crate::trace::control::{remat, scan, switch, traced, while_loop};
+use crate::trace::stack::{Closure, Values, apply};
+use crate::trace::value::NamedArray;
+
+type Tangents = Cotangents;
+
+/// The outputs of `graph`, and their tangents. Inputs past the end of `tangents` have none.
+pub(crate) fn push_forward(
+    graph: &Graph,
+    inputs: &[NamedArray],
+    tangents: &[Option<NamedArray>],
+) -> Result<(Vec<NamedArray>, Tangents)> {
+    let mut known: Tangents = vec![None; graph.types.len()];
+    graph.inputs.iter().zip(tangents).for_each(|(&var, tangent)| known[var] = tangent.clone());
+    let values = Values::replay(graph, inputs, |step, args| {
+        let tangents: Tangents = step.args.iter().map(|&var| known[var].clone()).collect();
+        let passes = graph.types[step.results.clone()].iter().any(|ty| carries_gradient(&step.primitive, ty));
+        if !passes || tangents.iter().all(Option::is_none) {
+            return apply(step.primitive.clone(), args);
+        }
+        let (results, tangents) =
+            step_forward(&step.primitive, &args.iter().copied().cloned().collect::<Vec<_>>(), &tangents)?;
+        step.results.clone().zip(tangents).for_each(|(var, tangent)| known[var] = tangent);
+        Ok(results.into())
+    })?;
+    Ok((values.of(&graph.outputs), graph.outputs.iter().map(|&var| known[var].clone()).collect()))
+}
+
+fn step_forward(
+    primitive: &Primitive,
+    args: &[NamedArray],
+    tangents: &[Option<NamedArray>],
+) -> Result<(Vec<NamedArray>, Tangents)> {
+    let results = || Ok(apply(primitive.clone(), &args.iter().collect::<Vec<_>>())?.into_vec());
+    let Some(control) = primitive.control() else {
+        let results = results()?;
+        let tangents = transposed(primitive, args, tangents, &results, results.len())?;
+        return Ok((results, tangents));
+    };
+    // Which results have a tangent, in every branch and at every step.
+    let marks = control.reached_results(&present(tangents), &carries_gradient);
+    let mut packed = match control {
+        Control::Scan(looped) => return through_scan(looped, args, tangents, &marks),
+        Control::While(looped) => through_while(looped, args, tangents, &marks)?,
+        Control::Switch(branches) => switch(&args[0], branches.len(), |branch| {
+            with_tangents(&branches[branch], &args[1..], &tangents[1..], &marks)
+        })?,
+        Control::Remat(body, keep) => remat(*keep, || with_tangents(body, args, tangents, &marks))?,
+        Control::CustomVjp(custom) => {
+            let results: Vec<NamedArray> = results()?;
+            let mut by_rule = transposed(primitive, args, tangents, &results, custom.outputs)?;
+            // The residuals follow the forward pass. They are used only by a gradient.
+            by_rule.extend(push_forward(&custom.graphs[0], args, tangents)?.1.drain(custom.outputs..));
+            return Ok((results, by_rule));
+        }
+    };
+    let tangents = unpack(packed.split_off(marks.len()), &marks);
+    Ok((packed, tangents))
+}
+
+/// The tangents of a step's first `count` results, by transposing its reverse rule.
+fn transposed(
+    primitive: &Primitive,
+    args: &[NamedArray],
+    tangents: &[Option<NamedArray>],
+    results: &[NamedArray],
+    count: usize,
+) -> Result<Tangents> {
+    let wanted = present(tangents);
+    let floats: Vec<bool> =
+        results.iter().enumerate().map(|(index, result)| index < count && result.ty.dtype().is_float()).collect();
+    let zeros = pack(&vec![None; results.len()], results, &floats)?;
+    let Closure { graph, captured } = traced(zeros.iter().map(NamedArray::ty), |cotangents| {
+        let terms = step_back(primitive, args, &wanted, results, unpack(cotangents, &floats))?;
+        let mut conformed = vec![None; args.len()];
+        for ((sum, term), arg) in conformed.iter_mut().zip(terms).zip(args) {
+            term.map_or(Ok(()), |term| accumulate(sum, &term, &arg.ty))?;
+        }
+        pack(&conformed, args, &wanted)
+    })?;
+    let (linear, seeds) = (vec![true; zeros.len()], tangents.iter().flatten().cloned().map(Some).collect());
+    let mut tangents = pull_back(&graph, &[zeros, captured].concat(), &linear, seeds)?.1.into_iter();
+    Ok(floats[..count].iter().map(|&is_float| if is_float { tangents.next().flatten() } else { None }).collect())
+}
+
+/// The outputs of `graph`, then the tangents of those that are marked.
+fn with_tangents(
+    graph: &Graph,
+    inputs: &[NamedArray],
+    tangents: &[Option<NamedArray>],
+    marks: &[bool],
+) -> Result<Vec<NamedArray>> {
+    let (outputs, tangents) = push_forward(graph, inputs, tangents)?;
+    let tangents = pack(&tangents, &outputs, marks)?;
+    Ok([outputs, tangents].concat())
+}
+
+/// The carries, then their marked tangents.
+fn through_while(
+    looped: &While,
+    args: &[NamedArray],
+    tangents: &[Option<NamedArray>],
+    marks: &[bool],
+) -> Result<Vec<NamedArray>> {
+    let ([condition, body], carries) = (&looped.graphs, looped.carries);
+    let (init, constants) = args.split_at(carries);
+    while_loop(
+        &[init, &pack(tangents, init, marks)?].concat(),
+        |state| Ok(Values::call(condition, state[..carries].iter().chain(constants))?.remove(0)),
+        |mut state| {
+            let carried = unpack(state.split_off(carries), marks);
+            with_tangents(
+                body,
+                &[&state[..], constants].concat(),
+                &[&carried[..], &tangents[carries..]].concat(),
+                marks,
+            )
+        },
+    )
+}
+
+fn through_scan(
+    looped: &Scan,
+    args: &[NamedArray],
+    tangents: &[Option<NamedArray>],
+    marks: &[bool],
+) -> Result<(Vec<NamedArray>, Tangents)> {
+    let (carries, first_constant) = (looped.carries, looped.carries + looped.sliced);
+    let (init, sliced, constants) = (&args[..carries], &args[carries..first_constant], &args[first_constant..]);
+    let ((carry_marks, output_marks), sliced_marks) =
+        (marks.split_at(carries), present(&tangents[carries..first_constant]));
+    let init = [init, &pack(tangents, init, carry_marks)?].concat();
+    let per_step = [sliced, &pack(&tangents[carries..], sliced, &sliced_marks)?].concat();
+    let (mut last, mut stacks) = scan(looped.over, &init, &per_step, |mut state, mut step| {
+        let (carried, stepped) =
+            (unpack(state.split_off(carries), carry_marks), unpack(step.split_off(sliced.len()), &sliced_marks));
+        let inputs = [&state[..], &step, constants].concat();
+        let (outputs, tangents) =
+            push_forward(&looped.body, &inputs, &[&carried[..], &stepped, &tangents[first_constant..]].concat())?;
+        let (next, outputs) = outputs.split_at(carries);
+        Ok((
+            [next, &pack(&tangents, next, carry_marks)?].concat(),
+            [outputs, &pack(&tangents[carries..], outputs, output_marks)?].concat(),
+        ))
+    })?;
+    let tangents =
+        [unpack(last.split_off(carries), carry_marks), unpack(stacks.split_off(output_marks.len()), output_marks)]
+            .concat();
+    Ok(([last, stacks].concat(), tangents))
+}

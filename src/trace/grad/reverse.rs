@@ -1,0 +1,189 @@
+//! Reverse mode: a graph is replayed, and then walked backwards, in the open trace.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::cotangents::{Cotangents, accumulate, carries_gradient, or_zeros, pack, present, unpack};
+use super::loops::Tape;
+use super::rules;
+use crate::error::{Result, bail, ensure};
+use crate::ir::{Control, CustomVjp, Graph, Keep, Primitive};
+use crate::trace::build::barrier;
+use crate::trace::control::switch;
+use crate::trace::stack::{Values, apply};
+use crate::trace::value::NamedArray;
+
+/// Values of a graph's variables that are known, and need not be computed again.
+type Known = FxHashMap<usize, NamedArray>;
+
+/// What the forward pass of a step leaves for its backward pass, beyond its operands and results.
+enum Saved {
+    Tape(Box<Tape>),
+    Products(Vec<(usize, NamedArray)>),
+}
+
+/// The outputs of `graph` and, given their cotangents, those of the inputs that are `wanted`.
+pub(crate) fn pull_back(
+    graph: &Graph,
+    inputs: &[NamedArray],
+    wanted: &[bool],
+    seeds: Cotangents,
+) -> Result<(Vec<NamedArray>, Cotangents)> {
+    pull_back_knowing(graph, inputs, wanted, seeds, &Known::default())
+}
+
+fn pull_back_knowing(
+    graph: &Graph,
+    inputs: &[NamedArray],
+    wanted: &[bool],
+    seeds: Cotangents,
+    known: &Known,
+) -> Result<(Vec<NamedArray>, Cotangents)> {
+    let active = graph.reached(wanted, &carries_gradient);
+    let active_among = |vars: &[usize]| vars.iter().map(|&var| active[var]).collect::<Vec<_>>();
+    let mut saved = FxHashMap::default();
+    let values = Values::replay(graph, inputs, |step, args| {
+        if known.contains_key(&step.results.start) {
+            return Ok(step.results.clone().map(|var| known[&var].clone()).collect());
+        }
+        let (results, for_later) = match step
+            .primitive
+            .control()
+            .filter(|_| active[step.results.clone()].contains(&true))
+        {
+            Some(Control::Scan(scan)) => {
+                let (results, tape) = Tape::record(scan, args, &active_among(&step.args), pull_back)?;
+                (results, Saved::Tape(Box::new(tape)))
+            }
+            Some(Control::Remat(body, Keep::Products)) => {
+                let inside =
+                    Values::replay(body, args.iter().copied(), |step, args| apply(step.primitive.clone(), args))?;
+                let products =
+                    body.steps.iter().filter(|step| step.primitive.is_product()).flat_map(|step| step.results.clone());
+                (inside.of(&body.outputs), Saved::Products(products.map(|var| (var, inside.0[var].clone())).collect()))
+            }
+            _ => return apply(step.primitive.clone(), args),
+        };
+        saved.insert(step.results.start, for_later);
+        Ok(results.into())
+    })?;
+
+    let mut sums: Cotangents = vec![None; graph.types.len()];
+    let add = |sums: &mut Cotangents, vars: &[usize], terms: Cotangents| {
+        let mut terms = vars.iter().zip(terms).filter_map(|(&var, term)| Some((var, term.filter(|_| active[var])?)));
+        terms.try_for_each(|(var, term)| accumulate(&mut sums[var], &term, &graph.types[var]))
+    };
+    add(&mut sums, &graph.outputs, seeds)?;
+    for step in graph.steps.iter().rev() {
+        let cotangents: Cotangents = step.results.clone().map(|var| sums[var].take()).collect();
+        if cotangents.iter().all(Option::is_none) {
+            continue;
+        }
+        let (args, wanted) = (values.of(&step.args), active_among(&step.args));
+        let terms = match saved.remove(&step.results.start) {
+            Some(Saved::Tape(tape)) => tape.rewind(cotangents)?,
+            Some(Saved::Products(products)) => {
+                recompute(&step.primitive.subgraphs()[0], &args, &wanted, cotangents, products)?
+            }
+            None => step_back(&step.primitive, &args, &wanted, &values.0[step.results.clone()], cotangents)?,
+        };
+        add(&mut sums, &step.args, terms)?;
+    }
+    Ok((values.of(&graph.outputs), graph.inputs.iter().map(|&var| sums[var].take()).collect()))
+}
+
+/// The cotangents of one step's `wanted` operands, from those of its results. They may have other axes
+/// than the operands.
+pub(super) fn step_back(
+    primitive: &Primitive,
+    args: &[NamedArray],
+    wanted: &[bool],
+    results: &[NamedArray],
+    cotangents: Cotangents,
+) -> Result<Cotangents> {
+    match primitive.control() {
+        Some(Control::Scan(scan)) => {
+            Tape::record(scan, &args.iter().collect::<Vec<_>>(), wanted, pull_back)?.1.rewind(cotangents)
+        }
+        Some(Control::While(_)) => bail!(
+            InvalidArgument,
+            "a `while_loop` has no reverse-mode gradient, since the number of steps to save is not known; use `scan` with a \
+             fixed number of steps, or `jvp`, `custom_vjp` or `stop_gradient`"
+        ),
+        Some(Control::Switch(branches)) => through_branch(branches, args, wanted, cotangents),
+        Some(Control::Remat(body, _)) => recompute(body, args, wanted, cotangents, Vec::new()),
+        Some(Control::CustomVjp(custom)) => by_custom_rule(custom, args, wanted, results, cotangents),
+        None => {
+            let cotangents = cotangents.into_iter().zip(results).map(|(cotangent, result)| or_zeros(cotangent, result));
+            let cotangents = cotangents.collect::<Result<Vec<_>>>()?;
+            let term = |(index, &wanted): (usize, &bool)| {
+                if wanted { rules::cotangent(primitive, args, index, results, &cotangents) } else { Ok(None) }
+            };
+            wanted.iter().enumerate().map(term).collect()
+        }
+    }
+}
+
+/// The barrier ties the second computation to the cotangents, or XLA would merge it with the first.
+fn recompute(
+    body: &Graph,
+    args: &[NamedArray],
+    wanted: &[bool],
+    cotangents: Cotangents,
+    kept: Vec<(usize, NamedArray)>,
+) -> Result<Cotangents> {
+    let (kept_vars, kept): (Vec<_>, Vec<_>) = kept.into_iter().unzip();
+    let mut inputs = barrier(&args.iter().chain(&kept).chain(cotangents.iter().flatten()).collect::<Vec<_>>())?;
+    let seeds = unpack(inputs.split_off(args.len() + kept.len()), &present(&cotangents));
+    let known = kept_vars.into_iter().zip(inputs.split_off(args.len())).collect();
+    Ok(pull_back_knowing(body, &inputs, wanted, seeds, &known)?.1)
+}
+
+/// Only the branch that was taken is differentiated, so the others can leave no NaN. It runs forward
+/// again, which spares every branch the memory for the residuals of all.
+fn through_branch(
+    branches: &[Arc<Graph>],
+    args: &[NamedArray],
+    wanted: &[bool],
+    cotangents: Cotangents,
+) -> Result<Cotangents> {
+    let operands = &args[1..];
+    let terms = switch(&args[0], branches.len(), |branch| {
+        pack(&pull_back(&branches[branch], operands, &wanted[1..], cotangents.clone())?.1, operands, &wanted[1..])
+    })?;
+    Ok(unpack(terms, wanted))
+}
+
+fn by_custom_rule(
+    custom: &CustomVjp,
+    args: &[NamedArray],
+    wanted: &[bool],
+    results: &[NamedArray],
+    mut cotangents: Cotangents,
+) -> Result<Cotangents> {
+    let ([forward, backward], (outputs, residuals)) = (&custom.graphs, results.split_at(custom.outputs));
+    // Only a derivative of the gradient reaches the residuals. They follow the forward pass.
+    let of_outputs: Cotangents = cotangents[..custom.outputs].iter_mut().map(Option::take).collect();
+    let mut terms = match cotangents.iter().any(Option::is_some) {
+        true => pull_back(forward, args, wanted, cotangents)?.1,
+        false => vec![None; args.len()],
+    };
+    if of_outputs.iter().all(Option::is_none) {
+        return Ok(terms);
+    }
+    let captured: Vec<bool> =
+        wanted.iter().enumerate().map(|(index, &wanted)| wanted && index >= custom.inputs).collect();
+    ensure!(
+        !forward.reached_outputs(&captured, &carries_gradient)[..custom.outputs].contains(&true),
+        InvalidArgument,
+        "custom_vjp: the function captures an array that is being differentiated, and the rule gives no gradient \
+         for it; pass it in the first argument, or use `stop_gradient`"
+    );
+    let seeds = pack(&of_outputs, outputs, &vec![true; outputs.len()])?;
+    let by_rule = Values::call(backward, residuals.iter().chain(&seeds).chain(&args[custom.inputs..]))?;
+    for (index, term) in by_rule.iter().enumerate().filter(|(index, _)| wanted[*index]) {
+        accumulate(&mut terms[index], term, &args[index].ty)?;
+    }
+    Ok(terms)
+}

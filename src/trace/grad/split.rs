@@ -1,0 +1,62 @@
+//! A function and its gradient as two programs, for a cotangent that is known only later.
+
+use super::cotangents::{pack, unpack};
+use super::loops::is_cheap;
+use super::reverse::pull_back;
+use crate::error::Result;
+use crate::ir::Graph;
+use crate::trace::control::{traced, types_of};
+use crate::trace::stack::{Values, fused};
+use crate::trace::value::NamedArray;
+
+/// The backward pass of a graph whose forward pass has run.
+#[derive(Clone)]
+pub(crate) struct Backward {
+    /// From the cotangents of the float outputs, and the residuals.
+    graph: Graph,
+    residuals: Vec<NamedArray>,
+}
+
+impl Backward {
+    /// The outputs of `graph`, and the backward pass to its first `differentiated` inputs.
+    pub fn record(graph: &Graph, inputs: &[NamedArray], differentiated: usize) -> Result<(Vec<NamedArray>, Self)> {
+        let wanted: Vec<bool> = inputs[..differentiated].iter().map(|input| input.ty.dtype().is_float()).collect();
+        let floats: Vec<bool> = graph.output_types().map(|ty| ty.dtype().is_float()).collect();
+        let seed_types = graph.output_types().filter(|ty| ty.dtype().is_float());
+        let joint = traced(types_of(inputs).chain(seed_types), |mut inputs| {
+            let seeds = unpack(inputs.split_off(graph.inputs.len()), &floats);
+            let (outputs, cotangents) = pull_back(graph, &inputs, &wanted, seeds)?;
+            Ok([outputs, pack(&cotangents, &inputs, &vec![true; differentiated])?].concat())
+        })?
+        .graph;
+
+        let ((operands, seeds), (outputs, cotangents)) =
+            (joint.inputs.split_at(inputs.len()), joint.outputs.split_at(floats.len()));
+        let (late, mut saved) = (joint.downstream_of(seeds), operands.to_vec());
+        let mut backward = Graph { outputs: cotangents.into(), ..joint.clone() };
+        backward.steps.retain(|step| {
+            let stays = late[step.results.start] || step.args.is_empty() || is_cheap(&step.primitive);
+            saved.extend(step.results.clone().filter(|_| !stays));
+            stays
+        });
+        let needed = backward.prune();
+        saved.retain(|&var| needed[var]);
+        backward.inputs = [seeds, &saved].concat();
+        let mut forward = Graph { inputs: operands.into(), outputs: [outputs, &saved].concat(), ..joint.clone() };
+        forward.prune();
+
+        let mut outputs = fused(|| Values::call(&forward, inputs))?;
+        let residuals = outputs.split_off(floats.len());
+        Ok((outputs, Self { graph: backward, residuals }))
+    }
+
+    /// The cotangents of the inputs, from those of the outputs. Those of outputs that are not floats are ignored.
+    pub fn call(&self, cotangents: &[NamedArray]) -> Result<Vec<NamedArray>> {
+        fused(|| {
+            let floats = cotangents.iter().filter(|cotangent| cotangent.ty.dtype().is_float());
+            let in_order =
+                floats.zip(&self.graph.inputs).map(|(seed, &var)| seed.expanded(self.graph.types[var].axes()));
+            Values::call(&self.graph, in_order.collect::<Result<Vec<_>>>()?.iter().chain(&self.residuals))
+        })
+    }
+}

@@ -1,0 +1,27 @@
+//! Trading time for memory in a gradient.
+
+use super::leaves::Pending;
+use crate::error::Result;
+use crate::ir::Keep;
+use crate::trace;
+use crate::tree::Tree;
+
+/// Gives what `f` gives. A gradient through it computes the values inside again, instead of keeping
+/// them in memory.
+///
+/// ```
+/// # use axtree::{prelude::*, remat};
+/// let x = NamedArray::scalar(0.0f32);
+/// assert_eq!(grad(&x, |x| remat(|| x.sin()?.sin()))?.item::<f32>()?, 1.0);
+/// # Ok::<(), axtree::Error>(())
+/// ```
+pub fn remat<R: Tree>(f: impl FnOnce() -> Result<R>) -> Result<R> {
+    remat_with(Keep::Nothing, f)
+}
+
+/// As [`remat`], keeping some of the values inside. Those in a loop or a branch inside are not kept.
+pub fn remat_with<R: Tree>(keep: Keep, f: impl FnOnce() -> Result<R>) -> Result<R> {
+    let mut result = Pending::new();
+    let leaves = trace::remat(keep, || result.hold(f()?))?;
+    result.finish(leaves)
+}
