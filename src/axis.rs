@@ -133,7 +133,7 @@ pub(crate) type NameList = SmallVec<[Name; 2]>;
 
 pub(crate) mod sealed {
     pub trait Axes {
-        fn into_list(self) -> super::AxisList;
+        fn into_list(self) -> crate::axis::AxisList;
     }
 
     pub trait Names {

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::fmt;
 use std::ops::Range;
 
+use super::buffers::flat;
 use crate::axis::{Axis, AxisList, Type};
 use crate::dtype::DType;
 use crate::error::{Result, bail, ensure, err, list};
@@ -261,7 +262,7 @@ impl Plan {
     pub fn total(&self, dtype: DType, sizes: Sizes) -> Result<usize> {
         let total = self.hub(dtype, Hub::ALL[Hub::ALL.len() - 1], sizes).end;
         let Sizes { time, batch } = sizes;
-        let fits = Type::new([super::flat(total)], dtype).is_ok();
+        let fits = Type::new([flat(total)], dtype).is_ok();
         ensure!(
             fits,
             OutOfMemory,

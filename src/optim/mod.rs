@@ -21,6 +21,7 @@
 //! ```
 
 mod clip;
+mod common;
 mod rule;
 mod settings;
 mod state;

@@ -1,37 +1,13 @@
 //! The choices that make an optimizer.
 
-use std::fmt;
 use std::sync::Arc;
 
+use super::common::Common;
 use super::rule::Rule;
 use super::state::Optimizer;
 use crate::error::Result;
 use crate::trace::NamedArray;
 use crate::tree::{Path, Tree};
-
-type Filter = dyn Fn(&Path, &NamedArray) -> bool + Send + Sync;
-
-/// What all optimizers can be told.
-#[derive(Clone)]
-pub(super) struct Common {
-    pub learning_rate: f64,
-    pub weight_decay: f64,
-    pub decays: Arc<Filter>,
-    pub clip_norm: Option<f64>,
-}
-
-impl Common {
-    fn new(learning_rate: f64) -> Self {
-        Self { learning_rate, weight_decay: 0.0, decays: Arc::new(|_, _| true), clip_norm: None }
-    }
-}
-
-impl fmt::Debug for Common {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { learning_rate, weight_decay, clip_norm, .. } = self;
-        write!(f, "{{ learning_rate: {learning_rate}, weight_decay: {weight_decay}, clip_norm: {clip_norm:?}, .. }}")
-    }
-}
 
 macro_rules! common_methods {
     () => {

@@ -3,8 +3,8 @@
 use std::fmt;
 
 use super::clip::{check_max_norm, clip_factor};
+use super::common::Common;
 use super::rule::Rule;
-use super::settings::Common;
 use crate::Tree;
 use crate::array::{Operand, Resolved};
 use crate::dtype::DType;

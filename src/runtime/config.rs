@@ -108,14 +108,7 @@ impl Config {
         self
     }
 
-    /// Makes this the configuration of the process. It is an error once XLA has started, which
-    /// the first array on a device does.
-    pub fn apply(self) -> Result<()> {
-        self.check()?;
-        super::configure(self)
-    }
-
-    fn check(&self) -> Result<()> {
+    pub(super) fn check(&self) -> Result<()> {
         // Each device has threads of its own.
         const MOST_CPU_DEVICES: usize = 256;
         let count = self.cpu_device_count();

@@ -11,11 +11,20 @@ use std::time::SystemTime;
 
 use sha2::{Digest, Sha256};
 
-use super::executables::ProgramId;
 use super::hardware::cpu_facts;
 use super::settings;
 use crate::error::{Error, Result};
 use crate::pjrt::Client;
+
+/// The digest of a program's text, flags and devices.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct ProgramId(pub(super) [u8; 32]);
+
+impl ProgramId {
+    pub fn of(text: &str, flags: &[(&str, &str)], devices: &[usize]) -> Self {
+        Self(Sha256::new().chain_update(format!("{devices:?}{flags:?}")).chain_update(text).finalize().into())
+    }
+}
 
 const MOST_BYTES: u64 = 1 << 30;
 const WRITES_BETWEEN_PRUNINGS: usize = 256;

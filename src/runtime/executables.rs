@@ -5,21 +5,10 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use lru::LruCache;
 use rustc_hash::FxBuildHasher;
-use sha2::{Digest, Sha256};
 
-use super::disk_cache::DiskCache;
+use super::disk_cache::{DiskCache, ProgramId};
 use crate::error::Result;
 use crate::pjrt::{Client, Executable, compile_options};
-
-/// The digest of a program's text, flags and devices.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct ProgramId(pub(super) [u8; 32]);
-
-impl ProgramId {
-    pub fn of(text: &str, flags: &[(&str, &str)], devices: &[usize]) -> Self {
-        Self(Sha256::new().chain_update(format!("{devices:?}{flags:?}")).chain_update(text).finalize().into())
-    }
-}
 
 type Loaded = LruCache<ProgramId, Arc<Executable>, FxBuildHasher>;
 

@@ -1,55 +1,13 @@
-//! Devices, meshes of them, and the mapping of axis names onto a mesh.
+//! Meshes of devices, and the mapping of axis names onto a mesh.
 
 use std::fmt;
 
-use super::placement::{Constraint, Grid, GridData, Placement, Split};
-use super::{runtime, started};
+use super::device::Device;
+use super::placement::{Constraint, Grid, GridData, Split};
+use super::startup::runtime;
 use crate::axis::{Axes, Axis, Name, Type};
 use crate::dtype::DType;
 use crate::error::{Result, ensure, err, list};
-
-/// One of the devices that this process computes on. It prints as `cpu:0` or `cuda:3`.
-#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Device(pub(crate) usize);
-
-impl Device {
-    /// All devices of this process, of which there is at least one. Arrays start on the first.
-    pub fn all() -> Result<Vec<Self>> {
-        Ok((0..runtime()?.client.devices.len()).map(Self).collect())
-    }
-
-    /// Its position in [`Device::all`].
-    pub fn index(&self) -> usize {
-        self.0
-    }
-
-    /// XLA's name for its platform, such as `cpu`, `cuda` or `tpu`.
-    pub fn platform(&self) -> &'static str {
-        started().map_or("device", |runtime| &runtime.client.platform)
-    }
-
-    /// Its model, such as `NVIDIA H100 80GB HBM3`.
-    pub fn kind(&self) -> &'static str {
-        started().map_or("", |runtime| &runtime.client.devices[self.0].kind)
-    }
-
-    pub(crate) fn placement(self) -> Option<Placement> {
-        let grid = || Grid::new(GridData { axes: Vec::new(), devices: vec![self.0], target: None });
-        (self.0 != 0).then(|| Placement::whole(grid()))
-    }
-}
-
-impl fmt::Display for Device {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}", self.platform(), self.0)
-    }
-}
-
-impl fmt::Debug for Device {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
-    }
-}
 
 /// Devices arranged along named axes, such as `data=4, model=2`.
 #[derive(Clone, PartialEq, Eq, Hash)]

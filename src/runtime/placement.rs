@@ -7,7 +7,7 @@ use std::sync::{Mutex, PoisonError};
 
 use smallvec::SmallVec;
 
-use super::mesh::Device;
+use super::device::Device;
 use crate::axis::{Axis, Name, Type};
 use crate::error::{Error, Result, ensure, err, list};
 
@@ -119,6 +119,13 @@ pub(crate) struct PlacementData {
     pub grid: Grid,
     /// Dimensions past the end are not split.
     splits: Vec<Split>,
+}
+
+impl Device {
+    pub(crate) fn placement(self) -> Option<Placement> {
+        let grid = || Grid::new(GridData { axes: Vec::new(), devices: vec![self.0], target: None });
+        (self.0 != 0).then(|| Placement::whole(grid()))
+    }
 }
 
 impl Placement {

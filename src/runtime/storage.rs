@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use smallvec::{SmallVec, smallvec};
 
 use super::placement::{Grid, Placement};
-use super::runtime;
+use super::startup::runtime;
 use crate::axis::Type;
 use crate::dtype::DType;
 use crate::error::Result;

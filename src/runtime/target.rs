@@ -5,6 +5,7 @@ use std::fmt;
 use super::config::Platform;
 use super::mesh::Mesh;
 use super::search::Search;
+use super::startup::config;
 use crate::axis::Axes;
 use crate::error::{Result, bail, err};
 use crate::pjrt::{Setting, Topology, compile_options};
@@ -45,7 +46,7 @@ impl Target {
             ),
             _ => bail!(InvalidArgument, "no target `{name}`; write `cuda:h100`, or a TPU slice such as `tpu:v5e:2x2`"),
         };
-        let plugin = Search::new(&super::config()?).compiler(platform)?;
+        let plugin = Search::new(&config()?).compiler(platform)?;
         let topology = Topology::new(plugin, topology, &settings);
         Ok(Self {
             topology: topology.map_err(|error| error.context(format_args!("target `{name}`")))?,

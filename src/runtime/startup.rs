@@ -1,0 +1,85 @@
+//! Starting XLA, once for the process.
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::sync::{LazyLock, Mutex, MutexGuard, OnceLock, PoisonError};
+
+use super::config::Config;
+use super::disk_cache::DiskCache;
+use super::executables::Executables;
+use super::search::{Attempt, Found, Search};
+use super::settings;
+use crate::error::{Result, ensure};
+use crate::pjrt::Client;
+
+pub(crate) struct Runtime {
+    pub client: &'static Client,
+    pub library: PathBuf,
+    pub executables: Executables,
+}
+
+#[derive(Default)]
+struct Startup {
+    config: Config,
+    attempts: Vec<Attempt>,
+}
+
+static RUNTIME: OnceLock<Runtime> = OnceLock::new();
+
+fn startup() -> MutexGuard<'static, Startup> {
+    static STARTUP: LazyLock<Mutex<Startup>> = LazyLock::new(Mutex::default);
+    STARTUP.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// The runtime, started on first use. A failure is not remembered, so it can be mended and retried.
+pub(crate) fn runtime() -> Result<&'static Runtime> {
+    started().map_or_else(start, Ok)
+}
+
+pub(super) fn started() -> Option<&'static Runtime> {
+    RUNTIME.get()
+}
+
+#[cold]
+fn start() -> Result<&'static Runtime> {
+    let mut startup = startup();
+    if let Some(runtime) = started() {
+        return Ok(runtime);
+    }
+    let (config, capacity) = (startup.config.with_environment()?, settings::max_executables()?);
+    let mut search = Search::new(&config);
+    let found = search.client();
+    startup.attempts = search.attempts;
+    let Found { library, client, warning } = found?;
+    if let Some(warning) = warning {
+        tracing::warn!("{warning}");
+        let _ = writeln!(std::io::stderr(), "axtree: {warning}");
+    }
+    let executables = Executables::new(client, DiskCache::open(client, &library), capacity);
+    Ok(RUNTIME.get_or_init(|| Runtime { client, library, executables }))
+}
+
+impl Config {
+    /// Makes this the configuration of the process. It is an error once XLA has started, which
+    /// the first array on a device does.
+    pub fn apply(self) -> Result<()> {
+        self.check()?;
+        let mut startup = startup();
+        ensure!(
+            started().is_none(),
+            InvalidArgument,
+            "XLA has started already; apply a `Config` before any array is made"
+        );
+        startup.config = self;
+        Ok(())
+    }
+}
+
+pub(super) fn config() -> Result<Config> {
+    startup().config.with_environment()
+}
+
+/// The plugins that the last start tried.
+pub(crate) fn attempts() -> Vec<Attempt> {
+    startup().attempts.clone()
+}
