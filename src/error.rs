@@ -52,6 +52,28 @@ pub enum ErrorKind {
     Other,
 }
 
+/// A choice of the caller's that would get past an error. A program with options of its own can name those instead.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Remedy {
+    /// Allowing an earlier checkpoint to be replaced.
+    Force,
+    /// Allowing tokens that are in use to be cut.
+    CutTokens,
+    /// Giving an axis map.
+    AxisMap,
+}
+
+impl fmt::Display for Remedy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Force => "`Resize::force` replaces an earlier checkpoint",
+            Self::CutTokens => "`Resize::cut_tokens` allows it",
+            Self::AxisMap => "`Summary::draft_map` drafts an axis map: complete it, and give it to `Resize::map`",
+        })
+    }
+}
+
 /// An error whose message names the operation, the tree path and the cause.
 ///
 /// ```
@@ -70,12 +92,13 @@ struct Inner {
     operation: Option<&'static str>,
     message: String,
     path: Option<String>,
+    remedy: Option<Remedy>,
     source: Option<Box<dyn std::error::Error + Send + Sync>>,
 }
 
 impl Error {
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self(Box::new(Inner { kind, operation: None, message: message.into(), path: None, source: None }))
+        Self(Box::new(Inner { kind, operation: None, message: message.into(), path: None, remedy: None, source: None }))
     }
 
     /// Wraps an error or a message of your own, to return it from a closure.
@@ -99,6 +122,16 @@ impl Error {
         self.0.path.as_deref()
     }
 
+    /// What would get past the error, if a choice of the caller's would. The message then ends with `; ` and this.
+    pub fn remedy(&self) -> Option<Remedy> {
+        self.0.remedy
+    }
+
+    pub(crate) fn with_remedy(mut self, remedy: Remedy) -> Self {
+        self.0.remedy = Some(remedy);
+        self
+    }
+
     pub(crate) fn caused_by(mut self, source: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
         self.0.source = Some(source.into());
         self
@@ -112,8 +145,9 @@ impl Error {
 
     /// Puts `context` in front of the whole message so far.
     pub(crate) fn context(mut self, context: impl fmt::Display) -> Self {
+        let remedy = self.0.remedy.take();
         self.0.message = format!("{context}: {self}");
-        self.0.operation = None;
+        (self.0.operation, self.0.remedy) = (None, remedy);
         self
     }
 
@@ -137,7 +171,8 @@ impl fmt::Display for Error {
         if let Some(operation) = self.0.operation {
             write!(f, "{operation}: ")?;
         }
-        f.write_str(&self.0.message)
+        f.write_str(&self.0.message)?;
+        self.0.remedy.iter().try_for_each(|remedy| write!(f, "; {remedy}"))
     }
 }
 

@@ -76,7 +76,7 @@ pub use axis::{Axes, Axis, Names};
 /// segment in paths, and so its name in checkpoints.
 pub use axtree_derive::Tree;
 pub use dtype::{DType, Element};
-pub use error::{Error, ErrorKind, Result};
+pub use error::{Error, ErrorKind, Remedy, Result};
 pub use half::{bf16, f16};
 pub use host::HostArray;
 pub use ir::Keep;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use super::inspect::Summary;
-use crate::store::format::FORMAT;
+use super::source::FORMAT;
 use crate::store::text::Plain;
 
 /// The config keys that usually state each axis.

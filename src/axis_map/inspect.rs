@@ -4,8 +4,9 @@ use std::collections::HashMap;
 use std::fmt;
 use std::path::Path;
 
-use super::AxisMap;
-use super::model::{Model, Naming, Tensor};
+use super::dimension::Extent;
+use super::map::AxisMap;
+use super::model::{Model, Naming, Tensor, Values};
 use super::pattern::layer_number;
 use crate::axis::Axis;
 use crate::error::Result;
@@ -24,36 +25,38 @@ pub struct TensorSummary {
     /// The size of each dimension.
     pub shape: Vec<usize>,
     /// For each dimension its named axes, slowest first: none if it has no name, several if it is fused.
+    /// Axes that share a dimension as the terms of a sum are not listed.
     pub axes: Vec<Vec<Axis>>,
     /// The size of its data.
     pub bytes: u64,
     /// The name with placeholders in place of the numbers of layers.
     pub(crate) folded: String,
+    /// The factors of each dimension, with those that have no name and those that are sums.
+    pub(crate) dims: Vec<Vec<Extent>>,
 }
 
 impl TensorSummary {
     pub(crate) fn new(entry: &Entry, named: Option<&Tensor>) -> Self {
-        let dims = named.and_then(|tensor| tensor.dims.clone()).unwrap_or_else(|| vec![Vec::new(); entry.shape.len()]);
-        let axes =
-            dims.into_iter().map(|axes| axes.into_iter().filter(|axis| !axis.name().is_empty()).collect()).collect();
+        let dims = match named.map(|tensor| &tensor.values) {
+            Some(Values::Dense(dims)) => dims.clone(),
+            _ => entry.shape.iter().map(|&size| vec![Extent::Unnamed(size)]).collect(),
+        };
+        let axes = dims.iter().map(|factors| factors.iter().filter_map(Extent::whole_axis).collect()).collect();
         let folded =
             named.filter(|tensor| !tensor.stacks.is_empty()).map_or_else(|| entry.name.clone(), Tensor::folded_name);
         let (name, dtype, shape) = (entry.name.clone(), entry.dtype.to_string(), entry.shape.clone());
-        Self { name, dtype, shape, axes, bytes: entry.bytes().unwrap_or(0), folded }
+        Self { name, dtype, shape, axes, bytes: entry.bytes().unwrap_or(0), folded, dims }
     }
 
     /// The element type and the dimensions: `f32[embed=768, head*head_dim=768]`.
     pub(crate) fn ty(&self) -> String {
-        let dimension =
-            |(axes, size): (&Vec<Axis>, &usize)| match axes.iter().map(Axis::name).collect::<Vec<_>>().join("*") {
-                unnamed if unnamed.is_empty() => size.to_string(),
-                names => format!("{names}={size}"),
-            };
-        format!(
-            "{}[{}]",
-            self.dtype.to_lowercase(),
-            crate::error::list(self.axes.iter().zip(&self.shape).map(dimension))
-        )
+        let dimension = |factors: &Vec<Extent>| match factors.iter().all(|factor| factor.axes().is_empty()) {
+            true => Extent::product(factors).to_string(),
+            false => {
+                format!("{}={}", Extent::spell(factors, "*", &|axis| axis.name().into()), Extent::product(factors))
+            }
+        };
+        format!("{}[{}]", self.dtype.to_lowercase(), crate::error::list(self.dims.iter().map(dimension)))
     }
 }
 
@@ -97,7 +100,7 @@ pub fn inspect(source: impl AsRef<Path>, map: Option<&AxisMap>) -> Result<Summar
         model_type: config.get("model_type").and_then(|name| name.as_str()).map(String::from),
         named_by: match model.naming {
             Naming::Saved(_) => "the checkpoint".into(),
-            Naming::Map => format!("an axis map ({})", model.map.name),
+            Naming::Map { .. } => format!("an axis map ({})", model.map.name),
             Naming::Sizes if model.tensors.is_empty() => "nothing".into(),
             Naming::Sizes => "the config's vocabulary size".into(),
         },

@@ -22,6 +22,11 @@ pub(crate) fn layer_number(segment: &str) -> Option<usize> {
     segment.parse().ok().filter(|_| canonical)
 }
 
+/// Whether a name has a number among its segments.
+pub(crate) fn is_in_layer(name: &str) -> bool {
+    name.split('.').any(|segment| layer_number(segment).is_some())
+}
+
 impl Pattern {
     pub fn parse(text: &str) -> Result<Self> {
         let segment = |part: &str| {
@@ -64,6 +69,16 @@ impl Pattern {
             }
         };
         zeros.split('.').zip(ones.split('.')).map(segment).collect::<Result<_>>().map(Self)
+    }
+
+    /// The pattern with other names for the axes of its placeholders.
+    pub fn renamed(mut self, rename: impl Fn(&mut String)) -> Self {
+        for segment in &mut self.0 {
+            if let Segment::Layer(axis) = segment {
+                rename(axis);
+            }
+        }
+        self
     }
 
     /// The axes of the placeholders, from the left.

@@ -1,160 +1,169 @@
-//! What a map says about one axis, and about one tensor.
+//! An axis map as it holds for one config: variants are chosen, components mounted, and all names are whole.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use serde::Deserialize;
+use serde_json::Value;
 
-use super::formula::Formula;
-use super::pattern::Pattern;
-use crate::error::{Error, Result, ensure, err};
-use crate::store::text::{Plain, quoted};
+use super::axis_rule::{AxisRule, Role};
+use super::formula::{Formula, Names, Namespace, is_true};
+use super::setting_rule::{Invariant, Setting, SettingKind};
+use super::tensor_rule::{Norm, Rule};
+use crate::folder::config::{Config, Scope};
+use crate::store::json::whole;
 
-pub(super) fn malformed(cause: toml::de::Error) -> Error {
-    err!(Checkpoint, "{}", Plain(cause.message()))
+/// The stored size of each axis.
+pub(crate) type Sizes = BTreeMap<String, usize>;
+
+/// The tensors of the map itself, or of one component.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Mount {
+    /// What a stored name may have before a rule's, in the order to try. The empty text is among them if nothing need.
+    pub prefixes: Vec<String>,
+    /// Other endings of tensor names, each with the ending that the rules use.
+    pub aliases: BTreeMap<String, String>,
+    pub rules: Vec<Arc<Rule>>,
+    /// The beginnings of the names of tensors that have none of the axes.
+    pub copied: Vec<String>,
 }
 
-/// An entry of `[axes]`. `docs/axis-maps.md` explains each field.
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub(crate) struct AxisRule {
-    pub config: Option<String>,
-    pub also: Vec<String>,
-    pub default: Option<Formula>,
-    pub reserved: Option<Formula>,
-    pub same_as: Option<String>,
-    pub follows: Option<String>,
-    pub groups: Option<String>,
-    pub multiple_of: Option<String>,
-    pub lists: BTreeMap<String, Vec<String>>,
-    pub fill: Option<Filling>,
-    pub keeps_outputs: bool,
-    pub config_only: bool,
-    pub fixed: Option<String>,
-}
-
-/// What new entries hold.
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
-#[serde(try_from = "toml::Value")]
-pub(crate) enum Filling {
-    Mean,
-    Normal,
-    Constant(f64),
-    /// The old entries over again, from the first.
-    Copy,
-    /// The last old entry.
-    Last,
-    Interpolate,
-}
-
-impl TryFrom<toml::Value> for Filling {
-    type Error = String;
-
-    fn try_from(value: toml::Value) -> Result<Self, String> {
-        Ok(match (&value, value.as_str()) {
-            (toml::Value::Integer(number), _) => Self::Constant(*number as f64),
-            (toml::Value::Float(number), _) => Self::Constant(*number),
-            (_, Some("mean")) => Self::Mean,
-            (_, Some("normal")) => Self::Normal,
-            (_, Some("zeros")) => Self::Constant(0.0),
-            (_, Some("copy")) => Self::Copy,
-            (_, Some("last")) => Self::Last,
-            _ => return Err(format!("{value} is no fill; there are mean, normal, zeros, copy, last, and numbers")),
+impl Mount {
+    fn find(&self, stored: &str) -> Option<(&Arc<Rule>, Vec<usize>)> {
+        let alias =
+            |(other, usual): (&String, &String)| Some(format!("{}{usual}", stored.strip_suffix(other.as_str())?));
+        let name = self.aliases.iter().find_map(alias).unwrap_or_else(|| stored.into());
+        self.prefixes.iter().filter_map(|prefix| name.strip_prefix(prefix.as_str())).find_map(|name| {
+            let matches = self.rules.iter().filter_map(|rule| Some((rule, rule.pattern.matches(name)?)));
+            // A name that is spelled out wins over a placeholder.
+            matches.min_by_key(|(_, layers)| layers.len())
         })
     }
 }
 
-/// A tensor that is not learned, and so is never filled.
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum Buffer {
-    /// Ones on and below the diagonal of the last two dimensions.
-    Causal,
-    /// 0, 1, 2, … along the last dimension.
-    Arange,
-    Zeros,
-    /// Values that can be copied into a new layer, but not rebuilt.
-    Constant,
-}
-
-/// One of the sizes whose product is a dimension.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Factor {
-    Axis(String),
-    Number(usize),
-}
-
-impl Factor {
-    pub fn axis(&self) -> Option<&str> {
-        if let Self::Axis(name) = self { Some(name) } else { None }
-    }
-}
-
-/// An entry of `[tensors]`.
-#[derive(Clone, Debug)]
-pub(crate) struct Rule {
-    /// The pattern as text, without the map's prefix.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Rules {
+    /// The name of the map, for messages.
     pub name: String,
-    pub pattern: Pattern,
-    /// The factors of each dimension, slowest first. A rule for a saved tree may leave them out.
-    pub dims: Option<Vec<Vec<Factor>>>,
-    /// The name of the rule whose tensor this one equals.
-    pub tied: Option<String>,
-    pub buffer: Option<Buffer>,
-    pub fills: BTreeMap<String, Filling>,
-    /// The last layer's values stay last when layers are added, and its old place is filled.
-    pub stays_last: bool,
+    /// What the model's class takes for keys that the config leaves out.
+    pub defaults: Config,
+    /// The scope of the component whose axes keep their plain names.
+    pub main_scope: Scope,
+    pub axes: Vec<(String, AxisRule)>,
+    pub norms: Vec<Norm>,
+    pub settings: Vec<Setting>,
+    pub invariants: Vec<Invariant>,
+    /// Each map comes before its components.
+    pub(super) mounts: Vec<Mount>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-struct Fields {
-    axes: Option<Vec<String>>,
-    tied: Option<String>,
-    buffer: Option<Buffer>,
-    fill: BTreeMap<String, Filling>,
-    stays_last: bool,
+impl Rules {
+    pub fn axis(&self, name: &str) -> Option<&AxisRule> {
+        self.axes.iter().find(|(declared, _)| declared == name).map(|(_, rule)| rule)
+    }
+
+    /// An axis that the map does not declare, as in a saved tree, goes by its name.
+    pub fn role(&self, axis: &str) -> Option<Role> {
+        self.axis(axis).map_or_else(|| Role::named(axis), |rule| rule.role)
+    }
+
+    /// The name of the language model's axis with this role: the one that the tokenizer and side files go with.
+    pub fn main_axis(&self, role: Role) -> &str {
+        let is_main =
+            |rule: &AxisRule| rule.role == Some(role) && rule.namespace.qualifier.is_empty() && rule.same_as.is_none();
+        match self.axis(role.name()).filter(|rule| is_main(rule)) {
+            Some(_) => role.name(),
+            None => self.axes.iter().find(|(_, rule)| is_main(rule)).map_or(role.name(), |(name, _)| name),
+        }
+    }
+
+    /// Whether `key` states the size of an axis.
+    pub fn is_size_key(&self, key: &str) -> bool {
+        self.axes.iter().flat_map(|(_, rule)| rule.config.iter().chain(&rule.also)).any(|claimed| claimed == key)
+    }
+
+    pub fn tensors(&self) -> impl Iterator<Item = &Arc<Rule>> {
+        self.mounts.iter().flat_map(|mount| &mount.rules)
+    }
+
+    /// The rule that the map lists under `name`, placeholders and all.
+    pub fn rule(&self, name: &str) -> Option<&Arc<Rule>> {
+        self.tensors().find(|rule| rule.name == name)
+    }
+
+    /// What tensor names may begin with, beyond the rules' own.
+    pub fn prefixes(&self) -> impl Iterator<Item = &String> {
+        self.mounts.iter().flat_map(|mount| &mount.prefixes).filter(|prefix| !prefix.is_empty())
+    }
+
+    /// The rule for a stored tensor, and the numbers of its layers.
+    pub fn find(&self, stored: &str) -> Option<(&Arc<Rule>, Vec<usize>)> {
+        self.mounts.iter().find_map(|mount| mount.find(stored))
+    }
+
+    /// Whether the map says that a tensor with no rule has none of its axes.
+    pub fn is_copied(&self, stored: &str) -> bool {
+        self.mounts.iter().any(|mount| {
+            let mut bare = mount.prefixes.iter().filter_map(|prefix| stored.strip_prefix(prefix.as_str()));
+            bare.any(|name| mount.copied.iter().any(|start| name.starts_with(start)))
+        })
+    }
 }
 
-impl Rule {
-    /// A rule that only names dimensions.
-    pub fn plain(pattern: Pattern, dims: Vec<Vec<Factor>>) -> Self {
-        let name = pattern.to_string();
-        Self { name, pattern, dims: Some(dims), tied: None, buffer: None, fills: BTreeMap::new(), stays_last: false }
+/// A config and the sizes of the axes, before or after a resize: all that the map's formulas read.
+#[derive(Clone, Copy)]
+pub(crate) struct Facts<'a> {
+    pub rules: &'a Rules,
+    pub config: &'a Config,
+    pub sizes: &'a Sizes,
+}
+
+impl<'a> Facts<'a> {
+    /// The value under a whole key, or else the class's default.
+    pub fn setting(&self, key: &str) -> Option<&'a Value> {
+        self.config.get(key).or_else(|| self.rules.defaults.get(key))
     }
 
-    /// Whether the tensor has `axis`, in a dimension or as a stack.
-    pub fn has(&self, axis: &str) -> bool {
-        let mut named = self.dims.iter().flatten().flatten().filter_map(Factor::axis);
-        named.any(|own| own == axis) || self.pattern.stack_axes().any(|own| own == axis)
+    pub fn value(&self, formula: &Formula) -> Option<Value> {
+        formula.evaluate(&Lookup { facts: *self, index: None, depth: 0 })
     }
 
-    pub(super) fn parse(name: &str, value: toml::Value) -> Result<Self> {
-        let Fields { axes, tied, buffer, fill, stays_last } = match value {
-            toml::Value::Array(_) => Fields { axes: Some(value.try_into().map_err(malformed)?), ..Fields::default() },
-            _ => value.try_into().map_err(|cause| match malformed(cause) {
-                error if name.contains('.') => error,
-                error => err!(Checkpoint, "{error}; a name with dots needs quotes"),
-            })?,
-        };
-        let dimension = |text: &String| {
-            let factor = |part: &str| {
-                ensure!(
-                    !part.is_empty(),
-                    Checkpoint,
-                    "{} is no dimension; write `embed` or `head * head_dim`",
-                    quoted(text)
-                );
-                Ok(part.parse().map_or_else(|_| Factor::Axis(part.into()), Factor::Number))
-            };
-            text.split('*').map(str::trim).map(factor).collect()
-        };
-        let dims: Option<Vec<_>> = axes.map(|axes| axes.iter().map(dimension).collect()).transpose()?;
-        let least = match buffer {
-            Some(Buffer::Causal) => 2,
-            Some(Buffer::Arange) => 1,
-            _ => 0,
-        };
-        ensure!(dims.as_ref().map_or(0, Vec::len) >= least, Checkpoint, "such a buffer has at least {least} `axes`");
-        Ok(Self { name: name.into(), pattern: Pattern::parse(name)?, dims, tied, buffer, fills: fill, stays_last })
+    /// The value for the entry number `index`, which the formula calls `i`.
+    pub fn value_at(&self, formula: &Formula, index: usize) -> Option<Value> {
+        formula.evaluate(&Lookup { facts: *self, index: Some(index), depth: 0 })
+    }
+
+    pub fn size(&self, formula: &Formula) -> Option<usize> {
+        whole(&self.value(formula)?)
+    }
+
+    pub fn holds(&self, condition: &Formula) -> bool {
+        self.value(condition).is_some_and(|value| is_true(&value))
+    }
+}
+
+struct Lookup<'a> {
+    facts: Facts<'a>,
+    index: Option<usize>,
+    /// How many defaults of lists are being evaluated, one inside the other.
+    depth: usize,
+}
+
+impl Names for Lookup<'_> {
+    fn value(&self, namespace: &Namespace, name: &str) -> Option<Value> {
+        if let (Some(index), "i") = (self.index, name) {
+            return Some(index.into());
+        }
+        let axis = namespace.axis(name);
+        if self.facts.rules.axis(&axis).is_some() {
+            return self.facts.sizes.get(&axis).map(|&size| size.into());
+        }
+        Some(self.facts.setting(&namespace.scope.key(name)).cloned().unwrap_or_default())
+    }
+
+    fn implied_item(&self, key: &str, index: usize) -> Option<Value> {
+        const MAX_DEPTH: usize = 3;
+        let setting = self.facts.rules.settings.iter().find(|setting| setting.key == key && self.depth < MAX_DEPTH)?;
+        let SettingKind::Per { default: Some(default), .. } = &setting.kind else { return None };
+        default.evaluate(&Self { facts: self.facts, index: Some(index), depth: self.depth + 1 })
     }
 }

@@ -84,7 +84,7 @@ pub fn diff(a: impl AsRef<Path>, b: impl AsRef<Path>) -> Result<Difference> {
     let mut difference = Difference { axes: axes(&a, &b), ..Difference::default() };
     let mut others: HashMap<String, _> = listed(&b).map(|other| (other.0.name.clone(), other)).collect();
     for (own, stored) in listed(&a) {
-        let prefixes = || a.map.prefixes.iter().chain(&b.map.prefixes);
+        let prefixes = || a.map.prefixes().chain(b.map.prefixes());
         let bare = prefixes().filter_map(|prefix| own.name.strip_prefix(prefix.as_str()).map(String::from));
         let spellings = bare.chain(prefixes().map(|prefix| format!("{prefix}{}", own.name)));
         let mut names = [own.name.clone()].into_iter().chain(spellings.filter(|name| a.weights.get(name).is_none()));

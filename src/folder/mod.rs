@@ -1,5 +1,6 @@
 //! What a model folder holds beside its weights.
 
+pub(crate) mod config;
 pub(crate) mod contents;
 pub(crate) mod files;
 pub(crate) mod packing;

@@ -48,7 +48,7 @@ impl Description {
                 err!(Checkpoint, "its metadata {} is damaged: {}", quoted(key), Plain(&cause.to_string()))
             })
         }
-        check_format(field(metadata, FORMAT_KEY)?)?;
+        check_format(field(metadata, FORMAT_KEY)?, FORMAT)?;
         Ok(Self {
             axes: field(metadata, AXES_KEY)?,
             sizes: field(metadata, SIZES_KEY)?,

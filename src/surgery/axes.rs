@@ -1,98 +1,20 @@
 //! From a request to the entries that each axis keeps and gains.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::Arc;
 
-use super::{AxisChange, Change, Edits, FillRule, Resize, ResizeReport};
-use crate::axis_map::model::{Model, Naming};
+use super::edits::Edits;
+use super::effect;
+use super::plan::{Modelled, Plan, Plans, merged};
+use super::report::{AxisChange, ResizeReport};
+use super::request::{Change, FillRule, Resize};
+use crate::axis_map::model::Model;
+use crate::axis_map::{Filling, Role};
 use crate::error::{Result, bail, ensure, err};
 use crate::store::header::Entry;
 use crate::store::text::quoted;
 
 /// Far beyond any disk, and small enough that sums of sizes cannot overflow.
 const MAX_SIZE: usize = 1 << 48;
-
-/// The axes that change, by name.
-pub(super) type Plans = BTreeMap<String, Plan>;
-
-/// What one axis becomes: some of its old entries, and new ones after them.
-#[derive(Clone, Debug)]
-pub(super) struct Plan {
-    /// The axis is this many equal parts, each of which changes as the other fields say.
-    pub parts: usize,
-    pub old: usize,
-    /// The entries at the start that are not for use. They are among the kept ones.
-    pub reserved: usize,
-    pub kept: Arc<[Range<usize>]>,
-    pub added: usize,
-    /// The usable entries are interpolated to their new number, and so none is kept as it is.
-    pub resampled: bool,
-}
-
-impl Plan {
-    fn to(old: usize, new: usize) -> Self {
-        let kept = merged(std::iter::once(0..old.min(new)));
-        Self { parts: 1, old, reserved: 0, kept, added: new.saturating_sub(old), resampled: false }
-    }
-
-    fn keeping(old: usize, kept: impl IntoIterator<Item = Range<usize>>) -> Self {
-        Self { kept: merged(kept), ..Self::to(old, old) }
-    }
-
-    pub fn kept_len(&self) -> usize {
-        self.kept.iter().map(Range::len).sum()
-    }
-
-    /// The new size of one part.
-    pub fn new_len(&self) -> usize {
-        self.kept_len() + self.added
-    }
-
-    /// The stored size before and after.
-    pub fn sizes(&self) -> (usize, usize) {
-        (self.parts * self.old, self.parts * self.new_len())
-    }
-
-    /// How many entries from the start stay in their places.
-    pub fn intact(&self) -> usize {
-        self.kept.first().filter(|first| first.start == 0).map_or(0, |first| first.end)
-    }
-
-    pub fn only_grows(&self) -> bool {
-        self.intact() == self.old && self.kept.len() <= 1
-    }
-
-    /// The old index of each kept entry.
-    pub fn sources(&self) -> impl Iterator<Item = usize> + '_ {
-        self.kept.iter().flat_map(Range::clone)
-    }
-
-    /// The old entry that the entry at each new position is, or is nearest to, or is modelled on.
-    pub fn models(&self, cycle: bool) -> Vec<usize> {
-        if self.resampled {
-            let last = (self.new_len() - 1).max(1);
-            return (0..self.new_len()).map(|at| (at * (self.old - 1) + last / 2) / last).collect();
-        }
-        let mut models: Vec<usize> = self.sources().collect();
-        let kept = models.len();
-        for new in 0..self.added {
-            models.push(models.get(if cycle { new } else { kept.saturating_sub(1) }).copied().unwrap_or(0));
-        }
-        models
-    }
-}
-
-fn merged(runs: impl IntoIterator<Item = Range<usize>>) -> Arc<[Range<usize>]> {
-    let mut merged: Vec<Range<usize>> = Vec::new();
-    for run in runs.into_iter().filter(|run| !run.is_empty()) {
-        match merged.last_mut() {
-            Some(last) if last.end == run.start => last.end = run.end,
-            _ => merged.push(run),
-        }
-    }
-    merged.into()
-}
 
 /// The plans for the axes that `request` changes, and for those that follow them.
 pub(super) fn plan(
@@ -106,33 +28,31 @@ pub(super) fn plan(
     ensure!(has_edits || !request.changes.is_empty(), InvalidArgument, "name an axis to resize");
     let mut plans: Vec<(String, Plan)> = Vec::new();
     for (name, _) in &request.changes {
-        if plans.iter().all(|plan| plan.0 != *name) {
+        if plans.iter().all(|(planned, _)| planned != name) {
             plans.push((name.clone(), requested(model, name, request)?));
         }
     }
-    for (name, rule) in &model.map.axes {
-        let find = |name: &String| plans.iter().position(|plan| plan.0 == *name);
-        if let (Some(at), Some(groups)) = (find(name), &rule.groups) {
-            ensure!(find(groups).is_none(), InvalidArgument, "`{groups}` follows `{name}`; resize that alone");
-            let (own, shared) = in_groups(&plans[at].1, model.required_size(groups)?, name, groups)?;
-            plans[at].1 = own;
-            plans.extend(shared.map(|plan| (groups.clone(), plan)));
-        } else if let Some(leader) = rule.same_as.iter().chain(&rule.follows).find_map(find)
-            && find(name).is_none()
-            && model.size(name)? == Some(plans[leader].1.sizes().0)
-        {
-            plans.push((name.clone(), plans[leader].1.clone()));
-        }
+    let vocab = model.map.main_axis(Role::Vocab);
+    if !edits.rows.is_empty() && plans.iter().all(|(planned, _)| planned != vocab) {
+        let size = model.required_size(vocab)?;
+        plans.push((vocab.into(), Plan::to(size, size)));
     }
+    add_followers(model, &mut plans)?;
 
-    let mut changing = Plans::new();
+    let mut changing = Plans::default();
     for (name, plan) in plans {
-        let ((old, new), changed) = (plan.sizes(), !plan.only_grows() || plan.added > 0);
-        if changed {
+        let (rule, (old, new)) = (model.map.axis(&name), plan.sizes());
+        let changed = !plan.only_grows() || plan.added > 0;
+        if let Some(reason) = rule.and_then(|rule| rule.fixed.as_ref()).filter(|_| changed) {
+            bail!(InvalidArgument, "{} would have to follow, and cannot be resized: {reason}", quoted(&name));
+        }
+        let is_rewritten = changed || (!edits.rows.is_empty() && is_vocabulary(model, &name));
+        if is_rewritten {
+            model.check_key(&name)?;
             model.check_resizable(&name, old, others)?;
         }
-        if model.map.axis(&name).is_none_or(|rule| rule.same_as.is_none()) {
-            report.warnings.extend(changed.then(|| effect(model, &name, &plan, request.fill)).flatten());
+        if rule.is_none_or(|rule| rule.same_as.is_none()) {
+            report.warnings.extend(changed.then(|| effect::warning(model, &name, &plan, request.fill)).flatten());
             report.axes.push(AxisChange {
                 name: name.clone(),
                 old: old - plan.reserved,
@@ -140,14 +60,46 @@ pub(super) fn plan(
                 changed,
             });
         }
-        changing.extend(changed.then_some((name, plan)));
-    }
-    if !edits.rows.is_empty() && !changing.contains_key("vocab") {
-        let size = model.required_size("vocab")?;
-        model.check_resizable("vocab", size, others)?;
-        changing.insert("vocab".into(), Plan::to(size, size));
+        if is_rewritten {
+            let in_turn = request.fill.map(Filling::from).or_else(|| rule?.fill) == Some(Filling::Copy);
+            let main_role = model.map.role(&name).filter(|&role| model.map.main_axis(role) == name);
+            changing.insert(
+                &name,
+                Plan { modelled: if in_turn { Modelled::InTurn } else { Modelled::OnLast }, main_role, ..plan },
+            );
+        }
     }
     Ok(changing)
+}
+
+/// Whether the entries of an axis are the tokenizer's ids.
+pub(super) fn is_vocabulary(model: &Model, axis: &str) -> bool {
+    let leader = model.map.axis(axis).and_then(|rule| rule.same_as.as_deref().or(rule.follows.as_deref()));
+    leader.unwrap_or(axis) == model.map.main_axis(Role::Vocab)
+}
+
+/// Adds the plans of the axes that follow those in `plans`, that are shared in groups, and that are second names.
+fn add_followers(model: &Model, plans: &mut Vec<(String, Plan)>) -> Result<()> {
+    let find = |plans: &[(String, Plan)], name: &str| plans.iter().position(|(planned, _)| planned == name);
+    let follow = |plans: &mut Vec<(String, Plan)>, name: &String, leader: Option<&str>| {
+        let Some(leader) = leader.and_then(|leader| find(plans, leader)).filter(|_| find(plans, name).is_none()) else {
+            return Ok(());
+        };
+        let plan = plans[leader].1.clone();
+        model.size(name).map(|size| plans.extend((size == Some(plan.sizes().0)).then(|| (name.clone(), plan))))
+    };
+    for (name, rule) in &model.map.axes {
+        follow(plans, name, rule.follows.as_deref())?;
+    }
+    for (name, rule) in &model.map.axes {
+        let (Some(at), Some(groups)) = (find(plans, name), &rule.groups) else { continue };
+        ensure!(find(plans, groups).is_none(), InvalidArgument, "`{groups}` follows `{name}`; resize that alone");
+        let count = model.sizes.get(groups).map_or_else(|| model.required_size(groups), |&size| Ok(size))?;
+        let (within, shared) = in_groups(&plans[at].1, count, name, groups)?;
+        plans[at].1 = within;
+        plans.extend(shared.map(|plan| (groups.clone(), plan)));
+    }
+    model.map.axes.iter().try_for_each(|(name, rule)| follow(plans, name, rule.same_as.as_deref()))
 }
 
 fn requested(model: &Model, name: &str, request: &Resize) -> Result<Plan> {
@@ -194,7 +146,7 @@ fn requested(model: &Model, name: &str, request: &Resize) -> Result<Plan> {
             InvalidArgument,
             "{axis} cannot both keep chosen entries and be interpolated"
         );
-        let is_table = ["vocab", "label"].contains(&name);
+        let is_table = matches!(model.map.role(name), Some(Role::Vocab | Role::Label));
         ensure!(!(resampled && is_table), InvalidArgument, "interpolating {axis} would give every id another meaning");
     }
     ensure!(
@@ -213,7 +165,7 @@ fn check_kept(model: &Model, name: &str, runs: &[Range<usize>], usable: usize) -
     }
     let mut sorted = runs.to_vec();
     sorted.sort_by_key(|run| run.start);
-    let is_stack = model.tensors.iter().any(|tensor| tensor.stacks.iter().any(|stack| stack.name() == name));
+    let is_stack = model.is_stack(name);
     if let Some(pair) = sorted.windows(2).find(|pair| pair[1].start < pair[0].end && !is_stack) {
         bail!(InvalidArgument, "entry {} of {axis} is kept twice; only layers may be repeated", pair[1].start);
     }
@@ -226,7 +178,7 @@ fn in_groups(plan: &Plan, groups: usize, name: &str, shared: &str) -> Result<(Pl
     ensure!(
         groups > 0 && plan.old.is_multiple_of(groups),
         Checkpoint,
-        "{} of `{name}` are no {groups} equal groups",
+        "cannot resize `{name}`: its {} entries cannot be shared evenly among the {groups} of `{shared}`",
         plan.old
     );
     let (each, new) = (plan.old / groups, plan.new_len());
@@ -243,10 +195,25 @@ fn in_groups(plan: &Plan, groups: usize, name: &str, shared: &str) -> Result<(Pl
         let first = &sources[..(new / groups).min(sources.len())];
         let repeated = (0..groups).flat_map(|group| first.iter().map(move |head| head + group * each));
         if plan.added == 0 && !plan.resampled && repeated.eq(sources.iter().copied()) {
-            return Ok((Plan { parts: groups, ..Plan::keeping(each, first.iter().map(|&head| head..head + 1)) }, None));
+            return Ok((
+                Plan {
+                    parts: groups,
+                    changes_groups_alike: true,
+                    ..Plan::keeping(each, first.iter().map(|&head| head..head + 1))
+                },
+                None,
+            ));
         }
         if plan.only_grows() || plan.resampled {
-            return Ok((Plan { parts: groups, resampled: plan.resampled, ..Plan::to(each, new / groups) }, None));
+            return Ok((
+                Plan {
+                    parts: groups,
+                    changes_groups_alike: true,
+                    resampled: plan.resampled,
+                    ..Plan::to(each, new / groups)
+                },
+                None,
+            ));
         }
     }
     bail!(
@@ -255,37 +222,4 @@ fn in_groups(plan: &Plan, groups: usize, name: &str, shared: &str) -> Result<(Pl
          groups: add or keep whole groups, add equally to each, or keep the same places in each",
         plan.old
     )
-}
-
-/// How the change of an axis may alter what the model computes, if it may.
-fn effect(model: &Model, name: &str, plan: &Plan, fill: Option<FillRule>) -> Option<String> {
-    let rule = model.map.axis(name);
-    if rule.is_some_and(|rule| rule.config_only) {
-        return None;
-    }
-    // Their entries are looked up or reported one by one, and do not act on each other.
-    let is_table = ["vocab", "position", "label"].contains(&name);
-    let axis = quoted(name);
-    Some(match fill {
-        _ if plan.resampled => format!("interpolating {axis} changes the model's outputs"),
-        _ if is_table && plan.intact() < plan.kept_len() => format!("the kept entries of {axis} are renumbered, which changes the model's outputs"),
-        _ if !is_table && !plan.only_grows() => format!("dropping or moving entries of {axis} changes the model's outputs"),
-        _ if plan.added == 0 => return None,
-        Some(fill) if name == "vocab" && fill != FillRule::Mean => {
-            "this fill changes the model's outputs: new tokens can take most of the probability, which with the mean they \
-             do not"
-                .into()
-        }
-        Some(fill) if name == "label" && fill != FillRule::Mean => {
-            "this fill changes the model's outputs: a new label can be the likeliest, which with the mean it cannot".into()
-        }
-        _ if is_table => return None,
-        Some(FillRule::Zeros) if name == "mlp" => format!("zeros on both sides of {axis} never get a gradient, so the new part cannot be trained"),
-        Some(_) => format!("this fill of {axis} changes the model's outputs"),
-        None if rule.is_some_and(|rule| rule.keeps_outputs) => return None,
-        None if matches!(model.naming, Naming::Saved(_)) => format!(
-            "growing {axis} with the mean changes the model's outputs; an axis map can say which tensors to fill with zeros"
-        ),
-        None => format!("growing {axis} changes the model's outputs"),
-    })
 }

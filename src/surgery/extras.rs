@@ -2,11 +2,12 @@
 
 use std::collections::HashSet;
 
-use super::ResizeReport;
-use super::axes::Plans;
+use super::plan::Plans;
+use super::report::ResizeReport;
 use super::sides::Sides;
+use crate::axis_map::Extent;
 use crate::axis_map::model::Model;
-use crate::axis_map::pattern::layer_number;
+use crate::axis_map::pattern::is_in_layer;
 use crate::error::Result;
 use crate::folder::contents::{ADAPTER_CONFIG, ADAPTER_WEIGHTS};
 use crate::folder::files::{is_extra_weights, is_optimizer_state};
@@ -22,7 +23,8 @@ pub(super) fn leave_out_stale(
     report: &mut ResizeReport,
 ) -> Result<()> {
     let names = sides.names(is_extra_weights);
-    let traces: Vec<Trace> = plans.keys().filter(|_| !names.is_empty()).map(|axis| Trace::of(model, axis)).collect();
+    let traces: Vec<Trace> =
+        plans.iter().filter(|_| !names.is_empty()).map(|(axis, _)| Trace::of(model, axis)).collect();
     for name in names {
         let Some(path) = sides.path(&name) else { continue };
         let header = Header::open(path)?;
@@ -82,11 +84,11 @@ struct Trace<'a> {
 
 impl<'a> Trace<'a> {
     fn of(model: &Model, axis: &'a str) -> Self {
-        let mut trace = Self { axis, is_stack: false, sizes: HashSet::new(), other_sizes: HashSet::new() };
+        let mut trace =
+            Self { axis, is_stack: model.is_stack(axis), sizes: HashSet::new(), other_sizes: HashSet::new() };
         for tensor in &model.tensors {
-            trace.is_stack |= tensor.stacks.iter().any(|stack| stack.name() == axis);
-            for (factors, &size) in tensor.dims.iter().flatten().zip(&tensor.stored.entry.shape) {
-                let has_axis = factors.iter().any(|factor| factor.name() == axis);
+            for (factors, &size) in tensor.dims().iter().zip(&tensor.stored.entry.shape) {
+                let has_axis = factors.iter().flat_map(Extent::axes).any(|found| found.name() == axis);
                 if has_axis { &mut trace.sizes } else { &mut trace.other_sizes }.insert(size);
             }
         }
@@ -94,7 +96,7 @@ impl<'a> Trace<'a> {
     }
 
     fn in_tensor(&self, entry: &Entry) -> Option<Evidence> {
-        if self.is_stack && entry.name.split('.').any(|segment| layer_number(segment).is_some()) {
+        if self.is_stack && is_in_layer(&entry.name) {
             return Some(Evidence::Likely);
         }
         let sizes = entry.shape.iter().filter(|size| self.sizes.contains(size));

@@ -5,7 +5,7 @@ use std::path::{Component, Path, PathBuf};
 
 use super::sides::Sides;
 use crate::axis_map::model::Model;
-use crate::error::{Error, Result, bail, ensure};
+use crate::error::{Error, Remedy, Result, bail, ensure, err};
 use crate::folder::CONFIG;
 use crate::folder::files::{files_under, is_in_module, is_litter};
 use crate::store::replace::Inventory;
@@ -91,9 +91,11 @@ pub(super) fn check_output(model: &Model, sides: &Sides, output: &Path, force: b
     if path.symlink_metadata().is_err() || (is_empty_folder && !path.is_symlink()) {
         return Ok(Target { path, earlier: Inventory::default() });
     }
-    ensure!(force, InvalidArgument, "{name} exists already; --force replaces an earlier checkpoint");
+    if !force {
+        return Err(err!(InvalidArgument, "{name} exists already").with_remedy(Remedy::Force));
+    }
     let earlier = check_is_checkpoint(&path, sides)
-        .map_err(|error| error.context(format_args!("--force replaces only a checkpoint, and {name} is none")))?;
+        .map_err(|error| error.context(format_args!("only a checkpoint is ever replaced, and {name} is none")))?;
     Ok(Target { path, earlier })
 }
 

@@ -2,20 +2,25 @@
 
 mod axes;
 mod config;
+mod dimensions;
+mod edits;
+mod effect;
 mod extras;
 mod guard;
+mod plan;
 mod report;
 mod request;
 mod sides;
+mod sinusoid;
 mod stated;
 mod step;
 mod tensors;
 mod vocabulary;
 mod write;
 
-use std::ops::Range;
 use std::path::Path;
 
+pub(crate) use edits::{Edits, MeanRows};
 pub use report::{AxisChange, ResizeReport, SettingChange};
 pub use request::{Change, FillRule, Resize};
 
@@ -46,23 +51,6 @@ pub fn resize(source: impl AsRef<Path>, output: impl AsRef<Path>, request: &Resi
     rewrite(&model, output.as_ref(), request, Edits::default())
 }
 
-/// Changes beyond sizes, made in the same pass.
-#[derive(Default)]
-pub(crate) struct Edits {
-    /// Entries of `vocab` to overwrite in every tensor that has the axis, after it is resized.
-    pub rows: Vec<MeanRows>,
-    /// Side files to replace or add: the path inside the folder, and the text.
-    pub files: Vec<(String, String)>,
-}
-
-/// Rows that become the mean of some of the source's rows.
-#[derive(Clone, Debug)]
-pub(crate) struct MeanRows {
-    pub rows: Range<usize>,
-    /// A row may be here more than once.
-    pub of: Vec<Range<usize>>,
-}
-
 /// As [`resize`], for an open checkpoint. With `edits` to make, `request` need name no axis.
 pub(crate) fn rewrite(model: &Model, output: &Path, request: &Resize, edits: Edits) -> Result<ResizeReport> {
     let mut report = ResizeReport::default();
@@ -72,11 +60,11 @@ pub(crate) fn rewrite(model: &Model, output: &Path, request: &Resize, edits: Edi
     }
     let mut sides = sides::Sides::list(model, &mut report)?;
     let target = guard::check_output(model, &sides, output, request.force)?;
-    let plans = axes::plan(model, request, &sides.tensors()?, &edits, &mut report)?;
+    let mut plans = axes::plan(model, request, &sides.tensors()?, &edits, &mut report)?;
     sides.replace(edits.files)?;
     vocabulary::check_cut(model, &plans, &sides, request.cut_tokens, &mut report)?;
+    config::update(model, &mut plans, &mut sides, &mut report)?;
     let jobs = tensors::jobs(model, &plans, request, &edits.rows, &mut report)?;
-    config::update(model, &plans, |axis| tensors::cycles(model, axis, request), &mut sides, &mut report)?;
     stated::follow(&plans, &mut sides, &mut report)?;
     extras::leave_out_stale(model, &plans, &mut sides, &mut report)?;
     let layout = write::Layout::new(model, jobs, sides)?;

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 
 use serde_json::Value;
 
-use super::axes::Plans;
-use super::{ResizeReport, SettingChange};
+use super::plan::Plans;
+use super::report::{ResizeReport, SettingChange};
 use crate::axis_map::model::{Model, Naming};
 use crate::error::{Result, ensure};
 use crate::folder::CONFIG;

@@ -2,27 +2,28 @@
 
 use serde_json::Value;
 
-use super::ResizeReport;
-use super::axes::Plans;
+use super::plan::Plans;
+use super::report::ResizeReport;
 use super::sides::Sides;
+use crate::axis_map::Role;
 use crate::error::{Result, ensure, list};
 use crate::folder::contents::{PARAMS, states_sizes};
 use crate::folder::tokenizer;
 use crate::store::json::whole;
 use crate::store::text::quoted;
 
-/// For an axis, a file and a key that repeat its size.
-const SIZES: [(&str, &str, &str); 10] = [
-    ("vocab", tokenizer::CONFIG, "vocab_size"),
-    ("position", "generation_config.json", "max_length"),
-    ("vocab", PARAMS, "vocab_size"),
-    ("position", PARAMS, "max_position_embeddings"),
-    ("position", PARAMS, "max_seq_len"),
-    ("layer", PARAMS, "n_layers"),
-    ("mlp", PARAMS, "hidden_dim"),
-    ("embed", PARAMS, "dim"),
-    ("head", PARAMS, "n_heads"),
-    ("kv_head", PARAMS, "n_kv_heads"),
+/// For the language model's axis of a role, a file and a key that repeat its size.
+const SIZES: [(Role, &str, &str); 10] = [
+    (Role::Vocab, tokenizer::CONFIG, "vocab_size"),
+    (Role::Position, "generation_config.json", "max_length"),
+    (Role::Vocab, PARAMS, "vocab_size"),
+    (Role::Position, PARAMS, "max_position_embeddings"),
+    (Role::Position, PARAMS, "max_seq_len"),
+    (Role::Layer, PARAMS, "n_layers"),
+    (Role::Mlp, PARAMS, "hidden_dim"),
+    (Role::Embed, PARAMS, "dim"),
+    (Role::Head, PARAMS, "n_heads"),
+    (Role::KvHead, PARAMS, "n_kv_heads"),
 ];
 
 /// Where tokenizers cut or pad a text.
@@ -45,29 +46,29 @@ pub(super) fn follow(plans: &Plans, sides: &mut Sides, report: &mut ResizeReport
     // Its weights may be in a format whose shapes cannot be read.
     if let Some(dense) = sides.names(|name| name.ends_with("_Dense/config.json")).first() {
         ensure!(
-            !plans.contains_key("embed"),
+            plans.main(Role::Embed).is_none(),
             Checkpoint,
             "the module of {} takes `embed` as it is, and cannot follow",
             quoted(dense)
         );
     }
-    let usable_sizes = |axis: &str| {
-        let (plan, (old, new)) = plans.get(axis).map(|plan| (plan, plan.sizes()))?;
+    let usable_sizes = |role: Role| {
+        let (plan, (old, new)) = plans.main(role).map(|plan| (plan, plan.sizes()))?;
         (old != new).then_some((old - plan.reserved, new - plan.reserved))
     };
     let poolings = sides.names(|name| name.ends_with("_Pooling/config.json"));
-    let widths = poolings
-        .iter()
-        .flat_map(|file| ["word_embedding_dimension", "embedding_dimension"].map(|key| ("embed", file.as_str(), key)));
-    for (axis, file, key) in SIZES.into_iter().chain(widths) {
-        let Some((old, new)) = usable_sizes(axis) else { continue };
+    let widths = poolings.iter().flat_map(|file| {
+        ["word_embedding_dimension", "embedding_dimension"].map(|key| (Role::Embed, file.as_str(), key))
+    });
+    for (role, file, key) in SIZES.into_iter().chain(widths) {
+        let Some((old, new)) = usable_sizes(role) else { continue };
         if file == PARAMS && !describes_model(sides) {
             continue;
         }
         let follows = |stated: &usize| *stated == old || (new..old).contains(stated);
         sides.edit(file, &[key], report, |value| whole(value?).filter(follows).map(|_| new.into()))?;
     }
-    usable_sizes("position").map_or(Ok(()), |(old, new)| follow_length(old, new, sides, report))
+    usable_sizes(Role::Position).map_or(Ok(()), |(old, new)| follow_length(old, new, sides, report))
 }
 
 /// One that describes another form of the model has been left out.

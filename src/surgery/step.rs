@@ -8,8 +8,10 @@ use std::sync::Arc;
 
 use sha2::{Digest, Sha256};
 
+use super::sinusoid;
 use super::write::Meter;
 use crate::axis::{Axis, Type};
+use crate::axis_map::Sinusoid;
 use crate::dtype::{DType, bits_of};
 use crate::error::Result;
 use crate::random::Key;
@@ -27,6 +29,8 @@ const ROW: &str = "row";
 /// A change of the middle dimension of `[outer, old, inner]` to `new`.
 pub(super) struct Step {
     pub dtype: DType,
+    /// What lies around that, from the outside in, where the dimension is one term of a sum.
+    pub frames: Vec<Frame>,
     pub outer: usize,
     pub old: usize,
     pub new: usize,
@@ -35,6 +39,13 @@ pub(super) struct Step {
     pub kept: Arc<[Range<usize>]>,
     /// Written in order, after the kept rows and over them.
     pub blocks: Vec<Block>,
+}
+
+/// `count` equal slices, in each of which so many elements before and after the changing part stay as they are.
+pub(super) struct Frame {
+    pub count: usize,
+    pub before: usize,
+    pub after: usize,
 }
 
 pub(super) struct Block {
@@ -51,6 +62,8 @@ pub(super) enum Content {
     Moments { of: Arc<[Range<usize>]>, noise: Option<String> },
     /// Those from `first` on of `count` rows that are spread evenly over the old ones.
     Resampled { of: Range<usize>, first: usize, count: usize },
+    /// The sines and cosines of each row's stored number.
+    Sinusoid(Sinusoid),
 }
 
 /// Both ends of a step, for some outer slices. Offsets count from the first of these.
@@ -104,7 +117,13 @@ impl Ends<'_> {
 
 impl Step {
     pub fn output_bytes(&self) -> u64 {
-        (self.outer * self.new * self.row_bytes()) as u64
+        self.bytes(&self.frames, self.new)
+    }
+
+    /// The size of what `frames` enclose, when the changing dimension has this many `rows`.
+    fn bytes(&self, frames: &[Frame], rows: usize) -> u64 {
+        let framed = |inside, frame: &Frame| frame.count * (frame.before + inside + frame.after);
+        (frames.iter().rev().fold(self.outer * rows * self.inner, framed) * self.dtype.size()) as u64
     }
 
     fn row_bytes(&self) -> usize {
@@ -112,9 +131,31 @@ impl Step {
     }
 
     pub fn run(&self, inputs: &[Span], output: &Span, meter: &Meter) -> Result<()> {
-        if self.output_bytes() == 0 {
+        self.run_in(&self.frames, inputs, output, meter, 0)
+    }
+
+    /// Runs the step on slice number `slice` of the frames around `frames`. With frames there is one input.
+    fn run_in(&self, frames: &[Frame], inputs: &[Span], output: &Span, meter: &Meter, slice: usize) -> Result<()> {
+        if self.bytes(frames, self.new) == 0 {
             return Ok(());
         }
+        let Some((frame, inner)) = frames.split_first() else {
+            return self.run_rows(inputs, output, meter, slice * self.outer);
+        };
+        let [before, after] = [frame.before, frame.after].map(|elements| (elements * self.dtype.size()) as u64);
+        let (old, new) = (self.bytes(inner, self.old), self.bytes(inner, self.new));
+        for number in 0..frame.count {
+            let (from, to) = (number as u64 * (before + old + after), number as u64 * (before + new + after));
+            meter.copy(&inputs[0].part(from, before), &output.part(to, before))?;
+            let (input, part) = (inputs[0].part(from + before, old), output.part(to + before, new));
+            self.run_in(inner, &[input], &part, meter, slice * frame.count + number)?;
+            meter.copy(&inputs[0].part(from + before + old, after), &output.part(to + before + new, after))?;
+        }
+        Ok(())
+    }
+
+    /// `earlier` outer slices lie in other frames, and have other noise.
+    fn run_rows(&self, inputs: &[Span], output: &Span, meter: &Meter, earlier: usize) -> Result<()> {
         let (from, to) = (self.old * self.row_bytes(), self.new * self.row_bytes());
         let batch = TILE / (self.old.max(self.new) * self.inner);
         let (mut old, mut new) = (Vec::new(), Vec::new());
@@ -122,13 +163,13 @@ impl Step {
             let (slices, skip) = (batch.clamp(1, self.outer - first), (first * from) as u64);
             let output = output.part((first * to) as u64, (slices * to) as u64);
             if batch == 0 {
-                self.fill(&mut Ends::Files { inputs, skip, output, meter }, first, 1)?;
+                self.fill(&mut Ends::Files { inputs, skip, output, meter }, earlier + first, 1)?;
                 continue;
             }
             old.resize(slices * from, 0);
             new.resize(slices * to, 0);
             read_across(inputs, skip, &mut old)?;
-            self.fill(&mut Ends::Memory { input: &old, output: &mut new }, first, slices)?;
+            self.fill(&mut Ends::Memory { input: &old, output: &mut new }, earlier + first, slices)?;
             meter.write(&output, 0, &new)?;
         }
         Ok(())
@@ -190,9 +231,12 @@ impl Strip<'_> {
         (TILE / (self.slices * self.columns.len())).max(1)
     }
 
+    fn tile_axes(&self, rows: usize) -> [Axis; 3] {
+        [("outer", self.slices), (ROW, rows), ("inner", self.columns.len())].map(Axis::from)
+    }
+
     fn tile(&self, rows: usize) -> Result<Type> {
-        let axes = [("outer", self.slices), (ROW, rows), ("inner", self.columns.len())];
-        Type::new(axes.map(Axis::from), self.step.dtype)
+        Type::new(self.tile_axes(rows), self.step.dtype)
     }
 
     /// The byte ranges, in a tile's order, of `runs` in slices that have `height` rows.
@@ -243,6 +287,12 @@ impl Strip<'_> {
                 Content::Resampled { of, first, count } => {
                     let positions = first + own.start - rows.start..first + own.end - rows.start;
                     self.resampled(ends, of, positions, *count)?.read()?
+                }
+                Content::Sinusoid(layout) => {
+                    let width = self.step.inner;
+                    let first = start + self.step.frames.last().map_or(0, |frame| frame.before / width);
+                    sinusoid::rows(*layout, first, self.columns.clone(), width, self.tile_axes(own.len()), dtype)?
+                        .read()?
                 }
                 Content::Repeat(_) => continue,
             };

@@ -4,13 +4,17 @@ use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::axes::{Plan, Plans};
+use super::axes::is_vocabulary;
+use super::dimensions::{Change, changes, new_size};
+use super::edits::MeanRows;
+use super::plan::{Modelled, Plan, Plans};
+use super::report::ResizeReport;
+use super::request::Resize;
 use super::step::{Block, Content, Step};
-use super::{MeanRows, Resize, ResizeReport};
 use crate::axis::Axis;
-use crate::axis_map::model::{Model, Naming, Tensor};
+use crate::axis_map::model::{Model, Naming, Tensor, Values};
 use crate::axis_map::pattern::all_layers;
-use crate::axis_map::{Buffer, Filling};
+use crate::axis_map::{Buffer, Filling, Tie};
 use crate::dtype::{DType, Number};
 use crate::error::{Result, bail, ensure, err};
 use crate::store::header::{Entry, MAX_TENSORS, Stored, array_type};
@@ -48,8 +52,14 @@ struct Planner<'a> {
     plans: &'a Plans,
     request: &'a Resize,
     rows: &'a [MeanRows],
-    /// For each stack that changes, the new positions that each old layer is the model of.
-    heirs: HashMap<&'a str, Vec<Vec<usize>>>,
+    successors: HashMap<&'a str, Successors>,
+}
+
+/// For each old layer of a stack that changes, the new positions that it is the model of.
+struct Successors {
+    of_layer: Vec<Vec<usize>>,
+    /// The same for tensors that stay last, which the last layer hands on whichever layers new ones are modelled on.
+    staying_last: Vec<Vec<usize>>,
 }
 
 /// The tensors of the output, in the source's order.
@@ -60,7 +70,7 @@ pub(super) fn jobs(
     rows: &[MeanRows],
     report: &mut ResizeReport,
 ) -> Result<Vec<Job>> {
-    let planner = Planner { model, plans, request, rows, heirs: heirs(model, plans, request)? };
+    let planner = Planner { model, plans, request, rows, successors: successors(model, plans)? };
     let named: HashMap<&str, &Tensor> = model.tensors.iter().map(|tensor| (tensor.name(), tensor)).collect();
     let mut jobs = Vec::new();
     for (shard, file) in model.weights.shards.iter().enumerate() {
@@ -100,27 +110,28 @@ pub(super) fn jobs(
     Ok(jobs)
 }
 
-fn heirs<'a>(model: &Model, plans: &'a Plans, request: &Resize) -> Result<HashMap<&'a str, Vec<Vec<usize>>>> {
-    let mut heirs = HashMap::new();
-    for (name, plan) in plans {
-        if model.tensors.iter().any(|tensor| tensor.stacks.iter().any(|stack| stack.name() == name)) {
-            let count = plan.new_len();
-            ensure!(
-                count <= MAX_TENSORS,
-                InvalidArgument,
-                "{count} layers are more tensors than the limit, {MAX_TENSORS}"
-            );
+fn successors<'a>(model: &Model, plans: &'a Plans) -> Result<HashMap<&'a str, Successors>> {
+    let mut successors = HashMap::new();
+    for (name, plan) in plans.iter() {
+        if model.is_stack(name) {
             ensure!(
                 plan.parts == 1,
                 InvalidArgument,
                 "{} counts layers, so it cannot change within groups",
                 quoted(name)
             );
-            let mut of_layer = vec![Vec::new(); plan.old];
-            for (position, old) in plan.models(cycles(model, name, request)).into_iter().enumerate() {
-                of_layer[old].push(position);
-            }
-            heirs.insert(name.as_str(), of_layer);
+            let by_layer = |plan: &Plan| -> Result<_> {
+                let origins = plan.origins(name)?;
+                let mut of_layer = vec![Vec::new(); plan.old];
+                origins.into_iter().enumerate().for_each(|(position, old)| of_layer[old].push(position));
+                Ok(of_layer)
+            };
+            let of_layer = by_layer(plan)?;
+            let staying_last = match plan.modelled {
+                Modelled::On(_) => by_layer(&Plan { modelled: Modelled::OnLast, ..plan.clone() })?,
+                _ => of_layer.clone(),
+            };
+            successors.insert(name, Successors { of_layer, staying_last });
         } else if let Naming::Saved(description) = &model.naming {
             let has_leaves = description.axes.keys().any(|path| path.contains(&format!("{{{name}}}")));
             ensure!(
@@ -131,21 +142,21 @@ fn heirs<'a>(model: &Model, plans: &'a Plans, request: &Resize) -> Result<HashMa
             );
         }
     }
-    Ok(heirs)
-}
-
-/// Whether new layers repeat the old ones from the first, and not the last one alone.
-pub(super) fn cycles(model: &Model, axis: &str, request: &Resize) -> bool {
-    request.fill.map(Filling::from).or_else(|| model.map.axis(axis)?.fill) == Some(Filling::Copy)
+    Ok(successors)
 }
 
 impl Planner<'_> {
     /// Gives `push` each tensor of the output that is modelled on `tensor`.
     fn offspring(&self, tensor: &Tensor, mut push: impl FnMut(Entry, Work) -> Result<()>) -> Result<()> {
-        let choices = tensor.stacks.iter().zip(&tensor.layers).map(|(stack, layer)| {
-            self.heirs.get(stack.name()).map_or(std::slice::from_ref(layer), |heirs| &heirs[*layer])
+        let choices = tensor.stacks.iter().zip(&tensor.layers).map(|(stack, &layer)| {
+            match self.successors.get(stack.name()).zip(self.plans.get(stack.name())) {
+                None => vec![layer],
+                Some((_, plan)) if layer >= plan.old => vec![layer - plan.old + plan.new_len()],
+                Some((successors, _)) if tensor.rule.stays_last => successors.staying_last[layer].clone(),
+                Some((successors, _)) => successors.of_layer[layer].clone(),
+            }
         });
-        let choices: Vec<&[usize]> = choices.collect();
+        let choices: Vec<Vec<usize>> = choices.collect();
         let counts: Vec<usize> = choices.iter().map(|choice| choice.len()).collect();
         let count = counts.iter().try_fold(1usize, |count, &own| count.checked_mul(own));
         ensure!(count.is_some(), InvalidArgument, "there would be more tensors than the limit, {MAX_TENSORS}");
@@ -161,9 +172,10 @@ impl Planner<'_> {
     }
 
     fn new_shape(&self, tensor: &Tensor) -> Vec<usize> {
-        let Some(dims) = &tensor.dims else { return tensor.stored.entry.shape.clone() };
-        let size = |axis: &Axis| self.plans.get(axis.name()).map_or(axis.size, |plan| plan.sizes().1);
-        dims.iter().map(|factors| factors.iter().map(size).fold(1, usize::saturating_mul)).collect()
+        match &tensor.values {
+            Values::Dense(dims) => dims.iter().map(|factors| new_size(factors, self.plans)).collect(),
+            Values::Quantized => tensor.stored.entry.shape.clone(),
+        }
     }
 
     fn filling(&self, tensor: &Tensor, axis: &str) -> Filling {
@@ -172,7 +184,7 @@ impl Planner<'_> {
             (is_key, is_moment) =
                 (description.keys.contains(&tensor.rule.name), description.zeros.contains(&tensor.rule.name));
         }
-        let rule = tensor.rule.tied.as_ref().and_then(|tied| self.model.map.rule(tied)).unwrap_or(&tensor.rule);
+        let rule = tensor.rule.tied_rule().and_then(|tied| self.model.map.rule(tied)).unwrap_or(&tensor.rule);
         let leader = self.model.map.axis(axis).and_then(|own| own.same_as.as_deref()).unwrap_or(axis);
         let is_float = array_type(tensor.stored.entry.dtype).is_some_and(DType::is_float);
         match self.request.fill.map(Filling::from) {
@@ -191,13 +203,14 @@ impl Planner<'_> {
     fn work(&self, tensor: &Tensor, layers: &[usize], entry: &Entry) -> Result<Work> {
         let place = |(stack, &position): (&Axis, &usize)| Place {
             axis: stack.name(),
-            plan: self.plans.get(stack.name()),
+            // A trailing layer is only renumbered.
+            plan: self.plans.get(stack.name()).filter(|plan| position < plan.new_len()),
             position,
         };
         let places: Vec<Place> = tensor.stacks.iter().zip(layers).map(place).collect();
-        let resized = tensor.factors().any(|axis| self.plans.contains_key(axis.name()));
+        let changes = changes(tensor.factors().cloned().collect(), self.plans);
         let fills: Vec<Option<Filling>> = places.iter().map(|place| self.layer_filling(tensor, place)).collect();
-        if !resized && fills.iter().all(Option::is_none) {
+        if changes.is_empty() && fills.iter().all(Option::is_none) {
             return Ok(Work::Copy(tensor.stored.data.clone()));
         }
         let dtype = array_type(entry.dtype).ok_or_else(|| err!(DType, "{} values cannot be resized", entry.dtype))?;
@@ -213,26 +226,22 @@ impl Planner<'_> {
         }
 
         // Tensors that are tied share a name here, and so their noise.
-        let stream =
-            format!("{}/{}/{layers:?}", self.request.seed, tensor.rule.tied.as_ref().unwrap_or(&tensor.rule.name));
+        let source = match &tensor.rule.tied {
+            Some(Tie::Rule(name)) => name.clone(),
+            Some(Tie::Shape(shape)) => format!("{shape:?}"),
+            None => tensor.rule.name.clone(),
+        };
+        let stream = format!("{}/{source}/{layers:?}", self.request.seed);
         let (mut inputs, mut steps) = (vec![tensor.stored.data.clone()], Vec::new());
         if fills.iter().any(Option::is_some) {
             let step;
             (inputs, step) = self.across_layers(tensor, &places, &fills, dtype, &stream)?;
             steps.push(step);
         }
-        let mut sizes: Vec<usize> = tensor.factors().map(|axis| axis.size).collect();
-        let mut order: Vec<(usize, &'static str, &Plan)> = tensor
-            .factors()
-            .enumerate()
-            .filter_map(|(at, axis)| Some((at, axis.name(), self.plans.get(axis.name())?)))
-            .collect();
-        // What shrinks goes first, so that nothing in between is larger than both ends.
-        order.sort_by_key(|(.., plan)| plan.new_len() > plan.old);
-        for (at, axis, plan) in order {
-            let (outer, inner) = (sizes[..at].iter().product::<usize>() * plan.parts, sizes[at + 1..].iter().product());
-            let (kept, mut blocks) = blocks(plan, self.filling(tensor, axis), dtype, &format!("{stream}/{axis}"))?;
-            for MeanRows { rows, of } in self.rows.iter().filter(|_| axis == "vocab") {
+        for Change { axis, plan, terms, frames, outer, inner } in changes {
+            let stream = terms.iter().fold(format!("{stream}/{axis}"), |stream, term| format!("{stream}/{term}"));
+            let (kept, mut blocks) = blocks(&plan, self.filling(tensor, axis), dtype, &stream)?;
+            for MeanRows { rows, of } in self.rows.iter().filter(|_| is_vocabulary(self.model, axis)) {
                 let fits = rows.end <= plan.new_len() && of.iter().all(|run| run.end <= plan.old);
                 ensure!(
                     fits && of.iter().any(|run| !run.is_empty()),
@@ -241,8 +250,7 @@ impl Planner<'_> {
                 );
                 blocks.push(Block { rows: rows.clone(), content: moments(of.as_slice().into(), None, dtype)? });
             }
-            steps.push(Step { dtype, outer, old: plan.old, new: plan.new_len(), inner, kept, blocks });
-            sizes[at] = plan.sizes().1;
+            steps.push(Step { dtype, frames, outer, old: plan.old, new: plan.new_len(), inner, kept, blocks });
         }
         Ok(Work::Steps(inputs, steps))
     }
@@ -282,7 +290,7 @@ impl Planner<'_> {
             inputs.push(
                 alike
                     .ok_or_else(|| {
-                        err!(Checkpoint, "this fill needs it alike in all layers, and {} is not", quoted(name))
+                        err!(Checkpoint, "this fill needs the tensor to have the same shape in every layer, and {} is missing or differs", quoted(name))
                     })?
                     .data
                     .clone(),
@@ -301,7 +309,7 @@ impl Planner<'_> {
             )?,
         };
         let (inner, blocks) = (tensor.stored.entry.shape.iter().product(), vec![Block { rows: 0..1, content }]);
-        Ok((inputs, Step { dtype, outer: 1, old, new: 1, inner, kept: [].into(), blocks }))
+        Ok((inputs, Step { dtype, frames: Vec::new(), outer: 1, old, new: 1, inner, kept: [].into(), blocks }))
     }
 }
 
@@ -325,6 +333,10 @@ fn blocks(plan: &Plan, fill: Filling, dtype: DType, stream: &str) -> Result<(Run
         Filling::Constant(value) => Content::Constant(Number::Float(value).bits(dtype)?),
         Filling::Copy | Filling::Interpolate => Content::Repeat(kept_usable().collect()),
         Filling::Last => Content::Repeat(plan.kept.last().map(|run| run.end - 1..run.end).into_iter().collect()),
+        Filling::Sinusoid(layout) => {
+            ensure!(dtype.is_float(), DType, "{dtype} values cannot hold sines; fill with zeros or copies");
+            Content::Sinusoid(layout)
+        }
         Filling::Mean => moments(kept_usable().collect(), None, dtype)?,
         Filling::Normal => moments(kept_usable().collect(), Some(stream.into()), dtype)?,
     };

@@ -1,16 +1,20 @@
 //! Refusing to cut tokens that are in use.
 
-use serde_json::{Map, Value};
+use serde_json::Value;
 
-use super::ResizeReport;
-use super::axes::Plans;
+use super::plan::Plans;
+use super::report::ResizeReport;
 use super::sides::Sides;
 use crate::axis_map::model::Model;
-use crate::error::{Result, ensure};
+use crate::axis_map::{AxisRule, Role};
+use crate::error::{Remedy, Result, err};
 use crate::folder::CONFIG;
+use crate::folder::config::{Config, Scope};
 use crate::folder::tokenizer::{TokenizerFiles, last_ids};
 use crate::store::json::whole;
 use crate::store::text::{quoted, some};
+
+const GENERATION_CONFIG: &str = "generation_config.json";
 
 /// Refuses, or if `allowed` warns of, a vocabulary in which an id that is in use has lost its row.
 pub(super) fn check_cut(
@@ -20,20 +24,27 @@ pub(super) fn check_cut(
     allowed: bool,
     report: &mut ResizeReport,
 ) -> Result<()> {
-    let Some(plan) = plans.get("vocab").filter(|plan| plan.intact() < plan.old) else { return Ok(()) };
+    let Some(plan) = plans.main(Role::Vocab).filter(|plan| plan.intact() < plan.old) else { return Ok(()) };
     let (intact, mut uses) = (plan.intact() as u64, Vec::new());
-    for (name, file) in
-        [(CONFIG, model.config.clone()), ("generation_config.json", sides.json("generation_config.json")?)]
+    let scope = model.map.axis(model.map.main_axis(Role::Vocab)).map(AxisRule::scope).unwrap_or_default();
+    let generation = sides.json(GENERATION_CONFIG)?.as_ref().map(Config::of).unwrap_or_default();
+    for (name, config, scope) in
+        [(CONFIG, &model.settings, &scope), (GENERATION_CONFIG, &generation, &Scope::default())]
     {
-        for (key, value) in file.and_then(|file| file.get::<Map<_, _>>(&[])).unwrap_or_default() {
-            let holds_ids = ["token_id", "token_ids", "token_index", "_tokens", "words_ids", "decoder_ids"];
-            // `max_new_tokens` and the like are counts.
-            let is_ids =
-                holds_ids.iter().any(|ending| key.ends_with(ending)) && (value.is_array() || !key.ends_with("_tokens"));
-            if let Some(id) = largest(&value).filter(|&id| is_ids && id >= intact) {
-                uses.push(format!("{} in {name} is {id}", quoted(key)));
+        for scope in config.text_scopes(scope) {
+            for (key, value) in config.object(&scope).into_iter().flatten().filter(|(key, value)| holds_ids(key, value))
+            {
+                let id = largest(value).filter(|&id| id >= intact);
+                uses.extend(id.map(|id| format!("{} in {name} is {id}", quoted(scope.key(key)))));
             }
         }
+    }
+    // The model's class has ids of its own for the keys that the config leaves out.
+    for (key, value) in model.map.defaults.values() {
+        let is_in_use = model.settings.get(&key).is_none() && scope.outward().any(|outer| outer == Scope::of(&key).0);
+        let id =
+            largest(value).filter(|&id| is_in_use && holds_ids(&key, value) && (intact..plan.old as u64).contains(&id));
+        uses.extend(id.map(|id| format!("{} is {id} by default", quoted(&key))));
     }
     let tokenizers = last_ids(&TokenizerFiles::new(&model.weights.path), |name| sides.has(name))?
         .into_iter()
@@ -43,9 +54,17 @@ pub(super) fn check_cut(
         return Ok(());
     }
     let uses = format!("tokens from id {intact} on are cut or renumbered, but {}", some(uses));
-    ensure!(allowed, InvalidArgument, "{uses}; --cut-tokens allows it");
+    if !allowed {
+        return Err(err!(InvalidArgument, "{uses}").with_remedy(Remedy::CutTokens));
+    }
     report.warnings.push(format!("{uses}; mend these before the model is used"));
     Ok(())
+}
+
+fn holds_ids(key: &str, value: &Value) -> bool {
+    let endings = ["token_id", "token_ids", "token_index", "words_ids", "decoder_ids"];
+    // `max_new_tokens` and the like are counts.
+    endings.iter().any(|ending| key.ends_with(ending)) || (key.ends_with("_tokens") && value.is_array())
 }
 
 fn largest(value: &Value) -> Option<u64> {

@@ -4,9 +4,9 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use serde_json::{Map, Value};
 
-use super::Resize;
 use super::guard::Target;
 use super::request::Progress;
+use super::request::Resize;
 use super::sides::{Side, Sides};
 use super::step::Step;
 use super::tensors::{Job, Work};

@@ -1,137 +1,221 @@
 //! Naming tensors by an axis map, and checking the config against them.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
-use super::{Model, Tensor};
+use serde_json::Value;
+
+use super::Model;
+use super::tensor::{Tensor, Values};
 use crate::axis::Axis;
-use crate::axis_map::Factor;
+use crate::axis_map::axis_rule::{AxisRule, Role};
+use crate::axis_map::dimension::{Extent, Factor};
+use crate::axis_map::formula::is_true;
+use crate::axis_map::tensor_rule::Rule;
 use crate::error::{Result, bail, ensure, err, list};
 use crate::folder::CONFIG;
-use crate::store::header::Entry;
+use crate::store::header::{Entry, Stored};
+use crate::store::json::whole;
 use crate::store::text::{quoted, shown};
+
+/// A tensor that a rule describes, before sizes are known.
+struct Match {
+    stored: Stored,
+    rule: Arc<Rule>,
+    layers: Vec<usize>,
+}
 
 impl Model {
     pub(super) fn name_by_map(&mut self) -> Result<()> {
+        let mut matches = Vec::new();
         for stored in std::mem::take(&mut self.unknown) {
-            match self.map.find(&stored.entry.name).filter(|found| found.0.dims.is_some()) {
-                Some((rule, layers)) => {
-                    self.tensors.push(Tensor { stored, rule: rule.clone(), stacks: Vec::new(), layers, dims: None });
-                }
+            match self.map.find(&stored.entry.name).filter(|(rule, _)| rule.dims.is_some()) {
+                Some((rule, layers)) => matches.push(Match { stored, rule: rule.clone(), layers }),
                 None => self.unknown.push(stored),
             }
         }
-        for (name, rule) in &self.map.axes {
-            let Some(key) = rule.config.as_ref().filter(|key| self.setting(key).is_some_and(|own| !own.is_null()))
-            else {
-                continue;
-            };
-            let no_size =
-                || err!(Checkpoint, "{} in {} is not a size", quoted(key), shown(&self.folder().join(CONFIG)));
-            let size = self.stated(key).ok_or_else(no_size)?;
-            self.sizes.insert(name.clone(), size);
+        self.read_sizes()?;
+        self.add_sizes(|_, name| stack_size(&matches, name));
+        for found in &mut matches {
+            let (facts, layer) = (self.facts(), found.layers.first().copied().unwrap_or(0));
+            let holds = |when| facts.value_at(when, layer).is_some_and(|value| is_true(&value));
+            if let Some((_, case)) = found.rule.cases.iter().find(|(when, _)| holds(when)) {
+                found.rule = case.clone();
+            }
         }
-        // Each source of sizes can feed the others, and what the config implies goes first.
-        while let Some((name, size)) = self.implied_size().or_else(|| self.shown_size()) {
+        let add_shown = |model: &mut Self| model.add_sizes(|model, name| model.shown_size(&matches, name));
+        add_shown(self);
+        let without_defaults = self.sizes.clone();
+        while let Some((name, size)) = self.next_size(|model, _, rule| model.class_default(rule)) {
             self.sizes.insert(name, size);
+            add_shown(self);
         }
-        let culprit = match self.config {
-            Some(_) => format!("{} disagrees with the tensors", shown(&self.folder().join(CONFIG))),
-            None => format!("the axis map disagrees with {}", shown(&self.weights.path)),
-        };
-        let mut tensors = std::mem::take(&mut self.tensors);
-        tensors.iter_mut().try_for_each(|tensor| self.measure(tensor)).map_err(|error| error.context(&culprit))?;
-        self.tensors = tensors;
-        self.check_stacks().map_err(|error| error.context(&culprit))
+        // A config that was written by hand need not have been meant for transformers' defaults.
+        let tensors = self.measure_all(&matches).or_else(|_| {
+            self.sizes = without_defaults;
+            self.measure_all(&matches)
+        });
+        self.tensors = tensors.map_err(|error| {
+            let misplaced = self.map.axes.iter().find_map(|(name, _)| self.check_not_nested(name).err());
+            misplaced.unwrap_or_else(|| match self.config {
+                Some(_) => {
+                    error.context(format_args!("{} disagrees with the tensors", shown(&self.folder().join(CONFIG))))
+                }
+                None => error.context(format_args!("the axis map disagrees with {}", shown(&self.weights.path))),
+            })
+        })?;
+        Ok(())
     }
 
-    /// The size of one more axis, from the defaults and the sizes so far.
-    fn implied_size(&self) -> Option<(String, usize)> {
-        self.map.axes.iter().filter(|axis| !self.sizes.contains_key(&axis.0)).find_map(|(name, rule)| {
-            let copied = rule.same_as.as_ref().and_then(|other| self.sizes.get(other).copied());
-            // With no config at all, what one would imply by leaving a key out does not hold.
-            let default = rule.default.as_ref().filter(|_| self.config.is_some() || rule.config.is_none());
-            Some((name.clone(), copied.or_else(|| default?.value(|term| self.term(term, &self.sizes)))?))
+    /// Takes the sizes that the config states.
+    fn read_sizes(&mut self) -> Result<()> {
+        let stacks = self.map.axes.iter().filter(|(_, rule)| rule.role == Some(Role::Layer));
+        let is_single_layer =
+            stacks.filter_map(|(_, rule)| self.stated_key(rule)).any(|key| self.settings.size(key) == Some(1));
+        for (name, rule) in &self.map.axes {
+            let Some(key) = self.stated_key(rule) else { continue };
+            let items = self.settings.get(key).and_then(Value::as_array);
+            let is_per_layer = |items: &Vec<Value>| {
+                (items.len() > 1 || is_single_layer) && items.iter().all(|item| whole(item).is_some())
+            };
+            match (self.settings.size(key), items.map(is_per_layer)) {
+                (Some(size), None | Some(true)) => _ = self.sizes.insert(name.clone(), size),
+                (None, Some(true)) => _ = self.uneven.insert(name.clone()),
+                _ => bail!(Checkpoint, "{} in {} is not a size", quoted(key), shown(&self.folder().join(CONFIG))),
+            }
+        }
+        Ok(())
+    }
+
+    /// The first axis with no size yet that `source` has one for.
+    fn next_size(&self, source: impl Fn(&Self, &str, &AxisRule) -> Option<usize>) -> Option<(String, usize)> {
+        let mut open =
+            self.map.axes.iter().filter(|(name, _)| !self.sizes.contains_key(name) && !self.uneven.contains(name));
+        open.find_map(|(name, rule)| Some((name.clone(), source(self, name, rule)?)))
+    }
+
+    /// Adds the sizes that the config implies and those that are `shown`. Each can feed the other, and what the
+    /// config implies goes first.
+    fn add_sizes(&mut self, shown: impl Fn(&Self, &str) -> Option<usize>) {
+        let implied = |model: &Self, _: &str, rule: &AxisRule| model.implied_size(rule);
+        let shown = |model: &Self, name: &str, rule: &AxisRule| rule.same_as.is_none().then(|| shown(model, name))?;
+        while let Some((name, size)) = self.next_size(implied).or_else(|| self.next_size(shown)) {
+            self.sizes.insert(name, size);
+        }
+    }
+
+    fn implied_size(&self, rule: &AxisRule) -> Option<usize> {
+        let copied = rule.same_as.as_ref().and_then(|other| self.sizes.get(other).copied());
+        copied.or_else(|| self.facts().size(self.default_formula(rule)?))
+    }
+
+    /// What the model's class takes for a size whose key is absent.
+    pub(super) fn class_default(&self, rule: &AxisRule) -> Option<usize> {
+        let mut absent = rule.config.iter().filter(|key| self.config.is_some() && self.settings.get(key).is_none());
+        absent.find_map(|key| self.map.defaults.size(key))
+    }
+
+    /// The size that a stack shows, or a dimension in which all else is known.
+    fn shown_size(&self, matches: &[Match], name: &str) -> Option<usize> {
+        let plain = matches.iter().filter(|found| !self.is_quantized(&found.rule, &found.stored.entry));
+        let mut dims = plain.flat_map(|found| found.rule.dims.iter().flatten().zip(&found.stored.entry.shape));
+        let unknown = Factor::Axis(name.into());
+        let in_dimension = |(factors, &size): (&Vec<Factor>, &usize)| {
+            factors.iter().any(|factor| factor.has_axis(name)).then(|| self.solve(factors, &unknown, size))?
+        };
+        stack_size(matches, name).or_else(|| dims.find_map(in_dimension))
+    }
+
+    fn extent(&self, factor: &Factor) -> Option<Extent> {
+        let axis = |name: &String| self.sizes.get(name).map(|&size| Axis::new(name, size));
+        match factor {
+            Factor::Axis(name) => axis(name).map(Extent::Axis),
+            Factor::InGroup { axis: name, groups } => {
+                let axis = axis(name)?;
+                Some(Extent::InGroup { axis, size: axis.size.checked_div(*self.sizes.get(groups)?)? })
+            }
+            Factor::Number(size) => Some(Extent::Unnamed(*size)),
+            Factor::Any | Factor::Sum(_) => None,
+        }
+    }
+
+    /// The extents of a dimension in which the factor `unknown` has this `size`.
+    fn extents_with(&self, factors: &[Factor], unknown: &Factor, size: usize) -> Option<Vec<Extent>> {
+        Factor::measure(factors, &|factor| {
+            if factor == unknown { Some(Extent::Unnamed(size)) } else { self.extent(factor) }
         })
     }
 
-    /// The size of one more axis, from a stack or from a dimension whose other factors are known.
-    fn shown_size(&self) -> Option<(String, usize)> {
-        let in_stack = |name: &str| {
-            let layers = self.tensors.iter().flat_map(|tensor| tensor.rule.pattern.stack_axes().zip(&tensor.layers));
-            layers.filter(|layer| layer.0 == name).map(|layer| layer.1.saturating_add(1)).max()
-        };
-        let in_dimension = |name: &str| {
-            let plain = self.tensors.iter().filter(|tensor| !self.is_quantized(&tensor.rule, &tensor.stored.entry));
-            let mut dims = plain.flat_map(|tensor| tensor.rule.dims.iter().flatten().zip(&tensor.stored.entry.shape));
-            dims.find_map(|(factors, size)| {
-                factors.iter().find(|factor| factor.axis() == Some(name))?;
-                size.checked_div(self.product(factors.iter().filter(|factor| factor.axis() != Some(name)))?)
-            })
-        };
-        let mut open =
-            self.map.axes.iter().filter(|axis| !self.sizes.contains_key(&axis.0) && axis.1.same_as.is_none());
-        open.find_map(|(name, _)| Some((name.clone(), in_stack(name).or_else(|| in_dimension(name))?)))
-    }
-
-    fn factor(&self, factor: &Factor) -> Option<Axis> {
-        match factor {
-            Factor::Axis(name) => self.sizes.get(name).map(|&size| Axis::new(name, size)),
-            Factor::Number(size) => Some(Axis::new("", *size)),
-        }
-    }
-
-    fn product<'a>(&self, mut factors: impl Iterator<Item = &'a Factor>) -> Option<usize> {
-        factors.try_fold(1usize, |product, factor| Some(product.saturating_mul(self.factor(factor)?.size)))
+    /// The size of the one `unknown` factor that brings a dimension nearest to `size`, from below.
+    fn solve(&self, factors: &[Factor], unknown: &Factor, size: usize) -> Option<usize> {
+        let [rest, with_one] =
+            [0, 1].map(|guess| self.extents_with(factors, unknown, guess).map(|all| Extent::product(&all)));
+        size.saturating_sub(rest?).checked_div(with_one? - rest?)
     }
 
     /// An axis's size, and who says so.
     fn source_of(&self, axis: Axis) -> String {
-        let Some(rule) = self.map.axis(axis.name()) else { return axis.size.to_string() };
-        match (&rule.config, &rule.default) {
-            (Some(key), _) if self.stated(key).is_some() => format!("{axis} (from {})", quoted(key)),
+        let Some(rule) = self.map.axis(axis.name()) else { return axis.to_string() };
+        match (self.stated_key(rule), self.default_formula(rule)) {
+            (Some(key), _) => format!("{axis} (from {})", quoted(key)),
             (_, Some(default)) => format!("{axis} (by default {default})"),
             _ => axis.to_string(),
         }
     }
 
-    fn measure(&self, tensor: &mut Tensor) -> Result<()> {
-        let (Entry { name, shape, .. }, rule) = (&tensor.stored.entry, &tensor.rule);
-        for (axis, &layer) in rule.pattern.stack_axes().zip(&tensor.layers) {
+    fn measure_all(&self, matches: &[Match]) -> Result<Vec<Tensor>> {
+        let tensors = matches.iter().map(|found| self.measure(found)).collect::<Result<Vec<_>>>()?;
+        self.check_stacks(&tensors).map(|()| tensors)
+    }
+
+    fn measure(&self, Match { stored, rule, layers }: &Match) -> Result<Tensor> {
+        let (Entry { name, shape, .. }, mut stacks) = (&stored.entry, Vec::new());
+        for (axis, &layer) in rule.pattern.stack_axes().zip(layers) {
             let size =
                 self.sizes.get(axis).ok_or_else(|| err!(Checkpoint, "nothing gives the size of {}", quoted(axis)))?;
             let stack = Axis::new(axis, *size);
-            ensure!(layer < stack.size, Checkpoint, "there is {}, beyond {}", quoted(name), self.source_of(stack));
-            tensor.stacks.push(stack);
+            let is_inside = layer < stack.size || layer - stack.size < self.trailing(axis);
+            ensure!(is_inside, Checkpoint, "there is {}, beyond {}", quoted(name), self.source_of(stack));
+            stacks.push(stack);
         }
-        let Some(dims) = rule.dims.as_ref().filter(|_| !self.is_quantized(rule, &tensor.stored.entry)) else {
-            return Ok(());
+        let values = match rule.dims.as_ref().filter(|_| !self.is_quantized(rule, &stored.entry)) {
+            None => Values::Quantized,
+            Some(dims) => {
+                let count = dims.len();
+                ensure!(count == shape.len(), Checkpoint, "{} is {shape:?}, not of {count} dimensions", quoted(name));
+                let dimension = |(factors, &size): (&Vec<Factor>, &usize)| {
+                    // Factors that nothing tells apart stay one, with no name.
+                    let extents = self.dimension(factors, size).unwrap_or_else(|| vec![Extent::Unnamed(size)]);
+                    ensure!(
+                        Extent::product(&extents) == size,
+                        Checkpoint,
+                        "{} is {shape:?}, with {size} in place of {}",
+                        quoted(name),
+                        Extent::spell(&extents, " times ", &|axis| self.source_of(axis))
+                    );
+                    Ok(extents)
+                };
+                Values::Dense(dims.iter().zip(shape).map(dimension).collect::<Result<_>>()?)
+            }
         };
-        ensure!(
-            dims.len() == shape.len(),
-            Checkpoint,
-            "{} is {shape:?}, not of {} dimensions",
-            quoted(name),
-            dims.len()
-        );
-        let dimension = |(factors, &size): (&Vec<Factor>, &usize)| {
-            // Factors that nothing tells apart stay one, with no name.
-            let Some(axes) = factors.iter().map(|factor| self.factor(factor)).collect::<Option<Vec<_>>>() else {
-                return Ok(vec![Axis::new("", size)]);
-            };
-            let expected = || axes.iter().map(|&axis| self.source_of(axis)).collect::<Vec<_>>().join(" times ");
-            let fits = self.product(factors.iter()) == Some(size);
-            ensure!(fits, Checkpoint, "{} is {shape:?}, with {size} in place of {}", quoted(name), expected());
-            Ok(axes)
-        };
-        tensor.dims = Some(dims.iter().zip(shape).map(dimension).collect::<Result<_>>()?);
-        Ok(())
+        Ok(Tensor { stored: stored.clone(), rule: rule.clone(), stacks, layers: layers.clone(), values })
     }
 
-    fn check_stacks(&self) -> Result<()> {
+    /// The extents of a stored dimension, if at most one of its factors has no known size.
+    fn dimension(&self, factors: &[Factor], size: usize) -> Option<Vec<Extent>> {
+        match Factor::leaves(factors).into_iter().find(|leaf| self.extent(leaf).is_none()) {
+            Some(unknown) => self.extents_with(factors, unknown, self.solve(factors, unknown, size)?),
+            None => Factor::measure(factors, &|factor| self.extent(factor)),
+        }
+    }
+
+    fn check_stacks(&self, tensors: &[Tensor]) -> Result<()> {
         for (name, &size) in &self.sizes {
-            let layers = self.tensors.iter().flat_map(|tensor| tensor.stacks.iter().zip(&tensor.layers));
-            let present: BTreeSet<usize> =
-                layers.filter(|layer| layer.0.name() == name).map(|layer| *layer.1).collect();
+            let layers = tensors.iter().flat_map(|tensor| tensor.stacks.iter().zip(&tensor.layers));
+            let present: BTreeSet<usize> = layers
+                .filter(|(stack, layer)| stack.name() == name && **layer < size)
+                .map(|(_, layer)| *layer)
+                .collect();
             if !present.is_empty() && present.len() < size {
                 let absent = list((0..size).filter(|layer| !present.contains(layer)).take(3));
                 bail!(Checkpoint, "{}, but no tensor is in {name} {absent}", self.source_of(Axis::new(name, size)));
@@ -139,4 +223,9 @@ impl Model {
         }
         Ok(())
     }
+}
+
+fn stack_size(matches: &[Match], name: &str) -> Option<usize> {
+    let layers = matches.iter().flat_map(|found| found.rule.pattern.stack_axes().zip(&found.layers));
+    layers.filter(|(stack, _)| *stack == name).map(|(_, layer)| layer.saturating_add(1)).max()
 }

@@ -4,74 +4,38 @@ mod doubt;
 mod mapped;
 mod quantized;
 mod saved;
+mod stated;
+mod tensor;
+mod unmapped;
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
+pub(crate) use tensor::{Tensor, Values};
+
+use super::axis_rule::AxisRule;
+use super::formula::Formula;
+use super::map::AxisMap;
+use super::rules::{Facts, Rules, Sizes};
 use crate::axis::Axis;
-use crate::axis_map::{AxisMap, Rule};
-use crate::error::{Result, bail, ensure};
+use crate::error::{Result, bail};
 use crate::folder::CONFIG;
+use crate::folder::config::{Config, Scope};
 use crate::folder::contents::is_adapter;
 use crate::store::header::Stored;
-use crate::store::json::{JsonFile, whole};
+use crate::store::json::JsonFile;
 use crate::store::native::Description;
 use crate::store::output::parent;
 use crate::store::text::{Plain, quoted, some};
 use crate::store::weights::Weights;
-
-/// A stored tensor that a rule describes.
-#[derive(Clone, Debug)]
-pub(crate) struct Tensor {
-    pub stored: Stored,
-    pub rule: Arc<Rule>,
-    /// The stacks that it lies in, outermost first.
-    pub stacks: Vec<Axis>,
-    /// Its layer in each of them.
-    pub layers: Vec<usize>,
-    /// The factors of each dimension, slowest first. One with no name has the name "". The values of
-    /// a quantized tensor are not laid out by its axes, so it has `None`.
-    pub dims: Option<Vec<Vec<Axis>>>,
-}
-
-impl Tensor {
-    pub fn name(&self) -> &str {
-        &self.stored.entry.name
-    }
-
-    /// The factors of all dimensions: the shape of the same bytes with nothing fused.
-    pub fn factors(&self) -> impl Iterator<Item = Axis> + '_ {
-        self.dims.iter().flatten().flatten().copied()
-    }
-
-    /// The name of this tensor in other layers, with the prefix and the ending that it has here.
-    pub fn name_in(&self, layers: &[usize]) -> String {
-        self.name_with(layers.iter().map(usize::to_string))
-    }
-
-    /// The name with placeholders for the layers.
-    pub fn folded_name(&self) -> String {
-        self.name_with(self.stacks.iter().map(|stack| format!("{{{}}}", stack.name())))
-    }
-
-    fn name_with(&self, layers: impl Iterator<Item = String>) -> String {
-        let mut parts: Vec<String> = self.name().split('.').map(String::from).collect();
-        for (from_end, layer) in self.rule.pattern.placeholders_from_end().zip(layers) {
-            if let Some(part) = parts.iter_mut().nth_back(from_end) {
-                *part = layer;
-            }
-        }
-        parts.join(".")
-    }
-}
 
 /// Where the names of the axes came from.
 #[derive(Debug)]
 pub(crate) enum Naming {
     /// The checkpoint is a saved tree.
     Saved(Description),
-    Map,
+    /// An axis map: the caller's, or else the built-in one.
+    Map { is_given: bool },
     /// There is no map. Dimensions of the config's vocabulary size are taken for `vocab`.
     Sizes,
 }
@@ -82,10 +46,14 @@ pub(crate) struct Model {
     pub weights: Weights,
     /// The config in the folder, or beside the file.
     pub config: Option<JsonFile>,
+    /// The config's values. With no config there are none.
+    pub settings: Config,
     pub naming: Naming,
-    pub map: AxisMap,
+    pub map: Rules,
     /// The sizes that the config states or the tensors show, reserved entries included.
-    pub sizes: BTreeMap<String, usize>,
+    pub sizes: Sizes,
+    /// The axes for which the config lists different sizes, layer by layer.
+    pub uneven: BTreeSet<String>,
     pub tensors: Vec<Tensor>,
     /// The tensors that no rule describes.
     pub unknown: Vec<Stored>,
@@ -96,15 +64,20 @@ impl Model {
     /// the built-in one for the config's `model_type` is used.
     pub fn open(path: &Path, map: Option<&AxisMap>) -> Result<Self> {
         let mut model = Self::unnamed(path)?;
-        let model_type = model.config.as_ref().and_then(|config| config.get::<String>(&["model_type"]));
+        let rules = |map: &AxisMap| map.rules(&model.settings);
         if let Some(description) = Description::of(&model.weights)? {
-            model.map = map.cloned().unwrap_or_default();
+            model.map = map.map(rules).transpose()?.flatten().unwrap_or_default();
             model.name_as_saved(description)?;
-        } else if let Some(map) = map.cloned().or_else(|| AxisMap::builtin(&model_type?).ok()) {
-            (model.map, model.naming) = (map, Naming::Map);
-            model.name_by_map()?;
-        } else {
-            model.name_by_size()?;
+            return Ok(model);
+        }
+        let model_type = model.settings.model_type(&Scope::default()).filter(|_| map.is_none());
+        let built_in = model_type.map(AxisMap::named).transpose()?.flatten();
+        match map.or(built_in.as_ref()).map(rules).transpose()?.flatten() {
+            Some(rules) => {
+                (model.map, model.naming) = (rules, Naming::Map { is_given: map.is_some() });
+                model.name_by_map()?;
+            }
+            None => model.name_by_size(),
         }
         Ok(model)
     }
@@ -117,15 +90,16 @@ impl Model {
         let belongs = (weights.is_folder || path.ends_with("model.safetensors")) && !is_adapter(&weights);
         let config = if weights.is_folder { &weights.path } else { parent(path) }.join(CONFIG);
         let config = (belongs && config.symlink_metadata().is_ok()).then(|| JsonFile::read(&config)).transpose()?;
-        let (unknown, sizes) = (weights.tensors().cloned().collect(), BTreeMap::new());
         Ok(Self {
+            unknown: weights.tensors().cloned().collect(),
             weights,
+            settings: config.as_ref().map(Config::of).unwrap_or_default(),
             config,
             naming: Naming::Sizes,
-            map: AxisMap::default(),
-            sizes,
+            map: Rules::default(),
+            sizes: Sizes::new(),
+            uneven: BTreeSet::new(),
             tensors: Vec::new(),
-            unknown,
         })
     }
 
@@ -134,45 +108,43 @@ impl Model {
         if self.weights.is_folder { self.weights.path.clone() } else { parent(&self.weights.path).into() }
     }
 
-    /// The config's value under `key`, in which dots lead into objects.
-    fn setting(&self, key: &str) -> Option<serde_json::Value> {
-        self.config.as_ref()?.get(&key.split('.').collect::<Vec<_>>())
+    /// What the map's formulas read.
+    pub fn facts(&self) -> Facts<'_> {
+        Facts { rules: &self.map, config: &self.settings, sizes: &self.sizes }
     }
 
-    /// The config's number under `key`. A table's is its length.
-    pub fn stated(&self, key: &str) -> Option<usize> {
-        match self.setting(key)? {
-            serde_json::Value::Object(table) => Some(table.len()),
-            value => whole(&value),
-        }
-    }
-
-    /// The value of a name in a formula, given the axes' `sizes`.
-    pub fn term(&self, name: &str, sizes: &BTreeMap<String, usize>) -> Option<usize> {
-        let default = || self.map.defaults.iter().find(|default| default.0 == name).map(|default| default.1);
-        if self.map.axis(name).is_some() { sizes.get(name).copied() } else { self.stated(name).or_else(default) }
+    fn count(&self, axis: &str, formula: fn(&AxisRule) -> &Option<Formula>) -> usize {
+        self.map.axis(axis).and_then(|rule| self.facts().size(formula(rule).as_ref()?)).unwrap_or(0)
     }
 
     /// How many entries at the start of an axis are not for use, as RoBERTa's first two positions.
     pub fn reserved(&self, axis: &str) -> usize {
-        let formula = self.map.axis(axis).and_then(|rule| rule.reserved.as_ref());
-        let reserved = formula.and_then(|formula| formula.value(|name| self.term(name, &self.sizes)));
-        reserved.unwrap_or(0).min(self.sizes.get(axis).copied().unwrap_or(0))
+        self.count(axis, |rule| &rule.reserved).min(self.sizes.get(axis).copied().unwrap_or(0))
+    }
+
+    /// How many layers may be stored after those that a stack's size counts.
+    pub fn trailing(&self, axis: &str) -> usize {
+        self.count(axis, |rule| &rule.trailing)
+    }
+
+    /// Whether the entries of an axis are numbered in tensors' names.
+    pub fn is_stack(&self, axis: &str) -> bool {
+        self.tensors.iter().any(|tensor| tensor.stacks.iter().any(|stack| stack.name() == axis))
     }
 
     /// Each place that has an axis: tensors first, then what only the metadata or the config states.
     fn occurrences(&self) -> impl Iterator<Item = (Axis, &str)> {
         let in_tensors = self.tensors.iter().flat_map(|tensor| {
-            tensor.stacks.iter().copied().chain(tensor.factors()).map(move |axis| (axis, tensor.name()))
+            tensor.stacks.iter().copied().chain(tensor.axes()).map(move |axis| (axis, tensor.name()))
         });
         let recorded = if let Naming::Saved(description) = &self.naming { Some(&description.sizes) } else { None };
         let fields = recorded.into_iter().flatten().map(|(path, (name, size))| (Axis::new(name, *size), path.as_str()));
         let stated = self.sizes.iter().filter(|(name, _)| {
-            let named = |tensor: &Tensor| tensor.dims.is_none() && tensor.rule.has(name);
+            let named = |tensor: &Tensor| tensor.is_quantized() && tensor.rule.has(name);
             self.map.axis(name).is_some_and(|rule| rule.config_only) || self.tensors.iter().any(named)
         });
         let stated = stated.map(|(name, &size)| (Axis::new(name, size), CONFIG));
-        in_tensors.chain(fields).chain(stated).filter(|(axis, _)| !axis.name().is_empty())
+        in_tensors.chain(fields).chain(stated)
     }
 
     /// The axes with their usable sizes, in the map's order. A saved tree may have a name twice.
@@ -199,7 +171,15 @@ impl Model {
         if let Some(size) = self.size(name)? {
             return Ok(size);
         }
-        ensure!(!matches!(self.naming, Naming::Sizes), Checkpoint, "{}", self.why_unnamed(name));
+        if matches!(self.naming, Naming::Sizes) {
+            return Err(self.why_unnamed(name));
+        }
+        self.check_not_nested(name)?;
+        if let Some(key) =
+            self.map.axis(name).filter(|_| self.uneven.contains(name)).and_then(|rule| self.stated_key(rule))
+        {
+            bail!(Axis, "{} has no one size: {} lists different ones for the layers", quoted(name), quoted(key));
+        }
         let axes = self.axes();
         let known = crate::error::list(axes.iter().map(|axis| Plain(axis.name())));
         let unknown = match &self.unknown[..] {

@@ -1,7 +1,8 @@
 //! Which axes the tensors of a quantized model have, since their shapes do not say.
 
 use super::{Model, Naming};
-use crate::axis_map::Rule;
+use crate::axis_map::axis_rule::Role;
+use crate::axis_map::tensor_rule::Rule;
 use crate::folder::packing::{is_emptied, is_packed, quantized_weight};
 use crate::store::header::{Entry, array_type};
 
@@ -23,7 +24,7 @@ impl Model {
             // With no map the axis is the vocabulary, which is not repeated layer by layer.
             None if is_in_layer && matches!(self.naming, Naming::Sizes) => Some(false),
             // It may be an output head, with two values in each byte.
-            None if is_packed && !is_in_layer && axis != "position" => {
+            None if is_packed && !is_in_layer && self.map.role(axis) != Some(Role::Position) => {
                 (2 * entry.bytes()?).is_multiple_of(size as u64).then_some(true)
             }
             _ => None,

@@ -3,10 +3,12 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::{Model, Naming, Tensor};
+use super::tensor::{Tensor, Values};
+use super::{Model, Naming};
 use crate::axis::Axis;
+use crate::axis_map::dimension::{Extent, Factor};
 use crate::axis_map::pattern::{Pattern, all_layers};
-use crate::axis_map::{Factor, Rule};
+use crate::axis_map::tensor_rule::Rule;
 use crate::error::{Result, ensure, err};
 use crate::store::header::MAX_TENSORS;
 use crate::store::native::Description;
@@ -23,7 +25,7 @@ impl Model {
                 None => self.unknown.push(stored),
             }
         }
-        if let Some(rule) = self.map.rules.iter().find(|rule| !description.axes.contains_key(&rule.name)) {
+        if let Some(rule) = self.map.tensors().find(|rule| !description.axes.contains_key(&rule.name)) {
             return Err(err!(
                 Checkpoint,
                 "the axis map lists {}, which the checkpoint does not have",
@@ -78,10 +80,12 @@ impl Model {
                     quoted(&name),
                     names.len()
                 );
-                let dims = Some(names.iter().zip(shape).map(|(name, &size)| vec![Axis::new(name, size)]).collect());
+                let values = Values::Dense(
+                    names.iter().zip(shape).map(|(name, &size)| vec![Extent::Axis(Axis::new(name, size))]).collect(),
+                );
                 named.insert(
                     name,
-                    Tensor { stored: stored.clone(), rule: rule.clone(), stacks: stacks.clone(), layers, dims },
+                    Tensor { stored: stored.clone(), rule: rule.clone(), stacks: stacks.clone(), layers, values },
                 );
             }
         }

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use axtree::{Error, Result};
+use axtree::{Error, Remedy, Result};
 
 /// `text` with nothing in it that could steer a terminal.
 fn plain(text: impl Display) -> String {
@@ -29,9 +29,24 @@ pub fn print_json(value: &serde_json::Value) -> Result<()> {
     print(format!("{value:#}").chars().map(escape).collect::<String>())
 }
 
+/// The message of `error`, with the command's flags in place of the library's methods.
+fn with_flags(error: &Error) -> String {
+    let message = error.to_string();
+    let Some(remedy) = error.remedy() else { return message };
+    let flags = match remedy {
+        Remedy::Force => "--force replaces an earlier checkpoint",
+        Remedy::CutTokens => "--cut-tokens allows it",
+        Remedy::AxisMap => {
+            "`axtree inspect SRC --draft-map` prints a draft of an axis map: complete it, and pass it with --map"
+        }
+        _ => return message,
+    };
+    format!("{}{flags}", message.trim_end_matches(&remedy.to_string()))
+}
+
 /// Reports `error`, and gives the exit code for it.
 pub fn fail(error: &Error) -> ExitCode {
     // With no standard error there is nowhere to say so.
-    let _ = writeln!(io::stderr(), "error: {}", plain(error));
+    let _ = writeln!(io::stderr(), "error: {}", plain(with_flags(error)));
     ExitCode::FAILURE
 }

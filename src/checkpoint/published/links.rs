@@ -5,7 +5,8 @@ use std::collections::HashMap;
 use super::layout::{Layout, Renames, Share};
 use super::window::{Dimension, Window};
 use crate::axis::Axis;
-use crate::axis_map::model::{Model, Tensor};
+use crate::axis_map::Extent;
+use crate::axis_map::model::{Model, Naming, Tensor};
 use crate::checkpoint::matcher::{Fault, Layer, Matcher};
 use crate::checkpoint::save::layer_axes;
 use crate::dtype::DType;
@@ -15,6 +16,23 @@ use crate::store::header::{Stored, leaf_type};
 use crate::store::text::{Plain, quoted};
 use crate::trace::NamedArray;
 use crate::tree::Path;
+
+/// The model types that had a built-in map in the first release. Programs load the others by the order of their
+/// dimensions, with axes of any names, and must go on working.
+const ALWAYS_BY_NAME: [&str; 12] = [
+    "bert",
+    "distilbert",
+    "gemma",
+    "gemma2",
+    "gpt2",
+    "llama",
+    "mistral",
+    "qwen2",
+    "qwen3",
+    "roberta",
+    "t5",
+    "xlm-roberta",
+];
 
 /// A part of a leaf, and the tensor that holds it.
 pub(super) struct Link<'m> {
@@ -30,6 +48,8 @@ pub(super) struct Linker<'m> {
     layout: &'m Layout,
     renames: Renames<'m>,
     casts_floats: bool,
+    /// Whether a leaf that does not fit a tensor by the names of its axes may take its dimensions in their order.
+    may_go_by_order: bool,
     /// What the leaves have taken of each tensor, by its stored name.
     taken: HashMap<&'m str, Taken<'m>>,
 }
@@ -58,29 +78,38 @@ impl<'m> Taken<'m> {
     }
 }
 
-/// The name of a tensor as its axis map spells it.
+/// The name of a tensor as its axis map spells it, after its component's qualifier.
 pub(super) fn bare_name(tensor: &Tensor) -> String {
-    tensor.rule.pattern.name(&tensor.layers)
+    format!("{}{}", tensor.rule.qualifier, tensor.rule.pattern.name(&tensor.layers))
 }
 
-/// Each of the row-major `axes`, with the distance between its entries.
-fn strided(axes: &[Axis]) -> Vec<(Axis, usize)> {
-    (0..axes.len()).map(|index| (axes[index], axes[index + 1..].iter().map(Axis::size).product())).collect()
+/// Each of the row-major `factors`, with the distance between its entries.
+fn strided<T: Clone>(factors: &[T], size: fn(&T) -> usize) -> Vec<(T, usize)> {
+    (0..factors.len()).map(|index| (factors[index].clone(), factors[index + 1..].iter().map(size).product())).collect()
+}
+
+/// Stored factors, each with the distance between its entries.
+type Strided = Vec<(Extent, usize)>;
+
+fn unnamed(stored: &Stored) -> Vec<Extent> {
+    stored.entry.shape.iter().map(|&size| Extent::Unnamed(size)).collect()
 }
 
 impl<'m> Linker<'m> {
     pub fn new(model: &'m Model, layout: &'m Layout, casts_floats: bool) -> Result<Self> {
+        let may_go_by_order = matches!(model.naming, Naming::Map { is_given: false })
+            && !ALWAYS_BY_NAME.contains(&model.map.name.as_str());
         let aliases = model.tensors.iter().map(|tensor| (bare_name(tensor), &tensor.stored)).collect();
         let named = model.tensors.iter().map(|tensor| (tensor.name(), tensor)).collect();
         let (matcher, renames) = (Matcher::new(&model.weights, aliases), layout.parsed()?);
-        Ok(Self { matcher, named, layout, renames, casts_floats, taken: HashMap::new() })
+        Ok(Self { matcher, named, layout, renames, casts_floats, may_go_by_order, taken: HashMap::new() })
     }
 
-    /// The factors of a tensor, unless it is quantized. One that nothing names is called "".
-    fn factors(&self, stored: &Stored) -> Option<Vec<Axis>> {
+    /// The factors of a tensor, unless it is quantized.
+    fn factors(&self, stored: &Stored) -> Option<Vec<Extent>> {
         match self.named.get(stored.entry.name.as_str()) {
-            Some(tensor) => tensor.dims.as_ref().map(|_| tensor.factors().collect()),
-            None => Some(stored.entry.shape.iter().map(|&size| Axis::new("", size)).collect()),
+            Some(tensor) => (!tensor.is_quantized()).then(|| tensor.factors().cloned().collect()),
+            None => Some(unnamed(stored)),
         }
     }
 
@@ -100,7 +129,7 @@ impl<'m> Linker<'m> {
         let stacks: Vec<Axis> = path.stack_axes().collect();
         let inner = layer_axes(leaf, &stacks)?;
         let (own, of_stacks): (Vec<_>, Vec<_>) =
-            strided(leaf.axes()).into_iter().partition(|(axis, _)| inner.contains(axis));
+            strided(leaf.axes(), Axis::size).into_iter().partition(|(axis, _)| inner.contains(axis));
         let found = self.matcher.find(path, &stacks, optional, |name| self.renames.apply(name).0)?;
         let (mut links, mut mismatch) = (Vec::new(), None);
         for Layer { name, indices, tensors } in found.layers {
@@ -162,21 +191,24 @@ impl<'m> Linker<'m> {
             let (Some(stored), Some(factors)) = (stored, self.factors(tensor)) else {
                 return Err(format!("{name} is quantized"));
             };
-            let shown = |axis: &Axis| if axis.name().is_empty() { axis.size.to_string() } else { axis.to_string() };
+            let shown = |factor: &Extent| {
+                factor.whole_axis().map_or_else(|| factor.size().to_string(), |axis| axis.to_string())
+            };
             let described = || format!("{name} is {stored}[{}]", Plain(&list(factors.iter().map(shown))));
             let floats = stored.is_float() && dtype.is_float() && !dtype.is_float8();
             if stored != dtype && !(floats && self.casts_floats) {
                 return Err(described() + if floats { " (`cast_floats` converts it)" } else { "" });
             }
-            let (mut window, rest) = self.window(&factors, share, &axes).ok_or_else(described)?;
+            let fits =
+                |(_, rest): &(Window, Strided)| along.is_some() || rest.iter().all(|(factor, _)| factor.size() == 1);
+            let by_order =
+                || self.window(&unnamed(tensor), share, &axes).filter(|found| self.may_go_by_order && fits(found));
+            let (mut window, rest) =
+                self.window(&factors, share, &axes).filter(fits).or_else(by_order).ok_or_else(described)?;
             window.leaf = start;
-            match along {
-                Some((_, step)) => {
-                    window.leaf += filled * step;
-                    filled += merge(&rest, step, &mut window);
-                }
-                None if rest.iter().any(|own| own.0.size != 1) => return Err(described()),
-                None => {}
+            if let Some((_, step)) = along {
+                window.leaf += filled * step;
+                filled += merge(&rest, step, &mut window);
             }
             links.push(Link { tensor, dtype: stored, window });
         }
@@ -187,12 +219,14 @@ impl<'m> Linker<'m> {
     }
 
     /// Gives each of a leaf's `axes` its stored factors. Those that are left over come back too.
-    fn window(&self, factors: &[Axis], share: &Share, axes: &[(Axis, usize)]) -> Option<(Window, Vec<(Axis, usize)>)> {
-        let (mut rest, mut window) = (strided(factors), Window::default());
-        let named = |rest: &[(Axis, usize)], name: &str| rest.iter().position(|own| own.0.name() == name);
+    fn window(&self, factors: &[Extent], share: &Share, axes: &[(Axis, usize)]) -> Option<(Window, Strided)> {
+        let (mut rest, mut window) = (strided(factors, Extent::size), Window::default());
+        let named = |rest: &Strided, name: &str| {
+            rest.iter().position(|(factor, _)| factor.whole_axis().is_some_and(|axis| axis.name() == name))
+        };
         if let Share::Entry(name, index) = share {
             let (axis, step) = rest.remove(named(&rest, name)?);
-            window.stored = (*index < axis.size).then(|| index * step)?;
+            window.stored = (*index < axis.size()).then(|| index * step)?;
         }
         for &(axis, step) in axes {
             let mut aliases = self.layout.axes.iter().filter(|alias| alias.0 == axis.name());
@@ -202,7 +236,8 @@ impl<'m> Linker<'m> {
                 }
                 // Dimensions with no name go by their order.
                 None => {
-                    let unnamed = || rest.iter().position(|own| own.0.name().is_empty() && own.0.size != 1);
+                    let unnamed =
+                        || rest.iter().position(|(factor, _)| factor.whole_axis().is_none() && factor.size() != 1);
                     let index = named(&rest, axis.name()).or_else(|| unnamed().filter(|_| axis.size != 1));
                     Vec::from_iter(index.map(|index| rest.remove(index)))
                 }
@@ -216,9 +251,9 @@ impl<'m> Linker<'m> {
 }
 
 /// Lays stored `factors` along one axis of the leaf, whose entries are `step` apart, and gives their product.
-fn merge(factors: &[(Axis, usize)], step: usize, window: &mut Window) -> usize {
-    factors.iter().rev().fold(1, |inner, &(axis, stored)| {
-        window.dimensions.push(Dimension { size: axis.size, stored, leaf: inner * step });
-        inner * axis.size
+fn merge(factors: &[(Extent, usize)], step: usize, window: &mut Window) -> usize {
+    factors.iter().rev().fold(1, |inner, (factor, stored)| {
+        window.dimensions.push(Dimension { size: factor.size(), stored: *stored, leaf: inner * step });
+        inner * factor.size()
     })
 }

@@ -13,8 +13,8 @@ pub use layout::Layout;
 use super::load::LoadOptions;
 use super::matcher::Fault;
 use crate::axis::Axis;
-use crate::axis_map::AxisMap;
 use crate::axis_map::model::{Model, Tensor};
+use crate::axis_map::{AxisMap, Tie};
 use crate::error::Result;
 use crate::host::try_vec;
 use crate::runtime::Storage;
@@ -130,9 +130,9 @@ impl Published {
         if linker.matcher.is_used(&tensor.stored) {
             return Ok(None);
         }
-        let root = |own: &Tensor| own.rule.tied.clone().unwrap_or_else(|| bare_name(own));
-        let may_be_tied = tensor.rule.tied.is_some()
-            || self.0.map.rules.iter().any(|rule| rule.tied.as_ref() == Some(&tensor.rule.name));
+        let root = |tensor: &Tensor| tensor.rule.tied.clone().unwrap_or_else(|| Tie::Rule(bare_name(tensor)));
+        let may_be_tied =
+            tensor.rule.tied.is_some() || self.0.map.tensors().any(|rule| rule.tied_rule() == Some(&tensor.rule.name));
         let twins = self.0.tensors.iter().filter(|own| may_be_tied && linker.matcher.is_used(&own.stored));
         for twin in twins.filter(|twin| root(twin) == root(tensor)) {
             if is_equal(&twin.stored, &tensor.stored)? {

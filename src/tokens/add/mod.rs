@@ -13,6 +13,7 @@ pub use report::{AddTokensReport, NewToken, SkipReason, Skipped};
 pub use rows::Init;
 
 use super::Tokenizer;
+use crate::axis_map::Role;
 use crate::axis_map::model::Model;
 use crate::checkpoint::{Change, Resize};
 use crate::error::{Result, ensure};
@@ -76,12 +77,13 @@ impl AddTokens {
 pub fn add_tokens(source: impl AsRef<Path>, output: impl AsRef<Path>, request: &AddTokens) -> Result<AddTokensReport> {
     ensure!(request.words.iter().any(|word| !word.trim().is_empty()), InvalidArgument, "there are no tokens to add");
     let model = Model::open(source.as_ref(), request.resize.map.as_ref())?;
-    let rows = model.required_size("vocab")?;
+    let vocab = model.map.main_axis(Role::Vocab);
+    let rows = model.required_size(vocab)?;
     let (edits, added, skipped) =
         plan(if model.weights.is_folder { &model.weights.path } else { source.as_ref() }, rows, request)?;
 
     let needed = added.last().map_or(0, |last| last.id as usize + 1);
-    let resize = request.resize.clone().axis("vocab", Change::To(rows.max(needed)));
+    let resize = request.resize.clone().axis(vocab, Change::To(rows.max(needed)));
     let files = edits.files.iter().map(|(name, _)| name.clone()).collect();
     Ok(AddTokensReport { added, skipped, files, resize: rewrite(&model, output.as_ref(), &resize, edits)? })
 }

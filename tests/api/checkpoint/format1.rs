@@ -81,13 +81,11 @@ fn a_newer_format_is_refused_clearly() {
     let newer = Folder::absent().with(WEIGHTS, bytes);
     let words = ["format 2", "up to 1", "upgrade axtree"];
     refused(&newer, &to("vocab", 4), &words);
-    let errors = [
-        load(&(), &newer).unwrap_err(),
-        inspect(&newer, None).unwrap_err(),
-        diff(&newer, &newer).unwrap_err(),
-        "format = 2\nsomething_new = true".parse::<AxisMap>().unwrap_err(),
-    ];
+    let errors =
+        [load(&(), &newer).unwrap_err(), inspect(&newer, None).unwrap_err(), diff(&newer, &newer).unwrap_err()];
     for error in errors {
         assert!(words.iter().all(|word| error.to_string().contains(word)), "{error}");
     }
+    let error = "format = 3\nsomething_new = true".parse::<AxisMap>().unwrap_err().to_string();
+    assert!(["format 3", "up to 2", "upgrade axtree"].iter().all(|word| error.contains(word)), "{error}");
 }

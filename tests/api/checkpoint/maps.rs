@@ -13,7 +13,7 @@ fn every_family_has_a_map() {
     for family in "gpt2 bert roberta xlm-roberta distilbert t5 llama mistral qwen2 qwen3 gemma gemma2".split(' ') {
         AxisMap::builtin(family).unwrap();
     }
-    assert!(AxisMap::builtin("gpt3").unwrap_err().to_string().contains("gemma2, gpt2"));
+    assert!(AxisMap::builtin("gpt3").unwrap_err().to_string().contains("gpt2"));
 }
 
 #[test]

@@ -273,7 +273,7 @@ fn the_totals_of_an_index_follow_however_they_are_written() {
 
 #[test]
 fn cutting_tokens_in_use_takes_a_flag() {
-    refused(gpt2(), &to("vocab", 7), &["`eos_token_id` in config.json is 7", "--cut-tokens"]);
+    refused(gpt2(), &to("vocab", 7), &["`eos_token_id` in config.json is 7", "`Resize::cut_tokens`"]);
     assert!(resized(&gpt2(), &to("vocab", 7).cut_tokens()).1.warnings[0].contains("eos_token_id"));
     let listings = [
         ("tokenizer.json", r#"{"model": {"vocab": {"a": 0, "b": 2}}}"#),
@@ -316,7 +316,7 @@ fn quantized_tensors_are_copied_and_their_axes_refused() {
 fn an_unknown_tensor_that_may_have_the_axis_is_never_passed_over() {
     let source =
         llama().with_tensors(&[counting("second_head", &[16, 7], 0), counting("model.layers.1.gate", &[1], 0)]);
-    refused(&source, &to("vocab", 17), &["`second_head` [16, 7]", "--draft-map"]);
+    refused(&source, &to("vocab", 17), &["`second_head` [16, 7]", "`Summary::draft_map`"]);
     refused(&source, &to("layer", 1), &["`model.layers.1.gate`"]);
     assert_eq!(resized(&source, &to("mlp", 4)).0.tensors()["second_head"], source.tensors()["second_head"]);
 }
@@ -340,8 +340,12 @@ fn a_module_after_the_model_is_never_left_at_the_old_size() {
 fn with_no_map_the_vocabulary_is_resized_only_beyond_doubt() {
     let new = || llama().with_setting("model_type", json!("new"));
     assert_eq!(resized(&new(), &to("vocab", 17)).0.tensors()["model.embed_tokens.weight"].shape, [17, 12]);
-    refused(new(), &to("mlp", 6), &["model type `new`", "--draft-map"]);
-    refused(new().with_setting("window", json!(16)), &to("vocab", 17), &["`window`", "embed_tokens", "--draft-map"]);
+    refused(new(), &to("mlp", 6), &["model type `new`", "`Summary::draft_map`"]);
+    refused(
+        new().with_setting("window", json!(16)),
+        &to("vocab", 17),
+        &["`window`", "embed_tokens", "`Summary::draft_map`"],
+    );
     for doubtful in [counting("square", &[16, 16], 0), counting("fused", &[32], 0), counting("layers.0.w", &[16], 0)] {
         refused(new().with_tensors(std::slice::from_ref(&doubtful)), &to("vocab", 17), &[&doubtful.0]);
     }

@@ -42,7 +42,7 @@ fn the_source_is_never_the_output_by_any_link() {
 fn force_replaces_an_earlier_checkpoint_and_nothing_else() {
     let (source, request, earlier) = (gpt2(), to("position", 4), llama().sharded());
     let earlier = earlier.with("tokenizer.json", "{}").with("1_Pooling/config.json", "{}");
-    assert!(resize(&source, &earlier, &request).unwrap_err().to_string().contains("--force"));
+    assert!(resize(&source, &earlier, &request).unwrap_err().to_string().contains("`Resize::force`"));
     resize(&source, &earlier, &request.clone().force()).unwrap();
     assert_eq!((earlier.names(), earlier.neighbours().len()), (source.names(), 1));
 

@@ -1,0 +1,158 @@
+//! What a map says about one axis.
+
+use std::fmt;
+
+use serde::Deserialize;
+use serde::de::IntoDeserializer;
+
+use super::entry::texts;
+use super::formula::{Formula, Namespace};
+use crate::folder::config::Scope;
+
+/// What an axis is for. Code goes by this, and never by the name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Role {
+    Vocab,
+    Position,
+    Layer,
+    Mlp,
+    Label,
+    Head,
+    KvHead,
+    HeadDim,
+    Embed,
+    Expert,
+    Image,
+    TokenType,
+}
+
+impl Role {
+    /// The role of an axis that declares none.
+    pub fn named(name: &str) -> Option<Self> {
+        Self::deserialize(name.into_deserializer()).map_err(|_: serde::de::value::Error| ()).ok()
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Vocab => "vocab",
+            Self::Position => "position",
+            Self::Layer => "layer",
+            Self::Mlp => "mlp",
+            Self::Label => "label",
+            Self::Head => "head",
+            Self::KvHead => "kv_head",
+            Self::HeadDim => "head_dim",
+            Self::Embed => "embed",
+            Self::Expert => "expert",
+            Self::Image => "image",
+            Self::TokenType => "token_type",
+        }
+    }
+
+    /// Whether the entries are looked up or reported one by one, and do not act on each other.
+    pub fn is_table(self) -> bool {
+        matches!(self, Self::Vocab | Self::Position | Self::Label)
+    }
+}
+
+impl fmt::Display for Role {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+/// An entry of `[axes]`. `docs/axis-maps.md` explains each field.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct AxisRule {
+    pub role: Option<Role>,
+    /// The spellings of its key.
+    #[serde(deserialize_with = "texts")]
+    pub config: Vec<String>,
+    pub also: Vec<String>,
+    pub default: Option<Formula>,
+    pub reserved: Option<Formula>,
+    pub trailing: Option<Formula>,
+    pub same_as: Option<String>,
+    pub follows: Option<String>,
+    pub groups: Option<String>,
+    pub multiple_of: Option<String>,
+    pub fill: Option<Filling>,
+    pub keeps_outputs: bool,
+    pub config_only: bool,
+    pub warning: Option<String>,
+    pub fixed: Option<String>,
+    #[serde(skip)]
+    pub namespace: Namespace,
+}
+
+impl AxisRule {
+    /// The object of the config that states its size.
+    pub fn scope(&self) -> Scope {
+        self.config.first().map_or_else(|| self.namespace.scope.clone(), |key| Scope::of(key).0)
+    }
+
+    pub(super) fn mount(&mut self, namespace: &Namespace, rename: &impl Fn(&mut String)) {
+        self.config.iter_mut().chain(&mut self.also).for_each(|key| *key = namespace.scope.key(key));
+        for formula in [&mut self.default, &mut self.reserved, &mut self.trailing].into_iter().flatten() {
+            formula.namespace = namespace.clone();
+        }
+        [&mut self.same_as, &mut self.follows, &mut self.groups, &mut self.multiple_of]
+            .into_iter()
+            .flatten()
+            .for_each(rename);
+        self.namespace = namespace.clone();
+    }
+}
+
+/// What new entries hold.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "toml::Value")]
+pub(crate) enum Filling {
+    Mean,
+    Normal,
+    Constant(f64),
+    /// The old entries over again, from the first.
+    Copy,
+    /// The last old entry.
+    Last,
+    Interpolate,
+    Sinusoid(Sinusoid),
+}
+
+/// How a fixed table of positions lays out its sines and cosines.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Sinusoid {
+    /// The sine and the cosine of each angle stand side by side.
+    Alternating,
+    /// The same angles, with all sines first.
+    Halves,
+    /// All sines first, and the slowest wave reaches the base itself.
+    Inclusive,
+}
+
+impl TryFrom<toml::Value> for Filling {
+    type Error = String;
+
+    fn try_from(value: toml::Value) -> Result<Self, String> {
+        Ok(match (&value, value.as_str()) {
+            (toml::Value::Integer(number), _) => Self::Constant(*number as f64),
+            (toml::Value::Float(number), _) => Self::Constant(*number),
+            (_, Some("mean")) => Self::Mean,
+            (_, Some("normal")) => Self::Normal,
+            (_, Some("zeros")) => Self::Constant(0.0),
+            (_, Some("copy")) => Self::Copy,
+            (_, Some("last")) => Self::Last,
+            (_, Some("sinusoid")) => Self::Sinusoid(Sinusoid::Alternating),
+            (_, Some("sinusoid_halves")) => Self::Sinusoid(Sinusoid::Halves),
+            (_, Some("sinusoid_inclusive")) => Self::Sinusoid(Sinusoid::Inclusive),
+            _ => {
+                return Err(format!(
+                    "{value} is no fill; there are mean, normal, zeros, copy, last, sinusoid, sinusoid_halves, \
+                     sinusoid_inclusive, and numbers"
+                ));
+            }
+        })
+    }
+}

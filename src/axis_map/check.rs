@@ -1,0 +1,87 @@
+//! Finding mistakes in a map. A misspelt name would otherwise keep a tensor from being resized.
+
+use super::dimension::Factor;
+use super::rules::Rules;
+use super::tensor_rule::Rule;
+use crate::error::{Result, bail, ensure};
+use crate::store::text::quoted;
+
+pub(super) fn check(rules: &Rules) -> Result<()> {
+    for (name, axis) in &rules.axes {
+        for other in [&axis.same_as, &axis.follows, &axis.groups].into_iter().flatten() {
+            check_declared(rules, other, name)?;
+            let leads = rules.axis(other).is_some_and(|other| other.same_as.is_none() && other.follows.is_none());
+            // An axis may be a second name for one that follows, since that is settled first.
+            let is_second_name =
+                axis.same_as.as_ref() == Some(other) && rules.axis(other).is_some_and(|other| other.same_as.is_none());
+            ensure!(
+                (leads || is_second_name) && other != name,
+                Checkpoint,
+                "{} depends on {}, which depends on an axis itself",
+                quoted(name),
+                quoted(other)
+            );
+        }
+        axis.multiple_of.iter().try_for_each(|other| check_declared(rules, other, name))?;
+    }
+    for setting in &rules.settings {
+        setting.axes().iter().try_for_each(|axis| check_declared(rules, axis, &setting.key))?;
+    }
+    for invariant in &rules.invariants {
+        invariant.per.iter().try_for_each(|axis| check_declared(rules, axis, &invariant.value.to_string()))?;
+    }
+    rules.tensors().flat_map(|rule| rule.with_cases()).try_for_each(|rule| check_tensor(rules, rule))
+}
+
+fn check_declared(rules: &Rules, axis: &str, user: &str) -> Result<()> {
+    ensure!(rules.axis(axis).is_some(), Checkpoint, "{} uses {}, which is not in [axes]", quoted(user), quoted(axis));
+    Ok(())
+}
+
+/// An axis that two factors of one product have. The terms of a sum may each have the same one.
+fn repeated<'a>(factors: &[&'a Factor]) -> Option<&'a str> {
+    factors.iter().enumerate().find_map(|(position, &factor)| {
+        let mut axes = Factor::leaves(std::slice::from_ref(factor)).into_iter().filter_map(Factor::axis);
+        axes.find(|axis| factors[..position].iter().any(|earlier| earlier.has_axis(axis))).or_else(|| match factor {
+            Factor::Sum(terms) => terms.iter().find_map(|term| repeated(&term.iter().collect::<Vec<_>>())),
+            _ => None,
+        })
+    })
+}
+
+fn check_tensor(rules: &Rules, rule: &Rule) -> Result<()> {
+    let (Some(dims), name) = (&rule.dims, quoted(&rule.name)) else { return Ok(()) };
+    let stacks: Vec<Factor> = rule.pattern.stack_axes().map(|axis| Factor::Axis(axis.into())).collect();
+    for factors in dims.iter().chain([&stacks]) {
+        let leaves = Factor::leaves(factors);
+        let open = leaves.iter().filter(|leaf| ***leaf == Factor::Any).count();
+        ensure!(open <= 1, Checkpoint, "{name} has a dimension with more than one `_`");
+        for leaf in leaves {
+            leaf.axis().map_or(Ok(()), |axis| check_declared(rules, axis, &rule.name))?;
+            if let Factor::InGroup { axis, groups } = leaf {
+                let (axis_name, divisor) = (quoted(axis), quoted(groups));
+                let is_grouped = rules.axis(axis).is_some_and(|axis| axis.groups.as_ref() == Some(groups));
+                ensure!(is_grouped, Checkpoint, "{name} divides {axis_name} by {divisor}, which is not its `groups`");
+            }
+        }
+    }
+    if let Some(axis) = repeated(&stacks.iter().chain(dims.iter().flatten()).collect::<Vec<_>>()) {
+        bail!(Checkpoint, "{name} has {} twice; declare a second axis with `same_as`", quoted(axis));
+    }
+    if let Some(axis) = rule.fills.keys().find(|axis| !rule.has(axis)) {
+        bail!(Checkpoint, "{name} has a fill for {}, but not that axis", quoted(axis));
+    }
+    if let Some(axis) = rule.writes.as_ref().filter(|axis| !rule.has(axis)) {
+        bail!(Checkpoint, "{name} writes {}, but does not have that axis", quoted(axis));
+    }
+    if let Some(tied) = rule.tied_rule() {
+        let alike = rules.rule(tied).is_some_and(|other| other.dims == rule.dims && other.tied.is_none());
+        ensure!(
+            alike,
+            Checkpoint,
+            "{name} is tied to {}, which must be listed, untied, with the same axes",
+            quoted(tied)
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,163 @@
+//! The dimensions of a tensor, as a map writes them and as a checkpoint has them.
+//!
+//! A dimension is a product of factors, slowest first. A factor may be a sum, whose terms lie one after another.
+
+use super::formula::syntax::{Expression, Operator};
+use crate::axis::Axis;
+use crate::error::{Result, ensure, err};
+use crate::store::text::{Plain, quoted};
+
+/// A factor of a dimension in a map.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Factor {
+    Axis(String),
+    /// `head / kv_head`: the entries of `axis` that share one entry of `groups`.
+    InGroup {
+        axis: String,
+        groups: String,
+    },
+    Number(usize),
+    /// `_`: whatever size the stored shape leaves.
+    Any,
+    Sum(Vec<Vec<Self>>),
+}
+
+impl Factor {
+    /// The factors of the dimension that `text` spells.
+    pub(super) fn parse(text: &str) -> Result<Vec<Self>> {
+        ensure!(!text.contains('?'), Checkpoint, "it still has a draft's `?`; name that dimension's axis");
+        Expression::parse(text).ok().as_ref().and_then(Self::product).ok_or_else(|| {
+            err!(Checkpoint, "{} is no dimension; write `embed`, `head * head_dim` or `2 + position`", quoted(text))
+        })
+    }
+
+    fn product(expression: &Expression) -> Option<Vec<Self>> {
+        Some(vec![match expression {
+            Expression::Literal(number) => Self::Number(number.as_u64()?.try_into().ok()?),
+            Expression::Name(name) if name == "_" => Self::Any,
+            Expression::Name(name) => Self::Axis(name.clone()),
+            Expression::Binary(Operator::Multiply, left, right) => {
+                return Some([Self::product(left)?, Self::product(right)?].concat());
+            }
+            Expression::Binary(Operator::Add, left, right) => {
+                let terms = |side| {
+                    Self::product(side).map(|factors| match &factors[..] {
+                        [Self::Sum(terms)] => terms.clone(),
+                        _ => vec![factors],
+                    })
+                };
+                Self::Sum([terms(left)?, terms(right)?].concat())
+            }
+            Expression::Binary(Operator::Divide, left, right) => {
+                // `a * head / kv_head` is read from the left, and only the last factor is divided.
+                let mut factors = Self::product(left)?;
+                let (Self::Axis(axis), Expression::Name(groups)) = (factors.pop()?, &**right) else { return None };
+                factors.push(Self::InGroup { axis, groups: groups.clone() });
+                return Some(factors);
+            }
+            _ => return None,
+        }])
+    }
+
+    /// All that are not sums themselves.
+    pub fn leaves(factors: &[Self]) -> Vec<&Self> {
+        let mut leaves = Vec::new();
+        for factor in factors {
+            match factor {
+                Self::Sum(terms) => leaves.extend(terms.iter().flat_map(|term| Self::leaves(term))),
+                leaf => leaves.push(leaf),
+            }
+        }
+        leaves
+    }
+
+    pub fn axis(&self) -> Option<&str> {
+        if let Self::Axis(axis) | Self::InGroup { axis, .. } = self { Some(axis) } else { None }
+    }
+
+    pub fn has_axis(&self, name: &str) -> bool {
+        match self {
+            Self::Sum(terms) => terms.iter().flatten().any(|factor| factor.has_axis(name)),
+            leaf => leaf.axis() == Some(name),
+        }
+    }
+
+    pub(super) fn rename(&mut self, rename: &impl Fn(&mut String)) {
+        match self {
+            Self::Axis(axis) => rename(axis),
+            Self::InGroup { axis, groups } => [axis, groups].into_iter().for_each(rename),
+            Self::Sum(terms) => terms.iter_mut().flatten().for_each(|factor| factor.rename(rename)),
+            Self::Number(_) | Self::Any => {}
+        }
+    }
+
+    /// The extents of `factors`, where `extent` gives those of the leaves.
+    pub(super) fn measure(factors: &[Self], extent: &impl Fn(&Self) -> Option<Extent>) -> Option<Vec<Extent>> {
+        let one = |factor: &Self| match factor {
+            Self::Sum(terms) => {
+                terms.iter().map(|term| Self::measure(term, extent)).collect::<Option<_>>().map(Extent::Sum)
+            }
+            leaf => extent(leaf),
+        };
+        factors.iter().map(one).collect()
+    }
+}
+
+/// A factor of a stored dimension, with its size.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Extent {
+    Axis(Axis),
+    /// The entries of `axis` in one of its equal groups.
+    InGroup {
+        axis: Axis,
+        size: usize,
+    },
+    Unnamed(usize),
+    Sum(Vec<Vec<Self>>),
+}
+
+impl Extent {
+    pub fn size(&self) -> usize {
+        match self {
+            Self::Axis(axis) => axis.size,
+            Self::InGroup { size, .. } | Self::Unnamed(size) => *size,
+            Self::Sum(terms) => Self::total(terms),
+        }
+    }
+
+    pub fn product(factors: &[Self]) -> usize {
+        factors.iter().map(Self::size).fold(1, usize::saturating_mul)
+    }
+
+    pub fn total(terms: &[Vec<Self>]) -> usize {
+        terms.iter().map(|term| Self::product(term)).fold(0, usize::saturating_add)
+    }
+
+    /// The axis, if this is all of one.
+    pub fn whole_axis(&self) -> Option<Axis> {
+        if let Self::Axis(axis) = self { Some(*axis) } else { None }
+    }
+
+    /// Each axis in it, at its whole size.
+    pub fn axes(&self) -> Vec<Axis> {
+        match self {
+            Self::Axis(axis) | Self::InGroup { axis, .. } => vec![*axis],
+            Self::Unnamed(_) => Vec::new(),
+            Self::Sum(terms) => terms.iter().flatten().flat_map(Self::axes).collect(),
+        }
+    }
+
+    /// A product as text, with `axis` for the text of each axis.
+    pub fn spell(factors: &[Self], times: &str, axis: &impl Fn(Axis) -> String) -> String {
+        let one = |factor: &Self| match factor {
+            Self::Axis(whole) => axis(*whole),
+            Self::InGroup { axis: whole, .. } => format!("{}/group", Plain(whole.name())),
+            Self::Unnamed(size) => size.to_string(),
+            Self::Sum(terms) => {
+                let sum = terms.iter().map(|term| Self::spell(term, times, axis)).collect::<Vec<_>>().join(" + ");
+                if factors.len() == 1 { sum } else { format!("({sum})") }
+            }
+        };
+        factors.iter().map(one).collect::<Vec<_>>().join(times)
+    }
+}

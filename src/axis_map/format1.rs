@@ -1,0 +1,124 @@
+//! Translating a map in format 1 into format 2.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use toml::{Table, Value};
+
+use super::axis_rule::Role;
+use super::entry::read;
+use super::formula::syntax::{is_name, spelled};
+use crate::error::{Result, bail, ensure};
+use crate::folder::config::Scope;
+use crate::store::text::quoted;
+
+const TOP_KEYS: [&str; 6] = ["extends", "prefixes", "aliases", "defaults", "axes", "tensors"];
+const AXIS_KEYS: [&str; 13] = [
+    "config",
+    "also",
+    "default",
+    "reserved",
+    "same_as",
+    "follows",
+    "groups",
+    "multiple_of",
+    "lists",
+    "fill",
+    "keeps_outputs",
+    "config_only",
+    "fixed",
+];
+
+/// A release that knows only format 1 would refuse the other keys, so they are refused here too.
+fn check_keys(table: &Table, known: &[&str]) -> Result<()> {
+    match table.keys().find(|key| !known.contains(&key.as_str())) {
+        Some(key) => {
+            bail!(Checkpoint, "format 1 has no key {}; check its spelling, or write `format = 2`", quoted(key))
+        }
+        None => Ok(()),
+    }
+}
+
+/// `table` in format 2. Its axes replace inherited ones whole, which the caller sees to.
+pub(super) fn translate(mut table: Table) -> Result<Table> {
+    check_keys(&table, &TOP_KEYS)?;
+    let mut settings = Table::new();
+    for (name, axis) in table.get_mut("axes").and_then(Value::as_table_mut).into_iter().flatten() {
+        let Some(axis) = axis.as_table_mut() else { bail!(Checkpoint, "axis {} is not a table", quoted(name)) };
+        translate_axis(name, axis, &mut settings)
+            .map_err(|error| error.context(format_args!("axis {}", quoted(name))))?;
+    }
+    for (_, tensor) in table.get_mut("tensors").and_then(Value::as_table_mut).into_iter().flatten() {
+        let dims = if tensor.is_array() { Some(tensor) } else { tensor.get_mut("axes") };
+        for dim in dims.and_then(Value::as_array_mut).into_iter().flatten() {
+            let factors = dim.as_str().map(|text| text.split('*').map(term).collect::<Option<Vec<_>>>());
+            if let Some(factors) = factors.flatten() {
+                *dim = factors.join(" * ").into();
+            }
+        }
+    }
+    table.insert("settings".into(), settings.into());
+    Ok(table)
+}
+
+/// A number or a name as format 2 spells it. Format 1 has no keywords.
+fn term(text: &str) -> Option<String> {
+    let text = text.trim();
+    text.parse::<usize>().map(|number| number.to_string()).ok().or_else(|| is_name(text).then(|| spelled(text)))
+}
+
+fn translate_axis(name: &str, axis: &mut Table, settings: &mut Table) -> Result<()> {
+    #[derive(Deserialize)]
+    struct Fields {
+        config: Option<String>,
+        #[serde(default)]
+        config_only: bool,
+        #[serde(default)]
+        lists: BTreeMap<String, Vec<String>>,
+        #[serde(flatten)]
+        _others: BTreeMap<String, IgnoredAny>,
+    }
+    check_keys(axis, &AXIS_KEYS)?;
+    let fields: Fields = read(axis.clone().into())?;
+    for key in ["default", "reserved"] {
+        let Some(Value::String(text)) = axis.get_mut(key) else { continue };
+        let formula = match text.find(['+', '-', '*', '/']) {
+            Some(at) => {
+                term(&text[..at]).zip(term(&text[at + 1..])).map(|(a, b)| format!("{a} {} {b}", &text[at..=at]))
+            }
+            None => term(text),
+        };
+        ensure!(
+            formula.is_some(),
+            Checkpoint,
+            "{} is not a number, a name, or one operation on two such as `4 * embed`; longer formulas need `format = 2`",
+            quoted(&text)
+        );
+        *text = formula.unwrap_or_default();
+    }
+    if fields.config_only || Role::named(name).is_some_and(Role::is_table) {
+        axis.insert("keeps_outputs".into(), true.into());
+    }
+
+    axis.remove("lists");
+    let scope = fields.config.as_deref().map(|key| Scope::of(key).0).unwrap_or_default();
+    for (key, pattern) in fields.lists {
+        let mut list = Table::from_iter([("per".to_owned(), name.into())]);
+        if !pattern.is_empty() {
+            let items = pattern.iter().map(|item| format!("'{}'", item.replace('\\', "\\\\").replace('\'', "\\'")));
+            list.insert("default".into(), format!("[{}][i % {}]", crate::error::list(items), pattern.len()).into());
+        }
+        // A list is beside its axis's key, unless only the top level has it.
+        let beside = scope.key(&key);
+        if beside != key && !key.contains('.') {
+            let only_on_top = format!("{} and not {}", spelled(&key), spelled(&beside));
+            let mut nested = list.clone();
+            nested.insert("when".into(), format!("not ({only_on_top})").into());
+            settings.insert(beside, nested.into());
+            list.insert("when".into(), only_on_top.into());
+        }
+        settings.insert(key, list.into());
+    }
+    Ok(())
+}

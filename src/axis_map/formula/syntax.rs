@@ -1,0 +1,236 @@
+//! The syntax of formulas, which is a small part of Python's.
+
+use serde_json::Value;
+
+/// Bounds the depth of the tree, and so the stack that reading and evaluating it take.
+const MAX_TOKENS: usize = 256;
+const SIGNS: [&str; 17] = ["//", "==", "!=", "<=", ">=", "<", ">", "+", "-", "*", "/", "%", "(", ")", "[", "]", ","];
+const KEYWORDS: [&str; 6] = ["if", "else", "or", "and", "not", "in"];
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Operator {
+    Or,
+    And,
+    Equal,
+    Less,
+    AtMost,
+    In,
+    Add,
+    Subtract,
+    Multiply,
+    /// It has a value only where nothing remains.
+    Divide,
+    FloorDivide,
+    Remainder,
+    Min,
+    Max,
+    Item,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Expression {
+    Literal(Value),
+    Name(String),
+    List(Vec<Self>),
+    Not(Box<Self>),
+    Len(Box<Self>),
+    Binary(Operator, Box<Self>, Box<Self>),
+    If { condition: Box<Self>, then: Box<Self>, otherwise: Box<Self> },
+}
+
+#[derive(Debug)]
+enum Token {
+    /// A sign or a keyword.
+    Mark(&'static str),
+    Literal(Value),
+    Name(String),
+}
+
+pub(crate) fn is_name(text: &str) -> bool {
+    text.starts_with(|c: char| c.is_alphabetic() || c == '_') && text.chars().all(|c| c.is_alphanumeric() || c == '_')
+}
+
+fn word(text: &str) -> Token {
+    match (KEYWORDS.iter().find(|keyword| **keyword == text), text) {
+        (Some(keyword), _) => Token::Mark(keyword),
+        (_, "true") => Token::Literal(true.into()),
+        (_, "false") => Token::Literal(false.into()),
+        (_, "null") => Token::Literal(Value::Null),
+        _ => Token::Name(text.into()),
+    }
+}
+
+/// `name` as a formula spells it: in backticks if it would be read as something else.
+pub(crate) fn spelled(name: &str) -> String {
+    let is_plain = name.split('.').all(is_name) && matches!(word(name), Token::Name(_));
+    if is_plain { name.into() } else { format!("`{name}`") }
+}
+
+/// The text up to the next `quote` that no backslash escapes, and what follows that.
+fn until(quote: char, text: &str) -> Result<(String, &str), String> {
+    let (mut inside, mut rest) = (String::new(), text.chars());
+    while let Some(c) = rest.next() {
+        match c {
+            '\\' => inside.extend(rest.next()),
+            _ if c == quote => return Ok((inside, rest.as_str())),
+            _ => inside.push(c),
+        }
+    }
+    Err(format!("a {quote} is not closed"))
+}
+
+fn tokens(text: &str) -> Result<Vec<Token>, String> {
+    let (mut tokens, mut rest) = (Vec::new(), text.trim_start());
+    while let Some(first) = rest.chars().next() {
+        let end = rest.find(|c: char| !c.is_alphanumeric() && c != '_' && c != '.').unwrap_or(rest.len());
+        let (token, after) = match (SIGNS.iter().find(|sign| rest.starts_with(**sign)), first) {
+            (Some(sign), _) => (Token::Mark(sign), &rest[sign.len()..]),
+            (_, '\'' | '"') => until(first, &rest[1..]).map(|(text, after)| (Token::Literal(text.into()), after))?,
+            (_, '`') => until(first, &rest[1..]).map(|(name, after)| (Token::Name(name), after))?,
+            (_, '0'..='9') => {
+                let digits = &rest[..end];
+                let number = digits.parse::<u64>().map(Value::from).or_else(|_| digits.parse::<f64>().map(Value::from));
+                (Token::Literal(number.map_err(|_| format!("`{digits}` is not a number"))?), &rest[end..])
+            }
+            _ if end > 0 => (word(&rest[..end]), &rest[end..]),
+            _ => return Err(format!("`{first}` has no meaning here")),
+        };
+        tokens.push(token);
+        rest = after.trim_start();
+    }
+    if tokens.len() > MAX_TOKENS { Err(format!("it has more than {MAX_TOKENS} parts")) } else { Ok(tokens) }
+}
+
+type Parsed = Result<Expression, String>;
+
+/// The tokens that are left, the next one last.
+struct Parser(Vec<Token>);
+
+fn binary(operator: Operator, left: Expression, right: Expression) -> Expression {
+    Expression::Binary(operator, left.into(), right.into())
+}
+
+impl Parser {
+    fn take(&mut self, mark: &str) -> bool {
+        self.0.pop_if(|next| matches!(next, Token::Mark(found) if *found == mark)).is_some()
+    }
+
+    fn expect(&mut self, mark: &str) -> Result<(), String> {
+        if self.take(mark) { Ok(()) } else { Err(format!("`{mark}` is missing")) }
+    }
+
+    fn conditional(&mut self) -> Parsed {
+        let then = self.disjunction()?;
+        if !self.take("if") {
+            return Ok(then);
+        }
+        let condition = self.disjunction()?.into();
+        self.expect("else")?;
+        Ok(Expression::If { condition, then: then.into(), otherwise: self.conditional()?.into() })
+    }
+
+    /// Operands with any of `operators` between them, grouped from the left.
+    fn chain(&mut self, operators: &[(&str, Operator)], operand: fn(&mut Self) -> Parsed) -> Parsed {
+        let mut left = operand(self)?;
+        while let Some(&(_, operator)) = operators.iter().find(|(mark, _)| self.take(mark)) {
+            left = binary(operator, left, operand(self)?);
+        }
+        Ok(left)
+    }
+
+    fn disjunction(&mut self) -> Parsed {
+        self.chain(&[("or", Operator::Or)], |parser| parser.chain(&[("and", Operator::And)], Self::comparison))
+    }
+
+    fn comparison(&mut self) -> Parsed {
+        if self.take("not") {
+            return Ok(Expression::Not(self.comparison()?.into()));
+        }
+        let left = self.sum()?;
+        let marks = ["==", "!=", "<", ">", "<=", ">=", "in", "not"];
+        let Some(mark) = marks.into_iter().find(|mark| self.take(mark)) else { return Ok(left) };
+        if mark == "not" {
+            self.expect("in")?;
+        }
+        let right = self.sum()?;
+        Ok(match mark {
+            "==" => binary(Operator::Equal, left, right),
+            "!=" => Expression::Not(binary(Operator::Equal, left, right).into()),
+            "<" => binary(Operator::Less, left, right),
+            ">" => binary(Operator::Less, right, left),
+            "<=" => binary(Operator::AtMost, left, right),
+            ">=" => binary(Operator::AtMost, right, left),
+            "in" => binary(Operator::In, left, right),
+            _ => Expression::Not(binary(Operator::In, left, right).into()),
+        })
+    }
+
+    fn sum(&mut self) -> Parsed {
+        self.chain(&[("+", Operator::Add), ("-", Operator::Subtract)], Self::product)
+    }
+
+    fn product(&mut self) -> Parsed {
+        use Operator::{Divide, FloorDivide, Multiply, Remainder};
+        self.chain(&[("*", Multiply), ("/", Divide), ("//", FloorDivide), ("%", Remainder)], Self::operand)
+    }
+
+    fn operand(&mut self) -> Parsed {
+        let mut operand = match self.0.pop() {
+            Some(Token::Mark("-")) => {
+                return Ok(binary(Operator::Subtract, Expression::Literal(0.into()), self.operand()?));
+            }
+            Some(Token::Mark("(")) => self.conditional().and_then(|inner| self.expect(")").map(|()| inner))?,
+            Some(Token::Mark("[")) => Expression::List(self.items("]")?),
+            Some(Token::Literal(value)) => Expression::Literal(value),
+            Some(Token::Name(name)) if self.take("(") => self.call(&name)?,
+            Some(Token::Name(name)) => Expression::Name(name),
+            Some(Token::Mark(mark)) => return Err(format!("`{mark}` stands where a number or a name is expected")),
+            None => return Err("it ends where a number or a name is expected".into()),
+        };
+        while self.take("[") {
+            operand = binary(Operator::Item, operand, self.conditional()?);
+            self.expect("]")?;
+        }
+        Ok(operand)
+    }
+
+    fn call(&mut self, function: &str) -> Parsed {
+        match (function, &self.items(")")?[..]) {
+            ("len", [list]) => Ok(Expression::Len(list.clone().into())),
+            ("min", [a, b]) => Ok(binary(Operator::Min, a.clone(), b.clone())),
+            ("max", [a, b]) => Ok(binary(Operator::Max, a.clone(), b.clone())),
+            _ => Err("the functions are len(x), min(a, b) and max(a, b)".into()),
+        }
+    }
+
+    fn items(&mut self, end: &str) -> Result<Vec<Expression>, String> {
+        let mut items = Vec::new();
+        while !self.take(end) {
+            items.push(self.conditional()?);
+            if !self.take(",") {
+                return self.expect(end).map(|()| items);
+            }
+        }
+        Ok(items)
+    }
+}
+
+impl Expression {
+    pub fn parse(text: &str) -> Parsed {
+        let mut parser = Parser(tokens(text)?.into_iter().rev().collect());
+        let expression = parser.conditional()?;
+        if parser.0.is_empty() { Ok(expression) } else { Err("something is left after its end".into()) }
+    }
+
+    /// The names in it, from the left.
+    pub fn names(&self) -> Vec<&str> {
+        match self {
+            Self::Literal(_) => Vec::new(),
+            Self::Name(name) => vec![name],
+            Self::List(items) => items.iter().flat_map(Self::names).collect(),
+            Self::Not(inner) | Self::Len(inner) => inner.names(),
+            Self::Binary(_, left, right) => [left.names(), right.names()].concat(),
+            Self::If { condition, then, otherwise } => [then.names(), condition.names(), otherwise.names()].concat(),
+        }
+    }
+}

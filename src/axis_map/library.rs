@@ -1,0 +1,50 @@
+//! The maps that are found by name: those built in, and those in the folder that `AXTREE_MAPS` names.
+
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use crate::error::{Error, Result, err};
+use crate::store::json::read_text;
+use crate::store::text::{quoted, some};
+use crate::store::weights::{names_in, stays_inside};
+
+/// The text of each file in `shipped/`, under its name. None is parsed until it is needed.
+const SHIPPED: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/shipped.rs"));
+
+fn user_folder() -> Option<PathBuf> {
+    std::env::var_os("AXTREE_MAPS").filter(|folder| !folder.is_empty()).map(PathBuf::from)
+}
+
+pub(super) fn built_in(name: &str) -> Option<Cow<'static, str>> {
+    SHIPPED.iter().find(|(shipped, _)| *shipped == name).map(|(_, text)| Cow::Borrowed(*text))
+}
+
+/// The text of the map called `name`. The user's wins over a built-in one.
+pub(super) fn text(name: &str) -> Result<Option<Cow<'static, str>>> {
+    let Some(folder) = user_folder() else { return Ok(built_in(name)) };
+    folder.read_dir().map_err(|cause| Error::io("read", &folder, cause).context("AXTREE_MAPS"))?;
+    // The name may come from a config.
+    let file = Some(folder.join(format!("{name}.toml"))).filter(|file| stays_inside(name) && file.is_file());
+    Ok(file.map(|file| read_text(&file)).transpose()?.map(Cow::Owned).or_else(|| built_in(name)))
+}
+
+/// The names of all maps, sorted, but for the fragments that only serve other maps.
+pub(super) fn model_types() -> Result<Vec<String>> {
+    let files = user_folder().map(|folder| names_in(&folder)).transpose()?.unwrap_or_default().0;
+    let names = files.iter().filter_map(|file| file.strip_suffix(".toml")).chain(SHIPPED.iter().map(|(name, _)| *name));
+    let names: BTreeSet<&str> = names.filter(|name| !name.starts_with(['_', '.'])).collect();
+    Ok(names.into_iter().map(String::from).collect())
+}
+
+/// The error for a name that no map has.
+pub(super) fn unknown(name: &str) -> Error {
+    let (known, wanted) = (model_types().unwrap_or_default(), name.to_lowercase());
+    let shared = |other: &String| other.bytes().zip(wanted.bytes()).take_while(|(a, b)| a == b).count();
+    let most = known.iter().map(shared).max().unwrap_or(0).max(2);
+    let hint = match some(known.iter().filter(|other| shared(other) == most).cloned()) {
+        similar if similar.is_empty() => format!("there are maps for {} model types", known.len()),
+        similar => format!("those with similar names are {similar}"),
+    };
+    err!(Checkpoint, "no axis map is built in for {}; {hint}", quoted(name))
+}

@@ -1,0 +1,145 @@
+//! A checkpoint with no axis map: only its vocabulary is named, and only beyond doubt.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::Model;
+use super::tensor::{Tensor, Values};
+use crate::axis::Axis;
+use crate::axis_map::axis_rule::{AxisRule, Role};
+use crate::axis_map::dimension::{Extent, Factor};
+use crate::axis_map::map::AxisMap;
+use crate::axis_map::nearest::nearest;
+use crate::axis_map::pattern::{Pattern, is_in_layer};
+use crate::axis_map::rules::Mount;
+use crate::axis_map::tensor_rule::{Rule, Tie};
+use crate::error::{Error, Remedy, err};
+use crate::folder::config::Scope;
+use crate::store::header::{Entry, array_type};
+use crate::store::text::{quoted, some};
+
+const VOCAB_KEY: &str = "vocab_size";
+
+pub(super) fn described(entry: &Entry) -> String {
+    format!("{} {:?}", quoted(&entry.name), entry.shape)
+}
+
+impl Model {
+    /// The whole key that states the size of the language model's vocabulary, and that size.
+    fn stated_vocabulary(&self) -> Option<(String, usize)> {
+        let keys = self.settings.values().into_iter().map(|(key, _)| key).filter(|key| Scope::of(key).1 == VOCAB_KEY);
+        let mut stated: Vec<_> = keys.filter_map(|key| self.settings.size(&key).map(|size| (key, size))).collect();
+        // transformers reads the language model's own scope, and a number beside that is a leftover.
+        stated.sort_by_key(|(key, _)| (!Scope::of(key).0.is_text(), key.len()));
+        let is_clear = |key: &str| stated.len() == 1 || key == VOCAB_KEY || Scope::of(key).0.is_text();
+        stated.first().filter(|(key, _)| is_clear(key)).cloned()
+    }
+
+    /// With no map, takes the dimensions of the config's vocabulary size for the vocabulary.
+    pub(super) fn name_by_size(&mut self) {
+        let Some((key, size)) = self.stated_vocabulary() else { return };
+        let (vocab, has_doubt) = (Axis::new(Role::Vocab.name(), size), !self.same_size_keys(&key, size).is_empty());
+        self.map.main_scope = Scope::of(&key).0;
+        let rule = AxisRule { role: Some(Role::Vocab), config: vec![key], keeps_outputs: true, ..AxisRule::default() };
+        self.map.axes.push((vocab.name().into(), rule));
+        self.sizes.insert(vocab.name().into(), size);
+        if has_doubt {
+            return;
+        }
+        let mut rules = Vec::new();
+        for stored in std::mem::take(&mut self.unknown) {
+            let Entry { name, dtype, shape } = &stored.entry;
+            // A vocabulary is not repeated layer by layer, so there the size is another axis's.
+            let is_clear = shape.iter().filter(|&&dim| dim == size).count() == 1 && !is_in_layer(name);
+            if !is_clear || !array_type(*dtype).is_some_and(|dtype| dtype.is_float()) {
+                self.unknown.push(stored);
+                continue;
+            }
+            let dimension = |&dim: &usize| match dim == size {
+                true => (vec![Factor::Axis(vocab.name().into())], vec![Extent::Axis(vocab)]),
+                false => (vec![Factor::Number(dim)], vec![Extent::Unnamed(dim)]),
+            };
+            let (factors, extents) = shape.iter().map(dimension).unzip();
+            let rule = Arc::new(Rule {
+                tied: Some(Tie::Shape(shape.clone())),
+                ..Rule::plain(Pattern::literal(name), factors)
+            });
+            rules.push(rule.clone());
+            self.tensors.push(Tensor {
+                stored,
+                rule,
+                stacks: Vec::new(),
+                layers: Vec::new(),
+                values: Values::Dense(extents),
+            });
+        }
+        self.map.mounts.push(Mount { prefixes: vec![String::new()], rules, ..Mount::default() });
+    }
+
+    /// The config's keys that state the same size as the vocabulary's `key`, and are no copies of it.
+    fn same_size_keys(&self, key: &str, size: usize) -> Vec<String> {
+        fn holds(value: &Value, size: usize) -> bool {
+            match value {
+                Value::Array(items) => items.iter().any(|item| holds(item, size)),
+                Value::Object(table) => table.values().any(|item| holds(item, size)),
+                _ => value.as_u64() == Some(size as u64),
+            }
+        }
+        let copies: Vec<String> =
+            self.settings.text_scopes(&Scope::of(key).0).iter().map(|scope| scope.key(VOCAB_KEY)).collect();
+        let others =
+            self.settings.values().into_iter().filter(|(key, value)| holds(value, size) && !copies.contains(key));
+        others.map(|(key, _)| quoted(key)).collect()
+    }
+
+    /// The model type that has no map: the config's own, or else its language model's.
+    fn unmapped_type(&self) -> Option<&str> {
+        let scopes = self.settings.text_scopes(&Scope::default());
+        let types = || scopes.iter().rev().filter_map(|scope| self.settings.model_type(scope));
+        types().find(|name| matches!(AxisMap::named(name), Ok(None))).or_else(|| types().next())
+    }
+
+    /// Why a checkpoint with no map cannot have `axis` resized.
+    pub(super) fn why_unnamed(&self, axis: &str) -> Error {
+        if self.folder().join("adapter_config.json").exists() && self.config.is_none() {
+            let tensors = some(
+                self.unknown
+                    .iter()
+                    .filter(|stored| !is_in_layer(&stored.entry.name))
+                    .map(|stored| described(&stored.entry)),
+            );
+            let saved = if tensors.is_empty() { tensors } else { format!(", with {tensors}") };
+            return err!(
+                Checkpoint,
+                "this is an adapter (`adapter_config.json`{saved}), and its sizes must stay those of its base model; \
+                 merge the two and resize the result"
+            );
+        }
+        let cause = match (&self.config, self.unmapped_type()) {
+            (None, _) => "the checkpoint names no axes and has no `config.json`".into(),
+            (_, Some(name)) => format!("no axis map is built in for the model type {}", quoted(name)),
+            (_, None) => "the config has no `model_type` to choose an axis map by".into(),
+        };
+        let detail = match self.stated_vocabulary().filter(|_| Role::named(axis) == Some(Role::Vocab)) {
+            None => format!("so nothing says which dimensions are {}", quoted(axis)),
+            Some((key, size)) => {
+                let holders = self.unknown.iter().filter(|stored| stored.entry.shape.contains(&size));
+                let (holders, others) =
+                    (some(holders.map(|stored| described(&stored.entry))), some(self.same_size_keys(&key, size)));
+                match (holders.is_empty(), others.is_empty(), quoted(key)) {
+                    (true, _, key) => format!("and no tensor has the config's {key}, {size}"),
+                    (_, true, _) => format!("and {size} may not be the vocabulary in {holders}"),
+                    (.., key) => format!("and {size} is both {key} and {others}, which leaves {holders} in doubt"),
+                }
+            }
+        };
+        err!(Checkpoint, "{cause}, {detail}{}", self.nearest_hint()).with_remedy(Remedy::AxisMap)
+    }
+
+    /// A sentence that names the map to start from, if any knows some of the tensors.
+    pub(super) fn nearest_hint(&self) -> String {
+        let entries: Vec<&Entry> = self.weights.tensors().map(|stored| &stored.entry).collect();
+        nearest(&entries, &self.settings).map_or(String::new(), |nearest| format!(". {nearest}"))
+    }
+}

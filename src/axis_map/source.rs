@@ -1,0 +1,176 @@
+//! From the text of a map to its sections, and from those to the entries that hold for one config.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use toml::{Table, Value};
+
+use super::entry::{Texts, malformed, read};
+use super::formula::Formula;
+use super::{format1, library};
+use crate::error::{Result, ensure, err};
+use crate::store::format::check_format;
+use crate::store::text::quoted;
+
+/// The newest format of axis maps.
+pub(super) const FORMAT: u64 = 2;
+
+/// The most names that the choices in one name may make.
+const MAX_CHOICES: usize = 4096;
+
+/// The entries of one file, or of one of its variants. Later sections are merged over earlier ones.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Section {
+    /// The condition of a variant.
+    pub when: Option<Formula>,
+    pub prefixes: Option<Vec<String>>,
+    pub aliases: BTreeMap<String, String>,
+    pub copied: Vec<String>,
+    pub defaults: Table,
+    pub axes: Table,
+    pub tensors: Table,
+    pub norms: Table,
+    pub settings: Table,
+    pub invariants: Table,
+    pub components: Table,
+    /// In format 1, an axis takes the place of an inherited one instead of being merged into it.
+    #[serde(skip)]
+    replaces_axes: bool,
+}
+
+/// Collects the sections of a map after those of the maps that it extends.
+#[derive(Default)]
+pub(super) struct Sections {
+    pub list: Vec<Section>,
+    /// The maps that have been added, and those that are being read.
+    added: Vec<String>,
+    open: Vec<String>,
+}
+
+impl Sections {
+    /// Adds the map called `name`, and says whether there is one.
+    pub fn add_named(&mut self, name: &str) -> Result<bool> {
+        if self.added.iter().any(|added| added == name) {
+            return Ok(true);
+        }
+        // A user's map may extend the built-in one whose place it takes.
+        let times_open = self.open.iter().filter(|open| *open == name).count();
+        let text = if times_open == 0 { library::text(name)? } else { library::built_in(name) };
+        ensure!(times_open == 0 || (times_open == 1 && text.is_some()), Checkpoint, "{} extends itself", quoted(name));
+        let Some(text) = text else { return Ok(false) };
+        self.open.push(name.into());
+        self.add_text(&text).map_err(|error| error.context(format_args!("the axis map {}", quoted(name))))?;
+        self.added.extend(self.open.pop());
+        Ok(true)
+    }
+
+    pub fn add_text(&mut self, text: &str) -> Result<()> {
+        let mut table: Table = text.parse().map_err(|cause: toml::de::Error| {
+            let before = &text.as_bytes()[..cause.span().map_or(0, |span| span.start.min(text.len()))];
+            malformed(cause).context(format_args!("line {}", before.split(|&byte| byte == b'\n').count()))
+        })?;
+        // First of all, since a newer format may have any other keys.
+        let format = table.remove("format").and_then(|format| format.as_integer()?.try_into().ok());
+        let format = format.ok_or_else(|| err!(Checkpoint, "an axis map begins with `format = 2` or `format = 1`"))?;
+        check_format(format, FORMAT)?;
+        match format {
+            1 => self.add_table(format1::translate(table)?, true),
+            _ => self.add_table(table, false),
+        }
+    }
+
+    /// Adds what a component says beyond where it is mounted.
+    pub fn add_inline(&mut self, table: Table) -> Result<()> {
+        self.add_table(table, false)
+    }
+
+    fn add_table(&mut self, mut table: Table, replaces_axes: bool) -> Result<()> {
+        for name in table.remove("extends").map(read::<Texts>).transpose()?.unwrap_or_default().0 {
+            if !self.add_named(&name)? {
+                return Err(library::unknown(&name));
+            }
+        }
+        let variants: Option<Vec<Value>> = table.remove("variants").map(read).transpose()?;
+        if variants.as_ref().is_some_and(Vec::is_empty) {
+            self.list.retain(|inherited| inherited.when.is_none());
+        }
+        let section = Section::read(table.into())?;
+        ensure!(section.when.is_none(), Checkpoint, "`when` belongs in one of the `[[variants]]`");
+        self.list.push(Section { replaces_axes, ..section });
+        for (number, variant) in (1..).zip(variants.unwrap_or_default()) {
+            let variant = Section::read(variant).map_err(|error| error.context(format_args!("variant {number}")))?;
+            ensure!(variant.when.is_some(), Checkpoint, "variant {number} has no `when`");
+            self.list.push(variant);
+        }
+        Ok(())
+    }
+}
+
+impl Section {
+    fn read(value: Value) -> Result<Self> {
+        let mut section: Self = read(value)?;
+        for table in [&mut section.tensors, &mut section.norms] {
+            for (name, value) in std::mem::take(table) {
+                table.extend(expand(&name)?.into_iter().map(|name| (name, value.clone())));
+            }
+        }
+        Ok(section)
+    }
+
+    /// Takes over the entries of a later section, but for its defaults and components, which need a scope.
+    pub fn merge(&mut self, later: &Self) {
+        self.prefixes = later.prefixes.clone().or(self.prefixes.take());
+        self.aliases.extend(later.aliases.clone());
+        self.copied.extend(later.copied.iter().cloned());
+        for (name, axis) in &later.axes {
+            match (self.axes.get_mut(name), axis) {
+                (Some(Value::Table(inherited)), Value::Table(fields)) if !later.replaces_axes => {
+                    overlay(inherited, fields)
+                }
+                (_, Value::Table(fields)) => {
+                    let mut whole = Table::new();
+                    overlay(&mut whole, fields);
+                    self.axes.insert(name.clone(), whole.into());
+                }
+                _ => overlay(&mut self.axes, &Table::from_iter([(name.clone(), axis.clone())])),
+            }
+        }
+        overlay(&mut self.tensors, &later.tensors);
+        overlay(&mut self.norms, &later.norms);
+        overlay(&mut self.settings, &later.settings);
+        overlay(&mut self.invariants, &later.invariants);
+    }
+}
+
+/// Puts the entries of `later` into `table`. One that is `false` is taken out instead.
+fn overlay(table: &mut Table, later: &Table) {
+    table.extend(later.clone());
+    table.retain(|_, value| value.as_bool() != Some(false));
+}
+
+/// The names that `name` stands for: one for each choice in braces such as `{k,v}`.
+fn expand(name: &str) -> Result<Vec<String>> {
+    let (mut names, mut rest) = (vec![String::new()], name);
+    while !rest.is_empty() {
+        let group = rest.strip_prefix('{').and_then(|after| after.split_once('}'));
+        let choices: Vec<&str>;
+        (choices, rest) = match group.filter(|(inside, _)| inside.contains(',') && !inside.contains('{')) {
+            Some((inside, after)) => (inside.split(',').map(str::trim).collect(), after),
+            None => {
+                // A doubled brace is a literal one, and opens nothing.
+                let start = if rest.starts_with("{{") { 2 } else { usize::from(rest.starts_with('{')) };
+                let (plain, after) = rest.split_at(rest[start..].find('{').map_or(rest.len(), |at| start + at));
+                (vec![plain], after)
+            }
+        };
+        ensure!(
+            names.len() * choices.len() <= MAX_CHOICES,
+            Checkpoint,
+            "{} stands for more than {MAX_CHOICES} names",
+            quoted(name)
+        );
+        names = names.iter().flat_map(|start| choices.iter().map(move |choice| format!("{start}{choice}"))).collect();
+    }
+    Ok(names)
+}

@@ -1,0 +1,224 @@
+//! What a map says about one tensor, and about one norm.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use serde::Deserialize;
+
+use super::axis_rule::Filling;
+use super::dimension::Factor;
+use super::entry::read;
+use super::formula::{Formula, Namespace};
+use super::pattern::Pattern;
+use crate::error::{Result, ensure, err};
+use crate::store::text::{Plain, quoted};
+
+/// A tensor that is not learned, and so is never filled.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Buffer {
+    /// Ones on and below the diagonal of the last two dimensions.
+    Causal,
+    /// 0, 1, 2, … along the last dimension.
+    Arange,
+    Zeros,
+    /// Values that can be copied into a new layer, but not rebuilt.
+    Constant,
+}
+
+/// The tensors that one may equal. They get the same new entries.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Tie {
+    /// That of the rule with this name.
+    Rule(String),
+    /// With no map to tell, any other of this shape.
+    Shape(Vec<usize>),
+}
+
+/// An entry of `[tensors]`.
+#[derive(Clone, Debug)]
+pub(crate) struct Rule {
+    /// The pattern as text, without the map's prefix, after its component's qualifier.
+    pub name: String,
+    /// What the names of its component's axes begin with.
+    pub qualifier: String,
+    pub pattern: Pattern,
+    /// The factors of each dimension, slowest first. A rule for a saved tree may leave them out.
+    pub dims: Option<Vec<Vec<Factor>>>,
+    pub tied: Option<Tie>,
+    pub buffer: Option<Buffer>,
+    pub fills: BTreeMap<String, Filling>,
+    /// The last layer's values stay last when layers are added, and its old place is filled.
+    pub stays_last: bool,
+    /// The axis along which it writes the residual stream.
+    pub writes: Option<String>,
+    /// The rules that take its place in the layers where their conditions hold.
+    pub cases: Vec<(Formula, Arc<Rule>)>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Fields {
+    axes: Option<Vec<String>>,
+    tied: Option<String>,
+    buffer: Option<Buffer>,
+    fill: BTreeMap<String, Filling>,
+    stays_last: bool,
+    writes: Option<String>,
+    cases: Vec<toml::Table>,
+}
+
+impl Rule {
+    /// A rule that only names dimensions.
+    pub fn plain(pattern: Pattern, dims: Vec<Vec<Factor>>) -> Self {
+        Self {
+            name: pattern.to_string(),
+            qualifier: String::new(),
+            pattern,
+            dims: Some(dims),
+            tied: None,
+            buffer: None,
+            fills: BTreeMap::new(),
+            stays_last: false,
+            writes: None,
+            cases: Vec::new(),
+        }
+    }
+
+    /// Whether the tensor has `axis`, in a dimension or as a stack.
+    pub fn has(&self, axis: &str) -> bool {
+        self.dims.iter().flatten().flatten().any(|factor| factor.has_axis(axis))
+            || self.pattern.stack_axes().any(|stack| stack == axis)
+    }
+
+    /// The name of the rule whose tensor this one may equal.
+    pub fn tied_rule(&self) -> Option<&str> {
+        if let Some(Tie::Rule(name)) = &self.tied { Some(name) } else { None }
+    }
+
+    /// This rule and those of its cases.
+    pub fn with_cases(&self) -> impl Iterator<Item = &Self> {
+        [self].into_iter().chain(self.cases.iter().map(|(_, rule)| &**rule))
+    }
+
+    /// Reads an entry of the map that is mounted in `namespace`. `rename` gives its axes their whole names.
+    pub(super) fn parse(
+        name: &str,
+        value: &toml::Value,
+        namespace: &Namespace,
+        rename: &impl Fn(&mut String),
+    ) -> Result<Self> {
+        let mut fields: Fields = match value {
+            toml::Value::Array(_) => Fields { axes: Some(read(value.clone())?), ..Fields::default() },
+            _ => read(value.clone()).map_err(|error| match name.contains('.') {
+                true => error,
+                false => err!(Checkpoint, "{error}; a name with dots needs quotes"),
+            })?,
+        };
+        let mut dims: Option<Vec<_>> =
+            fields.axes.map(|axes| axes.iter().map(|text| Factor::parse(text)).collect()).transpose()?;
+        dims.iter_mut().flatten().flatten().for_each(|factor| factor.rename(rename));
+        let least = match fields.buffer {
+            Some(Buffer::Causal) => 2,
+            Some(Buffer::Arange) => 1,
+            _ => 0,
+        };
+        ensure!(dims.as_ref().map_or(0, Vec::len) >= least, Checkpoint, "such a buffer has at least {least} `axes`");
+        let case = |mut case: toml::Table| {
+            let when = case.remove("when").ok_or_else(|| err!(Checkpoint, "each of its `cases` needs a `when`"))?;
+            let mut when: Formula = read(when)?;
+            when.namespace = namespace.clone();
+            let mut whole = value.as_table().cloned().unwrap_or_default();
+            whole.extend(case);
+            whole.remove("cases");
+            Ok((when, Arc::new(Self::parse(name, &whole.into(), namespace, rename)?)))
+        };
+        let renamed = |(mut axis, fill)| {
+            rename(&mut axis);
+            (axis, fill)
+        };
+        fields.writes.iter_mut().for_each(rename);
+        Ok(Self {
+            name: namespace.axis(name),
+            qualifier: namespace.qualifier.clone(),
+            pattern: Pattern::parse(name)?.renamed(rename),
+            dims,
+            tied: fields.tied.map(|tied| Tie::Rule(namespace.axis(&tied))),
+            buffer: fields.buffer,
+            fills: fields.fill.into_iter().map(renamed).collect(),
+            stays_last: fields.stays_last,
+            writes: fields.writes,
+            cases: fields.cases.into_iter().map(case).collect::<Result<_>>()?,
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum NormKind {
+    Rms,
+    Layer,
+}
+
+/// Where a norm stands in its block.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum NormPlace {
+    /// A branch or the head reads the residual stream through it.
+    #[default]
+    Before,
+    /// Its output takes the place of the stream.
+    After,
+    /// It is on a branch's output, before that joins the stream.
+    Branch,
+    /// It is inside a branch, as on queries and keys.
+    Inner,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(untagged, expecting = "`epsilon` is a config key or a number")]
+pub(crate) enum Epsilon {
+    Key(String),
+    /// The model's code holds it.
+    Fixed(f64),
+}
+
+/// An entry of `[norms]`.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Norm {
+    /// The module's name, after its component's qualifier.
+    #[serde(skip)]
+    pub name: String,
+    pub kind: NormKind,
+    pub epsilon: Epsilon,
+    /// The scale is this plus the stored weight.
+    #[serde(default)]
+    pub offset: f64,
+    #[serde(default)]
+    pub place: NormPlace,
+    /// The dimensions of its weight and bias, if they are not the width.
+    pub axes: Option<Vec<String>>,
+}
+
+impl fmt::Display for Norm {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let kind = match self.kind {
+            NormKind::Rms => "RMSNorm",
+            NormKind::Layer => "LayerNorm",
+        };
+        let place = match self.place {
+            NormPlace::Before => "before a branch",
+            NormPlace::After => "on the residual stream",
+            NormPlace::Branch => "after a branch",
+            NormPlace::Inner => "inside a branch",
+        };
+        write!(f, "{}: {kind} {place}, epsilon ", Plain(&self.name))?;
+        match &self.epsilon {
+            Epsilon::Key(key) => f.write_str(&quoted(key))?,
+            Epsilon::Fixed(number) => write!(f, "{number:e}")?,
+        }
+        if self.offset == 0.0 { Ok(()) } else { write!(f, ", scale {} + weight", self.offset) }
+    }
+}

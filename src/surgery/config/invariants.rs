@@ -1,0 +1,73 @@
+//! What a map says that a resize must not change, and the kinds of layers that follow from it.
+
+use serde_json::Value;
+
+use super::revision::Revision;
+use crate::axis_map::Invariant;
+use crate::error::{Result, ensure};
+use crate::store::text::{quoted, some};
+use crate::surgery::plan::{Modelled, Plan};
+
+/// The plans in which a new layer needs another model than it has, since the config fixes the kind of its place.
+pub(super) fn remodelled(revision: &Revision) -> Result<Vec<(String, Plan)>> {
+    let mut plans = Vec::new();
+    for (axis, plan) in revision.plans.iter().filter(|(_, plan)| plan.added > 0 && plan.parts == 1 && !plan.resampled) {
+        let is_kind = |invariant: &&Invariant| invariant.refuses && invariant.per.as_deref() == Some(axis);
+        let mut kinds: Vec<&Invariant> = revision.model.map.invariants.iter().filter(is_kind).collect();
+        if kinds.is_empty() {
+            continue;
+        }
+        let origins = plan.origins(axis)?;
+        let (kept, added) = (&origins[..plan.kept_len()], plan.kept_len()..origins.len());
+        let fits = |kind: &Invariant, origin: usize, position: usize| {
+            revision.before().value_at(&kind.value, origin) == revision.after().value_at(&kind.value, position)
+        };
+        // The others go by lists, which follow whichever model is chosen.
+        kinds.retain(|kind| added.clone().any(|position| !fits(kind, origins[position], position)));
+        let model = |position: usize| {
+            let mut candidates = [&origins[position]].into_iter().chain(kept.iter().rev()).copied();
+            candidates
+                .find(|&origin| kinds.iter().all(|kind| fits(kind, origin, position)))
+                .unwrap_or(origins[position])
+        };
+        if !kinds.is_empty() {
+            plans.push((axis.to_owned(), Plan { modelled: Modelled::On(added.map(model).collect()), ..plan.clone() }));
+        }
+    }
+    Ok(plans)
+}
+
+/// Refuses, or warns of, each value that the resize changes and should not.
+pub(super) fn check(revision: &mut Revision) -> Result<()> {
+    for invariant in &revision.model.map.invariants {
+        let Some(change) = change(revision, invariant)? else { continue };
+        let reason = &invariant.reason;
+        ensure!(!invariant.refuses, InvalidArgument, "the config cannot express this: {reason}, and {change}");
+        revision.warnings.push(format!("{reason}, and {change}, which changes the model's outputs"));
+    }
+    Ok(())
+}
+
+/// How the value changes, in words, if it does.
+fn change(revision: &Revision, Invariant { per, value, refuses, .. }: &Invariant) -> Result<Option<String>> {
+    let (before, after) = (revision.before(), revision.after());
+    let Some(axis) = per else {
+        let shown = |value: Option<Value>| value.map_or("nothing".into(), |value| value.to_string());
+        let (old, new) = (before.value(value), after.value(value));
+        return Ok((old != new).then(|| format!("`{value}` would go from {} to {}", shown(old), shown(new))));
+    };
+    let Some(size) = revision.model.size(axis)? else { return Ok(None) };
+    let unchanged = Plan::to(size, size);
+    let plan = revision.plans.get(axis).unwrap_or(&unchanged);
+    let moved = plan.origins(axis)?.into_iter().enumerate().filter_map(|(position, origin)| {
+        let differs = before.value_at(value, origin) != after.value_at(value, position);
+        match plan.is_new(position) {
+            // A new layer has no outputs to keep, but its tensors must be those of its place.
+            true => (differs && *refuses).then(|| format!("a new one at {position}, as no entry is of that kind")),
+            false => differs.then(|| format!("{origin} at {position}")),
+        }
+    });
+    Ok(Some(some(moved))
+        .filter(|moved| !moved.is_empty())
+        .map(|moved| format!("that would differ for these of {}: {moved}", quoted(axis))))
+}

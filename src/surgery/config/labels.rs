@@ -1,0 +1,61 @@
+//! The tables that name a classifier's labels.
+
+use std::collections::{HashMap, HashSet};
+
+use serde_json::{Map, Value};
+
+use super::revision::Revision;
+use crate::error::{Result, ensure};
+use crate::folder::CONFIG;
+use crate::folder::config::Scope;
+use crate::store::json::whole;
+use crate::surgery::plan::Plan;
+
+const LABEL_NAMES: &str = "id2label";
+const LABEL_IDS: &str = "label2id";
+const MAX_LABELS: usize = 1 << 19;
+
+/// Writes both tables if `key` is that of the labels' names, and says whether it is.
+pub(super) fn write_labels(revision: &mut Revision, key: &str, plan: &Plan) -> Result<bool> {
+    let (scope, LABEL_NAMES) = Scope::of(key) else { return Ok(false) };
+    let old =
+        [LABEL_NAMES, LABEL_IDS].map(|key| revision.config.object(&scope.inner(key)).cloned().unwrap_or_default());
+    for (key, table) in [LABEL_NAMES, LABEL_IDS].into_iter().zip(label_tables(old, plan)?) {
+        revision.set(&scope.key(key), table);
+    }
+    Ok(true)
+}
+
+/// Both tables of labels. Entries that are kept keep their order and their spelling.
+fn label_tables([old_names, old_ids]: [Map<String, Value>; 2], plan: &Plan) -> Result<[Value; 2]> {
+    ensure!(plan.new_len() <= MAX_LABELS, InvalidArgument, "a config can list {MAX_LABELS} labels at most");
+    ensure!(
+        (0..old_names.len()).all(|id| old_names.contains_key(&id.to_string())),
+        Checkpoint,
+        "the keys of `{LABEL_NAMES}` in {CONFIG} are not the numbers from 0, so they name no rows"
+    );
+    let default = |id: usize| Value::from(format!("LABEL_{id}"));
+    let spelling = |label: &Value| label.as_str().map_or_else(|| label.to_string(), String::from);
+    let mut labels: Vec<Value> =
+        plan.sources().map(|id| old_names.get(&id.to_string()).cloned().unwrap_or_else(|| default(id))).collect();
+    let moved: HashMap<usize, usize> = plan.sources().zip(0..).collect();
+    let renumbered = |(label, id): (String, Value)| Some((label, Value::from(*moved.get(&whole(&id)?)?)));
+    let mut ids: Map<String, Value> = old_ids.into_iter().filter_map(renumbered).collect();
+
+    // A kept label may have been renumbered, and have a new one's usual name.
+    let taken: HashSet<String> = labels.iter().map(spelling).chain(ids.keys().cloned()).collect();
+    let fresh = (labels.len()..).map(default).filter(|label| !taken.contains(&spelling(label)));
+    labels.extend(fresh.take(plan.added));
+    let listed: HashSet<usize> = ids.values().filter_map(whole).collect();
+    ids.extend(
+        labels
+            .iter()
+            .enumerate()
+            .filter(|own| !listed.contains(&own.0))
+            .map(|(id, label)| (spelling(label), id.into())),
+    );
+    let order = old_names.keys().filter_map(|id| id.parse().ok()).chain(0..labels.len());
+    let names: Map<String, Value> =
+        order.filter_map(|id: usize| Some((id.to_string(), labels.get(id)?.clone()))).collect();
+    Ok([names.into(), ids.into()])
+}

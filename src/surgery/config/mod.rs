@@ -1,0 +1,95 @@
+//! Making the config describe the resized model.
+
+mod invariants;
+mod labels;
+mod lists;
+mod numbering;
+mod revision;
+mod rotary;
+mod sizes;
+
+use std::collections::BTreeMap;
+
+use revision::Revision;
+
+use super::plan::Plans;
+use super::report::ResizeReport;
+use super::sides::Sides;
+use crate::axis_map::formula::is_equal;
+use crate::axis_map::model::Model;
+use crate::axis_map::{Setting, SettingKind};
+use crate::error::{Result, err};
+use crate::folder::config::Config;
+use crate::store::text::quoted;
+
+/// Edits the config and the other files that the map names. Where the config fixes the kind of a new layer, its plan
+/// gets a model of that kind.
+pub(super) fn update(model: &Model, plans: &mut Plans, sides: &mut Sides, report: &mut ResizeReport) -> Result<()> {
+    if model.config.is_none() {
+        return Ok(());
+    }
+    let mut files = BTreeMap::new();
+    for setting in model.map.settings.iter().filter(|setting| setting.axes().iter().any(|axis| plans.changes(axis))) {
+        let Some(name) = &setting.file else { continue };
+        files.extend(sides.json(name)?.map(|file| (name.clone(), Config::of(&file))));
+    }
+    for (axis, plan) in invariants::remodelled(&revised(model, plans, &files)?)? {
+        plans.insert(&axis, plan);
+    }
+    let mut revision = revised(model, plans, &files)?;
+    invariants::check(&mut revision)?;
+    for edit in revision.edits {
+        sides.edit(&edit.file, &edit.key.split('.').collect::<Vec<_>>(), report, |_| Some(edit.value))?;
+    }
+    report.warnings.extend(revision.warnings);
+    Ok(())
+}
+
+fn revised<'a>(model: &'a Model, plans: &'a Plans, files: &'a BTreeMap<String, Config>) -> Result<Revision<'a>> {
+    let mut revision = Revision::new(model, plans, files);
+    let applies = |setting: &&Setting| setting.when.as_ref().is_none_or(|when| model.facts().holds(when));
+    let settings: Vec<&Setting> = model.map.settings.iter().filter(applies).collect();
+    // Each step may read what the ones before it wrote.
+    lists::move_stated(&mut revision, &settings)?;
+    sizes::write_stated(&mut revision)?;
+    for setting in &settings {
+        follow(&mut revision, setting, &settings)?;
+    }
+    lists::write_implied(&mut revision, &settings)?;
+    sizes::write_implied(&mut revision)?;
+    rotary::keep_frequencies(&mut revision);
+    Ok(revision)
+}
+
+/// Brings one setting up to date, unless it is a list with an item for each entry.
+fn follow(revision: &mut Revision, setting: &Setting, all: &[&Setting]) -> Result<()> {
+    let (before, after, old) = (revision.before(), revision.after(), revision.old_value(setting));
+    let no_value = |formula| {
+        let key = quoted(&setting.key);
+        err!(
+            InvalidArgument,
+            "the config cannot express this: {key} must be {formula}, which with the new sizes is not a whole number"
+        )
+    };
+    let value = match &setting.kind {
+        SettingKind::Indexes(indexes) => numbering::renumbered(revision, setting, indexes)?,
+        SettingKind::Count { axis, from_end } => numbering::recounted(revision, setting, axis, *from_end, all)?,
+        SettingKind::HiddenState { axis } => numbering::same_hidden_states(revision, setting, axis)?,
+        SettingKind::Default(_) if old.is_some() => None,
+        SettingKind::Default(formula) | SettingKind::Value(formula) => {
+            before.value(formula).filter(|value| after.value(formula).as_ref() != Some(value))
+        }
+        SettingKind::Equals(formula) => match old
+            .filter(|old| before.value(formula).is_some_and(|value| is_equal(old, &value)))
+        {
+            Some(old) => Some(after.value(formula).ok_or_else(|| no_value(formula))?).filter(|new| !is_equal(old, new)),
+            None => None,
+        },
+        SettingKind::Set { axis, value } if revision.plans.changes(axis) => {
+            Some(after.value(value).ok_or_else(|| no_value(value))?)
+        }
+        SettingKind::Set { .. } | SettingKind::Per { .. } => None,
+    };
+    value.into_iter().for_each(|value| revision.set_setting(setting, value));
+    Ok(())
+}

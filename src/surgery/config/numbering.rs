@@ -1,0 +1,162 @@
+//! Config values that number or count the entries of an axis.
+
+use serde_json::Value;
+
+use super::revision::Revision;
+use crate::axis_map::formula::{Formula, is_true};
+use crate::axis_map::{Facts, Indexes, Setting, SettingKind};
+use crate::error::{Result, bail, ensure};
+use crate::store::json::whole;
+use crate::store::text::{quoted, some};
+use crate::surgery::plan::Plan;
+
+/// Where the entries of one axis go.
+struct Moves<'a> {
+    plan: &'a Plan,
+    origins: Vec<usize>,
+}
+
+impl<'a> Moves<'a> {
+    fn of(revision: &Revision<'a>, axis: &str) -> Result<Option<Self>> {
+        revision.plans.get(axis).map(|plan| Ok(Self { plan, origins: plan.origins(axis)? })).transpose()
+    }
+
+    /// The numbers that the entry `number` has afterwards. A negative number counts from the end, and stays negative.
+    fn renumber(&self, number: i64, indexes: &Indexes) -> Vec<i64> {
+        let (old, new) = (self.plan.sizes().0 as i64, self.plan.sizes().1 as i64);
+        let (old_start, new_start) = if number < 0 { (-old, -new) } else { (indexes.from, indexes.from) };
+        let entry = number - old_start;
+        if !(0..old).contains(&entry) {
+            // It named no entry, and must not come to name one.
+            return vec![if entry >= old && entry < new { number + new - old } else { number }];
+        }
+        let places = (0..self.origins.len()).filter(|&position| self.origins[position] as i64 == entry);
+        let places = places.filter(|&position| indexes.inherited || !self.plan.is_new(position));
+        places
+            .take(if indexes.inherited { usize::MAX } else { 1 })
+            .map(|position| position as i64 + new_start)
+            .collect()
+    }
+}
+
+/// The value of an absent setting. A formula with `i` says of each entry whether it is listed.
+fn implied(facts: Facts, default: &Formula, indexes: &Indexes) -> Option<Value> {
+    if !default.names().contains(&"i") {
+        return facts.value(default);
+    }
+    let listed = (0..*facts.sizes.get(&indexes.axes[0])?)
+        .filter(|&entry| facts.value_at(default, entry).is_some_and(|value| is_true(&value)));
+    Some(listed.map(|entry| entry as i64 + indexes.from).collect())
+}
+
+/// The new value of a setting that names entries, if it must be written.
+pub(super) fn renumbered(revision: &mut Revision, setting: &Setting, indexes: &Indexes) -> Result<Option<Value>> {
+    let moves: Vec<Option<Moves>> = indexes.axes.iter().map(|axis| Moves::of(revision, axis)).collect::<Result<_>>()?;
+    if moves.iter().all(Option::is_none) {
+        return Ok(None);
+    }
+    let by_default = |facts| implied(facts, indexes.default.as_ref()?, indexes);
+    let stated = revision.old_value(setting);
+    let Some(old) = stated.cloned().or_else(|| by_default(revision.before())) else { return Ok(None) };
+    let old_items = old.as_array().map_or(std::slice::from_ref(&old), Vec::as_slice);
+    let (mut items, mut dropped) = (Vec::new(), Vec::new());
+    for item in old_items {
+        let successors = successors(item, &moves, indexes);
+        dropped.extend(successors.is_empty().then(|| item.to_string()));
+        items.extend(successors);
+    }
+    // A list of a kind's members has no order to keep but that of the numbers.
+    if indexes.inherited && old_items.is_sorted_by_key(Value::as_i64) {
+        items.sort_by_key(Value::as_i64);
+    }
+    let (key, axes) = (quoted(&setting.key), indexes.axes.iter().map(quoted).collect::<Vec<_>>().join(" and "));
+    let dropped = some(dropped);
+    if !dropped.is_empty() {
+        let loss = format!("{key} names {dropped} of {axes}, which would be dropped");
+        ensure!(!indexes.required && old.is_array(), InvalidArgument, "{loss}; keep what it names, or change it first");
+        if !indexes.inherited {
+            revision.warnings.push(format!("{key} no longer names {dropped}, as {axes} lost what that stood for"));
+        }
+    }
+    let unwritten = stated.cloned().or_else(|| by_default(revision.after()));
+    let new = if old.is_array() { Some(items.into()) } else { items.into_iter().next() };
+    Ok(new.filter(|new| Some(new) != unwritten.as_ref()))
+}
+
+/// What one item becomes: a number, or with several axes a list with a number for each.
+fn successors(item: &Value, moves: &[Option<Moves>], indexes: &Indexes) -> Vec<Value> {
+    let renumber = |value: &Value, moves: &Option<Moves>| match (value.as_i64(), moves) {
+        (Some(number), Some(moves)) => moves.renumber(number, indexes).into_iter().map(Value::from).collect(),
+        _ => vec![value.clone()],
+    };
+    match (item, moves) {
+        (_, [only]) => renumber(item, only),
+        (Value::Array(numbers), _) if numbers.len() == moves.len() => {
+            let rows = numbers.iter().zip(moves).fold(vec![Vec::new()], |rows: Vec<Vec<Value>>, (number, moves)| {
+                let choices = renumber(number, moves);
+                rows.iter()
+                    .flat_map(|row| choices.iter().map(|choice| [&row[..], std::slice::from_ref(choice)].concat()))
+                    .collect()
+            });
+            rows.into_iter().map(Value::from).collect()
+        }
+        _ => vec![item.clone()],
+    }
+}
+
+/// The new value of a setting that counts the entries of one kind at an end of `axis`, if it must be written.
+pub(super) fn recounted(
+    revision: &Revision,
+    setting: &Setting,
+    axis: &str,
+    from_end: bool,
+    all: &[&Setting],
+) -> Result<Option<Value>> {
+    let (Some(moves), Some(count)) = (Moves::of(revision, axis)?, revision.old_value(setting).and_then(whole)) else {
+        return Ok(None);
+    };
+    let (old, new) = moves.plan.sizes();
+    let mut counted: Vec<bool> =
+        moves.origins.iter().map(|&origin| if from_end { origin + count >= old } else { origin < count }).collect();
+    if from_end {
+        counted.reverse();
+    }
+    let at_end = counted.iter().take_while(|&&is_counted| is_counted).count();
+    if !counted[at_end..].contains(&true) {
+        return Ok((at_end != count.min(new)).then(|| at_end.into()));
+    }
+    let is_only_a_default = all.iter().any(
+        |other| matches!(&other.kind, SettingKind::Per { default: Some(default), .. } if default.reads(&setting.key)),
+    );
+    if !is_only_a_default {
+        bail!(
+            InvalidArgument,
+            "the config cannot express this: {} says that the {} {count} entries of {} are of one kind, and in this \
+             order those of that kind would not all come {1}",
+            quoted(&setting.key),
+            if from_end { "last" } else { "first" },
+            quoted(axis)
+        );
+    }
+    Ok(None)
+}
+
+/// The new value of a setting that picks hidden states, if it must be written. State 0 is the stack's input, and
+/// each other one is the output of a layer.
+pub(super) fn same_hidden_states(revision: &Revision, setting: &Setting, axis: &str) -> Result<Option<Value>> {
+    let (Some(moves), Some(old)) = (Moves::of(revision, axis)?, revision.old_value(setting)) else { return Ok(None) };
+    let (old_states, new_states) = (moves.plan.sizes().0 as i64 + 1, moves.plan.sizes().1 as i64 + 1);
+    let renumber = |value: &Value| {
+        let Some(number) = value.as_i64() else { return value.clone() };
+        let state = if number < 0 { number + old_states } else { number };
+        // After the last kept layer that had run by then. The stack's output stays its output.
+        let has_run = |&position: &usize| !moves.plan.is_new(position) && (moves.origins[position] as i64) < state;
+        let state = match (0..moves.origins.len()).rfind(has_run) {
+            _ if state == old_states - 1 => new_states - 1,
+            last => last.map_or(0, |position| position as i64 + 1),
+        };
+        Value::from(if number < 0 { state - new_states } else { state })
+    };
+    let new = old.as_array().map_or_else(|| renumber(old), |items| items.iter().map(renumber).collect());
+    Ok(Some(new).filter(|new| new != old))
+}

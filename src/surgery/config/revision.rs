@@ -1,0 +1,85 @@
+//! A config that is being brought up to date.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use crate::axis_map::formula::is_equal;
+use crate::axis_map::model::Model;
+use crate::axis_map::{Facts, Setting, Sizes};
+use crate::folder::CONFIG;
+use crate::folder::config::Config;
+use crate::surgery::plan::Plans;
+
+/// A value to write.
+pub(super) struct Edit {
+    pub file: String,
+    pub key: String,
+    pub value: Value,
+}
+
+pub(super) struct Revision<'a> {
+    pub model: &'a Model,
+    pub plans: &'a Plans,
+    /// The other files that the map's settings are in, as they were.
+    files: &'a BTreeMap<String, Config>,
+    /// The config with the edits so far.
+    pub config: Config,
+    /// The sizes after the resize.
+    pub sizes: Sizes,
+    pub edits: Vec<Edit>,
+    pub warnings: Vec<String>,
+}
+
+impl<'a> Revision<'a> {
+    pub fn new(model: &'a Model, plans: &'a Plans, files: &'a BTreeMap<String, Config>) -> Self {
+        let mut sizes = model.sizes.clone();
+        sizes.extend(plans.iter().map(|(axis, plan)| (axis.to_owned(), plan.sizes().1)));
+        Self { model, plans, files, config: model.settings.clone(), sizes, edits: Vec::new(), warnings: Vec::new() }
+    }
+
+    pub fn before(&self) -> Facts<'a> {
+        self.model.facts()
+    }
+
+    pub fn after(&self) -> Facts<'_> {
+        Facts { rules: &self.model.map, config: &self.config, sizes: &self.sizes }
+    }
+
+    /// The value that a setting had, by its file or by the class's default, unless that is null.
+    pub fn old_value(&self, setting: &Setting) -> Option<&'a Value> {
+        match &setting.file {
+            Some(file) => self.files.get(file)?.stated(&setting.key),
+            None => self.before().setting(&setting.key).filter(|value| !value.is_null()),
+        }
+    }
+
+    pub fn set_setting(&mut self, setting: &Setting, value: Value) {
+        match &setting.file {
+            Some(file) => self.edits.push(Edit { file: file.clone(), key: setting.key.clone(), value }),
+            None => self.set(&setting.key, value),
+        }
+    }
+
+    /// Sets a value of the config, and each copy of it.
+    pub fn set(&mut self, key: &str, value: Value) {
+        let old = self.before().setting(key);
+        self.set_over(key, old, value);
+    }
+
+    /// As [`set`](Self::set), for a key that stood for `old`, whether or not the config had it.
+    pub fn set_over(&mut self, key: &str, old: Option<&Value>, value: Value) {
+        // Some versions of transformers write the language model's settings both in its scope and around it.
+        let scopes = self.model.settings.text_scopes(&self.model.map.main_scope);
+        let bare = scopes.iter().find_map(|scope| scope.strip(key)).unwrap_or(key);
+        let held_old = |copy: &String| self.model.settings.stated(copy).zip(old).is_some_and(|(a, b)| is_equal(a, b));
+        let copies = scopes.iter().map(|scope| scope.key(bare));
+        let copies: Vec<String> =
+            copies.filter(|copy| copy != key && !self.model.map.is_size_key(copy) && held_old(copy)).collect();
+        for key in [key.to_owned()].into_iter().chain(copies) {
+            self.config.set(&key, value.clone());
+            self.edits.retain(|edit| edit.file != CONFIG || edit.key != key);
+            self.edits.push(Edit { file: CONFIG.into(), key, value: value.clone() });
+        }
+    }
+}
