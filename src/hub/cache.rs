@@ -13,8 +13,9 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::id::{Id, is_hexadecimal};
+use super::notice::notify;
 use super::selection::{Selection, is_document, shards_of};
-use super::{notify, settings};
+use super::settings;
 use crate::error::{Error, Result};
 use crate::folder::CONFIG;
 use crate::store::text::{quoted, some};

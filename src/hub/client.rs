@@ -10,7 +10,7 @@ use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use ureq::{Agent, BodyReader};
 
 use super::failure::{Failure, Refusal, header};
-use super::notify;
+use super::notice::notify;
 use super::settings::{self, Timeout};
 use crate::error::Result;
 

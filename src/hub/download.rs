@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 
 use ring::digest::{Context, SHA1_FOR_LEGACY_USE_ONLY, SHA256};
 
-use super::Report;
 use super::cache::{Cache, size_of_file};
 use super::client::{Ask, Client, Patience, Retries};
 use super::failure::{Failure, header};
 use super::id::is_hexadecimal;
+use super::options::Report;
 use crate::error::Error;
 use crate::store::header::MAX_HEADER_BYTES;
 use crate::store::output::check_room;

@@ -10,14 +10,13 @@ mod client;
 mod download;
 mod failure;
 mod id;
+mod notice;
+mod options;
 mod remote;
 mod selection;
 mod settings;
 
-use std::fmt;
-use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use crate::checkpoint::{self, AxisMap, Summary};
 use crate::error::{Result, bail, err};
@@ -26,67 +25,10 @@ use cache::Cache;
 use client::Patience;
 use failure::Failure;
 use id::Id;
+use notice::notify;
+pub use options::FetchOptions;
 use remote::Remote;
 use selection::Selection;
-
-type Report = dyn Fn(&str, u64, u64) + Send + Sync;
-type Check = dyn Fn(&Path) -> Result<()> + Send + Sync;
-
-/// The choices of [`fetch_with`].
-#[derive(Clone, Default)]
-pub struct FetchOptions {
-    without_weights: bool,
-    report: Option<Arc<Report>>,
-    check: Option<Arc<Check>>,
-}
-
-impl FetchOptions {
-    /// Fetches all that the model needs, and reports no progress.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// Fetches the config, the tokenizer and the other small files only.
-    #[must_use]
-    pub fn without_weights(mut self) -> Self {
-        self.without_weights = true;
-        self
-    }
-
-    /// Calls `report` during downloads with a file's name, the bytes that have come, and its size.
-    #[must_use]
-    pub fn on_progress(mut self, report: impl Fn(&str, u64, u64) + Send + Sync + 'static) -> Self {
-        self.report = Some(Arc::new(report));
-        self
-    }
-
-    /// Calls `check` before any weights are downloaded, and gives up with its error if it fails.
-    ///
-    /// `check` gets a temporary folder with the model's side files and its safetensors headers. The
-    /// tensors' data in that folder may be zeros. It is not called if there are no weights to download.
-    ///
-    /// ```no_run
-    /// use axtree::checkpoint::{self, Change, Resize};
-    /// use axtree::hub::{FetchOptions, fetch_with};
-    ///
-    /// let request = Resize::new().axis("vocab", Change::Grow(3));
-    /// let dry_run = request.clone().dry_run();
-    /// let options = FetchOptions::new().check_first(move |model| checkpoint::resize(model, "out", &dry_run).map(drop));
-    /// checkpoint::resize(fetch_with("distilbert/distilgpt2", &options)?, "out", &request)?;
-    /// # Ok::<(), axtree::Error>(())
-    /// ```
-    #[must_use]
-    pub fn check_first(mut self, check: impl Fn(&Path) -> Result<()> + Send + Sync + 'static) -> Self {
-        self.check = Some(Arc::new(check));
-        self
-    }
-}
-
-impl fmt::Debug for FetchOptions {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("FetchOptions").field("without_weights", &self.without_weights).finish_non_exhaustive()
-    }
-}
 
 /// The local path of a model: `source` itself if it exists, and otherwise the folder of the hub id
 /// `owner/name` or `owner/name@revision`, downloaded if need be.
@@ -147,10 +89,4 @@ fn reach<T>(
             _ => Err(failure.explain(id)),
         },
     }
-}
-
-/// Tells the user why a command is waiting, or may be using an old model.
-fn notify(message: fmt::Arguments) {
-    tracing::warn!("{message}");
-    let _ = writeln!(std::io::stderr(), "axtree: {message}");
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use ureq::Proxy;
 use ureq::http::{HeaderValue, Uri};
 
+use super::notice::notify;
 use crate::error::{Error, Result, bail, err};
 use crate::store::text::quoted;
 
@@ -75,7 +76,7 @@ pub(super) fn authorization() -> Result<Option<HeaderValue>> {
         match std::fs::read_to_string(&file) {
             Ok(text) => token = clean(text),
             // Someone else's token in a shared HF_HOME must not stop the download of a public model.
-            Err(cause) => super::notify(format_args!("{}; going on without a token", Error::io("read", &file, cause))),
+            Err(cause) => notify(format_args!("{}; going on without a token", Error::io("read", &file, cause))),
         }
     }
     let Some(token) = token else { return Ok(None) };
