@@ -27,6 +27,7 @@ pub fn causal_mask(positions: &NamedArray, keys: impl Into<Axis>) -> Result<Name
 /// The keys and values name their positions differently from the queries. Every other axis of the
 /// keys is matched with the queries' by name, and an axis that only the queries have shares the keys:
 /// queries of `[kv_head, group]` on keys of `[kv_head]` are grouped-query attention as they stand.
+/// An axis that only the keys have shares the queries, as when learned queries pool a batch.
 ///
 /// ```
 /// # use axtree::{nn::{self, Attention}, prelude::*};
@@ -84,7 +85,7 @@ impl Attention {
         Self { dropout: (rate, key.cloned()), ..self }
     }
 
-    /// The attended values: the axes of `query`, with the values' own in place of the features.
+    /// The attended values: the axes of `query`, with the keys' and the values' own in place of the features.
     pub fn apply(&self, query: &NamedArray, key: &NamedArray, value: &NamedArray) -> Result<NamedArray> {
         operation("attention", || {
             let Some((heads, kv_heads)) = self.groups else { return self.attend(query, key, value) };
@@ -112,13 +113,7 @@ impl Attention {
             "the queries {query:?} have the keys' axis `{}`; `rename` it in the keys and values",
             keys.name
         );
-        for axis in key.ty().without(&[keys.name]) {
-            ensure!(
-                query.axes().contains(&axis),
-                Axis,
-                "the queries {query:?} lack {axis} of the keys {key:?}; for fewer key heads, use `grouped`"
-            );
-        }
+        let batch = own_axes_of_keys(query, key, keys, features)?;
         ensure!(value.axes().contains(&keys), Axis, "the values {value:?} lack {keys} of the keys {key:?}");
 
         let dtype = query.dtype().accumulator();
@@ -148,11 +143,28 @@ impl Attention {
         }
         let own = |axis: &&Axis| !weights.axes().contains(axis);
         let in_place = |axis: &Axis| match axis.name == features.name {
-            true => value.axes().iter().filter(own).copied().collect(),
+            true => batch.iter().chain(value.axes().iter().filter(own)).copied().collect(),
             false => AxisList::from_slice(&[*axis]),
         };
         attended.expanded(&query.axes().iter().flat_map(in_place).collect::<AxisList>())
     }
+}
+
+/// The axes of `key` that `query` lacks, besides the positions `keys`.
+fn own_axes_of_keys(query: &NamedArray, key: &NamedArray, keys: Axis, features: Axis) -> Result<AxisList> {
+    let is_heads = |axis: &Axis| axis.name().to_lowercase().contains("head");
+    let has_own_heads = query.axes().iter().any(|axis| is_heads(axis) && !key.ty().has(axis.name));
+    let own: AxisList = key.ty().without(&[keys.name]).filter(|axis| !query.axes().contains(axis)).collect();
+    for axis in &own {
+        ensure!(*axis != features, Axis, "the queries {query:?} lack {features}, the features of the keys {key:?}");
+        // Heads under two names would silently pair each head of the queries with each head of the keys.
+        ensure!(
+            !query.ty().has(axis.name) && !(has_own_heads && is_heads(axis)),
+            Axis,
+            "the queries {query:?} lack {axis} of the keys {key:?}; for fewer key heads, use `grouped`"
+        );
+    }
+    Ok(own)
 }
 
 /// The product along `summed` with the axes that both have in front, which is how XLA computes it.

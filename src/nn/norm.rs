@@ -7,20 +7,20 @@ use crate::dtype::DType;
 use crate::error::{Result, ensure};
 use crate::trace::NamedArray;
 
-/// `(x - mean) / sqrt(variance + eps)` along `axis`.
-pub fn standardize(x: &NamedArray, axis: &str, eps: f64) -> Result<NamedArray> {
-    operation("standardize", || {
-        let wide = x.cast(x.dtype().accumulator())?;
-        rms_normalize(&(&wide - wide.mean(axis))?, axis, eps)?.cast(x.dtype())
-    })
+/// Runs `work` on `x` as floats of at least 32 bits. A float array keeps its dtype, and any other gives f32.
+fn in_wide_floats(x: &NamedArray, work: impl FnOnce(&NamedArray) -> Result<NamedArray>) -> Result<NamedArray> {
+    let dtype = if x.dtype().is_float() { x.dtype() } else { DType::F32 };
+    work(&x.cast(dtype.accumulator())?)?.cast(dtype)
 }
 
-/// `x / sqrt(mean(x²) + eps)` along `axis`.
+/// `(x - mean) / sqrt(variance + eps)` along `axis`. Integers and booleans give f32.
+pub fn standardize(x: &NamedArray, axis: &str, eps: f64) -> Result<NamedArray> {
+    operation("standardize", || in_wide_floats(x, |x| rms_normalize(&(x - x.mean(axis))?, axis, eps)))
+}
+
+/// `x / sqrt(mean(x²) + eps)` along `axis`. Integers and booleans give f32.
 pub fn rms_normalize(x: &NamedArray, axis: &str, eps: f64) -> Result<NamedArray> {
-    operation("rms_normalize", || {
-        let wide = x.cast(x.dtype().accumulator())?;
-        (&wide * (wide.square()?.mean(axis)? + eps)?.rsqrt())?.cast(x.dtype())
-    })
+    operation("rms_normalize", || in_wide_floats(x, |x| x * (x.square()?.mean(axis)? + eps)?.rsqrt()))
 }
 
 /// [`standardize`], then a learned scale and shift.

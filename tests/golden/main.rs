@@ -4,6 +4,7 @@
 
 mod cases;
 mod control;
+mod departures;
 mod grad;
 mod ops;
 mod optim;
