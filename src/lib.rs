@@ -21,7 +21,7 @@
 //!
 //! | for | see |
 //! |---|---|
-//! | arrays | [`NamedArray`], [`HostArray`], [`random`] |
+//! | arrays | [`NamedArray`], [`HostArray`], [`random`], [`linalg`] |
 //! | trees | [`Tree`](trait@Tree), [`tree_map`], [`tree_flatten`], [`partition`], [`Stacked`], [`resize_axis`] |
 //! | transforms | [`jit`], [`vmap`], [`scan`], [`cond`], [`while_loop`], [`grad`], [`jvp`], [`eval_shape`] |
 //! | models | [`nn`], [`optim`], [`checkpoint`], [`devices`] |
@@ -49,6 +49,7 @@ mod host;
 #[cfg(feature = "hub")]
 pub mod hub;
 mod ir;
+pub mod linalg;
 #[cfg(doctest)]
 mod manual;
 pub mod nn;

@@ -3,11 +3,14 @@
 //! Its primitives speak axis names; only lowering knows positions. Nothing here runs.
 
 mod graph;
+mod linalg;
 mod names;
 mod primitive;
 mod product;
 mod shape;
 
+pub use linalg::Triangle;
+pub(crate) use linalg::{Linalg, Matrix};
 pub use names::all_primitives;
 pub use primitive::Keep;
 pub(crate) use primitive::{

@@ -4,15 +4,17 @@ use std::collections::BTreeSet;
 
 use strum::VariantNames;
 
+use super::linalg::Linalg;
 use super::primitive::{Binary, Compare, Control, Graph, Primitive, Reduction, ScatterMode, Unary};
 
 /// The primitives that stand for several operations, each with the names of those.
-const FAMILIES: [(&str, &[&str]); 6] = [
+const FAMILIES: [(&str, &[&str]); 7] = [
     ("Unary", Unary::VARIANTS),
     ("Binary", Binary::VARIANTS),
     ("Compare", Compare::VARIANTS),
     ("Reduce", Reduction::VARIANTS),
     ("Scatter", ScatterMode::VARIANTS),
+    ("Linalg", Linalg::VARIANTS),
     ("Control", Control::VARIANTS),
 ];
 
@@ -34,6 +36,7 @@ impl Primitive {
             Self::Compare(op) => op.into(),
             Self::Reduce(op, _) => op.into(),
             Self::Scatter(_, mode) => mode.into(),
+            Self::Linalg(op, _) => op.into(),
             Self::Control(control) => control.into(),
             _ => return name.into(),
         };

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 use strum::{IntoStaticStr, VariantNames};
 
+use super::linalg::{Linalg, Matrix};
 use super::product::Product;
 use crate::axis::{Axis, AxisList, Name, NameList, Type};
 use crate::dtype::DType;
@@ -57,6 +58,7 @@ pub(crate) enum Primitive {
         greatest: bool,
     },
     Dot(Product),
+    Linalg(Linalg, Matrix),
     /// `axis.size` entries from `start`.
     Slice {
         axis: Axis,
@@ -117,6 +119,7 @@ impl Primitive {
             | Self::Reshape { .. }
             | Self::Reduce(..)
             | Self::Dot(_)
+            | Self::Linalg(..)
             | Self::Slice { .. }
             | Self::Concatenate(_)
             | Self::Reverse(_)

@@ -88,6 +88,7 @@ impl Primitive {
                 let new = args[1].without(names).filter(|axis| !args[0].has(axis.name));
                 Type::new(args[0].without(names).chain(new), *dtype)?
             }
+            Self::Linalg(op, matrix) => return op.result_types(*matrix, args),
             Self::Slice { axis: part, start } => {
                 let whole = axis(args[0], part.name)?;
                 let end = start.saturating_add(part.size);

@@ -8,6 +8,7 @@ mod dot;
 mod elementwise;
 mod float8;
 mod indexing;
+mod linalg;
 mod loops;
 mod reduce;
 mod rules;

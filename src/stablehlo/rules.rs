@@ -70,6 +70,7 @@ impl Writer {
             Primitive::Reduce(op, names) => self.reduce(*op, args[0], names, axes),
             Primitive::ArgExtreme { axis, greatest } => self.arg_extreme(args[0], *axis, *greatest, axes),
             Primitive::Dot(product) => self.dot(args[0], args[1], product, axes),
+            Primitive::Linalg(op, matrix) => return self.linalg(*op, *matrix, args, types),
             Primitive::Slice { axis, start } => self.slice(args[0], *axis, *start),
             Primitive::Concatenate(name) => {
                 let align = |part: &&Value| {

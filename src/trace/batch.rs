@@ -70,6 +70,7 @@ fn rule(primitive: &Primitive, args: &[&NamedArray], axis: Axis) -> Result<Resul
         | Primitive::Reduce(..)
         | Primitive::ArgExtreme { .. }
         | Primitive::Dot(_)
+        | Primitive::Linalg(..)
         | Primitive::Slice { .. }
         | Primitive::Reverse(_)
         | Primitive::CumulativeSum { .. }

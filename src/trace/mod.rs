@@ -10,6 +10,7 @@ mod control;
 mod eager;
 mod grad;
 mod innermost;
+mod matrix;
 mod moving;
 mod precision;
 mod stack;

@@ -10,6 +10,7 @@ mod derive;
 mod extremes;
 mod float8;
 mod layout;
+mod linalg;
 mod lowering;
 mod nn;
 mod optim;

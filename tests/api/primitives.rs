@@ -5,10 +5,11 @@ use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use axtree::arena::{Arena, Kind, Layout};
+use axtree::linalg::{self, Triangle};
 use axtree::prelude::*;
 use axtree::{
-    HostArray, Keep, LoopOptions, Tolerance, assert_close, cond, custom_vjp, jvp, remat, remat_with, scan_with, switch,
-    vjp, while_loop,
+    HostArray, Keep, LoopOptions, Precision, Tolerance, assert_close, cond, custom_vjp, jvp, remat, remat_with,
+    scan_with, switch, vjp, while_loop, with_precision,
 };
 use rand::distr::Uniform;
 use rand::rngs::StdRng;
@@ -22,6 +23,7 @@ const AB: Shape = &[("a", 3), ("b", 4)];
 const BA: Shape = &[("b", 4), ("a", 3)];
 const ABC: Shape = &[("a", 3), ("b", 4), ("c", 2)];
 const CB: Shape = &[("c", 2), ("b", 4)];
+const MATRICES: Shape = &[("i", 4), ("c", 2), ("b", 4)];
 const SCALAR: Shape = &[];
 
 #[derive(Clone)]
@@ -66,6 +68,12 @@ fn recurrence(x: &[NamedArray]) -> Result<NamedArray> {
         Ok((next.clone(), (next * h)?.sum("b")?))
     })?;
     steps.dot(&last, [])
+}
+
+/// Matrices along `i` and `b` whose eigenvalues are positive and far apart.
+fn well_conditioned(x: &NamedArray) -> Result<NamedArray> {
+    let rows = NamedArray::arange(("i", 4), DType::I32)?;
+    x + rows.one_hot(("b", 4), x.dtype())? * ((rows + 1)? * 3)?.cast(x.dtype())
 }
 
 pub fn cases() -> Vec<Case> {
@@ -116,6 +124,29 @@ pub fn cases() -> Vec<Case> {
         any_and_all [Int(ABC, 0..2)] |x| x[0].any("c")?.all("a");
         dot [Float(AB), Float(CB)] |x| x[0].dot(&x[1], "b");
         batched_dot [Float(ABC), Float(BA)] |x| x[0].dot(&x[1], "a");
+        fast_dot [Float(AB), Float(CB)] |x| with_precision(Precision::Fast, || x[0].dot(&x[1], "b"));
+        wider_dot [Float(AB), Float(CB)] |x| {
+            x[0].dot_as(&x[1], "b", if x[0].dtype() == DType::F64 { DType::F64 } else { DType::F32 })
+        };
+        dot_of_bytes [Int(AB, -128..128), Int(CB, -128..128)] |x| {
+            x[0].cast(DType::I8)?.dot_as(&x[1].cast(DType::I8)?, "b", DType::I32)
+        };
+        dot_of_float8 [Int(AB, -20..20), Int(CB, -20..20), Float(A)] |x| {
+            let (left, right) = (x[0].cast(DType::F8E4M3FN)?.abs()?, x[1].cast(DType::F8E5M2)?);
+            left.dot_as(&right, "b", DType::F32)?.cast(x[2].dtype()) * &x[2]
+        };
+        solve_triangular [Float(MATRICES), Float(AB)] |x| {
+            linalg::solve_triangular(&well_conditioned(&x[0])?, "b", "i", Triangle::Upper, &x[1])
+        };
+        cholesky [Float(MATRICES)] |x| linalg::cholesky(&well_conditioned(&x[0])?, "i", "b");
+        qr [Float(MATRICES)] |x| {
+            let (q, r) = linalg::qr(&well_conditioned(&x[0])?.slice("i", ..3)?, "b", "i", "k")?;
+            q.sin()?.dot(&r, "k")
+        };
+        eigh [Float(MATRICES)] |x| {
+            let (values, vectors) = linalg::eigh(&well_conditioned(&x[0])?, "i", "b")?;
+            vectors.square() * values
+        };
         slice [Float(AB)] |x| x[0].slice("b", 1..3);
         concatenate [Float(AB), Float(BA)] |x| NamedArray::concatenate("b", x);
         stack [Float(AB), Float(BA)] |x| NamedArray::stack("c", x);

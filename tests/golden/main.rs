@@ -2,6 +2,7 @@
 //!
 //! Where we depart from a peer on purpose, the case asserts our result instead.
 
+mod algebra;
 mod cases;
 mod control;
 mod departures;

@@ -4,6 +4,7 @@
 
 mod cotangents;
 mod forward;
+mod linalg;
 mod loops;
 mod reverse;
 mod rules;

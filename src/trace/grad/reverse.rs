@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::cotangents::{Cotangents, accumulate, carries_gradient, or_zeros, pack, present, unpack};
 use super::loops::Tape;
-use super::rules;
+use super::{linalg, rules};
 use crate::error::{Result, bail, ensure};
 use crate::ir::{Control, CustomVjp, Graph, Keep, Primitive};
 use crate::trace::build::barrier;
@@ -114,6 +114,9 @@ pub(super) fn step_back(
         Some(Control::Switch(branches)) => through_branch(branches, args, wanted, cotangents),
         Some(Control::Remat(body, _)) => recompute(body, args, wanted, cotangents, Vec::new()),
         Some(Control::CustomVjp(custom)) => by_custom_rule(custom, args, wanted, results, cotangents),
+        None if let Primitive::Linalg(op, matrix) = primitive => {
+            linalg::cotangents(*op, *matrix, args, results, cotangents)
+        }
         None => {
             let cotangents = cotangents.into_iter().zip(results).map(|(cotangent, result)| or_zeros(cotangent, result));
             let cotangents = cotangents.collect::<Result<Vec<_>>>()?;

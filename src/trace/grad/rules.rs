@@ -85,6 +85,7 @@ pub(super) fn cotangent(
         | Primitive::ArgExtreme { .. }
         | Primitive::Argsort(_)
         | Primitive::StopGradient
+        | Primitive::Linalg(..)
         | Primitive::Control(_) => return Ok(None),
     }))
 }

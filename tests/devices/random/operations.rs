@@ -5,6 +5,7 @@
 //! other operands. What it draws must not depend on which float type an operand has.
 
 use axtree::arena::{Arena, Kind, Layout};
+use axtree::linalg::{self, Triangle};
 use axtree::nn::{self, Attention};
 use axtree::prelude::*;
 use axtree::{LoopOptions, Ragged, cond, custom_vjp, jvp, remat, scan_with, switch, while_loop};
@@ -90,6 +91,21 @@ pub const OPERATIONS: &[Operation] = operations! {
     matrix_product Summed |x, draw| {
         let (inner, columns) = (draw.axis(x)?, draw.new_axis(x)?);
         x.dot(&draw.exactly(&[inner, columns], x.dtype()), inner.name())
+    };
+    solve_triangular Summed |x, draw| {
+        let ((a, rows), triangle) = (well_conditioned(x, draw)?, [Triangle::Lower, Triangle::Upper][draw.below(2)]);
+        linalg::solve_triangular(&a, rows, "column", triangle, &bounded(x)?)
+    };
+    cholesky Summed |x, draw| well_conditioned(x, draw).and_then(|(a, rows)| linalg::cholesky(&a, rows, "column"));
+    // Squares hide the signs, which rounding can flip.
+    qr Summed |x, draw| {
+        let (a, rows) = well_conditioned(x, draw)?;
+        let (q, r) = linalg::qr(&a, rows, "column", "inner")?;
+        q.square()?.dot(&r.square()?, "inner")
+    };
+    eigh Summed |x, draw| {
+        let (a, rows) = well_conditioned(x, draw)?;
+        linalg::eigh(&a, rows, "column").and_then(|(values, vectors)| vectors.square() * values)
     };
 
     arange Rounded |x, draw| NamedArray::arange(draw.axis(x)?, x.dtype()) + x;
@@ -202,6 +218,21 @@ pub const OPERATIONS: &[Operation] = operations! {
         arena.read("x")
     };
 };
+
+/// `x` between -1 and 1, with no NaN.
+fn bounded(x: &NamedArray) -> Result<NamedArray> {
+    x.is_finite()?.where_(x, 0)?.tanh()
+}
+
+/// Matrices made from `x` whose eigenvalues are positive and far apart, and the name of their rows.
+fn well_conditioned(x: &NamedArray, draw: &mut Draw) -> Result<(NamedArray, &'static str)> {
+    let rows = draw.axis(x)?;
+    draw.require(rows.size() <= 8 && x.size() <= 4096)?;
+    let (entries, positions) = (bounded(x)?, NamedArray::arange(rows, DType::I32)?);
+    let outer = (entries.dot(&entries.rename(rows.name(), "column")?, [])? / 16)?;
+    let diagonal = (positions.one_hot(("column", rows.size()), DType::I32) * (positions + 1)?)?;
+    Ok(((outer + diagonal.cast(x.dtype()))?, rows.name()))
+}
 
 /// What `x` gets of a drawn cotangent of `f(x)`.
 fn gradient(

@@ -1,0 +1,102 @@
+//! The primitives of linear algebra, and their shape rules.
+
+use smallvec::{SmallVec, smallvec};
+use strum::{IntoStaticStr, VariantNames};
+
+use crate::axis::{Axis, Name, Type};
+use crate::dtype::DType;
+use crate::error::{Result, ensure};
+
+/// An operation on a matrix `a` of f32 or f64, the first operand.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, IntoStaticStr, VariantNames)]
+pub(crate) enum Linalg {
+    /// The lower triangular factor of a symmetric `a`.
+    Cholesky,
+    /// `(a, b)` to the `x` with `a x = b`. Both `b` and `x` lie along the rows' axis, and lack the columns'.
+    Solve(Triangle),
+    /// `(q, r)` of an `a` that has at least as many rows as columns. `r` is square.
+    Qr,
+    /// `(values, vectors)` of a symmetric `a`, in ascending order along the columns' axis.
+    Eigh,
+}
+
+/// The half of a square matrix that holds its entries, with the diagonal.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Triangle {
+    /// Where the row's index is at least the column's.
+    Lower,
+    /// Where the row's index is at most the column's.
+    Upper,
+}
+
+impl Triangle {
+    pub(crate) fn transposed(self) -> Self {
+        match self {
+            Self::Lower => Self::Upper,
+            Self::Upper => Self::Lower,
+        }
+    }
+}
+
+/// The two axes that make matrices of an array. All its others are batched.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Matrix {
+    pub rows: Name,
+    pub columns: Name,
+}
+
+impl Matrix {
+    /// The two axes of `ty`.
+    pub fn axes(self, ty: &Type) -> Result<(Axis, Axis)> {
+        ensure!(self.rows != self.columns, Axis, "the rows and the columns are both `{}`; name two axes", self.rows);
+        Ok((ty.axis(self.rows.as_str())?, ty.axis(self.columns.as_str())?))
+    }
+
+    pub fn check_square(self, ty: &Type) -> Result<()> {
+        let (rows, columns) = self.axes(ty)?;
+        ensure!(rows.size == columns.size, Axis, "expected a square matrix, but {ty} has {rows} and {columns}");
+        Ok(())
+    }
+
+    /// Checks that `b` can be the right side of equations whose coefficients are `a`.
+    pub fn check_right_side(self, a: &Type, b: &Type) -> Result<()> {
+        let (rows, columns) = self.axes(a)?;
+        ensure!(a.dtype() == b.dtype(), DType, "{a} and {b} differ in dtype; cast one of them");
+        ensure!(b.axes().contains(&rows), Axis, "the right side {b} lacks {rows}, the rows of {a}");
+        ensure!(
+            !b.has(columns.name),
+            Axis,
+            "the right side {b} has `{}`, which the solution needs for its own entries; `rename` it",
+            columns.name
+        );
+        for axis in a.axes().iter().filter(|axis| b.has(axis.name)) {
+            ensure!(b.axes().contains(axis), Axis, "{a} and {b} disagree about the size of `{}`", axis.name);
+        }
+        Ok(())
+    }
+}
+
+impl Linalg {
+    pub(super) fn result_types(self, matrix: Matrix, args: &[&Type]) -> Result<SmallVec<[Type; 1]>> {
+        let (a, (rows, columns)) = (args[0], matrix.axes(args[0])?);
+        ensure!(matches!(a.dtype(), DType::F32 | DType::F64), DType, "expected f32 or f64, found {a}");
+        if self != Self::Qr {
+            matrix.check_square(a)?;
+        }
+        Ok(match self {
+            Self::Cholesky => smallvec![a.clone()],
+            Self::Solve(_) => {
+                let b = args[1];
+                matrix.check_right_side(a, b)?;
+                let batch = a.axes().iter().filter(|axis| **axis != columns && !b.has(axis.name));
+                smallvec![Type::new(batch.chain(b.axes()).copied(), a.dtype())?]
+            }
+            Self::Qr => {
+                ensure!(rows.size >= columns.size, Axis, "{a} has fewer rows than columns");
+                smallvec![a.clone(), a.resized(rows.name.sized(columns.size))?]
+            }
+            Self::Eigh => smallvec![a.unstacked(rows.name)?, a.clone()],
+        })
+    }
+}
