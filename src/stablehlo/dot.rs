@@ -82,8 +82,7 @@ impl Writer {
     fn factor(&mut self, x: &Value, dtype: DType) -> Value {
         let sums = dtype.accumulator();
         let is_native = match x.dtype {
-            DType::F16 | DType::BF16 => sums == DType::F32,
-            DType::F8E4M3FN | DType::F8E5M2 => sums == DType::F32 && self.backend != Backend::Cpu,
+            DType::F8E4M3FN | DType::F8E5M2 | DType::F16 | DType::BF16 => sums == DType::F32,
             DType::I8 => sums == DType::I32,
             _ => false,
         };
@@ -185,8 +184,8 @@ impl Writer {
             summed(b),
         );
         // The CPU keeps bf16 operands for a kernel that then takes only some layouts, and fails on the rest as it runs.
-        let operands = if self.backend == Backend::Cpu { a.dtype.accumulator() } else { a.dtype };
-        let (a, b) = (self.convert(a, operands), self.convert(b, operands));
+        let widens = self.backend == Backend::Cpu;
+        let [a, b] = [a, b].map(|x| self.convert(x, if widens { x.dtype.accumulator() } else { x.dtype }));
         self.op("dot_general", &[&a, &b], &detail, &axes, product.dtype.accumulator())
     }
 }

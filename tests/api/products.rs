@@ -44,6 +44,21 @@ fn a_large_product_of_narrow_floats_is_that_of_their_casts() -> Result<()> {
 }
 
 #[test]
+fn narrow_operands_reach_an_accelerator_as_they_are() -> Result<()> {
+    use DType::{BF16, F8E4M3FN, F8E5M2, F32, I8, I32};
+    for (left, right, result, types) in [
+        (I8, I8, I32, "(tensor<2xi8>, tensor<2xi8>) -> (tensor<i32>)"),
+        (BF16, BF16, F32, "(tensor<2xbf16>, tensor<2xbf16>) -> (tensor<f32>)"),
+        (F8E4M3FN, F8E5M2, F32, "(tensor<2xf8E4M3FN>, tensor<2xf8E5M2>) -> (tensor<f32>)"),
+    ] {
+        let (a, b) = (NamedArray::placeholder([("k", 2)], left)?, NamedArray::placeholder([("k", 2)], right)?);
+        let text = jit(|a: &NamedArray, b: &NamedArray| a.dot_as(b, "k", result)).lower(&a, &b)?.stablehlo()?;
+        assert!(text.contains(types) && !text.contains("convert"), "{text}");
+    }
+    Ok(())
+}
+
+#[test]
 fn the_gradient_of_a_wider_product_has_its_operands_dtype() -> Result<()> {
     let x = array(&[1.0f32, 2.0], [("k", 2)]).cast(DType::BF16)?;
     let w = array(&[3.0f32, -4.0], [("k", 2)]).cast(DType::BF16)?;
