@@ -15,6 +15,12 @@ struct Checkpoints;
 #[doc = include_str!("../docs/devices.md")]
 struct Devices;
 
+#[doc = include_str!("../docs/haliax.md")]
+struct Haliax;
+
+#[doc = include_str!("../docs/linear-algebra.md")]
+struct LinearAlgebra;
+
 #[doc = include_str!("../docs/models.md")]
 struct Models;
 
