@@ -111,7 +111,9 @@ fn an_interrupt_leaves_nothing_and_a_kill_nothing_that_the_next_run_does_not_rem
         kill_process(Pid::from_child(&child), signal).unwrap();
         let ended = child.wait_with_output().unwrap();
         assert!(
-            ended.status.code() == Some(1) && String::from_utf8_lossy(&ended.stderr).contains("interrupted"),
+            ended.status.code() == Some(1)
+                && ended.stderr.starts_with(b"stopping")
+                && String::from_utf8_lossy(&ended.stderr).contains("interrupted"),
             "{ended:?}"
         );
         assert_eq!(output.neighbours(), [""; 0]);
@@ -174,25 +176,10 @@ proptest! {
     }
 }
 
-/// A GPT-2 with one shard for each of its layers.
-fn many_shards(layers: usize) -> Folder {
-    let config = json!({ "model_type": "gpt2", "n_layer": layers, "n_embd": 2, "vocab_size": 76 });
-    let mut source = Folder::absent().with("config.json", config.to_string());
-    let mut index = json!({});
-    for layer in 0..layers {
-        let mut tensors = vec![counting(&format!("h.{layer}.mlp.c_fc.bias"), &[8], layer)];
-        tensors.extend((layer == 0).then(|| counting("wte.weight", &[76, 2], 0)));
-        let shard = format!("model-{:05}-of-{layers:05}.safetensors", layer + 1);
-        tensors.iter().for_each(|tensor| index["weight_map"][&tensor.0] = shard.as_str().into());
-        source = source.with(&shard, fixture::safetensors(&tensors));
-    }
-    let tokenizer = include_bytes!("../data/tokenizers/wordpiece/tokenizer.json");
-    source.with("model.safetensors.index.json", index.to_string()).with("tokenizer.json", tokenizer)
-}
-
 #[test]
 fn every_command_takes_more_shards_than_the_process_may_have_open() {
-    let (source, output) = (many_shards(150), Folder::absent());
+    let tokenizer = include_bytes!("../data/tokenizers/wordpiece/tokenizer.json");
+    let (source, output) = (fixture::many_shards(150).with("tokenizer.json", tokenizer), Folder::absent());
     let limited = |arguments: &str| {
         let mut command = assert_cmd::Command::new("sh");
         let script = format!(r#"ulimit -n 64; exec "$0" {arguments}"#);

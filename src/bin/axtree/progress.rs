@@ -1,5 +1,6 @@
 //! Progress on a terminal, and stopping cleanly on Ctrl-C.
 
+use std::io::Write;
 use std::sync::Once;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -41,7 +42,10 @@ pub fn writing() -> impl Fn(u64, u64) -> Result<()> + Send + Sync + 'static {
 }
 
 fn interrupt() {
-    if INTERRUPTED.swap(true, Ordering::Relaxed) {
+    if INTERRUPTED.load(Ordering::Relaxed) {
         std::process::exit(1);
     }
+    // Removing thousands of files can take a while, so the signal gets an answer first.
+    let _ = writeln!(std::io::stderr(), "stopping, and removing the unfinished output; interrupt again to leave it");
+    INTERRUPTED.store(true, Ordering::Relaxed);
 }

@@ -178,3 +178,18 @@ pub fn llama() -> Folder {
     }
     Folder::new(config, &tensors)
 }
+
+/// A GPT-2 with one shard for each of its layers.
+pub fn many_shards(layers: usize) -> Folder {
+    let config = json!({ "model_type": "gpt2", "n_layer": layers, "n_embd": 2, "vocab_size": 76 });
+    let mut source = Folder::absent().with("config.json", config.to_string());
+    let mut index = json!({});
+    for layer in 0..layers {
+        let mut tensors = vec![counting(&format!("h.{layer}.mlp.c_fc.bias"), &[8], layer)];
+        tensors.extend((layer == 0).then(|| counting("wte.weight", &[76, 2], 0)));
+        let shard = format!("model-{:05}-of-{layers:05}.safetensors", layer + 1);
+        tensors.iter().for_each(|tensor| index["weight_map"][&tensor.0] = shard.as_str().into());
+        source = source.with(&shard, safetensors(&tensors));
+    }
+    source.with("model.safetensors.index.json", index.to_string())
+}

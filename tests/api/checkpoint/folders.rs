@@ -293,3 +293,31 @@ fn a_header_may_begin_with_white_space() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn a_tree_loads_from_and_saves_to_more_shards_than_the_process_may_have_open() -> Result<()> {
+    // The limit is the whole process's, so the test runs itself in another.
+    if rustix::process::getrlimit(rustix::process::Resource::Nofile).current != Some(64) {
+        let mut command = assert_cmd::Command::new("sh");
+        command.args(["-c", r#"ulimit -n 64; exec "$0" saves_to_more_shards"#]).arg(std::env::current_exe().unwrap());
+        let ended = command.output().unwrap();
+        assert!(String::from_utf8_lossy(&ended.stdout).contains("ok. 1 passed"), "{ended:?}");
+        return Ok(());
+    }
+    let (source, output) = (super::fixture::many_shards(150), Folder::absent());
+    let template = vec![NamedArray::placeholder([("mlp", 8)], DType::F32)?; 150];
+    let (model, layout) = (Published::open(&source)?, Layout::new().rename("{layer}", "h.{layer}.mlp.c_fc.bias"));
+    let options = axtree::checkpoint::LoadOptions::new().ignore_unused();
+    let mut biases = model.load_with(&template, &layout, &options)?;
+    biases.reverse();
+    model.save(&biases, &layout, &output)?;
+
+    // A map's keys are segments of a path, so these give the stored names.
+    let name = |layer: usize| format!("h.{layer}.mlp.c_fc.bias");
+    let template: std::collections::BTreeMap<_, _> = (0..150).map(name).zip(template).collect();
+    let loaded = checkpoint::load_with(&template, &output, &options)?;
+    for layer in 0..150 {
+        assert_eq!(loaded[&name(layer)].to_vec::<f32>()?[0], (149 - layer) as f32);
+    }
+    Ok(())
+}
