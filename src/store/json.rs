@@ -20,7 +20,17 @@ const MAX_DEPTH: usize = 64;
 pub(crate) fn read_text(path: &Path) -> Result<String> {
     let (file, name) = (Span::open(path)?, shown(path));
     ensure!(file.len() <= MAX_TEXT_BYTES, Checkpoint, "{name} has {} bytes; the limit is {MAX_TEXT_BYTES}", file.len());
-    let mut text = String::from_utf8(file.read()?).map_err(|_| err!(Checkpoint, "{name} is not UTF-8; save it so"))?;
+    let mut text = String::from_utf8(file.read()?).map_err(|cause| {
+        let (bytes, valid) = (cause.as_bytes(), cause.utf8_error().valid_up_to());
+        let fault = match bytes {
+            [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => "is UTF-16".into(),
+            _ => format!(
+                "is not valid UTF-8 in line {}",
+                1 + bytes[..valid].iter().filter(|&&byte| byte == b'\n').count()
+            ),
+        };
+        err!(Checkpoint, "{name} {fault}; save it with UTF-8 encoding")
+    })?;
     let pointer = text.starts_with("version https://git-lfs");
     ensure!(!pointer, Checkpoint, "{name} is a Git LFS pointer; run `git lfs pull` in its repository");
     if text.starts_with('\u{feff}') {
@@ -78,7 +88,7 @@ impl JsonFile {
     pub fn parse(text: String) -> Result<Self> {
         let file = Self { strict: made_strict(&text)?, text };
         members(file.strict(), usize::MAX)
-            .map_err(|cause| err!(Checkpoint, "it is not a JSON object: {}", Plain(&cause.to_string())))?;
+            .map_err(|cause| err!(Checkpoint, "it is not a JSON object: {}", Plain(&explained(&file.text, &cause))))?;
         Ok(file)
     }
 
@@ -132,6 +142,26 @@ impl JsonFile {
     }
 }
 
+/// The parser's complaint, in plainer words where the mistake is a common one.
+fn explained(text: &str, cause: &serde_json::Error) -> String {
+    let line = cause.line();
+    let at_fault =
+        text.split('\n').nth(line.saturating_sub(1)).and_then(|line| line.get(cause.column().saturating_sub(1)..));
+    match at_fault.unwrap_or_default() {
+        _ if text.trim().is_empty() => "the file is empty".into(),
+        rest if rest.starts_with(['/', '#']) => {
+            format!("line {line} has a comment, which JSON does not allow; remove it")
+        }
+        rest if rest.starts_with("```") => format!("line {line} is a Markdown code fence; remove it"),
+        rest if rest.starts_with(['\'', '“', '”']) => {
+            format!("line {line} has text that is not in straight double quotes")
+        }
+        rest if rest.starts_with("<<<<<<<") => format!("line {line} begins a merge conflict; resolve it"),
+        rest if rest.starts_with('<') && line == 1 => "it looks like a web page; download the raw file".into(),
+        _ => cause.to_string(),
+    }
+}
+
 /// Checks the depth, and covers what Python writes beyond JSON with values of the same length.
 fn made_strict(text: &str) -> Result<Option<String>> {
     let (mut strict, mut depth, mut in_string, mut escaped) = (None, 0usize, false, false);
@@ -147,7 +177,8 @@ fn made_strict(text: &str) -> Result<Option<String>> {
             }
             b']' | b'}' => depth = depth.saturating_sub(1),
             b'N' | b'I' => {
-                for (word, cover) in [("NaN", "0.0"), ("Infinity", "1.0e+308")] {
+                // Neither cover may pass for a size or an id.
+                for (word, cover) in [("NaN", "0.5"), ("Infinity", "1.0e+308")] {
                     if text[at..].starts_with(word) {
                         strict.get_or_insert_with(|| text.to_owned()).replace_range(at..at + word.len(), cover);
                     }

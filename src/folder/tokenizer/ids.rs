@@ -6,10 +6,11 @@ use std::path::Path;
 use prost::Message;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
+use serde_json::Value;
 
 use super::files::{ADDED, ADDED_TOKENS, CONFIG, DECODER, TOKENIZER, TokenizerFiles};
 use crate::error::{Result, err};
-use crate::store::json::JsonFile;
+use crate::store::json::{JsonFile, whole};
 use crate::store::span::Span;
 use crate::store::text::shown;
 
@@ -19,7 +20,7 @@ const LISTS: [&str; 8] =
 
 #[derive(Deserialize)]
 struct AddedToken {
-    id: u64,
+    id: Value,
 }
 
 /// A SentencePiece model, of which only the number of pieces matters.
@@ -32,10 +33,13 @@ struct Pieces {
 /// The largest id in each of `files` that lists tokens. Only those for which `counts` holds are read.
 pub(crate) fn last_ids(files: &TokenizerFiles, counts: impl Fn(&str) -> bool) -> Result<Vec<(&'static str, u64)>> {
     let last_of = |count: usize| (count as u64).checked_sub(1);
-    let in_table = |file: &JsonFile, keys: &[&str]| file.get::<BTreeMap<String, u64>>(keys)?.into_values().max();
+    let id = |value: &Value| whole(value).map(|id| id as u64);
+    let in_table =
+        |file: &JsonFile, keys: &[&str]| file.get::<BTreeMap<String, Value>>(keys)?.values().filter_map(id).max();
     let in_tokenizer = |file: JsonFile| {
         let listed = file.get::<Vec<IgnoredAny>>(&["model", "vocab"]).and_then(|pieces| last_of(pieces.len()));
-        let added = file.get::<Vec<AddedToken>>(&[ADDED_TOKENS]).into_iter().flatten().map(|token| token.id).max();
+        let added =
+            file.get::<Vec<AddedToken>>(&[ADDED_TOKENS]).into_iter().flatten().filter_map(|token| id(&token.id)).max();
         listed.or_else(|| in_table(&file, &["model", "vocab"])).max(added)
     };
     let in_config = |file: JsonFile| file.get::<BTreeMap<u64, IgnoredAny>>(&[DECODER])?.into_keys().max();

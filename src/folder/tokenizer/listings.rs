@@ -3,13 +3,12 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::files::{ADDED, CONFIG, DECODER, TOKENIZER, TokenizerFiles};
 use crate::error::{Error, ErrorKind, Result, bail, ensure, err};
-use crate::store::json::JsonFile;
+use crate::store::json::{JsonFile, whole};
 use crate::store::text::{Plain, shown};
 
 pub(crate) const SPECIAL_MAP: &str = "special_tokens_map.json";
@@ -65,7 +64,7 @@ impl Listings {
             tokenizer,
             special_map: read_json(&files, SPECIAL_MAP)?,
             decoder: decoder.unwrap_or_default(),
-            added: read_json(&files, ADDED)?,
+            added: added_ids(&files)?,
             config,
             files,
         })
@@ -144,7 +143,15 @@ fn of_tokenizer(error: Error) -> Error {
     if error.kind() == ErrorKind::Checkpoint { err!(Tokenizer, "{error}") } else { error }
 }
 
-fn read_json<T: DeserializeOwned + Default>(files: &TokenizerFiles, name: &str) -> Result<T> {
-    let Some(file) = files.json(name).map_err(of_tokenizer)? else { return Ok(T::default()) };
-    file.get(&[]).ok_or_else(|| damaged(&files.path(name), "one of its values is of the wrong type"))
+fn read_json(files: &TokenizerFiles, name: &str) -> Result<Object> {
+    let Some(file) = files.json(name).map_err(of_tokenizer)? else { return Ok(Object::new()) };
+    file.get(&[]).ok_or_else(|| damaged(&files.path(name), "one of its numbers or strings cannot be represented"))
+}
+
+fn added_ids(files: &TokenizerFiles) -> Result<BTreeMap<String, u32>> {
+    let numbered = |(token, id): (String, Value)| match whole(&id).and_then(|id| id.try_into().ok()) {
+        Some(id) => Ok((token, id)),
+        None => Err(damaged(&files.path(ADDED), format_args!("the id of `{token}` is not a whole number"))),
+    };
+    read_json(files, ADDED)?.into_iter().map(numbered).collect()
 }

@@ -1,12 +1,14 @@
 //! Lists of tokens, as editors and shells save them.
 
-use crate::error::{Result, bail, ensure};
+use serde_json::Value;
+
+use crate::error::{Result, bail, ensure, err};
 
 /// Splits the bytes of a file that has one token on each line.
 ///
 /// The text is UTF-8, or UTF-16 with a byte order mark, and lines may end in LF, CRLF or CR. Space
 /// around a token is dropped. Blank lines are kept, so that [`add_tokens`](super::add_tokens) can
-/// report them.
+/// report them. A file that is one JSON array of strings gives those strings, as they are.
 ///
 /// ```
 /// let tokens = axtree::tokens::parse_list(b"\xef\xbb\xbf<a> \r\n\r\nNew York\r\n")?;
@@ -20,6 +22,19 @@ pub fn parse_list(bytes: &[u8]) -> Result<Vec<String>> {
         _ => utf8(bytes)?,
     };
     ensure!(!text.contains('\0'), InvalidArgument, "the list holds NUL bytes; save it as UTF-8 text");
+    // Read line by line, JSON would give tokens with quotes and commas in them. `[]` and `{}` are tokens.
+    match serde_json::from_str(text.trim_start_matches('\u{feff}')) {
+        Ok(Value::Array(items)) if items.iter().any(Value::is_string) => {
+            let tokens = items.iter().map(|item| item.as_str().map(String::from)).collect::<Option<_>>();
+            return tokens.ok_or_else(|| {
+                err!(InvalidArgument, "the list is a JSON array, but not all of its items are strings")
+            });
+        }
+        Ok(Value::Object(members)) if !members.is_empty() => {
+            bail!(InvalidArgument, "the list is a JSON object; give one token on each line, or a JSON array of strings")
+        }
+        _ => {}
+    }
     // Files that were joined have a byte order mark at the start of later lines too.
     let trim = |line: &str| line.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}').to_owned();
     Ok(text.replace("\r\n", "\n").split_terminator(['\n', '\r']).map(trim).collect())

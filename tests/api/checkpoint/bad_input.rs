@@ -72,6 +72,32 @@ fn a_config_that_is_wrong_is_named_with_the_tensor_that_shows_it() {
 }
 
 #[test]
+fn a_config_that_an_editor_or_a_browser_has_spoilt_is_named_with_the_mistake() {
+    let cases: [(&[u8], &str); 9] = [
+        (b"", "the file is empty"),
+        (b"{\n  \"a\": 1, // why\n}", "line 2 has a comment"),
+        (b"# mine\n{}", "line 1 has a comment"),
+        (b"```json\n{}\n```", "line 1 is a Markdown code fence"),
+        (b"{'a': 1}", "not in straight double quotes"),
+        (b"{\n<<<<<<< HEAD\n}", "line 2 begins a merge conflict"),
+        (b"<!doctype html>", "a web page"),
+        (b"\xff\xfe{\0}\0", "is UTF-16; save it with UTF-8"),
+        (b"{\n\"a\": \"caf\xe9\"}", "not valid UTF-8 in line 2"),
+    ];
+    for (text, mistake) in cases {
+        refused(gpt2().with("config.json", text), &to("position", 9), &["config.json", mistake]);
+    }
+}
+
+#[test]
+fn nan_is_no_limit_and_an_id_with_a_point_is_an_id() {
+    let source = gpt2().with("tokenizer_config.json", r#"{"model_max_length": NaN}"#);
+    assert_eq!(super::resized(&source, &to("position", 9)).1.notes, [""; 0]);
+    let source = gpt2().with_setting("eos_token_id", json!(0)).with("vocab.json", r#"{"a": 0.0, "b": 7.0}"#);
+    refused(source, &to("vocab", 7), &["vocab.json has ids up to 7"]);
+}
+
+#[test]
 fn an_index_names_only_shards_that_are_in_its_folder() {
     let (request, second) = (to("vocab", 9), "model-00002-of-00002.safetensors");
     refused(gpt2().sharded().without(second), &request, &[INDEX, second, "missing"]);

@@ -251,3 +251,13 @@ fn a_list_reads_the_same_however_it_was_saved() -> Result<()> {
     assert_fails(parse_list(b"\xff\xfea"), ErrorKind::InvalidArgument, "UTF-16");
     Ok(())
 }
+
+#[test]
+fn a_list_in_json_gives_its_strings_and_not_its_lines() {
+    assert_eq!(parse_list(b"\xef\xbb\xbf[\r\n  \"<a>\",\r\n  \" b\"\r\n]\r\n").unwrap(), ["<a>", " b"]);
+    assert_fails(parse_list(br#"["<a>", 1]"#), ErrorKind::InvalidArgument, "not all of its items");
+    assert_fails(parse_list(br#"{"<a>": 76}"#), ErrorKind::InvalidArgument, "JSON object");
+    for token in ["[]", "{}", "[1]", "[SEP]", "\"a\""] {
+        assert_eq!(parse_list(token.as_bytes()).unwrap(), [token]);
+    }
+}

@@ -68,3 +68,12 @@ fn a_missing_or_damaged_file_is_named() {
     }
     assert_fails(Tokenizer::load(tempfile::tempdir().unwrap()), ErrorKind::Tokenizer, "has no tokenizer.json");
 }
+
+#[test]
+fn an_added_tokens_id_may_have_a_point_and_a_bad_one_is_named() {
+    let folder = super::copy("bpe");
+    std::fs::write(folder.path().join("added_tokens.json"), r#"{"<turn>": 76.0}"#).unwrap();
+    assert_eq!(Tokenizer::load(&folder).unwrap().token_id("<turn>"), Some(76));
+    std::fs::write(folder.path().join("added_tokens.json"), r#"{"<turn>": null}"#).unwrap();
+    assert_fails(Tokenizer::load(&folder), ErrorKind::Tokenizer, "the id of `<turn>` is not a whole number");
+}
