@@ -7,6 +7,7 @@ mod edits;
 mod effect;
 mod extras;
 mod guard;
+mod meter;
 mod plan;
 mod report;
 mod request;

@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use sha2::{Digest, Sha256};
 
+use super::meter::Meter;
 use super::sinusoid;
-use super::write::Meter;
 use crate::axis::{Axis, Type};
 use crate::axis_map::Sinusoid;
 use crate::dtype::{DType, bits_of};

@@ -1,11 +1,9 @@
 //! Laying out the files of the output, and writing them.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-
 use serde_json::{Map, Value};
 
 use super::guard::Target;
-use super::request::Progress;
+use super::meter::{CHUNK, Meter};
 use super::request::Resize;
 use super::sides::{Side, Sides};
 use super::step::Step;
@@ -13,15 +11,12 @@ use super::tensors::{Job, Work};
 use crate::axis_map::Buffer;
 use crate::axis_map::model::Model;
 use crate::dtype::{DType, Number};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::store::header::{Encoded, Entry, Metadata, encode};
 use crate::store::json::{JsonFile, whole};
 use crate::store::output::Output;
 use crate::store::span::Span;
 use crate::store::stamp::Watched;
-
-/// How much is written between two looks at whether to stop.
-const CHUNK: u64 = 8 << 20;
 
 struct ShardLayout {
     /// The name in the folder, if the output is one.
@@ -84,7 +79,7 @@ impl Layout {
 
     pub fn write(&self, target: &Target, request: &Resize) -> Result<()> {
         let total = self.scratch().fold(self.bytes(), u64::saturating_add);
-        let meter = Meter { done: 0.into(), total, failed: false.into(), report: request.progress.as_deref() };
+        let meter = Meter::new(total, request.progress.as_deref());
         meter.advance(0)?;
         let mut output = Output::begin(&target.path, self.room())?;
         let mut tasks = Vec::new();
@@ -110,7 +105,7 @@ impl Layout {
         let run = |tasks: &[(&Job, Span)]| {
             let result = tasks.iter().try_for_each(|(job, to)| run(job, to, &output, &meter));
             // The second to fail has only been stopped by the first.
-            result.or_else(|error| if meter.failed.swap(true, Ordering::Relaxed) { Ok(()) } else { Err(error) })
+            result.or_else(|error| if meter.stop() { Ok(()) } else { Err(error) })
         };
         std::thread::scope(|scope| {
             let computing = scope.spawn(|| run(&computed));
@@ -189,44 +184,4 @@ fn generate(dtype: DType, to: &Span, meter: &Meter, element: impl Fn(u64) -> Res
         meter.write(to, start, &bytes)?;
     }
     Ok(())
-}
-
-/// All writing goes through here, to be counted and to be stopped.
-pub(super) struct Meter<'a> {
-    done: AtomicU64,
-    total: u64,
-    failed: AtomicBool,
-    report: Option<&'a Progress>,
-}
-
-impl Meter<'_> {
-    pub fn advance(&self, bytes: u64) -> Result<()> {
-        if self.failed.load(Ordering::Relaxed) {
-            return Err(Error::other("stopped"));
-        }
-        let done = self.done.fetch_add(bytes, Ordering::Relaxed) + bytes;
-        self.report.map_or(Ok(()), |report| report(done.min(self.total), self.total))
-    }
-
-    pub fn write(&self, to: &Span, offset: u64, bytes: &[u8]) -> Result<()> {
-        to.write_at(offset, bytes)?;
-        self.wrote(&to.part(offset, bytes.len() as u64))
-    }
-
-    pub fn copy(&self, from: &Span, to: &Span) -> Result<()> {
-        for start in (0..from.len()).step_by(CHUNK as usize) {
-            let len = CHUNK.min(from.len() - start);
-            from.part(start, len).copy_to(&to.part(start, len))?;
-            self.wrote(&to.part(start, len))?;
-        }
-        Ok(())
-    }
-
-    fn wrote(&self, part: &Span) -> Result<()> {
-        // The disk then works while we do, and little is left for the final sync.
-        if part.len() >= CHUNK / 8 {
-            part.start_flush();
-        }
-        self.advance(part.len())
-    }
 }
