@@ -1,19 +1,14 @@
 //! A first version of an axis map, for a person to complete.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 
+use super::axis_rule::Role;
+use super::folding::{Folding, Part, Stack};
 use super::inspect::Summary;
+use super::nearest::nearest;
+use super::size_keys::{Place, SizeKey, size_keys};
 use super::source::FORMAT;
-use crate::store::text::Plain;
-
-/// The config keys that usually state each axis.
-const USUAL: [(&str, &[&str]); 5] = [
-    ("vocab", &["vocab_size"]),
-    ("position", &["max_position_embeddings", "n_positions"]),
-    ("layer", &["num_hidden_layers", "num_layers", "n_layer", "n_layers"]),
-    ("mlp", &["intermediate_size", "ffn_dim", "d_ff", "n_inner"]),
-    ("embed", &["hidden_size", "d_model", "n_embd", "dim"]),
-];
+use crate::error::list;
 
 /// `text` as a TOML string, whose escapes include JSON's.
 fn literal(text: &str) -> String {
@@ -21,51 +16,174 @@ fn literal(text: &str) -> String {
     serde_json::Value::from(text).to_string().chars().map(escape).collect()
 }
 
+fn place_of(name: &[Part]) -> Place {
+    Place::of(name.iter().filter_map(|part| if let Part::Text(text) = part { Some(*text) } else { None }))
+}
+
+struct Draft {
+    keys: Vec<SizeKey>,
+    /// The line of each axis, after its name.
+    axes: BTreeMap<String, String>,
+}
+
 impl Summary {
-    /// An axis map in TOML for these tensors. A dimension is named where exactly one of the config's
-    /// numbers has its size. Where several do it is `"?"`, and the map is refused until that is replaced.
+    /// An axis map in TOML for these tensors. A dimension or a stack is named only where one of the config's sizes
+    /// fits it and nothing else does. Otherwise it is `"?"`, with the choices in a comment, and the map is refused
+    /// until that is replaced.
     pub fn draft_map(&self) -> String {
-        let usual = |key: &str| USUAL.iter().find(|usual| usual.1.contains(&key)).map(|usual| usual.0);
-        let is_size = |key: &str| !key.ends_with("_id") && key.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-        let stated = |size: usize| self.numbers.iter().filter(move |own| own.1 == size && size > 1 && is_size(&own.0));
-        let (mut axes, mut tensors, mut listed) = (BTreeMap::new(), String::new(), HashSet::new());
-        for (name, tensor, _) in self.folded().into_iter().filter(|row| listed.insert(row.0.clone())) {
-            let (mut dims, mut doubts) = (Vec::new(), Vec::new());
-            for &size in &tensor.shape {
-                let mut names = Vec::new();
-                for (key, _) in stated(size).filter(|own| usual(&own.0) != Some("layer")) {
-                    names.push(usual(key).unwrap_or(key).to_owned());
-                    axes.insert(names[names.len() - 1].clone(), format!("config = {}", literal(key)));
-                }
-                dims.push(match &names[..] {
-                    [] => size.to_string(),
-                    [only] if dims.contains(only) => {
-                        axes.insert(format!("{only}_{}", dims.len()), format!("same_as = {}", literal(only)));
-                        format!("{only}_{}", dims.len())
-                    }
-                    [only] => only.clone(),
-                    several => {
-                        doubts.push(format!("{size} is {}", several.join(" or ")));
-                        "?".into()
-                    }
-                });
-            }
-            for stack in name.split('.').filter_map(|part| part.strip_prefix('{')?.strip_suffix('}')) {
-                let key = self.numbers.iter().find(|own| usual(&own.0) == Some(stack));
-                axes.insert(stack.into(), key.map_or(String::new(), |key| format!("config = {}", literal(&key.0))));
-            }
-            doubts.dedup();
-            let comment = if doubts.is_empty() { String::new() } else { format!(" # {}", doubts.join("; ")) };
-            tensors += &format!(
-                "\n{} = [{}]{comment}",
-                literal(&name),
-                crate::error::list(dims.iter().map(|dim| literal(dim)))
-            );
+        let folding = Folding::of(self.tensors.iter().map(|tensor| (tensor.name.as_str(), &tensor.shape[..])));
+        let mut draft = Draft { keys: size_keys(&self.settings), axes: BTreeMap::new() };
+        let stacks = draft.stacks(&folding.stacks);
+        let mut shapes: BTreeMap<&[Part], Vec<&[usize]>> = BTreeMap::new();
+        for (name, tensor) in folding.names.iter().zip(&self.tensors) {
+            shapes.entry(name).or_default().push(&tensor.shape);
         }
-        let axes: String = axes.iter().map(|(name, fields)| format!("{} = {{ {fields} }}\n", Plain(name))).collect();
+        let tensors: String = shapes.into_iter().map(|(name, shapes)| draft.tensor(name, &shapes, &stacks)).collect();
+        let axes: String = draft.axes.iter().map(|(name, line)| format!("{name} = {line}\n")).collect();
+        let ranks = self.tensors.iter().map(|tensor| (tensor.name.as_str(), tensor.shape.len()));
+        let nearest = nearest(ranks, &self.settings).map_or(String::new(), |nearest| format!("# {nearest}.\n"));
         format!(
-            "# A draft, made from sizes alone. Check every name, replace each \"?\", and name the numbers that are\n\
-             # products of axes, as in \"3 * embed\".\nformat = {FORMAT}\n\n[axes]\n{axes}\n[tensors]{tensors}"
+            "# A draft, made from sizes and names alone. Check every name, and replace each \"?\". A number is never\n\
+             # resized. No fills are given, so growing an axis will change the outputs until you add them.\n\
+             {nearest}format = {FORMAT}\n\n[axes]\n{axes}\n[tensors]{tensors}"
         )
+    }
+}
+
+impl Draft {
+    fn declare(&mut self, key: usize) -> String {
+        let SizeKey { key, axis, role, .. } = &self.keys[key];
+        let mut fields = vec![format!("config = {}", literal(key))];
+        fields.extend(role.filter(|role| role.name() != axis).map(|role| format!("role = \"{role}\"")));
+        fields.extend((*role == Some(Role::Vocab)).then(|| "keeps_outputs = true".into()));
+        self.axes.insert(axis.clone(), format!("{{ {} }}", list(fields)));
+        axis.clone()
+    }
+
+    /// The keys that may be meant for something of this `size` in this `place`: those that suit it best.
+    fn matching(&self, size: usize, place: Place, is_wanted: impl Fn(&SizeKey) -> bool) -> Vec<usize> {
+        let found = || (0..self.keys.len()).filter(|&key| self.keys[key].size == size && is_wanted(&self.keys[key]));
+        let fit = |key: usize| place.fit(self.keys[key].place, &self.keys);
+        let best = found().filter_map(fit).max();
+        found().filter(|&key| best.is_some() && fit(key) == best).collect()
+    }
+
+    /// Declares an axis for each stack, and gives their names.
+    fn stacks(&mut self, stacks: &[Stack]) -> Vec<String> {
+        let role_of = |stack: &Stack| {
+            if stack.is_of_experts() { Some(Role::Expert) } else { (!stack.is_nested()).then_some(Role::Layer) }
+        };
+        let keys_of = |stack: &Stack| {
+            self.matching(stack.len, place_of(&stack.path), |key| key.role.is_some() && key.role == role_of(stack))
+        };
+        let keys: Vec<Vec<usize>> = stacks.iter().map(keys_of).collect();
+        let mut names = Vec::new();
+        for (stack, candidates) in stacks.iter().zip(&keys) {
+            // Two stacks of one length need not share a key.
+            if let [only] = candidates[..]
+                && keys.iter().filter(|others| others.contains(&only)).count() == 1
+            {
+                names.push(self.declare(only));
+                continue;
+            }
+            let role = role_of(stack);
+            let taken = |name: &str| self.axes.contains_key(name) || self.keys.iter().any(|key| key.axis == name);
+            let name = place_of(&stack.path).axis_name(role.map_or("index", Role::name), taken);
+            let doubt = match list(candidates.iter().map(|&key| &self.keys[key].key)) {
+                keys if keys.is_empty() => "no key of the config is known to state it; if none does, write `fixed = \"why\"` in place of `config`".into(),
+                keys => format!("the key may be {keys}"),
+            };
+            let role = role.map_or(String::new(), |role| format!(", role = \"{role}\""));
+            self.axes.insert(
+                name.clone(),
+                format!("{{ config = \"?\"{role} }} # it has {} entries, and {doubt}", stack.len),
+            );
+            names.push(name);
+        }
+        names
+    }
+
+    /// The line for the tensors that have this folded `name`.
+    fn tensor(&mut self, name: &[Part], shapes: &[&[usize]], stacks: &[String]) -> String {
+        let (mut dims, mut doubts) = (Vec::<String>::new(), Vec::new());
+        for (position, &size) in shapes[0].iter().enumerate() {
+            let dimension =
+                match shapes.iter().all(|shape| shape.get(position) == Some(&size) && shape.len() == shapes[0].len()) {
+                    true => self.dimension(size, name),
+                    false => Err("the shape differs by layer, which `cases` or `_` can say".into()),
+                };
+            dims.push(match dimension {
+                Ok(axis) if self.axes.contains_key(&axis) && dims.contains(&axis) => {
+                    let second = format!("{axis}_{position}_again");
+                    self.axes.insert(second.clone(), format!("{{ same_as = {} }}", literal(&axis)));
+                    second
+                }
+                Ok(dimension) => dimension,
+                Err(doubt) => {
+                    doubts.push(doubt);
+                    "?".into()
+                }
+            });
+        }
+        doubts.dedup();
+        let segment = |part: &Part| match part {
+            Part::Text(text) => text.replace('{', "{{").replace('}', "}}"),
+            Part::Stack(stack) => format!("{{{}}}", stacks[*stack]),
+        };
+        let name = name.iter().map(segment).collect::<Vec<_>>().join(".");
+        let comment = if doubts.is_empty() { String::new() } else { format!(" # {}", doubts.join("; ")) };
+        format!("\n{} = [{}]{comment}", literal(&name), list(dims.iter().map(|dim| literal(dim))))
+    }
+
+    /// The axis or the number for a dimension of the tensor `name`, or what it may be.
+    fn dimension(&mut self, size: usize, name: &[Part]) -> Result<String, String> {
+        let (place, is_dimension) = (place_of(name), |key: &SizeKey| key.role != Some(Role::Layer) && size > 1);
+        let suited = self.matching(size, place, is_dimension);
+        // A projection between two parts has a size of each.
+        let elsewhere =
+            (0..self.keys.len()).filter(|&key| self.keys[key].size == size && is_dimension(&self.keys[key]));
+        let keys = if suited.is_empty() { elsewhere.collect() } else { suited.clone() };
+        let products = self.products(size, place, keys.is_empty());
+        let is_in_stack = name.iter().any(|part| matches!(part, Part::Stack(_)));
+        // Layers hold no table of tokens or positions.
+        let is_plausible = |key: &SizeKey| key.is_size && !(is_in_stack && key.role.is_some_and(Role::is_table));
+        match suited[..] {
+            [] if keys.is_empty() && products.is_empty() => Ok(size.to_string()),
+            [only] if products.is_empty() && is_plausible(&self.keys[only]) => Ok(self.declare(only)),
+            _ => {
+                let mut choices: Vec<String> = keys.into_iter().map(|key| self.declare(key)).collect();
+                for (number, keys) in products {
+                    let factors = (number > 1)
+                        .then(|| number.to_string())
+                        .into_iter()
+                        .chain(keys.into_iter().map(|key| self.declare(key)));
+                    choices.push(factors.collect::<Vec<_>>().join(" * "));
+                }
+                Err(format!(
+                    "{size} is {}{}",
+                    choices.join(" or "),
+                    if choices.len() == 1 { ", or only equal to it" } else { "" }
+                ))
+            }
+        }
+    }
+
+    /// The usual ways in which sizes are fused that would give `size`: a number, and the keys that it multiplies.
+    fn products(&self, size: usize, place: Place, is_unexplained: bool) -> Vec<(usize, Vec<usize>)> {
+        let with_role = |roles: &'static [Role]| {
+            let suits = move |key: &SizeKey| {
+                key.role.is_some_and(|role| roles.contains(&role)) && place.fit(key.place, &self.keys).is_some()
+            };
+            (0..self.keys.len()).filter(move |&key| suits(&self.keys[key]))
+        };
+        let heads = with_role(&[Role::Head, Role::KvHead])
+            .flat_map(|head| with_role(&[Role::HeadDim]).map(move |dim| vec![head, dim]));
+        let multiples = |keys: Vec<usize>| {
+            let one = keys.iter().map(|&key| self.keys[key].size).fold(1, usize::saturating_mul);
+            // An MLP is often four times the width, and then its own key says so.
+            let mut numbers = (if keys.len() == 1 { 2 } else { 1 })..=(if is_unexplained { 4 } else { 3 });
+            numbers.find(|number| one.saturating_mul(*number) == size).map(|number| (number, keys))
+        };
+        with_role(&[Role::Embed, Role::Mlp]).map(|key| vec![key]).chain(heads).filter_map(multiples).collect()
     }
 }

@@ -1,15 +1,18 @@
 //! Describing a checkpoint from its headers.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::path::Path;
 
+use super::axis_rule::Role;
 use super::dimension::Extent;
+use super::folding::{Folding, Part};
 use super::map::AxisMap;
 use super::model::{Model, Naming, Tensor, Values};
 use super::pattern::layer_number;
 use crate::axis::Axis;
 use crate::error::Result;
+use crate::folder::config::{Config, Scope};
 use crate::store::header::Entry;
 use crate::store::text::Plain;
 use crate::tree::human_bytes;
@@ -60,7 +63,7 @@ impl TensorSummary {
     }
 }
 
-/// What [`inspect`] found. It prints as a tree of the tensors, with the layers folded.
+/// What [`inspect`] found. It prints as a tree of the tensors, with layers and experts folded.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Summary {
@@ -74,8 +77,9 @@ pub struct Summary {
     pub tensors: Vec<TensorSummary>,
     /// The safetensors files.
     pub files: Vec<String>,
-    /// The config's keys that hold a whole number, from which a map is drafted.
-    pub(crate) numbers: Vec<(String, usize)>,
+    /// The config, from which a map is drafted.
+    pub(super) settings: Config,
+    roles: HashMap<&'static str, Role>,
 }
 
 /// Describes a safetensors file or a model folder. Only the headers and the config are read.
@@ -94,20 +98,20 @@ pub struct Summary {
 /// ```
 pub fn inspect(source: impl AsRef<Path>, map: Option<&AxisMap>) -> Result<Summary> {
     let model = Model::open(source.as_ref(), map)?;
-    let config = model.config.as_ref().and_then(|config| config.get::<serde_json::Map<_, _>>(&[])).unwrap_or_default();
-    let number = |(key, value): (&String, &serde_json::Value)| Some((key.clone(), value.as_u64()?.try_into().ok()?));
+    let axes = model.axes();
     Ok(Summary {
-        model_type: config.get("model_type").and_then(|name| name.as_str()).map(String::from),
+        model_type: model.settings.model_type(&Scope::default()).map(String::from),
         named_by: match model.naming {
             Naming::Saved(_) => "the checkpoint".into(),
             Naming::Map { .. } => format!("an axis map ({})", model.map.name),
             Naming::Sizes if model.tensors.is_empty() => "nothing".into(),
             Naming::Sizes => "the config's vocabulary size".into(),
         },
-        axes: model.axes(),
+        roles: axes.iter().filter_map(|axis| Some((axis.name(), model.map.role(axis.name())?))).collect(),
+        axes,
         tensors: summaries(&model),
         files: model.weights.shards.iter().map(|shard| shard.name.clone()).collect(),
-        numbers: config.iter().filter_map(number).collect(),
+        settings: model.settings,
     })
 }
 
@@ -118,18 +122,28 @@ pub(crate) fn summaries(model: &Model) -> Vec<TensorSummary> {
 }
 
 impl Summary {
-    /// The tensors that differ only in their layers, under one name each, with their number. Where no
-    /// map says which segment counts layers, the first number in the name is taken to.
-    pub(crate) fn folded(&self) -> Vec<(String, &TensorSummary, usize)> {
+    /// What an axis is for, such as `layer` for `vision.layer`, if that is known. `docs/axis-maps.md` lists the roles.
+    pub fn role(&self, axis: &str) -> Option<&str> {
+        self.roles.get(axis).map(|role| role.name())
+    }
+
+    /// The tensors that differ only in their layers and experts, under one name each, with their number. Where no
+    /// map says which segments count those, the names and shapes do.
+    fn folded(&self) -> Vec<(String, &TensorSummary, usize)> {
+        let (unnamed, named): (Vec<_>, Vec<_>) = self.tensors.iter().partition(|tensor| tensor.folded == tensor.name);
+        let folding = Folding::of(unnamed.iter().map(|tensor| (tensor.name.as_str(), &tensor.shape[..])));
+        let segment = |part: &Part<'_>| match *part {
+            Part::Text(text) => text.to_owned(),
+            Part::Stack(stack) if folding.stacks[stack].is_of_experts() => format!("{{{}}}", Role::Expert),
+            Part::Stack(stack) if folding.stacks[stack].is_nested() => "{index}".into(),
+            Part::Stack(_) => format!("{{{}}}", Role::Layer),
+        };
+        let guessed = folding.names.iter().map(|name| name.iter().map(segment).collect::<Vec<_>>().join("."));
         let mut groups: HashMap<(String, String), Vec<&TensorSummary>> = HashMap::new();
-        for tensor in &self.tensors {
-            let mut parts: Vec<&str> = tensor.folded.split('.').collect();
-            if let Some(first) =
-                parts.iter_mut().find(|part| tensor.folded == tensor.name && layer_number(part).is_some())
-            {
-                *first = "{layer}";
-            }
-            groups.entry((parts.join("."), tensor.ty())).or_default().push(tensor);
+        for (name, tensor) in
+            guessed.zip(unnamed).chain(named.into_iter().map(|tensor| (tensor.folded.clone(), tensor)))
+        {
+            groups.entry((name, tensor.ty())).or_default().push(tensor);
         }
         let name = |folded, first: &TensorSummary, count| if count > 1 { folded } else { first.folded.clone() };
         let mut rows: Vec<_> =
@@ -182,9 +196,15 @@ impl fmt::Display for Summary {
         self.model_type.iter().try_for_each(|name| write!(f, "{}: ", Plain(name)))?;
         let (tensors, files) = (counted(self.tensors.len(), "tensor"), counted(self.files.len(), "file"));
         writeln!(f, "{tensors}, {} in {files}", human_bytes(self.tensors.iter().map(|tensor| tensor.bytes).sum()))?;
-        match self.axes.is_empty() {
+        // The language model's axes come first, and then a line for each other component.
+        let mut components: BTreeMap<Option<&str>, Vec<Axis>> = BTreeMap::new();
+        for &axis in &self.axes {
+            components.entry(axis.name().rsplit_once('.').map(|(component, _)| component)).or_default().push(axis);
+        }
+        let axes: Vec<String> = components.values().map(|axes| Plain(&crate::error::list(axes)).to_string()).collect();
+        match axes.is_empty() {
             true => writeln!(f, "no axes are named")?,
-            false => writeln!(f, "axes, named by {}: {}", self.named_by, Plain(&crate::error::list(&self.axes)))?,
+            false => writeln!(f, "axes, named by {}: {}", self.named_by, axes.join("\n  "))?,
         }
         let lines = self.lines();
         // One very long name must not push all the others' columns off the screen.

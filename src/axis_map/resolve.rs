@@ -106,6 +106,13 @@ impl Resolver<'_> {
         for (name, value) in &map.axes {
             ensure!(is_name(name), Checkpoint, "{} is no name for an axis; use letters, digits and `_`", quoted(name));
             let mut rule: AxisRule = read(value.clone()).map_err(within("axis", name))?;
+            let is_settled = !rule.config.iter().any(|key| key == "?");
+            ensure!(
+                is_settled,
+                Checkpoint,
+                "axis {} still has a draft's `?`; name the key that states its size",
+                quoted(name)
+            );
             rule.role = rule.role.or_else(|| Role::named(name));
             rule.mount(namespace, &rename);
             let name = namespace.axis(name);

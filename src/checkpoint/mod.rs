@@ -31,4 +31,5 @@ pub use save::save;
 
 pub use crate::axis_map::AxisMap;
 pub use crate::axis_map::inspect::{Summary, TensorSummary, inspect};
+pub use crate::axis_map::outline::{AxisOutline, Growth, Outline};
 pub use crate::surgery::{AxisChange, Change, FillRule, Resize, ResizeReport, SettingChange, resize};

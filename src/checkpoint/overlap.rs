@@ -1,8 +1,7 @@
 //! Comparing the entries that two stored tensors both have.
 
-use crate::axis::Axis;
+use crate::axis_map::Extent;
 use crate::axis_map::inspect::TensorSummary;
-use crate::axis_map::pattern::all_layers;
 use crate::error::Result;
 use crate::store::header::Stored;
 use crate::store::span::Span;
@@ -31,22 +30,62 @@ impl<'a> Window<'a> {
     }
 }
 
-/// Whether the `len` bytes at each pair of `offsets` are equal.
-fn same_runs(a: &Span, b: &Span, offsets: impl Iterator<Item = [u64; 2]>, len: u64) -> Result<bool> {
-    let (mut a, mut b) = (Window::new(a), Window::new(b));
-    for [in_a, in_b] in offsets {
+/// Two spans that are compared at rising offsets.
+struct Pair<'a> {
+    windows: [Window<'a>; 2],
+    /// The size of an element.
+    bytes: u64,
+}
+
+impl<'a> Pair<'a> {
+    fn new(spans: [&'a Span; 2], bytes: u64) -> Self {
+        Self { windows: spans.map(Window::new), bytes }
+    }
+
+    /// Whether the `len` elements at these `offsets` are equal.
+    fn same_run(&mut self, offsets: [u64; 2], len: u64) -> Result<bool> {
+        let ([a, b], [in_a, in_b], len) = (&mut self.windows, offsets.map(|at| at * self.bytes), len * self.bytes);
         for done in (0..len).step_by(WINDOW as usize) {
             let piece = WINDOW.min(len - done);
             if a.get(in_a + done, piece)? != b.get(in_b + done, piece)? {
                 return Ok(false);
             }
         }
+        Ok(true)
     }
-    Ok(true)
+
+    /// Whether two products that begin at `offsets` agree at every index that both have. Their factors correspond.
+    fn same_shared(&mut self, [a, b]: [&[Extent]; 2], mut offsets: [u64; 2]) -> Result<bool> {
+        let (Some((first_a, rest_a)), Some((first_b, rest_b))) = (a.split_first(), b.split_first()) else {
+            return self.same_run(offsets, 1);
+        };
+        let strides = [rest_a, rest_b].map(|rest| Extent::product(rest) as u64);
+        if let (Extent::Sum(terms_a), Extent::Sum(terms_b)) = (first_a, first_b) {
+            for (term_a, term_b) in terms_a.iter().zip(terms_b) {
+                if !self.same_shared([&[term_a, rest_a].concat(), &[term_b, rest_b].concat()], offsets)? {
+                    return Ok(false);
+                }
+                offsets[0] += Extent::product(term_a) as u64 * strides[0];
+                offsets[1] += Extent::product(term_b) as u64 * strides[1];
+            }
+            return Ok(true);
+        }
+        let shared = first_a.size().min(first_b.size()) as u64;
+        // From the last factor that differs on, the shared entries lie together.
+        if rest_a == rest_b || strides.contains(&0) {
+            return self.same_run(offsets, shared * strides[0].min(strides[1]));
+        }
+        for index in 0..shared {
+            if !self.same_shared([rest_a, rest_b], [0, 1].map(|side| offsets[side] + index * strides[side]))? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
 }
 
 pub(super) fn same_bytes(a: &Span, b: &Span) -> Result<bool> {
-    Ok(a.len() == b.len() && same_runs(a, b, [[0, 0]].into_iter(), a.len())?)
+    Ok(a.len() == b.len() && Pair::new([a, b], 1).same_run([0, 0], a.len())?)
 }
 
 /// Whether two tensors agree at every index that both have. Fused dimensions are taken apart.
@@ -59,22 +98,13 @@ pub(super) fn same_where_both(a: (&TensorSummary, &Stored), b: (&TensorSummary, 
     if a.shape == b.shape {
         return same_bytes(spans[0], spans[1]);
     }
-    let mut sizes: Vec<[usize; 2]> = Vec::new();
-    for dim in 0..a.shape.len() {
-        let is_whole = |own: &TensorSummary| own.axes[dim].iter().map(Axis::size).product::<usize>() == own.shape[dim];
-        match a.axes[dim].iter().map(Axis::name).eq(b.axes[dim].iter().map(Axis::name)) && is_whole(a) && is_whole(b) {
-            true => sizes.extend(a.axes[dim].iter().zip(&b.axes[dim]).map(|(a, b)| [a.size, b.size])),
-            false => sizes.push([a.shape[dim], b.shape[dim]]),
+    let spelling = |factors: &[Extent]| Extent::spell(factors, "*", &|axis| axis.name().into());
+    let (mut factors_a, mut factors_b) = (Vec::new(), Vec::new());
+    for (dim_a, dim_b) in a.dims.iter().zip(&b.dims) {
+        let corresponds = spelling(dim_a) == spelling(dim_b);
+        for (factors, dim) in [(&mut factors_a, dim_a), (&mut factors_b, dim_b)] {
+            factors.extend(if corresponds { dim.clone() } else { vec![Extent::Unnamed(Extent::product(dim))] });
         }
     }
-    // From the last dimension that differs on, the shared entries lie together.
-    let last = sizes.iter().rposition(|[a, b]| a != b).unwrap_or(0);
-    let shared: Vec<usize> = sizes.iter().map(|&[a, b]| a.min(b)).collect();
-    let offset = |index: &[usize], side: usize| {
-        let at = |dim: usize| index.get(dim).copied().unwrap_or(0);
-        (sizes.iter().enumerate().fold(0, |offset, (dim, size)| offset * size[side] + at(dim)) * bits / 8) as u64
-    };
-    let len = (shared[last..].iter().product::<usize>() * bits / 8) as u64;
-    let offsets = all_layers(&shared[..last]).map(|index| [offset(&index, 0), offset(&index, 1)]);
-    Ok(len == 0 || same_runs(spans[0], spans[1], offsets, len)?)
+    Pair::new(spans, bits as u64 / 8).same_shared([&factors_a, &factors_b], [0, 0])
 }

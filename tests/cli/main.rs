@@ -3,6 +3,7 @@
 mod add_tokens;
 mod checkpoints;
 mod hub;
+mod models;
 mod plugins;
 mod usage;
 

@@ -139,7 +139,7 @@ impl Model {
 
     /// A sentence that names the map to start from, if any knows some of the tensors.
     pub(super) fn nearest_hint(&self) -> String {
-        let entries: Vec<&Entry> = self.weights.tensors().map(|stored| &stored.entry).collect();
-        nearest(&entries, &self.settings).map_or(String::new(), |nearest| format!(". {nearest}"))
+        let ranks = self.weights.tensors().map(|stored| (stored.entry.name.as_str(), stored.entry.shape.len()));
+        nearest(ranks, &self.settings).map_or(String::new(), |nearest| format!(". {nearest}"))
     }
 }

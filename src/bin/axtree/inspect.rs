@@ -49,6 +49,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
         "model_type": summary.model_type,
         "named_by": summary.named_by,
         "axes": summary.axes.iter().map(|axis| json!({ "name": axis.name(), "size": axis.size() })).collect::<Value>(),
+        "roles": summary.axes.iter().filter_map(|axis| Some((axis.name(), summary.role(axis.name())?))).collect::<Value>(),
         "files": summary.files,
         "tensors": summary.tensors.iter().map(tensor_json).collect::<Value>(),
     }))

@@ -7,6 +7,7 @@ mod doctor;
 mod inspect;
 mod install;
 mod limits;
+mod models;
 mod progress;
 mod resize;
 mod source;
@@ -31,6 +32,7 @@ enum Command {
     Resize(resize::Arguments),
     AddTokens(add_tokens::Arguments),
     Diff(diff::Arguments),
+    Models(models::Arguments),
     /// Show the hardware, XLA's plugin and the devices, and check that they work
     Doctor(doctor::Arguments),
     /// Install XLA's plugin for a platform into the cache, with pip or uv, or mend a damaged one
@@ -62,6 +64,7 @@ fn run(command: Command) -> axtree::Result<()> {
         Command::Resize(arguments) => resize::run(arguments),
         Command::AddTokens(arguments) => add_tokens::run(arguments),
         Command::Diff(arguments) => diff::run(arguments),
+        Command::Models(arguments) => models::run(arguments),
         Command::Doctor(arguments) => doctor::run(&arguments),
         Command::Install(arguments) => install::run(&arguments),
         Command::Completions { shell } => {

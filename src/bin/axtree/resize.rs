@@ -12,7 +12,8 @@ use crate::{progress, source, terminal};
 
 const EXAMPLES: &str = "\
 Known models have the axes vocab, position, layer, mlp, label, head and embed; `axtree inspect`
-shows them. With no --fill, growing any but embed leaves the outputs for old inputs as they were.
+shows them. With no --fill, growing one leaves the outputs for old inputs as they were, or a warning
+says otherwise; `axtree models` tells which.
 
 Examples:
   axtree resize distilbert/distilgpt2 --multiple-of vocab=64 -o padded

@@ -1,10 +1,12 @@
 //! Saving, loading, inspecting, resizing and comparing checkpoints.
 
 mod bad_input;
+mod drafts;
 mod fills;
 mod fixture;
 mod folders;
 mod format1;
+mod format2;
 mod looking;
 mod maps;
 mod meanwhile;

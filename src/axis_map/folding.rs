@@ -1,0 +1,83 @@
+//! Finding the stacks among tensors that no map describes, from their names and shapes.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::pattern::layer_number;
+
+/// A segment of a tensor's name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Part<'a> {
+    Text(&'a str),
+    /// A number that counts the entries of this one of [`Folding::stacks`].
+    Stack(usize),
+}
+
+pub(super) struct Stack<'a> {
+    /// The segments before its number.
+    pub path: Vec<Part<'a>>,
+    pub len: usize,
+}
+
+impl Stack<'_> {
+    pub fn is_nested(&self) -> bool {
+        self.path.iter().any(|part| matches!(part, Part::Stack(_)))
+    }
+
+    pub fn is_of_experts(&self) -> bool {
+        matches!(self.path.last(), Some(Part::Text(last)) if last.contains("expert"))
+    }
+}
+
+pub(super) struct Folding<'a> {
+    /// The name of each tensor.
+    pub names: Vec<Vec<Part<'a>>>,
+    pub stacks: Vec<Stack<'a>>,
+}
+
+/// The rest of the name and the shape of each tensor under one number.
+type Contents<'a> = BTreeSet<(Vec<Part<'a>>, &'a [usize])>;
+
+impl<'a> Folding<'a> {
+    pub fn of(tensors: impl Iterator<Item = (&'a str, &'a [usize])>) -> Self {
+        let (names, shapes): (Vec<Vec<Part>>, Vec<_>) =
+            tensors.map(|(name, shape)| (name.split('.').map(Part::Text).collect(), shape)).unzip();
+        let mut folding = Self { names, stacks: Vec::new() };
+        let mut open: Vec<usize> = (0..shapes.len()).collect();
+        // A name with more segments than this is no model's, and would only cost time.
+        for depth in 0..32 {
+            open.retain(|&tensor| depth < folding.names[tensor].len());
+            let mut groups: BTreeMap<Vec<Part>, (Vec<usize>, BTreeMap<usize, Contents>)> = BTreeMap::new();
+            for &tensor in &open {
+                let name = &folding.names[tensor];
+                let Part::Text(text) = name[depth] else { continue };
+                let Some(number) = layer_number(text) else { continue };
+                let (members, entries) = groups.entry(name[..depth].to_vec()).or_default();
+                members.push(tensor);
+                entries.entry(number).or_default().insert((name[depth + 1..].to_vec(), shapes[tensor]));
+            }
+            for (path, (members, entries)) in groups {
+                let stack = Stack { path, len: entries.keys().max().map_or(0, |last| last.saturating_add(1)) };
+                if is_stack(&stack, &entries.values().collect::<Vec<_>>()) {
+                    members
+                        .into_iter()
+                        .for_each(|tensor| folding.names[tensor][depth] = Part::Stack(folding.stacks.len()));
+                    folding.stacks.push(stack);
+                }
+            }
+        }
+        folding
+    }
+}
+
+/// Numbers also tell apart the steps of a sequence, such as the two matrices of an MLP, and those are no stack.
+fn is_stack(stack: &Stack, entries: &[&Contents]) -> bool {
+    let is_named_so = matches!(stack.path.last(), Some(Part::Text("layers" | "layer" | "blocks" | "block" | "h")));
+    match stack.is_nested() {
+        _ if stack.is_of_experts() => true,
+        true => entries.len() == stack.len && stack.len > 1 && entries.windows(2).all(|pair| pair[0] == pair[1]),
+        // Layers may be of several kinds, but they have something in common.
+        false => {
+            is_named_so || entries.windows(2).any(|pair| pair[0].intersection(pair[1]).any(|(rest, _)| rest.len() > 1))
+        }
+    }
+}

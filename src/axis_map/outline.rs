@@ -1,0 +1,143 @@
+//! What a map can do, in short: for `axtree models`.
+
+use std::fmt;
+
+use super::axis_rule::AxisRule;
+use super::library;
+use super::map::AxisMap;
+use super::rules::Rules;
+use super::setting_rule::SettingKind;
+use crate::error::{Result, list};
+use crate::folder::config::Config;
+use crate::store::text::{Plain, quoted};
+
+/// What comes of growing one axis alone, with the map's own fills.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Growth {
+    /// The outputs for old inputs stay as they were.
+    KeepsOutputs,
+    /// The outputs change, and a warning says so.
+    ChangesOutputs,
+    /// The config can state the new size only if another axis changes with it.
+    NeedsAnotherAxis,
+    /// The axis cannot be resized.
+    Refused,
+}
+
+impl fmt::Display for Growth {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::KeepsOutputs => "keeps the outputs",
+            Self::ChangesOutputs => "changes the outputs",
+            Self::NeedsAnotherAxis => "needs another axis",
+            Self::Refused => "is refused",
+        })
+    }
+}
+
+/// An axis that a request can name.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct AxisOutline {
+    /// Its name.
+    pub name: String,
+    /// What it is for, such as `layer`, if the map says.
+    pub role: Option<String>,
+    /// What comes of growing it.
+    pub growth: Growth,
+    /// Why that is so, if the map says.
+    pub reason: Option<String>,
+}
+
+/// What an [`AxisMap`] says of a model whose config has the usual values. It prints as the command shows it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Outline {
+    /// The axes, but for those that only follow others.
+    pub axes: Vec<AxisOutline>,
+    norms: Vec<String>,
+    /// The tensors that write the residual stream.
+    writers: Vec<String>,
+}
+
+impl AxisMap {
+    /// The model types that [`builtin`](Self::builtin) has a map for, sorted.
+    pub fn model_types() -> Result<Vec<String>> {
+        library::model_types()
+    }
+
+    /// The axes that the map can resize, and how well.
+    ///
+    /// ```
+    /// use axtree::checkpoint::{AxisMap, Growth};
+    ///
+    /// let outline = AxisMap::builtin("llama")?.outline()?;
+    /// assert!(outline.axes.iter().any(|axis| axis.name == "mlp" && axis.growth == Growth::KeepsOutputs));
+    /// # Ok::<(), axtree::Error>(())
+    /// ```
+    pub fn outline(&self) -> Result<Outline> {
+        let rules = self.rules(&Config::default())?.unwrap_or_default();
+        let mut axes: Vec<_> = rules.axes.iter().filter_map(|(name, rule)| axis_outline(&rules, name, rule)).collect();
+        axes.sort_by_key(|axis| axis.name.contains('.'));
+        Ok(Outline {
+            axes,
+            norms: rules.norms.iter().map(ToString::to_string).collect(),
+            writers: rules.tensors().filter(|rule| rule.writes.is_some()).map(|rule| rule.name.clone()).collect(),
+        })
+    }
+}
+
+fn is_stored(rules: &Rules, axis: &str) -> bool {
+    rules.tensors().flat_map(|rule| rule.with_cases()).any(|rule| rule.has(axis))
+}
+
+/// Whether the config has no way to state an axis's size but through the sizes of others.
+fn is_derived(rules: &Rules, name: &str, rule: &AxisRule) -> bool {
+    let is_written = rules.settings.iter().any(|setting| match &setting.kind {
+        SettingKind::Set { axis, .. } => axis == name,
+        SettingKind::Equals(formula) => formula.names().into_iter().any(|term| formula.namespace.axis(term) == name),
+        _ => false,
+    });
+    rule.config.is_empty() && rule.default.is_some() && !is_written
+}
+
+fn axis_outline(rules: &Rules, name: &str, rule: &AxisRule) -> Option<AxisOutline> {
+    let follows = rule.same_as.is_some() || rules.axes.iter().any(|(_, other)| other.groups.as_deref() == Some(name));
+    let is_incidental = rule.role.is_none() && rule.config.is_empty() && rule.fixed.is_some();
+    let is_listed = rule.config_only || is_stored(rules, name) || (rule.fixed.is_some() && rule.role.is_some());
+    if follows || is_incidental || !is_listed || (is_derived(rules, name, rule) && rule.fixed.is_none()) {
+        return None;
+    }
+    let tied = rules.axes.iter().find_map(|(other, other_rule)| {
+        let default =
+            other_rule.default.as_ref().filter(|_| is_derived(rules, other, other_rule) && is_stored(rules, other))?;
+        let is_term = default.names().into_iter().any(|term| default.namespace.axis(term) == name);
+        is_term.then(|| format!("the config takes {} to be {default}", quoted(other)))
+    });
+    let (growth, reason) = match (&rule.fixed, tied, &rule.warning) {
+        (Some(reason), ..) => (Growth::Refused, Some(reason.clone())),
+        (_, Some(reason), _) => (Growth::NeedsAnotherAxis, Some(reason)),
+        (.., None) if rule.keeps_outputs => (Growth::KeepsOutputs, None),
+        (.., warning) => (Growth::ChangesOutputs, warning.clone()),
+    };
+    Some(AxisOutline { name: name.into(), role: rule.role.map(|role| role.to_string()), growth, reason })
+}
+
+impl fmt::Display for Outline {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let width = self.axes.iter().map(|axis| axis.name.chars().count()).max().unwrap_or(0);
+        f.write_str("growing an axis:")?;
+        for AxisOutline { name, growth, reason, .. } in &self.axes {
+            write!(f, "\n  {name:width$}  {growth}")?;
+            reason.iter().try_for_each(|reason| write!(f, ": {}", Plain(reason)))?;
+        }
+        if !self.norms.is_empty() {
+            write!(f, "\nnorms:\n  {}", self.norms.join("\n  "))?;
+        }
+        if !self.writers.is_empty() {
+            write!(f, "\nthe residual stream is written by {}", Plain(&list(&self.writers)))?;
+        }
+        Ok(())
+    }
+}

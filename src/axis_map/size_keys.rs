@@ -1,0 +1,96 @@
+//! What the numbers of a config are likely to be the sizes of, going by their keys. Only drafts rely on this.
+
+use super::axis_rule::Role;
+use super::formula::syntax::{is_name, spelled};
+use crate::folder::config::{Config, Scope};
+
+/// The keys that usually state each axis, without a leading `encoder_` or `decoder_`.
+const USUAL: [(Role, &[&str]); 9] = [
+    (Role::Vocab, &["vocab_size"]),
+    (Role::Position, &["max_position_embeddings", "n_positions", "max_target_positions"]),
+    (Role::Layer, &["num_hidden_layers", "num_layers", "n_layer", "n_layers", "layers", "depth", "num_blocks"]),
+    (Role::Mlp, &["intermediate_size", "moe_intermediate_size", "ffn_dim", "d_ff", "n_inner", "ffn_hidden_size"]),
+    (Role::Embed, &["hidden_size", "d_model", "n_embd", "dim"]),
+    (Role::Head, &["num_attention_heads", "attention_heads", "num_heads", "n_head", "n_heads"]),
+    (Role::KvHead, &["num_key_value_heads", "num_kv_heads"]),
+    (Role::HeadDim, &["head_dim", "d_kv"]),
+    (Role::Expert, &["num_experts", "num_local_experts", "n_routed_experts"]),
+];
+
+/// How the keys of sizes end, unlike those of windows, counts and thresholds.
+const SIZE_ENDINGS: [&str; 7] = ["_size", "_dim", "_channels", "_rank", "_positions", "_bins", "_buckets"];
+
+/// The part of a model that the words of a tensor's name, or of a key, point to.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Place {
+    /// With none, it is the language model.
+    modality: Option<&'static str>,
+    side: Option<&'static str>,
+}
+
+impl Place {
+    pub fn of<'a>(segments: impl Iterator<Item = &'a str>) -> Self {
+        let words: Vec<&str> = segments.flat_map(|segment| segment.split('_')).collect();
+        let modality = words.iter().find_map(|word| match *word {
+            "vision" | "visual" | "image" => Some("vision"),
+            "audio" | "speech" => Some("audio"),
+            _ => None,
+        });
+        // The first counts: a decoder's layer has an `encoder_attn`.
+        let side = words.iter().find_map(|word| ["encoder", "decoder"].into_iter().find(|side| side == word));
+        Self { modality, side }
+    }
+
+    /// How well a key of the place `key` suits a tensor here, if it can be meant at all. Higher is better.
+    pub fn fit(self, key: Self, all: &[SizeKey]) -> Option<bool> {
+        let has_own_keys = all.iter().any(|other| other.role.is_some() && other.place.modality == self.modality);
+        let same_part = key.modality == self.modality || (key.modality.is_none() && !has_own_keys);
+        (same_part && (key.side.is_none() || key.side == self.side)).then_some(key.side.is_some())
+    }
+
+    /// A name for an axis here that is not `taken`.
+    pub fn axis_name(self, stem: &str, taken: impl Fn(&str) -> bool) -> String {
+        let words = self.modality.or(self.side).filter(|word| !stem.contains(word)).into_iter().chain([stem]);
+        let name = words.collect::<Vec<_>>().join("_");
+        let mut names = [name.clone()].into_iter().chain((2..).map(|number| format!("{name}_{number}")));
+        names.find(|name| !taken(name) && spelled(name) == *name).unwrap_or_default()
+    }
+}
+
+/// A key that holds a whole number.
+pub(super) struct SizeKey {
+    pub key: String,
+    pub size: usize,
+    pub role: Option<Role>,
+    /// Whether its name is that of a size.
+    pub is_size: bool,
+    pub place: Place,
+    /// The name for an axis that it states.
+    pub axis: String,
+}
+
+pub(super) fn size_keys(config: &Config) -> Vec<SizeKey> {
+    let mut values = config.values();
+    // The language model's own scope comes before any copies of it.
+    values.sort_by_key(|(key, _)| !Scope::of(key).0.is_text());
+    let mut keys: Vec<SizeKey> = Vec::new();
+    for (key, value) in &values {
+        let (Some(size), last) = (value.as_u64().and_then(|size| usize::try_from(size).ok()), Scope::of(key).1) else {
+            continue;
+        };
+        let is_copy =
+            |other: &SizeKey| Scope::of(&other.key).0.is_text() && Scope::of(&other.key).1 == key && other.size == size;
+        let is_id = last.ends_with("_id") || last.ends_with("_index") || key.contains("label2id");
+        if is_id || !key.is_ascii() || !key.split('.').all(is_name) || keys.iter().any(is_copy) {
+            continue;
+        }
+        let bare = last.replace("encoder_", "").replace("decoder_", "");
+        let role = USUAL.iter().find(|(_, usual)| usual.contains(&bare.as_str())).map(|(role, _)| *role);
+        let is_size = role.is_some() || SIZE_ENDINGS.iter().any(|ending| last.ends_with(ending));
+        let place = Place::of(key.split('.'));
+        let axis =
+            place.axis_name(role.map_or(last, |role| role.name()), |name| keys.iter().any(|other| other.axis == name));
+        keys.push(SizeKey { key: key.clone(), size, role, is_size, place, axis });
+    }
+    keys
+}
