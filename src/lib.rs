@@ -69,7 +69,7 @@ mod trace;
 mod transform;
 mod tree;
 
-pub use array::Operand;
+pub use array::{Operand, PerAxis, WindowOptions};
 pub use axis::{Axes, Axis, Names};
 /// Derives [`Tree`](trait@Tree) for a struct or an enum that is also `Clone`.
 ///

@@ -12,6 +12,9 @@ struct AxisMaps;
 #[doc = include_str!("../docs/checkpoints.md")]
 struct Checkpoints;
 
+#[doc = include_str!("../docs/convolution.md")]
+struct Convolution;
+
 #[doc = include_str!("../docs/devices.md")]
 struct Devices;
 

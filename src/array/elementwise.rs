@@ -74,6 +74,8 @@ impl NamedArray {
         sin => Sin,
         /// The cosine.
         cos => Cos,
+        /// The tangent.
+        tan => Tan,
         /// 1 / (1 + e⁻ˣ).
         sigmoid => Sigmoid,
         /// The error function.
@@ -93,6 +95,8 @@ impl NamedArray {
         maximum => binary(Binary::Max),
         /// The lesser of each pair, or NaN if either is.
         minimum => binary(Binary::Min),
+        /// The angle, from −π to π, of the point whose y is this array and whose x is `other`.
+        atan2 => binary(Binary::Atan2),
         /// `==`, as booleans.
         eq => compare(Compare::Eq),
         /// `!=`, as booleans.

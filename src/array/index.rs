@@ -7,31 +7,39 @@ use super::operation;
 use crate::axis::{Axis, AxisList, Name, NameList, Type};
 use crate::dtype::{DType, Number};
 use crate::error::{Result, bail, ensure};
-use crate::ir::{Binary, Compare, ScatterMode};
+use crate::ir::{Binary, Compare};
 use crate::trace::{NamedArray, iota};
 
 impl NamedArray {
     /// The entries of `axis` in `range`.
     pub fn slice(&self, axis: &str, range: impl RangeBounds<usize>) -> Result<Self> {
-        operation("slice", || {
-            let axis = self.axis(axis)?;
-            let start = match range.start_bound() {
-                Bound::Included(&start) => start,
-                Bound::Excluded(&start) => start.saturating_add(1),
-                Bound::Unbounded => 0,
-            };
-            let end = match range.end_bound() {
-                Bound::Included(&end) => end.saturating_add(1),
-                Bound::Excluded(&end) => end,
-                Bound::Unbounded => axis.size,
-            };
-            ensure!(start <= end, InvalidArgument, "{start}..{end} is out of range for {axis}");
-            self.sliced(axis.name.sized(end - start), start)
-        })
+        operation("slice", || self.entries(axis, range, 1))
+    }
+
+    /// Every `step`th entry of `axis` in `range`, from its start. To go backwards, [`flip`](Self::flip) first.
+    pub fn strided_slice(&self, axis: &str, range: impl RangeBounds<usize>, step: usize) -> Result<Self> {
+        operation("strided_slice", || self.entries(axis, range, step))
+    }
+
+    fn entries(&self, axis: &str, range: impl RangeBounds<usize>, step: usize) -> Result<Self> {
+        let axis = self.axis(axis)?;
+        let start = match range.start_bound() {
+            Bound::Included(&start) => start,
+            Bound::Excluded(&start) => start.saturating_add(1),
+            Bound::Unbounded => 0,
+        };
+        let end = match range.end_bound() {
+            Bound::Included(&end) => end.saturating_add(1),
+            Bound::Excluded(&end) => end,
+            Bound::Unbounded => axis.size,
+        };
+        ensure!(start <= end && end <= axis.size, InvalidArgument, "{start}..{end} is out of range for {axis}");
+        ensure!(step > 0, InvalidArgument, "the step must be at least 1, but is 0");
+        self.strided(axis.name.sized((end - start).div_ceil(step)), start, step)
     }
 
     /// This integer array in a signed type that can count all of `axis`.
-    fn as_positions(&self, axis: Axis) -> Result<Self> {
+    pub(super) fn as_positions(&self, axis: Axis) -> Result<Self> {
         ensure!(self.dtype().is_integer(), DType, "positions must be integers, not {self:?}");
         let narrow = self.dtype().integer_range().1 <= i32::MAX.into() && i32::try_from(axis.size).is_ok();
         // The upper half of u64 would turn negative, and be clamped to the wrong end.
@@ -78,21 +86,11 @@ impl NamedArray {
         })
     }
 
-    /// Adds `updates` at the positions `index` along `axis`: the opposite of [`take`](Self::take).
-    ///
-    /// The updates are broadcast to the axes that `take` would give. Repeated positions add up, and
-    /// those out of range are dropped.
-    pub fn scatter_add(&self, axis: &str, index: &Self, updates: impl Operand) -> Result<Self> {
-        let updates = updates.resolve()?;
-        operation("scatter_add", || {
-            let axis = self.axis(axis)?;
-            self.scatter(axis.name, ScatterMode::Add, &index.as_positions(axis)?, &updates.into_array(self.dtype())?)
-        })
-    }
-
     /// A window whose starts may be computed: each pair is the window's axis and its start.
     ///
-    /// A start that is an array is clamped so that the window fits; a host number must fit.
+    /// A start that is an array is clamped so that the window fits; a host number must fit. A start
+    /// with axes, such as `i32[batch]`, gives each row its own window. They are matched by name, and
+    /// those that this array lacks go first.
     pub fn dynamic_slice<A: Into<Axis>, S: Operand>(&self, window: impl IntoIterator<Item = (A, S)>) -> Result<Self> {
         let window = window.into_iter().map(|(axis, start)| Ok((axis.into(), start.resolve()?)));
         let window = window.collect::<Result<Vec<_>>>()?;
@@ -106,7 +104,18 @@ impl NamedArray {
     /// update covers everything, and is broadcast if it lacks them. Inside [`jit`](crate::jit), on
     /// a `&mut` argument, nothing is copied.
     ///
-    /// A start that is an array is clamped so that the update fits; a host number must fit.
+    /// A start that is an array is clamped so that the update fits; a host number must fit. A start
+    /// may have any of this array's other axes, which gives each row its own.
+    ///
+    /// ```
+    /// # use axtree::prelude::*;
+    /// let cache = NamedArray::zeros([("batch", 2), ("position", 3)], DType::I32)?;
+    /// let lengths = NamedArray::from_slice(&[0, 2], [("batch", 2)])?;
+    /// let tokens = NamedArray::from_slice(&[7, 9], [("batch", 2)])?;
+    /// let cache = cache.update_slice([("position", &lengths)], &tokens)?;
+    /// assert_eq!(cache.to_vec::<i32>()?, [7, 0, 0, 0, 0, 9]);
+    /// # Ok::<(), axtree::Error>(())
+    /// ```
     pub fn update_slice<'a, S: Operand>(
         &self,
         starts: impl IntoIterator<Item = (&'a str, S)>,
@@ -127,11 +136,22 @@ impl NamedArray {
     }
 
     fn place(&self, window: Vec<(Axis, Resolved)>) -> Result<(AxisList, Vec<Self>)> {
-        self.ty().select(&&window.iter().map(|(part, _)| part.name()).collect::<Vec<_>>()[..])?;
-        window
-            .into_iter()
-            .map(|(part, start)| Ok((part, start_of(start, self.axis(part.name())?, part.size)?)))
-            .collect()
+        let names = self.ty().select(&&window.iter().map(|(part, _)| part.name()).collect::<Vec<_>>()[..])?;
+        let placed = |(part, start): (Axis, Resolved)| {
+            let start = start_of(start, self.axis(part.name())?, part.size)?;
+            for axis in start.axes() {
+                let name = axis.name;
+                ensure!(
+                    !names.contains(&name),
+                    Axis,
+                    "the start {start:?} varies along `{name}`, an axis of the window"
+                );
+                let agrees = !self.ty().has(name) || self.axes().contains(axis);
+                ensure!(agrees, Axis, "{self:?} and the start {start:?} disagree about the size of `{name}`");
+            }
+            Ok((part, start))
+        };
+        window.into_iter().map(placed).collect()
     }
 
     /// Adds a last `axis` that is 1 at each of these integers and 0 elsewhere.

@@ -1,5 +1,6 @@
 //! The operations of [`NamedArray`], composed from primitives.
 
+mod convolve;
 mod create;
 mod elementwise;
 mod index;
@@ -8,9 +9,12 @@ mod operators;
 mod order;
 mod reduce;
 mod reshape;
+mod scatter;
+mod window;
 
 pub use operand::Operand;
 pub(crate) use operand::Resolved;
+pub use window::{PerAxis, WindowOptions};
 
 use crate::error::Result;
 use crate::trace::{NamedArray, fused};

@@ -17,15 +17,18 @@ impl NamedArray {
 
     /// The i32 positions that sort `axis` in ascending order. Ties keep their order; NaN goes last.
     pub fn argsort(&self, axis: &str) -> Result<Self> {
-        operation("argsort", || {
-            let mut keys = self.detached()?;
-            if self.dtype().is_float() {
-                // The total order would tell -0 from 0, and put a NaN with its sign bit first.
-                let zero = keys.constant(0)?;
-                keys = keys.is_nan()?.select(&keys.constant(f64::NAN)?, &keys.eq(&zero)?.select(&zero, &keys)?)?;
-            }
-            keys.sorting_order(self.axis(axis)?.name)
-        })
+        operation("argsort", || self.sort_keys()?.sorting_order(self.axis(axis)?.name))
+    }
+
+    /// This array with one zero and one NaN. XLA's total order would tell -0 from 0, and put a NaN with
+    /// its sign bit first.
+    fn sort_keys(&self) -> Result<Self> {
+        let keys = self.detached()?;
+        if !self.dtype().is_float() {
+            return Ok(keys);
+        }
+        let zero = keys.constant(0)?;
+        keys.is_nan()?.select(&keys.constant(f64::NAN)?, &keys.eq(&zero)?.select(&zero, &keys)?)
     }
 
     /// Picks along `axis` by positions that have all of this array's axes.
@@ -47,9 +50,7 @@ impl NamedArray {
         let top = fused(|| {
             let whole = self.axis(axis)?;
             ensure!(k <= whole.size, InvalidArgument, "cannot take the top {k} of {whole}");
-            // Reversed before and after the stable sort, so that ties come out in their own order.
-            let from_end = self.flip(axis)?.argsort(axis)?.slice(axis, whole.size - k..)?.flip(axis)?;
-            let positions = (from_end.constant(whole.size.saturating_sub(1))? - from_end)?;
+            let positions = self.sort_keys()?.top_positions(whole.name.sized(k))?;
             Ok([self.permuted(axis, &positions)?, positions])
         });
         top.map(Into::into).map_err(|error| error.during("top_k"))

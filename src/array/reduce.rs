@@ -54,6 +54,11 @@ impl NamedArray {
         operation("sum", || self.countable()?.reduce(Reduction::Sum, &self.ty().select(&axes)?))
     }
 
+    /// The product over `axes`, in the dtype that [`sum`](Self::sum) gives.
+    pub fn prod(&self, axes: impl Names) -> Result<Self> {
+        operation("prod", || self.countable()?.reduce(Reduction::Product, &self.ty().select(&axes)?))
+    }
+
     /// The mean over `axes`. That of integers or booleans is an f32.
     pub fn mean(&self, axes: impl Names) -> Result<Self> {
         self.statistic("mean", axes, |x, axes| x.average(axes, 0))
@@ -97,6 +102,12 @@ impl NamedArray {
     /// The running sum along `axis`, each entry included.
     pub fn cumsum(&self, axis: &str) -> Result<Self> {
         operation("cumsum", || self.countable()?.cumulative_sum(self.axis(axis)?.name, false))
+    }
+
+    /// The running maximum along `axis`, each entry included, and NaN from the first NaN on. Of equal
+    /// entries, the first gets the gradient.
+    pub fn cummax(&self, axis: &str) -> Result<Self> {
+        operation("cummax", || self.cumulative_max(self.axis(axis)?.name))
     }
 
     /// What to subtract before `exp` so that it does not overflow. It cancels out, so it takes no

@@ -80,6 +80,61 @@ impl NamedArray {
         })
     }
 
+    /// Lengthens `axis` with `before` copies of its first entry and `after` copies of its last.
+    pub fn pad_edge(&self, axis: &str, before: usize, after: usize) -> Result<Self> {
+        operation("pad_edge", || self.continued(axis, before, after, Self::repeated_end))
+    }
+
+    /// Lengthens `axis` with its mirror images in its first and last entries, which are not repeated.
+    /// A margin that is longer than the axis goes on reflecting, as in NumPy.
+    ///
+    /// ```
+    /// # use axtree::prelude::*;
+    /// let x = NamedArray::from_slice(&[1, 2, 3], [("time", 3)])?;
+    /// assert_eq!(x.pad_reflect("time", 1, 4)?.to_vec::<i32>()?, [2, 1, 2, 3, 2, 1, 2, 3]);
+    /// # Ok::<(), axtree::Error>(())
+    /// ```
+    pub fn pad_reflect(&self, axis: &str, before: usize, after: usize) -> Result<Self> {
+        operation("pad_reflect", || self.continued(axis, before, after, Self::reflected_end))
+    }
+
+    /// Pads with `beyond`, which gives some number of entries that follow the end of an axis.
+    fn continued(
+        &self,
+        axis: &str,
+        before: usize,
+        after: usize,
+        beyond: fn(&Self, Axis, usize) -> Result<Self>,
+    ) -> Result<Self> {
+        let axis = self.axis(axis)?;
+        if (before, after) == (0, 0) {
+            return Ok(self.clone());
+        }
+        ensure!(axis.size > 0, Axis, "axis `{}` of {self:?} is empty, so it has no entries to pad with", axis.name);
+        self.ty().resized(axis.name.sized(axis.size.saturating_add(before).saturating_add(after)))?;
+        let head = beyond(&self.reversed(axis.name)?, axis, before)?.reversed(axis.name)?;
+        concatenate(axis.name, &[&head, self, &beyond(self, axis, after)?])
+    }
+
+    fn repeated_end(&self, axis: Axis, count: usize) -> Result<Self> {
+        let last = self.sliced(axis.name.sized(1), axis.size - 1)?.reshaped(&[axis.name], &[])?;
+        last.expanded(self.ty().resized(axis.name.sized(count))?.axes())
+    }
+
+    fn reflected_end(&self, axis: Axis, count: usize) -> Result<Self> {
+        let (name, inner) = (axis.name, axis.size - 1);
+        if inner == 0 {
+            return self.repeated_end(axis, count);
+        }
+        if count <= inner {
+            return self.sliced(name.sized(count), inner - count)?.reversed(name);
+        }
+        let period = concatenate(name, &[&self.reflected_end(axis, inner)?, &self.sliced(name.sized(inner), 1)?])?;
+        let laps = Name::fresh(|name| self.ty().has(name)).sized(count.div_ceil(2 * inner));
+        let tiled = period.led_by(laps)?.reshaped(&[laps.name, name], &[name.sized(laps.size * 2 * inner)])?;
+        tiled.sliced(name.sized(count), 0)?.expanded(self.ty().resized(name.sized(count))?.axes())
+    }
+
     /// Moves the entries `shift` places along `axis`; those that fall off one end enter at the other.
     pub fn roll(&self, axis: &str, shift: isize) -> Result<Self> {
         operation("roll", || {

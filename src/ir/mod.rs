@@ -8,6 +8,7 @@ mod names;
 mod primitive;
 mod product;
 mod shape;
+mod window;
 
 pub use linalg::Triangle;
 pub(crate) use linalg::{Linalg, Matrix};
@@ -19,3 +20,4 @@ pub(crate) use primitive::{
 pub use product::Precision;
 pub(crate) use product::Product;
 pub(crate) use shape::{check_factors, replaced};
+pub(crate) use window::{Convolution, Margin, Pooling, Slide, Span, extent};

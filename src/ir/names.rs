@@ -6,15 +6,17 @@ use strum::VariantNames;
 
 use super::linalg::Linalg;
 use super::primitive::{Binary, Compare, Control, Graph, Primitive, Reduction, ScatterMode, Unary};
+use super::window::Pooling;
 
 /// The primitives that stand for several operations, each with the names of those.
-const FAMILIES: [(&str, &[&str]); 7] = [
+const FAMILIES: [(&str, &[&str]); 8] = [
     ("Unary", Unary::VARIANTS),
     ("Binary", Binary::VARIANTS),
     ("Compare", Compare::VARIANTS),
     ("Reduce", Reduction::VARIANTS),
     ("Scatter", ScatterMode::VARIANTS),
     ("Linalg", Linalg::VARIANTS),
+    ("Pool", Pooling::VARIANTS),
     ("Control", Control::VARIANTS),
 ];
 
@@ -37,6 +39,7 @@ impl Primitive {
             Self::Reduce(op, _) => op.into(),
             Self::Scatter(_, mode) => mode.into(),
             Self::Linalg(op, _) => op.into(),
+            Self::Pool(op, _) => op.into(),
             Self::Control(control) => control.into(),
             _ => return name.into(),
         };

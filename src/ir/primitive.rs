@@ -8,8 +8,9 @@ use strum::{IntoStaticStr, VariantNames};
 
 use super::linalg::{Linalg, Matrix};
 use super::product::Product;
+use super::window::{Convolution, Margin, Pooling, Span};
 use crate::axis::{Axis, AxisList, Name, NameList, Type};
-use crate::dtype::DType;
+use crate::dtype::{DType, Number};
 use crate::runtime::Constraint;
 
 /// A straight-line program. Each variable is an index into `types`, and is assigned once.
@@ -59,17 +60,25 @@ pub(crate) enum Primitive {
     },
     Dot(Product),
     Linalg(Linalg, Matrix),
-    /// `axis.size` entries from `start`.
+    /// `axis.size` entries from `start`, `step` apart.
     Slice {
         axis: Axis,
         start: usize,
+        step: usize,
     },
+    /// Pads with the value that has these bits.
+    Pad(Vec<Margin>, u64),
+    Convolution(Convolution),
+    Pool(Pooling, Vec<Span>),
     Concatenate(Name),
     Reverse(Name),
     CumulativeSum {
         axis: Name,
         reverse: bool,
     },
+    CumulativeMax(Name),
+    /// The i32 positions of the `axis.size` greatest entries, floats by their total order. Ties keep their order.
+    TopK(Axis),
     /// The i32 positions that sort the operand stably, floats by their total order.
     Argsort(Name),
     /// `(x, index)`. The index is clamped; its axes that `x` also has are batched.
@@ -78,7 +87,7 @@ pub(crate) enum Primitive {
     Scatter(Name, ScatterMode),
     /// `(x, one scalar start for each axis)`. The starts are clamped so that the window fits.
     DynamicSlice(AxisList),
-    /// `(x, update, one scalar start for each axis)`, clamped likewise.
+    /// `(x, update, one start for each axis)`, clamped likewise. A start may vary along the other axes of `x`.
     DynamicUpdate(NameList),
     StopGradient,
     /// The identity, with the result spread over a mesh in this way.
@@ -99,7 +108,7 @@ impl Primitive {
 
     /// Whether [`Keep::Products`] keeps its results.
     pub fn is_product(&self) -> bool {
-        matches!(self, Self::Dot(..))
+        matches!(self, Self::Dot(..) | Self::Convolution(_))
     }
 
     /// This primitive, if it holds graphs. A new primitive must be listed here, on one side or the other.
@@ -121,6 +130,11 @@ impl Primitive {
             | Self::Dot(_)
             | Self::Linalg(..)
             | Self::Slice { .. }
+            | Self::Pad(..)
+            | Self::Convolution(_)
+            | Self::Pool(..)
+            | Self::CumulativeMax(_)
+            | Self::TopK(_)
             | Self::Concatenate(_)
             | Self::Reverse(_)
             | Self::CumulativeSum { .. }
@@ -221,6 +235,7 @@ pub(crate) enum Unary {
     Tanh,
     Sin,
     Cos,
+    Tan,
     Sigmoid,
     Erf,
     ErfInv,
@@ -238,6 +253,7 @@ pub(crate) enum Binary {
     Div,
     Rem,
     Pow,
+    Atan2,
     Max,
     Min,
     And,
@@ -262,10 +278,31 @@ pub(crate) enum Compare {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, IntoStaticStr, VariantNames)]
 pub(crate) enum Reduction {
     Sum,
+    Product,
     Max,
     Min,
     /// `Max`, except that it may overlook a NaN, which spares a sharded softmax a second reduction.
     Peak,
+}
+
+impl Reduction {
+    /// The result for no terms.
+    pub fn identity(self, dtype: DType) -> Number {
+        match self {
+            Self::Sum => Number::Integer(0),
+            Self::Product => Number::Integer(1),
+            Self::Max | Self::Peak => dtype.extremes().0,
+            Self::Min => dtype.extremes().1,
+        }
+    }
+
+    /// The dtype in which terms of `dtype` are combined.
+    pub fn accumulator(self, dtype: DType) -> DType {
+        match self {
+            Self::Sum | Self::Product => dtype.accumulator(),
+            Self::Max | Self::Peak | Self::Min => dtype,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, IntoStaticStr, VariantNames)]
@@ -273,4 +310,6 @@ pub(crate) enum ScatterMode {
     Add,
     /// Where an index repeats, the value and its gradient are unspecified: that place must be overwritten.
     Set,
+    Min,
+    Max,
 }

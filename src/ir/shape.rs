@@ -4,6 +4,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::primitive::{Binary, Control, Primitive, Reduction, ScatterMode, Unary};
 use super::product::Product;
+use super::window::extent;
 use crate::axis::{Axis, AxisList, Name, Type};
 use crate::dtype::DType;
 use crate::error::{Result, ensure, list};
@@ -32,6 +33,7 @@ impl Primitive {
             Self::Binary(op) => {
                 let kind = match op {
                     Binary::Max | Binary::Min => ORDERED,
+                    Binary::Atan2 => FLOATS,
                     Binary::And | Binary::Or | Binary::Xor => BITS,
                     Binary::ShiftLeft | Binary::ShiftRight => INTEGERS,
                     _ => NUMBERS,
@@ -71,7 +73,7 @@ impl Primitive {
                 ty
             }
             Self::Reduce(op, names) => {
-                expect(args[0], if *op == Reduction::Sum { NUMBERS } else { ORDERED })?;
+                expect(args[0], if matches!(op, Reduction::Sum | Reduction::Product) { NUMBERS } else { ORDERED })?;
                 names.iter().try_for_each(|&name| axis(args[0], name).map(drop))?;
                 Type::new(args[0].without(names), args[0].dtype())?
             }
@@ -89,12 +91,15 @@ impl Primitive {
                 Type::new(args[0].without(names).chain(new), *dtype)?
             }
             Self::Linalg(op, matrix) => return op.result_types(*matrix, args),
-            Self::Slice { axis: part, start } => {
+            Self::Slice { axis: part, start, step } => {
                 let whole = axis(args[0], part.name)?;
-                let end = start.saturating_add(part.size);
+                let end = start.saturating_add(extent(part.size, *step));
                 ensure!(end <= whole.size, InvalidArgument, "{start}..{end} is out of range for {whole}");
                 args[0].resized(*part)?
             }
+            Self::Pad(margins, _) => margins.iter().try_fold(args[0].clone(), |ty, margin| margin.padded(&ty))?,
+            Self::Convolution(conv) => one_dtype(args, FLOATS).and_then(|_| conv.result_type(args[0], args[1]))?,
+            Self::Pool(op, spans) => one_dtype(args, ORDERED).and_then(|_| op.result_type(spans, args))?,
             Self::Concatenate(name) => {
                 one_dtype(args, ANY)?;
                 let mut size = 0;
@@ -108,6 +113,8 @@ impl Primitive {
             }
             Self::Reverse(name) => axis(args[0], *name).map(|_| args[0].clone())?,
             Self::CumulativeSum { axis: name, .. } => axis(args[0], *name).and(expect(args[0], NUMBERS))?.clone(),
+            Self::CumulativeMax(name) => axis(args[0], *name).and(expect(args[0], ORDERED))?.clone(),
+            Self::TopK(top) => window(&Self::Argsort(top.name).result_types(args)?[0], *top)?,
             Self::Argsort(name) => {
                 Self::Iota(axis(args[0], *name)?, DType::I32).result_types(&[])?;
                 expect(args[0], ORDERED)?.with_dtype(DType::I32)?
@@ -117,7 +124,12 @@ impl Primitive {
                 gathered(args[0], *name, args[1])?
             }
             Self::Scatter(name, mode) => {
-                one_dtype(&[args[0], args[2]], if *mode == ScatterMode::Add { NUMBERS } else { ANY })?;
+                let kind = match mode {
+                    ScatterMode::Add => NUMBERS,
+                    ScatterMode::Set => ANY,
+                    ScatterMode::Min | ScatterMode::Max => ORDERED,
+                };
+                one_dtype(&[args[0], args[2]], kind)?;
                 let expected = gathered(args[0], *name, args[1])?;
                 ensure!(expected.includes(args[2]), Axis, "the updates {} do not fit into {expected}", args[2]);
                 args[0].clone()
@@ -127,7 +139,7 @@ impl Primitive {
                 axes.iter().try_fold(args[0].clone(), |ty, part| window(&ty, *part))?
             }
             Self::DynamicUpdate(names) => {
-                starts(&args[2..])?;
+                row_starts(args[0], names, &args[2..])?;
                 one_dtype(&args[..2], ANY)?;
                 let expected = names.iter().try_fold(args[0].clone(), |ty, &name| window(&ty, axis(args[1], name)?))?;
                 ensure!(expected.includes(args[1]), Axis, "the update {} does not fit into {expected}", args[1]);
@@ -239,6 +251,15 @@ fn window(ty: &Type, part: Axis) -> Result<Type> {
 fn starts(args: &[&Type]) -> Result<()> {
     for start in args {
         ensure!(expect(start, INTEGERS)?.axes().is_empty(), Axis, "a start must be a scalar, not {start}");
+    }
+    Ok(())
+}
+
+fn row_starts(x: &Type, names: &[Name], starts: &[&Type]) -> Result<()> {
+    let rows: AxisList = x.without(names).collect();
+    for start in starts {
+        let fits = expect(start, INTEGERS)?.axes().iter().all(|axis| rows.contains(axis));
+        ensure!(fits, Axis, "a start in {x} may vary only along [{}], but it is {start}", list(&rows));
     }
     Ok(())
 }

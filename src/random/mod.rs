@@ -17,4 +17,4 @@ mod sample;
 mod threefry;
 
 pub use key::Key;
-pub use sample::{bernoulli, bits, categorical, normal, randint, truncated_normal, uniform};
+pub use sample::{bernoulli, bits, categorical, normal, permutation, randint, truncated_normal, uniform};

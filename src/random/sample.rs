@@ -133,3 +133,28 @@ pub fn categorical(key: &Key, logits: &NamedArray, axis: &str) -> Result<NamedAr
         (gumbel + logits)?.argmax(axis)
     })
 }
+
+/// The i32 positions of `axis` in a random order. [`take`](NamedArray::take) with them shuffles an array.
+///
+/// ```
+/// # use axtree::prelude::*;
+/// let examples = NamedArray::ones([("example", 5), ("feature", 2)], DType::F32)?;
+/// let order = random::permutation(&Key::new(0), examples.axis("example")?)?;
+/// assert_eq!(examples.take("example", &order)?.axes(), examples.axes());
+/// # Ok::<(), axtree::Error>(())
+/// ```
+pub fn permutation(key: &Key, axis: impl Into<Axis>) -> Result<NamedArray> {
+    let axis = axis.into();
+    operation("random::permutation", || {
+        // Sorting by 32 random bits leaves ties in order. JAX sorts again until there are about size³ outcomes.
+        let rounds = (3.0 * (axis.size.max(1) as f64).ln() / f64::from(u32::MAX).ln()).ceil() as usize;
+        let mut key = key.clone();
+        let mut shuffle = || {
+            let [next, drawn] = key.split()?;
+            key = next;
+            bits(&drawn, [axis], DType::U32)?.sorting_order(axis.name)
+        };
+        let first = shuffle()?;
+        (1..rounds).try_fold(first, |order, _| order.gather(axis.name, &shuffle()?)?.expanded(order.axes()))
+    })
+}

@@ -21,6 +21,7 @@ fn takes_float8(primitive: &Primitive) -> bool {
             | Primitive::Reshape { .. }
             | Primitive::Dot(_)
             | Primitive::Slice { .. }
+            | Primitive::Pad(..)
             | Primitive::Concatenate(_)
             | Primitive::Reverse(_)
             | Primitive::Gather(_)

@@ -56,8 +56,19 @@ impl Writer {
         let Indexing { axes, window, batch } = Indexing::new(x, name, index);
         let dtype = if mode == ScatterMode::Add { x.dtype.accumulator() } else { x.dtype };
         let updates = self.align(updates, &axes);
-        let (wide, updates) = (self.convert(x, dtype), self.convert(&updates, dtype));
-        let combiner = self.combiner((mode == ScatterMode::Add).then_some("add"), dtype);
+        let (wide, mut updates, mut index) = (self.convert(x, dtype), self.convert(&updates, dtype), index.clone());
+        if matches!(mode, ScatterMode::Min | ScatterMode::Max) {
+            // Devices that each had some of the updates would lose a NaN when they join their results.
+            let counts_updates = |own| index.has(own) && (own == name || !x.has(own));
+            (updates, index) = (self.whole_along(&updates, counts_updates), self.whole_along(&index, counts_updates));
+        }
+        let operation = match mode {
+            ScatterMode::Add => Some("add"),
+            ScatterMode::Set => None,
+            ScatterMode::Min => Some("minimum"),
+            ScatterMode::Max => Some("maximum"),
+        };
+        let combiner = self.combiner(operation, dtype);
         let (dim, rank) = (x.position(name), index.axes.len());
         let detail = format!(
             "({combiner}) {{scatter_dimension_numbers = #stablehlo.scatter<update_window_dims = [{window}], \
@@ -65,7 +76,7 @@ impl Writer {
              scatter_dims_to_operand_dims = [{dim}], index_vector_dim = {rank}>}}",
             batch.0, batch.1
         );
-        let result = self.like("scatter", &[&wide, index, &updates], &detail);
+        let result = self.like("scatter", &[&wide, &index, &updates], &detail);
         self.convert(&result, x.dtype)
     }
 
@@ -89,9 +100,90 @@ impl Writer {
 
     pub(super) fn dynamic_update(&mut self, x: &Value, names: &[Name], update: &Value, starts: &[&Value]) -> Value {
         let parts: AxisList = names.iter().map(|&name| update.axes[update.position(name)]).collect();
+        if let Some(&row) = starts.iter().flat_map(|start| &start.axes).next() {
+            return match self.widens_to_update(x.dtype) {
+                true => self.update_each_row(x, row, names, update, starts),
+                false => self.update_rows(x, &parts, update, starts),
+            };
+        }
         let (axes, starts) = self.window(x, &parts, starts);
         let update = self.align(update, &axes);
         self.like("dynamic_update_slice", &[x, &update].into_iter().chain(&starts).collect::<Vec<_>>(), "")
+    }
+
+    /// Whether XLA widens a whole array of `dtype` to update a part. It does so once for a loop of updates.
+    pub(super) fn widens_to_update(&self, dtype: DType) -> bool {
+        self.is_one_cpu() && (dtype == DType::BF16 || dtype.is_float8())
+    }
+
+    /// Writes a window with its own start in each row, in a loop along `row`.
+    fn update_each_row(&mut self, x: &Value, row: Axis, names: &[Name], update: &Value, starts: &[&Value]) -> Value {
+        let mut written = self.repeat(row.size, std::slice::from_ref(x), |writer, index, state| {
+            let mut of_row = |value: &Value| {
+                if value.has(row.name) { writer.step_of(value, row.name, index) } else { value.clone() }
+            };
+            let (update, starts) = (of_row(update), starts.iter().copied().map(of_row).collect::<Vec<_>>());
+            vec![writer.with_step(&state[0], row, index, &update, names, &starts.iter().collect::<Vec<_>>())]
+        });
+        written.remove(0)
+    }
+
+    /// Writes a window with its own start in each row, as one scatter.
+    ///
+    /// XLA transposes the operand of a scatter, which copies it, unless the indices name its leading
+    /// dimensions in order. So every dimension before the last that needs an index gets one too.
+    fn update_rows(&mut self, x: &Value, parts: &[Axis], update: &Value, starts: &[&Value]) -> Value {
+        let part_of = |axis: &Axis| parts.iter().position(|part| part.name == axis.name);
+        let needs_index = |axis: &Axis| part_of(axis).is_some() || starts.iter().any(|start| start.has(axis.name));
+        let leading = &x.axes[..x.axes.iter().rposition(needs_index).map_or(0, |last| last + 1)];
+        let rows: AxisList = leading.iter().copied().filter(|axis| part_of(axis).is_none()).collect();
+        let is_narrow = leading.iter().all(|axis| i32::try_from(axis.size).is_ok());
+        let dtype = if is_narrow { DType::I32 } else { DType::I64 };
+
+        // The partitioner keeps a row on its device if it is a batching dimension, which needs no index.
+        let indexed: AxisList =
+            leading.iter().copied().filter(|axis| !self.partitioned || !rows.contains(axis)).collect();
+        let vector = |size| [&rows[..], &[parts[0].name.sized(size)]].concat();
+        let mut component = |axis: &Axis| {
+            let position = match part_of(axis) {
+                Some(index) => self.clamp_start(starts[index], axis.size - parts[index].size),
+                None => self.op("iota", &[], "{iota_dimension = 0 : i64}", &[*axis], dtype),
+            };
+            let position = self.convert(&position, dtype);
+            self.align(&position, &vector(1))
+        };
+        let components: Vec<Value> = indexed.iter().map(&mut component).collect();
+        let (components, rank) = (components.iter().collect::<Vec<_>>(), rows.len());
+        let index = self.op(
+            "concatenate",
+            &components,
+            &format!("{{dimension = {rank} : i64}}"),
+            &vector(indexed.len()),
+            dtype,
+        );
+
+        let axes: AxisList = x.axes.iter().map(|axis| part_of(axis).map_or(*axis, |index| parts[index])).collect();
+        let update = self.align(update, &axes);
+        let row_dims = x.positions(rows.iter().map(|axis| axis.name));
+        let row_dims = match self.partitioned {
+            true => format!("input_batching_dims = [{row_dims}], scatter_indices_batching_dims = [{}]", list(0..rank)),
+            false => format!("inserted_window_dims = [{row_dims}]"),
+        };
+        let detail = format!(
+            "({}) {{scatter_dimension_numbers = #stablehlo.scatter<update_window_dims = [{}], {row_dims}, \
+             scatter_dims_to_operand_dims = [{}], index_vector_dim = {rank}>, unique_indices = true}}",
+            self.combiner(None, x.dtype),
+            list((0..axes.len()).filter(|&dim| !rows.contains(&axes[dim]))),
+            x.positions(indexed.iter().map(|axis| axis.name)),
+        );
+        self.like("scatter", &[x, &index, &update], &detail)
+    }
+
+    /// Limits a start to `0..=last`.
+    fn clamp_start(&mut self, start: &Value, last: usize) -> Value {
+        let last = (last as i128).min(start.dtype.integer_range().1) as u64;
+        let (first, last) = (self.constant(start.dtype, 0), self.constant(start.dtype, last));
+        self.op("clamp", &[&first, start, &last], "", &start.axes, start.dtype)
     }
 
     /// The axes of a window of `x`, and a start of one common type for every dimension.
@@ -101,7 +193,10 @@ impl Writer {
         let along = |axis: &Axis| match parts.iter().position(|part| part.name == axis.name) {
             Some(index) => {
                 let start = self.convert(starts[index], dtype);
-                (parts[index], self.clamp_for_partitioner(start, axis.size - parts[index].size))
+                // XLA clamps the start so that the window fits, but its partitioner does not, and then
+                // reads and writes the wrong entries.
+                let last = axis.size - parts[index].size;
+                (parts[index], if self.partitioned { self.clamp_start(&start, last) } else { start })
             }
             None => (*axis, zero.clone()),
         };

@@ -14,6 +14,8 @@ struct InPlace {
     output: usize,
     /// The body's variable for the output.
     var: usize,
+    /// Whether a start has axes.
+    by_row: bool,
 }
 
 fn in_place_outputs(scan: &Scan, sliced: &[&Value], stacks: &[Type]) -> Vec<InPlace> {
@@ -30,7 +32,8 @@ fn in_place_outputs(scan: &Scan, sliced: &[&Value], stacks: &[Type]) -> Vec<InPl
             && stacks[output].len() > 0
             && sliced[input].axes[..] == *stacks[output].axes()
             && step.args.iter().all(|&arg| !body.types[arg].has(scan.over.axis.name));
-        fits.then_some(InPlace { input, output, var })
+        let by_row = step.args.iter().skip(2).any(|&start| !body.types[start].axes().is_empty());
+        fits.then_some(InPlace { input, output, var, by_row })
     };
     outputs.iter().enumerate().filter_map(find).collect()
 }
@@ -93,7 +96,10 @@ impl Writer {
         let (carries, rest) = args.split_at(scan.carries);
         let (sliced, constants) = rest.split_at(scan.sliced);
         let stacks = &types[scan.carries..];
-        let looped = Looped { scan, sliced, constants, in_place: in_place_outputs(scan, sliced, stacks) };
+        let mut in_place = in_place_outputs(scan, sliced, stacks);
+        // Updating each row takes a loop of its own, for which the whole stack would be widened in every step.
+        in_place.retain(|pair| !(pair.by_row && self.widens_to_update(stacks[pair.output].dtype())));
+        let looped = Looped { scan, sliced, constants, in_place };
 
         // The state is the carries, and the per-step outputs so far.
         let mut state: Vec<Value> = carries.iter().copied().cloned().collect();
@@ -181,14 +187,14 @@ impl Writer {
         next
     }
 
-    fn step_of(&mut self, stack: &Value, axis: Name, position: &Value) -> Value {
+    pub(super) fn step_of(&mut self, stack: &Value, axis: Name, position: &Value) -> Value {
         let step = self.dynamic_slice(stack, &[axis.sized(1)], &[position]);
         let axes: AxisList = stack.axes.iter().copied().filter(|own| own.name != axis).collect();
         self.reshape(&step, &axes)
     }
 
     /// `stack` with `update` in one of its steps, at `starts` along the axes `names`.
-    fn with_step(
+    pub(super) fn with_step(
         &mut self,
         stack: &Value,
         axis: Axis,

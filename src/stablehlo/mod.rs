@@ -4,12 +4,15 @@
 
 mod backend;
 mod control;
+mod convolution;
+mod convolution_cpu;
 mod dot;
 mod elementwise;
 mod float8;
 mod indexing;
 mod linalg;
 mod loops;
+mod pooling;
 mod reduce;
 mod rules;
 mod sharding;

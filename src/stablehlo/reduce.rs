@@ -12,7 +12,7 @@ const LARGE: usize = 1 << 20;
 impl Writer {
     /// Reduces `x` along `names`, which leaves `axes`.
     pub(super) fn reduce(&mut self, op: Reduction, x: &Value, names: &[Name], axes: &[Axis]) -> Value {
-        let wide = self.convert(x, if op == Reduction::Sum { x.dtype.accumulator() } else { x.dtype });
+        let wide = self.convert(x, op.accumulator(x.dtype));
         let large = x.axes.iter().map(Axis::size).product::<usize>() >= LARGE;
         let long = x.axes.iter().find(|axis| names.contains(&axis.name) && axis.size >= SLICES * SLICES);
         let reduced = match long {
@@ -55,18 +55,27 @@ impl Writer {
     }
 
     fn plain_reduce(&mut self, op: Reduction, x: &Value, names: &[Name], axes: &[Axis]) -> Value {
-        let dtype = x.dtype;
-        let (name, identity) = match op {
-            Reduction::Sum => ("add", 0),
-            Reduction::Max | Reduction::Peak => {
-                (if dtype == DType::Bool { "or" } else { "maximum" }, bound(dtype, false))
-            }
-            Reduction::Min => (if dtype == DType::Bool { "and" } else { "minimum" }, bound(dtype, true)),
-        };
-        let init = self.constant(dtype, identity);
+        let (combiner, identity) = self.reducer(op, x.dtype);
         let dimensions = integers((0..x.axes.len()).filter(|&dim| names.contains(&x.axes[dim].name)));
-        let detail = format!("({}) {{dimensions = {dimensions}}}", self.combiner(Some(name), dtype));
-        self.op("reduce", &[x, &init], &detail, axes, dtype)
+        self.op("reduce", &[x, &identity], &format!("({combiner}) {{dimensions = {dimensions}}}"), axes, x.dtype)
+    }
+
+    pub(super) fn identity(&mut self, op: Reduction, dtype: DType) -> Value {
+        self.constant(dtype, op.identity(dtype).bits(dtype).unwrap_or(0))
+    }
+
+    /// The region that joins two terms, and the value to start from.
+    pub(super) fn reducer(&mut self, op: Reduction, dtype: DType) -> (String, Value) {
+        let name = match (op, dtype == DType::Bool) {
+            (Reduction::Sum, _) => "add",
+            (Reduction::Product, _) => "multiply",
+            (Reduction::Max | Reduction::Peak, false) => "maximum",
+            (Reduction::Max | Reduction::Peak, true) => "or",
+            (Reduction::Min, false) => "minimum",
+            (Reduction::Min, true) => "and",
+        };
+        let identity = self.identity(op, dtype);
+        (self.combiner(Some(name), dtype), identity)
     }
 
     /// One reduction over values and their positions, so that each value is read once. XLA may compute
@@ -75,8 +84,8 @@ impl Writer {
         let dim = x.position(name);
         let positions = self.op("iota", &[], &format!("{{iota_dimension = {dim} : i64}}"), &x.axes, DType::I32);
         // The start loses every tie, since XLA may bring it in more than once.
-        let worst = self.constant(x.dtype, bound(x.dtype, !greatest));
-        let last = self.constant(DType::I32, bound(DType::I32, true));
+        let worst = self.identity(if greatest { Reduction::Max } else { Reduction::Min }, x.dtype);
+        let last = self.identity(Reduction::Min, DType::I32);
         let better = self.region(&[&worst, &last, &worst, &last], |writer, args| {
             let [a, a_position, b, b_position] = [0, 1, 2, 3].map(|index| &args[index]);
             let is_earlier = writer.compare("LT", a_position, b_position);
@@ -97,10 +106,4 @@ impl Writer {
         self.define(&results, "reduce", &[x, &positions, &worst, &last], &detail);
         results[1].clone()
     }
-}
-
-/// The bits of the greatest or the least value of `dtype`.
-fn bound(dtype: DType, greatest: bool) -> u64 {
-    let (least_value, greatest_value) = dtype.extremes();
-    if greatest { greatest_value } else { least_value }.bits(dtype).unwrap_or(0)
 }

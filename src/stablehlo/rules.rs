@@ -1,11 +1,11 @@
 //! The lowering of each primitive.
 
 use super::backend::Backend;
-use super::writer::{Value, Writer, integers};
-use crate::axis::{AxisList, Name, Type};
+use super::writer::{Value, Writer};
+use crate::axis::{Axis, AxisList, Name, Type};
 use crate::dtype::DType;
 use crate::ir::replaced;
-use crate::ir::{Binary, Primitive, Unary};
+use crate::ir::{Binary, Primitive, Reduction, Unary};
 
 impl Writer {
     /// Writes one step, whose results have `types`.
@@ -71,7 +71,10 @@ impl Writer {
             Primitive::ArgExtreme { axis, greatest } => self.arg_extreme(args[0], *axis, *greatest, axes),
             Primitive::Dot(product) => self.dot(args[0], args[1], product, axes),
             Primitive::Linalg(op, matrix) => return self.linalg(*op, *matrix, args, types),
-            Primitive::Slice { axis, start } => self.slice(args[0], *axis, *start),
+            Primitive::Slice { axis, start, step } => self.strided_slice(args[0], *axis, *start, *step),
+            Primitive::Pad(margins, bits) => self.pad(args[0], margins, *bits),
+            Primitive::Convolution(conv) => self.convolution(conv, args[0], args[1], axes),
+            Primitive::Pool(op, spans) => self.pool(*op, spans, args, axes),
             Primitive::Concatenate(name) => {
                 let align = |part: &&Value| {
                     let order: AxisList = axes.iter().map(|axis| part.axes[part.position(axis.name)]).collect();
@@ -81,10 +84,10 @@ impl Writer {
                 let detail = format!("{{dimension = {} : i64}}", args[0].position(*name));
                 self.op("concatenate", &parts.iter().collect::<Vec<_>>(), &detail, axes, dtype)
             }
-            Primitive::Reverse(name) => {
-                self.like("reverse", args, &format!("{{dimensions = {}}}", integers([args[0].position(*name)])))
-            }
-            Primitive::CumulativeSum { axis, reverse } => self.cumulative_sum(args[0], *axis, *reverse),
+            Primitive::Reverse(name) => self.reverse(args[0], [*name]),
+            Primitive::CumulativeSum { axis, reverse } => self.cumulative(Reduction::Sum, args[0], *axis, *reverse),
+            Primitive::CumulativeMax(name) => self.cumulative(Reduction::Max, args[0], *name, false),
+            Primitive::TopK(top) => self.top_k(args[0], *top),
             Primitive::Argsort(name) => self.argsort(args[0], *name),
             Primitive::Gather(name) => self.gather(args[0], *name, args[1]),
             Primitive::Scatter(name, mode) => self.scatter(args[0], *name, *mode, args[1], args[2]),
@@ -98,21 +101,17 @@ impl Writer {
         self.op("bitcast_convert", &[x], "", &x.axes, dtype)
     }
 
-    /// XLA knows this form of window, and rewrites it to take linear time.
-    fn cumulative_sum(&mut self, x: &Value, name: Name, reverse: bool) -> Value {
-        let dtype = x.dtype.accumulator();
-        let (wide, zero) = (self.convert(x, dtype), self.constant(dtype, 0));
-        let window = || x.axes.iter().map(|axis| if axis.name == name { axis.size } else { 1 });
-        let pad = |size: usize| if reverse { format!("[0, {}]", size - 1) } else { format!("[{}, 0]", size - 1) };
-        let detail = format!(
-            "({}) {{window_dimensions = {}, padding = dense<[{}]> : tensor<{}x2xi64>}}",
-            self.combiner(Some("add"), dtype),
-            integers(window()),
-            crate::error::list(window().map(pad)),
-            x.axes.len()
-        );
-        let sums = self.like("reduce_window", &[&wide, &zero], &detail);
-        self.convert(&sums, x.dtype)
+    /// XLA's fast kernels take the rows of an f32 matrix, and it sorts anything else.
+    fn top_k(&mut self, x: &Value, top: Axis) -> Value {
+        let along = x.axes[x.position(top.name)];
+        let rows: AxisList = x.axes.iter().copied().filter(|&axis| axis != along).collect();
+        let keys = self.convert(x, if x.dtype.size() < 4 { DType::F32 } else { x.dtype });
+        let keys = self.align(&keys, &[&rows[..], &[along]].concat());
+        let row = top.name.sized(rows.iter().map(Axis::size).product());
+        let matrix = self.reshape(&keys, &[row, along]);
+        let results = [self.fresh(&[row, top], keys.dtype), self.fresh(&[row, top], DType::I32)];
+        self.define(&results, "chlo.top_k", &[&matrix], &format!("{{k = {} : i64}}", top.size));
+        self.reshape(&results[1], &[&rows[..], &[top]].concat())
     }
 
     fn argsort(&mut self, x: &Value, name: Name) -> Value {
@@ -143,6 +142,7 @@ fn unary_name(op: Unary) -> &'static str {
         Unary::Tanh => "tanh",
         Unary::Sin => "sine",
         Unary::Cos => "cosine",
+        Unary::Tan => "tan",
         Unary::Sigmoid => "logistic",
         Unary::Erf => "chlo.erf",
         Unary::ErfInv => "chlo.erf_inv",
@@ -161,6 +161,7 @@ fn binary_name(op: Binary) -> &'static str {
         Binary::Div => "divide",
         Binary::Rem => "remainder",
         Binary::Pow => "power",
+        Binary::Atan2 => "atan2",
         Binary::Max => "maximum",
         Binary::Min => "minimum",
         Binary::And => "and",

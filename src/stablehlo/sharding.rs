@@ -1,6 +1,7 @@
 //! Shardings in the syntax of Shardy, XLA's partitioner. The axes of a mesh go by position too.
 
 use super::writer::{Value, Writer};
+use crate::axis::Name;
 use crate::error::list;
 use crate::runtime::{Constraint, Grid, Placement};
 
@@ -23,15 +24,13 @@ pub(super) fn placed(value: &Value, placement: Option<Placement>) -> String {
 }
 
 impl Writer {
-    /// XLA clamps the start of a window so that it fits, but its partitioner does not, and then reads
-    /// and writes the wrong entries.
-    pub(super) fn clamp_for_partitioner(&mut self, start: Value, last: usize) -> Value {
+    /// Has each device hold all of the `chosen` axes, and leaves the others to the partitioner.
+    pub(super) fn whole_along(&mut self, x: &Value, chosen: impl Fn(Name) -> bool) -> Value {
         if !self.partitioned {
-            return start;
+            return x.clone();
         }
-        let last = (last as i128).min(start.dtype.integer_range().1) as u64;
-        let (first, last) = (self.constant(start.dtype, 0), self.constant(start.dtype, last));
-        self.like("clamp", &[&first, &start, &last], "")
+        let sharding = attribute(x.names().map(|name| chosen(name).then_some(&[][..])));
+        self.like("sdy.sharding_constraint", &[x], &format!("{{sharding = {sharding}}}"))
     }
 
     pub(super) fn constrain(&mut self, x: &Value, constraint: &Constraint) -> Value {

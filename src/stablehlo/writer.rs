@@ -6,6 +6,7 @@ use super::backend::{Backend, Flag};
 use crate::axis::{Axis, AxisList, Name, Type};
 use crate::dtype::{Class, DType, Number};
 use crate::error::list;
+use crate::ir::extent;
 
 /// An SSA value, with the name of each of its dimensions.
 #[derive(Clone)]
@@ -66,6 +67,13 @@ pub(super) fn tensor(value: &Value) -> String {
 pub(super) fn integers<T: fmt::Display>(items: impl IntoIterator<Item = T>) -> String {
     let items = list(items);
     if items.is_empty() { "array<i64>".into() } else { format!("array<i64: {items}>") }
+}
+
+/// Every position in an array of `axes`, in row-major order.
+pub(super) fn positions(axes: &[Axis]) -> Vec<Vec<usize>> {
+    axes.iter().fold(vec![Vec::new()], |outer, axis| {
+        outer.iter().flat_map(|start| (0..axis.size).map(move |index| [&start[..], &[index]].concat())).collect()
+    })
 }
 
 pub(super) struct Writer {
@@ -169,15 +177,26 @@ impl Writer {
 
     /// `part.size` entries from `start`.
     pub fn slice(&mut self, x: &Value, part: Axis, start: usize) -> Value {
+        self.strided_slice(x, part, start, 1)
+    }
+
+    /// `part.size` entries from `start`, `step` apart.
+    pub fn strided_slice(&mut self, x: &Value, part: Axis, start: usize, step: usize) -> Value {
         let axes: AxisList = x.axes.iter().map(|&own| if own.name == part.name { part } else { own }).collect();
         let starts = || axes.iter().map(|own| if own.name == part.name { start } else { 0 });
-        let limits = integers(starts().zip(&axes).map(|(start, axis)| start + axis.size));
-        let (starts, strides) = (integers(starts()), integers(axes.iter().map(|_| 1)));
+        let steps = || axes.iter().map(|own| if own.name == part.name { step } else { 1 });
+        let limits = starts().zip(steps()).zip(&axes).map(|((start, step), axis)| start + extent(axis.size, step));
+        let (limits, starts, strides) = (integers(limits), integers(starts()), integers(steps()));
         let detail = format!("{{start_indices = {starts}, limit_indices = {limits}, strides = {strides}}}");
         self.op("slice", &[x], &detail, &axes, x.dtype)
     }
 
     /// Compares numbers by their values. Unless it is told their kind, XLA folds constants as unsigned.
+    pub fn reverse(&mut self, x: &Value, names: impl IntoIterator<Item = Name>) -> Value {
+        let dims = integers(names.into_iter().map(|name| x.position(name)));
+        self.like("reverse", &[x], &format!("{{dimensions = {dims}}}"))
+    }
+
     pub fn compare(&mut self, direction: &str, a: &Value, b: &Value) -> Value {
         let order = match a.dtype.class() {
             Class::Float => "FLOAT",

@@ -6,13 +6,11 @@
 use smallvec::smallvec;
 
 use super::batch_control::Mapped;
-use super::build::iota;
 use super::stack::{Results, Values, apply};
 use super::value::NamedArray;
-use crate::axis::{Axis, Name};
-use crate::dtype::DType;
+use crate::axis::Axis;
 use crate::error::Result;
-use crate::ir::{Binary, Graph, Primitive, ScatterMode};
+use crate::ir::{Graph, Primitive};
 
 /// Replays `graph` on inputs that may also have `axis`. Outputs that depend on it have it first.
 pub(crate) fn batch<'a>(
@@ -39,17 +37,12 @@ fn rule(primitive: &Primitive, args: &[&NamedArray], axis: Axis) -> Result<Resul
     let mapped = |arg: &NamedArray| if is_mapped(&arg) { Ok(arg.clone()) } else { arg.led_by(axis) };
     let result = match primitive {
         Primitive::Broadcast(axes) => args[0].expanded(&[&[axis], &axes[..]].concat())?,
-        Primitive::Concatenate(_) => {
+        Primitive::Concatenate(_) | Primitive::Pool(..) => {
             let parts = args.iter().map(|part| mapped(part)).collect::<Result<Vec<_>>>()?;
             return apply(primitive.clone(), &parts.iter().collect::<Vec<_>>());
         }
         Primitive::Scatter(name, mode) => mapped(args[0])?.scatter(*name, *mode, args[1], args[2])?,
-        Primitive::DynamicSlice(axes) if args[1..].iter().any(is_mapped) => {
-            axes.iter().zip(&args[1..]).try_fold(args[0].clone(), |x, (&part, start)| read(&x, part, start))?
-        }
-        Primitive::DynamicUpdate(names) if args[2..].iter().any(is_mapped) => {
-            write(&mapped(args[0])?, names, args[1], &args[2..])?
-        }
+        Primitive::DynamicSlice(axes) => args[0].window(axes, &args[1..])?,
         Primitive::DynamicUpdate(names) => mapped(args[0])?.with_window(names, args[1], &args[2..])?,
         Primitive::Control(control) => {
             return Ok(Mapped { axis, replay: |graph, axis, inputs| batch(graph, axis, inputs) }
@@ -72,38 +65,18 @@ fn rule(primitive: &Primitive, args: &[&NamedArray], axis: Axis) -> Result<Resul
         | Primitive::Dot(_)
         | Primitive::Linalg(..)
         | Primitive::Slice { .. }
+        | Primitive::Pad(..)
+        | Primitive::Convolution(_)
+        | Primitive::CumulativeMax(_)
+        | Primitive::TopK(_)
         | Primitive::Reverse(_)
         | Primitive::CumulativeSum { .. }
         | Primitive::Argsort(_)
         | Primitive::Gather(_)
-        | Primitive::DynamicSlice(_)
         | Primitive::StopGradient
         | Primitive::Shard(_)
         | Primitive::Materialize
         | Primitive::Barrier => return apply(primitive.clone(), args),
     };
     Ok(smallvec![result])
-}
-
-/// The positions that a window of `part` covers in `x`, from a clamped start.
-fn positions(x: &NamedArray, part: Axis, start: &NamedArray) -> Result<NamedArray> {
-    let last = x.ty.axis(part.name())?.size - part.size;
-    let start = start.convert(DType::I64)?.with(Binary::Max, 0)?.with(Binary::Min, last)?;
-    start.binary(Binary::Add, &iota(part, DType::I64)?)
-}
-
-fn read(x: &NamedArray, part: Axis, start: &NamedArray) -> Result<NamedArray> {
-    match start.ty.axes() {
-        [] => x.window(&[part], &[start]),
-        _ if part.size == 0 => x.sliced(part, 0),
-        _ => x.gather(part.name, &positions(x, part, start)?),
-    }
-}
-
-/// Updates one axis at a time: the first one's window is read, updated, and scattered back.
-fn write(x: &NamedArray, names: &[Name], update: &NamedArray, starts: &[&NamedArray]) -> Result<NamedArray> {
-    let Some((&name, inner)) = names.split_first() else { return Ok(update.clone()) };
-    let part = update.ty.axis(name.as_str())?;
-    let block = write(&read(x, part, starts[0])?, inner, update, &starts[1..])?;
-    x.scatter(name, ScatterMode::Set, &positions(x, part, starts[0])?, &block)
 }

@@ -7,10 +7,12 @@ use super::innermost::is_tracing;
 use super::precision::current_precision;
 use super::stack::apply;
 use super::value::NamedArray;
-use crate::axis::{Axis, Name, Type};
+use crate::axis::{Axis, AxisList, Name, Type};
 use crate::dtype::{DType, Number};
-use crate::error::Result;
-use crate::ir::{Binary, Compare, Primitive, Product, Reduction, ScatterMode, Unary};
+use crate::error::{Result, ensure};
+use crate::ir::{
+    Binary, Compare, Convolution, Margin, Pooling, Primitive, Product, Reduction, ScatterMode, Span, Unary,
+};
 
 fn one(primitive: Primitive, args: &[&NamedArray]) -> Result<NamedArray> {
     Ok(apply(primitive, args)?.swap_remove(0))
@@ -122,10 +124,31 @@ impl NamedArray {
 
     /// `axis.size` entries from `start`.
     pub(crate) fn sliced(&self, axis: Axis, start: usize) -> Result<Self> {
-        if start == 0 && self.ty.axes().contains(&axis) {
+        self.strided(axis, start, 1)
+    }
+
+    /// `axis.size` entries from `start`, `step` apart.
+    pub(crate) fn strided(&self, axis: Axis, start: usize, step: usize) -> Result<Self> {
+        let step = if axis.size > 1 { step } else { 1 };
+        if (start, step) == (0, 1) && self.ty.axes().contains(&axis) {
             return Ok(self.clone());
         }
-        one(Primitive::Slice { axis, start }, &[self])
+        one(Primitive::Slice { axis, start, step }, &[self])
+    }
+
+    pub(crate) fn padded(&self, margins: &[Margin], value: impl Into<Number>) -> Result<Self> {
+        if margins.iter().all(|margin| (margin.before, margin.after, margin.spacing) == (0, 0, 1)) {
+            return Ok(self.clone());
+        }
+        one(Primitive::Pad(margins.into(), value.into().bits(self.ty.dtype())?), &[self])
+    }
+
+    pub(crate) fn convolved(&self, kernel: &Self, conv: Convolution) -> Result<Self> {
+        one(Primitive::Convolution(conv), &[self, kernel])
+    }
+
+    pub(crate) fn pooled(&self, op: Pooling, spans: &[Span], values: Option<&Self>) -> Result<Self> {
+        one(Primitive::Pool(op, spans.into()), &[&[self], values.as_slice()].concat())
     }
 
     pub(crate) fn reversed(&self, axis: Name) -> Result<Self> {
@@ -134,6 +157,14 @@ impl NamedArray {
 
     pub(crate) fn cumulative_sum(&self, axis: Name, reverse: bool) -> Result<Self> {
         one(Primitive::CumulativeSum { axis, reverse }, &[self])
+    }
+
+    pub(crate) fn cumulative_max(&self, axis: Name) -> Result<Self> {
+        one(Primitive::CumulativeMax(axis), &[self])
+    }
+
+    pub(crate) fn top_positions(&self, top: Axis) -> Result<Self> {
+        one(Primitive::TopK(top), &[self])
     }
 
     pub(crate) fn sorting_order(&self, axis: Name) -> Result<Self> {
@@ -148,8 +179,25 @@ impl NamedArray {
         one(Primitive::Scatter(axis, mode), &[self, index, updates])
     }
 
+    /// A start that has axes gives each of their entries its own window. Those that are new go first.
     pub(crate) fn window(&self, axes: &[Axis], starts: &[&Self]) -> Result<Self> {
-        one(Primitive::DynamicSlice(axes.into()), &[&[self], starts].concat())
+        let (fixed, varying): (Vec<_>, Vec<_>) =
+            axes.iter().zip(starts).partition(|(_, start)| start.ty.axes().is_empty());
+        let (parts, args): (AxisList, Vec<&Self>) = fixed.into_iter().map(|(part, start)| (*part, *start)).unzip();
+        let window = one(Primitive::DynamicSlice(parts), &[&[self], &args[..]].concat())?;
+        varying.into_iter().try_fold(window, |x, (&part, start)| x.window_of_rows(part, start))
+    }
+
+    fn window_of_rows(&self, part: Axis, start: &Self) -> Result<Self> {
+        let whole = self.ty.axis(part.name())?;
+        ensure!(part.size <= whole.size, Axis, "a window of {part} does not fit into {whole}");
+        let mut axes: AxisList = start.ty.axes().iter().copied().filter(|axis| !self.ty.has(axis.name)).collect();
+        axes.extend_from_slice(self.ty.resized(part)?.axes());
+        if part.size == 0 {
+            return self.sliced(part, 0)?.expanded(&axes);
+        }
+        let start = start.with(Binary::Max, 0)?.with(Binary::Min, whole.size - part.size)?;
+        self.gather(part.name, &start.binary(Binary::Add, &iota(part, start.ty.dtype())?)?)?.expanded(&axes)
     }
 
     pub(crate) fn with_window(&self, axes: &[Name], update: &Self, starts: &[&Self]) -> Result<Self> {

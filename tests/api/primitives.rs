@@ -8,8 +8,8 @@ use axtree::arena::{Arena, Kind, Layout};
 use axtree::linalg::{self, Triangle};
 use axtree::prelude::*;
 use axtree::{
-    HostArray, Keep, LoopOptions, Precision, Tolerance, assert_close, cond, custom_vjp, jvp, remat, remat_with,
-    scan_with, switch, vjp, while_loop, with_precision,
+    HostArray, Keep, LoopOptions, Precision, Tolerance, WindowOptions, assert_close, cond, custom_vjp, jvp, remat,
+    remat_with, scan_with, switch, vjp, while_loop, with_precision,
 };
 use rand::distr::Uniform;
 use rand::rngs::StdRng;
@@ -167,6 +167,34 @@ pub fn cases() -> Vec<Case> {
         update_slice [Float(ABC), Float(&[("b", 2), ("a", 2)]), Int(SCALAR, -1..4), Int(SCALAR, -1..3)] |x| {
             x[0].update_slice([("b", &x[2]), ("a", &x[3])], &x[1])
         };
+        tan_and_atan2 [Float(AB), Float(B)] |x| x[0].tan()?.atan2(&x[1] - 0.5);
+        prod [Float(ABC)] |x| x[0].prod(["b", "a"]);
+        cummax [Float(AB)] |x| x[0].cummax("b");
+        top_k_positions [Int(AB, 0..3)] |x| Ok(x[0].top_k("b", 3)?.1);
+        strided_slice_and_margins [Float(AB)] |x| x[0].pad_reflect("b", 2, 5)?.pad_edge("b", 1, 2)?.strided_slice("b", 1.., 3);
+        scatter_set [Float(AB), Int(&[("i", 5)], -1..5), Float(&[("a", 3), ("i", 5)])] |x| x[0].scatter_set("b", &x[1], &x[2]);
+        scatter_min_and_max [Float(AB), Int(&[("i", 5), ("a", 3)], -1..5), Float(&[("a", 3), ("i", 5)])] |x| {
+            x[0].scatter_min("b", &x[1], &x[2])? * x[0].scatter_max("b", &x[1], &x[2])
+        };
+        windows_by_row [Float(ABC), Int(&[("c", 2)], -1..4), Int(SCALAR, -1..3), Float(&[("b", 2), ("a", 2)])] |x| {
+            x[0].update_slice([("b", &x[1]), ("a", &x[2])], &x[3])?.dynamic_slice([(("a", 2), &x[2]), (("b", 3), &x[1])])
+        };
+        conv [Float(ABC), Float(&[("b", 2), ("c", 2), ("out", 3)])] |x| {
+            x[0].conv(&x[1], "b", "c", &WindowOptions::new().stride(2).dilation(2).padding(2, 1))
+        };
+        grouped_conv [Float(ABC), Float(&[("out", 4), ("c", 2), ("b", 2), ("a", 2)])] |x| {
+            x[0].conv(&x[1], ["a", "c"], "b", &WindowOptions::new().groups(2).same_padding())
+        };
+        conv_transpose [Float(ABC), Float(&[("a", 3), ("b", 4), ("c", 2)])] |x| {
+            x[0].conv_transpose(&x[1], "b", "a", &WindowOptions::new().stride(2).padding(1, 1))
+        };
+        max_pool [Float(ABC)] |x| x[0].max_pool([("b", 3), ("a", 2)], &WindowOptions::new().stride([2, 1]).padding(1, 0));
+        mean_pool [Float(ABC)] |x| x[0].mean_pool([("b", 3)], &WindowOptions::new().stride(2).padding(1, 1));
+        second_gradient_of_max_pool [Float(AB)] |x| {
+            let first = |x: &NamedArray| grad(x, |x| x.max_pool([("b", 2)], &WindowOptions::new())?.sin()?.sum(..));
+            grad(&x[0], |x| first(x)?.square()?.sum(..))
+        };
+        permutation [Seed] |x| random::permutation(&key(&x[0])?, ("b", 4));
         arena_entries [Float(AB), Float(B)] |x| {
             // Only a large arena takes care to read before it writes.
             let idle = NamedArray::placeholder([("idle", 1 << 15)], x[0].dtype())?;

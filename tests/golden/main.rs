@@ -15,3 +15,4 @@ mod resize;
 mod stacked;
 #[cfg(feature = "tokens")]
 mod trigger;
+mod windows;

@@ -144,7 +144,7 @@ fn cut(joint: &Graph, looped: &Scan) -> (Graph, Graph) {
 pub(super) fn is_cheap(primitive: &Primitive) -> bool {
     match primitive {
         Primitive::Unary(op) => matches!(op, Unary::Neg | Unary::Abs | Unary::Sign | Unary::Not),
-        Primitive::Binary(op) => *op != Binary::Pow,
+        Primitive::Binary(op) => !matches!(op, Binary::Pow | Binary::Atan2),
         Primitive::Compare(_)
         | Primitive::Select
         | Primitive::Convert(_)
@@ -153,6 +153,7 @@ pub(super) fn is_cheap(primitive: &Primitive) -> bool {
         | Primitive::Rename(_)
         | Primitive::Reshape { .. }
         | Primitive::Slice { .. }
+        | Primitive::Pad(..)
         | Primitive::StopGradient => true,
         _ => false,
     }

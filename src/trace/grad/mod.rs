@@ -8,7 +8,9 @@ mod linalg;
 mod loops;
 mod reverse;
 mod rules;
+mod selecting;
 mod split;
+mod windows;
 
 pub(crate) use forward::push_forward;
 pub(crate) use reverse::pull_back;

@@ -2,6 +2,7 @@
 
 use std::f64::consts::FRAC_2_SQRT_PI;
 
+use super::{selecting, windows};
 use crate::axis::{AxisList, Name, NameList};
 use crate::error::Result;
 use crate::ir::Binary::{Add, And, Div, Max, Min, Mul, Pow, Rem, Sub};
@@ -36,6 +37,7 @@ pub(super) fn cotangent(
         Primitive::Reshape { from, to } => {
             ct.reshaped(&to.iter().map(|axis| axis.name).collect::<NameList>(), &axes_of(x, from)?)?
         }
+        Primitive::Reduce(Reduction::Product, names) => selecting::product(x, names, ct)?,
         // Tied extremes share the gradient equally.
         Primitive::Reduce(op, names) => {
             let wide = x.ty.dtype().accumulator();
@@ -44,7 +46,13 @@ pub(super) fn cotangent(
             hits.binary(Mul, &share)?.convert(x.ty.dtype())?
         }
         Primitive::Dot(product) => factor(product, x, &args[1 - index], ct)?,
-        Primitive::Slice { axis, start } => {
+        Primitive::Convolution(conv) => windows::convolution(conv, args, index, ct)?,
+        Primitive::Pool(op, spans) => return windows::pool(*op, spans, args, index, ct),
+        Primitive::Pad(margins, _) => windows::pad(margins, x, ct)?,
+        Primitive::Slice { axis, start, step: step @ 2.. } => {
+            ct.padded(&[windows::margin_within(&x.ty, &ct.ty, axis.name, *start, *step)?], 0)?
+        }
+        Primitive::Slice { axis, start, .. } => {
             let margin = |size| NamedArray::cleared(&x.ty.resized(axis.name.sized(size))?);
             let after = x.ty.axis(axis.name())?.size - start - axis.size;
             concatenate(axis.name, &[&margin(*start)?, ct, &margin(after)?])?
@@ -56,19 +64,15 @@ pub(super) fn cotangent(
         Primitive::Shard(constraint) => ct.constrained(constraint.clone())?,
         Primitive::Reverse(name) => ct.reversed(*name)?,
         Primitive::CumulativeSum { axis, reverse } => ct.cumulative_sum(*axis, !reverse)?,
+        Primitive::CumulativeMax(name) => selecting::cumulative_max(x, *name, ct)?,
         Primitive::Gather(name) => NamedArray::cleared(&x.ty)?.scatter(*name, ScatterMode::Add, &args[1], ct)?,
+        Primitive::Scatter(name, _) if ct.ty.axis(name.as_str())?.size == 0 => return Ok(None),
+        Primitive::Scatter(name, mode @ (ScatterMode::Min | ScatterMode::Max)) => {
+            selecting::scatter_extreme(*name, *mode, args, index, ct)?
+        }
         Primitive::Scatter(_, ScatterMode::Add) if index == 0 => ct.clone(),
         Primitive::Scatter(name, mode) if index == 0 => ct.scatter(*name, *mode, &args[1], &zero()?)?,
-        Primitive::Scatter(name, _) => {
-            let (positions, size) = (&args[1], ct.ty.axis(name.as_str())?.size);
-            if size == 0 {
-                return Ok(None);
-            }
-            let bound = |op, bound| positions.compare(op, &positions.constant(bound)?);
-            bound(Compare::Ge, 0)?
-                .binary(And, &bound(Compare::Lt, size)?)?
-                .select(&ct.gather(*name, positions)?, &zero()?)?
-        }
+        Primitive::Scatter(name, _) => selecting::gather_inside(ct, *name, &args[1])?,
         Primitive::DynamicSlice(axes) => {
             let names: NameList = axes.iter().map(|axis| axis.name).collect();
             NamedArray::cleared(&x.ty)?.with_window(&names, ct, &starts(1))?
@@ -84,6 +88,7 @@ pub(super) fn cotangent(
         | Primitive::Bitcast(_)
         | Primitive::ArgExtreme { .. }
         | Primitive::Argsort(_)
+        | Primitive::TopK(_)
         | Primitive::StopGradient
         | Primitive::Linalg(..)
         | Primitive::Control(_) => return Ok(None),
@@ -114,6 +119,7 @@ fn unary(op: Unary, x: &NamedArray, y: &NamedArray, ct: &NamedArray) -> Result<O
         Unary::Tanh => one_less(y)?.binary(Mul, &y.with(Add, 1)?)?,
         Unary::Sin => x.unary(Unary::Cos)?,
         Unary::Cos => x.unary(Unary::Sin)?.unary(Unary::Neg)?,
+        Unary::Tan => y.binary(Mul, y)?.with(Add, 1)?,
         Unary::Sigmoid => y.binary(Mul, &one_less(y)?)?,
         Unary::Erf => x.binary(Mul, x)?.unary(Unary::Neg)?.unary(Unary::Exp)?.with(Mul, FRAC_2_SQRT_PI)?,
         Unary::ErfInv => y.binary(Mul, y)?.unary(Unary::Exp)?.with(Mul, 1.0 / FRAC_2_SQRT_PI)?,
@@ -143,6 +149,13 @@ fn binary(
         (Rem, false) => y.binary(Sub, a)?.binary(Div, b)?.unary(Unary::Round)?,
         (Pow, true) => a.binary(Pow, &one_where_zero(b, b)?.with(Sub, 1)?)?.binary(Mul, b)?,
         (Pow, false) => y.binary(Mul, &one_where_zero(a, a)?.unary(Unary::Log)?)?,
+        (Binary::Atan2, _) => {
+            // The squares of 16-bit floats soon overflow.
+            let wide = a.ty.dtype().accumulator();
+            let (a, b) = (a.convert(wide)?, b.convert(wide)?);
+            let squares = a.binary(Mul, &a)?.binary(Add, &b.binary(Mul, &b)?)?;
+            if left { b } else { a.unary(Unary::Neg)? }.binary(Div, &squares)?.convert(ct.ty.dtype())?
+        }
         // The operands are compared with each other, and not with `y`, which may come from another rounding of them.
         (Max | Min, _) => {
             let wins = own.compare(if op == Max { Compare::Gt } else { Compare::Lt }, other)?;

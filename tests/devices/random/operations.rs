@@ -8,7 +8,7 @@ use axtree::arena::{Arena, Kind, Layout};
 use axtree::linalg::{self, Triangle};
 use axtree::nn::{self, Attention};
 use axtree::prelude::*;
-use axtree::{LoopOptions, Ragged, cond, custom_vjp, jvp, remat, scan_with, switch, while_loop};
+use axtree::{LoopOptions, Ragged, WindowOptions, cond, custom_vjp, jvp, remat, scan_with, switch, while_loop};
 
 use super::draw::Draw;
 use super::rounding::Rounding::{self, Exact, Rounded, Summed};
@@ -45,6 +45,7 @@ pub const OPERATIONS: &[Operation] = operations! {
     tanh Rounded |x, _| x.tanh();
     sin Rounded |x, _| x.sin();
     cos Rounded |x, _| x.cos();
+    tan Rounded |x, _| x.tan();
     sigmoid Rounded |x, _| x.sigmoid();
     erf Rounded |x, _| x.erf();
     erf_inv Rounded |x, _| x.erf_inv();
@@ -55,6 +56,7 @@ pub const OPERATIONS: &[Operation] = operations! {
     mul Rounded |x, draw| x * draw.like(x);
     div Rounded |x, draw| x / draw.like(x);
     pow Rounded |x, draw| x.pow(draw.like(x));
+    atan2 Rounded |x, draw| x.atan2(draw.like(x));
     rem Exact |x, draw| x % draw.like(x);
     maximum Exact |x, draw| x.maximum(draw.like(x));
     minimum Exact |x, draw| x.minimum(draw.like(x));
@@ -77,6 +79,8 @@ pub const OPERATIONS: &[Operation] = operations! {
     softmax Summed |x, draw| x.softmax(draw.name(x)?);
     log_softmax Summed |x, draw| x.log_softmax(draw.name(x)?);
     cumsum Summed |x, draw| x.cumsum(draw.name(x)?);
+    prod Summed |x, draw| draw.require(x.size() <= 64).and_then(|()| x.prod(&draw.names(x)[..]));
+    cummax Exact |x, draw| x.cummax(draw.name(x)?);
     max Exact |x, draw| x.max(&draw.names(x)[..]);
     min Exact |x, draw| x.min(&draw.names(x)[..]);
     any Exact |x, draw| x.any(&draw.names(x)[..]);
@@ -108,6 +112,11 @@ pub const OPERATIONS: &[Operation] = operations! {
         linalg::eigh(&a, rows, "column").and_then(|(values, vectors)| vectors.square() * values)
     };
 
+    conv Summed |x, draw| convolution(x, draw, false);
+    conv_transpose Summed |x, draw| convolution(x, draw, true);
+    max_pool Exact |x, draw| window(x, draw).and_then(|(window, options)| x.max_pool(window, &options));
+    mean_pool Summed |x, draw| window(x, draw).and_then(|(window, options)| x.mean_pool(window, &options));
+
     arange Rounded |x, draw| NamedArray::arange(draw.axis(x)?, x.dtype()) + x;
     broadcast Exact |x, draw| x.broadcast([draw.new_axis(x)?]);
     rearrange Exact |x, draw| x.rearrange(&draw.order(x)[..]);
@@ -122,6 +131,9 @@ pub const OPERATIONS: &[Operation] = operations! {
         let start = draw.below(x.axis(part.name())?.size() - part.size() + 1);
         x.slice(part.name(), start..start + part.size())
     };
+    strided_slice Exact |x, draw| draw.part(x).and_then(|skipped| x.strided_slice(skipped.name(), skipped.size().., 1 + draw.below(3)));
+    pad_edge Exact |x, draw| x.pad_edge(draw.name(x)?, draw.below(5), draw.below(5));
+    pad_reflect Exact |x, draw| x.pad_reflect(draw.name(x)?, draw.below(5), draw.below(5));
     concatenate Exact |x, draw| NamedArray::concatenate(draw.name(x)?, [x, &draw.exactly(x.axes(), x.dtype())]);
     stack Exact |x, draw| NamedArray::stack("stack", [x, &draw.exactly(x.axes(), x.dtype())]);
     pad Exact |x, draw| x.pad(draw.name(x)?, draw.below(5), draw.below(5), draw.within(&[], x.dtype()));
@@ -132,10 +144,15 @@ pub const OPERATIONS: &[Operation] = operations! {
 
     take Exact |x, draw| draw.axis(x).and_then(|axis| x.take(axis.name(), draw.positions(axis)));
     one_hot Exact |x, draw| x.one_hot(draw.new_axis(x)?, draw.dtype());
-    scatter_add Summed |x, draw| {
-        let axis = draw.axis(x)?;
-        let positions = draw.positions(axis);
-        x.scatter_add(axis.name(), &positions, draw.like(&x.take(axis.name(), &positions)?))
+    scatter_add Summed |x, draw| scatter(x, draw, NamedArray::scatter_add);
+    scatter_set Exact |x, draw| scatter(x, draw, NamedArray::scatter_set);
+    scatter_min Exact |x, draw| scatter(x, draw, NamedArray::scatter_min);
+    scatter_max Exact |x, draw| scatter(x, draw, NamedArray::scatter_max);
+    dynamic_slice_by_row Exact |x, draw| draw.part(x).and_then(|part| x.dynamic_slice([(part, draw.positions(part))]));
+    update_slice_by_row Exact |x, draw| {
+        let part = draw.part(x)?;
+        let update = draw.like(&x.slice(part.name(), ..part.size())?);
+        x.update_slice([(part.name(), draw.positions(part))], &update)
     };
     dynamic_slice Exact |x, draw| draw.part(x).and_then(|part| x.dynamic_slice([(part, draw.start(part))]));
     update_slice Exact |x, draw| {
@@ -147,6 +164,7 @@ pub const OPERATIONS: &[Operation] = operations! {
     fold_in Exact |x, draw| Ok(tree_leaves(&draw.key()?.fold_in(x)?)?[0].clone());
     random_bits Exact |x, draw| random::bits(&draw.key()?, x.axes(), draw.dtype());
     randint Exact |x, draw| random::randint(&draw.key()?, x.axes(), -3..draw.below(1000) as i32);
+    permutation Exact |x, draw| random::permutation(&draw.key()?, draw.axis(x)?);
     uniform Summed |x, draw| random::uniform(&draw.key()?, x.axes(), draw.dtype(), -2.0..3.0);
 
     relu Exact |x, _| nn::relu(x);
@@ -202,6 +220,11 @@ pub const OPERATIONS: &[Operation] = operations! {
     gradient_of_minimum Summed |x, draw| gradient(x, draw, |x, draw| x.minimum(draw.like(x)));
     gradient_of_dot Summed |x, draw| gradient(x, draw, |x, draw| x.dot(&draw.beside(x), &draw.names(x)[..]));
     gradient_of_sort Exact |x, draw| gradient(x, draw, |x, draw| x.sort(draw.name(x)?));
+    gradient_of_conv Summed |x, draw| gradient(x, draw, |x, draw| convolution(x, draw, false));
+    second_gradient_of_max_pool Summed |x, draw| {
+        let squares = |x: &NamedArray, draw: &mut Draw| window(x, draw).and_then(|(window, options)| x.max_pool(window, &options))?.square();
+        grad(x, |x| gradient(x, draw, squares)?.sum(..))
+    };
     gradient_of_remat Summed |x, draw| gradient(x, draw, |x, _| remat(|| x.sin()));
 
     ragged_filter Exact |x, draw| {
@@ -232,6 +255,40 @@ fn well_conditioned(x: &NamedArray, draw: &mut Draw) -> Result<(NamedArray, &'st
     let outer = (entries.dot(&entries.rename(rows.name(), "column")?, [])? / 16)?;
     let diagonal = (positions.one_hot(("column", rows.size()), DType::I32) * (positions + 1)?)?;
     Ok(((outer + diagonal.cast(x.dtype()))?, rows.name()))
+}
+
+/// A small window along some axes of `x`, and a way for it to move.
+fn window(x: &NamedArray, draw: &mut Draw) -> Result<(Vec<Axis>, WindowOptions)> {
+    let window: Vec<Axis> = draw.names(x).into_iter().map(|name| Axis::new(name, 1 + draw.below(3))).collect();
+    let [before, after] = [(); 2].map(|()| window.iter().map(|axis| draw.below(axis.size())).collect::<Vec<_>>());
+    Ok((window, WindowOptions::new().stride(1 + draw.below(3)).padding(&before[..], &after[..])))
+}
+
+/// Each axis of `x` outside the window is a batch, a channel or a group.
+fn convolution(x: &NamedArray, draw: &mut Draw, transposed: bool) -> Result<NamedArray> {
+    let (mut axes, options) = window(x, draw)?;
+    let (spatial, mut channels): (Vec<&str>, _) = (axes.iter().map(Axis::name).collect(), Vec::new());
+    for &axis in x.axes().iter().filter(|axis| !spatial.contains(&axis.name())) {
+        let role = draw.below(3);
+        axes.extend((role > 0).then_some(axis));
+        channels.extend((role > 1).then_some(axis.name()));
+    }
+    axes.extend(draw.new_axis(x).ok());
+    let (kernel, options) = (draw.exactly(&axes, x.dtype()), options.dilation(1 + draw.below(2)));
+    match transposed {
+        true => x.conv_transpose(&kernel, &spatial[..], &channels[..], &options),
+        false => x.conv(&kernel, &spatial[..], &channels[..], &options),
+    }
+}
+
+fn scatter(
+    x: &NamedArray,
+    draw: &mut Draw,
+    write: fn(&NamedArray, &str, &NamedArray, NamedArray) -> Result<NamedArray>,
+) -> Result<NamedArray> {
+    let axis = draw.axis(x)?;
+    let positions = draw.positions(axis);
+    write(x, axis.name(), &positions, draw.like(&x.take(axis.name(), &positions)?))
 }
 
 /// What `x` gets of a drawn cotangent of `f(x)`.

@@ -1,0 +1,193 @@
+//! Convolution and pooling.
+
+use super::operation;
+use super::window::{Geometry, WindowOptions};
+use crate::axis::{Axes, Axis, Name, NameList, Names};
+use crate::dtype::{DType, Number};
+use crate::error::{Result, bail, ensure, list};
+use crate::ir::{Binary, Convolution, Margin, Pooling, Reduction, Slide, Span};
+use crate::trace::{NamedArray, current_precision, iota};
+
+impl NamedArray {
+    /// Slides `kernel` along one to three `spatial` axes, and at each position multiplies and sums over
+    /// the window and the `channels`. As in other deep learning libraries, the kernel is not flipped.
+    ///
+    /// The kernel has the spatial axes and the channels under the same names. Its other axes are the
+    /// output channels, and stand where the channels were. This array's other axes are the batch. As in
+    /// [`dot`](Self::dot), any further axis that both have is matched, so a depthwise convolution passes
+    /// `[]` for `channels`.
+    ///
+    /// With [`groups`](WindowOptions::groups), the kernel has the channels of one group and the output
+    /// channels of all.
+    ///
+    /// ```
+    /// # use axtree::{WindowOptions, prelude::*};
+    /// let images = NamedArray::ones([("batch", 2), ("y", 8), ("x", 8), ("channel", 3)], DType::F32)?;
+    /// let kernel = NamedArray::ones([("y", 3), ("x", 3), ("channel", 3), ("out", 16)], DType::F32)?;
+    /// let halved = images.conv(&kernel, ["y", "x"], "channel", &WindowOptions::new().stride(2).padding(1, 1))?;
+    /// assert_eq!(format!("{halved:?}"), "f32[batch=2, y=4, x=4, out=16]");
+    /// # Ok::<(), axtree::Error>(())
+    /// ```
+    pub fn conv(
+        &self,
+        kernel: &Self,
+        spatial: impl Names,
+        channels: impl Names,
+        options: &WindowOptions,
+    ) -> Result<Self> {
+        operation("conv", || self.convolve(kernel, &spatial, &channels, options, false))
+    }
+
+    /// The transpose of [`conv`](Self::conv): with the same kernel and options, it takes an array like
+    /// that result back to one like that input. So `channels` names what were the output channels, and
+    /// a stride makes the result larger.
+    ///
+    /// ```
+    /// # use axtree::{WindowOptions, prelude::*};
+    /// let x = NamedArray::from_slice(&[1.0f32, 10.0], [("time", 2)])?;
+    /// let kernel = NamedArray::from_slice(&[1.0f32, 2.0, 3.0], [("time", 3)])?;
+    /// let longer = x.conv_transpose(&kernel, "time", [], &WindowOptions::new().stride(2))?;
+    /// assert_eq!(longer.to_vec::<f32>()?, [1.0, 2.0, 13.0, 20.0, 30.0]);
+    /// # Ok::<(), axtree::Error>(())
+    /// ```
+    pub fn conv_transpose(
+        &self,
+        kernel: &Self,
+        spatial: impl Names,
+        channels: impl Names,
+        options: &WindowOptions,
+    ) -> Result<Self> {
+        operation("conv_transpose", || self.convolve(kernel, &spatial, &channels, options, true))
+    }
+
+    fn convolve(
+        &self,
+        kernel: &Self,
+        spatial: &impl Names,
+        channels: &impl Names,
+        options: &WindowOptions,
+        transposed: bool,
+    ) -> Result<Self> {
+        let (spatial, summed) = (self.ty().select(spatial)?, self.ty().select(channels)?);
+        for &name in spatial.iter().chain(&summed) {
+            let has = kernel.ty().has(name);
+            ensure!(
+                has,
+                Axis,
+                "the kernel {kernel:?} has no axis `{name}`; it needs the input's spatial axes and channels"
+            );
+        }
+        if let Some(name) = spatial.iter().find(|name| summed.contains(name)) {
+            bail!(Axis, "`{name}` is named both as a spatial axis and as a channel");
+        }
+        let sizes = spatial.iter().map(|name| Ok((self.axis(name.as_str())?, kernel.axis(name.as_str())?.size)));
+        let slide = |along: Geometry| {
+            let Geometry { output, stride, dilation, .. } = along;
+            let slide = Slide { output, stride, dilation, spacing: 1, before: along.before as i64 };
+            if transposed { slide.transposed(along.input, along.taps) } else { slide }
+        };
+        let slides =
+            options.geometry(&sizes.collect::<Result<Vec<_>>>()?, transposed)?.into_iter().map(slide).collect();
+        let conv =
+            Convolution { slides, summed, flipped: transposed, groups_in_batch: false, precision: current_precision() };
+        match options.groups {
+            1 => self.convolved(kernel, conv),
+            groups => self.convolve_groups(kernel, conv, groups),
+        }
+    }
+
+    /// Gives both operands an axis for the groups, which the convolution then matches.
+    fn convolve_groups(&self, kernel: &Self, conv: Convolution, groups: usize) -> Result<Self> {
+        let outputs = Convolution::only_in(kernel.axes(), self.axes());
+        let (&[input], &[output]) = (&conv.summed[..], &outputs[..]) else {
+            bail!(
+                Axis,
+                "groups need one axis of input channels and one of output channels, but these are [{}] and [{}]",
+                list(&conv.summed),
+                list(&outputs)
+            );
+        };
+        let group = Name::fresh(|name| self.ty().has(name) || kernel.ty().has(name)).sized(groups);
+        let split = |array: &Self, name: Name| {
+            let axis = array.axis(name.as_str())?;
+            let divides = groups > 0 && axis.size.is_multiple_of(groups);
+            ensure!(divides, Axis, "{axis} of {array:?} cannot be split evenly into {groups} groups");
+            array.reshaped(&[name], &[group, name.sized(axis.size / groups)])
+        };
+        let x = split(self, input)?;
+        let grouped = split(kernel, if conv.flipped { input } else { output.name })?;
+        let (expected, found) =
+            (if conv.flipped { self } else { &x }.axis(input.as_str())?, kernel.axis(input.as_str())?);
+        ensure!(
+            expected == found,
+            Axis,
+            "for {self:?} in {groups} groups the kernel needs {expected}, but it is {kernel:?}"
+        );
+        let result = x.convolved(&grouped, conv)?;
+        let merged = output.name.sized(groups * result.axis(output.name())?.size);
+        result.reshaped(&[group.name, output.name], &[merged])
+    }
+
+    /// The greatest element of each window, or NaN if any is. `window` has one to three axes of this
+    /// array, each with the window's size. Of equal elements, the first gets the gradient.
+    ///
+    /// ```
+    /// # use axtree::{WindowOptions, prelude::*};
+    /// let x = NamedArray::from_slice(&[1, 5, 2, 4, 3], [("time", 5)])?;
+    /// let pooled = x.max_pool([("time", 2)], &WindowOptions::new().stride(2).padding(0, 1))?;
+    /// assert_eq!(pooled.to_vec::<i32>()?, [5, 4, 3]);
+    /// # Ok::<(), axtree::Error>(())
+    /// ```
+    pub fn max_pool(&self, window: impl Axes, options: &WindowOptions) -> Result<Self> {
+        operation("max_pool", || {
+            ensure!(self.dtype() != DType::Key, DType, "expected numbers or booleans, found {self:?}");
+            self.pool(Pooling::Max, &self.pooling_geometry(window, options)?, Reduction::Max.identity(self.dtype()))
+        })
+    }
+
+    /// The mean of each window, given as in [`max_pool`](Self::max_pool). That of integers or booleans
+    /// is an f32. Padding does not count; to count it as zeros, [`pad`](Self::pad) first.
+    pub fn mean_pool(&self, window: impl Axes, options: &WindowOptions) -> Result<Self> {
+        operation("mean_pool", || {
+            let geometry = self.pooling_geometry(window, options)?;
+            let dtype = if self.dtype().is_float() { self.dtype() } else { DType::F32 };
+            let sums = self.convert(dtype.accumulator())?.pool(Pooling::Sum, &geometry, Number::Integer(0))?;
+            let counts = geometry.iter().try_fold(sums.constant(1)?, |count, along| {
+                count.binary(Binary::Mul, &entries_inside(along)?.convert(sums.dtype())?)
+            })?;
+            sums.binary(Binary::Div, &counts)?.convert(dtype)
+        })
+    }
+
+    fn pooling_geometry(&self, window: impl Axes, options: &WindowOptions) -> Result<Vec<Geometry>> {
+        let window = window.into_list();
+        let names: NameList = self.ty().select(&&window.iter().map(Axis::name).collect::<Vec<_>>()[..])?;
+        let sizes = names.iter().zip(&window).map(|(name, part)| Ok((self.axis(name.as_str())?, part.size)));
+        let geometry = options.geometry(&sizes.collect::<Result<Vec<_>>>()?, false)?;
+        let is_plain = options.groups == 1 && geometry.iter().all(|along| along.dilation == 1);
+        ensure!(is_plain, InvalidArgument, "pooling has no groups and no dilation; leave those options out");
+        for Geometry { input, taps, before, after, .. } in &geometry {
+            ensure!(
+                before.max(after) < taps,
+                InvalidArgument,
+                "with a padding of {before} and {after}, a window of {taps} could lie wholly outside {input}; pad less than {taps}"
+            );
+        }
+        Ok(geometry)
+    }
+
+    fn pool(&self, op: Pooling, geometry: &[Geometry], padding: Number) -> Result<Self> {
+        let margin =
+            |along: &Geometry| Margin { axis: along.input.name, before: along.before, after: along.after, spacing: 1 };
+        let span = |along: &Geometry| Span { window: along.input.name.sized(along.taps), stride: along.stride };
+        let padded = self.padded(&geometry.iter().map(margin).collect::<Vec<_>>(), padding)?;
+        padded.pooled(op, &geometry.iter().map(span).collect::<Vec<_>>(), None)
+    }
+}
+
+/// How many entries of each window are not padding.
+fn entries_inside(along: &Geometry) -> Result<NamedArray> {
+    let start = iota(along.output, DType::I64)?.with(Binary::Mul, along.stride)?.with(Binary::Sub, along.before)?;
+    let end = start.with(Binary::Add, along.taps)?.with(Binary::Min, along.input.size)?;
+    end.binary(Binary::Sub, &start.with(Binary::Max, 0)?)
+}

@@ -1,0 +1,225 @@
+//! The options of convolution and pooling, and the geometry that follows from them.
+
+use smallvec::{SmallVec, smallvec};
+
+use crate::axis::Axis;
+use crate::error::{Result, bail, ensure};
+use crate::ir::extent;
+
+/// One number for all spatial axes, or an array or slice with one for each, in the order in which
+/// the operation names them.
+pub trait PerAxis: Sealed {}
+impl<T: Sealed> PerAxis for T {}
+
+pub trait Sealed {
+    fn numbers(self) -> Numbers;
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Numbers {
+    All(usize),
+    Each(SmallVec<[usize; 3]>),
+}
+
+impl Sealed for usize {
+    fn numbers(self) -> Numbers {
+        Numbers::All(self)
+    }
+}
+
+impl Sealed for &[usize] {
+    fn numbers(self) -> Numbers {
+        Numbers::Each(self.into())
+    }
+}
+
+impl<const N: usize> Sealed for [usize; N] {
+    fn numbers(self) -> Numbers {
+        self[..].numbers()
+    }
+}
+
+impl Numbers {
+    /// The number for each of `count` axes.
+    fn each(&self, option: &str, count: usize, least: usize) -> Result<SmallVec<[usize; 3]>> {
+        let numbers = match self {
+            Self::All(number) => smallvec![*number; count],
+            Self::Each(numbers) if numbers.len() == count => numbers.clone(),
+            Self::Each(numbers) => bail!(
+                InvalidArgument,
+                "the {option} {numbers:?} does not match the number of spatial axes, {count}; give one number for each, or one for all"
+            ),
+        };
+        if let Some(number) = numbers.iter().find(|number| !(least..=LONGEST).contains(number)) {
+            bail!(InvalidArgument, "the {option} must be from {least} to {LONGEST}, but is {number}");
+        }
+        Ok(numbers)
+    }
+}
+
+/// cuDNN counts the positions along an axis in 32 bits.
+const LONGEST: usize = i32::MAX as usize;
+
+/// How a window moves in [`conv`], [`conv_transpose`], [`max_pool`] and [`mean_pool`]. By default it
+/// moves one entry at a time, and stays inside the array.
+///
+/// ```
+/// # use axtree::WindowOptions;
+/// let halving = WindowOptions::new().stride(2).padding(1, 1);
+/// let causal = WindowOptions::new().dilation(4).padding(8, 0);
+/// let rows_only = WindowOptions::new().stride([2, 1]).same_padding();
+/// ```
+///
+/// [`conv`]: crate::NamedArray::conv
+/// [`conv_transpose`]: crate::NamedArray::conv_transpose
+/// [`max_pool`]: crate::NamedArray::max_pool
+/// [`mean_pool`]: crate::NamedArray::mean_pool
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[must_use]
+pub struct WindowOptions {
+    stride: Numbers,
+    dilation: Numbers,
+    /// `None` is "same" padding.
+    padding: Option<[Numbers; 2]>,
+    output_padding: Numbers,
+    pub(super) groups: usize,
+}
+
+impl Default for WindowOptions {
+    fn default() -> Self {
+        let [zero, one] = [0, 1].map(Numbers::All);
+        let padding = Some([zero.clone(), zero.clone()]);
+        Self { stride: one.clone(), dilation: one, padding, output_padding: zero, groups: 1 }
+    }
+}
+
+impl WindowOptions {
+    /// A stride and dilation of 1, no padding, and one group.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// How far the window moves from one output to the next.
+    pub fn stride(self, stride: impl PerAxis) -> Self {
+        Self { stride: stride.numbers(), ..self }
+    }
+
+    /// How far apart the entries of a kernel lie. Pooling has no dilation.
+    pub fn dilation(self, dilation: impl PerAxis) -> Self {
+        Self { dilation: dilation.numbers(), ..self }
+    }
+
+    /// How far the window may reach before the start and after the end. A convolution reads zeros
+    /// there, and pooling ignores those places. A transposed convolution cuts that much off its result.
+    pub fn padding(self, before: impl PerAxis, after: impl PerAxis) -> Self {
+        Self { padding: Some([before.numbers(), after.numbers()]), ..self }
+    }
+
+    /// Pads so that an axis of `n` entries gives `n / stride`, rounded up, with an odd entry of
+    /// padding at the end: JAX's `"SAME"`. A transposed convolution then gives `n * stride`.
+    pub fn same_padding(self) -> Self {
+        Self { padding: None, ..self }
+    }
+
+    /// Extra entries at the end of a transposed convolution's result. With a stride, inputs of several
+    /// sizes convolve to the same size, and this chooses among them.
+    pub fn output_padding(self, extra: impl PerAxis) -> Self {
+        Self { output_padding: extra.numbers(), ..self }
+    }
+
+    /// Splits the input and output channels of a convolution into this many groups, each of which
+    /// sees only its own.
+    pub fn groups(self, groups: usize) -> Self {
+        Self { groups, ..self }
+    }
+
+    /// The geometry along each of `axes`, given the window's size along each. If `transposed`, `axes`
+    /// are the outputs of the window, and its inputs are to be found.
+    pub(super) fn geometry(&self, axes: &[(Axis, usize)], transposed: bool) -> Result<Vec<Geometry>> {
+        let count = axes.len();
+        ensure!((1..=3).contains(&count), Axis, "expected 1 to 3 spatial axes, found {count}");
+        let (strides, dilations) = (self.stride.each("stride", count, 1)?, self.dilation.each("dilation", count, 1)?);
+        let extras = self.output_padding.each("output padding", count, 0)?;
+        let is_used = transposed || extras.iter().all(|&extra| extra == 0);
+        ensure!(is_used, InvalidArgument, "only `conv_transpose` has output padding; use `padding` here");
+        let padding = match &self.padding {
+            Some([before, after]) => Some((before.each("padding", count, 0)?, after.each("padding", count, 0)?)),
+            None => None,
+        };
+        let along = |(index, &(axis, taps)): (usize, &(Axis, usize))| {
+            let (stride, dilation) = (strides[index], dilations[index]);
+            ensure!(taps > 0, Axis, "the window is empty along `{}`", axis.name);
+            ensure!(axis.size > 0, Axis, "axis `{}` is empty, so no window fits", axis.name);
+            let reach = extent(taps, dilation);
+            let longest = reach.max(extent(axis.size, if transposed { stride } else { 1 }));
+            ensure!(longest <= LONGEST, Axis, "the window spans over {LONGEST} positions along `{}`", axis.name);
+            let given = padding.as_ref().map(|(before, after)| (before[index], after[index]));
+            let mut geometry = Geometry { input: axis, output: axis, taps, stride, dilation, before: 0, after: 0 };
+            match transposed {
+                true => geometry.find_input(given, extras[index])?,
+                false => geometry.find_output(given)?,
+            }
+            Ok(geometry)
+        };
+        axes.iter().enumerate().map(along).collect()
+    }
+}
+
+/// How a window of `taps` entries takes `input` to `output`, along one axis.
+pub(super) struct Geometry {
+    pub input: Axis,
+    pub output: Axis,
+    pub taps: usize,
+    pub stride: usize,
+    pub dilation: usize,
+    pub before: usize,
+    pub after: usize,
+}
+
+impl Geometry {
+    /// The length that all the windows cover.
+    fn covered(&self) -> usize {
+        extent(self.output.size, self.stride) + extent(self.taps, self.dilation) - 1
+    }
+
+    fn pad_evenly(&mut self) {
+        let total = self.covered().saturating_sub(self.input.size);
+        (self.before, self.after) = (total / 2, total.div_ceil(2));
+    }
+
+    fn find_output(&mut self, padding: Option<(usize, usize)>) -> Result<()> {
+        let Some((before, after)) = padding else {
+            self.output.size = self.input.size.div_ceil(self.stride);
+            self.pad_evenly();
+            return Ok(());
+        };
+        let (reach, padded) = (extent(self.taps, self.dilation), before + self.input.size + after);
+        ensure!(
+            reach <= padded,
+            Axis,
+            "a window that spans {reach} entries does not fit into {} with a padding of {before} and {after}; \
+             pad more, or use a smaller window",
+            self.input
+        );
+        (self.before, self.after, self.output.size) = (before, after, (padded - reach) / self.stride + 1);
+        Ok(())
+    }
+
+    fn find_input(&mut self, padding: Option<(usize, usize)>, extra: usize) -> Result<()> {
+        let Some((before, after)) = padding else {
+            self.input.size = self.output.size * self.stride;
+            self.pad_evenly();
+            self.input.size += extra;
+            return Ok(());
+        };
+        let whole = self.covered() + extra;
+        ensure!(
+            before + after < whole,
+            Axis,
+            "a padding of {before} and {after} leaves nothing of the {whole} entries along `{}`; pad less",
+            self.output.name
+        );
+        (self.before, self.after, self.input.size) = (before, after, whole - before - after);
+        Ok(())
+    }
+}

@@ -1,0 +1,119 @@
+//! Lowering of convolutions.
+
+use super::backend::Backend;
+use super::writer::{Value, Writer, integers};
+use crate::axis::{Axis, AxisList, Name};
+use crate::error::list;
+use crate::ir::{Convolution, Slide};
+
+/// One of XLA's dimensions: its label, such as `b` for the batch, and the axes that are merged into it.
+type Dimension = (String, AxisList);
+
+/// The dimensions of an operand or a result.
+struct Layout(Vec<Dimension>);
+
+impl Layout {
+    fn axes(&self) -> AxisList {
+        self.0.iter().flat_map(|(_, axes)| axes).copied().collect()
+    }
+
+    /// One axis for each dimension. Only their sizes mean anything.
+    fn merged(&self) -> AxisList {
+        self.0.iter().map(|(label, axes)| Axis::new(label, axes.iter().map(Axis::size).product())).collect()
+    }
+
+    fn labels(&self) -> String {
+        list(self.0.iter().map(|(label, _)| label))
+    }
+
+    /// Puts the dimensions in the order in which `axes` has them, so that nothing is transposed.
+    fn follow(&mut self, axes: &[Axis]) {
+        self.0.sort_by_key(|(_, merged)| axes.iter().position(|axis| merged.last() == Some(axis)));
+    }
+}
+
+/// The layouts of the input, the kernel and the result, each with its channels last.
+fn layouts(conv: &Convolution, x: &Value, kernel: &Value, result: &[Axis]) -> [Layout; 3] {
+    let (batch, outputs) = (Convolution::only_in(&x.axes, &kernel.axes), Convolution::only_in(&kernel.axes, &x.axes));
+    let inputs: AxisList = x.axes.iter().copied().filter(|axis| conv.summed.contains(&axis.name)).collect();
+    let groups = conv.groups(&x.axes, &kernel.axes);
+    let alone = |label: &str, axes: &[Axis]| vec![(label.to_string(), AxisList::from(axes))];
+    let grouped = |label: &str, axes: &[Axis]| alone(label, &[&groups, axes].concat());
+    let numbered = |axes: &[Axis]| -> Vec<Dimension> {
+        conv.spatial(axes).iter().enumerate().map(|(index, axis)| (index.to_string(), [*axis][..].into())).collect()
+    };
+    let input = match conv.groups_in_batch {
+        true => [grouped("b", &batch), numbered(&x.axes), alone("f", &inputs)],
+        false => [alone("b", &batch), numbered(&x.axes), grouped("f", &inputs)],
+    };
+    let kernel = [numbered(&kernel.axes), alone("i", &inputs), grouped("o", &outputs)];
+    let result = [alone("b", &batch), numbered(result), grouped("f", &outputs)];
+    [input, kernel, result].map(|dimensions| Layout(dimensions.concat()))
+}
+
+impl Writer {
+    pub(super) fn convolution(&mut self, conv: &Convolution, x: &Value, kernel: &Value, axes: &[Axis]) -> Value {
+        if x.axes.iter().chain(&kernel.axes).any(|axis| axis.size == 0) {
+            return self.constant(x.dtype, 0);
+        }
+        // cuDNN and the TPU add 16-bit products up in f32 by themselves.
+        let dtype = if self.backend == Backend::Cpu { x.dtype.accumulator() } else { x.dtype };
+        // The partitioner's exchange of borders between devices gives wrong sums.
+        let spatial = |name| conv.is_spatial(name);
+        let [wide, kernel] = [x, kernel].map(|operand| {
+            let wide = self.convert(operand, dtype);
+            self.whole_along(&wide, spatial)
+        });
+        let result = match self.backend {
+            Backend::Cpu if !self.partitioned => self.convolution_on_cpu(conv, &wide, &kernel, axes),
+            Backend::Cpu => {
+                self.plain_convolution(&Convolution { groups_in_batch: false, ..conv.clone() }, &wide, &kernel, axes)
+            }
+            Backend::Cuda | Backend::Tpu | Backend::Portable => self.plain_convolution(conv, &wide, &kernel, axes),
+        };
+        let result = self.whole_along(&result, spatial);
+        self.convert(&result, x.dtype)
+    }
+
+    pub(super) fn plain_convolution(&mut self, conv: &Convolution, x: &Value, kernel: &Value, axes: &[Axis]) -> Value {
+        let mut layouts = layouts(conv, x, kernel, axes);
+        // The CPU's fast kernel takes channels last only, and XLA does not see to that inside a loop.
+        if self.backend != Backend::Cpu {
+            layouts.iter_mut().zip([&x.axes[..], &kernel.axes, axes]).for_each(|(layout, axes)| layout.follow(axes));
+        }
+        let [input, mut filter] = [(x, &layouts[0]), (kernel, &layouts[1])].map(|(operand, layout)| {
+            let ordered = self.align(operand, &layout.axes());
+            self.reshape(&ordered, &layout.merged())
+        });
+        if conv.flipped {
+            // XLA takes a single reversal, right before the convolution, for the gradient of an input.
+            filter = self.reverse(&filter, (0..conv.slides.len()).map(|index| Name::new(&index.to_string())));
+        }
+
+        let groups: usize = conv.groups(&x.axes, &kernel.axes).iter().map(Axis::size).product();
+        let (batch_groups, feature_groups) = if conv.groups_in_batch { (groups, 1) } else { (1, groups) };
+        let sizes = conv.spatial(&x.axes).into_iter().zip(conv.spatial(&kernel.axes));
+        let pads = conv
+            .slides
+            .iter()
+            .zip(sizes)
+            .map(|(slide, (axis, taps))| (slide.before, slide.after(axis.size, taps.size)));
+        let each = |field: fn(&Slide) -> usize| integers(conv.slides.iter().map(field));
+        let precision = self.precision_config(conv.precision, x.dtype);
+        let detail = format!(
+            "{{dimension_numbers = #stablehlo.conv<[{}]x[{}]->[{}]>, window_strides = {}, lhs_dilation = {}, \
+             rhs_dilation = {}, padding = dense<[{}]> : tensor<{}x2xi64>, batch_group_count = {batch_groups} : i64, \
+             feature_group_count = {feature_groups} : i64, {precision}}}",
+            layouts[0].labels(),
+            layouts[1].labels(),
+            layouts[2].labels(),
+            each(|slide| slide.stride),
+            each(|slide| slide.spacing),
+            each(|slide| slide.dilation),
+            list(pads.map(|(before, after)| format!("[{before}, {after}]"))),
+            conv.slides.len(),
+        );
+        let result = self.op("convolution", &[&input, &filter], &detail, &layouts[2].merged(), x.dtype);
+        self.reshape(&result, &layouts[2].axes())
+    }
+}

@@ -1,0 +1,142 @@
+//! Lowering of reductions over windows, and of padding.
+
+use super::writer::{Value, Writer, integers, positions};
+use crate::axis::{Axis, AxisList, Name};
+use crate::dtype::DType;
+use crate::error::list;
+use crate::ir::{Margin, Pooling, Reduction, Span, extent};
+
+/// On the CPU, the gradient of a window with at most this many entries is written out entry by entry.
+const MOST_TAPS: usize = 27;
+
+impl Writer {
+    pub(super) fn pad(&mut self, x: &Value, margins: &[Margin], bits: u64) -> Value {
+        let find = |axis: Axis| margins.iter().find(|margin| margin.axis == axis.name);
+        self.pad_by(x, bits, |axis| {
+            find(axis).map(|margin| (margin.before as i64, margin.after as i64, margin.spacing))
+        })
+    }
+
+    /// `margins` gives the padding before and after an axis, which may be negative, and its spacing.
+    pub(super) fn pad_by(
+        &mut self,
+        x: &Value,
+        bits: u64,
+        margins: impl Fn(Axis) -> Option<(i64, i64, usize)>,
+    ) -> Value {
+        let (mut axes, mut low, mut high, mut interior) = (AxisList::new(), Vec::new(), Vec::new(), Vec::new());
+        for &axis in &x.axes {
+            let (before, after, spacing) = margins(axis).unwrap_or((0, 0, 1));
+            axes.push(axis.name.sized((before + extent(axis.size, spacing) as i64 + after) as usize));
+            low.push(before);
+            high.push(after);
+            interior.push(spacing - 1);
+        }
+        let (low, high, interior) = (integers(low), integers(high), integers(interior));
+        let detail = format!("{{edge_padding_low = {low}, edge_padding_high = {high}, interior_padding = {interior}}}");
+        let value = self.constant(x.dtype, bits);
+        self.op("pad", &[x, &value], &detail, &axes, x.dtype)
+    }
+
+    /// XLA knows this form of window, and rewrites it to take linear time.
+    pub(super) fn cumulative(&mut self, op: Reduction, x: &Value, name: Name, reverse: bool) -> Value {
+        let window = || x.axes.iter().map(|axis| if axis.name == name { axis.size } else { 1 });
+        let pad = |size: usize| if reverse { format!("[0, {}]", size - 1) } else { format!("[{}, 0]", size - 1) };
+        let attributes = format!(
+            "window_dimensions = {}, padding = dense<[{}]> : tensor<{}x2xi64>",
+            integers(window()),
+            list(window().map(pad)),
+            x.axes.len()
+        );
+        self.reduce_window(op, x, &attributes, &x.axes)
+    }
+
+    pub(super) fn pool(&mut self, op: Pooling, spans: &[Span], args: &[&Value], axes: &[Axis]) -> Value {
+        // The partitioner's exchange of borders between devices gives wrong results for some windows.
+        let is_pooled = |name| spans.iter().any(|span| span.window.name == name);
+        let args: Vec<Value> = args.iter().map(|arg| self.whole_along(arg, is_pooled)).collect();
+        let (x, taps) = (&args[0], spans.iter().map(|span| span.window.size).product::<usize>());
+        let each = |field: fn(&Span) -> usize| {
+            integers(x.names().map(|name| spans.iter().find(|span| span.window.name == name).map_or(1, field)))
+        };
+        let (sizes, strides) = (each(|span| span.window.size), each(|span| span.stride));
+        let attributes = format!("window_dimensions = {sizes}, window_strides = {strides}");
+        let result = match op {
+            Pooling::Sum => self.reduce_window(Reduction::Sum, x, &attributes, axes),
+            Pooling::Max => self.reduce_window(Reduction::Max, x, &attributes, axes),
+            Pooling::ToMax if self.is_one_cpu() && taps <= MOST_TAPS => self.add_to_maxima_by_taps(x, &args[1], spans),
+            Pooling::ToMax => self.add_to_maxima(x, &args[1], &attributes),
+            Pooling::AtMax => self.read_at_maxima(x, &args[1], &attributes, axes),
+        };
+        self.whole_along(&result, is_pooled)
+    }
+
+    fn reduce_window(&mut self, op: Reduction, x: &Value, attributes: &str, axes: &[Axis]) -> Value {
+        let wide = self.convert(x, op.accumulator(x.dtype));
+        let (combiner, identity) = self.reducer(op, wide.dtype);
+        let detail = format!("({combiner}) {{{attributes}}}");
+        let reduced = self.op("reduce_window", &[&wide, &identity], &detail, axes, wide.dtype);
+        self.convert(&reduced, x.dtype)
+    }
+
+    fn add_to_maxima(&mut self, x: &Value, values: &Value, attributes: &str) -> Value {
+        let dtype = x.dtype.accumulator();
+        let order: Vec<Axis> = x.names().map(|name| values.axes[values.position(name)]).collect();
+        let values = self.align(values, &order);
+        let (wide, values) = (self.convert(x, dtype), self.convert(&values, dtype));
+        let (add, zero) = self.reducer(Reduction::Sum, dtype);
+        let keeps_first = self.region(&[&zero, &zero], |writer, pair| vec![writer.compare("GE", &pair[0], &pair[1])]);
+        let detail = format!("({keeps_first}, {add}) {{{attributes}}}");
+        let sums = self.like("select_and_scatter", &[&wide, &values, &zero], &detail);
+        self.convert(&sums, x.dtype)
+    }
+
+    /// The CPU runs `select_and_scatter` one element at a time.
+    fn add_to_maxima_by_taps(&mut self, x: &Value, values: &Value, spans: &[Span]) -> Value {
+        let order: AxisList = x.names().map(|name| values.axes[values.position(name)]).collect();
+        let windows = |name: Name| order[x.position(name)];
+        let taps = positions(&spans.iter().map(|span| span.window).collect::<AxisList>());
+        let entries = |writer: &mut Self, tap: &[usize]| {
+            let along = spans.iter().zip(tap);
+            along.fold(x.clone(), |x, (span, &start)| {
+                writer.strided_slice(&x, windows(span.window.name), start, span.stride)
+            })
+        };
+        let (mut greatest, mut choice) = (entries(self, &taps[0]), self.constant(DType::I32, 0));
+        for (index, tap) in taps.iter().enumerate().skip(1) {
+            let (next, index) = (entries(self, tap), self.constant(DType::I32, index as u64));
+            let keeps_first = self.compare("GE", &greatest, &next);
+            greatest = self.select(&keeps_first, &greatest, &next, &order);
+            choice = self.select(&keeps_first, &choice, &index, &order);
+        }
+        let choice = self.align(&choice, &order);
+        let (choice, values) = (self.materialize(&choice), self.convert(values, x.dtype.accumulator()));
+        let zero = self.constant(values.dtype, 0);
+        let mut sum = self.align(&zero, &x.axes);
+        for (index, tap) in taps.iter().enumerate() {
+            let index = self.filled(&choice, index as u64);
+            let is_chosen = self.compare("EQ", &choice, &index);
+            let share = self.select(&is_chosen, &values, &zero, &order);
+            let spread = self.pad_by(&share, 0, |axis| {
+                let (span, &start) = spans.iter().zip(tap).find(|(span, _)| span.window.name == axis.name)?;
+                let after = x.axes[x.position(axis.name)].size - start - extent(axis.size, span.stride);
+                Some((start as i64, after as i64, span.stride))
+            });
+            sum = self.like("add", &[&sum, &spread], "");
+        }
+        self.convert(&sum, x.dtype)
+    }
+
+    fn read_at_maxima(&mut self, x: &Value, values: &Value, attributes: &str, axes: &[Axis]) -> Value {
+        let values = self.align(values, &x.axes);
+        let (least, zero) = (self.identity(Reduction::Max, x.dtype), self.constant(x.dtype, 0));
+        let greater = self.region(&[&zero; 4], |writer, args| {
+            let keeps_first = writer.compare("GE", &args[0], &args[2]);
+            let pick = |index: usize| writer.select(&keeps_first, &args[index], &args[index + 2], &[]);
+            [0, 1].map(pick).into()
+        });
+        let results = [self.fresh(axes, x.dtype), self.fresh(axes, x.dtype)];
+        self.define(&results, "reduce_window", &[x, &values, &least, &zero], &format!("({greater}) {{{attributes}}}"));
+        results[1].clone()
+    }
+}

@@ -1,0 +1,76 @@
+//! The gradients of convolution, pooling and padding.
+
+use crate::axis::{Name, Type};
+use crate::error::Result;
+use crate::ir::{Convolution, Margin, Pooling, Slide, Span, extent};
+use crate::trace::value::NamedArray;
+
+/// The cotangent of the input, or else that of the kernel.
+pub(super) fn convolution(
+    conv: &Convolution,
+    args: &[NamedArray],
+    index: usize,
+    ct: &NamedArray,
+) -> Result<NamedArray> {
+    let (x, kernel) = (&args[0], &args[1]);
+    let slide = |slide: &Slide| {
+        let (input, taps) = (x.ty.axis(slide.output.name())?, kernel.ty.axis(slide.output.name())?);
+        Ok(match index {
+            0 => slide.transposed(input, taps.size),
+            _ => Slide { output: taps, stride: slide.dilation, dilation: slide.stride, ..*slide },
+        })
+    };
+    let slides = conv.slides.iter().map(slide).collect::<Result<_>>()?;
+    let summed = args[1 - index].ty.names().filter(|&name| !args[index].ty.has(name)).collect();
+    if index == 0 {
+        return ct.convolved(
+            kernel,
+            Convolution { slides, summed, flipped: !conv.flipped, groups_in_batch: false, ..*conv },
+        );
+    }
+    let slopes = x.convolved(
+        ct,
+        Convolution { slides, summed, flipped: false, groups_in_batch: !conv.groups_in_batch, ..*conv },
+    )?;
+    conv.slides.iter().filter(|_| conv.flipped).try_fold(slopes, |slopes, slide| slopes.reversed(slide.output.name))
+}
+
+pub(super) fn pool(
+    op: Pooling,
+    spans: &[Span],
+    args: &[NamedArray],
+    index: usize,
+    ct: &NamedArray,
+) -> Result<Option<NamedArray>> {
+    let x = &args[0];
+    Ok(Some(match (op, index) {
+        (Pooling::Sum, _) => {
+            // Each entry gets the sum over the windows that it is in.
+            let margin = |&Span { window, stride }: &Span| {
+                let margin = margin_within(&x.ty, &ct.ty, window.name, 0, stride)?;
+                Ok(Margin { before: window.size - 1, ..margin })
+            };
+            let spread = ct.padded(&spans.iter().map(margin).collect::<Result<Vec<_>>>()?, 0)?;
+            spread.pooled(
+                Pooling::Sum,
+                &spans.iter().map(|&span| Span { stride: 1, ..span }).collect::<Vec<_>>(),
+                None,
+            )?
+        }
+        (Pooling::Max, _) | (Pooling::AtMax, 1) => x.pooled(Pooling::ToMax, spans, Some(ct))?,
+        (Pooling::ToMax, 1) => x.pooled(Pooling::AtMax, spans, Some(ct))?,
+        (Pooling::ToMax | Pooling::AtMax, _) => return Ok(None),
+    }))
+}
+
+/// The margin that puts `part` back into `whole`, from which it was sliced.
+pub(super) fn margin_within(whole: &Type, part: &Type, axis: Name, start: usize, step: usize) -> Result<Margin> {
+    let after = whole.axis(axis.as_str())?.size - start - extent(part.axis(axis.as_str())?.size, step);
+    Ok(Margin { axis, before: start, after, spacing: step })
+}
+
+pub(super) fn pad(margins: &[Margin], x: &NamedArray, ct: &NamedArray) -> Result<NamedArray> {
+    margins
+        .iter()
+        .try_fold(ct.clone(), |ct, margin| ct.strided(x.ty.axis(margin.axis.as_str())?, margin.before, margin.spacing))
+}
