@@ -2,6 +2,7 @@
 
 use super::writer::{Value, Writer};
 use crate::axis::Axis;
+use crate::dtype::{DType, Number};
 use crate::ir::Binary;
 
 impl Writer {
@@ -15,6 +16,10 @@ impl Writer {
     pub(super) fn select(&mut self, condition: &Value, if_true: &Value, if_false: &Value, axes: &[Axis]) -> Value {
         let [condition, if_true, if_false] = [condition, if_true, if_false].map(|value| self.align(value, axes));
         self.op("select", &[&condition, &if_true, &if_false], "", axes, if_true.dtype)
+    }
+
+    pub(super) fn nan(&mut self, dtype: DType) -> Value {
+        self.constant(dtype, Number::Float(f64::NAN).bits(dtype).unwrap_or(0))
     }
 
     pub(super) fn is_nan(&mut self, x: &Value) -> Value {
@@ -32,6 +37,29 @@ impl Writer {
         let (sign, magnitude, zero) = (self.like("sign", &[x], ""), self.like("abs", &[x], ""), self.filled(x, 0));
         let has_sign = self.compare("GT", &magnitude, &zero);
         self.select(&has_sign, &sign, x, &x.axes)
+    }
+
+    /// XLA rewrites `log(pow(a, b))` as `b * log(|a|)`, which is a number where the power is NaN or negative.
+    pub(super) fn logarithm(&mut self, x: &Value) -> Value {
+        let (logarithm, zero) = (self.like("log", &[x], ""), self.filled(x, 0));
+        let (is_defined, nan) = (self.compare("GE", x, &zero), self.nan(x.dtype));
+        self.select(&is_defined, &logarithm, &nan, &x.axes)
+    }
+
+    /// XLA rewrites `pow(exp(a), b)` as `exp(a * b)`, which is NaN if one is zero and the other infinite.
+    pub(super) fn power_of_floats(&mut self, base: &Value, exponent: &Value) -> Value {
+        let (zero, one) = (self.filled(base, 0), self.filled(base, Number::Integer(1).bits(base.dtype).unwrap_or(0)));
+        let (base_is_one, exponent_is_zero) = (self.compare("EQ", base, &one), self.compare("EQ", exponent, &zero));
+        let gives_one = self.like("or", &[&base_is_one, &exponent_is_zero], "");
+        let power = self.like("power", &[base, exponent], "");
+        self.select(&gives_one, &one, &power, &base.axes)
+    }
+
+    /// XLA multiplies by the reciprocal of a constant divisor, and that of a small f16 is infinite.
+    pub(super) fn divide_f16(&mut self, dividend: &Value, divisor: &Value) -> Value {
+        let [dividend, divisor] = [dividend, divisor].map(|value| self.convert(value, DType::F32));
+        let quotient = self.like("divide", &[&dividend, &divisor], "");
+        self.convert(&quotient, DType::F16)
     }
 
     /// The quotient or remainder of integers. XLA's kernels define both for every divisor, but its

@@ -2,7 +2,7 @@
 
 use super::writer::{Value, Writer, integers};
 use crate::axis::{Axis, Name};
-use crate::dtype::{DType, Number};
+use crate::dtype::DType;
 use crate::ir::Reduction;
 
 /// How many slices a large sum starts by adding. With 16, XLA stops fusing what feeds them.
@@ -50,7 +50,7 @@ impl Writer {
     fn extreme_across_devices(&mut self, op: Reduction, x: &Value, names: &[Name], axes: &[Axis]) -> Value {
         let (extreme, is_nan) = (self.plain_reduce(op, x, names, axes), self.is_nan(x));
         let has_nan = self.plain_reduce(Reduction::Max, &is_nan, names, axes);
-        let nan = self.constant(x.dtype, Number::Float(f64::NAN).bits(x.dtype).unwrap_or(0));
+        let nan = self.nan(x.dtype);
         self.select(&has_nan, &nan, &extreme, axes)
     }
 

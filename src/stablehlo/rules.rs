@@ -38,6 +38,7 @@ impl Writer {
             Primitive::Iota(..) => self.op("iota", &[], "{iota_dimension = 0 : i64}", axes, dtype),
             Primitive::Unary(Unary::Abs) if !dtype.is_float() && !dtype.is_signed_integer() => args[0].clone(),
             Primitive::Unary(Unary::Sign) if dtype.is_float() => self.sign_of_floats(args[0]),
+            Primitive::Unary(Unary::Log) => self.logarithm(args[0]),
             Primitive::Unary(op) => self.like(unary_name(*op), args, ""),
             Primitive::Binary(op @ (Binary::Div | Binary::Rem)) if dtype.is_integer() => {
                 self.divide_integers(*op, args[0], args[1], axes)
@@ -46,6 +47,8 @@ impl Writer {
                 let (a, b) = (self.align(args[0], axes), self.align(args[1], axes));
                 match op {
                     Binary::Max | Binary::Min if dtype.is_float() => self.extreme_of_floats(binary_name(*op), &a, &b),
+                    Binary::Pow if dtype.is_float() => self.power_of_floats(&a, &b),
+                    Binary::Div if dtype == DType::F16 => self.divide_f16(&a, &b),
                     _ => self.like(binary_name(*op), &[&a, &b], ""),
                 }
             }

@@ -106,3 +106,16 @@ fn a_constant_table_keeps_its_order_through_transposes() -> Result<()> {
     axtree::assert_close(&jit(losses).call()?, &losses()?, axtree::Tolerance::new(1e-5, 1e-5));
     Ok(())
 }
+
+#[test]
+fn f16_is_divided_by_a_number_whose_reciprocal_it_cannot_hold() {
+    let tiny = f16::from_f32(1.0 / 131072.0);
+    assert_gives(|a, b| a / b, &[(f16::ZERO, tiny, f16::ZERO), (tiny, tiny, f16::ONE)]);
+}
+
+#[test]
+fn powers_keep_their_special_values_beside_exp_and_log() {
+    const INF: f32 = f32::INFINITY;
+    assert_gives(|a, b| a.pow(b)?.log(), &[(-2.0f32, 0.5, f32::NAN), (-2.0, 3.0, f32::NAN), (0.0, 0.0, 0.0)]);
+    assert_gives(|a, b| a.exp()?.pow(b), &[(-INF, 0.0, 1.0f32), (0.0, INF, 1.0)]);
+}

@@ -26,7 +26,6 @@ pub fn compare(program: &Program, mesh: &Mesh) -> Result<()> {
     if !has_float_output || !program.input_shapes().iter().any(is_float) {
         return Ok(());
     }
-    let program = &moderated(program);
     let inputs = |dtype: DType| -> Result<Arrays> {
         let upload =
             |input: Elements| if input.dtype.is_float() { Elements { dtype, ..input } } else { input }.upload();
@@ -62,7 +61,7 @@ pub fn compare(program: &Program, mesh: &Mesh) -> Result<()> {
 }
 
 /// `program` with moderate values in its float inputs.
-fn moderated(program: &Program) -> Program {
+pub fn moderated(program: &Program) -> Program {
     let mut moderated = program.clone();
     for node in program.input_nodes().filter(|&node| program.nodes[node].shape.dtype().is_float()) {
         let seed = program.seed ^ (node as u64) << 32;

@@ -91,7 +91,9 @@ pub const OPERATIONS: &[Operation] = operations! {
     sort Exact |x, draw| x.sort(draw.name(x)?);
     top_k Exact |x, draw| draw.part(x).and_then(|top| x.top_k(top.name(), top.size())).map(|(values, _)| values);
     dot Summed |x, draw| x.dot(&draw.beside(x), &draw.names(x)[..]);
-    dot_as Summed |x, draw| x.dot_as(&draw.beside(x), &draw.names(x)[..], draw.dtype());
+    dot_as Summed |x, draw| {
+        x.dot_as(&draw.beside(x), &draw.names(x)[..], if x.dtype().is_float() { DType::F32 } else { DType::I32 })
+    };
     matrix_product Summed |x, draw| {
         let (inner, columns) = (draw.axis(x)?, draw.new_axis(x)?);
         x.dot(&draw.exactly(&[inner, columns], x.dtype()), inner.name())

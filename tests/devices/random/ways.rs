@@ -15,15 +15,29 @@ pub type Arrays = Vec<NamedArray>;
 
 pub struct Way {
     pub name: &'static str,
+    /// Gives the program the inputs that this way needs.
+    pub prepare: fn(&Program) -> Program,
     /// Gives an error if the results are not what they should be.
     pub check: fn(&Program, &Mesh) -> Result<()>,
 }
 
 pub const WAYS: &[Way] = &[
-    Way { name: "in jit", check: |program, _| compare(program, |inputs| compiled(program, inputs, None)) },
-    Way { name: "in jit, on constants", check: |program, _| compare(program, |inputs| on_constants(program, inputs)) },
-    Way { name: "sharded", check: |program, mesh| compare(program, |inputs| sharded(program, inputs, mesh)) },
-    Way { name: "differentiated", check: gradients::compare },
+    Way {
+        name: "in jit",
+        prepare: Program::clone,
+        check: |program, _| compare(program, |inputs| compiled(program, inputs, None)),
+    },
+    Way {
+        name: "in jit, on constants",
+        prepare: Program::clone,
+        check: |program, _| compare(program, |inputs| on_constants(program, inputs)),
+    },
+    Way {
+        name: "sharded",
+        prepare: Program::clone,
+        check: |program, mesh| compare(program, |inputs| sharded(program, inputs, mesh)),
+    },
+    Way { name: "differentiated", prepare: gradients::moderated, check: gradients::compare },
 ];
 
 fn plainly(program: &Program, inputs: &[NamedArray], mesh: Option<&Mesh>) -> Result<Arrays> {

@@ -26,8 +26,9 @@ struct Request {
     seed: u64,
     /// The steps to cut out of the program, in order.
     cuts: Vec<usize>,
-    /// The way to check, or none to print the program.
-    way: Option<usize>,
+    way: usize,
+    /// Whether to print the program instead of checking it.
+    prints: bool,
 }
 
 /// The printed program, or what is wrong.
@@ -44,10 +45,9 @@ pub fn serve() {
     let answer = |request: Request| -> Result<String> {
         let program =
             request.cuts.iter().try_fold(Program::new(request.seed), |program, &node| program.without(node))?;
-        match request.way {
-            Some(way) => (WAYS[way].check)(&program, &mesh).map(|()| String::new()),
-            None => Ok(program.to_string()),
-        }
+        let way = &WAYS[request.way];
+        let program = (way.prepare)(&program);
+        if request.prints { Ok(program.to_string()) } else { (way.check)(&program, &mesh).map(|()| String::new()) }
     };
     for line in std::io::stdin().lines() {
         let answer: Answer = answer(serde_json::from_str(&line.unwrap()).unwrap()).map_err(|error| error.to_string());
@@ -101,13 +101,13 @@ impl Worker {
         for (node, _) in whole.steps().rev() {
             let smaller = Request { cuts: [&request.cuts[..], &[node]].concat(), ..request.clone() };
             // Cutting runs the earlier steps eagerly, which may itself be what fails.
-            if self.ask(&Request { way: None, ..smaller.clone() }).is_ok()
+            if self.ask(&Request { prints: true, ..smaller.clone() }).is_ok()
                 && let Err(still) = self.ask(&smaller)
             {
                 (request, fault) = (smaller, still);
             }
         }
-        format!("{fault}\n{}", self.ask(&Request { way: None, ..request }).unwrap_or_else(|_| whole.to_string()))
+        format!("{fault}\n{}", self.ask(&Request { prints: true, ..request }).unwrap_or_else(|_| whole.to_string()))
     }
 }
 
@@ -123,7 +123,7 @@ pub fn failing_seeds(seeds: &[u64]) -> Vec<u64> {
     for &seed in seeds {
         count += 1;
         for (index, way) in WAYS.iter().enumerate() {
-            let request = Request { seed, cuts: Vec::new(), way: Some(index) };
+            let request = Request { seed, cuts: Vec::new(), way: index, prints: false };
             if let Err(fault) = worker.ask(&request) {
                 println!("seed {seed}, {}: {}", way.name, worker.shrink(request, fault));
                 failed.push(seed);
