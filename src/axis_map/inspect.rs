@@ -79,6 +79,7 @@ pub struct Summary {
     pub files: Vec<String>,
     /// The config, from which a map is drafted.
     pub(super) settings: Config,
+    misfit: Option<String>,
     roles: HashMap<&'static str, Role>,
 }
 
@@ -112,6 +113,7 @@ pub fn inspect(source: impl AsRef<Path>, map: Option<&AxisMap>) -> Result<Summar
         tensors: summaries(&model),
         files: model.weights.shards.iter().map(|shard| shard.name.clone()).collect(),
         settings: model.settings,
+        misfit: model.misfit,
     })
 }
 
@@ -206,6 +208,7 @@ impl fmt::Display for Summary {
             true => writeln!(f, "no axes are named")?,
             false => writeln!(f, "axes, named by {}: {}", self.named_by, axes.join("\n  "))?,
         }
+        self.misfit.iter().try_for_each(|misfit| writeln!(f, "{}", Plain(misfit)))?;
         let lines = self.lines();
         // One very long name must not push all the others' columns off the screen.
         let width = |column: usize| lines.iter().map(|line| line[column].chars().count()).max().unwrap_or(0).min(64);

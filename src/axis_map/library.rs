@@ -12,6 +12,23 @@ use crate::store::weights::{names_in, stays_inside};
 /// The text of each file in `shipped/`, under its name. None is parsed until it is needed.
 const SHIPPED: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/shipped.rs"));
 
+/// The model types that had a map in the first release. Programs rely on what is done for the others without one:
+/// their vocabulary goes by its size, and their tensors load by the order of their dimensions.
+pub(super) const FIRST_RELEASE: [&str; 12] = [
+    "bert",
+    "distilbert",
+    "gemma",
+    "gemma2",
+    "gpt2",
+    "llama",
+    "mistral",
+    "qwen2",
+    "qwen3",
+    "roberta",
+    "t5",
+    "xlm-roberta",
+];
+
 fn user_folder() -> Option<PathBuf> {
     std::env::var_os("AXTREE_MAPS").filter(|folder| !folder.is_empty()).map(PathBuf::from)
 }

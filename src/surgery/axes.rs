@@ -95,7 +95,8 @@ fn add_followers(model: &Model, plans: &mut Vec<(String, Plan)>) -> Result<()> {
         let (Some(at), Some(groups)) = (find(plans, name), &rule.groups) else { continue };
         ensure!(find(plans, groups).is_none(), InvalidArgument, "`{groups}` follows `{name}`; resize that alone");
         let count = model.sizes.get(groups).map_or_else(|| model.required_size(groups), |&size| Ok(size))?;
-        let (within, shared) = in_groups(&plans[at].1, count, name, groups)?;
+        let is_fixed = model.map.axis(groups).is_some_and(|rule| rule.fixed.is_some());
+        let (within, shared) = in_groups(&plans[at].1, count, is_fixed, name, groups)?;
         plans[at].1 = within;
         plans.extend(shared.map(|plan| (groups.clone(), plan)));
     }
@@ -173,48 +174,27 @@ fn check_kept(model: &Model, name: &str, runs: &[Range<usize>], usable: usize) -
 }
 
 /// The plans for heads and for the `groups` that share keys and values, such that each kept head
-/// stays with its own: whole groups come and go, or else all groups change alike.
-fn in_groups(plan: &Plan, groups: usize, name: &str, shared: &str) -> Result<(Plan, Option<Plan>)> {
+/// stays with its own: whole groups come and go, or else all groups change alike. If their number `is_fixed`,
+/// the second way goes first.
+fn in_groups(plan: &Plan, groups: usize, is_fixed: bool, name: &str, shared: &str) -> Result<(Plan, Option<Plan>)> {
     ensure!(
         groups > 0 && plan.old.is_multiple_of(groups),
         Checkpoint,
         "cannot resize `{name}`: its {} entries cannot be shared evenly among the {groups} of `{shared}`",
         plan.old
     );
-    let (each, new) = (plan.old / groups, plan.new_len());
+    let each = plan.old / groups;
     let whole = |count: usize| count.is_multiple_of(each);
-    if whole(plan.added)
+    if !(is_fixed && alike_in_groups(plan, groups).is_some())
+        && whole(plan.added)
         && plan.kept.iter().all(|run| whole(run.start) && whole(run.end))
         && (each == 1 || !plan.resampled)
     {
         let kept = merged(plan.kept.iter().map(|run| run.start / each..run.end / each));
         return Ok((plan.clone(), Some(Plan { old: groups, kept, added: plan.added / each, ..plan.clone() })));
     }
-    if new.is_multiple_of(groups) {
-        let sources: Vec<usize> = plan.sources().collect();
-        let first = &sources[..(new / groups).min(sources.len())];
-        let repeated = (0..groups).flat_map(|group| first.iter().map(move |head| head + group * each));
-        if plan.added == 0 && !plan.resampled && repeated.eq(sources.iter().copied()) {
-            return Ok((
-                Plan {
-                    parts: groups,
-                    changes_groups_alike: true,
-                    ..Plan::keeping(each, first.iter().map(|&head| head..head + 1))
-                },
-                None,
-            ));
-        }
-        if plan.only_grows() || plan.resampled {
-            return Ok((
-                Plan {
-                    parts: groups,
-                    changes_groups_alike: true,
-                    resampled: plan.resampled,
-                    ..Plan::to(each, new / groups)
-                },
-                None,
-            ));
-        }
+    if let Some(alike) = alike_in_groups(plan, groups) {
+        return Ok((Plan { parts: groups, changes_groups_alike: true, ..alike }, None));
     }
     bail!(
         InvalidArgument,
@@ -222,4 +202,18 @@ fn in_groups(plan: &Plan, groups: usize, name: &str, shared: &str) -> Result<(Pl
          groups: add or keep whole groups, add equally to each, or keep the same places in each",
         plan.old
     )
+}
+
+/// The plan for one of the `groups`, if `plan` comes to the same in each.
+fn alike_in_groups(plan: &Plan, groups: usize) -> Option<Plan> {
+    let (each, new) = (plan.old / groups, plan.new_len());
+    if !new.is_multiple_of(groups) {
+        return None;
+    }
+    if plan.only_grows() || plan.resampled {
+        return Some(Plan { resampled: plan.resampled, ..Plan::to(each, new / groups) });
+    }
+    let first = || plan.sources().take(new / groups);
+    let repeated = (0..groups).flat_map(|group| first().map(move |head| head + group * each));
+    (plan.added == 0 && repeated.eq(plan.sources())).then(|| Plan::keeping(each, first().map(|head| head..head + 1)))
 }

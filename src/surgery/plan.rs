@@ -127,7 +127,7 @@ impl Plan {
             quoted(axis)
         );
         let mut origins: Vec<usize> = self.sources().collect();
-        let (kept, last) = (origins.len(), (self.new_len() - 1).max(1));
+        let (kept, last) = (origins.len(), self.new_len().saturating_sub(1).max(1));
         for new in 0..self.added {
             let model = match &self.modelled {
                 Modelled::OnLast => origins.get(kept.saturating_sub(1)),

@@ -117,7 +117,8 @@ impl Model {
 
     /// The size that a stack shows, or a dimension in which all else is known.
     fn shown_size(&self, matches: &[Match], name: &str) -> Option<usize> {
-        let plain = matches.iter().filter(|found| !self.is_quantized(&found.rule, &found.stored.entry));
+        let plain =
+            matches.iter().filter(|found| found.rule.has(name) && !self.is_quantized(&found.rule, &found.stored.entry));
         let mut dims = plain.flat_map(|found| found.rule.dims.iter().flatten().zip(&found.stored.entry.shape));
         let unknown = Factor::Axis(name.into());
         let in_dimension = |(factors, &size): (&Vec<Factor>, &usize)| {

@@ -15,10 +15,12 @@ pub(crate) use tensor::{Tensor, Values};
 
 use super::axis_rule::AxisRule;
 use super::formula::Formula;
+use super::library::FIRST_RELEASE;
 use super::map::AxisMap;
+use super::pattern::is_in_layer;
 use super::rules::{Facts, Rules, Sizes};
 use crate::axis::Axis;
-use crate::error::{Result, bail};
+use crate::error::{Error, Result, bail};
 use crate::folder::CONFIG;
 use crate::folder::config::{Config, Scope};
 use crate::folder::contents::is_adapter;
@@ -34,8 +36,9 @@ use crate::store::weights::Weights;
 pub(crate) enum Naming {
     /// The checkpoint is a saved tree.
     Saved(Description),
-    /// An axis map: the caller's, or else the built-in one.
-    Map { is_given: bool },
+    /// An axis map. One that `is_binding` is the only way to read the model. A newer built-in one adds to what can be
+    /// done with no map.
+    Map { is_binding: bool },
     /// There is no map. Dimensions of the config's vocabulary size are taken for `vocab`.
     Sizes,
 }
@@ -50,6 +53,8 @@ pub(crate) struct Model {
     pub settings: Config,
     pub naming: Naming,
     pub map: Rules,
+    /// Why the built-in map for the model's type is not used, if it is not.
+    pub misfit: Option<String>,
     /// The sizes that the config states or the tensors show, reserved entries included.
     pub sizes: Sizes,
     /// The axes for which the config lists different sizes, layer by layer.
@@ -72,14 +77,36 @@ impl Model {
         }
         let model_type = model.settings.model_type(&Scope::default()).filter(|_| map.is_none());
         let built_in = model_type.map(AxisMap::named).transpose()?.flatten();
-        match map.or(built_in.as_ref()).map(rules).transpose()?.flatten() {
-            Some(rules) => {
-                (model.map, model.naming) = (rules, Naming::Map { is_given: map.is_some() });
-                model.name_by_map()?;
-            }
-            None => model.name_by_size(),
+        let Some(rules) = map.or(built_in.as_ref()).map(rules).transpose()?.flatten() else {
+            model.name_by_size();
+            return Ok(model);
+        };
+        let is_binding = model_type.is_none_or(|name| FIRST_RELEASE.contains(&name));
+        (model.map, model.naming) = (rules, Naming::Map { is_binding });
+        match model.name_by_map() {
+            named if is_binding => named?,
+            named => named.and_then(|()| model.check_knows_layers()).unwrap_or_else(|misfit| model.drop_map(&misfit)),
         }
         Ok(model)
+    }
+
+    /// Models that bring their own code may share a type with transformers' and name their tensors otherwise.
+    fn check_knows_layers(&self) -> Result<()> {
+        let is_in_doubt = |stored: &&Stored| is_in_layer(&stored.entry.name) && !self.map.is_copied(&stored.entry.name);
+        let knows_none = self.tensors.iter().all(|tensor| !is_in_layer(tensor.name()));
+        match self.unknown.iter().find(is_in_doubt).filter(|_| knows_none) {
+            Some(stored) => bail!(Checkpoint, "it knows no tensor of a layer, such as {}", quoted(&stored.entry.name)),
+            None => Ok(()),
+        }
+    }
+
+    /// Goes on as if no map were built in for the model.
+    fn drop_map(&mut self, misfit: &Error) {
+        self.misfit = Some(format!("the built-in axis map {} does not fit ({misfit})", quoted(&self.map.name)));
+        (self.naming, self.map, self.sizes, self.uneven) =
+            (Naming::Sizes, Rules::default(), Sizes::new(), BTreeSet::new());
+        (self.tensors, self.unknown) = (Vec::new(), self.weights.tensors().cloned().collect());
+        self.name_by_size();
     }
 
     /// The checkpoint with all its tensors unknown.
@@ -97,6 +124,7 @@ impl Model {
             config,
             naming: Naming::Sizes,
             map: Rules::default(),
+            misfit: None,
             sizes: Sizes::new(),
             uneven: BTreeSet::new(),
             tensors: Vec::new(),

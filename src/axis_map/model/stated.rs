@@ -25,7 +25,7 @@ impl Model {
     /// The keys that hold a number and state no axis's size.
     fn unclaimed(&self) -> impl Iterator<Item = (String, usize)> {
         let numbers = self.settings.values().into_iter().filter_map(|(key, value)| Some((key, whole(value)?)));
-        numbers.filter(|(key, _)| !self.map.is_size_key(key))
+        numbers.filter(|(key, _)| !self.map.is_size_key(key) && !key.contains("label2id."))
     }
 
     /// Refuses an axis whose key the map looks for outside the object that has it.

@@ -117,6 +117,7 @@ impl Model {
             );
         }
         let cause = match (&self.config, self.unmapped_type()) {
+            _ if let Some(misfit) = &self.misfit => misfit.clone(),
             (None, _) => "the checkpoint names no axes and has no `config.json`".into(),
             (_, Some(name)) => format!("no axis map is built in for the model type {}", quoted(name)),
             (_, None) => "the config has no `model_type` to choose an axis map by".into(),

@@ -17,23 +17,6 @@ use crate::store::text::{Plain, quoted};
 use crate::trace::NamedArray;
 use crate::tree::Path;
 
-/// The model types that had a built-in map in the first release. Programs load the others by the order of their
-/// dimensions, with axes of any names, and must go on working.
-const ALWAYS_BY_NAME: [&str; 12] = [
-    "bert",
-    "distilbert",
-    "gemma",
-    "gemma2",
-    "gpt2",
-    "llama",
-    "mistral",
-    "qwen2",
-    "qwen3",
-    "roberta",
-    "t5",
-    "xlm-roberta",
-];
-
 /// A part of a leaf, and the tensor that holds it.
 pub(super) struct Link<'m> {
     pub tensor: &'m Stored,
@@ -97,8 +80,7 @@ fn unnamed(stored: &Stored) -> Vec<Extent> {
 
 impl<'m> Linker<'m> {
     pub fn new(model: &'m Model, layout: &'m Layout, casts_floats: bool) -> Result<Self> {
-        let may_go_by_order = matches!(model.naming, Naming::Map { is_given: false })
-            && !ALWAYS_BY_NAME.contains(&model.map.name.as_str());
+        let may_go_by_order = matches!(model.naming, Naming::Map { is_binding: false });
         let aliases = model.tensors.iter().map(|tensor| (bare_name(tensor), &tensor.stored)).collect();
         let named = model.tensors.iter().map(|tensor| (tensor.name(), tensor)).collect();
         let (matcher, renames) = (Matcher::new(&model.weights, aliases), layout.parsed()?);

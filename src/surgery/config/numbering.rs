@@ -117,7 +117,7 @@ pub(super) fn recounted(
     };
     let (old, new) = moves.plan.sizes();
     let mut counted: Vec<bool> =
-        moves.origins.iter().map(|&origin| if from_end { origin + count >= old } else { origin < count }).collect();
+        moves.origins.iter().map(|&origin| if from_end { count >= old - origin } else { origin < count }).collect();
     if from_end {
         counted.reverse();
     }
@@ -147,7 +147,9 @@ pub(super) fn same_hidden_states(revision: &Revision, setting: &Setting, axis: &
     let (Some(moves), Some(old)) = (Moves::of(revision, axis)?, revision.old_value(setting)) else { return Ok(None) };
     let (old_states, new_states) = (moves.plan.sizes().0 as i64 + 1, moves.plan.sizes().1 as i64 + 1);
     let renumber = |value: &Value| {
-        let Some(number) = value.as_i64() else { return value.clone() };
+        let Some(number) = value.as_i64().filter(|number| (-old_states..old_states).contains(number)) else {
+            return value.clone();
+        };
         let state = if number < 0 { number + old_states } else { number };
         // After the last kept layer that had run by then. The stack's output stays its output.
         let has_run = |&position: &usize| !moves.plan.is_new(position) && (moves.origins[position] as i64) < state;

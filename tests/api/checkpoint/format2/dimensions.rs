@@ -43,6 +43,14 @@ fn heads_that_are_stored_group_by_group_change_in_groups_or_within_them() {
 }
 
 #[test]
+fn heads_grow_within_their_groups_if_the_number_of_those_is_fixed() {
+    let map = map(&format!(r#"{}w = ["head + kv_head"]"#, HEADS.replace("fill = -2", "fixed = \"it is in the code\"")));
+    let (output, _) = resized(&heads(&[6]), &to("head", 6).map(map.clone()));
+    assert_eq!(output.floats("w"), [0.0, 1.0, -1.0, 2.0, 3.0, -1.0, 4.0, 5.0]);
+    refused(heads(&[6]), &keep("head", &[2, 3]).map(map), &["`kv_head` would have to follow", "it is in the code"]);
+}
+
+#[test]
 fn the_terms_of_a_sum_have_their_own_means_and_noise() {
     let map = map(r#"axes.mlp = {}
         tensors = { w = ["2", "mlp + 1 + mlp"] }"#);
