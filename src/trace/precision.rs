@@ -13,7 +13,7 @@ pub(crate) fn current_precision() -> Precision {
 }
 
 /// Runs `f`, and gives this precision to each product that it makes on this thread: those of
-/// [`dot`](crate::NamedArray::dot), those inside layers, and their gradients.
+/// [`dot`](crate::NamedArray::dot), convolutions, those inside layers, and their gradients.
 ///
 /// It can wrap one product, the body of a [`jit`](crate::jit), or a call of one, which is then traced
 /// once for each precision. The innermost choice wins.

@@ -2,7 +2,7 @@
 
 use axtree::nn::{Attention, Embedding, Linear};
 use axtree::prelude::*;
-use axtree::{ErrorKind, Precision, Tolerance, assert_close, remat, with_precision};
+use axtree::{ErrorKind, Precision, Tolerance, WindowOptions, assert_close, remat, with_precision};
 
 use crate::common::{array, assert_fails, floats};
 
@@ -106,6 +106,22 @@ fn a_precision_reaches_the_products_of_layers_and_of_their_gradients() -> Result
     // The backward steps are made after this closure has returned.
     let inside = jit(|model: &Layers| grad(model, |model| with_precision(Precision::Fast, || loss(model))));
     assert_eq!(precisions(&inside.lower(&model)?.stablehlo()?), vec!["DEFAULT"; count]);
+    Ok(())
+}
+
+#[test]
+fn a_precision_reaches_convolutions_and_their_gradients() -> Result<()> {
+    let x = NamedArray::placeholder([("time", 9), ("in", 2)], DType::F32)?;
+    let kernel = NamedArray::placeholder([("time", 3), ("in", 2), ("out", 4)], DType::F32)?;
+    let loss = |[x, kernel]: &[NamedArray; 2]| {
+        let options = WindowOptions::new().stride(2);
+        x.conv(kernel, "time", "in", &options)?.conv_transpose(kernel, "time", "out", &options)?.square()?.sum(..)
+    };
+    for (precision, name) in [(Precision::Full, "HIGHEST"), (Precision::Fast, "DEFAULT")] {
+        let slopes = jit(|inputs: &[NamedArray; 2]| grad(inputs, |inputs| with_precision(precision, || loss(inputs))));
+        let text = slopes.lower(&[x.clone(), kernel.clone()])?.stablehlo()?;
+        assert_eq!(precisions(&text), [name; 6]);
+    }
     Ok(())
 }
 

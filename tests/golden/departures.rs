@@ -20,6 +20,8 @@ fn forms(name: &str, inputs: &[NamedArray]) -> Result<[Result<NamedArray>; 2]> {
     let norm = || LayerNorm::init(v, 1e-5);
     Ok(match name {
         "function_of_integers" => [x().sqrt(), x().cast(DType::F32)?.sqrt()],
+        "quotient" => [(x() / 2)?.cast(DType::F32), x().cast(DType::F32)? / 2],
+        "remainder" => [x() % 3, ((x() % 3)? + 3)? % 3],
         "sum_of_booleans" => [x().gt(2)? + x().lt(2), x().gt(2)? | x().lt(2)],
         "cumsum_of_bytes" => {
             let sums = x().cast(DType::I8)?.cumsum("v")?;
@@ -70,6 +72,9 @@ fn forms(name: &str, inputs: &[NamedArray]) -> Result<[Result<NamedArray>; 2]> {
         "attention_order" => {
             [x().clone(), x().rearrange(["position", "d"])?].map(|query| attention().apply(&query, y(), z()))
         }
+        "heads_under_two_names" => [x().clone(), x().broadcast([("kv_head", 2)])?]
+            .map(|query| attention().apply(&query, y(), z())?.rearrange(["position", "head", "kv_head", "d"])),
+        "linear_matches_output" => [Linear::new(y().clone(), None, "v")?.forward(x()), x().dot(y(), "v")],
         "state_dict" => {
             let (folder, outputs) = (tempfile::tempdir().unwrap(), [("head", 2), ("d", 2)]);
             let path = folder.path().join("model.safetensors");

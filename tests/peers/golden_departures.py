@@ -32,6 +32,8 @@ def arrays():
     x, counts = named([1.0, 2, 3, 4, 5], v=5), named([1, 2, 3, 4, 9], v=5)
     index, pair = named([-1, 7, 2, -5], i=4), named([8.0, 9.0], v=2)
     yield case("function_of_integers", hax.sqrt, counts)
+    yield case("quotient", lambda x: x / 2, counts)
+    yield case("remainder", lambda x: x % 3, index)
     yield case("sum_of_booleans", lambda x: (x > 2) + (x < 2), x)
     yield case("cumsum_of_bytes", lambda x: hax.cumsum(x.astype(jnp.int8), "v").astype(jnp.int32), counts * 12)
     yield case("rename_missing", lambda x: x.rename({"absent": "new"}), x)
@@ -74,6 +76,11 @@ def layers():
     stored = haliax.state_dict.to_torch_compatible_state_dict(layer)
     weight, bias = named(stored["weight"], out=4, v=5), named(stored["bias"], out=4)
     yield case("state_dict", lambda x, _weight, _bias: layer(x), x, weight, bias)
+
+    layer = hnn.Linear(floats(e=3, v=5), None, V, E)
+    yield case("linear_matches_output", lambda x, _weight: layer(x), floats(v=5, e=3), layer.weight)
+    query, key = floats(position=2, head=2, d=2), floats(key=3, kv_head=2, d=2)
+    yield case("heads_under_two_names", attention, query, key, key)
 
 
 def agreements():
