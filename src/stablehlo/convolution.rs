@@ -17,7 +17,7 @@ impl Layout {
         self.0.iter().flat_map(|(_, axes)| axes).copied().collect()
     }
 
-    /// One axis for each dimension. Only their sizes mean anything.
+    /// One axis for each dimension, named by its label.
     fn merged(&self) -> AxisList {
         self.0.iter().map(|(label, axes)| Axis::new(label, axes.iter().map(Axis::size).product())).collect()
     }
@@ -58,20 +58,11 @@ impl Writer {
         }
         // cuDNN and the TPU add 16-bit products up in f32 by themselves.
         let dtype = if self.backend == Backend::Cpu { x.dtype.accumulator() } else { x.dtype };
-        // The partitioner's exchange of borders between devices gives wrong sums.
-        let spatial = |name| conv.is_spatial(name);
-        let [wide, kernel] = [x, kernel].map(|operand| {
-            let wide = self.convert(operand, dtype);
-            self.whole_along(&wide, spatial)
-        });
+        let [wide, kernel] = [x, kernel].map(|operand| self.convert(operand, dtype));
         let result = match self.backend {
-            Backend::Cpu if !self.partitioned => self.convolution_on_cpu(conv, &wide, &kernel, axes),
-            Backend::Cpu => {
-                self.plain_convolution(&Convolution { groups_in_batch: false, ..conv.clone() }, &wide, &kernel, axes)
-            }
+            Backend::Cpu => self.convolution_on_cpu(conv, &wide, &kernel, axes),
             Backend::Cuda | Backend::Tpu | Backend::Portable => self.plain_convolution(conv, &wide, &kernel, axes),
         };
-        let result = self.whole_along(&result, spatial);
         self.convert(&result, x.dtype)
     }
 
@@ -81,16 +72,24 @@ impl Writer {
         if self.backend != Backend::Cpu {
             layouts.iter_mut().zip([&x.axes[..], &kernel.axes, axes]).for_each(|(layout, axes)| layout.follow(axes));
         }
-        let [input, mut filter] = [(x, &layouts[0]), (kernel, &layouts[1])].map(|(operand, layout)| {
-            let ordered = self.align(operand, &layout.axes());
-            self.reshape(&ordered, &layout.merged())
+        let groups: usize = conv.groups(&x.axes, &kernel.axes).iter().map(Axis::size).product();
+        // The partitioner gives wrong sums where it splits a spatial dimension, or the channels of groups.
+        let splittable: [&[&str]; 3] = match (groups > 1, conv.groups_in_batch) {
+            (false, _) => [&["b", "f"], &["i", "o"], &["b", "f"]],
+            (true, false) => [&["b"], &[], &["b"]],
+            (true, true) => [&["f"], &["i"], &[]],
+        };
+        let is_whole = |which: usize| move |label: Name| !splittable[which].contains(&label.as_str());
+        let [input, mut filter] = [(x, 0), (kernel, 1)].map(|(operand, which)| {
+            let ordered = self.align(operand, &layouts[which].axes());
+            let merged = self.reshape(&ordered, &layouts[which].merged());
+            self.whole_along(&merged, is_whole(which))
         });
         if conv.flipped {
             // XLA takes a single reversal, right before the convolution, for the gradient of an input.
             filter = self.reverse(&filter, (0..conv.slides.len()).map(|index| Name::new(&index.to_string())));
         }
 
-        let groups: usize = conv.groups(&x.axes, &kernel.axes).iter().map(Axis::size).product();
         let (batch_groups, feature_groups) = if conv.groups_in_batch { (groups, 1) } else { (1, groups) };
         let sizes = conv.spatial(&x.axes).into_iter().zip(conv.spatial(&kernel.axes));
         let pads = conv
@@ -114,6 +113,7 @@ impl Writer {
             conv.slides.len(),
         );
         let result = self.op("convolution", &[&input, &filter], &detail, &layouts[2].merged(), x.dtype);
+        let result = self.whole_along(&result, is_whole(2));
         self.reshape(&result, &layouts[2].axes())
     }
 }

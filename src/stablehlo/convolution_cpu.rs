@@ -40,7 +40,9 @@ impl Writer {
             let slide = conv.slides.iter().find(|slide| slide.output.name == axis.name)?;
             Some((slide.before, slide.after(axis.size, kernel.axes[kernel.position(axis.name)].size), slide.spacing))
         };
-        (self.pad_by(x, 0, margins), kernel)
+        let x = self.whole_along(x, |name| conv.is_spatial(name));
+        let padded = self.pad_by(&x, 0, margins);
+        (self.whole_along(&padded, |name| conv.is_spatial(name)), kernel)
     }
 
     fn sum_of_taps(&mut self, conv: &Convolution, x: &Value, kernel: &Value, axes: &[Axis]) -> Value {

@@ -54,7 +54,15 @@ impl Writer {
     pub(super) fn pool(&mut self, op: Pooling, spans: &[Span], args: &[&Value], axes: &[Axis]) -> Value {
         // The partitioner's exchange of borders between devices gives wrong results for some windows.
         let is_pooled = |name| spans.iter().any(|span| span.window.name == name);
-        let args: Vec<Value> = args.iter().map(|arg| self.whole_along(arg, is_pooled)).collect();
+        let mut args: Vec<Value> = args.iter().map(|arg| self.whole_along(arg, is_pooled)).collect();
+        if matches!(op, Pooling::ToMax | Pooling::AtMax) {
+            // A NaN is the maximum of its window, but would lose every comparison.
+            let (is_nan, greatest) = (self.is_nan(&args[0]), self.identity(Reduction::Min, args[0].dtype));
+            args[0] = self.select(&is_nan, &greatest, &args[0], &is_nan.axes);
+        }
+        // Of equal entries, `select_and_scatter` takes the first in the order of the axes.
+        let spans = &mut spans.to_vec();
+        spans.sort_by_key(|span| args[0].position(span.window.name));
         let (x, taps) = (&args[0], spans.iter().map(|span| span.window.size).product::<usize>());
         let each = |field: fn(&Span) -> usize| {
             integers(x.names().map(|name| spans.iter().find(|span| span.window.name == name).map_or(1, field)))
@@ -66,7 +74,7 @@ impl Writer {
             Pooling::Max => self.reduce_window(Reduction::Max, x, &attributes, axes),
             Pooling::ToMax if self.is_one_cpu() && taps <= MOST_TAPS => self.add_to_maxima_by_taps(x, &args[1], spans),
             Pooling::ToMax => self.add_to_maxima(x, &args[1], &attributes),
-            Pooling::AtMax => self.read_at_maxima(x, &args[1], &attributes, axes),
+            Pooling::AtMax => self.read_at_maxima(x, &args[1], spans, axes),
         };
         self.whole_along(&result, is_pooled)
     }
@@ -127,16 +135,23 @@ impl Writer {
         self.convert(&sum, x.dtype)
     }
 
-    fn read_at_maxima(&mut self, x: &Value, values: &Value, attributes: &str, axes: &[Axis]) -> Value {
-        let values = self.align(values, &x.axes);
-        let (least, zero) = (self.identity(Reduction::Max, x.dtype), self.constant(x.dtype, 0));
-        let greater = self.region(&[&zero; 4], |writer, args| {
-            let keeps_first = writer.compare("GE", &args[0], &args[2]);
-            let pick = |index: usize| writer.select(&keeps_first, &args[index], &args[index + 2], &[]);
-            [0, 1].map(pick).into()
-        });
-        let results = [self.fresh(axes, x.dtype), self.fresh(axes, x.dtype)];
-        self.define(&results, "reduce_window", &[x, &values, &least, &zero], &format!("({greater}) {{{attributes}}}"));
-        results[1].clone()
+    /// Doubles the width of the windows until they are wide enough. A `reduce_window` of two operands
+    /// would do, but it can make the partitioner abort.
+    fn read_at_maxima(&mut self, x: &Value, values: &Value, spans: &[Span], axes: &[Axis]) -> Value {
+        let mut best = [x.clone(), self.align(values, &x.axes)];
+        for &Span { window, stride } in spans.iter().rev() {
+            let (dim, mut width) = (x.position(window.name), 1);
+            while width < window.size {
+                let shift = width.min(window.size - width);
+                let part = window.name.sized(best[0].axes[dim].size - shift);
+                let [first, second] =
+                    [0, shift].map(|start| best.each_ref().map(|array| self.slice(array, part, start)));
+                let keeps_first = self.compare("GE", &first[0], &second[0]);
+                best = [0, 1].map(|index| self.select(&keeps_first, &first[index], &second[index], &keeps_first.axes));
+                width += shift;
+            }
+            best = best.map(|array| self.strided_slice(&array, axes[dim], 0, stride));
+        }
+        best[1].clone()
     }
 }

@@ -97,6 +97,15 @@ fn pooling_ignores_the_padding_in_every_dtype() -> Result<()> {
 }
 
 #[test]
+fn both_modes_of_derivative_follow_the_first_maximum_of_each_window() -> Result<()> {
+    let x = array(&[0.0, 1.0, 0.0, 0.0, f32::NAN, 1.0, 1.0, 0.0, 0.0, 2.0], [("y", 2), ("x", 5)]);
+    let pool = |x: &NamedArray| x.max_pool([("x", 3), ("y", 2)], &plain());
+    assert_eq!(floats(&grad(&x, |x| pool(x)?.sum(..))?), [0.0, 2.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0, 0.0, 0.0]);
+    assert_eq!(floats(&axtree::jvp(&x, &counting(&[("y", 2), ("x", 5)]), pool)?.1), [1.0, 1.0, 4.0]);
+    Ok(())
+}
+
+#[test]
 fn a_convolution_that_does_not_fit_says_why() {
     let x = counting(&[("time", 4), ("channel", 4)]);
     let kernel = counting(&[("time", 3), ("channel", 4), ("out", 6)]);

@@ -32,8 +32,8 @@ fn product_of_others(x: &NamedArray, axis: Axis) -> Result<NamedArray> {
 /// Each running maximum's cotangent goes to the entry that first reached it.
 pub(super) fn cumulative_max(x: &NamedArray, name: Name, ct: &NamedArray) -> Result<NamedArray> {
     let axis = x.ty.axis(name.as_str())?;
-    // The maxima are compared with each other, since XLA may compute `x` twice and round it differently.
-    let maxima = x.detached()?.cumulative_max(name)?;
+    // The maxima are stored and compared with each other, since XLA may compute `x` twice and round it differently.
+    let maxima = barrier(&[&x.detached()?.cumulative_max(name)?.materialized()?])?.remove(0);
     let earlier = maxima.padded(&[Margin { axis: name, before: 1, after: 0, spacing: 1 }], 0)?.sliced(axis, 0)?;
     let positions = iota(axis, if i32::try_from(axis.size).is_ok() { DType::I32 } else { DType::I64 })?;
     let records = maxima.compare(Compare::Gt, &earlier)?.select(&positions, &positions.constant(0)?)?;

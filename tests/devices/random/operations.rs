@@ -276,7 +276,9 @@ fn convolution(x: &NamedArray, draw: &mut Draw, transposed: bool) -> Result<Name
         channels.extend((role > 1).then_some(axis.name()));
     }
     axes.extend(draw.new_axis(x).ok());
-    let (kernel, options) = (draw.exactly(&axes, x.dtype()), options.dilation(1 + draw.below(2)));
+    // Whether padding counts as zeros that an infinity turns into NaN is up to the platform.
+    let (x, kernel) = (bounded(x)?, bounded(&draw.exactly(&axes, x.dtype()))?);
+    let options = options.dilation(1 + draw.below(2));
     match transposed {
         true => x.conv_transpose(&kernel, &spatial[..], &channels[..], &options),
         false => x.conv(&kernel, &spatial[..], &channels[..], &options),
