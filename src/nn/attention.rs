@@ -158,8 +158,9 @@ fn own_axes_of_keys(query: &NamedArray, key: &NamedArray, keys: Axis, features: 
     for axis in &own {
         ensure!(*axis != features, Axis, "the queries {query:?} lack {features}, the features of the keys {key:?}");
         // Heads under two names would silently pair each head of the queries with each head of the keys.
+        let is_mismatched = query.ty().has(axis.name) || has_own_heads && is_heads(axis);
         ensure!(
-            !query.ty().has(axis.name) && !(has_own_heads && is_heads(axis)),
+            !is_mismatched,
             Axis,
             "the queries {query:?} lack {axis} of the keys {key:?}; for fewer key heads, use `grouped`"
         );
