@@ -1,7 +1,10 @@
 //! The one error type.
 
 use std::fmt;
+use std::panic::Location;
 use std::path::Path;
+
+use crate::origin::Origin;
 
 /// The result of every fallible operation in this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -74,7 +77,7 @@ impl fmt::Display for Remedy {
     }
 }
 
-/// An error whose message names the operation, the tree path and the cause.
+/// An error whose message names the operation, the tree path, the cause and the caller's line.
 ///
 /// ```
 /// use axtree::{ErrorKind, prelude::*};
@@ -82,7 +85,7 @@ impl fmt::Display for Remedy {
 /// let x = NamedArray::placeholder([("vocab", 4)], DType::F32)?;
 /// let error = x.sum("vocb").unwrap_err();
 /// assert_eq!(error.kind(), ErrorKind::Axis);
-/// assert_eq!(error.to_string(), "sum: no axis `vocb` in f32[vocab=4]");
+/// assert!(error.to_string().starts_with("sum: no axis `vocb` in f32[vocab=4]"));
 /// # Ok::<(), axtree::Error>(())
 /// ```
 pub struct Error(Box<Inner>);
@@ -93,12 +96,23 @@ struct Inner {
     message: String,
     path: Option<String>,
     remedy: Option<Remedy>,
+    location: Option<&'static Location<'static>>,
     source: Option<Box<dyn std::error::Error + Send + Sync>>,
 }
 
 impl Error {
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self(Box::new(Inner { kind, operation: None, message: message.into(), path: None, remedy: None, source: None }))
+        // A message of the user's own stays as it is.
+        let location = Origin::current().location.filter(|_| kind != ErrorKind::Other);
+        Self(Box::new(Inner {
+            kind,
+            operation: None,
+            message: message.into(),
+            path: None,
+            remedy: None,
+            location,
+            source: None,
+        }))
     }
 
     /// Wraps an error or a message of your own, to return it from a closure.
@@ -132,6 +146,11 @@ impl Error {
         self
     }
 
+    /// The place in your code that called the operation that failed, if an operation on arrays or trees did.
+    pub fn location(&self) -> Option<&'static Location<'static>> {
+        self.0.location
+    }
+
     pub(crate) fn caused_by(mut self, source: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
         self.0.source = Some(source.into());
         self
@@ -145,9 +164,10 @@ impl Error {
 
     /// Puts `context` in front of the whole message so far.
     pub(crate) fn context(mut self, context: impl fmt::Display) -> Self {
-        let remedy = self.0.remedy.take();
-        self.0.message = format!("{context}: {self}");
-        (self.0.operation, self.0.remedy) = (None, remedy);
+        self.0.message = match self.0.operation.take() {
+            Some(operation) => format!("{context}: {operation}: {}", self.0.message),
+            None => format!("{context}: {}", self.0.message),
+        };
         self
     }
 
@@ -172,6 +192,7 @@ impl fmt::Display for Error {
             write!(f, "{operation}: ")?;
         }
         f.write_str(&self.0.message)?;
+        self.0.location.iter().try_for_each(|location| write!(f, " (at {location})"))?;
         self.0.remedy.iter().try_for_each(|remedy| write!(f, "; {remedy}"))
     }
 }

@@ -54,6 +54,7 @@ pub mod linalg;
 mod manual;
 pub mod nn;
 pub mod optim;
+mod origin;
 mod pjrt;
 mod ragged;
 pub mod random;
@@ -69,7 +70,7 @@ mod trace;
 mod transform;
 mod tree;
 
-pub use array::{Operand, PerAxis, WindowOptions};
+pub use array::{Chain, Operand, PerAxis, WindowOptions};
 pub use axis::{Axes, Axis, Names};
 /// Derives [`Tree`](trait@Tree) for a struct or an enum that is also `Clone`.
 ///
@@ -88,8 +89,8 @@ pub use resize::{Fill, ResizeOptions, resize_axis};
 pub use stacked::{Stacked, stacked_map, stacked_map_nodes, stacked_zip_map};
 pub use trace::{NamedArray, with_precision};
 pub use transform::{
-    Jit, JitFn, LoopOptions, Lowered, Pullback, cond, custom_vjp, eval_shape, fold, grad, jit, jvp, remat, remat_with,
-    scan, scan_with, switch, value_and_grad, value_and_grad_with_aux, vjp, vmap, vmap_along, while_loop,
+    Jit, JitFn, LoopOptions, Lowered, Pullback, cond, custom_vjp, eval_shape, fold, grad, jit, jvp, named_scope, remat,
+    remat_with, scan, scan_with, switch, value_and_grad, value_and_grad_with_aux, vjp, vmap, vmap_along, while_loop,
 };
 pub use tree::{
     Leaves, Part, Path, Static, Structure, Tolerance, Tree, TreeDisplay, Visitor, VisitorMut, assert_close,

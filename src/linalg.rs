@@ -23,6 +23,7 @@ use crate::axis::Name;
 use crate::error::{Result, ensure};
 pub use crate::ir::Triangle;
 use crate::ir::{Binary, Linalg, Matrix, Reduction};
+use crate::origin::Origin;
 use crate::trace::{NamedArray, concatenate, fused};
 
 /// The matrix axes of `a`, and `a` in at least f32.
@@ -55,6 +56,7 @@ fn scale(matrix: Matrix, a: &NamedArray) -> Result<NamedArray> {
 /// `b` lies along `rows`, and `x` along `columns` in their place. Other axes of `b` are further right
 /// sides, or are matched with those of `a`. Axes that only `a` has go in front. A zero on the diagonal
 /// gives infinities or NaN. To solve with the transpose, swap the two names and the triangle.
+#[track_caller]
 pub fn solve_triangular(
     a: &NamedArray,
     rows: &str,
@@ -74,6 +76,7 @@ pub fn solve_triangular(
 /// The lower triangular `l` with `l lᵀ = a`, which has the axes of `a`.
 ///
 /// As in JAX, `a` is first averaged with its transpose, and gives NaN if it is not positive definite.
+#[track_caller]
 pub fn cholesky(a: &NamedArray, rows: &str, columns: &str) -> Result<NamedArray> {
     operation("linalg::cholesky", || {
         let (matrix, wide) = widened(a, rows, columns)?;
@@ -95,7 +98,9 @@ pub fn cholesky(a: &NamedArray, rows: &str, columns: &str) -> Result<NamedArray>
 /// axtree::assert_close(&q.dot(&r, "basis")?, &a, Default::default());
 /// # Ok::<(), axtree::Error>(())
 /// ```
+#[track_caller]
 pub fn qr(a: &NamedArray, rows: &str, columns: &str, inner: &str) -> Result<(NamedArray, NamedArray)> {
+    let _origin = Origin::enter_caller();
     let factors = fused(|| {
         let (matrix, wide) = widened(a, rows, columns)?;
         ensure!(!a.has_axis(inner), Axis, "{a:?} already has an axis `{inner}`; choose a new name for the inner axis");
@@ -132,7 +137,9 @@ pub fn qr(a: &NamedArray, rows: &str, columns: &str, inner: &str) -> Result<(Nam
 /// assert_eq!(vectors.axes(), a.axes());
 /// # Ok::<(), axtree::Error>(())
 /// ```
+#[track_caller]
 pub fn eigh(a: &NamedArray, rows: &str, columns: &str) -> Result<(NamedArray, NamedArray)> {
+    let _origin = Origin::enter_caller();
     let pairs = fused(|| {
         let (matrix, wide) = widened(a, rows, columns)?;
         let wide = symmetric(matrix, &wide)?;

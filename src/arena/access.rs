@@ -13,12 +13,14 @@ use crate::tree::{Tree, leaves, tree_map_with_path};
 
 impl Arena {
     /// The entry at `path`, without its context. The axes `time` and `batch` come first.
+    #[track_caller]
     pub fn read(&self, path: &str) -> Result<NamedArray> {
         named("read", || fused(|| self.load(&self.place(path)?)))
     }
 
     /// A copy of `like` in which each leaf is the entry at the leaf's own path under `path`. The
     /// leaves of `like` may be anything.
+    #[track_caller]
     pub fn read_tree<T: Tree>(&self, path: &str, like: &T) -> Result<T> {
         named("read_tree", || {
             fused_tree(|| tree_map_with_path(like, |inner, _| self.load(&self.place(&nested(path, inner))?)))
@@ -27,6 +29,7 @@ impl Arena {
 
     /// Writes an array to the entry at `path`, or each leaf of a tree to the entry at its own path
     /// under `path`. Each must have its entry's dtype and axes, in any order.
+    #[track_caller]
     pub fn write(&mut self, path: &str, values: &dyn Tree) -> Result<()> {
         named("write", || {
             let mut patches = Vec::new();
@@ -42,6 +45,7 @@ impl Arena {
 
     /// All entries at or under `path`, end to end along the axis `flat`: each is row-major and
     /// without its context. They must have one dtype. Those of one kind are one range of memory.
+    #[track_caller]
     pub fn read_flat(&self, path: &str) -> Result<NamedArray> {
         named("read_flat", || {
             let (dtype, mut runs) = self.runs(path)?;
@@ -54,6 +58,7 @@ impl Arena {
     }
 
     /// The opposite of [`read_flat`](Self::read_flat).
+    #[track_caller]
     pub fn write_flat(&mut self, path: &str, values: &NamedArray) -> Result<()> {
         named("write_flat", || {
             let (dtype, runs) = self.runs(path)?;

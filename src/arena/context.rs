@@ -6,6 +6,7 @@ use super::layout::{Entry, Place, Scale, TIME};
 use super::{Arena, named};
 use crate::axis::Name;
 use crate::error::{Result, bail, ensure, err};
+use crate::origin::Origin;
 use crate::trace::{NamedArray, concatenate, fused};
 use crate::transform::fused_tree;
 use crate::tree::{Tree, Visitor, VisitorMut};
@@ -30,6 +31,7 @@ impl Tree for Context {
 
 impl Arena {
     /// The time entry at `path`, with its context rows before its first step.
+    #[track_caller]
     pub fn read_with_context(&self, path: &str) -> Result<NamedArray> {
         named("read_with_context", || fused(|| self.history(self.plan.entry(path)?)))
     }
@@ -47,7 +49,9 @@ impl Arena {
     /// assert_eq!(arena.read_with_context("x")?.to_vec::<i32>()?, [2, 3, 0]);
     /// # Ok::<(), axtree::Error>(())
     /// ```
+    #[track_caller]
     pub fn take_context(&self) -> Result<Context> {
+        let _origin = Origin::enter_caller();
         let last = |entry: &Entry| {
             let rows = self.history(entry)?.sliced(Name::new(TIME).sized(entry.context()), self.time())?;
             Ok((entry.path.clone(), rows))
@@ -57,6 +61,7 @@ impl Arena {
 
     /// Makes `context` the steps before the first. It must be from an arena with the same context
     /// entries and batch size.
+    #[track_caller]
     pub fn apply_context(&mut self, context: &Context) -> Result<()> {
         named("apply_context", || {
             let sizes = self.checked_sizes()?;
@@ -76,6 +81,7 @@ impl Arena {
     }
 
     /// Sets all context rows to zero, and no others.
+    #[track_caller]
     pub fn clear_context(&mut self) -> Result<()> {
         named("clear_context", || self.clear(|hub| hub.scale == Scale::Context))
     }

@@ -8,6 +8,7 @@ use super::buffers::flat;
 use crate::axis::{Axis, AxisList, Type};
 use crate::dtype::DType;
 use crate::error::{Result, bail, ensure, err, list};
+use crate::origin::Origin;
 use crate::tree::{Path, Tree, leaves};
 
 pub(super) const TIME: &str = "time";
@@ -156,7 +157,9 @@ impl Layout {
     /// which is written with dots. Only the leaves' axes and dtypes are used, and they leave out
     /// the axes that the kind adds.
     #[allow(clippy::should_implement_trait, reason = "it adds entries, and is no sum")]
+    #[track_caller]
     pub fn add(mut self, path: &str, kind: Kind, shapes: &dyn Tree) -> Result<Self> {
+        let _origin = Origin::enter_caller();
         let added = leaves(shapes, |inner, leaf| self.add_entry(nested(path, inner), kind, leaf.ty()));
         added.map(|()| self).map_err(|error| error.context("Layout::add"))
     }

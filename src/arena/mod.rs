@@ -17,6 +17,7 @@ use crate::Tree;
 use crate::axis::Type;
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
+use crate::origin::Origin;
 use crate::trace::{NamedArray, concatenate, fused};
 use crate::tree::update;
 use buffers::{Buffers, Patch, flat};
@@ -63,6 +64,7 @@ fn marker(sizes: Sizes) -> Result<NamedArray> {
 
 impl Arena {
     /// An arena of zeros, for `time` steps of `batch` sequences.
+    #[track_caller]
     pub fn new(layout: &Layout, time: usize, batch: usize) -> Result<Self> {
         named("new", || {
             let (plan, sizes) = (Arc::new(layout.plan()), Sizes { time, batch });
@@ -98,6 +100,7 @@ impl Arena {
     /// leaving the device, and all else becomes zero. If the sizes are the same, nothing happens.
     ///
     /// Memory is allocated only when the new total exceeds the [`capacity`](Self::capacity).
+    #[track_caller]
     pub fn resize(&mut self, time: usize, batch: usize) -> Result<()> {
         named("resize", || update(self, |arena| arena.set_sizes(Sizes { time, batch })))
     }
@@ -125,6 +128,7 @@ impl Arena {
     }
 
     /// Sets all backward-only entries to zero, their context included.
+    #[track_caller]
     pub fn clear_backward(&mut self) -> Result<()> {
         named("clear_backward", || self.clear(|hub| hub.backward))
     }
@@ -150,6 +154,8 @@ impl Arena {
     }
 }
 
+#[track_caller]
 fn named<R>(name: &str, work: impl FnOnce() -> Result<R>) -> Result<R> {
+    let _origin = Origin::enter_caller();
     work().map_err(|error| error.context(format_args!("Arena::{name}")))
 }

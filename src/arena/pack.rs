@@ -9,6 +9,7 @@ use crate::Tree;
 use crate::axis::Type;
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
+use crate::origin::Origin;
 use crate::trace::{NamedArray, concatenate};
 use crate::transform::fused_tree;
 use crate::tree::{Structure, tree_flatten, tree_unflatten, update};
@@ -36,7 +37,9 @@ pub struct Packed<T: 'static> {
 /// assert_eq!(tree_map(&packed, |x| x * 2.0)?.unpack()?.1.item::<f32>()?, 6.0);
 /// # Ok::<(), axtree::Error>(())
 /// ```
+#[track_caller]
 pub fn pack<T: Tree>(tree: &T) -> Result<Packed<T>> {
+    let _origin = Origin::enter_caller();
     let (leaves, structure) = tree_flatten(tree)?;
     let buffers = fused_tree(|| {
         let mut buffers = Buffers::default();
@@ -53,7 +56,9 @@ pub fn pack<T: Tree>(tree: &T) -> Result<Packed<T>> {
 
 impl<T: Tree> Packed<T> {
     /// The tree again. If a buffer has been cast, its leaves have the new dtype.
+    #[track_caller]
     pub fn unpack(&self) -> Result<T> {
+        let _origin = Origin::enter_caller();
         let unpacked = fused_tree(|| {
             let mut sizes: HashMap<DType, usize> = HashMap::new();
             self.types.iter().for_each(|ty| *sizes.entry(ty.dtype()).or_default() += ty.len());
@@ -77,12 +82,16 @@ impl<T: Tree> Packed<T> {
     }
 
     /// The leaves that were packed as `dtype`, along the axis `flat`.
+    #[track_caller]
     pub fn flat(&self, dtype: DType) -> Result<&NamedArray> {
+        let _origin = Origin::enter_caller();
         self.buffers.get(dtype).map_err(|error| error.context("Packed::flat"))
     }
 
     /// Puts `values` in the place of [`flat`](Self::flat), whose axis and dtype they must have.
+    #[track_caller]
     pub fn set_flat(&mut self, dtype: DType, values: &NamedArray) -> Result<()> {
+        let _origin = Origin::enter_caller();
         let fits = self.buffers.get(dtype).and_then(|old| self.buffers.storing(dtype, 0, old.axes(), values));
         let insert = |buffers: &mut Buffers| {
             buffers.insert(dtype, values.clone());

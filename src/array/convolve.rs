@@ -28,6 +28,7 @@ impl NamedArray {
     /// assert_eq!(format!("{halved:?}"), "f32[batch=2, y=4, x=4, out=16]");
     /// # Ok::<(), axtree::Error>(())
     /// ```
+    #[track_caller]
     pub fn conv(
         &self,
         kernel: &Self,
@@ -50,6 +51,7 @@ impl NamedArray {
     /// assert_eq!(longer.to_vec::<f32>()?, [1.0, 2.0, 13.0, 20.0, 30.0]);
     /// # Ok::<(), axtree::Error>(())
     /// ```
+    #[track_caller]
     pub fn conv_transpose(
         &self,
         kernel: &Self,
@@ -138,6 +140,7 @@ impl NamedArray {
     /// assert_eq!(pooled.to_vec::<i32>()?, [5, 4, 3]);
     /// # Ok::<(), axtree::Error>(())
     /// ```
+    #[track_caller]
     pub fn max_pool(&self, window: impl Axes, options: &WindowOptions) -> Result<Self> {
         operation("max_pool", || {
             ensure!(self.dtype() != DType::Key, DType, "expected numbers or booleans, found {self:?}");
@@ -147,6 +150,7 @@ impl NamedArray {
 
     /// The mean of each window, given as in [`max_pool`](Self::max_pool). That of integers or booleans
     /// is an f32. Padding does not count; to count it as zeros, [`pad`](Self::pad) first.
+    #[track_caller]
     pub fn mean_pool(&self, window: impl Axes, options: &WindowOptions) -> Result<Self> {
         operation("mean_pool", || {
             let geometry = self.pooling_geometry(window, options)?;

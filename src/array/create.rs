@@ -7,6 +7,7 @@ use crate::axis::{Axes, Axis, Type};
 use crate::dtype::{DType, Element, bits_of};
 use crate::error::{Result, ensure};
 use crate::host::{HostArray, check_element, type_of};
+use crate::origin::Origin;
 use crate::runtime::Storage;
 use crate::trace::{NamedArray, iota};
 
@@ -19,13 +20,17 @@ impl NamedArray {
     }
 
     /// Copies row-major `data` to the device.
+    #[track_caller]
     pub fn from_slice<T: Element>(data: &[T], axes: impl Axes) -> Result<Self> {
+        let _origin = Origin::enter_caller();
         let array = type_of(data, axes).and_then(|ty| Self::from_bytes(ty, bytemuck::cast_slice(data)));
         array.map_err(|error| error.during("from_slice"))
     }
 
     /// Copies a host array to the device.
+    #[track_caller]
     pub fn from_host(host: &HostArray) -> Result<Self> {
+        let _origin = Origin::enter_caller();
         Self::from_bytes(host.ty().clone(), host.as_bytes())
     }
 
@@ -36,6 +41,7 @@ impl NamedArray {
     }
 
     /// An array filled with `value`: a number, or an array of `dtype` to broadcast.
+    #[track_caller]
     pub fn full(axes: impl Axes, dtype: DType, value: impl Operand) -> Result<Self> {
         operation("full", || {
             let value = value.resolve()?.into_array(dtype)?;
@@ -45,17 +51,23 @@ impl NamedArray {
     }
 
     /// An array of zeros.
+    #[track_caller]
     pub fn zeros(axes: impl Axes, dtype: DType) -> Result<Self> {
+        let _origin = Origin::enter_caller();
         Self::full(axes, dtype, 0).map_err(|error| error.during("zeros"))
     }
 
     /// An array of ones.
+    #[track_caller]
     pub fn ones(axes: impl Axes, dtype: DType) -> Result<Self> {
+        let _origin = Origin::enter_caller();
         Self::full(axes, dtype, 1).map_err(|error| error.during("ones"))
     }
 
     /// Zeros with this array's axes and dtype, on its devices.
+    #[track_caller]
     pub fn zeros_like(&self) -> Result<Self> {
+        let _origin = Origin::enter_caller();
         match self.is_placeholder() {
             true => Ok(self.clone()),
             false => operation("zeros_like", || Self::zeros(self.axes(), self.dtype())?.spread_like(self)),
@@ -63,13 +75,17 @@ impl NamedArray {
     }
 
     /// The numbers 0, 1, 2, … along `axis`.
+    #[track_caller]
     pub fn arange(axis: impl Into<Axis>, dtype: DType) -> Result<Self> {
+        let _origin = Origin::enter_caller();
         iota(axis.into(), dtype).map_err(|error| error.during("arange"))
     }
 
     /// A shape with no values and no memory. Operations on it give shapes too, and
     /// [`checkpoint::load`](crate::checkpoint::load) fills a tree of them.
+    #[track_caller]
     pub fn placeholder(axes: impl Axes, dtype: DType) -> Result<Self> {
+        let _origin = Origin::enter_caller();
         Type::new(axes.into_list(), dtype).map(Self::from_type)
     }
 
@@ -79,7 +95,9 @@ impl NamedArray {
     }
 
     /// The axis called `name`.
+    #[track_caller]
     pub fn axis(&self, name: &str) -> Result<Axis> {
+        let _origin = Origin::enter_caller();
         self.ty().axis(name)
     }
 
@@ -99,18 +117,24 @@ impl NamedArray {
     }
 
     /// Waits for the array, and copies it to the host.
+    #[track_caller]
     pub fn to_host(&self) -> Result<HostArray> {
+        let _origin = Origin::enter_caller();
         Ok(HostArray::from_bytes(self.ty().clone(), self.read()?))
     }
 
     /// Waits for the array, and gives its elements in row-major order. `T` must be its own
     /// element type.
+    #[track_caller]
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
+        let _origin = Origin::enter_caller();
         check_element::<T>(self.ty()).and_then(|()| self.to_host()?.to_vec()).map_err(|error| error.during("to_vec"))
     }
 
     /// The value of an array with one element.
+    #[track_caller]
     pub fn item<T: Element>(&self) -> Result<T> {
+        let _origin = Origin::enter_caller();
         ensure!(self.size() == 1, Axis, "item: {self:?} has {} elements, not one", self.size());
         self.to_vec().map(|values| values[0]).map_err(|error| error.during("item"))
     }

@@ -5,15 +5,18 @@ use super::operation;
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::ir::{Binary, Compare, Unary};
+use crate::origin::Origin;
 use crate::trace::{NamedArray, fused};
 
 /// The one gate of all operations on two operands. An error in an operand keeps its own name.
+#[track_caller]
 pub(super) fn elementwise(
     name: &'static str,
     a: Result<Resolved>,
     b: Result<Resolved>,
     apply: impl FnOnce(&NamedArray, &NamedArray) -> Result<NamedArray>,
 ) -> Result<NamedArray> {
+    let _origin = Origin::enter_caller();
     let result = pair(a?, b?).and_then(|(a, b)| check_nested(&[&a, &b]).and_then(|()| apply(&a, &b)));
     result.map_err(|error| error.during(name))
 }
@@ -35,7 +38,9 @@ fn integer_power(base: &NamedArray, exponent: &NamedArray) -> Result<NamedArray>
 macro_rules! unary {
     ($($(#[$doc:meta])* $name:ident => $op:ident,)*) => {$(
         $(#[$doc])*
+        #[track_caller]
         pub fn $name(&self) -> Result<Self> {
+            let _origin = Origin::enter_caller();
             self.unary(Unary::$op).map_err(|error| error.during(stringify!($name)))
         }
     )*};
@@ -44,6 +49,7 @@ macro_rules! unary {
 macro_rules! binary {
     ($($(#[$doc:meta])* $name:ident => $apply:ident($op:expr),)*) => {$(
         $(#[$doc])*
+        #[track_caller]
         pub fn $name(&self, other: impl Operand) -> Result<Self> {
             elementwise(stringify!($name), Ok(Resolved::Array(self.clone())), other.resolve(), |a, b| a.$apply($op, b))
         }
@@ -112,6 +118,7 @@ impl NamedArray {
     }
 
     /// Raises to a power. Integers wrap, and their negative powers are 0 unless the base is 1 or -1.
+    #[track_caller]
     pub fn pow(&self, other: impl Operand) -> Result<Self> {
         elementwise("pow", Ok(Resolved::Array(self.clone())), other.resolve(), |base, exponent| {
             match base.dtype().is_integer() && base.dtype() == exponent.dtype() {
@@ -122,16 +129,21 @@ impl NamedArray {
     }
 
     /// Each element times itself.
+    #[track_caller]
     pub fn square(&self) -> Result<Self> {
+        let _origin = Origin::enter_caller();
         self.binary(Binary::Mul, self).map_err(|error| error.during("square"))
     }
 
     /// Where the elements are NaN.
+    #[track_caller]
     pub fn is_nan(&self) -> Result<Self> {
+        let _origin = Origin::enter_caller();
         self.compare(Compare::Ne, self).map_err(|error| error.during("is_nan"))
     }
 
     /// Where the elements are neither infinite nor NaN.
+    #[track_caller]
     pub fn is_finite(&self) -> Result<Self> {
         operation("is_finite", || match self.dtype().is_float() {
             true if self.dtype() != DType::F8E4M3FN => self.abs()?.compare(Compare::Lt, &self.constant(f64::INFINITY)?),
@@ -140,13 +152,16 @@ impl NamedArray {
     }
 
     /// Limits each element to `low..=high`.
+    #[track_caller]
     pub fn clip(&self, low: impl Operand, high: impl Operand) -> Result<Self> {
         operation("clip", || self.maximum(low)?.minimum(high))
     }
 
     /// Converts to another element type. Floats go to integers by dropping the fraction, and
     /// saturate. A float that is too large for a narrower one becomes infinite, or NaN in e4m3fn.
+    #[track_caller]
     pub fn cast(&self, dtype: DType) -> Result<Self> {
+        let _origin = Origin::enter_caller();
         self.convert(dtype).map_err(|error| error.during("cast"))
     }
 
@@ -158,14 +173,18 @@ impl NamedArray {
     /// assert_eq!(x.gt(0.0)?.where_(&x, 0.0)?.to_vec::<f32>()?, [0.0, 2.0]);
     /// # Ok::<(), axtree::Error>(())
     /// ```
+    #[track_caller]
     pub fn where_(&self, if_true: impl Operand, if_false: impl Operand) -> Result<Self> {
+        let _origin = Origin::enter_caller();
         let branches = pair(if_true.resolve()?, if_false.resolve()?);
         let result = branches.and_then(|(a, b)| check_nested(&[self, &a, &b]).and_then(|()| self.select(&a, &b)));
         result.map_err(|error| error.during("where"))
     }
 
     /// The same values, through which no gradient flows.
+    #[track_caller]
     pub fn stop_gradient(&self) -> Result<Self> {
+        let _origin = Origin::enter_caller();
         self.detached()
     }
 }

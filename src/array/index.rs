@@ -8,15 +8,18 @@ use crate::axis::{Axis, AxisList, Name, NameList, Type};
 use crate::dtype::{DType, Number};
 use crate::error::{Result, bail, ensure};
 use crate::ir::{Binary, Compare};
+use crate::origin::Origin;
 use crate::trace::{NamedArray, iota};
 
 impl NamedArray {
     /// The entries of `axis` in `range`.
+    #[track_caller]
     pub fn slice(&self, axis: &str, range: impl RangeBounds<usize>) -> Result<Self> {
         operation("slice", || self.entries(axis, range, 1))
     }
 
     /// Every `step`th entry of `axis` in `range`, from its start. To go backwards, [`flip`](Self::flip) first.
+    #[track_caller]
     pub fn strided_slice(&self, axis: &str, range: impl RangeBounds<usize>, step: usize) -> Result<Self> {
         operation("strided_slice", || self.entries(axis, range, step))
     }
@@ -62,7 +65,9 @@ impl NamedArray {
     /// assert_eq!(table.take("embed", 0)?.to_vec::<i32>()?, [10, 20]);
     /// # Ok::<(), axtree::Error>(())
     /// ```
+    #[track_caller]
     pub fn take(&self, axis: &str, index: impl Operand) -> Result<Self> {
+        let _origin = Origin::enter_caller();
         let index = index.resolve()?;
         operation("take", || {
             let axis = self.axis(axis)?;
@@ -91,7 +96,9 @@ impl NamedArray {
     /// A start that is an array is clamped so that the window fits; a host number must fit. A start
     /// with axes, such as `i32[batch]`, gives each row its own window. They are matched by name, and
     /// those that this array lacks go first.
+    #[track_caller]
     pub fn dynamic_slice<A: Into<Axis>, S: Operand>(&self, window: impl IntoIterator<Item = (A, S)>) -> Result<Self> {
+        let _origin = Origin::enter_caller();
         let window = window.into_iter().map(|(axis, start)| Ok((axis.into(), start.resolve()?)));
         let window = window.collect::<Result<Vec<_>>>()?;
         operation("dynamic_slice", || {
@@ -116,11 +123,13 @@ impl NamedArray {
     /// assert_eq!(cache.to_vec::<i32>()?, [7, 0, 0, 0, 0, 9]);
     /// # Ok::<(), axtree::Error>(())
     /// ```
+    #[track_caller]
     pub fn update_slice<'a, S: Operand>(
         &self,
         starts: impl IntoIterator<Item = (&'a str, S)>,
         update: &Self,
     ) -> Result<Self> {
+        let _origin = Origin::enter_caller();
         let starts = starts.into_iter().map(|(name, start)| Ok((Name::new(name), start.resolve()?)));
         let starts = starts.collect::<Result<Vec<_>>>()?;
         operation("update_slice", || {
@@ -155,6 +164,7 @@ impl NamedArray {
     }
 
     /// Adds a last `axis` that is 1 at each of these integers and 0 elsewhere.
+    #[track_caller]
     pub fn one_hot(&self, axis: impl Into<Axis>, dtype: DType) -> Result<Self> {
         operation("one_hot", || {
             let axis = axis.into();

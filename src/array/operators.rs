@@ -6,6 +6,7 @@ use super::elementwise::elementwise;
 use super::operand::{Operand, Sealed};
 use crate::error::Result;
 use crate::ir::{Binary, Unary};
+use crate::origin::Origin;
 use crate::trace::NamedArray;
 
 macro_rules! operator {
@@ -13,6 +14,7 @@ macro_rules! operator {
         impl<$($generics)*> $trait<$right> for $left {
             type Output = Result<NamedArray>;
 
+            #[track_caller]
             fn $method(self, other: $right) -> Result<NamedArray> {
                 elementwise(stringify!($method), self.resolve(), other.resolve(), |a, b| a.binary(Binary::$op, b))
             }
@@ -48,7 +50,9 @@ macro_rules! prefix_operators {
         impl $trait for $array {
             type Output = Result<NamedArray>;
 
+            #[track_caller]
             fn $method(self) -> Result<NamedArray> {
+    let _origin = Origin::enter_caller();
                 self.unary(Unary::$trait).map_err(|error| error.during(stringify!($method)))
             }
         }

@@ -2,20 +2,24 @@
 
 use super::operation;
 use crate::error::{Result, ensure};
+use crate::origin::Origin;
 use crate::trace::{NamedArray, fused};
 
 impl NamedArray {
     /// The i32 position of the first greatest element along `axis`, or of the first NaN.
+    #[track_caller]
     pub fn argmax(&self, axis: &str) -> Result<Self> {
         operation("argmax", || self.arg_extreme(self.axis(axis)?.name, true))
     }
 
     /// The i32 position of the first least element along `axis`, or of the first NaN.
+    #[track_caller]
     pub fn argmin(&self, axis: &str) -> Result<Self> {
         operation("argmin", || self.arg_extreme(self.axis(axis)?.name, false))
     }
 
     /// The i32 positions that sort `axis` in ascending order. Ties keep their order; NaN goes last.
+    #[track_caller]
     pub fn argsort(&self, axis: &str) -> Result<Self> {
         operation("argsort", || self.sort_keys()?.sorting_order(self.axis(axis)?.name))
     }
@@ -40,13 +44,16 @@ impl NamedArray {
     }
 
     /// Sorts along `axis` in ascending order.
+    #[track_caller]
     pub fn sort(&self, axis: &str) -> Result<Self> {
         operation("sort", || self.permuted(axis, &self.argsort(axis)?))
     }
 
     /// The `k` greatest elements along `axis`, greatest first, and their i32 positions. Ties go to
     /// the earlier position.
+    #[track_caller]
     pub fn top_k(&self, axis: &str, k: usize) -> Result<(Self, Self)> {
+        let _origin = Origin::enter_caller();
         let top = fused(|| {
             let whole = self.axis(axis)?;
             ensure!(k <= whole.size, InvalidArgument, "cannot take the top {k} of {whole}");

@@ -20,6 +20,7 @@ impl NamedArray {
     }
 
     /// Runs `work` on this array as floats of at least 32 bits. A float array keeps its dtype.
+    #[track_caller]
     fn statistic(
         &self,
         name: &'static str,
@@ -50,62 +51,74 @@ impl NamedArray {
     }
 
     /// The sum over `axes`: one name, several, or `..` for all.
+    #[track_caller]
     pub fn sum(&self, axes: impl Names) -> Result<Self> {
         operation("sum", || self.countable()?.reduce(Reduction::Sum, &self.ty().select(&axes)?))
     }
 
     /// The product over `axes`, in the dtype that [`sum`](Self::sum) gives.
+    #[track_caller]
     pub fn prod(&self, axes: impl Names) -> Result<Self> {
         operation("prod", || self.countable()?.reduce(Reduction::Product, &self.ty().select(&axes)?))
     }
 
     /// The mean over `axes`. That of integers or booleans is an f32.
+    #[track_caller]
     pub fn mean(&self, axes: impl Names) -> Result<Self> {
         self.statistic("mean", axes, |x, axes| x.average(axes, 0))
     }
 
     /// The variance over `axes`, whose divisor is the number of terms less `ddof`.
+    #[track_caller]
     pub fn var(&self, axes: impl Names, ddof: usize) -> Result<Self> {
         self.statistic("var", axes, |x, axes| x.variance(axes, ddof))
     }
 
     /// The square root of [`var`](Self::var).
+    #[track_caller]
     pub fn std(&self, axes: impl Names, ddof: usize) -> Result<Self> {
         self.statistic("std", axes, |x, axes| x.variance(axes, ddof)?.sqrt())
     }
 
     /// The Euclidean norm of all elements.
+    #[track_caller]
     pub fn norm(&self) -> Result<Self> {
         self.statistic("norm", .., |x, axes| x.square()?.reduce(Reduction::Sum, axes)?.sqrt())
     }
 
     /// The greatest element along `axes`, or NaN if any is.
+    #[track_caller]
     pub fn max(&self, axes: impl Names) -> Result<Self> {
         operation("max", || self.extreme(Reduction::Max, &self.ty().select(&axes)?))
     }
 
     /// The least element along `axes`, or NaN if any is.
+    #[track_caller]
     pub fn min(&self, axes: impl Names) -> Result<Self> {
         operation("min", || self.extreme(Reduction::Min, &self.ty().select(&axes)?))
     }
 
     /// Whether any element along `axes` is true, or not zero.
+    #[track_caller]
     pub fn any(&self, axes: impl Names) -> Result<Self> {
         operation("any", || self.convert(DType::Bool)?.reduce(Reduction::Max, &self.ty().select(&axes)?))
     }
 
     /// Whether all elements along `axes` are true, or not zero.
+    #[track_caller]
     pub fn all(&self, axes: impl Names) -> Result<Self> {
         operation("all", || self.convert(DType::Bool)?.reduce(Reduction::Min, &self.ty().select(&axes)?))
     }
 
     /// The running sum along `axis`, each entry included.
+    #[track_caller]
     pub fn cumsum(&self, axis: &str) -> Result<Self> {
         operation("cumsum", || self.countable()?.cumulative_sum(self.axis(axis)?.name, false))
     }
 
     /// The running maximum along `axis`, each entry included, and NaN from the first NaN on. Of equal
     /// entries, the first gets the gradient.
+    #[track_caller]
     pub fn cummax(&self, axis: &str) -> Result<Self> {
         operation("cummax", || self.cumulative_max(self.axis(axis)?.name))
     }
@@ -117,6 +130,7 @@ impl NamedArray {
     }
 
     /// ln Σ eˣ over `axes`, without overflow.
+    #[track_caller]
     pub fn logsumexp(&self, axes: impl Names) -> Result<Self> {
         self.statistic("logsumexp", axes, |x, axes| {
             let peak = x.peak(axes)?;
@@ -126,6 +140,7 @@ impl NamedArray {
     }
 
     /// eˣ / Σ eˣ over `axes`.
+    #[track_caller]
     pub fn softmax(&self, axes: impl Names) -> Result<Self> {
         self.statistic("softmax", axes, |x, axes| {
             let weights = (x - x.peak(axes))?.exp()?;
@@ -134,6 +149,7 @@ impl NamedArray {
     }
 
     /// The logarithm of [`softmax`](Self::softmax), without underflow.
+    #[track_caller]
     pub fn log_softmax(&self, axes: impl Names) -> Result<Self> {
         self.statistic("log_softmax", axes, |x, axes| {
             let shifted = (x - x.peak(axes))?;
@@ -151,6 +167,7 @@ impl NamedArray {
     /// assert_eq!(format!("{:?}", x.dot(&w, "embed")?), "f32[batch=2, out=4]");
     /// # Ok::<(), axtree::Error>(())
     /// ```
+    #[track_caller]
     pub fn dot(&self, other: &Self, axes: impl Names) -> Result<Self> {
         operation("dot", || self.sum_of_products(other, axes, self.dtype()))
     }
@@ -167,6 +184,7 @@ impl NamedArray {
     /// assert_eq!(x.dot_as(&x, "embed", DType::I32)?.item::<i32>()?, 20_000);
     /// # Ok::<(), axtree::Error>(())
     /// ```
+    #[track_caller]
     pub fn dot_as(&self, other: &Self, axes: impl Names, dtype: DType) -> Result<Self> {
         operation("dot_as", || self.sum_of_products(other, axes, dtype))
     }

@@ -3,21 +3,27 @@
 use super::{Operand, operation};
 use crate::axis::{Axes, Axis, AxisList, Name, Names};
 use crate::error::{Result, bail, ensure};
+use crate::origin::Origin;
 use crate::trace::{NamedArray, concatenate};
 
 impl NamedArray {
     /// Renames one axis. Nothing is copied.
+    #[track_caller]
     pub fn rename(&self, old: &str, new: &str) -> Result<Self> {
+        let _origin = Origin::enter_caller();
         self.rename_all(&[(old, new)])
     }
 
     /// Renames several axes at once, from old to new, so that two can swap names.
+    #[track_caller]
     pub fn rename_all(&self, pairs: &[(&str, &str)]) -> Result<Self> {
+        let _origin = Origin::enter_caller();
         let pairs: Vec<_> = pairs.iter().map(|(old, new)| (Name::new(old), Name::new(new))).collect();
         self.renamed(&pairs).map_err(|error| error.during("rename"))
     }
 
     /// Puts the axes in `order`, which names all of them. Only the layout in memory changes.
+    #[track_caller]
     pub fn rearrange(&self, order: impl Names) -> Result<Self> {
         operation("rearrange", || {
             let order = self.ty().select(&order)?;
@@ -29,6 +35,7 @@ impl NamedArray {
     }
 
     /// Repeats the array along those of `axes` that it lacks, which go in front.
+    #[track_caller]
     pub fn broadcast(&self, axes: impl Axes) -> Result<Self> {
         operation("broadcast", || {
             let mut all = axes.into_list();
@@ -39,6 +46,7 @@ impl NamedArray {
     }
 
     /// Merges `axes`, slowest first, into one called `into`, where the earliest of them was.
+    #[track_caller]
     pub fn flatten_axes(&self, axes: impl Names, into: &str) -> Result<Self> {
         operation("flatten_axes", || {
             let names = self.ty().select(&axes)?;
@@ -48,12 +56,15 @@ impl NamedArray {
     }
 
     /// Splits `axis` into several, slowest first.
+    #[track_caller]
     pub fn unflatten_axis(&self, axis: &str, into: impl Axes) -> Result<Self> {
         operation("unflatten_axis", || self.reshaped(&[self.axis(axis)?.name], &into.into_list()))
     }
 
     /// Joins arrays end to end along `axis`. Their other axes must be the same.
+    #[track_caller]
     pub fn concatenate<'a>(axis: &str, parts: impl IntoIterator<Item = &'a Self>) -> Result<Self> {
+        let _origin = Origin::enter_caller();
         let parts: Vec<&Self> = parts.into_iter().collect();
         operation("concatenate", || {
             ensure!(!parts.is_empty(), InvalidArgument, "there are no arrays to join");
@@ -62,7 +73,9 @@ impl NamedArray {
     }
 
     /// Joins arrays of the same axes along a new first axis called `axis`.
+    #[track_caller]
     pub fn stack<'a>(axis: &str, parts: impl IntoIterator<Item = &'a Self>) -> Result<Self> {
+        let _origin = Origin::enter_caller();
         let parts: Vec<&Self> = parts.into_iter().collect();
         operation("stack", || {
             let slices = parts.iter().map(|part| part.reshaped(&[], &[Axis::new(axis, 1)]));
@@ -71,7 +84,9 @@ impl NamedArray {
     }
 
     /// Lengthens `axis` with `before` and `after` entries of `value`.
+    #[track_caller]
     pub fn pad(&self, axis: &str, before: usize, after: usize, value: impl Operand) -> Result<Self> {
+        let _origin = Origin::enter_caller();
         let value = value.resolve()?;
         operation("pad", || {
             let (name, value) = (self.axis(axis)?.name, value.into_array(self.dtype())?);
@@ -81,6 +96,7 @@ impl NamedArray {
     }
 
     /// Lengthens `axis` with `before` copies of its first entry and `after` copies of its last.
+    #[track_caller]
     pub fn pad_edge(&self, axis: &str, before: usize, after: usize) -> Result<Self> {
         operation("pad_edge", || self.continued(axis, before, after, Self::repeated_end))
     }
@@ -94,6 +110,7 @@ impl NamedArray {
     /// assert_eq!(x.pad_reflect("time", 1, 4)?.to_vec::<i32>()?, [2, 1, 2, 3, 2, 1, 2, 3]);
     /// # Ok::<(), axtree::Error>(())
     /// ```
+    #[track_caller]
     pub fn pad_reflect(&self, axis: &str, before: usize, after: usize) -> Result<Self> {
         operation("pad_reflect", || self.continued(axis, before, after, Self::reflected_end))
     }
@@ -136,6 +153,7 @@ impl NamedArray {
     }
 
     /// Moves the entries `shift` places along `axis`; those that fall off one end enter at the other.
+    #[track_caller]
     pub fn roll(&self, axis: &str, shift: isize) -> Result<Self> {
         operation("roll", || {
             let size = self.axis(axis)?.size;
@@ -145,6 +163,7 @@ impl NamedArray {
     }
 
     /// Reverses `axis`.
+    #[track_caller]
     pub fn flip(&self, axis: &str) -> Result<Self> {
         operation("flip", || self.reversed(self.axis(axis)?.name))
     }

@@ -6,6 +6,7 @@ use crate::axis::{Axis, AxisList};
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::ir::{Compare, ScatterMode};
+use crate::origin::Origin;
 use crate::trace::{NamedArray, constant, iota};
 
 impl NamedArray {
@@ -13,7 +14,9 @@ impl NamedArray {
     ///
     /// The updates are broadcast to the axes that `take` would give. Repeated positions add up, and
     /// those out of range are dropped.
+    #[track_caller]
     pub fn scatter_add(&self, axis: &str, index: &Self, updates: impl Operand) -> Result<Self> {
+        let _origin = Origin::enter_caller();
         self.scatter_by("scatter_add", ScatterMode::Add, axis, index, updates)
     }
 
@@ -28,18 +31,24 @@ impl NamedArray {
     /// assert_eq!(x.scatter_set("slot", &index, &updates)?.to_vec::<i32>()?, [20, 0, 30]);
     /// # Ok::<(), axtree::Error>(())
     /// ```
+    #[track_caller]
     pub fn scatter_set(&self, axis: &str, index: &Self, updates: impl Operand) -> Result<Self> {
+        let _origin = Origin::enter_caller();
         self.scatter_by("scatter_set", ScatterMode::Set, axis, index, updates)
     }
 
     /// As [`scatter_add`](Self::scatter_add), but keeps the least of an entry and its updates, or NaN if
     /// any is. Those that tie share the gradient equally.
+    #[track_caller]
     pub fn scatter_min(&self, axis: &str, index: &Self, updates: impl Operand) -> Result<Self> {
+        let _origin = Origin::enter_caller();
         self.scatter_by("scatter_min", ScatterMode::Min, axis, index, updates)
     }
 
     /// As [`scatter_min`](Self::scatter_min), but keeps the greatest.
+    #[track_caller]
     pub fn scatter_max(&self, axis: &str, index: &Self, updates: impl Operand) -> Result<Self> {
+        let _origin = Origin::enter_caller();
         self.scatter_by("scatter_max", ScatterMode::Max, axis, index, updates)
     }
 

@@ -24,13 +24,16 @@ pub use report::Report;
 
 use crate::axis::Axis;
 use crate::error::{Result, ensure};
+use crate::origin::Origin;
 use crate::runtime::Placement;
 pub use crate::runtime::{Config, Device, Mesh, Platform, Sharding, Target};
 use crate::trace::{NamedArray, is_tracing};
 use crate::tree::{Tree, leaves, tree_map};
 
 /// A copy of `tree` with all of each leaf on `device`. Leaves that are there already are shared.
+#[track_caller]
 pub fn to_device<T: Tree>(tree: &T, device: Device) -> Result<T> {
+    let _origin = Origin::enter_caller();
     ensure!(!is_tracing(), Device, "to_device: a traced function runs where its arguments are; move those instead");
     tree_map(tree, |leaf| leaf.moved(device.placement())).map_err(|error| error.context("to_device"))
 }
@@ -42,7 +45,9 @@ pub fn to_device<T: Tree>(tree: &T, device: Device) -> Result<T> {
 /// and [`Lowered::compile_for`](crate::Lowered::compile_for).
 ///
 /// An axis whose size does not divide among its devices is an error.
+#[track_caller]
 pub fn shard<T: Tree>(tree: &T, sharding: &Sharding) -> Result<T> {
+    let _origin = Origin::enter_caller();
     let constraint = |leaf: &NamedArray| sharding.constraint(leaf.ty());
     leaves(tree, |_, leaf| constraint(leaf).check(leaf.ty()))
         .and_then(|()| tree_map(tree, |leaf| leaf.sharded(constraint(leaf))))
@@ -50,7 +55,9 @@ pub fn shard<T: Tree>(tree: &T, sharding: &Sharding) -> Result<T> {
 }
 
 /// The memory that the leaves of `tree` take on each device that holds any, as XLA reports it.
+#[track_caller]
 pub fn bytes_per_device(tree: &dyn Tree) -> Result<BTreeMap<Device, usize>> {
+    let _origin = Origin::enter_caller();
     let (mut bytes, mut seen) = (BTreeMap::new(), rustc_hash::FxHashSet::default());
     leaves(tree, |_, leaf| {
         let Some(storage) = leaf.storage().filter(|&storage| seen.insert(std::ptr::from_ref(storage))) else {
@@ -74,7 +81,9 @@ impl NamedArray {
 
     /// The axes of the block that one device holds. They are the array's own unless it is sharded.
     /// Inside a traced function, that is for XLA to decide, and this gives the whole.
+    #[track_caller]
     pub fn shard_axes(&self) -> Result<Vec<Axis>> {
+        let _origin = Origin::enter_caller();
         let share = self.placement().map(|placement| placement.share(self.ty())).transpose()?;
         Ok(share.as_ref().unwrap_or(self.ty()).axes().to_vec())
     }

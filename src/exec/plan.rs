@@ -12,7 +12,7 @@ use crate::axis::Type;
 use crate::error::{Result, ensure};
 use crate::ir::Primitive;
 use crate::runtime::{Grid, Placement, ProgramId, Storage, runtime};
-use crate::stablehlo::{Backend, Module, Parameter, lower};
+use crate::stablehlo::{Backend, Module, Parameter, lower, without_locations};
 
 pub(super) struct Plan {
     pub module: Module,
@@ -94,7 +94,7 @@ impl Plan {
         }
         let grid = hints.as_ref().map(|hints| hints.grid);
         let module = lower(graph, &parameters, &results, grid, backend);
-        let id = ProgramId::of(&module.text, &module.flags, grid.map_or(&[0], Grid::positions));
+        let id = ProgramId::of(&without_locations(&module.text), &module.flags, grid.map_or(&[0], Grid::positions));
         let last_large = || arguments.iter().rposition(|own| own.donated && Storage::is_large(&own.ty)).unwrap_or(0);
         let before_large = if !on_first_cpu {
             0

@@ -6,6 +6,7 @@ use smallvec::SmallVec;
 
 use super::primitive::{Control, Graph, Primitive, Scan, Step, While};
 use crate::axis::{Name, Type};
+use crate::origin::Origin;
 
 impl Graph {
     pub fn add_input(&mut self, ty: Type) -> usize {
@@ -22,7 +23,7 @@ impl Graph {
     ) -> Range<usize> {
         let first = self.types.len();
         self.types.extend(types);
-        self.steps.push(Step { primitive, args, results: first..self.types.len() });
+        self.steps.push(Step { primitive, args, results: first..self.types.len(), origin: Origin::current() });
         first..self.types.len()
     }
 

@@ -11,6 +11,7 @@ use super::product::Product;
 use super::window::{Convolution, Margin, Pooling, Span};
 use crate::axis::{Axis, AxisList, Name, NameList, Type};
 use crate::dtype::{DType, Number};
+use crate::origin::Origin;
 use crate::runtime::Constraint;
 
 /// A straight-line program. Each variable is an index into `types`, and is assigned once.
@@ -27,6 +28,7 @@ pub(crate) struct Step {
     pub primitive: Primitive,
     pub args: SmallVec<[usize; 3]>,
     pub results: Range<usize>,
+    pub origin: Origin,
 }
 
 /// One operation. Elementwise ones broadcast their operands by name to the union of their axes.

@@ -12,6 +12,7 @@ use crate::trace::NamedArray;
 /// Where a query at one of `positions` may see an entry of `keys`: at its own position and before.
 ///
 /// The positions may be computed, so that one program serves every step through a KV cache.
+#[track_caller]
 pub fn causal_mask(positions: &NamedArray, keys: impl Into<Axis>) -> Result<NamedArray> {
     operation("causal_mask", || {
         let keys = keys.into();
@@ -86,6 +87,7 @@ impl Attention {
     }
 
     /// The attended values: the axes of `query`, with the keys' and the values' own in place of the features.
+    #[track_caller]
     pub fn apply(&self, query: &NamedArray, key: &NamedArray, value: &NamedArray) -> Result<NamedArray> {
         operation("attention", || {
             let Some((heads, kv_heads)) = self.groups else { return self.attend(query, key, value) };

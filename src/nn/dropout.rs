@@ -17,6 +17,7 @@ use crate::trace::NamedArray;
 /// assert!(nn::dropout(&x, 0.5, None)?.shares_memory(&x));
 /// # Ok::<(), axtree::Error>(())
 /// ```
+#[track_caller]
 pub fn dropout(x: &NamedArray, rate: f64, key: Option<&Key>) -> Result<NamedArray> {
     operation("dropout", || {
         ensure!((0.0..=1.0).contains(&rate), InvalidArgument, "the rate {rate} is not a probability");

@@ -5,6 +5,7 @@ use crate::array::operation;
 use crate::axis::{Axis, Name, NameList};
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
+use crate::origin::Origin;
 use crate::random::{self, Key};
 use crate::trace::NamedArray;
 
@@ -28,19 +29,24 @@ pub struct Embedding {
 
 impl Embedding {
     /// An f32 table, normal with a deviation of 0.02.
+    #[track_caller]
     pub fn init(rows: impl Into<Axis>, embed: impl Into<Axis>, key: &Key) -> Result<Self> {
+        let _origin = Origin::enter_caller();
         let axes = [rows.into(), embed.into()];
         let weight = operation("Embedding::init", || random::normal(key, axes, DType::F32)? * 0.02)?;
         Ok(Self { weight, rows: axes[0].name })
     }
 
     /// A table of this array, looked up along its axis `rows`.
+    #[track_caller]
     pub fn new(weight: NamedArray, rows: &str) -> Result<Self> {
+        let _origin = Origin::enter_caller();
         let rows = weight.axis(rows).map_err(|error| error.during("Embedding::new"))?.name;
         Ok(Self { weight, rows })
     }
 
     /// The vector of each of `ids`. An id that is out of range gives NaN.
+    #[track_caller]
     pub fn forward(&self, ids: &NamedArray) -> Result<NamedArray> {
         operation("Embedding", || {
             let weight = &self.weight;
@@ -53,6 +59,7 @@ impl Embedding {
     }
 
     /// The product of `x` with each vector: the logits of a model whose output is tied to this table.
+    #[track_caller]
     pub fn unembed(&self, x: &NamedArray) -> Result<NamedArray> {
         operation("Embedding::unembed", || {
             let (weight, rows) = (&self.weight, self.rows);

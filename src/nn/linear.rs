@@ -5,6 +5,7 @@ use crate::array::operation;
 use crate::axis::{Axes, Axis, AxisList, Name, NameList, Names};
 use crate::dtype::DType;
 use crate::error::{Result, bail, ensure};
+use crate::origin::Origin;
 use crate::random::{self, Key};
 use crate::trace::NamedArray;
 
@@ -43,7 +44,9 @@ fn twin(name: Name) -> Name {
 impl Linear {
     /// An f32 layer with a zero bias. The weights are normal, cut off at two deviations, and divided
     /// by the root of the number of inputs.
+    #[track_caller]
     pub fn init(inputs: impl Axes, outputs: impl Axes, key: &Key) -> Result<Self> {
+        let _origin = Origin::enter_caller();
         let init = || {
             let (ins, mut outs) = (inputs.into_list(), outputs.into_list());
             let inputs: NameList = ins.iter().map(|axis| axis.name).collect();
@@ -65,7 +68,9 @@ impl Linear {
     }
 
     /// A layer of these arrays. `inputs` are the axes of `weight` that are summed over.
+    #[track_caller]
     pub fn new(weight: NamedArray, bias: Option<NamedArray>, inputs: impl Names) -> Result<Self> {
+        let _origin = Origin::enter_caller();
         let inputs = weight.ty().select(&inputs).map_err(|error| error.during("Linear::new"))?;
         let layer = Self { weight, bias, inputs };
         layer.check_bias().map_err(|error| error.during("Linear::new"))?;
@@ -90,6 +95,7 @@ impl Linear {
     }
 
     /// Replaces the input axes of `x` by the output axes, which go last.
+    #[track_caller]
     pub fn forward(&self, x: &NamedArray) -> Result<NamedArray> {
         operation("Linear", || {
             let weight = self.weight.ty();

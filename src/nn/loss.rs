@@ -20,6 +20,7 @@ use crate::trace::NamedArray;
 /// assert!((loss.item::<f32>()? - 2f32.ln()).abs() < 1e-6);
 /// # Ok::<(), axtree::Error>(())
 /// ```
+#[track_caller]
 pub fn cross_entropy(logits: &NamedArray, axis: &str, targets: &NamedArray) -> Result<NamedArray> {
     operation("cross_entropy", || {
         ensure!(logits.dtype().is_float(), DType, "the logits must be floats, not {logits:?}");

@@ -5,6 +5,7 @@ use crate::array::operation;
 use crate::axis::{Axis, Name};
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
+use crate::origin::Origin;
 use crate::trace::NamedArray;
 
 /// Runs `work` on `x` as floats of at least 32 bits. A float array keeps its dtype, and any other gives f32.
@@ -14,11 +15,13 @@ fn in_wide_floats(x: &NamedArray, work: impl FnOnce(&NamedArray) -> Result<Named
 }
 
 /// `(x - mean) / sqrt(variance + eps)` along `axis`. Integers and booleans give f32.
+#[track_caller]
 pub fn standardize(x: &NamedArray, axis: &str, eps: f64) -> Result<NamedArray> {
     operation("standardize", || in_wide_floats(x, |x| rms_normalize(&(x - x.mean(axis))?, axis, eps)))
 }
 
 /// `x / sqrt(mean(x²) + eps)` along `axis`. Integers and booleans give f32.
+#[track_caller]
 pub fn rms_normalize(x: &NamedArray, axis: &str, eps: f64) -> Result<NamedArray> {
     operation("rms_normalize", || in_wide_floats(x, |x| x * (x.square()?.mean(axis)? + eps)?.rsqrt()))
 }
@@ -45,7 +48,9 @@ pub struct LayerNorm {
 
 impl LayerNorm {
     /// An f32 layer along `axis`, with a scale of one and a shift of zero.
+    #[track_caller]
     pub fn init(axis: impl Into<Axis>, eps: f64) -> Result<Self> {
+        let _origin = Origin::enter_caller();
         let RmsNorm { weight, axis, eps } =
             RmsNorm::init(axis, eps).map_err(|error| error.during("LayerNorm::init"))?;
         Ok(Self { bias: Some(weight.zeros_like()?), weight, axis, eps })
@@ -58,6 +63,7 @@ impl LayerNorm {
     }
 
     /// Normalizes `x`, and keeps its axes.
+    #[track_caller]
     pub fn forward(&self, x: &NamedArray) -> Result<NamedArray> {
         operation("LayerNorm", || {
             let scaled = (standardize(x, self.axis.as_str(), self.eps)? * &self.weight)?;
@@ -79,7 +85,9 @@ pub struct RmsNorm {
 
 impl RmsNorm {
     /// An f32 layer along `axis`, with a scale of one.
+    #[track_caller]
     pub fn init(axis: impl Into<Axis>, eps: f64) -> Result<Self> {
+        let _origin = Origin::enter_caller();
         let axis = axis.into();
         let weight = operation("RmsNorm::init", || {
             ensure!(eps.is_finite() && eps >= 0.0, InvalidArgument, "eps must be finite and at least 0, not {eps}");
@@ -89,6 +97,7 @@ impl RmsNorm {
     }
 
     /// Normalizes `x`, and keeps its axes.
+    #[track_caller]
     pub fn forward(&self, x: &NamedArray) -> Result<NamedArray> {
         operation("RmsNorm", || rms_normalize(x, self.axis.as_str(), self.eps)? * &self.weight)
     }

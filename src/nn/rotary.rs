@@ -4,6 +4,7 @@ use crate::array::operation;
 use crate::axis::{Axis, Name};
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
+use crate::origin::Origin;
 use crate::trace::{NamedArray, fused};
 
 /// The rotations that put positions into queries and keys. Make them once, and apply them in every layer.
@@ -29,7 +30,9 @@ pub struct Rotary {
 
 impl Rotary {
     /// Turns pair `i` of `axis` by `position / base^(2i / size)`.
+    #[track_caller]
     pub fn new(positions: &NamedArray, axis: impl Into<Axis>, base: f64) -> Result<Self> {
+        let _origin = Origin::enter_caller();
         let axis = axis.into();
         let frequencies = operation("Rotary::new", || {
             ensure!(axis.size % 2 == 0, Axis, "{axis} can't be cut into pairs");
@@ -42,7 +45,9 @@ impl Rotary {
 
     /// Turns each pair by `position * frequency`, for scaled variants. `frequencies` has one axis,
     /// named like that of the vectors and half as long.
+    #[track_caller]
     pub fn with_frequencies(positions: &NamedArray, frequencies: &NamedArray) -> Result<Self> {
+        let _origin = Origin::enter_caller();
         let tables = fused(|| {
             let fits = frequencies.axes().len() == 1 && frequencies.dtype().is_float();
             ensure!(fits, Axis, "the frequencies must be floats along one axis, not {frequencies:?}");
@@ -62,6 +67,7 @@ impl Rotary {
     }
 
     /// Rotates `x`, which has the axes of the positions and that of the vectors.
+    #[track_caller]
     pub fn apply(&self, x: &NamedArray) -> Result<NamedArray> {
         operation("Rotary::apply", || {
             let (pairs, whole) = (self.pairs, self.pairs.name.sized(2 * self.pairs.size));

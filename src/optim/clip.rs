@@ -3,11 +3,13 @@
 use crate::array::operation;
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
+use crate::origin::Origin;
 use crate::trace::{NamedArray, constant};
 use crate::transform::fused_tree;
 use crate::tree::{Tree, tree_leaves, tree_map};
 
 /// The Euclidean norm of all float leaves together: an f32, or an f64 if any leaf is.
+#[track_caller]
 pub fn global_norm(tree: &dyn Tree) -> Result<NamedArray> {
     operation("global_norm", || {
         let mut floats = tree_leaves(tree)?;
@@ -25,7 +27,9 @@ pub fn global_norm(tree: &dyn Tree) -> Result<NamedArray> {
 /// assert_eq!([clipped[0].item::<f32>()?, clipped[1].item()?], [3.0, 4.0]);
 /// # Ok::<(), axtree::Error>(())
 /// ```
+#[track_caller]
 pub fn clip_by_global_norm<T: Tree>(tree: &T, max_norm: f64) -> Result<T> {
+    let _origin = Origin::enter_caller();
     fused_tree(|| {
         let factor = clip_factor(tree, max_norm).map_err(|error| error.during("clip_by_global_norm"))?;
         tree_map(tree, |leaf| match leaf.dtype() {

@@ -6,6 +6,7 @@ use super::common::Common;
 use super::rule::Rule;
 use super::state::Optimizer;
 use crate::error::Result;
+use crate::origin::Origin;
 use crate::trace::NamedArray;
 use crate::tree::{Path, Tree};
 
@@ -31,7 +32,9 @@ macro_rules! common_methods {
         }
 
         /// An optimizer for the float leaves of `params`, with zero moments.
+        #[track_caller]
         pub fn init(&self, params: &dyn Tree) -> Result<Optimizer> {
+            let _origin = Origin::enter_caller();
             Optimizer::new(self.rule(), &self.common, params).map_err(|error| error.context("optimizer"))
         }
     };

@@ -9,6 +9,7 @@ use crate::Tree;
 use crate::array::{Operand, Resolved};
 use crate::dtype::DType;
 use crate::error::{Result, bail, ensure, err};
+use crate::origin::Origin;
 use crate::resize::GrowsWithZeros;
 use crate::trace::{NamedArray, fused};
 use crate::transform::fused_tree;
@@ -98,7 +99,9 @@ impl Optimizer {
 
     /// Sets the learning rate to a number or a float scalar. It is a leaf, so nothing compiles again.
     /// A schedule can be computed on the host, or inside [`jit`](crate::jit) from [`steps`](Self::steps).
+    #[track_caller]
     pub fn set_learning_rate(&mut self, rate: impl Operand) -> Result<()> {
+        let _origin = Origin::enter_caller();
         let rate = match rate.resolve()? {
             Resolved::Number(rate, _) => NamedArray::scalar(check_rate("the learning rate", rate.to_f64())? as f32),
             Resolved::Array(rate) => {
@@ -118,7 +121,9 @@ impl Optimizer {
     ///
     /// Inside [`jit`](crate::jit), with both as `&mut` arguments, the memory of the parameters and
     /// moments is reused.
+    #[track_caller]
     pub fn update<T: Tree>(&mut self, params: &mut T, grads: &T) -> Result<()> {
+        let _origin = Origin::enter_caller();
         check_depth(params)?;
         let stepped = fused_tree(|| {
             let (mut next, mut params) = (self.clone(), dyn_clone::clone_box(params as &dyn Tree));

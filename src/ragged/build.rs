@@ -20,6 +20,7 @@ pub(super) fn count(size: usize) -> NamedArray {
 
 impl Ragged<NamedArray> {
     /// Copies nested vectors to the device. The axes are called `list` and `element`.
+    #[track_caller]
     pub fn from_vecs<E: Element>(vectors: &[impl AsRef<[E]>]) -> Result<Self> {
         named("from_vecs", || {
             let total = vectors.iter().fold(0usize, |total, list| total.saturating_add(list.as_ref().len()));
@@ -64,6 +65,7 @@ impl<T: Tree + Clone> Ragged<T> {
     /// assert_eq!(events.to_vecs::<i32>()?, [vec![1, 2], vec![], vec![3]]);
     /// # Ok::<(), axtree::Error>(())
     /// ```
+    #[track_caller]
     pub fn from_offsets(offsets: &NamedArray, content: &T, axis: &str) -> Result<Self> {
         named("from_offsets", || {
             let along = integer_vector("offsets", offsets)?;
@@ -90,6 +92,7 @@ impl<T: Tree + Clone> Ragged<T> {
 
     /// List `i` holds the rows of `content` along `axis` from `starts[i]` up to `stops[i]`. The
     /// lists may overlap, leave gaps, and come in any order.
+    #[track_caller]
     pub fn from_starts_stops(starts: &NamedArray, stops: &NamedArray, content: &T, axis: &str) -> Result<Self> {
         named("from_starts_stops", || {
             let along = integer_vector("starts", starts)?;
@@ -109,6 +112,7 @@ impl<T: Tree + Clone> Ragged<T> {
 
     /// List `i` holds the first `lengths[i]` entries along `axis` of row `i` of `padded`, whose
     /// leaves have both `axis` and the axis of `lengths`.
+    #[track_caller]
     pub fn from_padded(padded: &T, lengths: &NamedArray, axis: &str) -> Result<Self> {
         named("from_padded", || {
             let (along, width) = (integer_vector("lengths", lengths)?, common_axis(padded, axis)?);

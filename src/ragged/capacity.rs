@@ -67,6 +67,7 @@ pub(super) fn lengthened(array: &NamedArray, axis: Axis, fill: i32) -> Result<Na
 impl<T: Tree + Clone> Ragged<T> {
     /// The same lists, with room for at least this many lists and elements. Batches that are all
     /// given the room of the largest share one compiled program.
+    #[track_caller]
     pub fn with_capacity(&self, lists: usize, elements: usize) -> Result<Self> {
         named("with_capacity", || {
             let old = self.capacity()?;

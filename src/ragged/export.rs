@@ -8,6 +8,7 @@ use crate::dtype::{DType, Element};
 use crate::error::{Result, bail, ensure, err};
 use crate::host::try_vec;
 use crate::ir::{Binary, Reduction};
+use crate::origin::Origin;
 use crate::trace::{NamedArray, concatenate, iota};
 use crate::tree::Tree;
 
@@ -16,6 +17,7 @@ impl Ragged<NamedArray> {
     /// have axes of their own, each list is flat and row-major.
     ///
     /// For lists of records, [`map`](Self::map) to one field first.
+    #[track_caller]
     pub fn to_vecs<E: Element>(&self) -> Result<Vec<Vec<E>>> {
         named("to_vecs", || {
             let elements = self.capacity()?.elements;
@@ -42,7 +44,9 @@ impl Ragged<NamedArray> {
 
 impl Ragged<Masked<NamedArray>> {
     /// As [`to_vecs`](Ragged::to_vecs), with `None` for each missing element.
+    #[track_caller]
     pub fn to_options<E: Element>(&self) -> Result<Vec<Vec<Option<E>>>> {
+        let _origin = Origin::enter_caller();
         let Masked { values, present } = &self.content;
         let present = self.with_content(present.expanded(values.axes())?).to_vecs::<bool>()?;
         let lists = self.with_content(values.clone()).to_vecs::<E>()?.into_iter().zip(present);
@@ -55,6 +59,7 @@ impl Ragged<Masked<NamedArray>> {
 impl<T: Tree + Clone> Ragged<T> {
     /// Copies to the host an array with a value for each list, such as [`sizes`](Self::sizes) or
     /// [`sum`](Self::sum), without the spare slots. With more axes, it is row-major with the lists first.
+    #[track_caller]
     pub fn read<E: Element>(&self, per_list: &NamedArray) -> Result<Vec<E>> {
         named("read", || {
             let (lists, len) = (self.capacity()?.lists, self.len()?);
@@ -67,7 +72,9 @@ impl<T: Tree + Clone> Ragged<T> {
 
     /// The i32 offsets, from 0, and the content of the [`packed`](Self::packed) lists. The offsets
     /// of the spare slots repeat the last, and the rows after it belong to no list.
+    #[track_caller]
     pub fn to_offsets(&self) -> Result<(NamedArray, T)> {
+        let _origin = Origin::enter_caller();
         let packed = self.packed()?;
         packed.compute("to_offsets", |capacity| {
             let (name, ends) = (capacity.lists.name, packed.sizes()?.cumulative_sum(capacity.lists.name, false)?);
@@ -88,7 +95,9 @@ impl<T: Tree + Clone> Ragged<T> {
     /// assert_eq!(lists.read::<bool>(&padded.present)?, [true, true, true, false]);
     /// # Ok::<(), axtree::Error>(())
     /// ```
+    #[track_caller]
     pub fn to_padded(&self, width: impl Into<Axis>) -> Result<Masked<T>> {
+        let _origin = Origin::enter_caller();
         let width = width.into();
         let padded = self.compute("to_padded", |capacity| {
             // Under the content's own name for it, the new axis cannot be matched with another.

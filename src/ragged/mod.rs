@@ -15,6 +15,7 @@ use crate::axis::{Axis, Name, Type};
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
 use crate::ir::Binary;
+use crate::origin::Origin;
 use crate::trace::{NamedArray, iota};
 use crate::transform::{fused_tree, vmap_along};
 use crate::tree::{common_axis, leaves};
@@ -75,14 +76,18 @@ struct Capacity {
 
 impl<T: Tree + Clone> Ragged<T> {
     /// The number of lists. It waits for it, so inside [`jit`](crate::jit) use [`count`](Self::count).
+    #[track_caller]
     pub fn len(&self) -> Result<usize> {
+        let _origin = Origin::enter_caller();
         let (slots, len) = (self.capacity()?.lists, self.len.item::<i32>()?);
         let fitting = usize::try_from(len).ok().filter(|&len| len <= slots.size);
         fitting.ok_or_else(|| crate::error::err!(Structure, "`len` is {len}, but there is room for {slots}; {MEND}"))
     }
 
     /// Whether there are no lists.
+    #[track_caller]
     pub fn is_empty(&self) -> Result<bool> {
+        let _origin = Origin::enter_caller();
         Ok(self.len()? == 0)
     }
 
@@ -92,21 +97,27 @@ impl<T: Tree + Clone> Ragged<T> {
     }
 
     /// The axis of the lists. Its size is their capacity.
+    #[track_caller]
     pub fn list_axis(&self) -> Result<Axis> {
+        let _origin = Origin::enter_caller();
         Ok(self.capacity()?.lists)
     }
 
     /// The axis of the content's rows. Its size is their capacity.
+    #[track_caller]
     pub fn element_axis(&self) -> Result<Axis> {
+        let _origin = Origin::enter_caller();
         Ok(self.capacity()?.elements)
     }
 
     /// The i32 number of elements in each list.
+    #[track_caller]
     pub fn sizes(&self) -> Result<NamedArray> {
         self.compute("sizes", |_| &self.stops - &self.starts)
     }
 
     /// True for each list, and false for each missing list and spare slot. Both count as empty.
+    #[track_caller]
     pub fn present(&self) -> Result<NamedArray> {
         self.compute("present", |_| self.starts.ge(self.starts.constant(0)))
     }
@@ -119,7 +130,9 @@ impl<T: Tree + Clone> Ragged<T> {
     /// assert_eq!(lists.map(|x| x * 10)?.to_vecs::<i32>()?, [vec![10, 20], vec![30]]);
     /// # Ok::<(), axtree::Error>(())
     /// ```
+    #[track_caller]
     pub fn map<U: Tree + Clone>(&self, f: impl FnOnce(&T) -> Result<U>) -> Result<Ragged<U>> {
+        let _origin = Origin::enter_caller();
         let content = self.compute("map", |capacity| vmap_along(capacity.elements, &self.content, f))?;
         let mapped = self.with_content(content);
         mapped.capacity().map_err(|error| error.context("Ragged::map"))?;
@@ -127,6 +140,7 @@ impl<T: Tree + Clone> Ragged<T> {
     }
 
     /// No lists, with the same structure and capacities, and so the same compiled programs.
+    #[track_caller]
     pub fn empty_like(&self) -> Result<Self> {
         self.compute("empty_like", |capacity| {
             let none = self.len.constant(MISSING)?.expanded(&[capacity.lists])?;
@@ -147,6 +161,7 @@ impl<T: Tree + Clone> Ragged<T> {
     }
 
     /// Runs an operation as one program, and puts its name on any error.
+    #[track_caller]
     fn compute<R: Tree>(&self, name: &str, work: impl FnOnce(Capacity) -> Result<R>) -> Result<R> {
         named(name, || fused_tree(|| work(self.capacity()?)))
     }
@@ -169,7 +184,9 @@ impl<T: Tree + Clone> Ragged<T> {
 
 const MEND: &str = "to change the elements and not the bounds of the lists, use `Ragged::map`";
 
+#[track_caller]
 fn named<R>(name: &str, work: impl FnOnce() -> Result<R>) -> Result<R> {
+    let _origin = Origin::enter_caller();
     work().map_err(|error| error.context(format_args!("Ragged::{name}")))
 }
 

@@ -9,6 +9,7 @@ use crate::dtype::{DType, Number};
 use crate::error::{Result, bail};
 use crate::ir::Binary::{self, Add, And, ShiftRight, Sub};
 use crate::ir::Reduction;
+use crate::origin::Origin;
 use crate::trace::{NamedArray, fused, iota, is_tracing};
 use crate::transform::vmap_along;
 use crate::tree::{Tree, tree_map};
@@ -19,7 +20,9 @@ const STAGE: u32 = 4;
 impl<T: Tree + Clone> Ragged<T> {
     /// The sum of each list, for each leaf; 0 for an empty one. Booleans and small integers are
     /// counted in 32 bits.
+    #[track_caller]
     pub fn sum(&self) -> Result<T> {
+        let _origin = Origin::enter_caller();
         self.per_leaf("sum", |leaf, levels| {
             let leaf = leaf.sum([""; 0])?;
             self.fold(&leaf.convert(leaf.dtype().accumulator())?, Add, Number::Integer(0), levels)?
@@ -28,7 +31,9 @@ impl<T: Tree + Clone> Ragged<T> {
     }
 
     /// The mean of each list, for each leaf; NaN for an empty one. That of integers is an f32.
+    #[track_caller]
     pub fn mean(&self) -> Result<T> {
+        let _origin = Origin::enter_caller();
         self.per_leaf("mean", |leaf, levels| {
             let dtype = if leaf.dtype().is_float() { leaf.dtype() } else { DType::F32 };
             let sums = self.fold(&leaf.convert(dtype.accumulator())?, Add, Number::Integer(0), levels)?;
@@ -38,13 +43,17 @@ impl<T: Tree + Clone> Ragged<T> {
 
     /// The least element of each list, for each leaf, or NaN if any is. For an empty list it is
     /// infinity, or the type's greatest value.
+    #[track_caller]
     pub fn min(&self) -> Result<T> {
+        let _origin = Origin::enter_caller();
         self.per_leaf("min", |leaf, levels| self.fold(leaf, Binary::Min, leaf.dtype().extremes().1, levels))
     }
 
     /// The greatest element of each list, for each leaf, or NaN if any is. For an empty list it is
     /// minus infinity, or the type's least value.
+    #[track_caller]
     pub fn max(&self) -> Result<T> {
+        let _origin = Origin::enter_caller();
         self.per_leaf("max", |leaf, levels| self.fold(leaf, Binary::Max, leaf.dtype().extremes().0, levels))
     }
 
@@ -60,7 +69,9 @@ impl<T: Tree + Clone> Ragged<T> {
     /// assert_eq!(pairs.read::<i32>(&pairs.transform(|[a, b]| a - b)?)?, [2, -5]);
     /// # Ok::<(), axtree::Error>(())
     /// ```
+    #[track_caller]
     pub fn transform<const N: usize, U: Tree>(&self, f: impl FnOnce([&T; N]) -> Result<U>) -> Result<U> {
+        let _origin = Origin::enter_caller();
         let results = self.compute("transform", |Capacity { lists, elements }| {
             let fits = (self.sizes()?.eq(self.len.constant(N))? & self.present())?;
             // The other slots repeat a list that fits: on arbitrary numbers `f` might have no finite gradient.

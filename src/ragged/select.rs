@@ -8,6 +8,7 @@ use crate::axis::Axis;
 use crate::dtype::DType;
 use crate::error::{Result, bail, ensure};
 use crate::ir::Reduction;
+use crate::origin::Origin;
 use crate::trace::{NamedArray, fused, is_tracing};
 use crate::transform::vmap_along;
 use crate::tree::{Tree, tree_map};
@@ -15,6 +16,7 @@ use crate::tree::{Tree, tree_map};
 impl<T: Tree + Clone> Ragged<T> {
     /// The same lists, each with only the elements that `predicate` accepts. It sees one element,
     /// gives one boolean, and is traced once.
+    #[track_caller]
     pub fn filter(&self, predicate: impl FnOnce(&T) -> Result<NamedArray>) -> Result<Self> {
         self.compute("filter", |Capacity { elements, .. }| {
             let kept = Ranks::of(&vmap_along(elements, &self.content, |element| {
@@ -43,7 +45,9 @@ impl<T: Tree + Clone> Ragged<T> {
     /// assert_eq!(lists.select(&lists.sizes()?.gt(0)?)?.to_vecs::<i32>()?, [vec![1, 2], vec![3]]);
     /// # Ok::<(), axtree::Error>(())
     /// ```
+    #[track_caller]
     pub fn select(&self, mask: &NamedArray) -> Result<Self> {
+        let _origin = Origin::enter_caller();
         let mask = named("select", || self.mask_for_slots(mask))?;
         self.compute("select", |Capacity { lists, .. }| {
             let kept = Ranks::of(&(&mask & first(lists, &self.len))?)?;
@@ -72,7 +76,9 @@ impl<T: Tree + Clone> Ragged<T> {
     ///
     /// Its capacity is made to fit. Inside [`jit`](crate::jit) it stays, and if lists overlap, those
     /// that no longer fit are missing: make room [`with_capacity`](Self::with_capacity) first.
+    #[track_caller]
     pub fn packed(&self) -> Result<Self> {
+        let _origin = Origin::enter_caller();
         let elements = named("packed", || self.room_when_packed())?;
         self.compute("packed", |_| Ok(self.packed_into(elements)?.0))
     }

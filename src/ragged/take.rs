@@ -38,6 +38,7 @@ impl<T: Tree + Clone> Ragged<T> {
     /// assert_eq!(taken.read::<bool>(&taken.present()?)?, [true, false, true]);
     /// # Ok::<(), axtree::Error>(())
     /// ```
+    #[track_caller]
     pub fn take_lists(&self, index: &NamedArray) -> Result<Self> {
         named("take_lists", || {
             let along = integer_vector("index", index)?;
@@ -71,6 +72,7 @@ impl<T: Tree + Clone> Ragged<T> {
     /// assert_eq!(taken.to_options::<i32>()?, [[Some(20), Some(10)], [None, Some(30)]]);
     /// # Ok::<(), axtree::Error>(())
     /// ```
+    #[track_caller]
     pub fn take_elements(&self, index: &Ragged<NamedArray>) -> Result<Ragged<Masked<T>>> {
         named("take_elements", || {
             let (own, theirs) = (self.capacity()?, index.capacity()?);
@@ -114,6 +116,7 @@ impl Ragged<NamedArray> {
     /// assert_eq!(found.to_options::<i32>()?, [[Some(30), Some(30)], [None, Some(10)]]);
     /// # Ok::<(), axtree::Error>(())
     /// ```
+    #[track_caller]
     pub fn look_up<T: Tree + Clone>(&self, table: &T, axis: &str) -> Result<Ragged<Masked<T>>> {
         named("look_up", || {
             let (lists, rows) = (self.capacity()?.lists, element_axis(table, axis, self.list)?);
@@ -148,6 +151,7 @@ impl Ragged<NamedArray> {
 
 impl<T: Tree + Clone> Ragged<Masked<T>> {
     /// The same lists without their missing elements.
+    #[track_caller]
     pub fn drop_missing(&self) -> Result<Ragged<T>> {
         self.compute("drop_missing", |_| {
             let kept = self.filter(|element| Ok(element.present.clone()))?;

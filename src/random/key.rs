@@ -5,6 +5,7 @@ use crate::array::{Operand, operation};
 use crate::axis::{Axis, Type};
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
+use crate::origin::Origin;
 use crate::trace::{NamedArray, constant};
 
 /// The seed of random arrays. The same key always gives the same numbers, so derive a new one for
@@ -26,7 +27,9 @@ impl Key {
     }
 
     /// The seed from which [`Key::new`] makes this key, or each of these keys, as u64.
+    #[track_caller]
     pub fn seed(&self) -> Result<NamedArray> {
+        let _origin = Origin::enter_caller();
         self.0.bitcast(DType::U64)
     }
 
@@ -40,7 +43,9 @@ impl Key {
     }
 
     /// `N` new keys: `let [a, b] = key.split()?`.
+    #[track_caller]
     pub fn split<const N: usize>(&self) -> Result<[Self; N]> {
+        let _origin = Origin::enter_caller();
         let mut keys = std::array::from_fn(|_| self.clone());
         for (index, key) in keys.iter_mut().enumerate() {
             *key = self.fold_in(index)?;
@@ -49,14 +54,18 @@ impl Key {
     }
 
     /// One new key for each entry of `axis`, for [`vmap`](crate::vmap) or a scan.
+    #[track_caller]
     pub fn split_along(&self, axis: impl Into<Axis>) -> Result<Self> {
+        let _origin = Origin::enter_caller();
         let axes = [axis.into()];
         operation("split_along", || join_words(&self.encrypt(&counters(&axes)?, &axes)?)?.bitcast(DType::Key)).map(Self)
     }
 
     /// A new key from this one and an integer, such as a step count: a number that fits a u32, or
     /// an array, whose low 32 bits are used.
+    #[track_caller]
     pub fn fold_in(&self, data: impl Operand) -> Result<Self> {
+        let _origin = Origin::enter_caller();
         let data = data.resolve()?;
         let key = operation("fold_in", || {
             let data = data.into_array(DType::U32)?;

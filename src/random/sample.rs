@@ -10,9 +10,11 @@ use crate::axis::{Axes, Axis};
 use crate::dtype::{DType, Number};
 use crate::error::{Result, bail, ensure};
 use crate::ir::{Binary, Compare};
+use crate::origin::Origin;
 use crate::trace::NamedArray;
 
 /// Uniform bits, as an unsigned integer `dtype`.
+#[track_caller]
 pub fn bits(key: &Key, axes: impl Axes, dtype: DType) -> Result<NamedArray> {
     operation("random::bits", || {
         let axes = axes.into_list();
@@ -60,6 +62,7 @@ fn neighbor(value: f64, up: bool, dtype: DType) -> Result<NamedArray> {
 }
 
 /// Floats spread evenly over `range`.
+#[track_caller]
 pub fn uniform(key: &Key, axes: impl Axes, dtype: DType, range: Range<f64>) -> Result<NamedArray> {
     operation("random::uniform", || {
         let finite = (range.end - range.start).is_finite();
@@ -73,6 +76,7 @@ pub fn uniform(key: &Key, axes: impl Axes, dtype: DType, range: Range<f64>) -> R
 }
 
 /// Floats from the standard normal distribution.
+#[track_caller]
 pub fn normal(key: &Key, axes: impl Axes, dtype: DType) -> Result<NamedArray> {
     operation("random::normal", || {
         let unit = unit_interval(key, &axes.into_list(), dtype)?;
@@ -83,6 +87,7 @@ pub fn normal(key: &Key, axes: impl Axes, dtype: DType) -> Result<NamedArray> {
 /// Floats from the standard normal distribution, given that they lie strictly inside `range`.
 ///
 /// As in JAX, a range that lies wholly in a tail, beyond about five deviations in f32, gives its edge.
+#[track_caller]
 pub fn truncated_normal(key: &Key, axes: impl Axes, dtype: DType, range: Range<f64>) -> Result<NamedArray> {
     operation("random::truncated_normal", || {
         ensure!(range.start < range.end, InvalidArgument, "{range:?} is empty");
@@ -94,7 +99,9 @@ pub fn truncated_normal(key: &Key, axes: impl Axes, dtype: DType, range: Range<f
 }
 
 /// Booleans that are true with probability `p`: a number, or a float array with some of the axes.
+#[track_caller]
 pub fn bernoulli(key: &Key, axes: impl Axes, p: impl Operand) -> Result<NamedArray> {
+    let _origin = Origin::enter_caller();
     let p = p.resolve()?;
     operation("random::bernoulli", || {
         if let Resolved::Number(p, _) = p {
@@ -107,6 +114,7 @@ pub fn bernoulli(key: &Key, axes: impl Axes, p: impl Operand) -> Result<NamedArr
 }
 
 /// i32 values spread evenly over `range`.
+#[track_caller]
 pub fn randint(key: &Key, axes: impl Axes, range: Range<i32>) -> Result<NamedArray> {
     operation("random::randint", || {
         ensure!(!range.is_empty(), InvalidArgument, "{range:?} is empty");
@@ -122,6 +130,7 @@ pub fn randint(key: &Key, axes: impl Axes, range: Range<i32>) -> Result<NamedArr
 }
 
 /// The i32 position along `axis` of one draw from `softmax(logits)`, for each entry of the other axes.
+#[track_caller]
 pub fn categorical(key: &Key, logits: &NamedArray, axis: &str) -> Result<NamedArray> {
     operation("random::categorical", || {
         // 16-bit noise has too few values to tell thousands of classes apart.
@@ -143,7 +152,9 @@ pub fn categorical(key: &Key, logits: &NamedArray, axis: &str) -> Result<NamedAr
 /// assert_eq!(examples.take("example", &order)?.axes(), examples.axes());
 /// # Ok::<(), axtree::Error>(())
 /// ```
+#[track_caller]
 pub fn permutation(key: &Key, axis: impl Into<Axis>) -> Result<NamedArray> {
+    let _origin = Origin::enter_caller();
     let axis = axis.into();
     operation("random::permutation", || {
         // Sorting by 32 random bits leaves ties in order. JAX sorts again until there are about size³ outcomes.

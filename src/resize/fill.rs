@@ -7,6 +7,7 @@ use super::moments::Moments;
 use crate::axis::Axis;
 use crate::dtype::Number;
 use crate::error::{Result, ensure};
+use crate::origin::Origin;
 use crate::random::Key;
 use crate::trace::NamedArray;
 use crate::tree::Path;
@@ -68,7 +69,9 @@ impl Fill {
 
     /// What `f` makes of the old leaf and of the axis with the number of entries to add. Its result
     /// has the leaf's dtype, and is broadcast to the new block.
+    #[track_caller]
     pub fn with(f: impl Fn(&NamedArray, Axis) -> Result<NamedArray> + Send + Sync + 'static) -> Self {
+        let _origin = Origin::enter_caller();
         Self(Kind::Custom(Arc::new(f)))
     }
 

@@ -12,6 +12,7 @@ pub(crate) use zeros::GrowsWithZeros;
 
 use crate::axis::{Axis, Names};
 use crate::error::{Result, bail, ensure};
+use crate::origin::Origin;
 use crate::trace::{NamedArray, concatenate, fused};
 use crate::tree::{AxisCensus, Path, Seen, SeenMut, Tree, copy_of, walk, walk_mut};
 use fill::Draw;
@@ -59,7 +60,9 @@ impl From<Fill> for ResizeOptions {
 /// assert_eq!(grown.to_vec::<f32>()?, [1.0, 10.0, 3.0, 20.0, 2.0, 15.0]);
 /// # Ok::<(), axtree::Error>(())
 /// ```
+#[track_caller]
 pub fn resize_axis<T: Tree>(tree: &T, axis: impl Names, size: usize, fill: impl Into<ResizeOptions>) -> Result<T> {
+    let _origin = Origin::enter_caller();
     let mut copy = copy_of(tree)?;
     resize(&mut copy, axis.listed(), size, &fill.into()).map_err(|error| error.context("resize_axis"))?;
     Ok(copy)

@@ -11,6 +11,7 @@ mod elementwise;
 mod float8;
 mod indexing;
 mod linalg;
+mod location;
 mod loops;
 mod pooling;
 mod reduce;
@@ -23,6 +24,7 @@ use crate::error::list;
 use crate::ir::{Graph, Step};
 use crate::runtime::{Grid, Placement};
 pub(crate) use backend::{Backend, Flag};
+pub(crate) use location::without_locations;
 use writer::{Value, Writer, tensor};
 
 /// An argument of the program's entry function.
@@ -91,12 +93,15 @@ impl Writer {
     ) -> Vec<Value> {
         let mut values = vec![Value::unset(); graph.types.len()];
         inputs.into_iter().for_each(|(var, value)| values[var] = value);
+        let outer = self.origin;
         for step in &graph.steps {
+            self.origin = step.origin;
             let args: Vec<&Value> = step.args.iter().map(|&var| &values[var]).collect();
             let results = special(self, step, &args)
                 .unwrap_or_else(|| self.step(&step.primitive, &args, &graph.types[step.results.clone()]));
             step.results.clone().zip(results).for_each(|(var, value)| values[var] = value);
         }
+        self.origin = outer;
         graph.outputs.iter().map(|&var| values[var].clone()).collect()
     }
 

@@ -3,10 +3,12 @@
 use std::fmt::{self, Write};
 
 use super::backend::{Backend, Flag};
+use super::location::location;
 use crate::axis::{Axis, AxisList, Name, Type};
 use crate::dtype::{Class, DType, Number};
 use crate::error::list;
 use crate::ir::extent;
+use crate::origin::Origin;
 
 /// An SSA value, with the name of each of its dimensions.
 #[derive(Clone)]
@@ -83,12 +85,14 @@ pub(super) struct Writer {
     pub partitioned: bool,
     /// What the text needs of the compiler.
     pub flags: Vec<Flag>,
+    /// Of the step that is being written.
+    pub origin: Origin,
     values: usize,
 }
 
 impl Writer {
     pub fn new(backend: Backend, partitioned: bool) -> Self {
-        Self { text: String::new(), backend, partitioned, flags: backend.flags(), values: 0 }
+        Self { text: String::new(), backend, partitioned, flags: backend.flags(), origin: Origin::default(), values: 0 }
     }
 
     /// Whether the program runs on one CPU device, and may be shaped to suit its kernels.
@@ -111,8 +115,9 @@ impl Writer {
     pub fn define(&mut self, results: &[Value], name: &str, args: &[&Value], detail: &str) {
         let dialect = if name.contains('.') { "" } else { "stablehlo." };
         let (from, to) = (list(args.iter().copied().map(tensor)), list(results.iter().map(tensor)));
-        let (results, args) = (list(results), list(args));
-        let _ = writeln!(self.text, "  {results} = \"{dialect}{name}\"({args}) {detail} : ({from}) -> ({to})");
+        let (results, args, location) = (list(results), list(args), location(name, self.origin));
+        let _ =
+            writeln!(self.text, "  {results} = \"{dialect}{name}\"({args}) {detail} : ({from}) -> ({to}){location}");
     }
 
     /// Writes an operation with one result.

@@ -2,6 +2,7 @@
 
 use crate::axis::Axis;
 use crate::error::{Result, err};
+use crate::origin::Origin;
 use crate::random::Key;
 use crate::trace::{NamedArray, fused};
 use crate::transform::{map_arrays, vmap_along};
@@ -19,15 +20,19 @@ use crate::tree::{Leaves, Path, Tree, map_nodes, zip_map};
 /// assert_eq!(norms.stacked().to_vec::<f32>()?, [5.0, 2.0]);
 /// # Ok::<(), axtree::Error>(())
 /// ```
+#[track_caller]
 pub fn stacked_map<T: Tree>(tree: &T, mut f: impl FnMut(&NamedArray) -> Result<NamedArray>) -> Result<T> {
+    let _origin = Origin::enter_caller();
     stacked_zip_map([tree], |[leaf]| f(leaf))
 }
 
 /// As [`tree_zip_map`](crate::tree_zip_map), seeing one layer at a time like [`stacked_map`].
+#[track_caller]
 pub fn stacked_zip_map<T: Tree, L: Leaves, const N: usize>(
     trees: [&T; N],
     mut f: impl FnMut([&NamedArray; N]) -> Result<L>,
 ) -> Result<L::Trees<T>> {
+    let _origin = Origin::enter_caller();
     zip_map(trees, |path, leaves| {
         let axes: Vec<Axis> = path.stack_axes().collect();
         if axes.is_empty() {
@@ -59,11 +64,13 @@ fn through_stacks(
 /// leaves of what it returns gain the stack axes.
 ///
 /// Each node also gets a key of its own, different for every path and layer, for any new weights.
+#[track_caller]
 pub fn stacked_map_nodes<N: Tree + Clone, T: Tree>(
     tree: &T,
     key: &Key,
     mut f: impl FnMut(&Path, &N, &Key) -> Result<N>,
 ) -> Result<T> {
+    let _origin = Origin::enter_caller();
     fn descend<N: Tree + Clone>(
         axes: &[Axis],
         node: &N,

@@ -6,6 +6,7 @@ pub use map::{stacked_map, stacked_map_nodes, stacked_zip_map};
 
 use crate::axis::Axis;
 use crate::error::{Result, ensure};
+use crate::origin::Origin;
 use crate::random::Key;
 use crate::trace::NamedArray;
 use crate::transform::{
@@ -44,20 +45,26 @@ impl<T: Tree + Clone> Tree for Stacked<T> {
 
 impl<T: Tree> Stacked<T> {
     /// Makes each layer from a key of its own, split from `key`. `make` is traced once.
+    #[track_caller]
     pub fn init(axis: impl Into<Axis>, key: &Key, make: impl FnOnce(&Key) -> Result<T>) -> Result<Self> {
+        let _origin = Origin::enter_caller();
         let axis = axis.into();
         Ok(Self { axis, layers: fused_tree(|| vmap(axis.name(), &key.split_along(axis)?, make))? })
     }
 
     /// Wraps a tree whose leaves have `axis` already.
+    #[track_caller]
     pub fn new(axis: impl Into<Axis>, stacked: T) -> Result<Self> {
+        let _origin = Origin::enter_caller();
         let stack = Self { axis: axis.into(), layers: stacked };
         stack.check_sizes().map_err(|error| error.context("Stacked::new"))?;
         Ok(stack)
     }
 
     /// Stacks layers, which must be alike, along a new axis called `axis`.
+    #[track_caller]
     pub fn stack(axis: &str, layers: &[T]) -> Result<Self> {
+        let _origin = Origin::enter_caller();
         let stack = || {
             let trees: Vec<&dyn Tree> = layers.iter().map(|layer| layer as &dyn Tree).collect();
             let (columns, mut stacked) = (check_alike(&trees, Likeness::Axes)?, Vec::new());
@@ -72,7 +79,9 @@ impl<T: Tree> Stacked<T> {
     }
 
     /// A copy of one layer.
+    #[track_caller]
     pub fn layer(&self, index: usize) -> Result<T> {
+        let _origin = Origin::enter_caller();
         let (axis, name) = (self.axis, self.axis.name());
         ensure!(index < axis.size, InvalidArgument, "Stacked::layer: index {index} is out of range for {axis}");
         self.check_sizes()?;
@@ -81,28 +90,35 @@ impl<T: Tree> Stacked<T> {
     }
 
     /// Copies of all layers.
+    #[track_caller]
     pub fn unstack(&self) -> Result<Vec<T>> {
+        let _origin = Origin::enter_caller();
         (0..self.axis.size).map(|index| self.layer(index)).collect()
     }
 
     /// Passes `init` through the layers in order, in one XLA loop: `f` is traced once.
+    #[track_caller]
     pub fn fold<C: Tree>(&self, init: &C, f: impl FnOnce(&C, &T) -> Result<C>) -> Result<C>
     where
         T: Clone,
     {
+        let _origin = Origin::enter_caller();
         self.fold_with(&LoopOptions::new(), init, f)
     }
 
     /// As [`fold`](Self::fold), with options.
+    #[track_caller]
     pub fn fold_with<C: Tree>(&self, options: &LoopOptions, init: &C, f: impl FnOnce(&C, &T) -> Result<C>) -> Result<C>
     where
         T: Clone,
     {
+        let _origin = Origin::enter_caller();
         Ok(self.scan_with(options, init, &(), |carry, layer, ()| Ok((f(carry, layer)?, ())))?.0)
     }
 
     /// As [`fold`](Self::fold), with an input and an output for each layer, such as its part of a
     /// KV cache. `f` sees the leaves of `inputs` without the layer axis, and its outputs gain it.
+    #[track_caller]
     pub fn scan<C: Tree, X: Tree + Clone, Y: Tree>(
         &self,
         init: &C,
@@ -112,10 +128,12 @@ impl<T: Tree> Stacked<T> {
     where
         T: Clone,
     {
+        let _origin = Origin::enter_caller();
         self.scan_with(&LoopOptions::new(), init, inputs, f)
     }
 
     /// As [`scan`](Self::scan), with options: in reverse, unrolled, or computing each layer again in a gradient.
+    #[track_caller]
     pub fn scan_with<C: Tree, X: Tree + Clone, Y: Tree>(
         &self,
         options: &LoopOptions,
@@ -126,6 +144,7 @@ impl<T: Tree> Stacked<T> {
     where
         T: Clone,
     {
+        let _origin = Origin::enter_caller();
         check_layered(self, self.axis)?;
         scan_along(self.axis, options, init, &(self.layers.clone(), inputs.clone()), |carry, (layer, input)| {
             f(carry, layer, input)

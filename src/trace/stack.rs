@@ -14,6 +14,7 @@ use crate::axis::Type;
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
 use crate::ir::{Graph, Primitive, Step};
+use crate::origin::Origin;
 
 pub(super) type Results = SmallVec<[NamedArray; 1]>;
 
@@ -43,13 +44,16 @@ struct Frame {
 
 impl Frame {
     fn array(&self, var: usize) -> NamedArray {
-        NamedArray::new(self.graph.types[var].clone(), Data::Traced { trace: self.id, var: var as u32 })
+        NamedArray::new(
+            self.graph.types[var].clone(),
+            Data::Traced { trace: self.id, var: var as u32, made_at: Origin::current().location },
+        )
     }
 
     /// The variable that stands for `array`. `outer` are the traces around this one.
     fn var(&mut self, array: &NamedArray, outer: &[Frame]) -> Result<usize> {
         match &array.data {
-            &Data::Traced { trace, var } if trace == self.id => return Ok(var as usize),
+            &Data::Traced { trace, var, .. } if trace == self.id => return Ok(var as usize),
             &Data::Traced { trace, .. } if outer.iter().any(|frame| frame.id == trace) => {}
             Data::Traced { .. } | Data::Hole => return Err(array.no_values()),
             &Data::Scalar(bits) if self.inlines_scalars && array.ty.dtype() != DType::Key => {
@@ -245,6 +249,7 @@ impl Values {
         let mut values: Vec<_> = graph.types.iter().cloned().map(NamedArray::hole).collect();
         graph.inputs.iter().zip(inputs).for_each(|(&var, input)| values[var] = input.clone());
         for step in &graph.steps {
+            let _origin = step.origin.enter();
             let results = rule(step, &step.args.iter().map(|&var| &values[var]).collect::<SmallVec<[_; 4]>>())?;
             step.results.clone().zip(results).for_each(|(var, result)| values[var] = result);
         }

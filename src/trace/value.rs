@@ -1,6 +1,7 @@
 //! The one leaf type, and what can be behind it.
 
 use std::fmt;
+use std::panic::Location;
 use std::sync::Arc;
 
 use super::innermost::{TraceId, innermost};
@@ -46,6 +47,7 @@ pub(super) enum Data {
     Traced {
         trace: TraceId,
         var: u32,
+        made_at: Option<&'static Location<'static>>,
     },
     /// A shape alone, and where its values would lie.
     Placeholder(Option<Placement>),
@@ -112,7 +114,7 @@ impl NamedArray {
     pub(super) fn identity(&self) -> Option<Identity> {
         match &self.data {
             Data::Device(storage) => Some(Identity::Device(Arc::as_ptr(storage).addr(), self.ty.clone())),
-            &Data::Traced { trace, var } => Some(Identity::Traced(trace, var, self.ty.clone())),
+            &Data::Traced { trace, var, .. } => Some(Identity::Traced(trace, var, self.ty.clone())),
             Data::Scalar(_) | Data::Placeholder(_) | Data::Hole => None,
         }
     }
@@ -153,10 +155,11 @@ impl NamedArray {
     pub(super) fn no_values(&self) -> Error {
         let ty = &self.ty;
         match self.data {
-            Data::Traced { .. } => err!(
+            Data::Traced { made_at, .. } => err!(
                 NoValues,
-                "{ty} is a traced value: it has no elements inside `jit`, `vmap`, `grad` or the like, and cannot be \
-                 used after it has escaped from there, or on another thread. Return it from the traced function"
+                "{ty} is a traced value{}: it has no elements inside `jit`, `vmap`, `grad` or the like, and cannot be \
+                 used after it has escaped from there, or on another thread. Return it from the traced function",
+                made_at.map(|location| format!(", made at {location}")).unwrap_or_default()
             ),
             Data::Hole => err!(NoValues, "{ty} is a hole left by `partition`; `combine` the parts first"),
             _ => err!(NoValues, "{ty} is a shape with no values; load or compute it first"),

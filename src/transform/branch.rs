@@ -4,6 +4,7 @@ use super::leaves::{Pending, fused_tree, leaves_like, owned_leaves, with_leaves}
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
 use crate::ir::Binary;
+use crate::origin::Origin;
 use crate::trace::{self, NamedArray};
 use crate::tree::Tree;
 
@@ -18,11 +19,13 @@ use crate::tree::Tree;
 /// assert_eq!(grad(&NamedArray::scalar(-4.0f32), root)?.item::<f32>()?, 3.0);
 /// # Ok::<(), axtree::Error>(())
 /// ```
+#[track_caller]
 pub fn cond<T: Tree>(
     predicate: &NamedArray,
     if_true: impl FnOnce() -> Result<T>,
     if_false: impl FnOnce() -> Result<T>,
 ) -> Result<T> {
+    let _origin = Origin::enter_caller();
     check_predicate("cond", predicate)?;
     let branches: [Box<dyn FnOnce() -> Result<T>>; 2] = [Box::new(if_true), Box::new(if_false)];
     fused_tree(|| choose("cond", &(!predicate)?.convert(DType::I32)?, branches.into_iter().map(|branch| branch())))
@@ -38,7 +41,9 @@ pub fn cond<T: Tree>(
 /// assert_eq!(switch(&NamedArray::scalar(2), 3, |branch| functions[branch](&x))?.item::<f32>()?, 16.0);
 /// # Ok::<(), axtree::Error>(())
 /// ```
+#[track_caller]
 pub fn switch<T: Tree>(index: &NamedArray, count: usize, branch: impl FnMut(usize) -> Result<T>) -> Result<T> {
+    let _origin = Origin::enter_caller();
     ensure!(index.dtype().is_integer(), DType, "switch: the index must be an integer, not {}", index.ty());
     ensure!(
         index.axes().is_empty(),
@@ -82,11 +87,13 @@ fn choose<T: Tree>(
 /// assert_eq!(power.item::<i32>()?, 243);
 /// # Ok::<(), axtree::Error>(())
 /// ```
+#[track_caller]
 pub fn while_loop<T: Tree>(
     state: &T,
     predicate: impl FnOnce(&T) -> Result<NamedArray>,
     step: impl FnOnce(&T) -> Result<T>,
 ) -> Result<T> {
+    let _origin = Origin::enter_caller();
     let condition = |leaves| {
         let goes_on = predicate(&with_leaves(state, leaves)?)?;
         check_predicate("while_loop", &goes_on).map(|()| goes_on)

@@ -5,6 +5,7 @@ use std::fmt;
 
 use super::leaves::{Pending, fused_tree, leaves_like, owned_leaves, with_leaves};
 use crate::error::Result;
+use crate::origin::Origin;
 use crate::trace::{self, Backward, Closure, NamedArray, push_forward, traced, types_of};
 use crate::tree::{Tree, copy_of, shapes};
 
@@ -20,7 +21,9 @@ use crate::tree::{Tree, copy_of, shapes};
 /// assert_eq!((y.item::<f32>()?, slope.item::<f32>()?), (9.0, 3.0));
 /// # Ok::<(), axtree::Error>(())
 /// ```
+#[track_caller]
 pub fn jvp<X: Tree, Y: Tree + Clone>(x: &X, tangent: &X, f: impl FnOnce(&X) -> Result<Y>) -> Result<(Y, Y)> {
+    let _origin = Origin::enter_caller();
     let leaves = owned_leaves(x)?;
     let tangents = leaves_like(x, tangent).map_err(|error| error.context("jvp: the tangent is unlike the input"))?;
     fused_tree(|| {
@@ -48,7 +51,9 @@ pub fn jvp<X: Tree, Y: Tree + Clone>(x: &X, tangent: &X, f: impl FnOnce(&X) -> R
 /// assert_eq!(pullback.call(&y)?.to_vec::<f32>()?, [2.0, 54.0]);
 /// # Ok::<(), axtree::Error>(())
 /// ```
+#[track_caller]
 pub fn vjp<X: Tree, Y: Tree>(x: &X, f: impl FnOnce(&X) -> Result<Y>) -> Result<(Y, Pullback<X, Y>)> {
+    let _origin = Origin::enter_caller();
     let (leaves, mut y) = (owned_leaves(x)?, Pending::new());
     let Closure { graph, captured } = traced(types_of(&leaves), |inputs| y.hold(f(&with_leaves(x, inputs)?)?))?;
     let (outputs, backward) = Backward::record(&graph, &[&leaves[..], &captured].concat(), leaves.len())?;
@@ -68,7 +73,9 @@ pub struct Pullback<X, Y> {
 
 impl<X: Tree, Y: Tree> Pullback<X, Y> {
     /// The cotangent of the input. `cotangent` has the structure, dtypes and axes of the value.
+    #[track_caller]
     pub fn call(&self, cotangent: &Y) -> Result<X> {
+        let _origin = Origin::enter_caller();
         let seeds = leaves_like(&self.output, cotangent)
             .map_err(|error| error.context("vjp: the cotangent is unlike the value"))?;
         with_leaves(&self.input, self.backward.call(&seeds)?)
@@ -95,11 +102,13 @@ impl<X, Y> fmt::Debug for Pullback<X, Y> {
 /// assert_eq!(grad(&NamedArray::scalar(2.7f32), |x| round(x)?.square())?.item::<f32>()?, 6.0);
 /// # Ok::<(), axtree::Error>(())
 /// ```
+#[track_caller]
 pub fn custom_vjp<X: Tree, Y: Tree, R: Tree>(
     x: &X,
     forward: impl FnOnce(&X) -> Result<(Y, R)>,
     backward: impl FnOnce(&R, &Y) -> Result<X>,
 ) -> Result<Y> {
+    let _origin = Origin::enter_caller();
     // The forward pass fills these, and the backward pass reads them.
     let (y, residuals) = (RefCell::new(Pending::new()), RefCell::new(Pending::new()));
     let forward = |inputs| {

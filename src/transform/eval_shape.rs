@@ -1,6 +1,7 @@
 //! Tracing for shapes alone.
 
 use crate::error::Result;
+use crate::origin::Origin;
 use crate::trace::Trace;
 use crate::tree::{Tree, shapes};
 
@@ -13,7 +14,9 @@ use crate::tree::{Tree, shapes};
 /// assert!(huge.is_placeholder());
 /// # Ok::<(), axtree::Error>(())
 /// ```
+#[track_caller]
 pub fn eval_shape<T: Tree>(f: impl FnOnce() -> Result<T>) -> Result<T> {
+    let _origin = Origin::enter_caller();
     let _trace = Trace::begin_for_shapes()?;
     let mut tree = f()?;
     shapes(&mut tree)?;

@@ -2,6 +2,7 @@
 
 use super::leaves::{Pending, fused_tree, owned_leaves, with_leaves};
 use crate::error::{Result, ensure};
+use crate::origin::Origin;
 use crate::trace::{Closure, NamedArray, Trace, fused, pull_back};
 use crate::tree::Tree;
 
@@ -17,21 +18,27 @@ use crate::tree::Tree;
 /// assert_eq!(grad(&x, |x| x.square()?.sum(..))?.to_vec::<f32>()?, [2.0, 6.0]);
 /// # Ok::<(), axtree::Error>(())
 /// ```
+#[track_caller]
 pub fn grad<T: Tree>(tree: &T, f: impl FnOnce(&T) -> Result<NamedArray>) -> Result<T> {
+    let _origin = Origin::enter_caller();
     fused_tree(|| Ok(value_and_grad(tree, f)?.1))
 }
 
 /// The value of `f`, and its [`grad`].
+#[track_caller]
 pub fn value_and_grad<T: Tree>(tree: &T, f: impl FnOnce(&T) -> Result<NamedArray>) -> Result<(NamedArray, T)> {
+    let _origin = Origin::enter_caller();
     let ((value, ()), gradient) = value_and_grad_with_aux(tree, |tree| Ok((f(tree)?, ())))?;
     Ok((value, gradient))
 }
 
 /// As [`value_and_grad`], for a function that also gives a tree that is not differentiated.
+#[track_caller]
 pub fn value_and_grad_with_aux<T: Tree, A: Tree>(
     tree: &T,
     f: impl FnOnce(&T) -> Result<(NamedArray, A)>,
 ) -> Result<((NamedArray, A), T)> {
+    let _origin = Origin::enter_caller();
     let (leaves, mut aux) = (owned_leaves(tree)?, Pending::new());
     // The gradients, then the value, then the auxiliary leaves.
     let mut arrays = fused(|| {

@@ -12,6 +12,7 @@ use super::leaves::owned_leaves;
 use crate::error::{Result, err};
 use crate::exec::Program;
 use crate::ir::Precision;
+use crate::origin::Origin;
 use crate::runtime::{Placement, Target};
 use crate::stablehlo::Backend;
 use crate::trace::{Closure, NamedArray, Nesting, Trace, current_precision, is_tracing, run_program};
@@ -107,13 +108,17 @@ pub struct Lowered {
 
 impl Lowered {
     /// The program as StableHLO text, with none of the special forms that one platform gets.
+    #[track_caller]
     pub fn stablehlo(&self) -> Result<String> {
+        let _origin = Origin::enter_caller();
         Ok(self.program.lower(&self.placements, Backend::Portable)?.0.text)
     }
 
     /// Runs the real compiler of `target`, whose devices need not be here, and gives XLA's
     /// serialized executable. For a sharded program, shard the shapes over [`Target::mesh`].
+    #[track_caller]
     pub fn compile_for(&self, target: &Target) -> Result<Vec<u8>> {
+        let _origin = Origin::enter_caller();
         let backend = Backend::of_platform(&target.platform.to_string());
         let (module, devices) = self.program.lower(&self.placements, backend)?;
         target.compile(&module.text, &module.flags, devices)

@@ -5,6 +5,7 @@ use std::any::Any;
 use super::jit::sealed::IntoBody;
 use super::jit::{Argument, Body, Jit, Lowered};
 use crate::error::{Result, err};
+use crate::origin::Origin;
 use crate::tree::Tree;
 
 fn next<'a, T: Tree>(args: &mut std::slice::IterMut<'a, Box<dyn Tree>>) -> Result<&'a mut T> {
@@ -30,12 +31,16 @@ macro_rules! signature {
         $(#[$attribute])?
         impl<$($ty: Tree,)* R: Tree> Jit<'_, fn($(&$($mutable)? $ty),*) -> R> {
             /// Runs the function, and compiles it first if these arguments have a new signature.
+            #[track_caller]
             pub fn call(&self, $($arg: &$($mutable)? $ty),*) -> Result<R> {
+                let _origin = Origin::enter_caller();
                 self.function.call(&mut [$(Argument::$role($arg)),*])
             }
 
             /// Traces the function for these arguments, which may be shapes alone.
+            #[track_caller]
             pub fn lower(&self, $($arg: &$ty),*) -> Result<Lowered> {
+                let _origin = Origin::enter_caller();
                 self.function.lower(&[$($arg),*], &[$(stringify!($role) == "Updated"),*])
             }
         }

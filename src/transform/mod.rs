@@ -10,6 +10,7 @@ mod jit_signatures;
 mod leaves;
 mod remat;
 mod scan;
+mod scope;
 mod vmap;
 
 pub use branch::{cond, switch, while_loop};
@@ -21,5 +22,6 @@ pub(crate) use leaves::{fused_tree, holes_with, holes_without, with_leaves};
 pub use remat::{remat, remat_with};
 pub use scan::{LoopOptions, fold, scan, scan_with};
 pub(crate) use scan::{check_layered, scan_along};
+pub use scope::named_scope;
 pub(crate) use vmap::map_arrays;
 pub use vmap::{vmap, vmap_along};

@@ -3,6 +3,7 @@
 use super::leaves::Pending;
 use crate::error::Result;
 use crate::ir::Keep;
+use crate::origin::Origin;
 use crate::trace;
 use crate::tree::Tree;
 
@@ -15,12 +16,16 @@ use crate::tree::Tree;
 /// assert_eq!(grad(&x, |x| remat(|| x.sin()?.sin()))?.item::<f32>()?, 1.0);
 /// # Ok::<(), axtree::Error>(())
 /// ```
+#[track_caller]
 pub fn remat<R: Tree>(f: impl FnOnce() -> Result<R>) -> Result<R> {
+    let _origin = Origin::enter_caller();
     remat_with(Keep::Nothing, f)
 }
 
 /// As [`remat`], keeping some of the values inside. Those in a loop or a branch inside are not kept.
+#[track_caller]
 pub fn remat_with<R: Tree>(keep: Keep, f: impl FnOnce() -> Result<R>) -> Result<R> {
+    let _origin = Origin::enter_caller();
     let mut result = Pending::new();
     let leaves = trace::remat(keep, || result.hold(f()?))?;
     result.finish(leaves)

@@ -4,6 +4,7 @@ use super::leaves::{Pending, holes_with, holes_without, leaves_like, owned_leave
 use crate::axis::Axis;
 use crate::error::{Result, ensure};
 use crate::ir::{Keep, Loop};
+use crate::origin::Origin;
 use crate::trace::{self, NamedArray};
 use crate::tree::{Tree, common_axis, leaves};
 
@@ -21,12 +22,14 @@ use crate::tree::{Tree, common_axis, leaves};
 /// assert_eq!((total.item::<i32>()?, before.to_vec::<i32>()?), (6, vec![0, 1, 3]));
 /// # Ok::<(), axtree::Error>(())
 /// ```
+#[track_caller]
 pub fn scan<C: Tree, X: Tree, Y: Tree>(
     axis: &str,
     init: &C,
     inputs: &X,
     f: impl FnOnce(&C, &X) -> Result<(C, Y)>,
 ) -> Result<(C, Y)> {
+    let _origin = Origin::enter_caller();
     let axis = common_axis(inputs, axis).map_err(|error| error.context("scan"))?;
     scan_with(axis, &LoopOptions::new(), init, inputs, f)
 }
@@ -72,6 +75,7 @@ impl LoopOptions {
 /// assert_eq!(powers.to_vec::<i32>()?, [8, 4, 2, 1]);
 /// # Ok::<(), axtree::Error>(())
 /// ```
+#[track_caller]
 pub fn scan_with<C: Tree, X: Tree, Y: Tree>(
     axis: impl Into<Axis>,
     options: &LoopOptions,
@@ -79,13 +83,16 @@ pub fn scan_with<C: Tree, X: Tree, Y: Tree>(
     inputs: &X,
     f: impl FnOnce(&C, &X) -> Result<(C, Y)>,
 ) -> Result<(C, Y)> {
+    let _origin = Origin::enter_caller();
     let axis = axis.into();
     check_layered(inputs, axis)?;
     scan_along(axis, options, init, inputs, f)
 }
 
 /// A [`scan`] that gives only the last carry.
+#[track_caller]
 pub fn fold<C: Tree, X: Tree>(axis: &str, init: &C, inputs: &X, f: impl FnOnce(&C, &X) -> Result<C>) -> Result<C> {
+    let _origin = Origin::enter_caller();
     Ok(scan(axis, init, inputs, |carry, input| Ok((f(carry, input)?, ())))?.0)
 }
 

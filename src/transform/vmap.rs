@@ -3,6 +3,7 @@
 use super::leaves::{Pending, fused_tree, holes_with, holes_without, owned_leaves, with_leaves};
 use crate::axis::{Axis, Name};
 use crate::error::{Result, ensure, err};
+use crate::origin::Origin;
 use crate::trace::{Closure, NamedArray, Trace, batch};
 use crate::tree::{Tree, common_axis};
 
@@ -17,13 +18,17 @@ use crate::tree::{Tree, common_axis};
 /// assert_eq!(vmap("batch", &x, |row| row.norm())?.to_vec::<f32>()?, [5.0, 13.0]);
 /// # Ok::<(), axtree::Error>(())
 /// ```
+#[track_caller]
 pub fn vmap<T: Tree, R: Tree>(axis: &str, tree: &T, f: impl FnOnce(&T) -> Result<R>) -> Result<R> {
+    let _origin = Origin::enter_caller();
     let axis = common_axis(tree, axis).map_err(|error| error.context("vmap"))?;
     vmap_along(axis, tree, f)
 }
 
 /// As [`vmap`], along a declared axis. No leaf need have it.
+#[track_caller]
 pub fn vmap_along<T: Tree, R: Tree>(axis: impl Into<Axis>, tree: &T, f: impl FnOnce(&T) -> Result<R>) -> Result<R> {
+    let _origin = Origin::enter_caller();
     let axis = axis.into();
     fused_tree(|| {
         let mut result = Pending::new();

@@ -10,6 +10,7 @@ use super::signature::Signature;
 use super::visit::Tree;
 use super::walk::{copy_of, each_leaf_mut, leaves};
 use crate::error::{Result, ensure, err};
+use crate::origin::Origin;
 use crate::trace::NamedArray;
 
 /// A tree without the values of its leaves.
@@ -86,7 +87,9 @@ pub(crate) fn fill(tree: &mut dyn Tree, values: &mut dyn Iterator<Item = NamedAr
 /// assert_eq!(swapped.0.item::<i32>()?, 2);
 /// # Ok::<(), axtree::Error>(())
 /// ```
+#[track_caller]
 pub fn tree_flatten<T: Tree>(tree: &T) -> Result<(Vec<NamedArray>, Structure)> {
+    let _origin = Origin::enter_caller();
     flatten(Box::new(copy_of(tree)?))
 }
 
@@ -101,7 +104,9 @@ fn flatten(mut template: Box<dyn Tree>) -> Result<(Vec<NamedArray>, Structure)> 
 }
 
 /// The tree of `structure` with these leaves, whatever their axes and dtypes.
+#[track_caller]
 pub fn tree_unflatten<T: Tree>(structure: &Structure, leaves: impl IntoIterator<Item = NamedArray>) -> Result<T> {
+    let _origin = Origin::enter_caller();
     let (template, expected) = (&*structure.0.template, structure.0.leaves);
     let mut tree = (template as &dyn Any).downcast_ref::<T>().map(dyn_clone::clone).ok_or_else(|| {
         err!(Structure, "tree_unflatten: the structure is of a {}, not a {}", template.node_type(), type_name::<T>())
@@ -118,12 +123,16 @@ pub fn tree_unflatten<T: Tree>(structure: &Structure, leaves: impl IntoIterator<
 }
 
 /// The structure alone.
+#[track_caller]
 pub fn tree_structure<T: Tree>(tree: &T) -> Result<Structure> {
+    let _origin = Origin::enter_caller();
     Ok(tree_flatten(tree)?.1)
 }
 
 /// The leaves in order.
+#[track_caller]
 pub fn tree_leaves(tree: &dyn Tree) -> Result<Vec<&NamedArray>> {
+    let _origin = Origin::enter_caller();
     let mut found = Vec::new();
     leaves(tree, |_, leaf| {
         found.push(leaf);
@@ -133,7 +142,9 @@ pub fn tree_leaves(tree: &dyn Tree) -> Result<Vec<&NamedArray>> {
 }
 
 /// The leaves in order, each with its path.
+#[track_caller]
 pub fn tree_leaves_with_paths(tree: &dyn Tree) -> Result<Vec<(Path, &NamedArray)>> {
+    let _origin = Origin::enter_caller();
     let mut found = Vec::new();
     leaves(tree, |path, leaf| {
         found.push((path.clone(), leaf));
@@ -143,6 +154,8 @@ pub fn tree_leaves_with_paths(tree: &dyn Tree) -> Result<Vec<(Path, &NamedArray)
 }
 
 /// Waits until every leaf is computed, and reports a computation that failed.
+#[track_caller]
 pub fn block_until_ready(tree: &dyn Tree) -> Result<()> {
+    let _origin = Origin::enter_caller();
     leaves(tree, |_, leaf| leaf.wait())
 }

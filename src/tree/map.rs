@@ -8,6 +8,7 @@ use super::visit::Tree;
 use super::walk::{copy_of, each_leaf_mut, leaves, leaves_mut};
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
+use crate::origin::Origin;
 use crate::trace::NamedArray;
 
 /// A copy of `tree` with `f` applied to each leaf.
@@ -18,14 +19,18 @@ use crate::trace::NamedArray;
 /// assert_eq!(tree_map(&tree, |x| x * 2.0)?[1].item::<f32>()?, 4.0);
 /// # Ok::<(), axtree::Error>(())
 /// ```
+#[track_caller]
 pub fn tree_map<T: Tree>(tree: &T, mut f: impl FnMut(&NamedArray) -> Result<NamedArray>) -> Result<T> {
+    let _origin = Origin::enter_caller();
     let mut copy = copy_of(tree)?;
     each_leaf_mut(&mut copy, |leaf| f(leaf).map(|new| *leaf = new))?;
     Ok(copy)
 }
 
 /// As [`tree_map`], with each leaf's path.
+#[track_caller]
 pub fn tree_map_with_path<T: Tree>(tree: &T, mut f: impl FnMut(&Path, &NamedArray) -> Result<NamedArray>) -> Result<T> {
+    let _origin = Origin::enter_caller();
     let mut copy = copy_of(tree)?;
     leaves_mut(&mut copy, |path, leaf| f(path, leaf).map(|new| *leaf = new))?;
     Ok(copy)
@@ -33,7 +38,9 @@ pub fn tree_map_with_path<T: Tree>(tree: &T, mut f: impl FnMut(&Path, &NamedArra
 
 /// As [`tree_map`], but each old leaf is let go as soon as it is replaced, so that the memory of
 /// two whole trees is never needed. If `f` fails, the leaves before that one stay replaced.
+#[track_caller]
 pub fn tree_map_in_place(tree: &mut dyn Tree, mut f: impl FnMut(&NamedArray) -> Result<NamedArray>) -> Result<()> {
+    let _origin = Origin::enter_caller();
     each_leaf_mut(tree, |leaf| {
         let new = f(leaf)?;
         if may_replace(leaf, &new)? {
@@ -44,7 +51,9 @@ pub fn tree_map_in_place(tree: &mut dyn Tree, mut f: impl FnMut(&NamedArray) -> 
 }
 
 /// Casts the floating-point leaves to the float type `dtype`, and shares the others.
+#[track_caller]
 pub fn cast_floats<T: Tree>(tree: &T, dtype: DType) -> Result<T> {
+    let _origin = Origin::enter_caller();
     ensure!(dtype.is_float(), DType, "cast_floats: {dtype} is not a float type");
     tree_map(tree, |leaf| if leaf.dtype().is_float() { leaf.cast(dtype) } else { Ok(leaf.clone()) })
 }
@@ -104,10 +113,12 @@ impl<const M: usize> Leaves for [NamedArray; M] {
 /// assert_eq!([sum[0].item::<i32>()?, low[0].item()?, high[0].item()?], [8, 3, 5]);
 /// # Ok::<(), axtree::Error>(())
 /// ```
+#[track_caller]
 pub fn tree_zip_map<T: Tree, L: Leaves, const N: usize>(
     trees: [&T; N],
     mut f: impl FnMut([&NamedArray; N]) -> Result<L>,
 ) -> Result<L::Trees<T>> {
+    let _origin = Origin::enter_caller();
     zip_map(trees, |_, leaves| f(leaves))
 }
 

@@ -6,6 +6,7 @@ use super::path::Path;
 use super::visit::Tree;
 use super::walk::{Seen, SeenMut, copy_of, walk, walk_mut};
 use crate::error::{Result, ensure};
+use crate::origin::Origin;
 
 /// A copy of `tree` with `f` applied to each outermost node of type `N`. It is an error if there is
 /// none, since surgery that matches nothing is a mistake.
@@ -23,7 +24,9 @@ use crate::error::{Result, ensure};
 /// assert_eq!(for_testing.1[0].rate, 0.0);
 /// # Ok::<(), axtree::Error>(())
 /// ```
+#[track_caller]
 pub fn map_nodes<N: Tree, T: Tree>(tree: &T, mut f: impl FnMut(&Path, &N) -> Result<N>) -> Result<T> {
+    let _origin = Origin::enter_caller();
     let (mut copy, mut found) = (copy_of(tree)?, false);
     walk_mut(&mut copy, |path, seen| {
         if let SeenMut::Node(node, descend) = seen
@@ -38,7 +41,9 @@ pub fn map_nodes<N: Tree, T: Tree>(tree: &T, mut f: impl FnMut(&Path, &N) -> Res
 }
 
 /// The outermost nodes of type `N`, each with its path.
+#[track_caller]
 pub fn find_nodes<N: Tree>(tree: &dyn Tree) -> Result<Vec<(Path, &N)>> {
+    let _origin = Origin::enter_caller();
     let mut found = Vec::new();
     walk(tree, |path, seen| {
         if let Seen::Node(node, descend) = seen

@@ -5,6 +5,7 @@ use super::signature::{Likeness, check_alike};
 use super::visit::{Tree, Visitor, VisitorMut};
 use super::walk::{Seen, SeenMut, copy_of, leaves_mut, walk, walk_mut};
 use crate::error::{Result, bail};
+use crate::origin::Origin;
 use crate::trace::NamedArray;
 
 /// A `T` that has only some of its leaves. The others are holes, which keep their shapes.
@@ -35,7 +36,9 @@ impl<T: Tree + Clone> Tree for Part<T> {
 /// assert_eq!((halved.0.item::<f32>()?, halved.1.item::<i32>()?), (0.5, 7));
 /// # Ok::<(), axtree::Error>(())
 /// ```
+#[track_caller]
 pub fn partition<T: Tree>(tree: &T, mut filter: impl FnMut(&Path, &NamedArray) -> bool) -> Result<(Part<T>, Part<T>)> {
+    let _origin = Origin::enter_caller();
     let punch = |keep: &mut dyn FnMut(&Path, &NamedArray) -> bool| {
         let mut part = copy_of(tree)?;
         leaves_mut(&mut part, |path, leaf| {
@@ -53,7 +56,9 @@ pub fn partition<T: Tree>(tree: &T, mut filter: impl FnMut(&Path, &NamedArray) -
 }
 
 /// Joins two parts of one tree. Exactly one of them must hold each leaf.
+#[track_caller]
 pub fn combine<T: Tree>(a: &Part<T>, b: &Part<T>) -> Result<T> {
+    let _origin = Origin::enter_caller();
     let mut whole = copy_of(&a.0)?;
     join(&mut whole, &b.0).map_err(|error| error.context("combine"))?;
     Ok(whole)

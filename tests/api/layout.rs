@@ -150,3 +150,28 @@ fn no_files_import_each_other_in_a_cycle() {
     };
     assert!(imports.is_empty(), "{:#?}", imports.iter().map(describe).collect::<Vec<_>>());
 }
+
+/// The name and the signature of each public function of `code` that can fail, and the line above it.
+fn fallible_functions(code: &str) -> impl Iterator<Item = (&str, &str, &str)> {
+    code.match_indices("pub fn ").filter_map(|(start, keyword)| {
+        let signature = code[start + keyword.len()..].split('{').next()?;
+        let above = code[..start].trim_end().lines().last()?.trim();
+        signature.contains("-> Result<").then(|| (signature.split(['(', '<']).next().unwrap(), signature, above))
+    })
+}
+
+#[test]
+fn every_operation_tracks_its_caller_and_every_method_chains() {
+    let (sources, mut checked, mut faults) = (sources(), 0, Vec::new());
+    let chain = &sources[&["array", "chain"].map(String::from)[..]];
+    for (module, code) in sources.iter().filter(|(module, _)| ["array", "nn", "random"].contains(&&*module[0])) {
+        for (name, signature, above) in fallible_functions(code) {
+            let is_method = module[0] == "array" && code.contains("impl NamedArray") && signature.contains("&self");
+            let chains = !is_method || name.starts_with('$') || chain.contains(&format!(" {name}["));
+            checked += 1;
+            faults.extend((!chains).then(|| format!("`{name}` is not in `Chain`")));
+            faults.extend((above != "#[track_caller]").then(|| format!("`{name}` lacks `#[track_caller]`")));
+        }
+    }
+    assert!(checked > 80 && faults.is_empty(), "{faults:#?}");
+}

@@ -15,6 +15,7 @@ mod linalg;
 mod lowering;
 mod nn;
 mod optim;
+mod origins;
 mod primitives;
 mod products;
 mod ragged;

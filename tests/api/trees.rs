@@ -85,7 +85,7 @@ fn unflatten_checks_the_type_and_the_number_of_leaves() -> Result<()> {
 #[test]
 fn a_failing_map_names_the_leaf() {
     let error = tree_map(&Lm::new(), |x| x.sum("embed")).unwrap_err();
-    assert_eq!(error.to_string(), "at `blocks.bias`: sum: no axis `embed` in f32[layer=3, out=2]");
+    assert!(error.to_string().starts_with("at `blocks.bias`: sum: no axis `embed` in f32[layer=3, out=2]"), "{error}");
     assert_eq!(error.path(), Some("blocks.bias"));
 }
 

@@ -223,3 +223,23 @@ fn loading_an_optimizer_with_other_settings_warns_of_each() -> Result<()> {
     checkpoint::load(&run, &file)?;
     checkpoint::load(&(weights.clone(), plain.init(&weights)?), &file).map(drop)
 }
+
+#[test]
+fn lines_and_scopes_reach_xla_and_stay_out_of_cache_keys() -> Result<()> {
+    if is_child() {
+        let x = counting([("i", 3)]);
+        let first = jit(|x: &NamedArray| axtree::named_scope("first", || x.sin())).call(&x)?;
+        let second = jit(|x: &NamedArray| axtree::named_scope("second", || x.sin())).call(&x)?;
+        return block_until_ready(&(first, second));
+    }
+    let dumps = tempfile::tempdir().unwrap();
+    let mut command = child("lines_and_scopes_reach_xla_and_stay_out_of_cache_keys");
+    command.env("XLA_FLAGS", format!("--xla_dump_to={}", dumps.path().display())).env("AXTREE_DISK_CACHE", "0");
+    command.assert().success();
+    let files = fs::read_dir(&dumps).unwrap().map(|entry| entry.unwrap().path());
+    let compiled: Vec<_> = files.filter(|file| file.to_string_lossy().ends_with("before_optimizations.txt")).collect();
+    assert_eq!(compiled.len(), 1, "{compiled:?}");
+    let text = fs::read_to_string(&compiled[0]).unwrap();
+    assert!(text.contains("first/sine") && text.contains(file!()), "{text}");
+    Ok(())
+}

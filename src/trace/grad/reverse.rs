@@ -80,6 +80,7 @@ fn pull_back_knowing(
         if cotangents.iter().all(Option::is_none) {
             continue;
         }
+        let _origin = step.origin.enter();
         let (args, wanted) = (values.of(&step.args), active_among(&step.args));
         let terms = match saved.remove(&step.results.start) {
             Some(Saved::Tape(tape)) => tape.rewind(cotangents)?,

@@ -1,0 +1,29 @@
+//! Source locations, which XLA shows in its profiles and dumps.
+
+use crate::origin::Origin;
+
+/// What begins the location at the end of an operation's last line.
+const MARK: &str = " loc(";
+
+/// The text that follows the operation `name`, which came from `origin`.
+pub(super) fn location(name: &str, origin: Origin) -> String {
+    let name = quoted(&origin.scope.map_or_else(|| name.into(), |scope| format!("{scope}/{name}")));
+    match (origin.location, origin.scope) {
+        (Some(place), _) => format!("{MARK}{name}({}:{}:{}))", quoted(place.file()), place.line(), place.column()),
+        (None, Some(_)) => format!("{MARK}{name})"),
+        (None, None) => String::new(),
+    }
+}
+
+/// `text` as it would be with no locations. That is what identifies a program.
+pub(crate) fn without_locations(text: &str) -> String {
+    text.lines().flat_map(|line| [line.split_once(MARK).map_or(line, |(operation, _)| operation), "\n"]).collect()
+}
+
+fn quoted(text: &str) -> String {
+    let escape = |byte: u8| match byte {
+        b' '..=b'~' if byte != b'"' && byte != b'\\' => char::from(byte).to_string(),
+        _ => format!("\\{byte:02X}"),
+    };
+    format!("\"{}\"", text.bytes().map(escape).collect::<String>())
+}

@@ -1,0 +1,22 @@
+//! Names for parts of a program.
+
+use crate::axis::Name;
+use crate::origin::Origin;
+
+/// Runs `f`, and puts `name` on the operations that it records, and on their gradients, for XLA's
+/// profiles and dumps. Scopes nest, as in `block/attention/dot_general`.
+///
+/// Names do not change a program's identity: it is compiled once, under the names that it had first.
+///
+/// ```
+/// # use axtree::{named_scope, prelude::*};
+/// let activate = jit(|x: &NamedArray| named_scope("mlp", || x.tanh()));
+/// assert!(activate.lower(&NamedArray::scalar(1.0f32))?.stablehlo()?.contains("mlp/tanh"));
+/// # Ok::<(), axtree::Error>(())
+/// ```
+pub fn named_scope<R>(name: &str, f: impl FnOnce() -> R) -> R {
+    let outer = Origin::current();
+    let path = outer.scope.map_or_else(|| Name::new(name), |scope| Name::new(&format!("{scope}/{name}")));
+    let _origin = Origin { scope: Some(path.as_str()), ..outer }.enter();
+    f()
+}
