@@ -41,7 +41,9 @@ impl Summary {
         let tensors: String = shapes.into_iter().map(|(name, shapes)| draft.tensor(name, &shapes, &stacks)).collect();
         let axes: String = draft.axes.iter().map(|(name, line)| format!("{name} = {line}\n")).collect();
         let ranks = self.tensors.iter().map(|tensor| (tensor.name.as_str(), tensor.shape.len()));
-        let nearest = nearest(ranks, &self.settings).map_or(String::new(), |nearest| format!("# {nearest}.\n"));
+        let nearest = nearest(ranks, &self.settings)
+            .filter(|nearest| 2 * nearest.known >= nearest.tensors)
+            .map_or(String::new(), |nearest| format!("# {nearest}.\n"));
         format!(
             "# A draft, made from sizes and names alone. Check every name, and replace each \"?\". A number is never\n\
              # resized. No fills are given, so growing an axis will change the outputs until you add them.\n\
@@ -137,7 +139,12 @@ impl Draft {
 
     /// The axis or the number for a dimension of the tensor `name`, or what it may be.
     fn dimension(&mut self, size: usize, name: &[Part]) -> Result<String, String> {
-        let (place, is_dimension) = (place_of(name), |key: &SizeKey| key.role != Some(Role::Layer) && size > 1);
+        let is_classifier =
+            name.iter().any(|part| matches!(part, Part::Text(text) if text.contains("classif") || *text == "score"));
+        let is_dimension = |key: &SizeKey| {
+            size > 1 && key.role != Some(Role::Layer) && (key.role != Some(Role::Label) || is_classifier)
+        };
+        let place = place_of(name);
         let suited = self.matching(size, place, is_dimension);
         // A projection between two parts has a size of each.
         let elsewhere =
@@ -148,7 +155,9 @@ impl Draft {
         // Layers hold no table of tokens or positions.
         let is_plausible = |key: &SizeKey| key.is_size && !(is_in_stack && key.role.is_some_and(Role::is_table));
         match suited[..] {
-            [] if keys.is_empty() && products.is_empty() => Ok(size.to_string()),
+            [] if keys.is_empty() && products.is_empty() => {
+                (!is_in_stack).then(|| self.padded(size)).flatten().map_or_else(|| Ok(size.to_string()), Err)
+            }
             [only] if products.is_empty() && is_plausible(&self.keys[only]) => Ok(self.declare(only)),
             _ => {
                 let mut choices: Vec<String> = keys.into_iter().map(|key| self.declare(key)).collect();
@@ -166,6 +175,18 @@ impl Draft {
                 ))
             }
         }
+    }
+
+    /// The doubt that is due if `size` is a few rows more than a table of tokens or positions has entries.
+    fn padded(&mut self, size: usize) -> Option<String> {
+        let is_near = |key: &SizeKey| {
+            matches!(key.role, Some(Role::Vocab | Role::Position))
+                && size > key.size
+                && size - key.size <= (key.size / 100).max(2)
+        };
+        let key = self.keys.iter().position(is_near)?;
+        let (rows, axis) = (size - self.keys[key].size, self.declare(key));
+        Some(format!("{size} is {rows} + {axis} or {axis} + {rows}, or only equal to it"))
     }
 
     /// The usual ways in which sizes are fused that would give `size`: a number, and the keys that it multiplies.

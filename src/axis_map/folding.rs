@@ -37,6 +37,13 @@ pub(super) struct Folding<'a> {
 /// The rest of the name and the shape of each tensor under one number.
 type Contents<'a> = BTreeSet<(Vec<Part<'a>>, &'a [usize])>;
 
+/// The tensors that have a number after the same segments.
+#[derive(Default)]
+struct Candidate<'a> {
+    members: Vec<usize>,
+    entries: BTreeMap<usize, Contents<'a>>,
+}
+
 impl<'a> Folding<'a> {
     pub fn of(tensors: impl Iterator<Item = (&'a str, &'a [usize])>) -> Self {
         let (names, shapes): (Vec<Vec<Part>>, Vec<_>) =
@@ -46,16 +53,16 @@ impl<'a> Folding<'a> {
         // A name with more segments than this is no model's, and would only cost time.
         for depth in 0..32 {
             open.retain(|&tensor| depth < folding.names[tensor].len());
-            let mut groups: BTreeMap<Vec<Part>, (Vec<usize>, BTreeMap<usize, Contents>)> = BTreeMap::new();
+            let mut groups: BTreeMap<Vec<Part>, Candidate> = BTreeMap::new();
             for &tensor in &open {
                 let name = &folding.names[tensor];
                 let Part::Text(text) = name[depth] else { continue };
                 let Some(number) = layer_number(text) else { continue };
-                let (members, entries) = groups.entry(name[..depth].to_vec()).or_default();
+                let Candidate { members, entries } = groups.entry(name[..depth].to_vec()).or_default();
                 members.push(tensor);
                 entries.entry(number).or_default().insert((name[depth + 1..].to_vec(), shapes[tensor]));
             }
-            for (path, (members, entries)) in groups {
+            for (path, Candidate { members, entries }) in groups {
                 let stack = Stack { path, len: entries.keys().max().map_or(0, |last| last.saturating_add(1)) };
                 if is_stack(&stack, &entries.values().collect::<Vec<_>>()) {
                     members

@@ -31,9 +31,9 @@ impl fmt::Display for Nearest {
 /// keys the config has, then the one whose name is most like the model's type, then the simplest.
 pub(super) fn nearest<'a>(tensors: impl Iterator<Item = (&'a str, usize)>, config: &Config) -> Option<Nearest> {
     // One tensor stands for all that differ from it only in their numbers.
-    let mut groups: HashMap<Vec<Option<&str>>, ((&str, usize), usize)> = HashMap::new();
+    let mut groups = HashMap::new();
     for (name, rank) in tensors {
-        let key = name.split('.').map(|part| layer_number(part).is_none().then_some(part)).collect();
+        let key: Vec<_> = name.split('.').map(|part| layer_number(part).is_none().then_some(part)).collect();
         groups.entry(key).or_insert(((name, rank), 0)).1 += 1;
     }
     let tensors = groups.values().map(|(_, count)| count).sum();

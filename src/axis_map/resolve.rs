@@ -53,6 +53,9 @@ struct Component {
     model_type: Option<String>,
 }
 
+/// The name of each component, and what each section says of it.
+type Components = Vec<(String, Vec<Table>)>;
+
 const MOUNTING_KEYS: [&str; 4] = ["main", "under", "scope", "model_type"];
 
 struct Resolver<'a> {
@@ -140,8 +143,8 @@ impl Resolver<'_> {
         Ok(())
     }
 
-    /// The sections that hold, as one; and for each component, what each of them says of it.
-    fn merged(&mut self, sections: &[Section], namespace: &Namespace) -> Result<(Section, Vec<(String, Vec<Table>)>)> {
+    /// The sections that hold, as one, and their components.
+    fn merged(&mut self, sections: &[Section], namespace: &Namespace) -> Result<(Section, Components)> {
         // A variant goes by the defaults of the maps that extend its own, too.
         for section in sections.iter().filter(|section| section.when.is_none()) {
             self.add_defaults(&section.defaults, &namespace.scope)?;
@@ -150,7 +153,7 @@ impl Resolver<'_> {
             .iter()
             .filter(|section| section.when.as_ref().is_none_or(|when| self.holds(when, namespace)))
             .collect();
-        let (mut map, mut components) = (Section::default(), Vec::<(String, Vec<Table>)>::new());
+        let (mut map, mut components) = (Section::default(), Components::new());
         for section in holding {
             self.add_defaults(&section.defaults, &namespace.scope)?;
             map.merge(section);

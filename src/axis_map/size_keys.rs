@@ -2,7 +2,7 @@
 
 use super::axis_rule::Role;
 use super::formula::syntax::{is_name, spelled};
-use crate::folder::config::{Config, Scope};
+use crate::folder::config::{Config, LABEL_NAMES, Scope};
 
 /// The keys that usually state each axis, without a leading `encoder_` or `decoder_`.
 const USUAL: [(Role, &[&str]); 9] = [
@@ -20,8 +20,11 @@ const USUAL: [(Role, &[&str]); 9] = [
 /// How the keys of sizes end, unlike those of windows, counts and thresholds.
 const SIZE_ENDINGS: [&str; 7] = ["_size", "_dim", "_channels", "_rank", "_positions", "_bins", "_buckets"];
 
+/// Up to this, a dimension is as likely to be a kernel's, which no key states.
+const MAX_KERNEL: usize = 8;
+
 /// The part of a model that the words of a tensor's name, or of a key, point to.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub(super) struct Place {
     /// With none, it is the language model.
     modality: Option<&'static str>,
@@ -62,7 +65,7 @@ pub(super) struct SizeKey {
     pub key: String,
     pub size: usize,
     pub role: Option<Role>,
-    /// Whether its name is that of a size.
+    /// Whether a dimension of this size is likely to be it.
     pub is_size: bool,
     pub place: Place,
     /// The name for an axis that it states.
@@ -86,11 +89,26 @@ pub(super) fn size_keys(config: &Config) -> Vec<SizeKey> {
         }
         let bare = last.replace("encoder_", "").replace("decoder_", "");
         let role = USUAL.iter().find(|(_, usual)| usual.contains(&bare.as_str())).map(|(role, _)| *role);
-        let is_size = role.is_some() || SIZE_ENDINGS.iter().any(|ending| last.ends_with(ending));
+        let is_size = role.is_some() || (size > MAX_KERNEL && SIZE_ENDINGS.iter().any(|ending| last.ends_with(ending)));
         let place = Place::of(key.split('.'));
-        let axis =
-            place.axis_name(role.map_or(last, |role| role.name()), |name| keys.iter().any(|other| other.axis == name));
-        keys.push(SizeKey { key: key.clone(), size, role, is_size, place, axis });
+        keys.push(SizeKey { key: key.clone(), size, role, is_size, place, axis: String::new() });
+    }
+    let labels = config.object(&Scope::default().inner(LABEL_NAMES)).map(|labels| labels.len());
+    keys.extend(labels.map(|size| SizeKey {
+        key: LABEL_NAMES.into(),
+        size,
+        role: Some(Role::Label),
+        is_size: true,
+        place: Place::default(),
+        axis: String::new(),
+    }));
+    for at in 0..keys.len() {
+        let SizeKey { key, role, place, .. } = &keys[at];
+        // The only axis of its role needs nothing to tell it apart.
+        let is_alone = role.is_some() && keys.iter().filter(|other| other.role == *role).count() == 1;
+        let place = if is_alone { Place::default() } else { *place };
+        let stem = role.map_or(Scope::of(key).1, |role| role.name());
+        keys[at].axis = place.axis_name(stem, |name| keys.iter().any(|other| other.axis == name));
     }
     keys
 }

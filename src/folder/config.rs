@@ -10,6 +10,9 @@ use crate::store::json::{JsonFile, whole};
 /// The keys under which a config of several parts describes its language model.
 const TEXT_SCOPES: [&str; 3] = ["text_config", "llm_config", "language_config"];
 
+/// The table that names a classifier's labels, and so states their number.
+pub(crate) const LABEL_NAMES: &str = "id2label";
+
 /// An object of a config, by the keys that lead to it. The default is the top level.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Scope(Vec<String>);

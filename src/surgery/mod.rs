@@ -21,7 +21,9 @@ mod write;
 
 use std::path::Path;
 
-pub(crate) use edits::{Edits, MeanRows};
+pub(crate) use edits::Edits;
+#[cfg(feature = "tokens")]
+pub(crate) use edits::MeanRows;
 pub use report::{AxisChange, ResizeReport, SettingChange};
 pub use request::{Change, FillRule, Resize};
 

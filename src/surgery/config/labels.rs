@@ -7,11 +7,10 @@ use serde_json::{Map, Value};
 use super::revision::Revision;
 use crate::error::{Result, ensure};
 use crate::folder::CONFIG;
-use crate::folder::config::Scope;
+use crate::folder::config::{LABEL_NAMES, Scope};
 use crate::store::json::whole;
 use crate::surgery::plan::Plan;
 
-const LABEL_NAMES: &str = "id2label";
 const LABEL_IDS: &str = "label2id";
 const MAX_LABELS: usize = 1 << 19;
 

@@ -80,3 +80,13 @@ fn a_size_that_may_be_fused_or_a_coincidence_is_left_in_doubt() {
         assert!(draft.contains(&format!("[\"?\"] # {doubt}, or only equal to it")), "{draft}");
     }
 }
+
+#[test]
+fn a_kernel_is_no_count_of_channels_and_a_padded_table_no_plain_number() {
+    let config = json!({ "num_channels": 3, "max_position_embeddings": 20, "id2label": { "0": "no", "1": "yes" } });
+    let shapes = [("kernel", 3), ("places", 22), ("classifier.bias", 2), ("pair", 2)];
+    let draft = draft(&Folder::new(config, &shapes.map(|(name, size)| counting(name, &[size], 0))));
+    for line in [r#""kernel" = ["?"]"#, r#"["?"] # 22 is 2 + position"#, r#"bias" = ["label"]"#, r#""pair" = ["2"]"#] {
+        assert!(draft.contains(line), "{draft}");
+    }
+}
