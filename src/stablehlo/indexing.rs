@@ -101,7 +101,8 @@ impl Writer {
     pub(super) fn dynamic_update(&mut self, x: &Value, names: &[Name], update: &Value, starts: &[&Value]) -> Value {
         let parts: AxisList = names.iter().map(|&name| update.axes[update.position(name)]).collect();
         if let Some(&row) = starts.iter().flat_map(|start| &start.axes).next() {
-            return match self.widens_to_update(x.dtype) {
+            // The CPU widens all of `x` to update a part in these dtypes, which costs a scatter four times as much.
+            return match self.is_one_cpu() && (x.dtype == DType::BF16 || x.dtype.is_float8()) {
                 true => self.update_each_row(x, row, names, update, starts),
                 false => self.update_rows(x, &parts, update, starts),
             };
@@ -109,11 +110,6 @@ impl Writer {
         let (axes, starts) = self.window(x, &parts, starts);
         let update = self.align(update, &axes);
         self.like("dynamic_update_slice", &[x, &update].into_iter().chain(&starts).collect::<Vec<_>>(), "")
-    }
-
-    /// Whether XLA widens a whole array of `dtype` to update a part. It does so once for a loop of updates.
-    pub(super) fn widens_to_update(&self, dtype: DType) -> bool {
-        self.is_one_cpu() && (dtype == DType::BF16 || dtype.is_float8())
     }
 
     /// Writes a window with its own start in each row, in a loop along `row`.

@@ -14,8 +14,6 @@ struct InPlace {
     output: usize,
     /// The body's variable for the output.
     var: usize,
-    /// Whether a start has axes.
-    by_row: bool,
 }
 
 fn in_place_outputs(scan: &Scan, sliced: &[&Value], stacks: &[Type]) -> Vec<InPlace> {
@@ -32,8 +30,7 @@ fn in_place_outputs(scan: &Scan, sliced: &[&Value], stacks: &[Type]) -> Vec<InPl
             && stacks[output].len() > 0
             && sliced[input].axes[..] == *stacks[output].axes()
             && step.args.iter().all(|&arg| !body.types[arg].has(scan.over.axis.name));
-        let by_row = step.args.iter().skip(2).any(|&start| !body.types[start].axes().is_empty());
-        fits.then_some(InPlace { input, output, var, by_row })
+        fits.then_some(InPlace { input, output, var })
     };
     outputs.iter().enumerate().filter_map(find).collect()
 }
@@ -96,10 +93,7 @@ impl Writer {
         let (carries, rest) = args.split_at(scan.carries);
         let (sliced, constants) = rest.split_at(scan.sliced);
         let stacks = &types[scan.carries..];
-        let mut in_place = in_place_outputs(scan, sliced, stacks);
-        // Updating each row takes a loop of its own, for which the whole stack would be widened in every step.
-        in_place.retain(|pair| !(pair.by_row && self.widens_to_update(stacks[pair.output].dtype())));
-        let looped = Looped { scan, sliced, constants, in_place };
+        let looped = Looped { scan, sliced, constants, in_place: in_place_outputs(scan, sliced, stacks) };
 
         // The state is the carries, and the per-step outputs so far.
         let mut state: Vec<Value> = carries.iter().copied().cloned().collect();
