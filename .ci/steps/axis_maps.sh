@@ -1,0 +1,5 @@
+# Proves the built-in maps of the main architectures with transformers, and tests the tool that does so.
+export OMP_NUM_THREADS=1
+"$PYTHON" -m tools.axis_maps prove --main --jobs "$(nproc)"
+PYTHONPATH=. "$PYTHON" tests/peers/axis_maps.py "$AXTREE" "$SCRATCH/axis_maps"
+rm -rf "$SCRATCH/axis_maps"

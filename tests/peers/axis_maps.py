@@ -1,0 +1,115 @@
+"""Tests the tool that derives axis maps, and the built-in maps against the names in published checkpoints.
+
+Usage, from the repository's root: PYTHONPATH=. axis_maps.py AXTREE SCRATCH
+"""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import torch
+import transformers as tf
+from torch import nn
+
+from tools.axis_maps.command import Command
+from tools.axis_maps.corrections import Correction
+from tools.axis_maps.derive import derive
+from tools.axis_maps.prove import prove
+from tools.axis_maps.ship import ship
+from tools.axis_maps.subject import Subject
+
+AXTREE, SCRATCH = sys.argv[1], Path(sys.argv[2])
+# Published files often have older names and buffers than today's transformers writes.
+PUBLISHED = {
+    "facebook/bart-large-cnn": ["vocab", "position", "layer", "mlp"],
+    "facebook/bart-large-mnli": ["vocab", "layer", "mlp", "label"],
+    "openai/whisper-tiny": ["vocab", "position", "layer", "mlp"],
+    "google/vit-base-patch16-224": ["layer", "mlp", "label"],
+    "facebook/dinov2-small": ["layer", "mlp"],
+    "sentence-transformers/all-mpnet-base-v2": ["vocab", "position", "layer", "mlp"],
+    "facebook/wav2vec2-base-960h": ["vocab", "layer", "mlp"],
+    "microsoft/resnet-50": ["label"],
+}
+
+
+class ToyConfig(tf.PreTrainedConfig):
+    model_type = "toy"
+    vocab_size: int = 1000
+    hidden_size: int = 256
+    num_hidden_layers: int = 8
+    inner: int = 1024
+    centre: bool = False
+
+
+class ToyBlock(nn.Module):
+    def __init__(self, config):
+        super().__init__()
+        self.centre = config.centre
+        # The output side comes first and has no telling name, and gates alternate with values.
+        self.a = nn.Linear(config.inner, config.hidden_size)
+        self.b = nn.Linear(config.hidden_size, 2 * config.inner)
+
+    def forward(self, stream):
+        fused = self.b(stream)
+        inner = fused[..., ::2].sigmoid() * fused[..., 1::2]
+        return stream + self.a(inner - inner.mean(-1, keepdim=True) if self.centre else inner)
+
+
+class Toy(tf.PreTrainedModel):
+    config_class = ToyConfig
+
+    def __init__(self, config):
+        super().__init__(config)
+        self.table = nn.Embedding(config.vocab_size, config.hidden_size)
+        self.blocks = nn.Sequential(*(ToyBlock(config) for _ in range(config.num_hidden_layers)))
+        self.post_init()
+
+    def forward(self, input_ids):
+        return self.blocks(self.table(input_ids))
+
+
+def toy():
+    return Subject("toy", Correction(classes=["__main__:Toy"], keys={"mlp": "inner"}), set())
+
+
+def a_map_is_derived_for_a_class_of_ones_own():
+    subject = toy()
+    document, outcomes = ship(subject, derive(subject), AXTREE, SCRATCH)
+    assert document["tensors"]["blocks.{layer}.b.weight"]["axes"] == ["mlp * 2", "embed"], document
+    assert document["tensors"]["blocks.{layer}.a.weight"]["fill"] == {"mlp": 0, "layer": 0}, document
+    verdicts = {(own.variant, own.request): own.verdict for own in outcomes}
+    assert [verdicts["Toy", request] for request in ("vocab", "add-tokens", "layer", "mlp")] == ["kept"] * 4, verdicts
+    assert verdicts["centre=True", "mlp"] == "warned", verdicts
+
+
+def the_proof_catches_a_wrong_map():
+    path = SCRATCH / "toy.toml"
+    right = path.read_text()
+    mistakes = [
+        ('"mlp * 2"', '"2 * mlp"', ("mlp", "changed")),
+        ("mlp = 0, layer = 0", "mlp = 0", ("layer", "changed")),
+        ('config = "inner"', 'config = "another_key"', ("mlp", "broken")),
+    ]
+    for old, new, expected in mistakes:
+        assert old in right, right
+        path.write_text(right.replace(old, new))
+        found = {(own.request, own.verdict) for own in prove(toy(), Command(AXTREE, SCRATCH))}
+        assert expected in found, (new, found)
+
+
+def published_tensors_all_have_names():
+    for model, axes in PUBLISHED.items():
+        report = json.loads(subprocess.check_output([AXTREE, "inspect", model, "--json"]))
+        unknown = [tensor["name"] for tensor in report["tensors"] if tensor["axes"] is None]
+        assert not unknown or model == "microsoft/resnet-50", (model, unknown)
+        assert {*axes} <= {axis["name"] for axis in report["axes"]}, (model, report["axes"])
+
+
+torch.set_num_threads(1)
+tf.logging.disable_progress_bar()
+tf.logging.set_verbosity(tf.logging.CRITICAL)
+SCRATCH.mkdir()
+for test in (a_map_is_derived_for_a_class_of_ones_own, the_proof_catches_a_wrong_map, published_tensors_all_have_names):
+    test()
+    print("ok", test.__name__)
