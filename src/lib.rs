@@ -115,6 +115,7 @@ pub mod __private {
     pub use dyn_clone::clone_trait_object;
 
     pub use crate::ir::all_primitives;
+    pub use crate::transform::for_tests::{compile_fused, fused_stablehlo, run_as_for_cuda};
     pub use crate::transform::primitives_of;
     pub use crate::{Result, Static, Tree, Visitor, VisitorMut};
 }

@@ -6,6 +6,9 @@ struct Readme;
 #[doc = include_str!("../docs/arrays.md")]
 struct Arrays;
 
+#[doc = include_str!("../docs/attention.md")]
+struct Attention;
+
 #[doc = include_str!("../docs/axis-maps.md")]
 struct AxisMaps;
 

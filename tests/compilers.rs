@@ -5,6 +5,10 @@
 #[path = "api/primitives.rs"]
 mod primitives;
 
+#[path = "api/cudnn/calls.rs"]
+#[allow(dead_code, reason = "only the cases are needed here")]
+mod cudnn;
+
 use axtree::devices::{Mesh, Sharding, Target, shard};
 use axtree::prelude::*;
 use axtree::{ErrorKind, Tolerance, assert_close};
@@ -80,5 +84,31 @@ fn every_primitive_and_its_gradient_give_the_same_sharded() -> Result<()> {
     let inputs = primitives::cases().iter().map(|case| case.inputs(DType::F32, rng)).collect::<Result<Inputs>>()?;
     let compiled = jit(everything);
     assert_close(&compiled.call(&shard(&inputs, &sharding)?)?, &compiled.call(&inputs)?, Tolerance::new(1e-4, 1e-4));
+    Ok(())
+}
+
+#[test]
+fn long_attention_compiles_in_its_portable_form() -> Result<()> {
+    let attend = |x: &NamedArray| {
+        let keys = x.rename("position", "key")?;
+        axtree::nn::Attention::new("key", "d").causal("position").apply(x, &keys, &keys)?.sum(..)
+    };
+    // Its scores would take 128 GiB.
+    let x = NamedArray::placeholder([("position", 32768), ("head", 32), ("d", 128)], DType::BF16)?;
+    let lowered = jit(|x: &NamedArray| grad(x, attend)).lower(&x)?;
+    for name in ["cuda:h100", "tpu:v5e:2x2"] {
+        assert!(lowered.compile_for(&Target::new(name)?)?.len() > 10_000);
+    }
+    Ok(())
+}
+
+/// cuDNN plans with a device. The compiler reads a call, and its configuration, before it misses that.
+#[test]
+fn the_gpu_compiler_accepts_each_call_of_cudnn_until_it_needs_a_device() -> Result<()> {
+    let target = Target::new("cuda:h100")?;
+    for name in ["window", "lengths_causal", "bias", "one"] {
+        let error = axtree::__private::compile_fused(&cudnn::lowered(name, None)?, &target).unwrap_err();
+        assert!(error.to_string().contains("StreamExecutor is null"), "{name}: {error}");
+    }
     Ok(())
 }

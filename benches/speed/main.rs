@@ -2,6 +2,7 @@
 //!
 //! Every timing waits for its results.
 
+mod attention;
 mod layouts;
 #[cfg(feature = "hub")]
 mod models;

@@ -1,6 +1,7 @@
 //! A graph becomes a program: its results are placed, its inputs are donated, and it is launched.
 
 mod array;
+mod code;
 mod interface;
 mod placing;
 mod plan;

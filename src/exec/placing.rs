@@ -62,6 +62,16 @@ impl Hints {
         Ok(Some(Self { grid, first_sharded: types[0].clone(), examples, renames, constrained }))
     }
 
+    /// The first split that each axis is known to have, under its own name or the one that it had before.
+    pub fn spread(&self) -> Constraint {
+        let known = self.examples.iter().flat_map(|example| &example.splits).filter(|(_, split)| !split.is_empty());
+        let renamed = self
+            .renames
+            .iter()
+            .filter_map(|&(new, old)| Some((new, known.clone().find(|split| split.0 == old)?.1.clone())));
+        Constraint { grid: self.grid, splits: known.clone().cloned().chain(renamed).collect() }
+    }
+
     /// Where the result `var` goes. It is computed as a `ty` and returned as an `output`, which is
     /// that renamed, and it may replace a donated input.
     ///

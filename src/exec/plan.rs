@@ -6,17 +6,17 @@ use rustc_hash::FxHashSet;
 use smallvec::{SmallVec, smallvec};
 
 use super::array::{Array, Contents};
+use super::code::Code;
 use super::interface::{Interface, Source};
 use super::placing::Hints;
 use crate::axis::Type;
 use crate::error::{Result, ensure};
 use crate::ir::Primitive;
-use crate::runtime::{Grid, Placement, ProgramId, Storage, runtime};
-use crate::stablehlo::{Backend, Module, Parameter, lower, without_locations};
+use crate::runtime::{Grid, Placement, Storage};
+use crate::stablehlo::{Backend, Compiler, Parameter, lower};
 
 pub(super) struct Plan {
-    pub module: Module,
-    id: ProgramId,
+    pub code: Code,
     /// Where it runs, and a type that lies there. `None` is the first device.
     grid: Option<(Grid, Type)>,
     arguments: Vec<Argument>,
@@ -36,7 +36,7 @@ struct Argument {
 }
 
 impl Plan {
-    pub fn new(interface: &Interface, inputs: &[Option<Placement>], backend: Backend) -> Result<Self> {
+    pub fn new(interface: &Interface, inputs: &[Option<Placement>], compiler: Compiler) -> Result<Self> {
         let Interface { graph, live, donations, outputs } = interface;
         let types: Vec<&Type> = graph.outputs.iter().map(|&var| &graph.types[var]).collect();
         let (mut forwarded, mut returned_as) = (vec![false; graph.inputs.len()], types.clone());
@@ -59,7 +59,7 @@ impl Plan {
         }
 
         let hints = Hints::gather(graph, inputs)?;
-        let on_first_cpu = backend == Backend::Cpu && hints.is_none();
+        let on_first_cpu = compiler.backend == Backend::Cpu && hints.is_none();
         let place = |result: usize| {
             let replaces = replaced[result].and_then(|input| inputs[input]);
             Some(hints.as_ref()?.place(graph.outputs[result], types[result], returned_as[result], replaces))
@@ -92,9 +92,10 @@ impl Plan {
                 scratch.push(ty.clone());
             }
         }
-        let grid = hints.as_ref().map(|hints| hints.grid);
-        let module = lower(graph, &parameters, &results, grid, backend);
-        let id = ProgramId::of(&without_locations(&module.text), &module.flags, grid.map_or(&[0], Grid::positions));
+        let devices = hints.as_ref().map_or(&[0][..], |hints| hints.grid.positions());
+        let code = Code::new(compiler, devices, &|compiler| {
+            lower(graph, &parameters, &results, hints.as_ref().map(Hints::spread), compiler)
+        });
         let last_large = || arguments.iter().rposition(|own| own.donated && Storage::is_large(&own.ty)).unwrap_or(0);
         let before_large = if !on_first_cpu {
             0
@@ -104,7 +105,7 @@ impl Plan {
             arguments.len()
         };
         let grid = hints.map(|hints| (hints.grid, hints.first_sharded));
-        Ok(Self { module, id, grid, arguments, scratch, before_large, results })
+        Ok(Self { code, grid, arguments, scratch, before_large, results })
     }
 
     pub fn devices(&self) -> &'static [usize] {
@@ -154,7 +155,7 @@ impl Plan {
                 kept.push(index as i64);
             }
         }
-        let executable = runtime()?.executables.get(self.id, &self.module.text, &self.module.flags, devices)?;
+        let executable = self.code.executable(devices)?;
         let scratch = self.scratch.iter().map(|ty| Storage::filled(ty, |_| Ok(()))).collect::<Result<Vec<_>>>()?;
         let on_device = |device: usize| {
             let mut brought = brought.iter();

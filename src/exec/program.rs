@@ -15,7 +15,7 @@ use crate::axis::Type;
 use crate::error::Result;
 use crate::ir::{Graph, Primitive};
 use crate::runtime::{Placement, Storage, runtime};
-use crate::stablehlo::{Backend, Module};
+use crate::stablehlo::{Backend, Compiler, Module};
 
 /// How many placements of its inputs one program remembers.
 const MOST_PLANS: usize = 32;
@@ -54,10 +54,10 @@ impl Program {
     }
 
     /// The StableHLO for inputs with these placements, and the devices that it runs on. It needs no plugin.
-    pub fn lower(&self, inputs: &[Option<Placement>], backend: Backend) -> Result<(Module, &'static [usize])> {
-        let plan = Plan::new(&self.interface, inputs, backend)?;
+    pub fn lower(&self, inputs: &[Option<Placement>], compiler: Compiler) -> Result<(Module, &'static [usize])> {
+        let plan = Plan::new(&self.interface, inputs, compiler)?;
         let devices = plan.devices();
-        Ok((plan.module, devices))
+        Ok((plan.code.module, devices))
     }
 
     pub fn graph(&self) -> &Graph {
@@ -81,12 +81,19 @@ impl Program {
         Ok(self.interface.outputs.iter().map(output).collect())
     }
 
+    /// Makes the program for the first device one that is written for `compiler`, whatever that device is.
+    pub fn write_for(&self, compiler: Compiler) -> Result<()> {
+        let plan = Plan::new(&self.interface, &vec![None; self.interface.graph.inputs.len()], compiler)?;
+        self.home.get_or_init(|| plan);
+        Ok(())
+    }
+
     fn home(&self) -> Result<&Plan> {
         if let Some(plan) = self.home.get() {
             return Ok(plan);
         }
         let inputs = vec![None; self.interface.graph.inputs.len()];
-        let plan = Plan::new(&self.interface, &inputs, backend()?)?;
+        let plan = Plan::new(&self.interface, &inputs, compiler()?)?;
         Ok(self.home.get_or_init(|| plan))
     }
 
@@ -95,16 +102,17 @@ impl Program {
         if let Some((_, plan)) = known.iter().find(|known| known.0 == placements) {
             return Ok(plan.clone());
         }
-        let plan = Arc::new(Plan::new(&self.interface, &placements, backend()?)?);
+        let plan = Arc::new(Plan::new(&self.interface, &placements, compiler()?)?);
         known.truncate(MOST_PLANS - 1);
         known.insert(0, (placements, plan.clone()));
         Ok(plan)
     }
 }
 
-/// The back end of this process's devices.
-fn backend() -> Result<Backend> {
-    Ok(Backend::of_platform(&runtime()?.client.platform))
+/// The compiler of this process's devices.
+fn compiler() -> Result<Compiler> {
+    let runtime = runtime()?;
+    Ok(Compiler { backend: Backend::of_platform(&runtime.client.platform), fuses: runtime.fuses })
 }
 
 /// Launches `plan`, with copies in place of the inputs that it cannot keep.

@@ -2,6 +2,7 @@
 //!
 //! Its primitives speak axis names; only lowering knows positions. Nothing here runs.
 
+mod attention;
 mod graph;
 mod linalg;
 mod names;
@@ -10,6 +11,7 @@ mod product;
 mod shape;
 mod window;
 
+pub(crate) use attention::{Attend, AttentionOperands};
 pub use linalg::Triangle;
 pub(crate) use linalg::{Linalg, Matrix};
 pub use names::all_primitives;

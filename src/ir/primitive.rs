@@ -6,6 +6,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 use strum::{IntoStaticStr, VariantNames};
 
+use super::attention::Attend;
 use super::linalg::{Linalg, Matrix};
 use super::product::Product;
 use super::window::{Convolution, Margin, Pooling, Span};
@@ -110,7 +111,11 @@ impl Primitive {
 
     /// Whether [`Keep::Products`] keeps its results.
     pub fn is_product(&self) -> bool {
-        matches!(self, Self::Dot(..) | Self::Convolution(_))
+        let is_attention = |step: &Step| matches!(step.primitive, Self::Control(Control::Attention(..)));
+        match self {
+            Self::Control(Control::CustomVjp(custom)) => custom.graphs[0].steps.iter().any(is_attention),
+            other => matches!(other, Self::Dot(..) | Self::Convolution(_)),
+        }
     }
 
     /// This primitive, if it holds graphs. A new primitive must be listed here, on one side or the other.
@@ -166,12 +171,16 @@ pub(crate) enum Control {
     Remat(Arc<Graph>, Keep),
     /// `(inputs, constants)` to `(outputs, residuals)`, with a gradient that the user wrote.
     CustomVjp(CustomVjp),
+    /// Calls the graph, which is the portable form of this attention, or a fused kernel in its place.
+    Attention(Attend, Arc<Graph>),
 }
 
 impl Control {
     fn graphs(&self) -> &[Arc<Graph>] {
         match self {
-            Self::Scan(Scan { body, .. }) | Self::Remat(body, _) => std::slice::from_ref(body),
+            Self::Scan(Scan { body, .. }) | Self::Remat(body, _) | Self::Attention(_, body) => {
+                std::slice::from_ref(body)
+            }
             Self::While(While { graphs, .. }) | Self::CustomVjp(CustomVjp { graphs, .. }) => graphs,
             Self::Switch(branches) => branches,
         }

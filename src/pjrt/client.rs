@@ -1,5 +1,6 @@
 //! Clients and their devices.
 
+use super::ffi::Kernel;
 use super::options::{Setting, named_values};
 use super::plugin::{Plugin, copied, string};
 use super::sys::{self, Handle};
@@ -72,6 +73,11 @@ impl Client {
 
     pub fn api_version(&self) -> (i32, i32) {
         self.plugin.api_version()
+    }
+
+    /// Lets programs on this CPU client call `K`.
+    pub fn register<K: Kernel>(&self) -> Result<()> {
+        self.plugin.register::<K>()
     }
 
     pub fn is_cpu(&self) -> bool {

@@ -79,6 +79,11 @@ impl Plugin {
         (self.0.major_version, self.0.minor_version)
     }
 
+    /// The first of the plugin's extensions, or null.
+    pub(super) fn extensions(self) -> Handle {
+        self.0.extension_start
+    }
+
     /// The function that takes `A`, with the return type `R`.
     ///
     /// # Safety

@@ -12,7 +12,7 @@ pub type Handle = *mut c_void;
 #[repr(C)]
 pub struct Api {
     pub struct_size: usize,
-    extension_start: Handle,
+    pub extension_start: Handle,
     version_struct_size: usize,
     version_extension_start: Handle,
     pub major_version: c_int,

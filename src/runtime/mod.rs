@@ -9,6 +9,7 @@ mod executables;
 mod hardware;
 mod install;
 mod integrity;
+pub(crate) mod kernels;
 mod mesh;
 mod package;
 mod placement;

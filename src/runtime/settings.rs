@@ -46,6 +46,10 @@ pub(super) fn disk_cache() -> bool {
     flag("AXTREE_DISK_CACHE").unwrap_or(true)
 }
 
+pub(super) fn fused_kernels() -> bool {
+    flag("AXTREE_FUSED_KERNELS").unwrap_or(true)
+}
+
 pub(super) fn cache_folder() -> Result<PathBuf> {
     match variable("AXTREE_CACHE_DIR") {
         Some(folder) => Ok(folder.into()),

@@ -8,7 +8,7 @@ use super::config::Config;
 use super::disk_cache::DiskCache;
 use super::executables::Executables;
 use super::search::{Attempt, Found, Search};
-use super::settings;
+use super::{kernels, settings};
 use crate::error::{Result, ensure};
 use crate::pjrt::Client;
 
@@ -16,6 +16,8 @@ pub(crate) struct Runtime {
     pub client: &'static Client,
     pub library: PathBuf,
     pub executables: Executables,
+    /// Whether programs may call fused kernels: cuDNN's, or ours on the CPU.
+    pub fuses: bool,
 }
 
 #[derive(Default)]
@@ -56,7 +58,10 @@ fn start() -> Result<&'static Runtime> {
         let _ = writeln!(std::io::stderr(), "axtree: {warning}");
     }
     let executables = Executables::new(client, DiskCache::open(client, &library), capacity);
-    Ok(RUNTIME.get_or_init(|| Runtime { client, library, executables }))
+    let register =
+        || kernels::register(client).inspect_err(|error| tracing::debug!(%error, "using no fused kernels")).is_ok();
+    let fuses = settings::fused_kernels() && (!client.is_cpu() || register());
+    Ok(RUNTIME.get_or_init(|| Runtime { client, library, executables, fuses }))
 }
 
 impl Config {

@@ -37,3 +37,11 @@ impl Backend {
         }
     }
 }
+
+/// What a program is written for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Compiler {
+    pub backend: Backend,
+    /// Whether the program may call fused kernels. They need the device, even to be compiled.
+    pub fuses: bool,
+}

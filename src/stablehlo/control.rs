@@ -1,5 +1,6 @@
 //! Lowering of the primitives that hold graphs.
 
+use super::backend::Backend;
 use super::writer::{Value, Writer};
 use crate::axis::Type;
 use crate::ir::{Control, Graph, While};
@@ -12,6 +13,16 @@ impl Writer {
             Control::Scan(scan) => self.scan(scan, args, types),
             Control::Remat(body, _) => call(self, body, args),
             Control::CustomVjp(custom) => call(self, &custom.graphs[0], args),
+            Control::Attention(attend, portable) => {
+                let operands = attend.operands(args);
+                let fused = match self.backend {
+                    _ if !self.fuses || types[0].len() == 0 => None,
+                    Backend::Cpu => self.attention_kernel(attend, &operands, types),
+                    Backend::Cuda => self.cudnn_attention(attend, &operands, types),
+                    Backend::Tpu | Backend::Portable => None,
+                };
+                fused.unwrap_or_else(|| call(self, portable, args))
+            }
             Control::While(While { graphs, carries }) => {
                 let (state, constants) = args.split_at(*carries);
                 let [condition, body] = graphs.each_ref().map(|graph| {

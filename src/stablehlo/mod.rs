@@ -2,10 +2,14 @@
 //!
 //! The text holds no axis names, so programs that differ only in them share an executable.
 
+mod attention;
+mod attention_cpu;
+mod attention_cuda;
 mod backend;
 mod control;
 mod convolution;
 mod convolution_cpu;
+mod custom_call;
 mod dot;
 mod elementwise;
 mod float8;
@@ -22,8 +26,8 @@ mod writer;
 use crate::axis::Type;
 use crate::error::list;
 use crate::ir::{Graph, Step};
-use crate::runtime::{Grid, Placement};
-pub(crate) use backend::{Backend, Flag};
+use crate::runtime::{Constraint, Placement};
+pub(crate) use backend::{Backend, Compiler, Flag};
 pub(crate) use location::without_locations;
 use writer::{Value, Writer, tensor};
 
@@ -41,17 +45,21 @@ pub(crate) struct Parameter {
 pub(crate) struct Module {
     pub text: String,
     pub flags: Vec<Flag>,
+    /// Whether it calls a kernel that the compiler may refuse.
+    pub may_be_refused: bool,
 }
 
-/// `results` has the placement of each output. Without one, an array is whole on all of `grid`.
+/// `results` has the placement of each output. Without one, an array is whole on every device.
+/// `spread` has the devices, and the way in which each axis is known to be split among them.
 pub(crate) fn lower(
     graph: &Graph,
     parameters: &[Parameter],
     results: &[Option<Placement>],
-    grid: Option<Grid>,
-    backend: Backend,
+    spread: Option<Constraint>,
+    compiler: Compiler,
 ) -> Module {
-    let grid = grid.filter(|grid| grid.devices.len() > 1);
+    let spread = spread.filter(|spread| spread.grid.devices.len() > 1);
+    let grid = spread.as_ref().map(|spread| spread.grid);
     let typed = |value: &Value, alias: Option<usize>, placement: Option<Placement>| {
         let alias = alias.map(|result| format!("tf.aliasing_output = {result} : i32"));
         let sharding = grid.map(|_| format!("sdy.sharding = {}", sharding::placed(value, placement)));
@@ -60,7 +68,7 @@ pub(crate) fn lower(
             attributes => format!("{} {{{attributes}}}", tensor(value)),
         }
     };
-    let mut writer = Writer::new(backend, grid.is_some());
+    let mut writer = Writer::new(compiler, spread);
     let mut inputs = Vec::new();
     let declare = |parameter: &Parameter| {
         let value = writer.fresh(parameter.ty.axes(), parameter.ty.dtype());
@@ -75,7 +83,7 @@ pub(crate) fn lower(
     let mesh = grid.map(sharding::mesh).unwrap_or_default();
     let text =
         format!("module @axtree {{\n{mesh}func.func @main({declarations}) -> ({results}) {{\n{}}}\n}}\n", writer.text);
-    Module { text, flags: writer.flags }
+    Module { text, flags: writer.flags, may_be_refused: writer.may_be_refused }
 }
 
 impl Writer {

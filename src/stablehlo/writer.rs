@@ -2,13 +2,14 @@
 
 use std::fmt::{self, Write};
 
-use super::backend::{Backend, Flag};
+use super::backend::{Backend, Compiler, Flag};
 use super::location::location;
 use crate::axis::{Axis, AxisList, Name, Type};
 use crate::dtype::{Class, DType, Number};
 use crate::error::list;
 use crate::ir::extent;
 use crate::origin::Origin;
+use crate::runtime::Constraint;
 
 /// An SSA value, with the name of each of its dimensions.
 #[derive(Clone)]
@@ -81,8 +82,12 @@ pub(super) fn positions(axes: &[Axis]) -> Vec<Vec<usize>> {
 pub(super) struct Writer {
     pub text: String,
     pub backend: Backend,
+    pub fuses: bool,
+    pub may_be_refused: bool,
     /// Whether the program is spread over several devices.
     pub partitioned: bool,
+    /// If so, how the axes of its inputs and constraints are split.
+    pub spread: Option<Constraint>,
     /// What the text needs of the compiler.
     pub flags: Vec<Flag>,
     /// Of the step that is being written.
@@ -91,8 +96,19 @@ pub(super) struct Writer {
 }
 
 impl Writer {
-    pub fn new(backend: Backend, partitioned: bool) -> Self {
-        Self { text: String::new(), backend, partitioned, flags: backend.flags(), origin: Origin::default(), values: 0 }
+    pub fn new(Compiler { backend, fuses }: Compiler, spread: Option<Constraint>) -> Self {
+        let partitioned = spread.is_some();
+        Self {
+            text: String::new(),
+            backend,
+            fuses,
+            may_be_refused: false,
+            partitioned,
+            spread,
+            flags: backend.flags(),
+            origin: Origin::default(),
+            values: 0,
+        }
     }
 
     /// Whether the program runs on one CPU device, and may be shaped to suit its kernels.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::build::{constant, iota};
-use super::control::{custom_vjp, remat, scan, switch, while_loop};
+use super::control::{attention, custom_vjp, remat, scan, switch, while_loop};
 use super::value::NamedArray;
 use crate::axis::Axis;
 use crate::dtype::DType;
@@ -32,6 +32,12 @@ impl Mapped {
                 self.where_marked(&self.call(&branches[branch], &[&args[1..]])?, &marks)
             }),
             Control::Remat(body, keep) => remat(*keep, || self.call(body, &[&args])),
+            Control::Attention(attend, portable) => {
+                let (floats, limits) = args.split_at(attend.floats());
+                attention(*attend, &[&self.with_axis(floats)?, limits].concat(), |inputs| {
+                    self.call(portable, &[&inputs])
+                })
+            }
             Control::CustomVjp(custom) => self.custom_vjp(custom, &args),
         }
     }

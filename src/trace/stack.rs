@@ -183,6 +183,28 @@ pub(crate) fn only_shapes_matter() -> bool {
     STACK.with_borrow(|stack| stack.last().is_some_and(|frame| frame.purpose == Purpose::Shapes))
 }
 
+/// The primitive and the operands that gave `array`, if an open trace recorded them.
+pub(crate) fn producer(array: &NamedArray) -> Option<(Primitive, Vec<NamedArray>)> {
+    let Data::Traced { trace, var, .. } = array.data else { return None };
+    let (var, by_trace) = (var as usize, |frame: &&Frame| frame.id == trace);
+    STACK.with_borrow(|stack| {
+        let frame = stack.iter().find(by_trace)?;
+        let steps = &frame.graph.steps;
+        let step = steps
+            .get(steps.partition_point(|step| step.results.end <= var))
+            .filter(|step| step.results.contains(&var))?;
+        // An operand from an outer trace is given as that trace knows it, so that it can be followed further.
+        let operand = |&var: &usize| {
+            frame
+                .captured
+                .iter()
+                .find(|captured| captured.0 == var)
+                .map_or_else(|| frame.array(var), |captured| captured.1.clone())
+        };
+        Some((step.primitive.clone(), step.args.iter().map(operand).collect()))
+    })
+}
+
 /// Applies a primitive: records it in the innermost trace or, with none open, runs it.
 pub(super) fn apply(primitive: Primitive, args: &[&NamedArray]) -> Result<Results> {
     let types = primitive.result_types(&args.iter().map(|arg| &arg.ty).collect::<SmallVec<[_; 4]>>())?;

@@ -9,12 +9,10 @@ use smallvec::SmallVec;
 
 use super::claims::Claims;
 use super::leaves::owned_leaves;
+use super::lowered::Lowered;
 use crate::error::{Result, err};
 use crate::exec::Program;
 use crate::ir::Precision;
-use crate::origin::Origin;
-use crate::runtime::{Placement, Target};
-use crate::stablehlo::Backend;
 use crate::trace::{Closure, NamedArray, Nesting, Trace, current_precision, is_tracing, run_program};
 use crate::tree::{
     Likeness, Signature, Tree, check_depth, each_leaf_mut, fill, leaves_mut, may_replace, shapes, tree_leaves,
@@ -96,43 +94,6 @@ impl<S> Jit<'_, S> {
 impl<S> fmt::Debug for Jit<'_, S> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Jit<{}>", std::any::type_name::<S>())
-    }
-}
-
-/// A function traced for some arguments, which may be shapes alone, and not yet compiled.
-pub struct Lowered {
-    program: Program,
-    /// Where each input lies.
-    placements: Vec<Option<Placement>>,
-}
-
-impl Lowered {
-    /// The program as StableHLO text, with none of the special forms that one platform gets.
-    #[track_caller]
-    pub fn stablehlo(&self) -> Result<String> {
-        let _origin = Origin::enter_caller();
-        Ok(self.program.lower(&self.placements, Backend::Portable)?.0.text)
-    }
-
-    /// Runs the real compiler of `target`, whose devices need not be here, and gives XLA's
-    /// serialized executable. For a sharded program, shard the shapes over [`Target::mesh`].
-    #[track_caller]
-    pub fn compile_for(&self, target: &Target) -> Result<Vec<u8>> {
-        let _origin = Origin::enter_caller();
-        let backend = Backend::of_platform(&target.platform.to_string());
-        let (module, devices) = self.program.lower(&self.placements, backend)?;
-        target.compile(&module.text, &module.flags, devices)
-    }
-}
-
-/// The names of the primitives in a program, for the tests.
-pub fn primitives_of(lowered: &Lowered) -> Vec<String> {
-    lowered.program.graph().primitive_names()
-}
-
-impl fmt::Debug for Lowered {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Lowered").finish_non_exhaustive()
     }
 }
 

@@ -3,7 +3,8 @@
 use std::any::Any;
 
 use super::jit::sealed::IntoBody;
-use super::jit::{Argument, Body, Jit, Lowered};
+use super::jit::{Argument, Body, Jit};
+use super::lowered::Lowered;
 use crate::error::{Result, err};
 use crate::origin::Origin;
 use crate::tree::Tree;

@@ -2,10 +2,12 @@
 
 mod arena;
 mod arrays;
+mod attention;
 mod checkpoint;
 mod common;
 mod constants;
 mod control;
+mod cudnn;
 mod derive;
 mod extremes;
 mod float8;

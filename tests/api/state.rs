@@ -114,7 +114,8 @@ fn the_sign_of_a_zero_inside_a_static_makes_another_program() -> Result<()> {
 
 #[test]
 fn a_function_can_ask_about_itself_and_wait_for_another_caller_while_it_is_traced() -> Result<()> {
-    static COUNT: OnceLock<Jit<'static, fn(&NamedArray) -> NamedArray>> = OnceLock::new();
+    type Function = Jit<'static, fn(&NamedArray) -> NamedArray>;
+    static COUNT: OnceLock<Function> = OnceLock::new();
     let count = COUNT.get_or_init(|| {
         jit(|x: &NamedArray| {
             let this = COUNT.get().unwrap();

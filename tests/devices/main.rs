@@ -1,6 +1,7 @@
 //! Several devices, and what concerns a whole process. These need a process of their own, whose CPU
 //! is eight devices.
 
+mod attention;
 #[path = "../../examples/models/mod.rs"]
 mod models;
 mod moving;

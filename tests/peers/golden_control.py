@@ -81,7 +81,7 @@ FUNCTIONS = {
 
 def encode(array):
     names = ["batch", "i"][-array.ndim :]
-    return {"dtype": "f32", "axes": list(zip(names, array.shape)), "data": [float(f"{v:.9g}") for v in array.ravel()]}
+    return {"dtype": "f32", "axes": list(zip(names, array.shape, strict=True)), "data": [float(f"{v:.9g}") for v in array.ravel()]}
 
 
 rng = np.random.default_rng(0)

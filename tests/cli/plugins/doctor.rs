@@ -139,3 +139,18 @@ fn bad_settings_are_named() {
     assert!(outcome(&mut machine.axtree(&["doctor", "--compile-for", "h100"]), 1).1.contains("`cuda:h100`"));
     assert!(outcome(&mut machine.axtree(&["install", "rocm"]), 2).1.contains("cpu, cuda, tpu"));
 }
+
+#[test]
+fn doctor_compares_fused_attention_and_a_variable_turns_it_off() {
+    let machine = Machine::new();
+    for fuses in ["1", "0"] {
+        let (mut doctor, dumps) = (machine.axtree(&["doctor", "--attention", "--json"]), tempfile::tempdir().unwrap());
+        doctor.env("AXTREE_PLUGIN", real_plugin()).env("AXTREE_FUSED_KERNELS", fuses);
+        let run = doctor.env("XLA_FLAGS", format!("--xla_dump_to={}", dumps.path().display())).output().unwrap();
+        let report: serde_json::Value = serde_json::from_slice(&run.stdout).unwrap();
+        assert!(run.status.success() && (1e-4..0.01).contains(&report["attention_error"].as_f64().unwrap()), "{run:?}");
+        let mut programs =
+            fs::read_dir(&dumps).unwrap().filter_map(|file| fs::read_to_string(file.unwrap().path()).ok());
+        assert_eq!(programs.any(|text| text.contains("axtree_attention_backward")), fuses == "1");
+    }
+}

@@ -182,6 +182,15 @@ pub const OPERATIONS: &[Operation] = operations! {
         let mask = nn::causal_mask(&NamedArray::arange(position, DType::I32)?, ("key", position.size()))?;
         Attention::new("key", features).mask(&mask).apply(x, &key?, &value?)
     };
+    fused_attention Summed |x, draw| {
+        let (position, features, keys) = (draw.axis(x)?, draw.name(x)?, Axis::new("key", 128 + draw.below(40)));
+        let axes: Vec<Axis> = x.axes().iter().map(|&axis| if axis == position { keys } else { axis }).collect();
+        let [key, value] = [(); 2].map(|()| draw.exactly(&axes, x.dtype()).clip(-2, 2));
+        let attention = Attention::new("key", features).causal(position.name()).window(1 + draw.below(99));
+        // A key that is skipped cannot turn a weight of zero into NaN, so these are kept finite.
+        let finite = |x: Result<NamedArray>| x.and_then(|x| x.is_nan()?.where_(0, &x));
+        attention.query_offset(&NamedArray::scalar(draw.below(99) as i32)).apply(&finite(x.clip(-2, 2))?, &finite(key)?, &finite(value)?)
+    };
 
     vmap Exact |x, draw| {
         let axis = draw.axis(x)?;

@@ -1,10 +1,11 @@
 //! `axtree doctor`.
 
+mod attention;
 mod samples;
 
 use std::time::Instant;
 
-use axtree::devices::{Report, Target};
+use axtree::devices::{Device, Report, Target};
 use axtree::{Error, Result};
 use serde_json::json;
 
@@ -16,6 +17,9 @@ pub struct Arguments {
     /// Print JSON
     #[arg(long)]
     json: bool,
+    /// Compare fused attention with the plain form, as is always done on a GPU
+    #[arg(long)]
+    attention: bool,
     /// Compile sample programs for devices that need not be here: cuda:h100, or a TPU slice
     #[arg(long, value_name = "TARGET")]
     compile_for: Option<String>,
@@ -26,8 +30,28 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         return compile_for(name, arguments.json);
     }
     let report = Report::gather();
-    terminal::print(if arguments.json { report.to_json() } else { report.to_string() })?;
-    report.error().map_or(Ok(()), |error| Err(Error::other(error)))
+    let checks_attention = report.error().is_none() && (arguments.attention || Device::all()?[0].platform() == "cuda");
+    let attention_error = checks_attention.then(attention::greatest_error);
+    let measured = attention_error.as_ref().and_then(|error| error.as_ref().ok());
+    if arguments.json {
+        let mut facts: serde_json::Value = serde_json::from_str(&report.to_json()).map_err(Error::other)?;
+        facts["attention_error"] = json!(measured);
+        terminal::print(format_args!("{facts:#}"))?;
+    } else {
+        terminal::print(&report)?;
+        measured
+            .map(|error| terminal::print(format_args!("{:12}differs from the plain form by {error:.4}", "attention")))
+            .transpose()?;
+    }
+    match (report.error(), attention_error) {
+        (Some(error), _) => Err(Error::other(error)),
+        (None, Some(Ok(error))) if error <= attention::MOST_ERROR => Ok(()),
+        (None, Some(outcome)) => {
+            let fault = outcome.map_or_else(|error| format!("failed: {error}"), |error| format!("is wrong by {error}"));
+            Err(Error::other(format!("fused attention {fault}; set AXTREE_FUSED_KERNELS=0 to use the portable form")))
+        }
+        (None, None) => Ok(()),
+    }
 }
 
 fn compile_for(name: &str, json: bool) -> Result<()> {

@@ -1,41 +1,36 @@
 //! Scaled dot-product attention.
 
+mod blocked;
+mod fused;
+mod plain;
+mod visibility;
+
+pub use visibility::causal_mask;
+
 use super::dropout;
 use crate::array::operation;
-use crate::axis::{Axis, AxisList, Name};
-use crate::dtype::DType;
+use crate::axis::{Axis, AxisList, Name, Type};
 use crate::error::{Result, ensure};
-use crate::ir::Binary;
 use crate::random::Key;
 use crate::trace::NamedArray;
-
-/// Where a query at one of `positions` may see an entry of `keys`: at its own position and before.
-///
-/// The positions may be computed, so that one program serves every step through a KV cache.
-#[track_caller]
-pub fn causal_mask(positions: &NamedArray, keys: impl Into<Axis>) -> Result<NamedArray> {
-    operation("causal_mask", || {
-        let keys = keys.into();
-        ensure!(positions.dtype().is_integer(), DType, "the positions must be integers, not {positions:?}");
-        ensure!(!positions.ty().has(keys.name), Axis, "the keys' axis needs a name that {positions:?} lacks");
-        let positions = positions.cast(if positions.dtype().size() < 4 { DType::I32 } else { positions.dtype() })?;
-        positions.expanded(&[positions.axes(), &[keys]].concat())?.ge(NamedArray::arange(keys, positions.dtype()))
-    })
-}
+use plain::Problem;
+use visibility::Visibility;
 
 /// `softmax(query · key * scale + bias) · value`, with the softmax in at least f32.
 ///
 /// The keys and values name their positions differently from the queries. Every other axis of the
 /// keys is matched with the queries' by name, and an axis that only the queries have shares the keys:
 /// queries of `[kv_head, group]` on keys of `[kv_head]` are grouped-query attention as they stand.
+///
+/// Without a bias or dropout, long sequences take memory in proportion to their length, and blocks of keys
+/// that no query sees are skipped. A GPU uses cuDNN for bf16 and f16.
 /// An axis that only the keys have shares the queries, as when learned queries pool a batch.
 ///
 /// ```
-/// # use axtree::{nn::{self, Attention}, prelude::*};
+/// # use axtree::{nn::Attention, prelude::*};
 /// let x = random::normal(&Key::new(0), [("position", 5), ("head", 2), ("head_dim", 4)], DType::F32)?;
 /// let past = x.rename("position", "key")?;
-/// let mask = nn::causal_mask(&NamedArray::arange(("position", 5), DType::I32)?, past.axis("key")?)?;
-/// let y = Attention::new("key", "head_dim").mask(&mask).apply(&x, &past, &past)?;
+/// let y = Attention::new("key", "head_dim").causal("position").apply(&x, &past, &past)?;
 /// assert_eq!(y.axes(), x.axes());
 /// # Ok::<(), axtree::Error>(())
 /// ```
@@ -44,7 +39,7 @@ pub fn causal_mask(positions: &NamedArray, keys: impl Into<Axis>) -> Result<Name
 pub struct Attention {
     keys: Name,
     features: Name,
-    masks: Vec<NamedArray>,
+    visibility: Visibility,
     bias: Option<NamedArray>,
     scale: Option<f64>,
     groups: Option<(Name, Name)>,
@@ -55,13 +50,46 @@ impl Attention {
     /// Attention over the axis `keys`, by products along the axis `features`.
     pub fn new(keys: &str, features: &str) -> Self {
         let (keys, features) = (Name::new(keys), Name::new(features));
-        Self { keys, features, masks: Vec::new(), bias: None, scale: None, groups: None, dropout: (0.0, None) }
+        Self {
+            keys,
+            features,
+            visibility: Visibility::default(),
+            bias: None,
+            scale: None,
+            groups: None,
+            dropout: (0.0, None),
+        }
     }
 
     /// Lets a query see only the keys where this boolean array, and each other mask, is true. A
     /// query that sees none gives zeros.
     pub fn mask(mut self, mask: &NamedArray) -> Self {
-        self.masks.push(mask.clone());
+        self.visibility.masks.push(mask.clone());
+        self
+    }
+
+    /// Lets the query at each position of the axis `queries` see only the keys at that position and before.
+    pub fn causal(mut self, queries: &str) -> Self {
+        self.visibility.causal = Some(Name::new(queries));
+        self
+    }
+
+    /// For [`causal`](Self::causal) attention on a cache: the position of the first query among the keys. It is an
+    /// integer scalar, or has one entry for each sequence.
+    pub fn query_offset(mut self, offset: &NamedArray) -> Self {
+        self.visibility.offset = Some(offset.clone());
+        self
+    }
+
+    /// For [`causal`](Self::causal) attention: lets a query see only `size` keys, of which its own is the last.
+    pub fn window(mut self, size: usize) -> Self {
+        self.visibility.window = Some(size);
+        self
+    }
+
+    /// Lets the queries of each sequence see only this many keys, from the first. `lengths` are integers.
+    pub fn key_lengths(mut self, lengths: &NamedArray) -> Self {
+        self.visibility.lengths.push(lengths.clone());
         self
     }
 
@@ -90,7 +118,8 @@ impl Attention {
     #[track_caller]
     pub fn apply(&self, query: &NamedArray, key: &NamedArray, value: &NamedArray) -> Result<NamedArray> {
         operation("attention", || {
-            let Some((heads, kv_heads)) = self.groups else { return self.attend(query, key, value) };
+            let settings = self.with_causal_masks_recognized(query, key)?;
+            let Some((heads, kv_heads)) = self.groups else { return settings.attend(query, key, value) };
             let (heads, kv_heads) = (query.axis(heads.as_str())?, key.axis(kv_heads.as_str())?);
             let divides = kv_heads.size > 0 && heads.size % kv_heads.size == 0;
             ensure!(divides, Axis, "{heads} of the queries is no multiple of {kv_heads} of the keys");
@@ -100,10 +129,20 @@ impl Attention {
                 true => x.reshaped(&[heads.name], &parts),
                 false => Ok(x.clone()),
             };
-            let masks = self.masks.iter().map(split).collect::<Result<_>>()?;
-            let settings = Self { masks, bias: self.bias.as_ref().map(split).transpose()?, ..self.clone() };
-            settings.attend(&split(query)?, key, value)?.reshaped(&[kv_heads.name, group], &[heads])
+            let (bias, visibility) = (self.bias.as_ref().map(split).transpose()?, settings.visibility.map(split)?);
+            Self { bias, visibility, ..settings }
+                .attend(&split(query)?, key, value)?
+                .reshaped(&[kv_heads.name, group], &[heads])
         })
+    }
+
+    fn with_causal_masks_recognized(&self, query: &NamedArray, key: &NamedArray) -> Result<Self> {
+        // A mask that does not fit is left for the check of masks to describe.
+        let fits =
+            |axis: &Axis| axis.name != self.features && (query.axes().contains(axis) || key.axes().contains(axis));
+        let is_positions = |name| !key.ty().has(name) && self.groups.is_none_or(|(heads, _)| heads != name);
+        let visibility = self.visibility.recognize(key.axis(self.keys.as_str())?, fits, is_positions)?;
+        Ok(Self { visibility, ..self.clone() })
     }
 
     fn attend(&self, query: &NamedArray, key: &NamedArray, value: &NamedArray) -> Result<NamedArray> {
@@ -117,35 +156,22 @@ impl Attention {
         );
         let batch = own_axes_of_keys(query, key, keys, features)?;
         ensure!(value.axes().contains(&keys), Axis, "the values {value:?} lack {keys} of the keys {key:?}");
-
-        let dtype = query.dtype().accumulator();
+        let score_axes =
+            query.ty().without(&[features.name]).chain(batch.iter().copied()).chain([keys]).collect::<AxisList>();
+        let scores = Type::new(score_axes, query.dtype().accumulator())?;
+        let limits = self.visibility.limits(&scores, key.ty(), keys)?;
         let scale = self.scale.unwrap_or_else(|| (features.size.max(1) as f64).sqrt().recip());
-        let mut scores = (shared_first(query, key, features.name)?.cast(dtype)? * scale)?;
-        if let Some(bias) = &self.bias {
-            ensure!(bias.dtype().is_float(), DType, "the bias must be floats, not {bias:?}; booleans are a `mask`");
-            ensure!(scores.ty().includes(bias.ty()), Axis, "the bias {bias:?} does not fit the scores {scores:?}");
-            scores = (scores + bias.cast(dtype))?;
-        }
-        let mut visible: Option<NamedArray> = None;
-        for mask in &self.masks {
-            ensure!(mask.dtype() == DType::Bool, DType, "a mask must be booleans, not {mask:?}");
-            ensure!(scores.ty().includes(mask.ty()), Axis, "the mask {mask:?} does not fit the scores {scores:?}");
-            visible = Some(visible.map_or(Ok(mask.clone()), |others| others.binary(Binary::And, mask))?);
-        }
-        if let Some(visible) = &visible {
-            // Finite, so that a row that is masked whole has no NaN in its gradient.
-            let lowest = if dtype == DType::F64 { f64::MIN } else { f32::MIN.into() };
-            scores = visible.expanded(scores.axes())?.where_(&scores, lowest)?;
-        }
-        let weights = dropout(&scores.softmax(keys.name())?, self.dropout.0, self.dropout.1.as_ref())?;
-        let mut attended = shared_first(&weights.cast(query.dtype())?, value, keys.name)?;
-        if let Some(visible) = visible {
-            let sees = if visible.ty().has(keys.name) { visible.any(keys.name())? } else { visible };
-            attended = sees.expanded(attended.axes())?.where_(&attended, 0)?;
-        }
-        let own = |axis: &&Axis| !weights.axes().contains(axis);
+
+        let problem = Problem { query, key, value, keys, features, scale, limits };
+        let has_dropout = self.dropout.0 != 0.0 && (self.dropout.1.is_some() || !(0.0..1.0).contains(&self.dropout.0));
+        let attended = match self.bias.is_none() && !has_dropout && problem.is_worth_fusing(&scores) {
+            true => problem.fused(&scores)?,
+            false => problem
+                .plain(self.bias.as_ref(), |weights| dropout(weights, self.dropout.0, self.dropout.1.as_ref()))?,
+        };
+        let is_own = |axis: &&Axis| !scores.axes().contains(axis);
         let in_place = |axis: &Axis| match axis.name == features.name {
-            true => batch.iter().chain(value.axes().iter().filter(own)).copied().collect(),
+            true => batch.iter().chain(value.axes().iter().filter(is_own)).copied().collect(),
             false => AxisList::from_slice(&[*axis]),
         };
         attended.expanded(&query.axes().iter().flat_map(in_place).collect::<AxisList>())
@@ -168,13 +194,4 @@ fn own_axes_of_keys(query: &NamedArray, key: &NamedArray, keys: Axis, features: 
         );
     }
     Ok(own)
-}
-
-/// The product along `summed` with the axes that both have in front, which is how XLA computes it.
-/// Any other order costs the softmax two transposes of the scores.
-fn shared_first(a: &NamedArray, b: &NamedArray, summed: Name) -> Result<NamedArray> {
-    let product = a.contract(b, &[summed])?;
-    let mut axes = AxisList::from_slice(product.axes());
-    axes.sort_by_key(|axis| !(a.ty().has(axis.name) && b.ty().has(axis.name)));
-    product.expanded(&axes)
 }

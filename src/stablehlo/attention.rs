@@ -1,0 +1,91 @@
+//! What the fused forms of attention share.
+
+use super::writer::{Value, Writer};
+use crate::axis::{Axis, AxisList, Name};
+use crate::dtype::DType;
+use crate::ir::{Attend, AttentionOperands};
+
+pub(super) type Operands<'a> = AttentionOperands<'a, &'a Value>;
+
+/// The parts that the axes of an attention play.
+pub(super) struct Roles {
+    /// Those that the query and the key both have, such as the batch and the key-value heads.
+    pub shared: AxisList,
+    /// The query's others, besides its positions: they share keys.
+    pub group: AxisList,
+    pub queries: Axis,
+    pub keys: Axis,
+    pub features: Axis,
+}
+
+impl Roles {
+    pub fn new(attend: &Attend, &Operands { query, key, .. }: &Operands) -> Self {
+        let axis = |value: &Value, name| value.axes[value.position(name)];
+        Self {
+            shared: key
+                .axes
+                .iter()
+                .copied()
+                .filter(|axis| ![attend.keys, attend.features].contains(&axis.name))
+                .collect(),
+            group: query
+                .axes
+                .iter()
+                .copied()
+                .filter(|axis| !key.has(axis.name) && axis.name != attend.queries)
+                .collect(),
+            queries: axis(query, attend.queries),
+            keys: axis(key, attend.keys),
+            features: axis(key, attend.features),
+        }
+    }
+}
+
+/// One axis, of a name that no user's has, in place of `axes`.
+pub(super) fn merged(name: &str, axes: &[Axis]) -> Axis {
+    Name::new(&format!("#{name}")).sized(axes.iter().map(Axis::size).product())
+}
+
+impl Writer {
+    /// `x`, broadcast and ordered to `axes`, and then reshaped to `merged`.
+    pub(super) fn arranged(&mut self, x: &Value, axes: &[Axis], merged: &[Axis]) -> Value {
+        let ordered = self.align(x, axes);
+        self.reshape(&ordered, merged)
+    }
+
+    pub(super) fn i32_along(&mut self, axes: &[Axis], value: usize) -> Value {
+        let scalar = self.constant(DType::I32, value as u64);
+        self.align(&scalar, axes)
+    }
+
+    pub(super) fn count_along(&mut self, axis: Axis) -> Value {
+        self.op("iota", &[], "{iota_dimension = 0 : i64}", &[axis], DType::I32)
+    }
+
+    /// For each query, the first key that it may see and the one after the last. Both have `axes`.
+    pub(super) fn key_range(
+        &mut self,
+        attend: &Attend,
+        operands: &Operands,
+        roles: &Roles,
+        axes: &[Axis],
+    ) -> [Value; 2] {
+        let [mut first, mut end] =
+            [(operands.first, 0), (operands.end, roles.keys.size)].map(|(given, default)| match given {
+                Some(given) => self.align(given, axes),
+                None => self.i32_along(axes, default),
+            });
+        if attend.is_causal {
+            let (positions, one) = (self.count_along(roles.queries), self.i32_along(axes, 1));
+            let positions = self.align(&positions, axes);
+            let next = self.like("add", &[&positions, &one], "");
+            end = self.like("minimum", &[&end, &next], "");
+            if let Some(window) = attend.window {
+                let window = self.i32_along(axes, window);
+                let start = self.like("subtract", &[&next, &window], "");
+                first = self.like("maximum", &[&first, &start], "");
+            }
+        }
+        [first, end]
+    }
+}

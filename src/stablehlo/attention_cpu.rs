@@ -1,0 +1,97 @@
+//! Attention on the CPU, by our own kernel.
+
+use axtree_kernels::attention::FEATURE_STEP;
+
+use super::attention::{Operands, Roles, merged};
+use super::writer::{Value, Writer};
+use crate::axis::{Axis, AxisList, Type};
+use crate::dtype::DType;
+use crate::ir::Attend;
+use crate::pjrt::Kernel;
+use crate::runtime::kernels::{AttentionBackward, AttentionForward};
+
+/// The kernel works on 64 queries at a time, so with far fewer most of its work is idle.
+const FEWEST_ROWS: usize = 24;
+
+impl Writer {
+    /// The results of one pass, unless the portable form suits it better.
+    pub(super) fn attention_kernel(
+        &mut self,
+        attend: &Attend,
+        operands: &Operands,
+        types: &[Type],
+    ) -> Option<Vec<Value>> {
+        let roles = Roles::new(attend, operands);
+        let Roles { shared, keys, features, .. } = &roles;
+        let row_axes = [shared, &roles.group, &[roles.queries][..]].concat();
+        let (rows, splits) = (merged("rows", &row_axes[shared.len()..]), self.known_splits(shared));
+        if rows.size < FEWEST_ROWS || operands.query.dtype == DType::F64 || (self.partitioned && splits.is_empty()) {
+            return None;
+        }
+        // For an array like `x`: its axes in the kernel's order, and those with the rows merged.
+        let layout = |x: &[Axis]| {
+            let (before, merged) =
+                if x.contains(keys) { ([shared, &[*keys][..]].concat(), *keys) } else { (row_axes.clone(), rows) };
+            let last = if x.contains(features) { &[*features][..] } else { &[] };
+            ([&before, last].concat(), [shared, &[merged][..], last].concat())
+        };
+        let padded = features.name.sized(features.size.next_multiple_of(FEATURE_STEP));
+        let mut float = |x: &&Value| {
+            let ((axes, merged), wide) = (layout(&x.axes), self.convert(x, DType::F32));
+            let arranged = self.arranged(&wide, &axes, &merged);
+            self.lengthened(&arranged, padded)
+        };
+        let inputs = [operands.query, operands.key, operands.value].map(&mut float);
+        let saved: Vec<Value> = operands.saved.iter().map(float).collect();
+
+        let (masks, mask_of_row) = match operands.mask {
+            Some(mask) => {
+                let others: AxisList = mask.axes.iter().copied().filter(|axis| axis != keys).collect();
+                let (count, bytes) = (merged("masks", &others), self.convert(mask, DType::U8));
+                let numbers = self.count_along(count);
+                (
+                    self.arranged(&bytes, &[&others, &[*keys][..]].concat(), &[count, *keys]),
+                    self.reshape(&numbers, &others),
+                )
+            }
+            None => {
+                let none = self.constant(DType::U8, 0);
+                (self.align(&none, &[keys.name.sized(0)]), self.i32_along(&[], 0))
+            }
+        };
+        let [first, end] = self.key_range(attend, operands, &roles, &row_axes);
+        let [first, end, mask_of_row] = [first, end, mask_of_row].map(|x| self.arranged(&x, &row_axes, &layout(&[]).1));
+        let scale = self.constant(DType::F32, (f64::from_bits(attend.scale) as f32).to_bits().into());
+
+        let log_sums = first.relabeled(&first.axes, DType::F32);
+        let (name, like) = match attend.is_backward {
+            true => (AttentionBackward::NAME, inputs.to_vec()),
+            false => (AttentionForward::NAME, vec![inputs[0].clone(), log_sums]),
+        };
+        let args = [&[scale][..], &inputs, &[first, end, masks, mask_of_row], &saved].concat();
+        let results = self.on_each_device(&splits, &args, &like, |writer, args, results| {
+            writer.call_kernel(name, args, &results);
+            results
+        });
+        let restore = |(result, ty): (&Value, &Type)| {
+            let result = if result.has(features.name) { self.slice(result, *features, 0) } else { result.clone() };
+            let result = self.reshape(&result, &layout(ty.axes()).0);
+            let result = self.convert(&result, ty.dtype());
+            self.align(&result, ty.axes())
+        };
+        Some(results.iter().zip(types).map(restore).collect())
+    }
+
+    /// `x` with zeros up to the size of `axis`, if it has that.
+    fn lengthened(&mut self, x: &Value, axis: Axis) -> Value {
+        let (dim, mut axes) = (x.position(axis.name), x.axes.clone());
+        if !x.has(axis.name) || axes[dim] == axis {
+            return x.clone();
+        }
+        axes[dim].size = axis.size - axes[dim].size;
+        let zero = self.constant(x.dtype, 0);
+        let zeros = self.align(&zero, &axes);
+        axes[dim] = axis;
+        self.op("concatenate", &[x, &zeros], &format!("{{dimension = {dim} : i64}}"), &axes, x.dtype)
+    }
+}

@@ -1,0 +1,250 @@
+//! Attention on a GPU, by cuDNN. Only the forms of call that are known to run are written:
+//! `tests/data/cudnn` has them.
+
+use serde_json::json;
+
+use super::attention::{Operands, Roles, merged};
+use super::custom_call::{layout, row_major};
+use super::writer::{Value, Writer};
+use crate::axis::{Axis, AxisList, Type};
+use crate::dtype::{DType, Number};
+use crate::error::list;
+use crate::ir::{Attend, Reduction};
+
+/// What a bias adds to the score of a key that is not seen.
+const HIDDEN: f64 = -30_000.0;
+
+/// How cuDNN is told which keys a query sees, beyond its own causal mask and window.
+#[derive(Clone, Copy, PartialEq)]
+enum Masking {
+    None,
+    /// The number of keys in each batch entry.
+    Lengths,
+    /// An array of `[batch, 1, queries, keys]`.
+    Bias,
+}
+
+/// The axes of a call. The heads of the queries are `kv_heads` and then the group, merged.
+struct Dimensions {
+    roles: Roles,
+    batch: AxisList,
+    kv_heads: AxisList,
+}
+
+impl Dimensions {
+    fn merged_batch(&self) -> Axis {
+        merged("batch", &self.batch)
+    }
+
+    /// For an array with the axes of `x`: those in cuDNN's order, and then as its dimensions.
+    fn of(&self, x: &[Axis]) -> (Vec<Axis>, Vec<Axis>) {
+        let Roles { group, queries, keys, features, .. } = &self.roles;
+        let (positions, heads) = if x.contains(keys) {
+            (*keys, self.kv_heads.to_vec())
+        } else {
+            (*queries, [&self.kv_heads[..], group].concat())
+        };
+        let (batch, merged_heads) = (self.merged_batch(), merged("heads", &heads));
+        match x.contains(features) {
+            true => (
+                [&self.batch[..], &[positions], &heads, &[*features]].concat(),
+                vec![batch, positions, merged_heads, *features],
+            ),
+            false => ([&self.batch[..], &heads, &[positions]].concat(), vec![batch, merged_heads, positions]),
+        }
+    }
+}
+
+impl Writer {
+    /// The results of one pass, if cuDNN takes it.
+    pub(super) fn cudnn_attention(
+        &mut self,
+        attend: &Attend,
+        operands: &Operands,
+        types: &[Type],
+    ) -> Option<Vec<Value>> {
+        let roles = Roles::new(attend, operands);
+        let (queries, keys, dtype) = (roles.queries, roles.keys, operands.query.dtype);
+        let is_limited_by = |axis: &Axis| {
+            [operands.first, operands.end, operands.mask].into_iter().flatten().any(|limit| limit.has(axis.name))
+        };
+        // A query past the end of a window sees no key, which cuDNN has not been tried on.
+        let window_empties = attend.window.is_some_and(|window| queries.size >= keys.size + window);
+        let masking = match (operands.first, operands.end, operands.mask) {
+            (None, None, None) if !window_empties => Masking::None,
+            (None, Some(_), None) if attend.window.is_none() && (queries.size == 1 || !is_limited_by(&queries)) => {
+                Masking::Lengths
+            }
+            _ => Masking::Bias,
+        };
+        let is_covered = matches!(dtype, DType::BF16 | DType::F16)
+            && roles.features.size.is_multiple_of(8)
+            && roles.features.size <= 256
+            && !roles.group.iter().any(is_limited_by)
+            && (masking != Masking::Bias || (queries.size.is_multiple_of(2) && keys.size.is_multiple_of(2)));
+        let mut splits = self.known_splits(&roles.shared);
+        if !is_covered || (self.partitioned && splits.is_empty()) {
+            return None;
+        }
+
+        let mut batch = roles.shared.clone();
+        let kv_heads: AxisList = batch.last().filter(|last| !is_limited_by(last)).copied().into_iter().collect();
+        batch.truncate(batch.len() - kv_heads.len());
+        // Of axes that are merged, only the slowest can stay split.
+        batch.sort_by_key(|axis| !splits.iter().any(|split| split.0 == axis.name));
+        splits.retain_mut(|(name, _)| {
+            let mut parts = [("batch", &batch), ("heads", &kv_heads)].into_iter();
+            let part = parts.find(|(_, axes)| axes.first().is_some_and(|axis| axis.name == *name));
+            part.map(|(part, _)| *name = merged(part, &[]).name).is_some()
+        });
+        let dimensions = Dimensions { roles, batch, kv_heads };
+        let (limits, sees_any) = self.cudnn_limits(attend, operands, &dimensions, masking);
+
+        // A query that sees no key gets some weights all the same, so its output and its cotangent are cleared.
+        let cleared = |writer: &mut Self, x: &Value| match &sees_any {
+            Some(sees_any) => {
+                let zero = writer.constant(x.dtype, 0);
+                let [sees_any, zero] = [sees_any, &zero].map(|operand| writer.align(operand, &x.axes));
+                writer.op("select", &[&sees_any, x, &zero], "", &x.axes, x.dtype)
+            }
+            None => x.clone(),
+        };
+        let mut floats = vec![(*operands.query).clone(), (*operands.key).clone(), (*operands.value).clone()];
+        if let [out, log_sums, cotangent] = operands.saved {
+            floats.extend([(*log_sums).clone(), cleared(self, cotangent), (*out).clone()]);
+        }
+        let mut args: Vec<Value> = Vec::new();
+        for x in &floats {
+            let (axes, merged) = dimensions.of(&x.axes);
+            args.push(self.arranged(x, &axes, &merged));
+        }
+        let place = if masking == Masking::Bias && attend.is_backward { args.len() - 1 } else { args.len() };
+        args.splice(place..place, limits);
+
+        let like: Vec<Value> =
+            types.iter().map(|ty| Value::unset().relabeled(&dimensions.of(ty.axes()).1, ty.dtype())).collect();
+        let results = self.on_each_device(&splits, &args, &like, |writer, args, like| {
+            writer.call_cudnn(attend, masking, args, &like)
+        });
+        let restore = |(result, ty): (&Value, &Type)| {
+            let result = self.reshape(result, &dimensions.of(ty.axes()).0);
+            self.align(&result, ty.axes())
+        };
+        let mut results: Vec<Value> = results.iter().zip(types).map(restore).collect();
+        if !attend.is_backward {
+            results[0] = cleared(self, &results[0]);
+        }
+        Some(results)
+    }
+
+    /// The operands that `masking` takes, and where a query sees any key, if some may see none.
+    fn cudnn_limits(
+        &mut self,
+        attend: &Attend,
+        operands: &Operands,
+        dimensions: &Dimensions,
+        masking: Masking,
+    ) -> (Vec<Value>, Option<Value>) {
+        let (Roles { queries, keys, .. }, batch) = (&dimensions.roles, dimensions.merged_batch());
+        let rows = [&dimensions.batch[..], &[*queries]].concat();
+        match (masking, operands.end) {
+            (Masking::Lengths, Some(end)) => {
+                let axes = if end.has(queries.name) { &rows[..] } else { &dimensions.batch };
+                let (lengths, one) = (self.align(end, axes), self.i32_along(axes, 1));
+                let at_least_one = self.like("maximum", &[&lengths, &one], "");
+                let limits = vec![self.i32_along(&[batch], queries.size), self.reshape(&at_least_one, &[batch])];
+                (limits, Some(self.compare("GE", &lengths, &one)))
+            }
+            (Masking::Bias, _) => {
+                let (scores, dtype) = ([&rows[..], &[*keys]].concat(), operands.query.dtype);
+                let ([first, end], positions) =
+                    (self.key_range(attend, operands, &dimensions.roles, &rows), self.count_along(*keys));
+                let [first, end, positions] = [first, end, positions].map(|x| self.align(&x, &scores));
+                let (from_first, before_end) =
+                    (self.compare("GE", &positions, &first), self.compare("LT", &positions, &end));
+                let mut visible = self.like("and", &[&from_first, &before_end], "");
+                if let Some(mask) = operands.mask {
+                    let mask = self.align(mask, &scores);
+                    visible = self.like("and", &[&visible, &mask], "");
+                }
+                let [seen, hidden] = [0.0, HIDDEN].map(|bias| {
+                    let scalar = self.constant(dtype, Number::Float(bias).bits(dtype).unwrap_or(0));
+                    self.align(&scalar, &scores)
+                });
+                let bias = self.op("select", &[&visible, &seen, &hidden], "", &scores, dtype);
+                let bias = self.reshape(&bias, &[batch, merged("all_heads", &[]), *queries, *keys]);
+                (vec![bias], Some(self.reduce(Reduction::Max, &visible, &[keys.name], &rows)))
+            }
+            _ => (Vec::new(), None),
+        }
+    }
+
+    /// Writes the call, and gives results that are `like` these.
+    fn call_cudnn(&mut self, attend: &Attend, masking: Masking, args: &[Value], like: &[Value]) -> Vec<Value> {
+        // cuDNN's results have the heads before the positions, in a layout that makes the transpose free.
+        let heads_first = |like: &Value| match like.axes[..] {
+            [batch, positions, heads, features] => {
+                (self.fresh(&[batch, heads, positions, features], like.dtype), layout(&[3, 1, 2, 0]))
+            }
+            _ => (self.fresh(&like.axes, like.dtype), row_major(like)),
+        };
+        let (mut results, mut layouts): (Vec<Value>, Vec<String>) = like.iter().map(heads_first).unzip();
+        let workspace = self.fresh(&[merged("workspace", &[]).name.sized(0)], DType::U8);
+        layouts.push(row_major(&workspace));
+        results.push(workspace);
+        let detail = format!(
+            "{{call_target_name = \"__cudnn$fmha{}Softmax{}\", api_version = 2 : i32, backend_config = \"{}\", \
+             operand_layouts = [{}], result_layouts = [{}]}}",
+            if masking == Masking::Bias { "ScaleBias" } else { "" },
+            if attend.is_backward { "Backward" } else { "" },
+            config(attend, masking, &args[0], &args[1]).to_string().replace('"', "\\22"),
+            list(args.iter().map(row_major)),
+            list(layouts),
+        );
+        self.define(&results, "custom_call", &args.iter().collect::<Vec<_>>(), &detail);
+        self.may_be_refused = true;
+        results.iter().zip(like).map(|(result, like)| self.align(result, &like.axes)).collect()
+    }
+}
+
+fn config(attend: &Attend, masking: Masking, query: &Value, key: &Value) -> serde_json::Value {
+    let mask_type = match (masking == Masking::Lengths, attend.is_causal) {
+        (true, true) => "PADDING_CAUSAL",
+        (true, false) => "PADDING",
+        (false, true) => "CAUSAL",
+        (false, false) => "NO_MASK",
+    };
+    let mut config = json!({
+        "fmha_scale": f64::from_bits(attend.scale),
+        "is_flash_attention": true,
+        "mask_type": mask_type,
+        // A bias holds the window itself.
+        "sliding_window_length": attend.window.filter(|_| masking == Masking::None).unwrap_or(0),
+        "max_seg_per_batch": 1,
+        "intermediate_tensor_shape": {
+            "element_type": query.dtype.to_string().to_uppercase(),
+            "dimensions": [query.axes[0].size, query.axes[2].size, query.axes[1].size, key.axes[1].size],
+            "layout": { "minor_to_major": [3, 2, 1, 0] },
+            "is_dynamic_dimension": [false, false, false, false],
+        },
+    });
+    // Each product: the dimension that it sums on each side, and the one that holds the heads on the left.
+    let products: &[(&str, usize, usize, usize)] = match attend.is_backward {
+        false => &[("bmm1", 3, 3, 2), ("bmm2", 3, 1, 1)],
+        true => &[
+            ("bmm1_grad_gemm1", 2, 1, 1),
+            ("bmm1_grad_gemm2", 3, 1, 1),
+            ("bmm2_grad_gemm1", 2, 1, 1),
+            ("bmm2_grad_gemm2", 3, 3, 2),
+        ],
+    };
+    for (name, left, right, heads) in products {
+        config[format!("{name}_dot_dimension_numbers")] = json!({
+            "lhs_contracting_dimensions": [left],
+            "rhs_contracting_dimensions": [right],
+            "lhs_batch_dimensions": [0, heads],
+            "rhs_batch_dimensions": [0, 2],
+        });
+    }
+    json!({ "cudnn_fmha_backend_config": config })
+}
