@@ -1,6 +1,7 @@
 //! Saving, loading, inspecting, resizing and comparing checkpoints.
 
 mod bad_input;
+mod config_values;
 mod drafts;
 mod fills;
 mod fixture;
@@ -11,6 +12,7 @@ mod looking;
 mod maps;
 mod meanwhile;
 mod models;
+mod newer_types;
 mod output;
 mod published;
 mod round_trip;
