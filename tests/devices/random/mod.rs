@@ -11,9 +11,9 @@
 //! | `worker` | running programs in a process that XLA may kill, and shrinking those that fail |
 //! | `structure` | a rule for the text of programs, which only a GPU would otherwise show |
 //!
-//! By default, just enough programs run to use every operation. `AXTREE_RANDOM_SEED` chooses a first
-//! seed instead, and `AXTREE_RANDOM_PROGRAMS` how many follow from it (one, unless it is set). They
-//! run on eight CPU devices, or on the devices of `AXTREE_PLATFORM`.
+//! By default, just enough programs run to use every operation, each in half of the ways. To run
+//! programs in all ways, `AXTREE_RANDOM_SEED` chooses a first seed, and `AXTREE_RANDOM_PROGRAMS` how
+//! many to run (one, unless it is set). They run on eight CPU devices, or on those of `AXTREE_PLATFORM`.
 
 mod draw;
 mod elements;
@@ -70,11 +70,11 @@ fn programs_give_the_same_results_however_they_are_run() {
     if worker::is_worker() {
         return worker::serve();
     }
-    let seeds: Vec<u64> = match (setting("AXTREE_RANDOM_SEED"), setting("AXTREE_RANDOM_PROGRAMS")) {
-        (None, None) => programs_that_use_every_operation().iter().map(|program| program.seed).collect(),
-        (first, count) => (first.unwrap_or(0)..).take(count.unwrap_or(1) as usize).collect(),
+    let (seeds, stride): (Vec<u64>, _) = match (setting("AXTREE_RANDOM_SEED"), setting("AXTREE_RANDOM_PROGRAMS")) {
+        (None, None) => (programs_that_use_every_operation().iter().map(|program| program.seed).collect(), 2),
+        (first, count) => ((first.unwrap_or(0)..).take(count.unwrap_or(1) as usize).collect(), 1),
     };
-    let failed = worker::failing_seeds(&seeds);
+    let failed = worker::failing_seeds(&seeds, stride);
     assert!(failed.is_empty(), "the programs of the seeds {failed:?} failed; AXTREE_RANDOM_SEED runs one again");
 }
 

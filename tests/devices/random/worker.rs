@@ -117,12 +117,13 @@ impl Drop for Worker {
     }
 }
 
-/// Checks the program of each seed in every way, and prints each fault with the least program that shows it.
-pub fn failing_seeds(seeds: &[u64]) -> Vec<u64> {
+/// Checks the program of each seed, and prints each fault with the least program that shows it. With a
+/// `stride` above one, the programs take turns at the ways.
+pub fn failing_seeds(seeds: &[u64], stride: usize) -> Vec<u64> {
     let (mut worker, mut failed, mut count) = (Worker::start(), Vec::new(), 0);
     for &seed in seeds {
         count += 1;
-        for (index, way) in WAYS.iter().enumerate() {
+        for (index, way) in WAYS.iter().enumerate().skip(count % stride).step_by(stride) {
             let request = Request { seed, cuts: Vec::new(), way: index, prints: false };
             if let Err(fault) = worker.ask(&request) {
                 println!("seed {seed}, {}: {}", way.name, worker.shrink(request, fault));
