@@ -141,7 +141,8 @@ pub const OPERATIONS: &[Operation] = operations! {
     pad Exact |x, draw| x.pad(draw.name(x)?, draw.below(5), draw.below(5), draw.within(&[], x.dtype()));
     roll Exact |x, draw| x.roll(draw.name(x)?, draw.below(9) as isize - 4);
     flip Exact |x, draw| x.flip(draw.name(x)?);
-    resize_axis Summed |x, draw| resize_axis(x, draw.name(x)?, draw.below(12), Fill::mean());
+    // A resized axis keeps its sharding, so its size must divide among eight devices.
+    resize_axis Summed |x, draw| resize_axis(x, draw.name(x)?, 8 * draw.below(3), Fill::mean());
     shard Exact |x, draw| draw.sharded(x);
 
     take Exact |x, draw| draw.axis(x).and_then(|axis| x.take(axis.name(), draw.positions(axis)));
