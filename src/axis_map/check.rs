@@ -49,6 +49,15 @@ fn repeated<'a>(factors: &[&'a Factor]) -> Option<&'a str> {
     })
 }
 
+/// A dimension that is only `_` may be any number.
+fn have_same_axes(a: &[Vec<Factor>], b: &[Vec<Factor>]) -> bool {
+    let is_same = |(a, b): (&Vec<Factor>, &Vec<Factor>)| {
+        a == b
+            || matches!((&a[..], &b[..]), ([Factor::Any], [Factor::Number(_)]) | ([Factor::Number(_)], [Factor::Any]))
+    };
+    a.len() == b.len() && a.iter().zip(b).all(is_same)
+}
+
 fn check_tensor(rules: &Rules, rule: &Rule) -> Result<()> {
     let (Some(dims), name) = (&rule.dims, quoted(&rule.name)) else { return Ok(()) };
     let stacks: Vec<Factor> = rule.pattern.stack_axes().map(|axis| Factor::Axis(axis.into())).collect();
@@ -75,7 +84,9 @@ fn check_tensor(rules: &Rules, rule: &Rule) -> Result<()> {
         bail!(Checkpoint, "{name} writes {}, but does not have that axis", quoted(axis));
     }
     if let Some(tied) = rule.tied_rule() {
-        let alike = rules.rule(tied).is_some_and(|other| other.dims == rule.dims && other.tied.is_none());
+        let alike = rules.rule(tied).is_some_and(|other| {
+            other.tied.is_none() && other.dims.as_ref().is_some_and(|others| have_same_axes(dims, others))
+        });
         ensure!(
             alike,
             Checkpoint,

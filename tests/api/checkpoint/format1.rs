@@ -89,3 +89,13 @@ fn a_newer_format_is_refused_clearly() {
     let error = "format = 3\nsomething_new = true".parse::<AxisMap>().unwrap_err().to_string();
     assert!(["format 3", "up to 2", "upgrade axtree"].iter().all(|word| error.contains(word)), "{error}");
 }
+
+#[test]
+fn a_map_can_tie_a_tensor_to_a_built_in_one_by_the_dimensions_that_format_1_gave_that() {
+    let tied_to_answers = |dims: &str| {
+        format!("format = 1\nextends = \"llama\"\ntensors.copy = {{ axes = {dims}, tied = \"qa_outputs.weight\" }}")
+            .parse::<AxisMap>()
+    };
+    tied_to_answers(r#"["2", "embed"]"#).unwrap();
+    assert!(tied_to_answers(r#"["label", "embed"]"#).unwrap_err().to_string().contains("with the same axes"));
+}
