@@ -42,7 +42,7 @@ impl NamedArray {
     }
 
     /// This integer array in a signed type that can count all of `axis`.
-    pub(super) fn as_positions(&self, axis: Axis) -> Result<Self> {
+    pub(crate) fn as_positions(&self, axis: Axis) -> Result<Self> {
         ensure!(self.dtype().is_integer(), DType, "positions must be integers, not {self:?}");
         let narrow = self.dtype().integer_range().1 <= i32::MAX.into() && i32::try_from(axis.size).is_ok();
         // The upper half of u64 would turn negative, and be clamped to the wrong end.

@@ -1,6 +1,7 @@
 //! Losses.
 
 use crate::array::operation;
+use crate::axis::{Axis, Type};
 use crate::error::{Result, ensure};
 use crate::trace::NamedArray;
 
@@ -25,14 +26,8 @@ pub fn cross_entropy(logits: &NamedArray, axis: &str, targets: &NamedArray) -> R
     operation("cross_entropy", || {
         ensure!(logits.dtype().is_float(), DType, "the logits must be floats, not {logits:?}");
         let (classes, wide) = (logits.axis(axis)?, logits.cast(logits.dtype().accumulator())?);
-        let soft = targets.dtype().is_float();
-        ensure!(
-            logits.ty().includes(targets.ty()) && targets.has_axis(axis) == soft,
-            Axis,
-            "the targets {targets:?} do not fit the logits {logits:?}: give integers without `{axis}`, or \
-             probabilities with {classes}, and no axis that the logits lack"
-        );
-        if soft {
+        check_targets(logits.ty(), classes, targets)?;
+        if targets.dtype().is_float() {
             // A class that the logits rule out costs nothing where its probability is zero.
             let targets = targets.cast(wide.dtype())?;
             let costs = (-wide.log_softmax(axis)?)?;
@@ -41,4 +36,15 @@ pub fn cross_entropy(logits: &NamedArray, axis: &str, targets: &NamedArray) -> R
         }
         wide.logsumexp(axis)? - wide.take(axis, targets)
     })
+}
+
+pub(super) fn check_targets(logits: &Type, classes: Axis, targets: &NamedArray) -> Result<()> {
+    ensure!(
+        logits.includes(targets.ty()) && targets.ty().has(classes.name) == targets.dtype().is_float(),
+        Axis,
+        "the targets {targets:?} do not fit the logits {logits}: give integers without `{}`, or probabilities with \
+         {classes}, and no axis that the logits lack",
+        classes.name
+    );
+    Ok(())
 }

@@ -6,6 +6,7 @@
 
 mod activation;
 mod attention;
+mod blocked_loss;
 mod dropout;
 mod embedding;
 mod linear;
@@ -15,6 +16,7 @@ mod rotary;
 
 pub use activation::{gelu, gelu_tanh, relu, silu};
 pub use attention::{Attention, causal_mask};
+pub use blocked_loss::blocked_cross_entropy;
 pub use dropout::dropout;
 pub use embedding::Embedding;
 pub use linear::Linear;

@@ -3,6 +3,7 @@
 mod arena;
 mod arrays;
 mod attention;
+mod blocked_loss;
 mod checkpoint;
 mod common;
 mod constants;
