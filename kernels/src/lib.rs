@@ -3,7 +3,9 @@
 //! This is no public API. It is a crate of its own so that a debug build can optimize it alone.
 
 pub mod attention;
+mod crew;
 mod gemm;
+pub mod matvec;
 mod simd;
 mod threads;
 

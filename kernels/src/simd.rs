@@ -12,6 +12,9 @@ pub trait Simd: Copy {
 
     fn splat(self, value: f32) -> Self::Vector;
 
+    /// The first of some bf16 numbers, given by their bits.
+    fn widen(self, bits: &[u16]) -> Self::Vector;
+
     /// `a * b + c`.
     fn mul_add(self, a: Self::Vector, b: Self::Vector, c: Self::Vector) -> Self::Vector;
 
@@ -84,6 +87,11 @@ impl Simd for Baseline {
     }
 
     #[inline(always)]
+    fn widen(self, bits: &[u16]) -> [f32; 4] {
+        std::array::from_fn(|lane| widen(bits[lane]))
+    }
+
+    #[inline(always)]
     fn mul_add(self, a: [f32; 4], b: [f32; 4], c: [f32; 4]) -> [f32; 4] {
         std::array::from_fn(|lane| self.scalar_mul_add(a[lane], b[lane], c[lane]))
     }
@@ -95,7 +103,7 @@ impl Simd for Baseline {
 }
 
 macro_rules! x86_extension {
-    ($name:ident, $features:literal, $vector:ident, $lanes:literal, $splat:ident, $mul_add:ident) => {
+    ($name:ident, $features:literal, $vector:ident, $lanes:literal, $splat:ident, $mul_add:ident, $extend:ident, $shift:ident) => {
         #[cfg(target_arch = "x86_64")]
         #[derive(Clone, Copy, Debug, PartialEq)]
         pub struct $name(());
@@ -121,6 +129,18 @@ macro_rules! x86_extension {
             }
 
             #[inline(always)]
+            fn widen(self, bits: &[u16]) -> Self::Vector {
+                use std::arch::x86_64::{$extend, $shift};
+                let bits = &bits[..$lanes];
+                // SAFETY: as above. There is a number for each lane, and any bits are valid floats.
+                unsafe {
+                    std::mem::transmute::<_, Self::Vector>($shift::<16>($extend(std::ptr::read_unaligned(
+                        bits.as_ptr().cast(),
+                    ))))
+                }
+            }
+
+            #[inline(always)]
             fn mul_add(self, a: Self::Vector, b: Self::Vector, c: Self::Vector) -> Self::Vector {
                 // SAFETY: as above.
                 unsafe { std::arch::x86_64::$mul_add(a, b, c) }
@@ -129,8 +149,23 @@ macro_rules! x86_extension {
     };
 }
 
-x86_extension!(Avx2, "avx2,fma", __m256, 8, _mm256_set1_ps, _mm256_fmadd_ps);
-x86_extension!(Avx512, "avx512f,avx2,fma", __m512, 16, _mm512_set1_ps, _mm512_fmadd_ps);
+x86_extension!(Avx2, "avx2,fma", __m256, 8, _mm256_set1_ps, _mm256_fmadd_ps, _mm256_cvtepu16_epi32, _mm256_slli_epi32);
+x86_extension!(
+    Avx512,
+    "avx512f,avx2,fma",
+    __m512,
+    16,
+    _mm512_set1_ps,
+    _mm512_fmadd_ps,
+    _mm512_cvtepu16_epi32,
+    _mm512_slli_epi32
+);
+
+/// The bf16 number that has these bits.
+#[inline(always)]
+pub fn widen(bits: u16) -> f32 {
+    f32::from_bits(u32::from(bits) << 16)
+}
 
 /// 2ˣ for an x that is not far above zero, within a few ulp. It is 0 below -126, and NaN for NaN.
 #[inline(always)]

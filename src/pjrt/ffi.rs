@@ -122,6 +122,11 @@ impl KernelElement for u8 {
     const CODE: c_int = 6;
 }
 
+/// The bits of a bf16.
+impl KernelElement for u16 {
+    const CODE: c_int = 16;
+}
+
 impl KernelElement for f32 {
     const CODE: c_int = 11;
 }

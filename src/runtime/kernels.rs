@@ -1,6 +1,7 @@
 //! The kernels of ours that CPU programs call: their names, and the order of their buffers.
 
 use axtree_kernels::attention::{self, Attention, Gradients, Saved};
+use axtree_kernels::matvec::Product;
 
 use crate::error::{Result, ensure};
 use crate::pjrt::{Client, Kernel, Operand, Output};
@@ -12,9 +13,18 @@ pub(crate) struct AttentionForward;
 /// Takes those, then `[out, log_sums, cotangent]`, and gives the cotangents of the query, the key and the value.
 pub(crate) struct AttentionBackward;
 
+/// Takes `[matrices, index, vectors]`, and multiplies by the matrix at that index, which lies as `[outputs, inner]`.
+/// The dimensions of `matrices` do not matter. The other shapes are as for [`Product::along_rows`].
+pub(crate) struct MatvecAlongRows;
+
+/// The same for a matrix that lies as `[inner, outputs]`: [`Product::along_columns`].
+pub(crate) struct MatvecAlongColumns;
+
 /// Makes all kernels known to a CPU client.
 pub(super) fn register(client: &Client) -> Result<()> {
     ensure!(axtree_kernels::IS_OPTIMIZED, Plugin, "the crate axtree-kernels was compiled without optimization");
+    client.register::<MatvecAlongRows>()?;
+    client.register::<MatvecAlongColumns>()?;
     client.register::<AttentionForward>()?;
     client.register::<AttentionBackward>()
 }
@@ -57,5 +67,29 @@ impl Kernel for AttentionBackward {
             &Saved { out, log_sums, cotangent },
             Gradients { query, key, value },
         );
+    }
+}
+
+fn product_of<'a>(operands: &'a [Operand], out: &[f32]) -> Product<'a> {
+    let (index, count, inner) = (operands[1].elements::<i32>()[0], operands[2].dims()[0], operands[2].dims()[1]);
+    let len = out.len() / count * inner;
+    Product { matrix: &operands[0].elements()[index as usize * len..][..len], vectors: operands[2].elements(), inner }
+}
+
+impl Kernel for MatvecAlongRows {
+    const NAME: &str = "axtree_matvec_rows";
+
+    fn run(operands: &[Operand], results: &mut [Output]) {
+        let out = results[0].elements();
+        product_of(operands, out).along_rows(out);
+    }
+}
+
+impl Kernel for MatvecAlongColumns {
+    const NAME: &str = "axtree_matvec_columns";
+
+    fn run(operands: &[Operand], results: &mut [Output]) {
+        let out = results[0].elements();
+        product_of(operands, out).along_columns(out);
     }
 }

@@ -4,6 +4,7 @@
 //! form that it is given, by factors of two to ten, so large products are put in its best forms.
 
 use super::backend::Backend;
+use super::matvec_cpu::{FEWEST_WEIGHTS, MOST_VECTORS, SHORTEST_SUM};
 use super::writer::{Value, Writer};
 use crate::axis::{Axis, AxisList, Name};
 use crate::dtype::DType;
@@ -104,6 +105,9 @@ impl Writer {
 
     fn tuned_product(&mut self, a: &Value, b: &Value, wanted: &[Axis]) -> Option<Value> {
         let ways = [Matrices::new(a, b), Matrices::new(b, a)];
+        if let Some(sums) = ways.iter().find_map(|way| self.narrow_vector_product(way)) {
+            return Some(sums);
+        }
         let inner = count(&ways[0].inner);
         let terms = count(wanted).saturating_mul(inner);
         if let Some(way) = ways.iter().find(|way| count(&way.rows) == 1) {
@@ -113,6 +117,22 @@ impl Writer {
         }
         let best = ways.iter().min_by_key(|way| way.overhead(wanted))?;
         (inner > 1 && terms >= FEWEST_TERMS).then(|| self.matrix_product(best))
+    }
+
+    /// The product by our own kernel, if the left side is a few vectors and the right side is stored as bf16.
+    fn narrow_vector_product(&mut self, product: &Matrices) -> Option<Value> {
+        let Matrices { left, right, rows, inner, columns } = product;
+        let along_rows = lies_as(&right.axes, columns, inner);
+        let fits = self.fuses
+            && count(rows) <= MOST_VECTORS.min(count(columns))
+            && count(inner) >= SHORTEST_SUM
+            && count(&right.axes) >= FEWEST_WEIGHTS
+            && (along_rows || lies_as(&right.axes, inner, columns));
+        let matrix = self.stored(right).filter(|_| fits)?;
+        let vectors = self.align(left, &[&rows[..], inner].concat());
+        let sums = self.matvec(&matrix, &vectors, [count(rows), count(inner), count(columns)], along_rows);
+        let order = if along_rows { [&columns[..], rows] } else { [&rows[..], columns] };
+        Some(self.reshape(&sums, &order.concat()))
     }
 
     /// XLA folds whatever makes a matrix, such as a slice of a stack, into its product with a vector,

@@ -184,7 +184,11 @@ impl Writer {
     pub(super) fn step_of(&mut self, stack: &Value, axis: Name, position: &Value) -> Value {
         let step = self.dynamic_slice(stack, &[axis.sized(1)], &[position]);
         let axes: AxisList = stack.axes.iter().copied().filter(|own| own.name != axis).collect();
-        self.reshape(&step, &axes)
+        let step = self.reshape(&step, &axes);
+        if stack.position(axis) == 0 {
+            self.note_entry(&step, stack, position);
+        }
+        step
     }
 
     /// `stack` with `update` in one of its steps, at `starts` along the axes `names`.

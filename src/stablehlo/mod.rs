@@ -17,6 +17,7 @@ mod indexing;
 mod linalg;
 mod location;
 mod loops;
+mod matvec_cpu;
 mod pooling;
 mod reduce;
 mod rules;

@@ -57,6 +57,11 @@ impl Writer {
                 self.compare(&format!("{op:?}").to_uppercase(), &a, &b)
             }
             Primitive::Select => self.select(args[0], args[1], args[2], axes),
+            Primitive::Convert(DType::F32) => {
+                let wide = self.convert(args[0], dtype);
+                self.note_same_elements(&wide, args[0]);
+                wide
+            }
             Primitive::Convert(_) => self.convert(args[0], dtype),
             Primitive::Bitcast(_) => self.bitcast(args[0], dtype),
             Primitive::Broadcast(_) | Primitive::StopGradient => args[0].clone(),
@@ -68,7 +73,9 @@ impl Writer {
                 let gone: Vec<Name> = to.iter().map(|axis| axis.name).collect();
                 let order = if to.is_empty() { args[0].axes.clone() } else { replaced(&types[0], &gone, &old) };
                 let ordered = self.align(args[0], &order);
-                self.reshape(&ordered, axes)
+                let reshaped = self.reshape(&ordered, axes);
+                self.note_same_elements(&reshaped, &ordered);
+                reshaped
             }
             Primitive::Reduce(op, names) => self.reduce(*op, args[0], names, axes),
             Primitive::ArgExtreme { axis, greatest } => self.arg_extreme(args[0], *axis, *greatest, axes),

@@ -1,5 +1,6 @@
 //! Writing operations in MLIR's generic syntax, which changes least between plugin versions.
 
+use std::collections::HashMap;
 use std::fmt::{self, Write};
 
 use super::backend::{Backend, Compiler, Flag};
@@ -14,7 +15,7 @@ use crate::runtime::Constraint;
 /// An SSA value, with the name of each of its dimensions.
 #[derive(Clone)]
 pub(super) struct Value {
-    id: usize,
+    pub id: usize,
     pub axes: AxisList,
     pub dtype: DType,
 }
@@ -79,6 +80,13 @@ pub(super) fn positions(axes: &[Axis]) -> Vec<Vec<usize>> {
     })
 }
 
+/// A bf16 array, or one entry along its first axis.
+#[derive(Clone)]
+pub(super) struct Stored {
+    pub array: Value,
+    pub index: Option<Value>,
+}
+
 pub(super) struct Writer {
     pub text: String,
     pub backend: Backend,
@@ -92,6 +100,8 @@ pub(super) struct Writer {
     pub flags: Vec<Flag>,
     /// Of the step that is being written.
     pub origin: Origin,
+    /// By their ids, the values whose elements can be read out of another array.
+    pub stored: HashMap<usize, Stored>,
     values: usize,
 }
 
@@ -107,6 +117,7 @@ impl Writer {
             spread,
             flags: backend.flags(),
             origin: Origin::default(),
+            stored: HashMap::new(),
             values: 0,
         }
     }

@@ -16,6 +16,7 @@ mod indexing;
 mod layout;
 mod linalg;
 mod lowering;
+mod matvec;
 mod nn;
 mod optim;
 mod origins;
