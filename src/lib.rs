@@ -49,6 +49,7 @@ mod host;
 #[cfg(feature = "hub")]
 pub mod hub;
 mod ir;
+mod layers;
 pub mod linalg;
 #[cfg(doctest)]
 mod manual;
@@ -83,6 +84,7 @@ pub use half::{bf16, f16};
 pub use host::HostArray;
 pub use ir::Keep;
 pub use ir::Precision;
+pub use layers::Layers;
 pub use ragged::{Masked, Ragged};
 pub use random::Key;
 pub use resize::{Fill, ResizeOptions, resize_axis};

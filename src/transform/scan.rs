@@ -6,7 +6,7 @@ use crate::error::{Result, ensure};
 use crate::ir::{Keep, Loop};
 use crate::origin::Origin;
 use crate::trace::{self, NamedArray};
-use crate::tree::{Tree, common_axis, leaves};
+use crate::tree::{Tree, common_axis, copy_of, leaves};
 
 /// Passes a carry along `axis`, and stacks what each step gives besides. It is one XLA loop: `f` is
 /// traced once, however long the axis.
@@ -63,6 +63,37 @@ impl LoopOptions {
     /// Makes a gradient keep only the carries and `keep`, and compute the rest of each step again.
     pub fn remat(self, keep: Keep) -> Self {
         Self { remat: Some(keep), ..self }
+    }
+
+    /// Runs `count` steps as these options say, with no loop: `step` is called with each index.
+    pub(crate) fn in_line<C: Tree, Y: Tree>(
+        &self,
+        count: usize,
+        init: &C,
+        mut step: impl FnMut(&C, usize) -> Result<(C, Y)>,
+    ) -> Result<(C, Vec<Y>)> {
+        let (mut carry, mut outputs) = (copy_of(init)?, Vec::new());
+        for done in 0..count {
+            let index = if self.reverse { count - 1 - done } else { done };
+            let (mut next, mut output) = (Pending::new(), Pending::new());
+            let mut carries = 0;
+            let mut body = || {
+                let (carry, result) = step(&carry, index)?;
+                let carry = next.hold(carry)?;
+                carries = carry.len();
+                Ok([carry, output.hold(result)?].concat())
+            };
+            let mut leaves = match self.remat {
+                Some(keep) => trace::remat(keep, body)?,
+                None => body()?,
+            };
+            outputs.push(output.finish(leaves.split_off(carries))?);
+            carry = next.finish(leaves)?;
+        }
+        if self.reverse {
+            outputs.reverse();
+        }
+        Ok((carry, outputs))
     }
 }
 

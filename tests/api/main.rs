@@ -13,6 +13,7 @@ mod derive;
 mod extremes;
 mod float8;
 mod indexing;
+mod layers;
 mod layout;
 mod linalg;
 mod lowering;
