@@ -1,4 +1,4 @@
-//! Continues a text with GPT-2 or Llama, greedily, in f32.
+//! Continues a text with GPT-2 or Llama, greedily.
 //!
 //! `cargo run --release --example generate -- openai-community/gpt2 --prompt "The capital of France is" --tokens 20`
 
@@ -10,8 +10,8 @@ use std::time::Instant;
 
 use axtree::Error;
 use axtree::prelude::*;
-use clap::Parser;
-use models::{Config, Gpt2, Greedy, LanguageModel, Llama};
+use clap::{Parser, ValueEnum};
+use models::{Config, Gpt2, Greedy, LanguageModel, Llama, Storage};
 use tokenizers::Tokenizer;
 
 /// Continues a text with GPT-2 or Llama.
@@ -25,18 +25,31 @@ struct Arguments {
     /// The most tokens to add
     #[arg(long, default_value_t = 32)]
     tokens: usize,
-    /// Save the logits of each new token to this safetensors file
+    /// The type of the weights. Decoding reads them all for each token, so bf16 is faster
+    #[arg(long, value_enum, default_value_t = Float::F32)]
+    dtype: Float,
+    /// Save the logits of each new token, in f32, to this safetensors file
     #[arg(long)]
     logits: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Float {
+    Bf16,
+    F32,
 }
 
 fn main() -> Result<()> {
     let arguments = Arguments::parse();
     let folder = axtree::hub::fetch(&arguments.model)?;
     let config = Config::read(&folder)?;
+    let storage = Storage::for_decoding(match arguments.dtype {
+        Float::Bf16 => DType::BF16,
+        Float::F32 => DType::F32,
+    })?;
     match config.0["model_type"].as_str() {
-        Some("gpt2") => generate(&Gpt2::load(&folder)?, &folder, &config, &arguments),
-        Some("llama") => generate(&Llama::load(&folder)?, &folder, &config, &arguments),
+        Some("gpt2") => generate(&Gpt2::load_as(&folder, storage)?, &folder, &config, &arguments),
+        Some("llama") => generate(&Llama::load_as(&folder, storage)?, &folder, &config, &arguments),
         _ => Err(Error::other(format!("the model type is {}, not gpt2 or llama", config.0["model_type"]))),
     }
 }
@@ -52,7 +65,7 @@ fn generate(model: &impl LanguageModel, folder: &Path, config: &Config, argument
     let end = &config.0["eos_token_id"];
     let is_end = |id: i32| *end == id || end.as_array().is_some_and(|ids| ids.contains(&id.into()));
 
-    let (greedy, mut text, mut out) = (Greedy::new(), tokenizer.decode_stream(true), std::io::stdout());
+    let (greedy, mut text, mut out) = (Greedy::new()?, tokenizer.decode_stream(true), std::io::stdout());
     let mut print = |id: i32| {
         let piece = text.step(id as u32).map_err(Error::other)?.unwrap_or_default();
         out.write_all(piece.as_bytes()).and_then(|()| out.flush()).map_err(Error::other)

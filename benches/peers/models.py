@@ -1,6 +1,9 @@
-"""GPT-2 beside the same model in Haliax, and its decoding beside transformers.
+"""GPT-2 beside the same model in Haliax, and decoding beside transformers and llama.cpp.
 
 Memory is the peak of a process that does only that work, above what it held before the weights came.
+
+llama.cpp is optional. For its row, put `llama-bench` on the path (conda-forge's package is `llama.cpp`), and set
+SMOLLM2_Q8_GGUF to a file of SmolLM2-135M in Q8_0.
 """
 
 import json
@@ -16,6 +19,7 @@ import numpy as np
 from peers.harness import ROOT, Row, bench_binary, check, median_time
 
 GPT2 = "openai-community/gpt2"
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M"
 
 
 def figures(command: list[str], **variables: str) -> dict[str, float]:
@@ -37,20 +41,53 @@ def distilgpt2(work: str, title: str) -> Iterator[Row]:
     yield Row("its peak memory", our["memory"], "Haliax", their["memory"], "MiB")
 
 
-def decode() -> Row:
+def transformers_model(name: str) -> Any:
     import torch
     import transformers
 
-    our = ours("decode")
-    model: Any = transformers.AutoModelForCausalLM.from_pretrained(GPT2, dtype=torch.float32)
+    model: Any = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
     model.generation_config.eos_token_id = None
-    prompt = torch.arange(8)[None] * 389
+    return model.requires_grad_(False)
 
-    def run() -> Any:
-        return model.generate(prompt, attention_mask=torch.ones_like(prompt), max_new_tokens=64, do_sample=False)
 
-    check("decode", [run()[0, 8:]], rtol=0, atol=0)
-    return Row("GPT-2 decoding, a token", our["time"], "transformers", median_time(run, runs=5) / 64)
+def prompt() -> Any:
+    import torch
+
+    return torch.arange(8)[None] * 389
+
+
+def continuation(model: Any) -> Any:
+    ids = prompt()
+    return model.generate(ids, attention_mask=ids.new_ones(ids.shape), max_new_tokens=64, do_sample=False)[0, 8:]
+
+
+def token_time(model: Any) -> float:
+    return median_time(lambda: continuation(model), runs=5) / 64
+
+
+def decode_gpt2() -> Row:
+    our, model = ours("decode"), transformers_model(GPT2)
+    check("decode", [continuation(model)], rtol=0, atol=0)
+    return Row("GPT-2 decoding, a token", our["time"], "transformers", token_time(model))
+
+
+def llama_cpp_token_time(gguf: str) -> float:
+    """With no prompt, which our own time includes."""
+    threads = str(len(os.sched_getaffinity(0)))
+    command = ["llama-bench", "-m", gguf, "-p", "0", "-n", "64", "-t", threads, "-o", "json"]
+    return 1 / float(json.loads(subprocess.check_output(command))[0]["avg_ts"])
+
+
+def decode_smollm2() -> Iterator[Row]:
+    model, times = transformers_model(SMOLLM2), {}
+    for dtype, tolerance in (("f32", 1e-4), ("bf16", 0.05)):
+        times[dtype] = ours(f"decode-smollm2-{dtype}")["time"]
+        check("probabilities", [model(prompt()).logits.softmax(-1)], rtol=0, atol=tolerance)
+    work = "SmolLM2-135M decoding in {}, a token"
+    yield Row(work.format("f32"), times["f32"], "transformers", token_time(model))
+    yield Row(work.format("bf16"), times["bf16"], "axtree in f32", times["f32"])
+    if gguf := os.environ.get("SMOLLM2_Q8_GGUF"):
+        yield Row(work.format("bf16"), times["bf16"], "llama.cpp in 8 bits", llama_cpp_token_time(gguf))
 
 
 def compile_step(layers: int) -> Row:
@@ -67,4 +104,5 @@ def rows() -> Iterator[Row]:
     yield from distilgpt2("train", "AdamW step on 128 tokens")
     yield from map(compile_step, (4, 40))
     yield load()
-    yield decode()
+    yield decode_gpt2()
+    yield from decode_smollm2()

@@ -1,4 +1,4 @@
-//! The example's GPT-2 at work. Peak memory belongs to a whole process, so each piece of work is a
+//! The examples' models at work. Peak memory belongs to a whole process, so each piece of work is a
 //! mode of its own, `--model WORK`, which prints its figures as JSON.
 
 #[path = "../../examples/models/mod.rs"]
@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use axtree::optim::{Adam, Optimizer};
 use axtree::prelude::*;
-use definitions::{Gpt2, Gpt2Config, Greedy, LanguageModel};
+use definitions::{Gpt2, Gpt2Config, Greedy, LanguageModel, Llama, Storage};
 
 use crate::record;
 
@@ -71,11 +71,11 @@ fn train() -> Result<f64> {
 }
 
 /// The time for each of 64 new tokens after a prompt of 8, the prompt's own included.
-fn decode() -> Result<f64> {
-    let (model, greedy) = (published("openai-community/gpt2")?, Greedy::new());
+fn decode(model: &impl LanguageModel) -> Result<f64> {
+    let greedy = Greedy::new()?;
     let run = || -> Result<Vec<i32>> {
         let mut ids = Vec::new();
-        greedy.generate(&model, &tokens(8), 64, |id, _| {
+        greedy.generate(model, &tokens(8), 64, |id, _| {
             ids.push(id);
             Ok(true)
         })?;
@@ -83,6 +83,13 @@ fn decode() -> Result<f64> {
     };
     record("decode", &NamedArray::from_slice(&run()?, [("position", 64)])?);
     Ok(median_time(|| run().map(drop))? / 64.0)
+}
+
+/// Rounding may change a choice of token, so the peer checks the probabilities for a given text.
+fn decode_smollm2(dtype: DType) -> Result<f64> {
+    let model = Llama::load_as(&axtree::hub::fetch("HuggingFaceTB/SmolLM2-135M")?, Storage::for_decoding(dtype)?)?;
+    record("probabilities", &jit(Llama::logits).call(&model, &ids(8)?)?.cast(DType::F32)?.softmax("vocab")?);
+    decode(&model)
 }
 
 /// Tracing and compiling the training step of a narrow GPT-2. The call returns before the step has run.
@@ -106,7 +113,11 @@ pub fn run(work: &str) -> Result<()> {
     let time = match work {
         "forward" => forward()?,
         "train" => train()?,
-        "decode" => decode()?,
+        "decode" => {
+            decode(&Gpt2::load_as(&axtree::hub::fetch("openai-community/gpt2")?, Storage::for_decoding(DType::F32)?)?)?
+        }
+        "decode-smollm2-bf16" => decode_smollm2(DType::BF16)?,
+        "decode-smollm2-f32" => decode_smollm2(DType::F32)?,
         "load" => {
             let start = Instant::now();
             published("openai-community/gpt2").map(|_| start.elapsed().as_secs_f64())?

@@ -1,7 +1,10 @@
 //! The keys and values that attention looks back on.
 
-use axtree::nn::{self, Attention};
+use axtree::nn::Attention;
 use axtree::prelude::*;
+use axtree::{Error, Layers, LoopOptions};
+
+use super::platform;
 
 /// Keys and values along `key`, for one layer or with a `layer` axis for all.
 #[derive(Clone, Tree)]
@@ -13,15 +16,28 @@ pub struct Past {
 /// Room for a fixed number of positions, so that every decoding step has the same shapes.
 #[derive(Clone, Tree)]
 pub struct Cache {
-    past: Past,
+    past: Layers<Past>,
     filled: NamedArray,
 }
 
 impl Cache {
-    pub fn new(layer: Axis, heads: Axis, head_dim: Axis, capacity: usize) -> Result<Self> {
-        let zeros = || NamedArray::zeros([layer, heads, Axis::new("key", capacity), head_dim], DType::F32);
-        Ok(Self { past: Past { keys: zeros()?, values: zeros()? }, filled: NamedArray::scalar(0) })
+    /// A cache that is held as `blocks` are, for the keys that `weight` makes.
+    pub fn new<B: Tree + Clone>(blocks: &Layers<B>, weight: &NamedArray, heads: &str, capacity: usize) -> Result<Self> {
+        let axes = [weight.axis(heads)?, Axis::new("key", capacity), weight.axis("head_dim")?];
+        let dtype = platform::cache_dtype(weight.dtype())?;
+        let empty =
+            |axes: &[Axis]| Ok(Past { keys: NamedArray::zeros(axes, dtype)?, values: NamedArray::zeros(axes, dtype)? });
+        let past = match blocks.as_stacked().map(Stacked::axis) {
+            Some(layer) => Stacked::new(layer, empty(&[&[layer], &axes[..]].concat())?)?.into(),
+            None => (0..blocks.count()).map(|_| empty(&axes)).collect::<Result<Vec<_>>>()?.into(),
+        };
+        Ok(Self { past, filled: NamedArray::scalar(0) })
     }
+}
+
+/// A block, or the stack of all, from which to read sizes.
+pub fn any_block<B: Tree + Clone>(blocks: &Layers<B>) -> Result<&B> {
+    blocks.trees().first().ok_or_else(|| Error::other("the model has no layers"))
 }
 
 /// Where new tokens stand in their text.
@@ -36,34 +52,33 @@ impl Span {
         Ok(Self { positions: (NamedArray::arange(inputs.axis("position")?, DType::I32) + &start)?, start })
     }
 
-    /// Passes `x` through the blocks in one loop. Each gets its own layer of the cache, and gives it back.
+    /// Passes `x` through the blocks. Each gets its own layer of the cache, and gives it back.
     pub fn through<B: Tree + Clone>(
         &self,
-        blocks: &Stacked<B>,
+        blocks: &Layers<B>,
         x: &NamedArray,
         cache: Option<&mut Cache>,
-        forward: impl FnOnce(&B, &NamedArray, &mut Option<Past>) -> Result<NamedArray>,
+        forward: impl Fn(&B, &NamedArray, Option<&mut Past>) -> Result<NamedArray>,
     ) -> Result<NamedArray> {
-        let (x, past) = blocks.scan(x, &cache.as_ref().map(|cache| cache.past.clone()), |x, block, past| {
+        let Some(cache) = cache else {
+            return blocks.fold_with(&platform::training_loop()?, x, |x, block| forward(block, x, None));
+        };
+        let (x, past) = blocks.scan_with(&LoopOptions::new(), x, &cache.past, |x, block, past| {
             let mut past = past.clone();
-            Ok((forward(block, x, &mut past)?, past))
+            Ok((forward(block, x, Some(&mut past))?, past))
         })?;
-        if let Some((cache, past)) = cache.zip(past) {
-            *cache = Cache { past, filled: (&self.start + self.positions.size())? };
-        }
+        *cache = Cache { past, filled: (&self.start + self.positions.size())? };
         Ok(x)
     }
 
     /// Causal attention of the new tokens to themselves and to `past`, to which they are added.
-    pub fn attend(&self, attention: Attention, qkv: [NamedArray; 3], past: &mut Option<Past>) -> Result<NamedArray> {
-        let [query, keys, values] = qkv;
-        let mut seen = Past { keys: keys.rename("position", "key")?, values: values.rename("position", "key")? };
-        if let Some(past) = past {
-            let add = |old: &NamedArray, new| old.update_slice([("key", &self.start)], new);
-            seen = Past { keys: add(&past.keys, &seen.keys)?, values: add(&past.values, &seen.values)? };
-            *past = seen.clone();
-        }
-        let mask = nn::causal_mask(&self.positions, seen.keys.axis("key")?)?;
-        attention.mask(&mask).apply(&query, &seen.keys, &seen.values)
+    pub fn attend(&self, attention: Attention, qkv: [NamedArray; 3], past: Option<&mut Past>) -> Result<NamedArray> {
+        let ([query, keys, values], attention) = (qkv, attention.causal("position"));
+        let (keys, values) = (keys.rename("position", "key")?, values.rename("position", "key")?);
+        let Some(past) = past else { return attention.apply(&query, &keys, &values) };
+        let dtype = past.keys.dtype();
+        let add = |old: &NamedArray, new: NamedArray| old.update_slice([("key", &self.start)], &new.cast(dtype)?);
+        *past = Past { keys: add(&past.keys, keys)?, values: add(&past.values, values)? };
+        attention.query_offset(&self.start).apply(&query.cast(dtype)?, &past.keys, &past.values)?.cast(query.dtype())
     }
 }

@@ -2,14 +2,14 @@
 
 use std::path::Path;
 
-use axtree::Error;
 use axtree::checkpoint::{Layout, LoadOptions, Published};
 use axtree::nn::{self, Attention, Embedding, LayerNorm, Linear};
 use axtree::prelude::*;
+use axtree::{Error, Layers};
 use serde::Deserialize;
 
-use super::cache::{Cache, Past, Span};
-use super::{Config, LanguageModel};
+use super::cache::{Cache, Past, Span, any_block};
+use super::{Config, LanguageModel, Storage};
 
 /// The settings, as `config.json` names them.
 #[derive(Clone, Deserialize)]
@@ -27,7 +27,7 @@ pub struct Gpt2Config {
 pub struct Gpt2 {
     pub tokens: Embedding,
     pub positions: Embedding,
-    pub blocks: Stacked<Block>,
+    pub blocks: Layers<Block>,
     pub norm: LayerNorm,
 }
 
@@ -56,13 +56,17 @@ impl Gpt2 {
             .rename("norm", "ln_f")
     }
 
-    /// The published model in `folder`, in f32.
+    /// The published model in `folder`, stacked and in f32.
     pub fn load(folder: &Path) -> Result<Self> {
+        Self::load_as(folder, Storage::STACKED_F32)
+    }
+
+    pub fn load_as(folder: &Path, storage: Storage) -> Result<Self> {
         let config = Config::read(folder)?;
         config.require("/activation_function", "gelu_new")?;
         config.require("/scale_attn_weights", true)?;
         config.require("/scale_attn_by_inverse_layer_idx", false)?;
-        let shapes = eval_shape(|| Self::init(&config.parse()?, &Key::new(0)))?;
+        let shapes = eval_shape(|| Self::init(&config.parse()?, &Key::new(0))?.stored_as(storage))?;
         Published::open(folder)?.load_with(&shapes, &Self::layout(), &LoadOptions::new().cast_floats())
     }
 
@@ -85,14 +89,14 @@ impl Gpt2 {
         Ok(Self {
             tokens: Embedding::init(("vocab", config.vocab_size), embed, &a)?,
             positions: Embedding::init(("position", config.n_positions), embed, &b)?,
-            blocks: Stacked::init(("layer", config.n_layer), &c, block)?,
+            blocks: Stacked::init(("layer", config.n_layer), &c, block)?.into(),
             norm: norm()?,
         })
     }
 }
 
 impl Block {
-    fn forward(&self, x: &NamedArray, span: &Span, past: &mut Option<Past>) -> Result<NamedArray> {
+    fn forward(&self, x: &NamedArray, span: &Span, past: Option<&mut Past>) -> Result<NamedArray> {
         let qkv = self.qkv.forward(&self.attention_norm.forward(x)?)?;
         let qkv = [qkv.take("qkv", 0)?, qkv.take("qkv", 1)?, qkv.take("qkv", 2)?];
         let x = (x + self.attention_out.forward(&span.attend(Attention::new("key", "head_dim"), qkv, past)?))?;
@@ -101,6 +105,10 @@ impl Block {
 }
 
 impl LanguageModel for Gpt2 {
+    fn separate_layers(self) -> Result<Self> {
+        Ok(Self { blocks: self.blocks.separate()?, ..self })
+    }
+
     fn embed(&self, ids: &NamedArray) -> Result<NamedArray> {
         self.tokens.forward(ids)
     }
@@ -111,15 +119,15 @@ impl LanguageModel for Gpt2 {
         self.norm.forward(&span.through(&self.blocks, &x, cache, |block, x, past| block.forward(x, &span, past))?)
     }
 
-    fn unembed(&self, hidden: &NamedArray) -> Result<NamedArray> {
-        self.tokens.unembed(hidden)
+    fn output(&self) -> &Embedding {
+        &self.tokens
     }
 
     fn cache(&self, capacity: usize) -> Result<Cache> {
-        let (most, qkv) = (self.positions.weight.axis("position")?.size(), &self.blocks.stacked().qkv.weight);
+        let (most, qkv) = (self.positions.weight.axis("position")?.size(), &any_block(&self.blocks)?.qkv.weight);
         if capacity > most {
             return Err(Error::other(format!("the text needs {capacity} positions, and the model has {most}")));
         }
-        Cache::new(self.blocks.axis(), qkv.axis("head")?, qkv.axis("head_dim")?, capacity)
+        Cache::new(&self.blocks, qkv, "head", capacity)
     }
 }

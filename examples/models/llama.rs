@@ -2,13 +2,14 @@
 
 use std::path::Path;
 
+use axtree::Layers;
 use axtree::checkpoint::{Layout, LoadOptions, Published};
 use axtree::nn::{self, Attention, Embedding, Linear, RmsNorm, Rotary};
 use axtree::prelude::*;
 use serde::Deserialize;
 
-use super::cache::{Cache, Past, Span};
-use super::{Config, LanguageModel};
+use super::cache::{Cache, Past, Span, any_block};
+use super::{Config, LanguageModel, Storage};
 
 /// The settings, as `config.json` names them.
 #[derive(Clone, Deserialize)]
@@ -29,7 +30,7 @@ pub struct LlamaConfig {
 #[derive(Clone, Tree)]
 pub struct Llama {
     pub tokens: Embedding,
-    pub blocks: Stacked<Block>,
+    pub blocks: Layers<Block>,
     pub norm: RmsNorm,
     /// `None` if the output is tied to `tokens`.
     pub output: Option<Embedding>,
@@ -66,8 +67,12 @@ impl Llama {
             .rename("output", "lm_head")
     }
 
-    /// The published model in `folder`, in f32.
+    /// The published model in `folder`, stacked and in f32.
     pub fn load(folder: &Path) -> Result<Self> {
+        Self::load_as(folder, Storage::STACKED_F32)
+    }
+
+    pub fn load_as(folder: &Path, storage: Storage) -> Result<Self> {
         let config = Config::read(folder)?;
         config.require("/hidden_act", "silu")?;
         config.require("/rope_scaling", ())?;
@@ -75,7 +80,7 @@ impl Llama {
         let mut settings: LlamaConfig = config.parse()?;
         // Newer versions of transformers keep it here.
         settings.rope_theta = settings.rope_theta.or(config.0["rope_parameters"]["rope_theta"].as_f64());
-        let shapes = eval_shape(|| Self::init(&settings, &Key::new(0)))?;
+        let shapes = eval_shape(|| Self::init(&settings, &Key::new(0))?.stored_as(storage))?;
         Published::open(folder)?.load_with(&shapes, &Self::layout(), &LoadOptions::new().cast_floats())
     }
 
@@ -102,7 +107,7 @@ impl Llama {
         let [a, b, c] = key.split()?;
         Ok(Self {
             tokens: Embedding::init(vocab, embed, &a)?,
-            blocks: Stacked::init(("layer", config.num_hidden_layers), &b, block)?,
+            blocks: Stacked::init(("layer", config.num_hidden_layers), &b, block)?.into(),
             norm: norm()?,
             output: (!config.tie_word_embeddings).then(|| Embedding::init(vocab, embed, &c)).transpose()?,
             rope_theta: config.rope_theta.unwrap_or(10_000.0),
@@ -111,7 +116,7 @@ impl Llama {
 }
 
 impl Block {
-    fn forward(&self, x: &NamedArray, span: &Span, rotary: &Rotary, past: &mut Option<Past>) -> Result<NamedArray> {
+    fn forward(&self, x: &NamedArray, span: &Span, rotary: &Rotary, past: Option<&mut Past>) -> Result<NamedArray> {
         let h = self.attention_norm.forward(x)?;
         let qkv =
             [rotary.apply(&self.query.forward(&h)?)?, rotary.apply(&self.key.forward(&h)?)?, self.value.forward(&h)?];
@@ -123,23 +128,27 @@ impl Block {
 }
 
 impl LanguageModel for Llama {
+    fn separate_layers(self) -> Result<Self> {
+        Ok(Self { blocks: self.blocks.separate()?, ..self })
+    }
+
     fn embed(&self, ids: &NamedArray) -> Result<NamedArray> {
         self.tokens.forward(ids)
     }
 
     fn hidden(&self, inputs: &NamedArray, cache: Option<&mut Cache>) -> Result<NamedArray> {
         let span = Span::of(inputs, cache.as_deref())?;
-        let rotary = Rotary::new(&span.positions, self.blocks.stacked().key.weight.axis("head_dim")?, self.rope_theta)?;
+        let rotary =
+            Rotary::new(&span.positions, any_block(&self.blocks)?.key.weight.axis("head_dim")?, self.rope_theta)?;
         let x = span.through(&self.blocks, inputs, cache, |block, x, past| block.forward(x, &span, &rotary, past))?;
         self.norm.forward(&x)
     }
 
-    fn unembed(&self, hidden: &NamedArray) -> Result<NamedArray> {
-        self.output.as_ref().unwrap_or(&self.tokens).unembed(hidden)
+    fn output(&self) -> &Embedding {
+        self.output.as_ref().unwrap_or(&self.tokens)
     }
 
     fn cache(&self, capacity: usize) -> Result<Cache> {
-        let key = &self.blocks.stacked().key.weight;
-        Cache::new(self.blocks.axis(), key.axis("kv_head")?, key.axis("head_dim")?, capacity)
+        Cache::new(&self.blocks, &any_block(&self.blocks)?.key.weight, "kv_head", capacity)
     }
 }

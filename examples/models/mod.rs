@@ -9,8 +9,10 @@ mod config;
 mod gpt2;
 mod greedy;
 mod llama;
+mod platform;
 
-use axtree::nn;
+use axtree::cast_floats;
+use axtree::nn::{self, Embedding};
 use axtree::prelude::*;
 
 pub use cache::Cache;
@@ -18,6 +20,10 @@ pub use config::Config;
 pub use gpt2::{Gpt2, Gpt2Config};
 pub use greedy::Greedy;
 pub use llama::{Llama, LlamaConfig};
+pub use platform::Storage;
+
+/// The loss takes larger arrays of logits in blocks of about this size.
+const MOST_LOGITS: usize = 1 << 25;
 
 /// A causal language model. Ids have the axis `position`; any other axes, such as `batch`, pass through.
 pub trait LanguageModel: Tree + Clone {
@@ -27,11 +33,24 @@ pub trait LanguageModel: Tree + Clone {
     /// The last hidden states for these input vectors. With a cache they follow what it holds, and are added to it.
     fn hidden(&self, inputs: &NamedArray, cache: Option<&mut Cache>) -> Result<NamedArray>;
 
-    /// The logits of hidden states, along `vocab`.
-    fn unembed(&self, hidden: &NamedArray) -> Result<NamedArray>;
+    /// The table that turns hidden states into logits.
+    fn output(&self) -> &Embedding;
+
+    /// The same model, with arrays of its own for each layer.
+    fn separate_layers(self) -> Result<Self>;
 
     /// An empty cache with room for `capacity` positions.
     fn cache(&self, capacity: usize) -> Result<Cache>;
+
+    fn stored_as(&self, storage: Storage) -> Result<Self> {
+        let model = cast_floats(self, storage.dtype)?;
+        if storage.is_separate { model.separate_layers() } else { Ok(model) }
+    }
+
+    /// The logits of hidden states, along `vocab`.
+    fn unembed(&self, hidden: &NamedArray) -> Result<NamedArray> {
+        self.output().unembed(hidden)
+    }
 
     /// The logits of the token after each of `ids`.
     fn logits(&self, ids: &NamedArray) -> Result<NamedArray> {
@@ -41,7 +60,9 @@ pub trait LanguageModel: Tree + Clone {
     /// The mean cross-entropy of each token but the first, given those before it.
     fn loss(&self, ids: &NamedArray) -> Result<NamedArray> {
         let last = ids.axis("position")?.size().saturating_sub(1);
-        let logits = self.logits(&ids.slice("position", ..last)?)?;
-        nn::cross_entropy(&logits, "vocab", &ids.slice("position", 1..)?)?.mean(..)
+        let hidden = self.hidden(&self.embed(&ids.slice("position", ..last)?)?, None)?;
+        let targets = ids.slice("position", 1..)?;
+        let block = ("vocab", (MOST_LOGITS / targets.size().max(1)).max(1024));
+        nn::blocked_cross_entropy(&hidden, &self.output().weight, block, &targets)?.mean(..)
     }
 }

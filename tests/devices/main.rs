@@ -2,6 +2,7 @@
 //! is eight devices.
 
 mod attention;
+mod decoding;
 #[path = "../../examples/models/mod.rs"]
 mod models;
 mod moving;

@@ -13,11 +13,19 @@ TOKENS = 24
 
 example, scratch, name, prompt = sys.argv[1:]
 path = Path(scratch) / "logits.safetensors"
-command = [example, name, "--prompt", prompt, "--tokens", str(TOKENS), "--logits", path]
-ours = subprocess.run(command, capture_output=True, text=True, check=False)
-assert ours.returncode == 0, ours.stderr
-saved = load_file(path)
-logits = np.stack([saved[str(step)] for step in range(len(saved))])
+
+
+def generate(*flags):
+    """The finished process, and the logits of each new token."""
+    command = [example, name, "--prompt", prompt, "--tokens", str(TOKENS), "--logits", path, *flags]
+    run = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert run.returncode == 0, run.stderr
+    saved = load_file(path)
+    path.unlink()
+    return run, np.stack([saved[str(step)] for step in range(len(saved))])
+
+
+ours, logits = generate()
 
 tokenizer = AutoTokenizer.from_pretrained(name)
 model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
@@ -37,3 +45,16 @@ np.testing.assert_allclose(logits, expected, rtol=0, atol=1e-3)
 # One for the prompt, and one for all later steps.
 assert ", 2 compilations" in ours.stderr, ours.stderr
 print(f"{name}: {text!r}; logits within {np.abs(logits - expected).max():.1e}; {ours.stderr.strip()}")
+
+# Rounding may change a choice of token, so transformers scores the text that bf16 gave. Its own bf16 sets the bar.
+ours, logits = generate("--dtype", "bf16")
+ids = torch.tensor([tokenizer(prompt).input_ids + logits.argmax(-1).tolist()[:-1]])
+with torch.no_grad():
+    exact = model(ids).logits[0, -len(logits) :].log_softmax(-1)
+    rounded = model.to(torch.bfloat16)(ids).logits[0, -len(logits) :]
+our_error, their_error = (
+    (exact.exp() * (exact - scores.float().log_softmax(-1))).sum(-1).mean().item()
+    for scores in (torch.from_numpy(logits), rounded)
+)
+assert our_error < 2 * their_error, (our_error, their_error)
+print(f"in bf16: KL divergence from f32 {our_error:.1e}, and {their_error:.1e} for transformers; {ours.stderr.strip()}")
