@@ -171,6 +171,13 @@ impl Error {
         self
     }
 
+    /// Replaces some text throughout the message.
+    #[cfg(feature = "hub")]
+    pub(crate) fn replacing(mut self, old: &str, new: &str) -> Self {
+        self.0.message = self.0.message.replace(old, new);
+        self
+    }
+
     /// Says at which node of a tree the error arose.
     pub(crate) fn at(mut self, path: impl fmt::Display) -> Self {
         let path = path.to_string();

@@ -114,7 +114,8 @@ impl<'a> RemoteFile<'a> {
     /// Downloads to the end of the file, and resumes after interruptions for as long as it gets further.
     fn receive_all(&self, partial: &mut Partial, report: Option<&Report>) -> Result<(), Failure> {
         let (mut retries, mut furthest) = (Retries::new(Patience::Retry), partial.len);
-        while Some(partial.len) != self.size {
+        // A proxy may answer HEAD with a length of 0 for any file, so an empty one is asked for too.
+        while Some(partial.len) != self.size || partial.len == 0 {
             let Err(failure) = self.receive(partial, report) else { break };
             if matches!(failure, Failure::Damaged(_) | Failure::Local(_)) {
                 return Err(failure);

@@ -77,7 +77,11 @@ impl<'a> Remote<'a> {
         }
         weights.iter().try_for_each(|name| self.fetch(name, report))?;
         // Last, so that an interrupted download leaves the revision at its earlier, whole snapshot.
-        self.cache.record_revision(self.id.revision, &self.commit);
+        let would_hide_weights =
+            !selection.has_weights() && self.cache.complete_snapshot(self.id.revision, Selection::Model).is_ok();
+        if !would_hide_weights {
+            self.cache.record_revision(self.id.revision, &self.commit);
+        }
         Ok(self.cache.snapshot(&self.commit))
     }
 
@@ -107,11 +111,7 @@ impl<'a> Remote<'a> {
             cached.and_then(|cached| std::os::unix::fs::symlink(cached, &path)).map_err(failed)?;
         }
         // The user knows the model by its id, and has never seen this folder.
-        let rename = |error: Error| {
-            let message = error.to_string().replace(&shown(folder.path()), self.id.repository);
-            Error::new(error.kind(), message).caused_by(error)
-        };
-        Ok(read(folder.path()).map_err(rename)?)
+        Ok(read(folder.path()).map_err(|error| error.replacing(&shown(folder.path()), self.id.repository))?)
     }
 
     /// The names of the files in `selection`. The index is fetched to tell, if there is one.

@@ -223,12 +223,12 @@ impl Writer {
         self.op("slice", &[x], &detail, &axes, x.dtype)
     }
 
-    /// Compares numbers by their values. Unless it is told their kind, XLA folds constants as unsigned.
     pub fn reverse(&mut self, x: &Value, names: impl IntoIterator<Item = Name>) -> Value {
         let dims = integers(names.into_iter().map(|name| x.position(name)));
         self.like("reverse", &[x], &format!("{{dimensions = {dims}}}"))
     }
 
+    /// Compares numbers by their values. Unless it is told their kind, XLA folds constants as unsigned.
     pub fn compare(&mut self, direction: &str, a: &Value, b: &Value) -> Value {
         let order = match a.dtype.class() {
             Class::Float => "FLOAT",

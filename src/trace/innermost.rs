@@ -10,7 +10,7 @@ thread_local! {
 }
 
 #[inline]
-pub(super) fn innermost() -> TraceId {
+pub(crate) fn innermost() -> TraceId {
     INNERMOST.get()
 }
 

@@ -21,7 +21,7 @@ pub(crate) use build::{concatenate, constant, iota};
 pub(crate) use control::{attention, custom_vjp, remat, scan, switch, traced, types_of, while_loop};
 pub(crate) use eager::run_program;
 pub(crate) use grad::{Backward, pull_back, push_forward};
-pub(crate) use innermost::is_tracing;
+pub(crate) use innermost::{innermost, is_tracing};
 pub(crate) use precision::current_precision;
 pub use precision::with_precision;
 pub use stack::Arrays;

@@ -2,6 +2,7 @@
 
 use std::any::{Any, TypeId};
 use std::hash::{Hash, Hasher};
+use std::sync::OnceLock;
 
 use super::path::{Path, Segment};
 use super::statics::{StaticValue, ZeroSigns};
@@ -15,7 +16,7 @@ enum Token {
     Enter(Segment, TypeId, &'static str),
     Exit,
     Variant(&'static str),
-    Static(&'static str, Box<dyn StaticValue>, ZeroSigns),
+    Static(&'static str, Box<dyn StaticValue>, OnceLock<ZeroSigns>),
     Axis(Axis),
     Leaf { ty: Type, hole: bool },
 }
@@ -32,9 +33,10 @@ pub(crate) enum Likeness {
 }
 
 impl Likeness {
-    /// `signs` are those of the zeros in `known`. A value with no zero is never formatted.
-    fn same_static(self, known: &dyn StaticValue, signs: &ZeroSigns, value: &dyn StaticValue) -> bool {
-        known.equals(value) && (self != Self::Exact || signs.is_empty() || *signs == value.zero_signs())
+    /// `signs` remembers those of the zeros in `known`. If it has none, no other value is formatted.
+    fn same_static(self, known: &dyn StaticValue, signs: &OnceLock<ZeroSigns>, value: &dyn StaticValue) -> bool {
+        let same_signs = |signs: &ZeroSigns| signs.is_empty() || *signs == value.zero_signs();
+        known.equals(value) && (self != Self::Exact || same_signs(signs.get_or_init(|| known.zero_signs())))
     }
 
     fn holds(self, (a, a_hole): (&Type, bool), (b, b_hole): (&Type, bool)) -> bool {
@@ -194,7 +196,7 @@ impl<'t> Sink<'t> for Signature {
 
     fn static_field(&mut self, name: &'static str, value: &dyn StaticValue) -> Result<()> {
         ensure!(value.equals(value), Structure, "the static field `{name}` is not equal to itself: {value:?}");
-        self.0.push(Token::Static(name, dyn_clone::clone_box(value), value.zero_signs()));
+        self.0.push(Token::Static(name, dyn_clone::clone_box(value), OnceLock::new()));
         Ok(())
     }
 }

@@ -8,7 +8,7 @@ use super::signature::Signature;
 use super::visit::Tree;
 use super::walk::copy_of;
 use crate::error::{Result, ensure};
-use crate::trace::{NamedArray, is_tracing, only_shapes_matter};
+use crate::trace::{NamedArray, innermost, is_tracing, only_shapes_matter};
 
 /// Whether `new` may take the place of `old`. Under `eval_shape`, state from outside stays as it is,
 /// since its shapes are the same. Under any other transform, updating it is an error.
@@ -16,9 +16,12 @@ pub(crate) fn may_replace(old: &dyn Tree, new: &dyn Tree) -> Result<bool> {
     if !is_tracing() {
         return Ok(true);
     }
-    let oldest_handle = tree_leaves(old)?.into_iter().map(NamedArray::made_in).min();
-    let newest_trace = tree_leaves(new)?.into_iter().filter_map(NamedArray::traced_by).max();
-    if oldest_handle.zip(newest_trace).is_none_or(|(handle, trace)| handle >= trace) {
+    let (old_leaves, new_leaves) = (tree_leaves(old)?, tree_leaves(new)?);
+    // Real values may take the place of any state, except where nothing at all is to happen.
+    let loses_values = only_shapes_matter() || new_leaves.iter().any(|leaf| leaf.is_placeholder());
+    let trace =
+        if loses_values { Some(innermost()) } else { new_leaves.into_iter().filter_map(NamedArray::traced_by).max() };
+    if trace.is_none_or(|trace| old_leaves.iter().all(|leaf| leaf.made_in() >= trace)) {
         return Ok(true);
     }
     ensure!(

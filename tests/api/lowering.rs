@@ -83,3 +83,27 @@ fn shared_leaves_before_a_large_one_are_updated_and_their_other_holders_keep_the
     assert_eq!((tree.each_ref().map(first), first(&held)), ([2.0, -2.0, -2.0, -2.0], -3.0));
     Ok(())
 }
+
+#[test]
+fn top_k_is_no_full_sort() -> Result<()> {
+    let logits = NamedArray::placeholder([("batch", 8), ("vocab", 50257)], DType::F32)?;
+    let lowered = jit(|logits: &NamedArray| logits.top_k("vocab", 40)).lower(&logits)?;
+    for platform in ["cpu", "cuda", "tpu"] {
+        let text = axtree::__private::fused_stablehlo(&lowered, platform)?;
+        assert!(text.contains("chlo.top_k") && !text.contains("stablehlo.sort"), "{text}");
+    }
+    Ok(())
+}
+
+#[test]
+fn only_the_cpu_gets_the_scatter_that_keeps_a_value_in_memory() -> Result<()> {
+    use axtree::arena::{Arena, Kind, Layout};
+    let layout = Layout::new().add("x", Kind::fixed(), &numbers(&[("i", 4)]))?;
+    let idle = NamedArray::placeholder([("idle", 1 << 15)], DType::F32)?;
+    let arena = eval_shape(|| Arena::new(&layout.add("idle", Kind::fixed(), &idle)?, 0, 0))?;
+    let lowered = jit(|arena: &Arena| arena.read("x")).lower(&arena)?;
+    for platform in ["cpu", "cuda", "tpu"] {
+        assert_eq!(axtree::__private::fused_stablehlo(&lowered, platform)?.contains("scatter"), platform == "cpu");
+    }
+    Ok(())
+}

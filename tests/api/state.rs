@@ -49,6 +49,21 @@ fn every_way_to_update_outside_state_leaves_it_whole() -> Result<()> {
 }
 
 #[test]
+fn values_that_are_not_traced_replace_no_outside_state_under_eval_shape() -> Result<()> {
+    let restore = jit(|w: &mut NamedArray, saved: &NamedArray| {
+        *w = saved.clone();
+        Ok(())
+    });
+    let (mut w, shape) = (weights(), NamedArray::placeholder([("i", 2)], DType::F32)?);
+    for saved in [&shape, &weights().zeros_like()?] {
+        eval_shape(|| restore.call(&mut w, saved))?;
+    }
+    assert_fails(remat(|| restore.call(&mut w, &shape)), ErrorKind::NoValues, &["unchanged"]);
+    assert_eq!(floats(&w), [1.0, 2.0]);
+    Ok(())
+}
+
+#[test]
 fn a_traced_function_updates_its_own_clone_of_outside_state() -> Result<()> {
     let (w, step) = (weights(), doubling());
     let twice = jit(|| {

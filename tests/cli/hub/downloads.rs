@@ -142,3 +142,15 @@ fn processes_that_start_at_once_download_each_file_once() {
     std::thread::scope(|scope| (0..4).for_each(|_| drop(scope.spawn(|| run(&mut hub.axtree(FETCH), 0)))));
     assert_eq!(hub.server.take_downloads(), [CONFIG, WEIGHTS]);
 }
+
+#[test]
+fn a_file_that_is_said_to_be_empty_is_cached_only_if_it_is() {
+    let hub = Hub::serving(gpt2());
+    hub.server.set_fault(|request, response| match request.method == "HEAD" && request.path.ends_with(CONFIG) {
+        true => response.with("X-Linked-Etag", "\"v1\"").with("X-Linked-Size", 0),
+        false => response,
+    });
+    assert_says(&run(&mut hub.axtree(FETCH), 1), &["more than the 0 bytes", CONFIG]);
+    assert!(!hub.snapshot().join(CONFIG).exists());
+    Hub::serving(gpt2().with("merges.txt", "")).fetch();
+}

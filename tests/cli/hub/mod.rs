@@ -150,10 +150,12 @@ fn a_new_commit_fetches_only_the_files_that_changed() {
 fn a_request_that_cannot_be_met_is_refused_before_the_weights_are_fetched() {
     let hub = Hub::serving(gpt2().sharded());
     std::fs::write(hub.home.path().join("taken"), "").unwrap();
+    run(&mut hub.axtree("resize original --axis position=+1 -o earlier"), 0);
     for request in [
         "resize SRC --axis vocb=9 -o out",
         "resize SRC --keep layer=0,7 -o out",
         "resize SRC --axis vocab=+1 -o taken/out",
+        "resize SRC --axis vocab=+1 -o earlier",
         "add-tokens SRC word -o out",
     ] {
         let local = run(&mut hub.axtree(&request.replace("SRC", "original")), 1);

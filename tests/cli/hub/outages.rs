@@ -134,3 +134,27 @@ fn a_snapshot_from_python_is_judged_by_its_listing_or_else_by_its_index() {
         assert_says(&run(&mut hub.offline(FETCH), 1), &["incomplete", name]);
     }
 }
+
+#[test]
+fn fetching_only_side_files_leaves_a_whole_model_in_use() {
+    const CHILD: &str = "AXTREE_TEST_CHILD";
+    if std::env::var_os(CHILD).is_some() {
+        let folder =
+            axtree::hub::fetch_with("owner/model", &axtree::hub::FetchOptions::new().without_weights()).unwrap();
+        return assert!(folder.join("vocab.json").exists());
+    }
+    let hub = Hub::with_cached(gpt2());
+    let expected = run(&mut hub.offline(FETCH), 0);
+    hub.server.publish(gpt2().sharded().with("vocab.json", "{}").path());
+    // The library reads its settings from the environment, so it runs in a process of its own.
+    let mut child = assert_cmd::Command::new(std::env::current_exe().unwrap());
+    for (name, value) in hub.command(FETCH).get_envs() {
+        match value {
+            Some(value) => child.env(name, value),
+            None => child.env_remove(name),
+        };
+    }
+    child.env(CHILD, "1").arg("fetching_only_side_files_leaves_a_whole_model_in_use").assert().success();
+    assert!(hub.snapshot().join("vocab.json").exists());
+    assert_eq!(run(&mut hub.offline(FETCH), 0), expected);
+}

@@ -8,7 +8,10 @@ use axtree::arena::{Arena, Kind, Layout};
 use axtree::linalg::{self, Triangle};
 use axtree::nn::{self, Attention};
 use axtree::prelude::*;
-use axtree::{LoopOptions, Ragged, WindowOptions, cond, custom_vjp, jvp, remat, scan_with, switch, while_loop};
+use axtree::{
+    Keep, LoopOptions, Precision, Ragged, WindowOptions, cond, custom_vjp, jvp, remat, remat_with, scan_with, switch,
+    vjp, vmap_along, while_loop, with_precision,
+};
 
 use super::draw::Draw;
 use super::rounding::Rounding::{self, Exact, Rounded, Summed};
@@ -212,6 +215,12 @@ pub const OPERATIONS: &[Operation] = operations! {
         Ok(scan_with(axis, &options, &draw.exactly(&rest, x.dtype()), x, |state, step| Ok((step.clone(), state.clone())))?.1)
     };
     remat Rounded |x, draw| remat(|| x * draw.like(x));
+    pullback_of_kept_product Summed |x, draw| {
+        let mut product = |x: &NamedArray| with_precision(Precision::High, || x.dot(&draw.beside(x), &draw.names(x)[..]));
+        let (y, pullback) = vjp(x, |x| remat_with(Keep::Products, || product(x)))?;
+        pullback.call(&draw.exactly(y.axes(), y.dtype()))
+    };
+    vmap_along Exact |x, draw| vmap_along(draw.new_axis(x)?, x, |x| Ok(x.clone()));
     cond Exact |x, draw| cond(&draw.exactly(&[], DType::Bool), || Ok(x.clone()), || x.flip(draw.name(x)?));
     mapped_switch Exact |x, draw| {
         let axis = draw.axis(x)?;
