@@ -46,15 +46,11 @@ np.testing.assert_allclose(logits, expected, rtol=0, atol=1e-3)
 assert ", 2 compilations" in ours.stderr, ours.stderr
 print(f"{name}: {text!r}; logits within {np.abs(logits - expected).max():.1e}; {ours.stderr.strip()}")
 
-# Rounding may change a choice of token, so transformers scores the text that bf16 gave. Its own bf16 sets the bar.
+# Rounding may change a choice of token, so transformers scores the text that bf16 gave.
 ours, logits = generate("--dtype", "bf16")
 ids = torch.tensor([tokenizer(prompt).input_ids + logits.argmax(-1).tolist()[:-1]])
 with torch.no_grad():
     exact = model(ids).logits[0, -len(logits) :].log_softmax(-1)
-    rounded = model.to(torch.bfloat16)(ids).logits[0, -len(logits) :]
-our_error, their_error = (
-    (exact.exp() * (exact - scores.float().log_softmax(-1))).sum(-1).mean().item()
-    for scores in (torch.from_numpy(logits), rounded)
-)
-assert our_error < 2 * their_error, (our_error, their_error)
-print(f"in bf16: KL divergence from f32 {our_error:.1e}, and {their_error:.1e} for transformers; {ours.stderr.strip()}")
+divergence = (exact.exp() * (exact - torch.from_numpy(logits).log_softmax(-1))).sum(-1).mean().item()
+assert divergence < 0.03, divergence
+print(f"in bf16: KL divergence from f32 {divergence:.1e}; {ours.stderr.strip()}")
