@@ -17,8 +17,10 @@ impl<M: LanguageModel> Greedy<M> {
     pub fn new() -> Result<Self> {
         let step = jit(|model: &M, cache: &mut Cache, ids: &NamedArray| {
             let hidden = model.hidden(&model.embed(ids)?, Some(cache))?;
-            let logits = model.unembed(&hidden.take("position", ids.size() - 1)?)?;
-            Ok([logits.argmax("vocab")?.broadcast([("position", 1)])?, logits.cast(DType::F32)?])
+            // GPT-2's logits are near -100, where bf16 has steps of 0.5.
+            let logits =
+                hidden.take("position", ids.size() - 1)?.dot_as(&model.output().weight, "embed", DType::F32)?;
+            Ok([logits.argmax("vocab")?.broadcast([("position", 1)])?, logits])
         });
         Ok(Self { step, runs_ahead: platform::is_accelerator()? })
     }
