@@ -80,7 +80,7 @@ def a_map_is_derived_for_a_class_of_ones_own():
     assert document["tensors"]["blocks.{layer}.a.weight"]["fill"] == {"mlp": 0, "layer": 0}, document
     verdicts = {(own.variant, own.request): own.verdict for own in outcomes}
     assert [verdicts["Toy", request] for request in ("vocab", "add-tokens", "layer", "mlp")] == ["kept"] * 4, verdicts
-    assert verdicts["centre=True", "mlp"] == "warned", verdicts
+    assert verdicts["centre=True", "mlp"] == "refused", verdicts
 
 
 def the_proof_catches_a_wrong_map():
@@ -89,27 +89,57 @@ def the_proof_catches_a_wrong_map():
     mistakes = [
         ('"mlp * 2"', '"2 * mlp"', ("mlp", "changed")),
         ("mlp = 0, layer = 0", "mlp = 0", ("layer", "changed")),
-        ('config = "inner"', 'config = "another_key"', ("mlp", "broken")),
+        ('["mlp * 2"]', '["_"]', ("mlp", "broken")),
     ]
     for old, new, expected in mistakes:
         assert old in right, right
         path.write_text(right.replace(old, new))
-        found = {(own.request, own.verdict) for own in prove(toy(), Command(AXTREE, SCRATCH))}
+        found = {(own.request, own.verdict) for own in prove(toy(), Command(AXTREE, "toy", SCRATCH))}
         assert expected in found, (new, found)
 
 
-def published_tensors_all_have_names():
+def published_headers_fit_their_maps():
     for model, axes in PUBLISHED.items():
         report = json.loads(subprocess.check_output([AXTREE, "inspect", model, "--json"]))
-        unknown = [tensor["name"] for tensor in report["tensors"] if tensor["axes"] is None]
-        assert not unknown or model == "microsoft/resnet-50", (model, unknown)
-        assert {*axes} <= {axis["name"] for axis in report["axes"]}, (model, report["axes"])
+        sizes = {axis["name"]: axis["size"] for axis in report["axes"]}
+        assert {*axes} <= {*sizes}, (model, sizes)
+        known = {sizes[axis] for axis in ("vocab", "embed", "mlp") if axis in sizes}
+        unnamed = [own["name"] for own in report["tensors"] if known & {*own["shape"]} and not any(own["axes"])]
+        assert not unnamed, (model, unnamed)
+
+
+def published_models_keep_their_outputs():
+    speech = {"input_features": torch.randn(1, 80, 3000), "decoder_input_ids": torch.tensor([[50258, 50259, 7]])}
+    cases = [
+        ("openai/whisper-tiny", tf.WhisperForConditionalGeneration, speech, ["vocab=+3", "layer=+1", "mlp=+8"]),
+        (
+            "facebook/dinov2-small",
+            tf.Dinov2Model,
+            {"pixel_values": torch.randn(1, 3, 56, 56)},
+            ["layer=+1", "mlp=+384"],
+        ),
+    ]
+    for model, kind, inputs, growth in cases:
+        output = SCRATCH / kind.__name__
+        printed = subprocess.check_output([AXTREE, "resize", model, "-o", output, *(f"--axis={own}" for own in growth)])
+        assert b"warning" not in printed, printed
+        old, (new, found) = kind.from_pretrained(model), kind.from_pretrained(output, output_loading_info=True)
+        assert not any(found.values()), found
+        assert new.config.num_hidden_layers == old.config.num_hidden_layers + 1
+        with torch.no_grad():
+            before, after = old(**inputs)[0], new(**inputs)[0]
+        torch.testing.assert_close(after[..., : before.shape[-1]], before, atol=1e-3, rtol=1e-4)
 
 
 torch.set_num_threads(1)
 tf.logging.disable_progress_bar()
 tf.logging.set_verbosity(tf.logging.CRITICAL)
 SCRATCH.mkdir()
-for test in (a_map_is_derived_for_a_class_of_ones_own, the_proof_catches_a_wrong_map, published_tensors_all_have_names):
+for test in (
+    a_map_is_derived_for_a_class_of_ones_own,
+    the_proof_catches_a_wrong_map,
+    published_headers_fit_their_maps,
+    published_models_keep_their_outputs,
+):
     test()
     print("ok", test.__name__)

@@ -83,7 +83,7 @@ def main() -> int:
         subject = Subject(name, known.get(name, corrections.Correction()), {*catalog.all_types()})
         if is_deriving:
             return ship(subject, derive(subject), options.axtree, options.maps)[1]
-        return prove(subject, Command(options.axtree, options.maps))
+        return prove(subject, Command(options.axtree, name, options.maps))
 
     # A map must be finished before one that extends or mounts it is begun.
     first = [name for name in catalog.PARENTS if name in names and is_deriving]

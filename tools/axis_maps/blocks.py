@@ -55,7 +55,7 @@ class Blocks:
         self.rules = copy.deepcopy(survey.rules)
         self.sizes = survey.all_sizes({})
         self.norms: dict[str, Table] = {}
-        self.fields: dict[str, Table] = {axis: {} for axis in self.sizes}
+        self.fields: dict[str, Table] = {axis: {} for axis in (*self.sizes, *survey.stacks.values())}
 
     def describe_norms(self, scope: Scope, rules: list[Rule]) -> None:
         uses = self.specimen.first_uses
@@ -79,7 +79,7 @@ class Blocks:
                 self.silence_width(axis)
             elif role(axis) == "position":
                 self.study_positions(scope, axis)
-        for axis in (scope.axis(name) for name in scope.keys if role(name) == "layer"):
+        for axis in (scope.axis(name) for name in (*scope.keys, *scope.stacks.values()) if role(name) == "layer"):
             if axis not in self.survey.stacks.values():
                 continue
             if obstacle := silence.silence_layers(self.specimen, self.rules, axis, self.norms):

@@ -18,15 +18,21 @@ class Reply:
 
 @dataclass(frozen=True)
 class Command:
-    """The executable, and a folder of maps that win over the built-in ones."""
+    """The executable, the map to use, and a folder of maps that win over the built-in ones."""
 
     executable: str
+    # The map is always named, since the command does without one that it picked itself and that does not fit.
+    model_type: str
     maps: Path | None
 
     def run(self, *arguments: str | Path) -> "subprocess.CompletedProcess[str]":
         environment = os.environ | ({"AXTREE_MAPS": str(self.maps)} if self.maps else {})
         ended = subprocess.run(
-            [self.executable, *arguments], capture_output=True, text=True, env=environment, check=False
+            [self.executable, *arguments, "--map", self.model_type],
+            capture_output=True,
+            text=True,
+            env=environment,
+            check=False,
         )
         if ended.returncode not in (0, 1):
             raise RuntimeError(f"axtree {' '.join(map(str, arguments))} ended with {ended.returncode}: {ended.stderr}")

@@ -17,6 +17,7 @@ class Correction:
     extends: str | None = None
     classes: list[str] = field(default_factory=list)
     keys: Table = field(default_factory=dict)
+    stacks: Table = field(default_factory=dict)
     config: Table = field(default_factory=dict)
     variants: list[Table] = field(default_factory=list)
     ignore: list[str] = field(default_factory=list)

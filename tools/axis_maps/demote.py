@@ -1,6 +1,6 @@
 """Taking back from a map what its proof did not bear out."""
 
-from .document import Table, merge
+from .document import Table, merge, variant_of
 from .prove import BROKEN, GROWTH, MOVE, Outcome
 from .subject import Subject
 from .tiny import role
@@ -45,10 +45,7 @@ def demote(document: Table, subject: Subject, outcomes: list[Outcome]) -> bool:
         if components or any(is_general(own) for own in wrong if own.request == outcome.request):
             merge(part, change)
             continue
-        variants = part.setdefault("variants", [])
-        if not any(variant["when"] == outcome.when for variant in variants):
-            variants.append({"when": outcome.when})
-        variant = next(variant for variant in variants if variant["when"] == outcome.when)
+        variant = variant_of(part, outcome.when or "")
         for key, entries in change.items():
             for name, entry in entries.items():
                 variant.setdefault(key, {}).setdefault(name, {}).update(entry)

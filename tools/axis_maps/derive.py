@@ -3,8 +3,9 @@
 import re
 
 from . import implied
+from .blocks import last_parts
 from .corrections import CONVENTIONS
-from .document import Table, mentions, merge
+from .document import Table, mentions, merge, variant_of
 from .draft import NOT_REACHED, Draft
 from .subject import Subject, is_numbered
 from .survey import Survey
@@ -25,7 +26,7 @@ def absorb(document: Table, draft: Table, when: str | None) -> None:
     for key in ("tensors", "norms"):
         table = document.setdefault(key, {})
         for name, entry in draft.get(key, {}).items():
-            old = table.setdefault(name, entry)
+            old = table.setdefault(name, entry | {NOT_REACHED: when or True} if NOT_REACHED in entry else entry)
             # Tensors that are tied in any variant get the same new entries in all.
             if "tied" in old or "tied" in entry:
                 table[name] = old if "tied" in old else entry
@@ -52,6 +53,9 @@ def derive(subject: Subject) -> Table:
     """The map as the experiments give it, before any correction or proof."""
     scopes = [scope for scope in subject.scopes if subject.is_reached(scope)]
     first = Survey(subject.main, scopes)
+    counted = [scope.axis("layer") for scope in scopes if scope.axis("layer") in first.sizes]
+    if missing := [axis for axis in counted if axis not in first.stacks.values()]:
+        raise ValueError(f"no tensor comes with a larger `{first.keys[missing[0]]}`; correct `keys` and `stacks`")
     document = Draft(subject, subject.main, first, set()).document()
     seen = bare_shapes(subject, 0)
     for index, variant in list(enumerate(subject.variants))[1:]:
@@ -81,10 +85,12 @@ def derive(subject: Subject) -> Table:
 def settle(part: Table) -> None:
     """Warns of the axes of tensors that no variant reached, and drops the entries that norms imply."""
     for name, entry in part.get("tensors", {}).items():
-        if NOT_REACHED in entry and "buffer" not in entry:
-            for axis in re.findall(r"(?<=\{)\w+", name) + re.findall(r"[\w.]+", " ".join(entry["axes"])):
-                if role(axis) in ("layer", "mlp", "head") and "fixed" not in part["axes"].get(axis, {"fixed": ""}):
-                    part["axes"][axis].setdefault("warning", f"no proof has reached `{name.rpartition('}.')[2]}`")
+        when = entry.get(NOT_REACHED)
+        for axis in re.findall(r"(?<=\{)\w+", name) + re.findall(r"[\w.]+", " ".join(entry["axes"])) if when else ():
+            if role(axis) in ("layer", "mlp", "head") and "fixed" not in part["axes"].get(axis, {"fixed": ""}):
+                table = variant_of(part, when) if isinstance(when, str) else part
+                fields = table.setdefault("axes", {}).setdefault(axis, {})
+                fields.setdefault("warning", f"no proof has reached `{last_parts(name)}`")
     for table in (part, *part.get("variants", [])):
         for key in ("tensors", "norms"):
             for entry in table.get(key, {}).values():
@@ -107,6 +113,10 @@ def corrected(subject: Subject, derived: Table) -> Table:
         if part is None or "model_type" in part:
             continue
         merge(part, implied.attention_needed(scope.within(subject.main.settings), part))
+        for key in ("tensors", "norms"):
+            copied = [name for name in part.get(key, {}) if name.startswith(tuple(part.get("copied", ())))]
+            for name in (name for name in copied if {*part[key][name].get("axes", ["embed"])} <= {"_"}):
+                del part[key][name]
         axes = part.setdefault("axes", {})
         for name, reason in CONVENTIONS["missing"].items() if scope.is_main and "vocab" in axes else ():
             axes.setdefault(name, {"fixed": reason})

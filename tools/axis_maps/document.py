@@ -51,6 +51,14 @@ def merge(document: Table, extension: Table) -> None:
             document[key] = value
 
 
+def variant_of(document: Table, when: str) -> Table:
+    """The variant for this formula, which is added if there is none."""
+    variants: list[Table] = document.setdefault("variants", [])
+    if not any(variant["when"] == when for variant in variants):
+        variants.append({"when": when})
+    return next(variant for variant in variants if variant["when"] == when)
+
+
 def resolved(name: str, folders: list[Path]) -> Table:
     """The map with all that it extends, from the first folder that has it."""
     path = next(path for folder in folders if (path := folder / f"{name}.toml").exists())
@@ -76,6 +84,8 @@ def difference(document: Table, parent: Table) -> Table | None:
     """What a map that extends `parent` must say to become `document`, or None if it cannot."""
     axes, inherited_axes = document.get("axes", {}), parent.get("axes", {})
     variants, inherited_variants = document.get("variants", []), parent.get("variants", [])
+    if parent.get("aliases", {}).keys() & document.get("aliases", {}).values():
+        return None
     if parent.get("components") or (variants and any(variant not in variants for variant in inherited_variants)):
         return None
     # An axis of buffers alone, or a second name, does no harm where nothing has it.

@@ -183,6 +183,9 @@ class Draft:
             has_tensors = axis in self.survey.stacks.values() or any(rule.has(axis) for rule in self.blocks.rules)
             if axis in sizes and (has_tensors or name in ("position", "head", "kv_head")):
                 axes[name] = self.axis_fields(scope, name, has_tensors)
+        for name in scope.stacks.values():
+            growing = {"fill": "last", "keeps_outputs": True} | self.blocks.fields[name]
+            axes[name] = growing if role(name) == "layer" else {"fixed": "no single key of the config states it"}
         if "label" in sizes and not scope.key:
             axes["label"] = {"config": "id2label", "also": ["num_labels", "_num_labels"], "keeps_outputs": True}
         for name, fields in axes.items():

@@ -69,7 +69,7 @@ def run(model: Any, inputs: Table) -> Table:
     if not hasattr(outputs, "items"):
         outputs = dict(enumerate(outputs if isinstance(outputs, tuple) else [outputs]))
     tensors = {name: value for name, value in outputs.items() if torch.is_tensor(value) and value.is_floating_point()}
-    return {name: value for name, value in tensors.items() if "loss" not in str(name)}
+    return {name: value for name, value in tensors.items() if value.numel() and "loss" not in str(name)}
 
 
 def find(model: Any) -> Table:

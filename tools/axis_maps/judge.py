@@ -58,7 +58,11 @@ class Judge:
 
     def change(self, model: Any, **changes: Any) -> str | None:
         """How far the outputs are from the source's, unless that is only rounding."""
-        distance = inputs.distance(self.expected, self.outputs(model, **changes))
+        outputs = self.outputs(model, **changes)
+        distance = inputs.distance(self.expected, outputs)
+        if distance > TOLERANCE:
+            # Loading alone changes a few models, and loading the source is slow, so it waits until now.
+            distance = inputs.distance(self.outputs(self.load(self.source)), outputs)
         return f"the outputs move by {distance:.1e}" if distance > TOLERANCE else None
 
     def new_token_change(self, model: Any, vocab: int) -> str | None:

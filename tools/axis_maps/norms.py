@@ -22,7 +22,7 @@ def describe(specimen: Specimen, rule: Rule, settings: Table) -> Table | None:
     try:
         with torch.no_grad():
             output = module(sample) - shift
-    except (TypeError, RuntimeError, ValueError, IndexError):
+    except Exception:  # It needs a gate, or another layout.
         return None
     nested = {
         f"{path}.{key}": value for path, own in settings.items() if isinstance(own, dict) for key, value in own.items()

@@ -26,7 +26,7 @@ def ship(subject: Subject, derived: Table, executable: str, folder: Path) -> tup
     document = corrected(subject, derived)
     for rounds_left in reversed(range(MAX_ROUNDS)):
         write(subject.model_type, document, folder)
-        outcomes = prove(subject, Command(executable, folder), stop_early=rounds_left > 0)
+        outcomes = prove(subject, Command(executable, subject.model_type, folder), stop_early=rounds_left > 0)
         if not rounds_left or not demote(document, subject, outcomes):
             break
     return document, outcomes

@@ -1,6 +1,7 @@
 """A model type under study: its classes, its axes' config keys, and the variants of its tiny config."""
 
 import importlib
+import itertools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -33,6 +34,8 @@ class Scope:
     is_main: bool
     default: Any
     keys: dict[str, str]
+    # Stacks whose length no single key states: the name before the number, and the axis.
+    stacks: dict[str, str] = field(default_factory=dict)
 
     def axis(self, name: str) -> str:
         return name if self.is_main or not self.key else f"{self.component}.{name}"
@@ -113,16 +116,18 @@ class Subject:
                 nested.append(Scope(key.removesuffix("_config"), key, config is text, config, keys))
         is_main = not any(scope.is_main for scope in nested)
         keys = tiny.axis_keys(self.default, self.correction.keys) if is_main else {}
-        return [Scope("", "", is_main, self.default, keys), *nested]
+        return [Scope("", "", is_main, self.default, keys, self.correction.stacks), *nested]
 
     @cached_property
     def main(self) -> Variant:
         failures = []
         switches = [scope.path(key) for scope in self.scopes for key in self.switch_keys(scope)]
         adding = {key: True for key in switches if re.search(CONVENTIONS["adding"], key.rpartition(".")[2])}
-        for arguments in tiny.attempts(self.default, self.correction.keys, self.correction.config):
+        untied = {key: value for key, value in adding.items() if "tie" not in key}
+        attempts = list(tiny.attempts(self.default, self.correction.keys))
+        for switches_on, arguments in itertools.product([adding, untied, {}], attempts):
             try:
-                return self.of_class(self.kinds[0], tiny.edited(tiny.edited(arguments, adding), self.correction.config))
+                return self.of_class(self.kinds[0], tiny.edited(arguments, switches_on | self.correction.config))
             except Exception as error:  # Configs and models refuse sizes with every kind of error.
                 failures.append(error)
         reasons = dict.fromkeys(f"{type(error).__name__}: {str(error).strip()[:200]}" for error in failures)

@@ -55,6 +55,8 @@ class Survey:
 
         for scope in scopes:
             self.find_axes(scope)
+            for prefix, axis in scope.stacks.items():
+                self.stacks |= {prefix: axis, f"{self.kind.base_model_prefix}.{prefix}": axis}
         if "Classification" in self.kind.__name__:
             self.keys["label"], self.sizes["label"] = "id2label", len(self.settings["id2label"])
         for axis in sorted(self.keys, key=lambda axis: role(axis) != "layer"):

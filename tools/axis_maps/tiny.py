@@ -143,8 +143,8 @@ def shrunk(config: Any, given: Table, shared_heads: bool, free_head_dim: bool, i
     return tiny
 
 
-def attempts(config: Any, given: Table, corrections: Table) -> Iterator[Table]:
+def attempts(config: Any, given: Table) -> Iterator[Table]:
     """Tiny configs to try, the most telling first: many models need heads that fill the width, or that share nothing."""
     for shared_heads, free_head_dim in [(True, True), (True, False), (False, True), (False, False)]:
         ids = iter(range(FIRST_SPECIAL_ID, FIRST_PLAIN_ID))
-        yield edited(shrunk(config, given, shared_heads, free_head_dim, ids), corrections)
+        yield shrunk(config, given, shared_heads, free_head_dim, ids)
