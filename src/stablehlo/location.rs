@@ -7,10 +7,10 @@ const MARK: &str = " loc(";
 
 /// The text that follows the operation `name`, which came from `origin`.
 pub(super) fn location(name: &str, origin: Origin) -> String {
-    let name = quoted(&origin.scope.map_or_else(|| name.into(), |scope| format!("{scope}/{name}")));
-    match (origin.location, origin.scope) {
-        (Some(place), _) => format!("{MARK}{name}({}:{}:{}))", quoted(place.file()), place.line(), place.column()),
-        (None, Some(_)) => format!("{MARK}{name})"),
+    let place = origin.location.map(|place| format!("{}:{}:{}", quoted(place.file()), place.line(), place.column()));
+    match (origin.scope.map(|scope| quoted(&format!("{scope}/{name}"))), place) {
+        (Some(name), Some(place)) => format!("{MARK}{name}({place}))"),
+        (Some(either), None) | (None, Some(either)) => format!("{MARK}{either})"),
         (None, None) => String::new(),
     }
 }
