@@ -238,7 +238,10 @@ impl Function<'_> {
         if let Some((path, old, new)) =
             entries.last().and_then(|last| last.signature.difference(&entry.signature, Likeness::Exact))
         {
-            let reason = err!(Structure, "{old} became {new}").at(path).to_string();
+            let reason = match path.to_string() {
+                root if root.is_empty() => format!("{old} became {new}"),
+                path => format!("at `{path}`: {old} became {new}"),
+            };
             tracing::debug!(%reason, "traced a function again");
             history.reason = Some(reason);
         } else if let Some(last) = entries.last().filter(|last| last.precision != entry.precision) {

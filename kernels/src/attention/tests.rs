@@ -48,7 +48,7 @@ fn every_instruction_set_gives_the_formulas_results() {
         let first: Vec<i32> = (0..heads * rows).map(|row| (row % rows) as i32 - 20).collect();
         let end: Vec<i32> =
             (0..heads * rows).map(|row| if row % 11 == 3 { 0 } else { (row % rows) as i32 + 110 }).collect();
-        let flag = |index: usize| u8::from(index % 5 != 0 && !(40..100).contains(&(index % keys)));
+        let flag = |index: usize| u8::from(!index.is_multiple_of(5) && !(40..100).contains(&(index % keys)));
         let masks: Vec<u8> = (0..if is_masked { 3 * keys } else { 0 }).map(flag).collect();
         let mask_of_row: Vec<i32> = (0..heads * rows).map(|row| row as i32 % 3).collect();
         let (query, key, value, first, end, masks, mask_of_row) =
