@@ -50,11 +50,11 @@ def parser() -> argparse.ArgumentParser:
     return top
 
 
-def problems(result: list[Outcome] | Exception, recorded: record.Row | None) -> list[str]:
+def problems(result: list[Outcome] | Exception, recorded: record.Row | None, is_built_in: bool) -> list[str]:
     if isinstance(result, Exception):
         return [] if recorded and record.UNPROVED in recorded else [str(result)]
     wrong = [f"`{own.request}` on {own.variant}: {own.detail}" for own in result if own.is_wrong]
-    return wrong + (record.differences(recorded, record.row(result)) if recorded else [])
+    return wrong + (record.differences(recorded, record.row(result)) if recorded and is_built_in else [])
 
 
 def main() -> int:
@@ -99,7 +99,7 @@ def main() -> int:
                 print(f"{name}: {', '.join(f'{axis} {own}' for axis, own in verdicts if own != record.ABSENT)}")
                 for own in result if options.verbose else ():
                     print(f"  {own.variant}: {own.request} {own.verdict} {own.detail}")
-            found = problems(result, None if options.maps else recorded.get(name))
+            found = problems(result, recorded.get(name), is_built_in=not options.maps)
             print("".join(f"  FAILED {problem}\n" for problem in found), end="", flush=True)
             failed += [name] if found else []
     if is_deriving and options.maps.resolve() == SHIPPED:
