@@ -27,6 +27,7 @@ pub(crate) use edits::MeanRows;
 pub use report::{AxisChange, ResizeReport, SettingChange};
 pub use request::{Change, FillRule, Resize};
 
+use crate::axis_map::Role;
 use crate::axis_map::model::{Model, Naming};
 use crate::error::Result;
 use crate::folder::packing::check_not_emptied;
@@ -50,7 +51,10 @@ use crate::folder::packing::check_not_emptied;
 /// # Ok::<(), axtree::Error>(())
 /// ```
 pub fn resize(source: impl AsRef<Path>, output: impl AsRef<Path>, request: &Resize) -> Result<ResizeReport> {
-    let model = Model::open(source.as_ref(), request.map.as_ref())?;
+    let mut model = Model::open(source.as_ref(), request.map.as_ref())?;
+    if request.changes.iter().all(|(axis, _)| axis == model.map.main_axis(Role::Vocab)) {
+        model = model.for_vocabulary_alone();
+    }
     rewrite(&model, output.as_ref(), request, Edits::default())
 }
 

@@ -78,14 +78,11 @@ impl Model {
         Ok(sizes)
     }
 
-    fn check_unknown(&self, axis: &str, size: usize) -> Result<()> {
+    pub(super) fn check_unknown(&self, axis: &str, size: usize) -> Result<()> {
         let mut sizes = self.sizes_with(axis)?;
         sizes.extend((1..=3).map(|parts| size.saturating_mul(parts)));
         let (is_stack, is_position) = (self.is_stack(axis), self.map.role(axis) == Some(Role::Position));
         let may_hold = |entry: &&Entry| {
-            if let Some(may_have) = self.quantized_may_have(entry, is_in_layer(&entry.name), axis, size) {
-                return may_have;
-            }
             if let Some(may_have) = self.quantized_may_have(entry, is_in_layer(&entry.name), axis, size) {
                 return may_have;
             }

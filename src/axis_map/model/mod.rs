@@ -20,6 +20,7 @@ use super::map::AxisMap;
 use super::pattern::is_in_layer;
 use super::rules::{Facts, Rules, Sizes};
 use crate::axis::Axis;
+use crate::axis_map::axis_rule::Role;
 use crate::error::{Error, Result, bail};
 use crate::folder::CONFIG;
 use crate::folder::config::{Config, Scope};
@@ -88,6 +89,19 @@ impl Model {
             named => named.and_then(|()| model.check_knows_layers()).unwrap_or_else(|misfit| model.drop_map(&misfit)),
         }
         Ok(model)
+    }
+
+    /// For a change of the vocabulary alone. That needs no map, so a built-in one that is not binding gives way
+    /// if it leaves a tensor in doubt, such as an extra output head.
+    pub fn for_vocabulary_alone(mut self) -> Self {
+        let vocab = self.map.main_axis(Role::Vocab);
+        if let (Naming::Map { is_binding: false }, Some(&size)) = (&self.naming, self.sizes.get(vocab))
+            && let Err(doubt) = self.check_unknown(vocab, size)
+            && doubt.remedy().is_some()
+        {
+            self.drop_map(&doubt);
+        }
+        self
     }
 
     /// Models that bring their own code may share a type with transformers' and name their tensors otherwise.

@@ -76,7 +76,7 @@ impl AddTokens {
 /// ```
 pub fn add_tokens(source: impl AsRef<Path>, output: impl AsRef<Path>, request: &AddTokens) -> Result<AddTokensReport> {
     ensure!(request.words.iter().any(|word| !word.trim().is_empty()), InvalidArgument, "there are no tokens to add");
-    let model = Model::open(source.as_ref(), request.resize.map.as_ref())?;
+    let model = Model::open(source.as_ref(), request.resize.map.as_ref())?.for_vocabulary_alone();
     let vocab = model.map.main_axis(Role::Vocab);
     let rows = model.required_size(vocab)?;
     let (edits, added, skipped) =

@@ -21,6 +21,13 @@ fn a_map_that_does_not_fit_leaves_the_vocabulary_to_its_size() {
 }
 
 #[test]
+fn a_head_that_the_map_does_not_know_grows_with_the_vocabulary() {
+    let source =
+        llama().with_setting("model_type", json!("granite")).with_tensors(&[counting("medusa.weight", &[16, 12], 0)]);
+    assert_eq!(resized(&source, &to("vocab", 17)).0.floats("medusa.weight").len(), 17 * 12);
+}
+
+#[test]
 fn tensors_load_by_the_names_of_their_axes_or_else_by_their_order() {
     let load = |model_type: &str, axes: [(&str, usize); 2]| {
         let source =

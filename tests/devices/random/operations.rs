@@ -188,6 +188,7 @@ pub const OPERATIONS: &[Operation] = operations! {
     };
     fused_attention Summed |x, draw| {
         let (position, features, keys) = (draw.axis(x)?, draw.name(x)?, Axis::new("key", 128 + draw.below(40)));
+        draw.require(!x.has_axis("key"))?;
         let axes: Vec<Axis> = x.axes().iter().map(|&axis| if axis == position { keys } else { axis }).collect();
         let [key, value] = [(); 2].map(|()| draw.exactly(&axes, x.dtype()).clip(-2, 2));
         let attention = Attention::new("key", features).causal(position.name()).window(1 + draw.below(99));
