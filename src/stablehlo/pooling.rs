@@ -1,5 +1,6 @@
 //! Lowering of reductions over windows, and of padding.
 
+use super::backend::Backend;
 use super::writer::{Value, Writer, integers, positions};
 use crate::axis::{Axis, AxisList, Name};
 use crate::dtype::DType;
@@ -69,10 +70,15 @@ impl Writer {
         };
         let (sizes, strides) = (each(|span| span.window.size), each(|span| span.stride));
         let attributes = format!("window_dimensions = {sizes}, window_strides = {strides}");
+        // A TPU has `select_and_scatter` only for an array with two more axes than the window.
+        let other_axes =
+            x.axes.iter().filter(|axis| axis.size > 1 && !spans.iter().any(|span| span.window.name == axis.name));
+        let by_taps =
+            (self.is_one_cpu() && taps <= MOST_TAPS) || (self.backend == Backend::Tpu && other_axes.count() < 2);
         let result = match op {
             Pooling::Sum => self.reduce_window(Reduction::Sum, x, &attributes, axes),
             Pooling::Max => self.reduce_window(Reduction::Max, x, &attributes, axes),
-            Pooling::ToMax if self.is_one_cpu() && taps <= MOST_TAPS => self.add_to_maxima_by_taps(x, &args[1], spans),
+            Pooling::ToMax if by_taps => self.add_to_maxima_by_taps(x, &args[1], spans),
             Pooling::ToMax => self.add_to_maxima(x, &args[1], &attributes),
             Pooling::AtMax => self.read_at_maxima(x, &args[1], spans, axes),
         };
