@@ -6,7 +6,7 @@ from .subject import Subject
 from .tiny import role
 
 CHANGES = "no fill was found that keeps the outputs"
-BREAKS = "transformers cannot run the model at another size"
+BREAKS = "the model did not load or run after this map resized it"
 
 
 def demote(document: Table, subject: Subject, outcomes: list[Outcome]) -> bool:
