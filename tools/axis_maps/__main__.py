@@ -15,7 +15,7 @@ from . import catalog, corrections, record, workers
 from .command import Command
 from .derive import derive
 from .document import SHIPPED
-from .prove import Outcome, prove
+from .prove import REFUSED, Outcome, prove
 from .ship import ship
 from .subject import Subject, load_class
 
@@ -53,6 +53,8 @@ def parser() -> argparse.ArgumentParser:
 def problems(result: list[Outcome] | Exception, recorded: record.Row | None, is_built_in: bool) -> list[str]:
     if isinstance(result, Exception):
         return [] if recorded and record.UNPROVED in recorded else [str(result)]
+    if not is_built_in and all(own.verdict == REFUSED for own in result):
+        return ["every request was refused, so nothing is proved; --verbose gives the reasons"]
     wrong = [f"`{own.request}` on {own.variant}: {own.detail}" for own in result if own.is_wrong]
     return wrong + (record.differences(recorded, record.row(result)) if recorded and is_built_in else [])
 
@@ -82,8 +84,12 @@ def main() -> int:
     def task(name: str) -> list[Outcome]:
         subject = Subject(name, known.get(name, corrections.Correction()), {*catalog.all_types()})
         if is_deriving:
-            return ship(subject, derive(subject), options.axtree, options.maps)[1]
-        return prove(subject, Command(options.axtree, name, options.maps))
+            outcomes = ship(subject, derive(subject), options.axtree, options.maps)[1]
+        else:
+            outcomes = prove(subject, Command(options.axtree, name, options.maps))
+        if subject.skipped:
+            print(f"{name}: skipped variants that do not build or run: {'; '.join(subject.skipped)}", flush=True)
+        return outcomes
 
     # A map must be finished before one that extends or mounts it is begun.
     first = [name for name in catalog.PARENTS if name in names and is_deriving]
