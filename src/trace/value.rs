@@ -33,7 +33,7 @@ pub struct NamedArray {
 
 impl Clone for NamedArray {
     #[inline]
-    fn clone(&self) -> Self {
+    fn clone(&self) -> NamedArray {
         Self::new(self.ty.clone(), self.data.clone())
     }
 }
