@@ -72,6 +72,7 @@ impl NamedArray {
         Self::new(Type::scalar(dtype), Data::Scalar(bits))
     }
 
+    #[inline]
     pub(crate) fn from_type(ty: Type) -> Self {
         Self::new(ty, Data::Placeholder(None))
     }
@@ -84,6 +85,7 @@ impl NamedArray {
         &self.ty
     }
 
+    #[inline]
     pub(crate) fn is_hole(&self) -> bool {
         matches!(self.data, Data::Hole)
     }

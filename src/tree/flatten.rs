@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::path::Path;
 use super::signature::Signature;
 use super::visit::Tree;
-use super::walk::{copy_of, each_leaf_mut, leaves};
+use super::walk::{count_leaves, each_leaf_mut, leaves};
 use crate::error::{Result, ensure, err};
 use crate::origin::Origin;
 use crate::trace::NamedArray;
@@ -90,11 +90,11 @@ pub(crate) fn fill(tree: &mut dyn Tree, values: &mut dyn Iterator<Item = NamedAr
 #[track_caller]
 pub fn tree_flatten<T: Tree>(tree: &T) -> Result<(Vec<NamedArray>, Structure)> {
     let _origin = Origin::enter_caller();
-    flatten(Box::new(copy_of(tree)?))
+    let values = Vec::with_capacity(count_leaves(tree)?);
+    flatten(Box::new(dyn_clone::clone(tree)), values)
 }
 
-fn flatten(mut template: Box<dyn Tree>) -> Result<(Vec<NamedArray>, Structure)> {
-    let mut values = Vec::new();
+fn flatten(mut template: Box<dyn Tree>, mut values: Vec<NamedArray>) -> Result<(Vec<NamedArray>, Structure)> {
     each_leaf_mut(&mut *template, |leaf| {
         values.push(std::mem::replace(leaf, NamedArray::from_type(leaf.ty().clone())));
         Ok(())

@@ -168,20 +168,25 @@ pub(crate) fn each_leaf_mut<'t>(
     })
 }
 
-struct Depth(usize);
+#[derive(Default)]
+struct Counter {
+    depth: usize,
+    leaves: usize,
+}
 
-impl<'t> Sink<'t> for Depth {
+impl<'t> Sink<'t> for Counter {
     fn child(&mut self, _: Edge<'_>, child: &'t dyn Tree) -> Result<()> {
-        if self.0 == MAX_DEPTH {
+        if self.depth == MAX_DEPTH {
             return Err(too_deep());
         }
-        self.0 += 1;
+        self.depth += 1;
         child.visit(&mut Visitor(self))?;
-        self.0 -= 1;
+        self.depth -= 1;
         Ok(())
     }
 
     fn leaf(&mut self, _: &'t NamedArray) -> Result<()> {
+        self.leaves += 1;
         Ok(())
     }
 
@@ -192,7 +197,13 @@ impl<'t> Sink<'t> for Depth {
 
 /// Refuses a tree that is too deep to recurse through.
 pub(crate) fn check_depth(tree: &dyn Tree) -> Result<()> {
-    tree.visit(&mut Visitor(&mut Depth(0)))
+    count_leaves(tree).map(drop)
+}
+
+/// The number of leaves and holes, in a tree that is not too deep.
+pub(super) fn count_leaves(tree: &dyn Tree) -> Result<usize> {
+    let mut counter = Counter::default();
+    tree.visit(&mut Visitor(&mut counter)).map(|()| counter.leaves)
 }
 
 /// A clone of `tree`. Its own `Clone` has no limit on depth, so that is checked first.
