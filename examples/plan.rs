@@ -13,7 +13,7 @@ use axtree::devices::{Sharding, Target, shard};
 use axtree::nn::{self, Attention, Embedding, Linear, RmsNorm, Rotary};
 use axtree::optim::{Adam, Optimizer};
 use axtree::prelude::*;
-use axtree::{ErrorKind, Keep, LoopOptions, cast_floats};
+use axtree::{ErrorKind, LoopOptions, RematPolicy, cast_floats};
 use clap::Parser;
 
 /// Tells whether a training step of a Llama fits a target. The exit status is 0 if it does, and 3 if it does not.
@@ -114,9 +114,10 @@ impl Model {
         let positions = NamedArray::arange(ids.axis("position")?, DType::I32)?;
         let rotary = Rotary::new(&positions, self.blocks.stacked().attention[0].weight.axis("head_dim")?, 500_000.0)?;
         let embedded = shard(&cast_floats(&self.tokens, DType::BF16)?.forward(ids)?, sharding)?;
-        let hidden = self.blocks.fold_with(&LoopOptions::new().remat(Keep::Nothing), &embedded, |x, block| {
-            cast_floats(block, DType::BF16)?.forward(x, &rotary, sharding)
-        })?;
+        let hidden =
+            self.blocks.fold_with(&LoopOptions::new().remat(RematPolicy::KeepNothing), &embedded, |x, block| {
+                cast_floats(block, DType::BF16)?.forward(x, &rotary, sharding)
+            })?;
         let (norm, output) = cast_floats(&(self.norm.clone(), self.output.clone()), DType::BF16)?;
         let hidden = shard(&norm.forward(&hidden)?, sharding)?;
         nn::blocked_cross_entropy(&hidden, &output.weight, ("vocab", 8192), targets)?.mean(..)

@@ -23,23 +23,23 @@ use crate::tree::{Tree, Visitor, VisitorMut, copy_of};
 /// # Ok::<(), axtree::Error>(())
 /// ```
 #[derive(Clone, Debug)]
-pub struct Layers<T>(Form<T>);
+pub struct Layers<T>(LayerStorage<T>);
 
 #[derive(Clone, Debug)]
-enum Form<T> {
+enum LayerStorage<T> {
     Stacked(Stacked<T>),
     Separate(Vec<T>),
 }
 
 impl<T> From<Stacked<T>> for Layers<T> {
     fn from(stack: Stacked<T>) -> Self {
-        Self(Form::Stacked(stack))
+        Self(LayerStorage::Stacked(stack))
     }
 }
 
 impl<T> From<Vec<T>> for Layers<T> {
     fn from(layers: Vec<T>) -> Self {
-        Self(Form::Separate(layers))
+        Self(LayerStorage::Separate(layers))
     }
 }
 
@@ -47,15 +47,15 @@ impl<T> From<Vec<T>> for Layers<T> {
 impl<T: Tree + Clone> Tree for Layers<T> {
     fn visit<'t>(&'t self, visitor: &mut Visitor<'t, '_>) -> Result<()> {
         match &self.0 {
-            Form::Stacked(stack) => visitor.inner(stack),
-            Form::Separate(layers) => visitor.inner(layers),
+            LayerStorage::Stacked(stack) => visitor.inner(stack),
+            LayerStorage::Separate(layers) => visitor.inner(layers),
         }
     }
 
     fn visit_mut<'t>(&'t mut self, visitor: &mut VisitorMut<'t, '_>) -> Result<()> {
         match &mut self.0 {
-            Form::Stacked(stack) => visitor.inner(stack),
-            Form::Separate(layers) => visitor.inner(layers),
+            LayerStorage::Stacked(stack) => visitor.inner(stack),
+            LayerStorage::Separate(layers) => visitor.inner(layers),
         }
     }
 }
@@ -67,24 +67,24 @@ impl<T: Tree + Clone> Layers<T> {
     pub fn separate(&self) -> Result<Self> {
         let _origin = Origin::enter_caller();
         match &self.0 {
-            Form::Stacked(stack) => stack.unstack().map(Self::from),
-            Form::Separate(_) => copy_of(self),
+            LayerStorage::Stacked(stack) => stack.unstack().map(Self::from),
+            LayerStorage::Separate(_) => copy_of(self),
         }
     }
 
     /// The stack, unless the layers are separate.
     pub fn as_stacked(&self) -> Option<&Stacked<T>> {
         match &self.0 {
-            Form::Stacked(stack) => Some(stack),
-            Form::Separate(_) => None,
+            LayerStorage::Stacked(stack) => Some(stack),
+            LayerStorage::Separate(_) => None,
         }
     }
 
     /// The trees that are held: one for each layer, or the one whose leaves have the layers' axis.
     pub fn trees(&self) -> &[T] {
         match &self.0 {
-            Form::Stacked(stack) => std::slice::from_ref(stack.stacked()),
-            Form::Separate(layers) => layers,
+            LayerStorage::Stacked(stack) => std::slice::from_ref(stack.stacked()),
+            LayerStorage::Separate(layers) => layers,
         }
     }
 
@@ -103,8 +103,8 @@ impl<T: Tree + Clone> Layers<T> {
     ) -> Result<C> {
         let _origin = Origin::enter_caller();
         match &self.0 {
-            Form::Stacked(stack) => stack.fold_with(options, init, f),
-            Form::Separate(layers) => {
+            LayerStorage::Stacked(stack) => stack.fold_with(options, init, f),
+            LayerStorage::Separate(layers) => {
                 Ok(options.in_line(layers.len(), init, |carry, index| Ok((f(carry, &layers[index])?, ())))?.0)
             }
         }
@@ -123,7 +123,7 @@ impl<T: Tree + Clone> Layers<T> {
         let (count, given) = (self.count(), inputs.count());
         ensure!(count == given, Axis, "Layers::scan_with: there are {count} layers, and inputs for {given}");
         match (&self.0, &inputs.0) {
-            (Form::Stacked(stack), Form::Stacked(inputs)) => {
+            (LayerStorage::Stacked(stack), LayerStorage::Stacked(inputs)) => {
                 let (axis, other) = (stack.axis(), inputs.axis());
                 ensure!(
                     axis == other,
@@ -133,7 +133,7 @@ impl<T: Tree + Clone> Layers<T> {
                 let (last, outputs) = stack.scan_with(options, init, inputs.stacked(), f)?;
                 Ok((last, Stacked::new(axis, outputs)?.into()))
             }
-            (Form::Separate(layers), Form::Separate(inputs)) => {
+            (LayerStorage::Separate(layers), LayerStorage::Separate(inputs)) => {
                 let (last, outputs) =
                     options.in_line(count, init, |carry, index| f(carry, &layers[index], &inputs[index]))?;
                 Ok((last, outputs.into()))

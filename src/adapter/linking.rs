@@ -24,13 +24,13 @@ const RENAMED: [(&str, &str); 8] = [
 /// Each way to compare names ignores more than the one before.
 const WAYS: usize = 4;
 
-pub(crate) struct Linker {
+pub(crate) struct AdapterLinker {
     model_type: String,
     /// For each way, the base's names by what is left of them.
     names: [HashMap<String, Vec<String>>; WAYS],
 }
 
-impl Linker {
+impl AdapterLinker {
     pub fn new(base: &Weights, model_type: &str) -> Self {
         let mut linker = Self { model_type: model_type.replace('-', "_"), names: Default::default() };
         for name in base.tensors().map(|stored| &stored.entry.name) {
@@ -65,7 +65,7 @@ mod tests {
     #[test]
     fn the_router_of_mixtral_is_found_by_its_name_in_memory() {
         let stored = "model.layers.0.block_sparse_moe.gate.weight";
-        let mut linker = Linker { model_type: "mixtral".into(), names: Default::default() };
+        let mut linker = AdapterLinker { model_type: "mixtral".into(), names: Default::default() };
         for (way, key) in linker.keys(stored).into_iter().enumerate() {
             linker.names[way].insert(key, vec![stored.into()]);
         }

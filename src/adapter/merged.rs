@@ -3,13 +3,13 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use super::parts::{Lora, Module};
+use super::parts::{AdaptedModule, Lora};
 use crate::axis::Axis;
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
 use crate::ir::Precision;
 use crate::store::blocks::{blocks, computed, float_type, read_array, rows_per_block};
-use crate::store::header::{Entry, Stored, StoredType};
+use crate::store::header::{StoredTensor, StoredType, TensorHeader};
 use crate::store::strided;
 use crate::store::text::quoted;
 use crate::trace::{NamedArray, fused, with_precision};
@@ -21,7 +21,7 @@ const RANK: &str = "rank";
 const MAX_FACTOR: usize = 1 << 24;
 
 /// `weight` with all that `module` does to it. A weight that `is_transposed` is stored as `[in, out]`.
-pub(crate) fn weight(weight: &Stored, module: &Module, is_transposed: bool) -> Result<Stored> {
+pub(crate) fn weight(weight: &StoredTensor, module: &AdaptedModule, is_transposed: bool) -> Result<StoredTensor> {
     let mut weight = weight.clone();
     if let Some((rows, values)) = &module.tokens {
         weight = with_rows(weight, rows, values)?;
@@ -33,7 +33,7 @@ pub(crate) fn weight(weight: &Stored, module: &Module, is_transposed: bool) -> R
 }
 
 /// `bias` plus the scaled bias of a LoRA.
-pub(crate) fn bias(bias: &Stored, added: &Stored, scale: f64) -> Result<Stored> {
+pub(crate) fn bias(bias: &StoredTensor, added: &StoredTensor, scale: f64) -> Result<StoredTensor> {
     let (dtype, len) = (float_type(&bias.entry)?, added.entry.shape.iter().product::<usize>());
     ensure!(
         bias.entry.shape == [len],
@@ -50,10 +50,10 @@ pub(crate) fn bias(bias: &Stored, added: &Stored, scale: f64) -> Result<Stored> 
 }
 
 /// A whole tensor of the adapter, under the base's name and with the base's `dtype`.
-pub(crate) fn cast(saved: &Stored, name: &str, dtype: StoredType) -> Result<Stored> {
-    let entry = Entry { name: name.into(), dtype, shape: saved.entry.shape.clone() };
+pub(crate) fn cast(saved: &StoredTensor, name: &str, dtype: StoredType) -> Result<StoredTensor> {
+    let entry = TensorHeader { name: name.into(), dtype, shape: saved.entry.shape.clone() };
     if dtype == saved.entry.dtype {
-        return Ok(Stored { entry, data: saved.data.clone() });
+        return Ok(StoredTensor { entry, data: saved.data.clone() });
     }
     float_type(&saved.entry)?;
     let (dtype, source) = (float_type(&entry)?, saved.clone());
@@ -63,7 +63,7 @@ pub(crate) fn cast(saved: &Stored, name: &str, dtype: StoredType) -> Result<Stor
 }
 
 /// `table` with `values` in place of its `rows`.
-fn with_rows(table: Stored, rows: &[usize], values: &Stored) -> Result<Stored> {
+fn with_rows(table: StoredTensor, rows: &[usize], values: &StoredTensor) -> Result<StoredTensor> {
     let (shape, width) = (&table.entry.shape, values.entry.shape[1]);
     ensure!(
         matches!(shape[..], [height, same] if same == width && rows.iter().all(|&row| row < height)),
@@ -86,12 +86,12 @@ fn with_rows(table: Stored, rows: &[usize], values: &Stored) -> Result<Stored> {
 
 /// `base + scale * left · right`, as matrices in the base's own orientation.
 struct Sum {
-    base: Stored,
+    base: StoredTensor,
     /// `[row, rank]` and `[rank, column]`.
-    left: Stored,
-    right: Stored,
+    left: StoredTensor,
+    right: StoredTensor,
     scale: f64,
-    magnitude: Option<Stored>,
+    magnitude: Option<StoredTensor>,
     /// The columns are the outputs, and not the rows.
     is_transposed: bool,
     dtype: DType,
@@ -103,7 +103,7 @@ struct Sum {
 }
 
 impl Sum {
-    fn of(base: Stored, lora: &Lora, is_transposed: bool) -> Result<Self> {
+    fn of(base: StoredTensor, lora: &Lora, is_transposed: bool) -> Result<Self> {
         let (a, b) = (&lora.a.entry.shape, &lora.b.entry.shape);
         let expected = if is_transposed { [&a[1..], &b[..1]] } else { [&b[..1], &a[1..]] }.concat();
         ensure!(
@@ -119,10 +119,10 @@ impl Sum {
             "its rank, {}, times its {width} columns is more than the limit, {MAX_FACTOR}",
             lora.rank
         );
-        let transposed = |matrix: &Stored| {
+        let transposed = |matrix: &StoredTensor| {
             let (rows, columns) = (matrix.entry.shape[0], matrix.entry.shape[1]);
-            let entry = Entry { shape: vec![columns, rows], ..matrix.entry.clone() };
-            strided::view(&matrix.data, &entry, 0, &[1, columns]).map(|data| Stored { entry, data })
+            let entry = TensorHeader { shape: vec![columns, rows], ..matrix.entry.clone() };
+            strided::view(&matrix.data, &entry, 0, &[1, columns]).map(|data| StoredTensor { entry, data })
         };
         let (left, right) = match is_transposed {
             true => (transposed(&lora.a)?, transposed(&lora.b)?),
@@ -147,8 +147,8 @@ impl Sum {
         rows_per_block(self.column.size.max(self.rank.size))
     }
 
-    fn into_tensor(self) -> Result<Stored> {
-        let (Stored { entry, data }, rows) = (self.base.clone(), [self.column.size, self.step()]);
+    fn into_tensor(self) -> Result<StoredTensor> {
+        let (StoredTensor { entry, data }, rows) = (self.base.clone(), [self.column.size, self.step()]);
         computed(&data, entry, rows, move |rows| self.block(rows))
     }
 

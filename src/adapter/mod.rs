@@ -8,4 +8,4 @@ pub(crate) mod rank;
 mod settings;
 pub(crate) mod vocabulary;
 
-pub(crate) use parts::{Adapter, Saved, Target};
+pub(crate) use parts::{AdaptedTensor, Adapter, SavedTensor};

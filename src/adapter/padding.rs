@@ -10,7 +10,7 @@ use crate::error::{Result, err};
 use crate::random::{self, Key};
 use crate::resize::RunningMoments;
 use crate::store::blocks::{blocks, computed, float_type, read_array, rows_per_block};
-use crate::store::header::{Entry, Stored};
+use crate::store::header::{StoredTensor, TensorHeader};
 use crate::store::span::Span;
 use crate::store::strided;
 use crate::trace::{NamedArray, fused};
@@ -28,7 +28,7 @@ pub(crate) enum Padding {
 
 /// A tensor seen as `[outer, row, inner]`.
 struct Padder {
-    source: Stored,
+    source: StoredTensor,
     dtype: DType,
     padding: Padding,
     old: usize,
@@ -38,13 +38,13 @@ struct Padder {
 }
 
 /// `source` with `size` entries along `dimension`, the first of which are its own.
-pub(crate) fn resized(source: &Stored, dimension: usize, size: usize, padding: Padding) -> Result<Stored> {
+pub(crate) fn resized(source: &StoredTensor, dimension: usize, size: usize, padding: Padding) -> Result<StoredTensor> {
     let (shape, mut entry) = (&source.entry.shape, source.entry.clone());
     entry.shape[dimension] = size;
     let old = shape[dimension];
     if size <= old {
         let strides: Vec<usize> = (1..=shape.len()).map(|next| shape[next..].iter().product()).collect();
-        return Ok(Stored { data: strided::view(&source.data, &entry, 0, &strides)?, entry });
+        return Ok(StoredTensor { data: strided::view(&source.data, &entry, 0, &strides)?, entry });
     }
     entry
         .bytes()
@@ -53,10 +53,10 @@ pub(crate) fn resized(source: &Stored, dimension: usize, size: usize, padding: P
     let dtype = float_type(&source.entry)?;
     let padder = Padder { source: source.clone(), dtype, padding, old, inner, moments: OnceLock::new() };
     if outer == 1 {
-        let added = Entry { shape: vec![size - old, inner], ..entry.clone() };
+        let added = TensorHeader { shape: vec![size - old, inner], ..entry.clone() };
         let new_rows = move |rows: std::ops::Range<usize>| padder.new_rows(0, 1, rows.start, rows.len());
         let added = computed(&source.data, added, [inner, rows_per_block(inner)], new_rows)?;
-        return Ok(Stored { data: Span::joined(&entry.name, source.data.clone(), added.data), entry });
+        return Ok(StoredTensor { data: Span::joined(&entry.name, source.data.clone(), added.data), entry });
     }
     computed(&source.data, entry, [size * inner, rows_per_block(size * inner)], move |slices| {
         let [old_bytes, added_bytes] = [old, size - old].map(|rows| rows * inner * dtype.size());

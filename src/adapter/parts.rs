@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use super::settings::Settings;
+use super::settings::AdapterConfig;
 use crate::error::{Result, bail, ensure};
 use crate::folder::contents::{ADAPTER_CONFIG, ADAPTER_WEIGHTS, is_adapter};
-use crate::store::header::{Stored, array_type};
+use crate::store::header::{StoredTensor, array_type};
 use crate::store::json::JsonFile;
 use crate::store::output::parent;
 use crate::store::text::{quoted, shown};
@@ -19,12 +19,12 @@ const WRAPPERS: [&str; 5] = ["base_layer", "token_adapter", "modules_to_save", "
 #[derive(Clone)]
 pub(crate) struct Lora {
     /// `[rank, in, ...]`
-    pub a: Stored,
+    pub a: StoredTensor,
     /// `[out, rank, ...]`
-    pub b: Stored,
-    pub bias: Option<Stored>,
+    pub b: StoredTensor,
+    pub bias: Option<StoredTensor>,
     /// DoRA's length of the weights of each output.
-    pub magnitude: Option<Stored>,
+    pub magnitude: Option<StoredTensor>,
     pub is_embedding: bool,
     pub rank: usize,
     pub scale: f64,
@@ -32,43 +32,43 @@ pub(crate) struct Lora {
 
 /// What an adapter does to the weight of one module, beyond replacing it.
 #[derive(Clone, Default)]
-pub(crate) struct Module {
+pub(crate) struct AdaptedModule {
     pub lora: Option<Lora>,
     /// Rows of an embedding, and their new values.
-    pub tokens: Option<(Vec<usize>, Stored)>,
+    pub tokens: Option<(Vec<usize>, StoredTensor)>,
 }
 
 /// A whole tensor of the model, as an adapter may hold it twice.
 #[derive(Default)]
-pub(crate) struct Saved {
+pub(crate) struct SavedTensor {
     /// A copy that was trained, and so is tied to nothing.
-    pub copy: Option<Stored>,
+    pub copy: Option<StoredTensor>,
     /// The base's own tensor, as it was in training: resized, or trained in place.
-    pub original: Option<Stored>,
+    pub original: Option<StoredTensor>,
 }
 
-impl Saved {
-    pub fn in_use(&self) -> Option<&Stored> {
+impl SavedTensor {
+    pub fn in_use(&self) -> Option<&StoredTensor> {
         self.copy.as_ref().or(self.original.as_ref())
     }
 }
 
 /// All that an adapter has for one tensor of the model.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Target<'a> {
-    pub saved: Option<&'a Saved>,
+pub(crate) struct AdaptedTensor<'a> {
+    pub saved: Option<&'a SavedTensor>,
     /// For a weight, what is done to it after that.
-    pub module: Option<&'a Module>,
+    pub module: Option<&'a AdaptedModule>,
     /// For a bias, what is added to it, and with which scale.
-    pub added_bias: Option<(&'a Stored, f64)>,
+    pub added_bias: Option<(&'a StoredTensor, f64)>,
 }
 
 /// An open adapter. Names are those of the model that it was trained on.
 pub(crate) struct Adapter {
     pub weights: Weights,
-    pub settings: Settings,
-    pub modules: BTreeMap<String, Module>,
-    pub saved: BTreeMap<String, Saved>,
+    pub settings: AdapterConfig,
+    pub modules: BTreeMap<String, AdaptedModule>,
+    pub saved: BTreeMap<String, SavedTensor>,
 }
 
 impl Adapter {
@@ -86,7 +86,7 @@ impl Adapter {
             "{} is no adapter: that is a folder with `{ADAPTER_CONFIG}` and `{ADAPTER_WEIGHTS}`",
             shown(path)
         );
-        let settings = Settings::read(JsonFile::read(&config)?).map_err(|error| error.context(shown(&config)))?;
+        let settings = AdapterConfig::read(JsonFile::read(&config)?).map_err(|error| error.context(shown(&config)))?;
         let mut adapter = Self { weights, settings, modules: BTreeMap::new(), saved: BTreeMap::new() };
         adapter.sort_tensors().map_err(|error| error.context(shown(path)))?;
         Ok(adapter)
@@ -101,8 +101,8 @@ impl Adapter {
     }
 
     /// The model's tensors that the adapter changes, by name.
-    pub fn targets(&self) -> BTreeMap<String, Target<'_>> {
-        let mut targets: BTreeMap<String, Target> = BTreeMap::new();
+    pub fn targets(&self) -> BTreeMap<String, AdaptedTensor<'_>> {
+        let mut targets: BTreeMap<String, AdaptedTensor> = BTreeMap::new();
         for (name, saved) in &self.saved {
             targets.entry(name.clone()).or_default().saved = Some(saved);
         }
@@ -116,7 +116,7 @@ impl Adapter {
     }
 
     fn sort_tensors(&mut self) -> Result<()> {
-        let mut parts: BTreeMap<String, BTreeMap<String, Stored>> = BTreeMap::new();
+        let mut parts: BTreeMap<String, BTreeMap<String, StoredTensor>> = BTreeMap::new();
         for stored in self.weights.tensors() {
             let whole = &stored.entry.name;
             let has = |segment: &str| whole.split('.').any(|own| own == segment);
@@ -142,7 +142,7 @@ impl Adapter {
         Ok(())
     }
 
-    fn module(&self, name: &str, mut parts: BTreeMap<String, Stored>) -> Result<Module> {
+    fn module(&self, name: &str, mut parts: BTreeMap<String, StoredTensor>) -> Result<AdaptedModule> {
         for (part, stored) in &parts {
             let (dtype, shape) = (stored.entry.dtype, &stored.entry.shape);
             ensure!(
@@ -154,7 +154,7 @@ impl Adapter {
             );
         }
         let mut take = |names: &[&str]| names.iter().find_map(|name| parts.remove(*name));
-        let mut module = Module::default();
+        let mut module = AdaptedModule::default();
         if let Some(values) = take(&["trainable_tokens_delta"]) {
             let rows = self.settings.trained_tokens(name);
             let Some(rows) = rows.filter(|rows| matches!(values.entry.shape[..], [count, _] if count == rows.len()))
@@ -193,7 +193,7 @@ impl Adapter {
             "`use_dora` in {ADAPTER_CONFIG} disagrees with whether it has a `lora_magnitude_vector`"
         );
         for vector in bias.iter().chain(&magnitude) {
-            let (outputs, Stored { entry, .. }) = (b.entry.shape[0], vector);
+            let (outputs, StoredTensor { entry, .. }) = (b.entry.shape[0], vector);
             let fits = entry.shape.iter().product::<usize>() == outputs;
             ensure!(fits, Checkpoint, "it has {outputs} outputs, but {} is {:?}", quoted(&entry.name), entry.shape);
         }

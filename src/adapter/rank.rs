@@ -6,14 +6,14 @@ use super::padding::{Padding, resized};
 use super::parts::Adapter;
 use super::settings::{ByModule, matcher};
 use crate::error::{Result, ensure};
-use crate::store::header::Stored;
+use crate::store::header::StoredTensor;
 use crate::store::text::quoted;
 
 const MAX_RANK: usize = 1 << 16;
 
 /// An adapter with other ranks.
 pub(crate) struct Grown {
-    pub tensors: Vec<Stored>,
+    pub tensors: Vec<StoredTensor>,
     /// Values for its config.
     pub settings: Vec<(&'static str, Value)>,
 }

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use crate::axis_map::formula::is_true;
 use crate::error::{Result, bail, ensure, err};
-use crate::folder::config::{Config, Scope};
+use crate::folder::config::{ConfigScope, ModelConfig};
 use crate::store::json::{JsonFile, whole};
 use crate::store::text::{Plain, quoted};
 
@@ -35,7 +35,7 @@ pub(crate) struct ByModule {
 }
 
 impl ByModule {
-    fn read(config: &Config, default_key: &str, table_key: &str) -> Result<Self> {
+    fn read(config: &ModelConfig, default_key: &str, table_key: &str) -> Result<Self> {
         let number = |value: &Value, key: &str| {
             value.as_f64().ok_or_else(|| {
                 err!(Checkpoint, "{} must be a number, and is {}", quoted(key), Plain(&value.to_string()))
@@ -44,7 +44,7 @@ impl ByModule {
         // peft takes 8 for both.
         let default = config.stated(default_key).map_or(Ok(8.0), |value| number(value, default_key))?;
         let mut read = Self { default, patterns: Vec::new() };
-        for (pattern, value) in config.object(&Scope::default().inner(table_key)).into_iter().flatten() {
+        for (pattern, value) in config.object(&ConfigScope::default().inner(table_key)).into_iter().flatten() {
             ensure!(read.patterns.len() < MAX_PATTERNS, Checkpoint, "`{table_key}` has over {MAX_PATTERNS} entries");
             read.patterns.push((pattern.clone(), matcher(pattern)?, number(value, pattern)?));
         }
@@ -63,19 +63,19 @@ pub(super) fn matcher(pattern: &str) -> Result<Regex> {
     })
 }
 
-pub(crate) struct Settings {
+pub(crate) struct AdapterConfig {
     pub file: JsonFile,
-    pub config: Config,
+    pub config: ModelConfig,
     pub rank: ByModule,
     pub alpha: ByModule,
     /// The keys that are set, and that this release does not know.
     pub unknown: Vec<String>,
 }
 
-impl Settings {
+impl AdapterConfig {
     /// Refuses every method but LoRA and DoRA.
     pub fn read(file: JsonFile) -> Result<Self> {
-        let config = Config::of(&file);
+        let config = ModelConfig::of(&file);
         match config.get("peft_type").and_then(Value::as_str) {
             Some("LORA") => {}
             Some(method) => {
@@ -93,7 +93,7 @@ impl Settings {
             );
         }
         let mut unknown = Vec::new();
-        for (key, value) in config.object(&Scope::default()).into_iter().flatten() {
+        for (key, value) in config.object(&ConfigScope::default()).into_iter().flatten() {
             if !is_true(value) || KNOWN.split_whitespace().any(|known| known == key) {
                 continue;
             }

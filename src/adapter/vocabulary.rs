@@ -3,7 +3,7 @@
 use super::parts::{Adapter, model_name, split_part};
 use crate::axis_map::pattern::is_in_layer;
 use crate::error::{Result, ensure};
-use crate::store::header::Entry;
+use crate::store::header::TensorHeader;
 use crate::store::text::quoted;
 
 /// The last segments of the names of input embeddings. Of several, the first is the one that the others are tied to.
@@ -31,7 +31,7 @@ pub(crate) fn module_of(tensor: &str) -> &str {
     tensor.rsplit_once('.').map_or("", |(module, _)| module)
 }
 
-fn dimension(entry: &Entry) -> Option<usize> {
+fn dimension(entry: &TensorHeader) -> Option<usize> {
     let name = model_name(&entry.name);
     let (module, part) = split_part(&name).or_else(|| name.rsplit_once('.'))?;
     let dimension = match part {
@@ -44,7 +44,7 @@ fn dimension(entry: &Entry) -> Option<usize> {
 }
 
 /// The tensors that have the vocabulary, each with the dimension that it is.
-pub(crate) fn holders(adapter: &Adapter) -> impl Iterator<Item = (&Entry, usize)> {
+pub(crate) fn holders(adapter: &Adapter) -> impl Iterator<Item = (&TensorHeader, usize)> {
     adapter.weights.tensors().filter_map(|stored| Some((&stored.entry, dimension(&stored.entry)?)))
 }
 

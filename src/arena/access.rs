@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::buffers::{flat, joined};
-use super::layout::{Place, nested};
+use super::layout::{ArenaSlot, nested};
 use super::{Arena, named};
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
@@ -35,7 +35,7 @@ impl Arena {
             let mut patches = Vec::new();
             leaves(values, |inner, value| {
                 let path = nested(path, inner);
-                let Place { dtype, start, axes } = self.place(&path)?;
+                let ArenaSlot { dtype, start, axes } = self.place(&path)?;
                 let patch = self.buffers.storing(dtype, start, &axes, value);
                 patch.map(|patch| patches.push(patch)).map_err(|error| error.context(format_args!("entry `{path}`")))
             })?;
@@ -76,12 +76,12 @@ impl Arena {
         })
     }
 
-    pub(super) fn place(&self, path: &str) -> Result<Place> {
+    pub(super) fn place(&self, path: &str) -> Result<ArenaSlot> {
         let entry = self.plan.entry(path)?;
         Ok(self.plan.place(entry, entry.scale(), self.checked_sizes()?))
     }
 
-    pub(super) fn load(&self, place: &Place) -> Result<NamedArray> {
+    pub(super) fn load(&self, place: &ArenaSlot) -> Result<NamedArray> {
         self.buffers.copy_out(place.dtype, place.start, &place.axes)
     }
 

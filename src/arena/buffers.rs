@@ -36,10 +36,10 @@ pub(super) fn joined(ranges: impl IntoIterator<Item = Range<usize>>) -> Vec<Rang
 /// Each is filed under the dtype of the entries that were put in it. It may have been cast since,
 /// and its entries with it.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Buffers(BTreeMap<String, NamedArray>);
+pub(super) struct ArenaBuffers(BTreeMap<String, NamedArray>);
 
 #[diagnostic::do_not_recommend]
-impl Tree for Buffers {
+impl Tree for ArenaBuffers {
     fn visit<'t>(&'t self, visitor: &mut Visitor<'t, '_>) -> Result<()> {
         visitor.inner(&self.0)
     }
@@ -69,7 +69,7 @@ impl Patch {
     }
 }
 
-impl Buffers {
+impl ArenaBuffers {
     pub fn insert(&mut self, dtype: DType, buffer: NamedArray) {
         self.0.insert(dtype.to_string(), buffer);
     }
@@ -110,9 +110,11 @@ impl Buffers {
     /// Applies all of `patches`, or none. It goes through `jit`, so that the memory is reused in
     /// eager calls too.
     pub fn patch(&mut self, mut patches: Vec<Patch>) -> Result<()> {
-        type Write = Jit<'static, fn(&mut Buffers, &Vec<Patch>) -> ()>;
+        type Write = Jit<'static, fn(&mut ArenaBuffers, &Vec<Patch>) -> ()>;
         static WRITE: LazyLock<Write> = LazyLock::new(|| {
-            jit(|buffers: &mut Buffers, patches: &Vec<Patch>| patches.iter().try_for_each(|patch| buffers.apply(patch)))
+            jit(|buffers: &mut ArenaBuffers, patches: &Vec<Patch>| {
+                patches.iter().try_for_each(|patch| buffers.apply(patch))
+            })
         });
         patches.retain(|patch| !patch.range.is_empty());
         WRITE.call(self, &patches)

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::layout::{Entry, Place, Scale, TIME};
+use super::layout::{ArenaEntry, ArenaSlot, Scale, TIME};
 use super::{Arena, named};
 use crate::axis::Name;
 use crate::error::{Result, bail, ensure, err};
@@ -52,7 +52,7 @@ impl Arena {
     #[track_caller]
     pub fn take_context(&self) -> Result<Context> {
         let _origin = Origin::enter_caller();
-        let last = |entry: &Entry| {
+        let last = |entry: &ArenaEntry| {
             let rows = self.history(entry)?.sliced(Name::new(TIME).sized(entry.context()), self.time())?;
             Ok((entry.path.clone(), rows))
         };
@@ -68,11 +68,11 @@ impl Arena {
             for path in context.0.keys() {
                 ensure!(self.plan.entry(path)?.context() > 0, Structure, "the entry `{path}` has no context here");
             }
-            let patch = |entry: &Entry| {
+            let patch = |entry: &ArenaEntry| {
                 let path = &entry.path;
                 let rows =
                     context.0.get(path).ok_or_else(|| err!(Structure, "the context has no rows for `{path}`"))?;
-                let Place { dtype, start, axes } = self.plan.place(entry, Scale::Context, sizes);
+                let ArenaSlot { dtype, start, axes } = self.plan.place(entry, Scale::Context, sizes);
                 self.buffers.storing(dtype, start, &axes, rows).map_err(|error| error.at(path))
             };
             let patches = self.with_context().map(patch).collect::<Result<_>>()?;
@@ -86,11 +86,11 @@ impl Arena {
         named("clear_context", || self.clear(|hub| hub.scale == Scale::Context))
     }
 
-    fn with_context(&self) -> impl Iterator<Item = &Entry> {
+    fn with_context(&self) -> impl Iterator<Item = &ArenaEntry> {
         self.plan.entries.iter().filter(|entry| entry.context() > 0)
     }
 
-    fn history(&self, entry: &Entry) -> Result<NamedArray> {
+    fn history(&self, entry: &ArenaEntry) -> Result<NamedArray> {
         if entry.scale() != Scale::Time {
             bail!(Axis, "the entry `{}` has no time, and so no context", entry.path);
         }

@@ -80,12 +80,12 @@ impl Hub {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) struct Sizes {
+pub(super) struct TimeAndBatch {
     pub time: usize,
     pub batch: usize,
 }
 
-impl Sizes {
+impl TimeAndBatch {
     /// How many times over a hub of this scale holds its width.
     fn repeats(self, scale: Scale) -> usize {
         match scale {
@@ -119,13 +119,13 @@ impl Sizes {
 /// ```
 #[derive(Clone, Debug, Default)]
 pub struct Layout {
-    entries: Vec<Entry>,
+    entries: Vec<ArenaEntry>,
     /// Each entry and subtree: its place in the order of first mention, and whether it is an entry.
     nodes: HashMap<String, (usize, bool)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Entry {
+pub(super) struct ArenaEntry {
     pub path: String,
     kind: Kind,
     /// The shape for one step of one sequence.
@@ -167,9 +167,9 @@ impl Layout {
     fn add_entry(&mut self, path: String, kind: Kind, ty: &Type) -> Result<()> {
         ensure!(path.split('.').all(|name| !name.is_empty()), InvalidArgument, "the path `{path}` has an empty name");
         ensure!(ty.dtype() != DType::Key, DType, "`{path}` is a key, which has no zero to start from");
-        let entry = Entry { path, kind, ty: ty.clone(), before: [0; 2] };
+        let entry = ArenaEntry { path, kind, ty: ty.clone(), before: [0; 2] };
         let path = &entry.path;
-        for axis in entry.leading(kind.hub.scale, Sizes { time: 1, batch: 1 }) {
+        for axis in entry.leading(kind.hub.scale, TimeAndBatch { time: 1, batch: 1 }) {
             ensure!(!ty.has(axis.name), Axis, "`{path}` is {ty}, but its kind adds `{}`; leave it out", axis.name);
         }
         for name in ancestry(path) {
@@ -185,7 +185,7 @@ impl Layout {
         Ok(())
     }
 
-    pub(super) fn plan(&self) -> Plan {
+    pub(super) fn plan(&self) -> OrderedLayout {
         let mut entries = self.entries.clone();
         entries.sort_by_cached_key(|entry| ancestry(&entry.path).map(|name| self.nodes[name].0).collect::<Vec<_>>());
         let (mut widths, mut subtrees, mut dtypes) = (HashMap::new(), HashMap::new(), Vec::new());
@@ -202,11 +202,11 @@ impl Layout {
             }
             dtypes.extend((!dtypes.contains(&dtype)).then_some(dtype));
         }
-        Plan { entries, subtrees, widths, dtypes }
+        OrderedLayout { entries, subtrees, widths, dtypes }
     }
 }
 
-impl Entry {
+impl ArenaEntry {
     pub fn dtype(&self) -> DType {
         self.ty.dtype()
     }
@@ -221,7 +221,7 @@ impl Entry {
     }
 
     /// The axes that the arena adds.
-    fn leading(&self, scale: Scale, sizes: Sizes) -> AxisList {
+    fn leading(&self, scale: Scale, sizes: TimeAndBatch) -> AxisList {
         let batch = Axis::new(BATCH, sizes.batch);
         match scale {
             Scale::Fixed => AxisList::new(),
@@ -233,13 +233,13 @@ impl Entry {
 }
 
 /// Where an array is stored.
-pub(super) struct Place {
+pub(super) struct ArenaSlot {
     pub dtype: DType,
     pub start: usize,
     pub axes: AxisList,
 }
 
-impl Place {
+impl ArenaSlot {
     pub fn range(&self) -> Range<usize> {
         self.start..self.start + self.axes.iter().map(Axis::size).product::<usize>()
     }
@@ -247,8 +247,8 @@ impl Place {
 
 /// A layout with its entries in the order of memory.
 #[derive(PartialEq, Eq)]
-pub(super) struct Plan {
-    pub entries: Vec<Entry>,
+pub(super) struct OrderedLayout {
+    pub entries: Vec<ArenaEntry>,
     /// The entries at or under each path.
     subtrees: HashMap<String, Range<usize>>,
     /// The size of each hub for one step of one sequence.
@@ -256,15 +256,15 @@ pub(super) struct Plan {
     dtypes: Vec<DType>,
 }
 
-impl Plan {
+impl OrderedLayout {
     pub fn dtypes(&self) -> impl Iterator<Item = DType> + '_ {
         self.dtypes.iter().copied()
     }
 
     /// The number of elements of `dtype`. Where this is no error, no other size overflows.
-    pub fn total(&self, dtype: DType, sizes: Sizes) -> Result<usize> {
+    pub fn total(&self, dtype: DType, sizes: TimeAndBatch) -> Result<usize> {
         let total = self.hub(dtype, Hub::ALL[Hub::ALL.len() - 1], sizes).end;
-        let Sizes { time, batch } = sizes;
+        let TimeAndBatch { time, batch } = sizes;
         let fits = Type::new([flat(total)], dtype).is_ok();
         ensure!(
             fits,
@@ -274,7 +274,7 @@ impl Plan {
         Ok(total)
     }
 
-    pub fn hub(&self, dtype: DType, wanted: Hub, sizes: Sizes) -> Range<usize> {
+    pub fn hub(&self, dtype: DType, wanted: Hub, sizes: TimeAndBatch) -> Range<usize> {
         let size =
             |hub: Hub| self.widths.get(&(dtype, hub)).map_or(0, |width| width.saturating_mul(sizes.repeats(hub.scale)));
         let start = Hub::ALL.into_iter().take_while(|&hub| hub != wanted).map(size).fold(0, usize::saturating_add);
@@ -282,16 +282,16 @@ impl Plan {
     }
 
     /// The place of an entry, or with [`Scale::Context`], of its context rows.
-    pub fn place(&self, entry: &Entry, scale: Scale, sizes: Sizes) -> Place {
+    pub fn place(&self, entry: &ArenaEntry, scale: Scale, sizes: TimeAndBatch) -> ArenaSlot {
         let (dtype, before) = (entry.dtype(), entry.before[usize::from(scale == Scale::Context)]);
         let start = self.hub(dtype, Hub { scale, ..entry.kind.hub }, sizes).start + before * sizes.repeats(scale);
         let mut axes = entry.leading(scale, sizes);
         axes.extend_from_slice(entry.ty.axes());
-        Place { dtype, start, axes }
+        ArenaSlot { dtype, start, axes }
     }
 
     /// The entries at or under `path`.
-    pub fn subtree(&self, path: &str) -> Result<&[Entry]> {
+    pub fn subtree(&self, path: &str) -> Result<&[ArenaEntry]> {
         let found = self.subtrees.get(path).map(|range| &self.entries[range.clone()]);
         found.ok_or_else(|| {
             let nearest = ancestry(path).take_while(|name| self.subtrees.contains_key(*name)).last().unwrap_or("");
@@ -299,7 +299,7 @@ impl Plan {
         })
     }
 
-    pub fn entry(&self, path: &str) -> Result<&Entry> {
+    pub fn entry(&self, path: &str) -> Result<&ArenaEntry> {
         match self.subtree(path)? {
             [entry] if entry.path == path => Ok(entry),
             _ => bail!(Structure, "`{path}` is a subtree, not an entry; {}", self.describe(path)),
@@ -317,7 +317,7 @@ impl Plan {
     }
 }
 
-impl fmt::Debug for Plan {
+impl fmt::Debug for OrderedLayout {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "a layout of {}", list(self.entries.iter().map(|entry| format!("{}: {}", entry.path, entry.ty))))
     }

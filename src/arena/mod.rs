@@ -20,8 +20,8 @@ use crate::error::{Result, ensure};
 use crate::origin::Origin;
 use crate::trace::{NamedArray, concatenate, fused};
 use crate::tree::update;
-use buffers::{Buffers, Patch, flat};
-use layout::{Hub, Plan, Sizes};
+use buffers::{ArenaBuffers, Patch, flat};
+use layout::{Hub, OrderedLayout, TimeAndBatch};
 
 /// Named arrays that share one device allocation for each dtype, as a [`Layout`] arranges them.
 ///
@@ -47,17 +47,17 @@ use layout::{Hub, Plan, Sizes};
 #[derive(Clone, Debug, Tree)]
 pub struct Arena {
     #[tree(static)]
-    plan: Arc<Plan>,
+    plan: Arc<OrderedLayout>,
     /// Its shape holds the time and batch sizes. As statics they would be left out of a
     /// checkpoint, which would then be read with the wrong ones.
     sizes: NamedArray,
-    buffers: Buffers,
+    buffers: ArenaBuffers,
 }
 
 /// Not `time` and `batch`: resizing or mapping those in a larger tree would not move the entries.
 const SIZES: [&str; 2] = ["arena_time", "arena_batch"];
 
-fn marker(sizes: Sizes) -> Result<NamedArray> {
+fn marker(sizes: TimeAndBatch) -> Result<NamedArray> {
     let axes = [(SIZES[0], sizes.time), (SIZES[1], sizes.batch), ("none", 0)];
     NamedArray::from_slice::<f32>(&[], axes)
 }
@@ -67,8 +67,8 @@ impl Arena {
     #[track_caller]
     pub fn new(layout: &Layout, time: usize, batch: usize) -> Result<Self> {
         named("new", || {
-            let (plan, sizes) = (Arc::new(layout.plan()), Sizes { time, batch });
-            let mut buffers = Buffers::default();
+            let (plan, sizes) = (Arc::new(layout.plan()), TimeAndBatch { time, batch });
+            let mut buffers = ArenaBuffers::default();
             for dtype in plan.dtypes() {
                 buffers.insert(dtype, NamedArray::zeros([flat(plan.total(dtype, sizes)?)], dtype)?);
             }
@@ -102,10 +102,10 @@ impl Arena {
     /// Memory is allocated only when the new total exceeds the [`capacity`](Self::capacity).
     #[track_caller]
     pub fn resize(&mut self, time: usize, batch: usize) -> Result<()> {
-        named("resize", || update(self, |arena| arena.set_sizes(Sizes { time, batch })))
+        named("resize", || update(self, |arena| arena.set_sizes(TimeAndBatch { time, batch })))
     }
 
-    fn set_sizes(&mut self, sizes: Sizes) -> Result<()> {
+    fn set_sizes(&mut self, sizes: TimeAndBatch) -> Result<()> {
         if self.checked_sizes()? == sizes {
             return Ok(());
         }
@@ -143,9 +143,9 @@ impl Arena {
     }
 
     /// Checks the shapes, which any tree function may have changed.
-    fn checked_sizes(&self) -> Result<Sizes> {
+    fn checked_sizes(&self) -> Result<TimeAndBatch> {
         let [time, batch] = SIZES.map(|name| self.sizes.axis(name).map_err(|error| error.at("sizes")));
-        let sizes = Sizes { time: time?.size, batch: batch?.size };
+        let sizes = TimeAndBatch { time: time?.size, batch: batch?.size };
         for dtype in self.plan.dtypes() {
             let (size, total) = (self.buffers.get(dtype)?.size(), self.plan.total(dtype, sizes)?);
             ensure!(size >= total, Structure, "the {dtype} entries have {total} elements, but their buffer has {size}");

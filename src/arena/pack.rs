@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use super::buffers::{Buffers, flat, flattened};
+use super::buffers::{ArenaBuffers, flat, flattened};
 use crate::Tree;
 use crate::axis::Type;
 use crate::dtype::DType;
@@ -22,7 +22,7 @@ pub struct Packed<T: 'static> {
     structure: Structure,
     #[tree(static)]
     types: Arc<[Type]>,
-    buffers: Buffers,
+    buffers: ArenaBuffers,
     tree: PhantomData<fn() -> T>,
 }
 
@@ -42,7 +42,7 @@ pub fn pack<T: Tree>(tree: &T) -> Result<Packed<T>> {
     let _origin = Origin::enter_caller();
     let (leaves, structure) = tree_flatten(tree)?;
     let buffers = fused_tree(|| {
-        let mut buffers = Buffers::default();
+        let mut buffers = ArenaBuffers::default();
         let mut rest: Vec<&NamedArray> = leaves.iter().collect();
         while let Some(dtype) = rest.first().map(|leaf| leaf.dtype()) {
             let parts = rest.extract_if(.., |leaf| leaf.dtype() == dtype).map(flattened).collect::<Result<Vec<_>>>()?;
@@ -93,7 +93,7 @@ impl<T: Tree> Packed<T> {
     pub fn set_flat(&mut self, dtype: DType, values: &NamedArray) -> Result<()> {
         let _origin = Origin::enter_caller();
         let fits = self.buffers.get(dtype).and_then(|old| self.buffers.storing(dtype, 0, old.axes(), values));
-        let insert = |buffers: &mut Buffers| {
+        let insert = |buffers: &mut ArenaBuffers| {
             buffers.insert(dtype, values.clone());
             Ok(())
         };

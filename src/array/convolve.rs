@@ -5,7 +5,7 @@ use super::window::{Geometry, WindowOptions};
 use crate::axis::{Axes, Axis, Name, NameList, Names};
 use crate::dtype::{DType, Number};
 use crate::error::{Result, bail, ensure, list};
-use crate::ir::{Binary, Convolution, Margin, Pooling, Reduction, Slide, Span};
+use crate::ir::{Binary, Convolution, Margin, PoolWindow, Pooling, Reduction, Slide};
 use crate::trace::{NamedArray, current_precision, iota};
 
 impl NamedArray {
@@ -183,7 +183,7 @@ impl NamedArray {
     fn pool(&self, op: Pooling, geometry: &[Geometry], padding: Number) -> Result<Self> {
         let margin =
             |along: &Geometry| Margin { axis: along.input.name, before: along.before, after: along.after, spacing: 1 };
-        let span = |along: &Geometry| Span { window: along.input.name.sized(along.taps), stride: along.stride };
+        let span = |along: &Geometry| PoolWindow { window: along.input.name.sized(along.taps), stride: along.stride };
         let padded = self.padded(&geometry.iter().map(margin).collect::<Vec<_>>(), padding)?;
         padded.pooled(op, &geometry.iter().map(span).collect::<Vec<_>>(), None)
     }

@@ -8,7 +8,7 @@ use crate::dtype::{DType, Element, bits_of};
 use crate::error::{Result, ensure};
 use crate::host::{HostArray, check_element, copied_elements, filled_vec, type_of};
 use crate::origin::Origin;
-use crate::runtime::{Sink, Storage};
+use crate::runtime::{ByteSink, Storage};
 use crate::trace::{NamedArray, iota};
 
 impl NamedArray {
@@ -136,7 +136,7 @@ impl NamedArray {
     }
 
     /// Waits for the array, and shows `sink` its row-major bytes.
-    pub(crate) fn stream(&self, sink: Sink) -> Result<()> {
+    pub(crate) fn stream(&self, sink: ByteSink) -> Result<()> {
         self.storage().map_or_else(|| sink(0, &self.read()?), |storage| storage.stream(self.ty(), sink))
     }
 

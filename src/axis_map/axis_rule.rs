@@ -8,7 +8,7 @@ use serde::de::IntoDeserializer;
 
 use super::entry::texts;
 use super::formula::{Formula, Namespace};
-use crate::folder::config::Scope;
+use crate::folder::config::ConfigScope;
 
 /// What an axis is for. Code goes by this, and never by the name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -99,8 +99,8 @@ pub(crate) struct AxisRule {
 
 impl AxisRule {
     /// The object of the config that states its size.
-    pub fn scope(&self) -> Scope {
-        self.config.first().map_or_else(|| self.namespace.scope.clone(), |key| Scope::of(key).0)
+    pub fn scope(&self) -> ConfigScope {
+        self.config.first().map_or_else(|| self.namespace.scope.clone(), |key| ConfigScope::of(key).0)
     }
 
     /// Whether growing this width by the map's norms has been shown to keep the outputs.

@@ -2,7 +2,7 @@
 
 use super::dimension::Factor;
 use super::rules::Rules;
-use super::tensor_rule::Rule;
+use super::tensor_rule::TensorRule;
 use crate::error::{Result, bail, ensure};
 use crate::store::text::quoted;
 
@@ -64,7 +64,7 @@ fn have_same_axes(a: &[Vec<Factor>], b: &[Vec<Factor>]) -> bool {
     a.len() == b.len() && a.iter().zip(b).all(is_same)
 }
 
-fn check_tensor(rules: &Rules, rule: &Rule) -> Result<()> {
+fn check_tensor(rules: &Rules, rule: &TensorRule) -> Result<()> {
     let (Some(dims), name) = (&rule.dims, quoted(&rule.name)) else { return Ok(()) };
     let stacks: Vec<Factor> = rule.pattern.stack_axes().map(|axis| Factor::Axis(axis.into())).collect();
     for factors in dims.iter().chain([&stacks]) {

@@ -92,10 +92,13 @@ impl Factor {
     }
 
     /// The extents of `factors`, where `extent` gives those of the leaves.
-    pub(super) fn measure(factors: &[Self], extent: &impl Fn(&Self) -> Option<Extent>) -> Option<Vec<Extent>> {
+    pub(super) fn measure(
+        factors: &[Self],
+        extent: &impl Fn(&Self) -> Option<SizedFactor>,
+    ) -> Option<Vec<SizedFactor>> {
         let one = |factor: &Self| match factor {
             Self::Sum(terms) => {
-                terms.iter().map(|term| Self::measure(term, extent)).collect::<Option<_>>().map(Extent::Sum)
+                terms.iter().map(|term| Self::measure(term, extent)).collect::<Option<_>>().map(SizedFactor::Sum)
             }
             leaf => extent(leaf),
         };
@@ -105,7 +108,7 @@ impl Factor {
 
 /// A factor of a stored dimension, with its size.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Extent {
+pub(crate) enum SizedFactor {
     Axis(Axis),
     /// The entries of `axis` in one of its equal groups.
     InGroup {
@@ -116,7 +119,7 @@ pub(crate) enum Extent {
     Sum(Vec<Vec<Self>>),
 }
 
-impl Extent {
+impl SizedFactor {
     pub fn size(&self) -> usize {
         match self {
             Self::Axis(axis) => axis.size,

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use super::axis_rule::Role;
-use super::folding::{Folding, Part, Stack};
+use super::folding::{Folding, NameSegment, Stack};
 use super::inspect::Summary;
 use super::nearest::nearest;
-use super::size_keys::{Place, SizeKey, size_keys};
+use super::size_keys::{ModelPart, SizeKey, size_keys};
 use super::source::FORMAT;
 use crate::error::list;
 
@@ -16,11 +16,11 @@ fn literal(text: &str) -> String {
     serde_json::Value::from(text).to_string().chars().map(escape).collect()
 }
 
-fn place_of(name: &[Part]) -> Place {
-    Place::of(name.iter().filter_map(|part| if let Part::Text(text) = part { Some(*text) } else { None }))
+fn place_of(name: &[NameSegment]) -> ModelPart {
+    ModelPart::of(name.iter().filter_map(|part| if let NameSegment::Text(text) = part { Some(*text) } else { None }))
 }
 
-struct Draft {
+struct MapDraft {
     keys: Vec<SizeKey>,
     /// The line of each axis, after its name.
     axes: BTreeMap<String, String>,
@@ -32,9 +32,9 @@ impl Summary {
     /// until that is replaced.
     pub fn draft_map(&self) -> String {
         let folding = Folding::of(self.tensors.iter().map(|tensor| (tensor.name.as_str(), &tensor.shape[..])));
-        let mut draft = Draft { keys: size_keys(&self.settings), axes: BTreeMap::new() };
+        let mut draft = MapDraft { keys: size_keys(&self.settings), axes: BTreeMap::new() };
         let stacks = draft.stacks(&folding.stacks);
-        let mut shapes: BTreeMap<&[Part], Vec<&[usize]>> = BTreeMap::new();
+        let mut shapes: BTreeMap<&[NameSegment], Vec<&[usize]>> = BTreeMap::new();
         for (name, tensor) in folding.names.iter().zip(&self.tensors) {
             shapes.entry(name).or_default().push(&tensor.shape);
         }
@@ -52,7 +52,7 @@ impl Summary {
     }
 }
 
-impl Draft {
+impl MapDraft {
     fn declare(&mut self, key: usize) -> String {
         let SizeKey { key, axis, role, .. } = &self.keys[key];
         let mut fields = vec![format!("config = {}", literal(key))];
@@ -63,7 +63,7 @@ impl Draft {
     }
 
     /// The keys that may be meant for something of this `size` in this `place`: those that suit it best.
-    fn matching(&self, size: usize, place: Place, is_wanted: impl Fn(&SizeKey) -> bool) -> Vec<usize> {
+    fn matching(&self, size: usize, place: ModelPart, is_wanted: impl Fn(&SizeKey) -> bool) -> Vec<usize> {
         let found = || (0..self.keys.len()).filter(|&key| self.keys[key].size == size && is_wanted(&self.keys[key]));
         let fit = |key: usize| place.fit(self.keys[key].place, &self.keys);
         let best = found().filter_map(fit).max();
@@ -106,7 +106,7 @@ impl Draft {
     }
 
     /// The line for the tensors that have this folded `name`.
-    fn tensor(&mut self, name: &[Part], shapes: &[&[usize]], stacks: &[String]) -> String {
+    fn tensor(&mut self, name: &[NameSegment], shapes: &[&[usize]], stacks: &[String]) -> String {
         let (mut dims, mut doubts) = (Vec::<String>::new(), Vec::new());
         for (position, &size) in shapes[0].iter().enumerate() {
             let dimension =
@@ -128,9 +128,9 @@ impl Draft {
             });
         }
         doubts.dedup();
-        let segment = |part: &Part| match part {
-            Part::Text(text) => text.replace('{', "{{").replace('}', "}}"),
-            Part::Stack(stack) => format!("{{{}}}", stacks[*stack]),
+        let segment = |part: &NameSegment| match part {
+            NameSegment::Text(text) => text.replace('{', "{{").replace('}', "}}"),
+            NameSegment::Stack(stack) => format!("{{{}}}", stacks[*stack]),
         };
         let name = name.iter().map(segment).collect::<Vec<_>>().join(".");
         let comment = if doubts.is_empty() { String::new() } else { format!(" # {}", doubts.join("; ")) };
@@ -138,9 +138,10 @@ impl Draft {
     }
 
     /// The axis or the number for a dimension of the tensor `name`, or what it may be.
-    fn dimension(&mut self, size: usize, name: &[Part]) -> Result<String, String> {
-        let is_classifier =
-            name.iter().any(|part| matches!(part, Part::Text(text) if text.contains("classif") || *text == "score"));
+    fn dimension(&mut self, size: usize, name: &[NameSegment]) -> Result<String, String> {
+        let is_classifier = name
+            .iter()
+            .any(|part| matches!(part, NameSegment::Text(text) if text.contains("classif") || *text == "score"));
         let is_dimension = |key: &SizeKey| {
             size > 1 && key.role != Some(Role::Layer) && (key.role != Some(Role::Label) || is_classifier)
         };
@@ -151,7 +152,7 @@ impl Draft {
             (0..self.keys.len()).filter(|&key| self.keys[key].size == size && is_dimension(&self.keys[key]));
         let keys = if suited.is_empty() { elsewhere.collect() } else { suited.clone() };
         let products = self.products(size, place, keys.is_empty());
-        let is_in_stack = name.iter().any(|part| matches!(part, Part::Stack(_)));
+        let is_in_stack = name.iter().any(|part| matches!(part, NameSegment::Stack(_)));
         // Layers hold no table of tokens or positions.
         let is_plausible = |key: &SizeKey| key.is_size && !(is_in_stack && key.role.is_some_and(Role::is_table));
         match suited[..] {
@@ -190,7 +191,7 @@ impl Draft {
     }
 
     /// The usual ways in which sizes are fused that would give `size`: a number, and the keys that it multiplies.
-    fn products(&self, size: usize, place: Place, is_unexplained: bool) -> Vec<(usize, Vec<usize>)> {
+    fn products(&self, size: usize, place: ModelPart, is_unexplained: bool) -> Vec<(usize, Vec<usize>)> {
         let with_role = |roles: &'static [Role]| {
             let suits = move |key: &SizeKey| {
                 key.role.is_some_and(|role| roles.contains(&role)) && place.fit(key.place, &self.keys).is_some()

@@ -6,7 +6,7 @@ use super::pattern::layer_number;
 
 /// A segment of a tensor's name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Part<'a> {
+pub(super) enum NameSegment<'a> {
     Text(&'a str),
     /// A number that counts the entries of this one of [`Folding::stacks`].
     Stack(usize),
@@ -14,49 +14,49 @@ pub(super) enum Part<'a> {
 
 pub(super) struct Stack<'a> {
     /// The segments before its number.
-    pub path: Vec<Part<'a>>,
+    pub path: Vec<NameSegment<'a>>,
     pub len: usize,
 }
 
 impl Stack<'_> {
     pub fn is_nested(&self) -> bool {
-        self.path.iter().any(|part| matches!(part, Part::Stack(_)))
+        self.path.iter().any(|part| matches!(part, NameSegment::Stack(_)))
     }
 
     pub fn is_of_experts(&self) -> bool {
-        matches!(self.path.last(), Some(Part::Text(last)) if last.contains("expert"))
+        matches!(self.path.last(), Some(NameSegment::Text(last)) if last.contains("expert"))
     }
 }
 
 pub(super) struct Folding<'a> {
     /// The name of each tensor.
-    pub names: Vec<Vec<Part<'a>>>,
+    pub names: Vec<Vec<NameSegment<'a>>>,
     pub stacks: Vec<Stack<'a>>,
 }
 
 /// The rest of the name and the shape of each tensor under one number.
-type Contents<'a> = BTreeSet<(Vec<Part<'a>>, &'a [usize])>;
+type LayerTensors<'a> = BTreeSet<(Vec<NameSegment<'a>>, &'a [usize])>;
 
 /// The tensors that have a number after the same segments.
 #[derive(Default)]
 struct Candidate<'a> {
     members: Vec<usize>,
-    entries: BTreeMap<usize, Contents<'a>>,
+    entries: BTreeMap<usize, LayerTensors<'a>>,
 }
 
 impl<'a> Folding<'a> {
     pub fn of(tensors: impl Iterator<Item = (&'a str, &'a [usize])>) -> Self {
-        let (names, shapes): (Vec<Vec<Part>>, Vec<_>) =
-            tensors.map(|(name, shape)| (name.split('.').map(Part::Text).collect(), shape)).unzip();
+        let (names, shapes): (Vec<Vec<NameSegment>>, Vec<_>) =
+            tensors.map(|(name, shape)| (name.split('.').map(NameSegment::Text).collect(), shape)).unzip();
         let mut folding = Self { names, stacks: Vec::new() };
         let mut open: Vec<usize> = (0..shapes.len()).collect();
         // A name with more segments than this is no model's, and would only cost time.
         for depth in 0..32 {
             open.retain(|&tensor| depth < folding.names[tensor].len());
-            let mut groups: BTreeMap<Vec<Part>, Candidate> = BTreeMap::new();
+            let mut groups: BTreeMap<Vec<NameSegment>, Candidate> = BTreeMap::new();
             for &tensor in &open {
                 let name = &folding.names[tensor];
-                let Part::Text(text) = name[depth] else { continue };
+                let NameSegment::Text(text) = name[depth] else { continue };
                 let Some(number) = layer_number(text) else { continue };
                 let Candidate { members, entries } = groups.entry(name[..depth].to_vec()).or_default();
                 members.push(tensor);
@@ -67,7 +67,7 @@ impl<'a> Folding<'a> {
                 if is_stack(&stack, &entries.values().collect::<Vec<_>>()) {
                     members
                         .into_iter()
-                        .for_each(|tensor| folding.names[tensor][depth] = Part::Stack(folding.stacks.len()));
+                        .for_each(|tensor| folding.names[tensor][depth] = NameSegment::Stack(folding.stacks.len()));
                     folding.stacks.push(stack);
                 }
             }
@@ -77,8 +77,9 @@ impl<'a> Folding<'a> {
 }
 
 /// Numbers also tell apart the steps of a sequence, such as the two matrices of an MLP, and those are no stack.
-fn is_stack(stack: &Stack, entries: &[&Contents]) -> bool {
-    let is_named_so = matches!(stack.path.last(), Some(Part::Text("layers" | "layer" | "blocks" | "block" | "h")));
+fn is_stack(stack: &Stack, entries: &[&LayerTensors]) -> bool {
+    let is_named_so =
+        matches!(stack.path.last(), Some(NameSegment::Text("layers" | "layer" | "blocks" | "block" | "h")));
     match stack.is_nested() {
         _ if stack.is_of_experts() => true,
         true => entries.len() == stack.len && stack.len > 1 && entries.windows(2).all(|pair| pair[0] == pair[1]),

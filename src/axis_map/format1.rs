@@ -10,7 +10,7 @@ use super::axis_rule::Role;
 use super::entry::read;
 use super::formula::syntax::{is_name, spelled};
 use crate::error::{Result, bail, ensure};
-use crate::folder::config::Scope;
+use crate::folder::config::ConfigScope;
 use crate::store::text::quoted;
 
 const TOP_KEYS: [&str; 6] = ["extends", "prefixes", "aliases", "defaults", "axes", "tensors"];
@@ -70,7 +70,7 @@ fn term(text: &str) -> Option<String> {
 
 fn translate_axis(name: &str, axis: &mut Table, settings: &mut Table) -> Result<()> {
     #[derive(Deserialize)]
-    struct Fields {
+    struct Format1AxisFields {
         config: Option<String>,
         #[serde(default)]
         config_only: bool,
@@ -80,7 +80,7 @@ fn translate_axis(name: &str, axis: &mut Table, settings: &mut Table) -> Result<
         _others: BTreeMap<String, IgnoredAny>,
     }
     check_keys(axis, &AXIS_KEYS)?;
-    let fields: Fields = read(axis.clone().into())?;
+    let fields: Format1AxisFields = read(axis.clone().into())?;
     for key in ["default", "reserved"] {
         let Some(Value::String(text)) = axis.get_mut(key) else { continue };
         let formula = match text.find(['+', '-', '*', '/']) {
@@ -102,7 +102,7 @@ fn translate_axis(name: &str, axis: &mut Table, settings: &mut Table) -> Result<
     }
 
     axis.remove("lists");
-    let scope = fields.config.as_deref().map(|key| Scope::of(key).0).unwrap_or_default();
+    let scope = fields.config.as_deref().map(|key| ConfigScope::of(key).0).unwrap_or_default();
     for (key, pattern) in fields.lists {
         let mut list = Table::from_iter([("per".to_owned(), name.into())]);
         if !pattern.is_empty() {

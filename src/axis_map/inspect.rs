@@ -5,15 +5,15 @@ use std::fmt;
 use std::path::Path;
 
 use super::axis_rule::Role;
-use super::dimension::Extent;
-use super::folding::{Folding, Part};
+use super::dimension::SizedFactor;
+use super::folding::{Folding, NameSegment};
 use super::map::AxisMap;
-use super::model::{Model, Naming, Tensor, Values};
+use super::model::{Encoding, Model, Naming, Tensor};
 use super::pattern::layer_number;
 use crate::axis::Axis;
 use crate::error::Result;
-use crate::folder::config::{Config, Scope};
-use crate::store::header::Entry;
+use crate::folder::config::{ConfigScope, ModelConfig};
+use crate::store::header::TensorHeader;
 use crate::store::text::Plain;
 use crate::tree::human_bytes;
 
@@ -35,16 +35,16 @@ pub struct TensorSummary {
     /// The name with placeholders in place of the numbers of layers.
     pub(crate) folded: String,
     /// The factors of each dimension, with those that have no name and those that are sums.
-    pub(crate) dims: Vec<Vec<Extent>>,
+    pub(crate) dims: Vec<Vec<SizedFactor>>,
 }
 
 impl TensorSummary {
-    pub(crate) fn new(entry: &Entry, named: Option<&Tensor>) -> Self {
+    pub(crate) fn new(entry: &TensorHeader, named: Option<&Tensor>) -> Self {
         let dims = match named.map(|tensor| &tensor.values) {
-            Some(Values::Dense(dims)) => dims.clone(),
-            _ => entry.shape.iter().map(|&size| vec![Extent::Unnamed(size)]).collect(),
+            Some(Encoding::Dense(dims)) => dims.clone(),
+            _ => entry.shape.iter().map(|&size| vec![SizedFactor::Unnamed(size)]).collect(),
         };
-        let axes = dims.iter().map(|factors| factors.iter().filter_map(Extent::whole_axis).collect()).collect();
+        let axes = dims.iter().map(|factors| factors.iter().filter_map(SizedFactor::whole_axis).collect()).collect();
         let folded =
             named.filter(|tensor| !tensor.stacks.is_empty()).map_or_else(|| entry.name.clone(), Tensor::folded_name);
         let (name, dtype, shape) = (entry.name.clone(), entry.dtype.to_string(), entry.shape.clone());
@@ -53,10 +53,14 @@ impl TensorSummary {
 
     /// The element type and the dimensions: `f32[embed=768, head*head_dim=768]`.
     pub(crate) fn ty(&self) -> String {
-        let dimension = |factors: &Vec<Extent>| match factors.iter().all(|factor| factor.axes().is_empty()) {
-            true => Extent::product(factors).to_string(),
+        let dimension = |factors: &Vec<SizedFactor>| match factors.iter().all(|factor| factor.axes().is_empty()) {
+            true => SizedFactor::product(factors).to_string(),
             false => {
-                format!("{}={}", Extent::spell(factors, "*", &|axis| axis.name().into()), Extent::product(factors))
+                format!(
+                    "{}={}",
+                    SizedFactor::spell(factors, "*", &|axis| axis.name().into()),
+                    SizedFactor::product(factors)
+                )
             }
         };
         format!("{}[{}]", self.dtype.to_lowercase(), crate::error::list(self.dims.iter().map(dimension)))
@@ -78,7 +82,7 @@ pub struct Summary {
     /// The safetensors files.
     pub files: Vec<String>,
     /// The config, from which a map is drafted.
-    pub(super) settings: Config,
+    pub(super) settings: ModelConfig,
     misfit: Option<String>,
     roles: HashMap<&'static str, Role>,
 }
@@ -101,7 +105,7 @@ pub fn inspect(source: impl AsRef<Path>, map: Option<&AxisMap>) -> Result<Summar
     let model = Model::open(source.as_ref(), map)?;
     let axes = model.axes();
     Ok(Summary {
-        model_type: model.settings.model_type(&Scope::default()).map(String::from),
+        model_type: model.settings.model_type(&ConfigScope::default()).map(String::from),
         named_by: match model.naming {
             Naming::Saved(_) => "the checkpoint".into(),
             Naming::Map { .. } => format!("an axis map ({})", model.map.name),
@@ -119,7 +123,7 @@ pub fn inspect(source: impl AsRef<Path>, map: Option<&AxisMap>) -> Result<Summar
 
 pub(crate) fn summaries(model: &Model) -> Vec<TensorSummary> {
     let named: HashMap<&str, &Tensor> = model.tensors.iter().map(|tensor| (tensor.name(), tensor)).collect();
-    let summary = |entry: &Entry| TensorSummary::new(entry, named.get(entry.name.as_str()).copied());
+    let summary = |entry: &TensorHeader| TensorSummary::new(entry, named.get(entry.name.as_str()).copied());
     model.weights.tensors().map(|stored| summary(&stored.entry)).collect()
 }
 
@@ -134,11 +138,11 @@ impl Summary {
     fn folded(&self) -> Vec<(String, &TensorSummary, usize)> {
         let (unnamed, named): (Vec<_>, Vec<_>) = self.tensors.iter().partition(|tensor| tensor.folded == tensor.name);
         let folding = Folding::of(unnamed.iter().map(|tensor| (tensor.name.as_str(), &tensor.shape[..])));
-        let segment = |part: &Part<'_>| match *part {
-            Part::Text(text) => text.to_owned(),
-            Part::Stack(stack) if folding.stacks[stack].is_of_experts() => format!("{{{}}}", Role::Expert),
-            Part::Stack(stack) if folding.stacks[stack].is_nested() => "{index}".into(),
-            Part::Stack(_) => format!("{{{}}}", Role::Layer),
+        let segment = |part: &NameSegment<'_>| match *part {
+            NameSegment::Text(text) => text.to_owned(),
+            NameSegment::Stack(stack) if folding.stacks[stack].is_of_experts() => format!("{{{}}}", Role::Expert),
+            NameSegment::Stack(stack) if folding.stacks[stack].is_nested() => "{index}".into(),
+            NameSegment::Stack(_) => format!("{{{}}}", Role::Layer),
         };
         let guessed = folding.names.iter().map(|name| name.iter().map(segment).collect::<Vec<_>>().join("."));
         let mut groups: HashMap<(String, String), Vec<&TensorSummary>> = HashMap::new();

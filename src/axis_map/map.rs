@@ -9,7 +9,7 @@ use super::resolve::{Variants, resolve};
 use super::rules::Rules;
 use super::source::{Section, Sections};
 use crate::error::{Error, Result};
-use crate::folder::config::Config;
+use crate::folder::config::ModelConfig;
 use crate::store::json::read_text;
 use crate::store::text::{quoted, shown};
 
@@ -60,7 +60,7 @@ impl AxisMap {
     }
 
     fn checked(self) -> Result<Self> {
-        let config = Config::default();
+        let config = ModelConfig::default();
         // Variants may exclude each other, so together they need only be well-formed.
         resolve(&self.name, &self.sections, &config, Variants::All)?;
         resolve(&self.name, &self.sections, &config, Variants::ThatHold)?.iter().try_for_each(check)?;
@@ -68,12 +68,12 @@ impl AxisMap {
     }
 
     /// Whether the map has this axis for a model with this config.
-    pub(crate) fn has_axis(&self, name: &str, config: &Config) -> bool {
+    pub(crate) fn has_axis(&self, name: &str, config: &ModelConfig) -> bool {
         self.rules(config).is_ok_and(|rules| rules.is_some_and(|rules| rules.axis(name).is_some()))
     }
 
     /// What the map says of a model with this config, or `None` if its language model is of a type that has no map.
-    pub(super) fn rules(&self, config: &Config) -> Result<Option<Rules>> {
+    pub(super) fn rules(&self, config: &ModelConfig) -> Result<Option<Rules>> {
         let rules = resolve(&self.name, &self.sections, config, Variants::ThatHold);
         let rules = rules.and_then(|rules| rules.iter().try_for_each(check).map(|()| rules));
         rules.map_err(|error| error.context(format_args!("the axis map ({})", self.name)))

@@ -26,8 +26,8 @@ mod source;
 mod tensor_rule;
 
 pub(crate) use axis_rule::{AxisRule, Filling, Role, Sinusoid};
-pub(crate) use dimension::Extent;
+pub(crate) use dimension::SizedFactor;
 pub use map::AxisMap;
-pub(crate) use rules::{Facts, Sizes};
-pub(crate) use setting_rule::{Indexes, Invariant, Setting, SettingKind};
-pub(crate) use tensor_rule::{Buffer, Epsilon, Norm, NormKind, NormPlace, Tie};
+pub(crate) use rules::{AxisSizes, FormulaInputs};
+pub(crate) use setting_rule::{Indexes, Invariant, SettingKind, SettingRule};
+pub(crate) use tensor_rule::{Epsilon, FixedTensor, Norm, NormKind, NormPlace, Tie};

@@ -6,7 +6,7 @@ use std::fmt;
 use super::library;
 use super::map::AxisMap;
 use super::pattern::layer_number;
-use crate::folder::config::{Config, Scope};
+use crate::folder::config::{ConfigScope, ModelConfig};
 use crate::store::text::Plain;
 
 pub(super) struct Nearest {
@@ -29,7 +29,7 @@ impl fmt::Display for Nearest {
 
 /// The map that knows most of the `tensors`, each of which is a name and a rank. Among equals it is the one whose
 /// keys the config has, then the one whose name is most like the model's type, then the simplest.
-pub(super) fn nearest<'a>(tensors: impl Iterator<Item = (&'a str, usize)>, config: &Config) -> Option<Nearest> {
+pub(super) fn nearest<'a>(tensors: impl Iterator<Item = (&'a str, usize)>, config: &ModelConfig) -> Option<Nearest> {
     // One tensor stands for all that differ from it only in their numbers.
     let mut groups = HashMap::new();
     for (name, rank) in tensors {
@@ -37,7 +37,7 @@ pub(super) fn nearest<'a>(tensors: impl Iterator<Item = (&'a str, usize)>, confi
         groups.entry(key).or_insert(((name, rank), 0)).1 += 1;
     }
     let tensors = groups.values().map(|(_, count)| count).sum();
-    let stated_type = config.model_type(&Scope::default()).unwrap_or_default();
+    let stated_type = config.model_type(&ConfigScope::default()).unwrap_or_default();
     let score = |model_type: String| {
         let rules = AxisMap::named(&model_type).ok()??.rules(config).ok()??;
         let fits = |&(name, rank): &(&str, usize)| {

@@ -9,7 +9,7 @@ use super::rules::Rules;
 use super::setting_rule::SettingKind;
 use super::tensor_rule::Norm;
 use crate::error::{Result, list};
-use crate::folder::config::Config;
+use crate::folder::config::ModelConfig;
 use crate::store::text::{Plain, quoted};
 
 /// What comes of growing one axis alone, with the map's own fills.
@@ -81,7 +81,7 @@ impl AxisMap {
     /// # Ok::<(), axtree::Error>(())
     /// ```
     pub fn outline(&self) -> Result<Outline> {
-        let rules = self.rules(&Config::default())?.unwrap_or_default();
+        let rules = self.rules(&ModelConfig::default())?.unwrap_or_default();
         let mut axes: Vec<_> = rules.axes.iter().filter_map(|(name, rule)| axis_outline(&rules, name, rule)).collect();
         axes.sort_by_key(|axis| axis.name.contains('.'));
         Ok(Outline {

@@ -8,10 +8,10 @@ use crate::tree::Path;
 
 /// A name in which whole segments may stand for a layer's number. Literal braces are doubled.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Pattern(Vec<Segment>);
+pub(crate) struct Pattern(Vec<PatternSegment>);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-enum Segment {
+enum PatternSegment {
     Text(String),
     Layer(String),
 }
@@ -32,7 +32,7 @@ impl Pattern {
         let segment = |part: &str| {
             let axis = part.strip_prefix('{').and_then(|rest| rest.strip_suffix('}'));
             if let Some(axis) = axis.filter(|axis| !axis.is_empty() && !axis.contains(['{', '}'])) {
-                return Ok(Segment::Layer(axis.into()));
+                return Ok(PatternSegment::Layer(axis.into()));
             }
             let paired = !part.replace("{{", "").replace("}}", "").contains(['{', '}']);
             ensure!(
@@ -41,14 +41,14 @@ impl Pattern {
                 "in {}, a placeholder must be a whole segment, as in `h.{{layer}}.w`",
                 quoted(text)
             );
-            Ok(Segment::Text(part.replace("{{", "{").replace("}}", "}")))
+            Ok(PatternSegment::Text(part.replace("{{", "{").replace("}}", "}")))
         };
         text.split('.').map(segment).collect::<Result<_>>().map(Self)
     }
 
     /// The pattern of one name alone.
     pub fn literal(name: &str) -> Self {
-        Self(name.split('.').map(|part| Segment::Text(part.into())).collect())
+        Self(name.split('.').map(|part| PatternSegment::Text(part.into())).collect())
     }
 
     /// The pattern of a node of a tree, with a placeholder for each stack that it lies in.
@@ -58,14 +58,14 @@ impl Pattern {
         let [zeros, ones] = [0, 1].map(|number| path.with_layers(&vec![number; axes.len()]));
         let mut axes = axes.iter().map(|axis| axis.name());
         let segment = |(zero, one): (&str, &str)| match if zero == one { None } else { axes.next() } {
-            None => Ok(Segment::Text(zero.into())),
+            None => Ok(PatternSegment::Text(zero.into())),
             Some(axis) => {
                 ensure!(
                     !axis.contains(['.', '{', '}']),
                     Axis,
                     "a saved stack's axis can't have a dot or a brace: `{axis}`"
                 );
-                Ok(Segment::Layer(axis.into()))
+                Ok(PatternSegment::Layer(axis.into()))
             }
         };
         zeros.split('.').zip(ones.split('.')).map(segment).collect::<Result<_>>().map(Self)
@@ -74,7 +74,7 @@ impl Pattern {
     /// The pattern with other names for the axes of its placeholders.
     pub fn renamed(mut self, rename: impl Fn(&mut String)) -> Self {
         for segment in &mut self.0 {
-            if let Segment::Layer(axis) = segment {
+            if let PatternSegment::Layer(axis) = segment {
                 rename(axis);
             }
         }
@@ -83,26 +83,28 @@ impl Pattern {
 
     /// The axes of the placeholders, from the left.
     pub fn stack_axes(&self) -> impl Iterator<Item = &str> {
-        self.0.iter().filter_map(|segment| if let Segment::Layer(axis) = segment { Some(axis.as_str()) } else { None })
+        self.0
+            .iter()
+            .filter_map(|segment| if let PatternSegment::Layer(axis) = segment { Some(axis.as_str()) } else { None })
     }
 
     /// How many segments come after each placeholder.
     pub fn placeholders_from_end(&self) -> impl Iterator<Item = usize> + '_ {
-        (0..self.0.len()).rev().zip(&self.0).filter(|own| matches!(own.1, Segment::Layer(_))).map(|own| own.0)
+        (0..self.0.len()).rev().zip(&self.0).filter(|own| matches!(own.1, PatternSegment::Layer(_))).map(|own| own.0)
     }
 
     /// The pattern of the stack that the placeholder at `depth` counts the layers of.
     pub fn stack_at(&self, depth: usize) -> Self {
-        let mut placeholders = (0..self.0.len()).filter(|&at| matches!(self.0[at], Segment::Layer(_)));
+        let mut placeholders = (0..self.0.len()).filter(|&at| matches!(self.0[at], PatternSegment::Layer(_)));
         Self(self.0[..placeholders.nth(depth).unwrap_or(self.0.len())].to_vec())
     }
 
     /// The name with a number for each placeholder.
     pub fn name(&self, layers: &[usize]) -> String {
         let mut layers = layers.iter();
-        let text = |segment: &Segment| match segment {
-            Segment::Text(text) => text.clone(),
-            Segment::Layer(axis) => layers.next().map_or_else(|| format!("{{{axis}}}"), usize::to_string),
+        let text = |segment: &PatternSegment| match segment {
+            PatternSegment::Text(text) => text.clone(),
+            PatternSegment::Layer(axis) => layers.next().map_or_else(|| format!("{{{axis}}}"), usize::to_string),
         };
         self.0.iter().map(text).collect::<Vec<_>>().join(".")
     }
@@ -112,8 +114,8 @@ impl Pattern {
         let (mut parts, mut layers) = (name.split('.'), Vec::new());
         for segment in &self.0 {
             match (segment, parts.next()?) {
-                (Segment::Text(text), part) if text == part => {}
-                (Segment::Layer(_), part) => layers.push(layer_number(part)?),
+                (PatternSegment::Text(text), part) if text == part => {}
+                (PatternSegment::Layer(_), part) => layers.push(layer_number(part)?),
                 _ => return None,
             }
         }
@@ -123,9 +125,9 @@ impl Pattern {
 
 impl fmt::Display for Pattern {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let text = |segment: &Segment| match segment {
-            Segment::Text(text) => text.replace('{', "{{").replace('}', "}}"),
-            Segment::Layer(axis) => format!("{{{axis}}}"),
+        let text = |segment: &PatternSegment| match segment {
+            PatternSegment::Text(text) => text.replace('{', "{{").replace('}', "}}"),
+            PatternSegment::Layer(axis) => format!("{{{axis}}}"),
         };
         f.write_str(&self.0.iter().map(text).collect::<Vec<_>>().join("."))
     }

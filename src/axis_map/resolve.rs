@@ -10,14 +10,14 @@ use super::axis_rule::{AxisRule, Role};
 use super::dimension::Factor;
 use super::entry::{Texts, read};
 use super::formula::syntax::{is_name, spelled};
-use super::formula::{Formula, Names, Namespace, is_true};
+use super::formula::{Bindings, Formula, Namespace, is_true};
 use super::library;
 use super::rules::{Mount, Rules};
-use super::setting_rule::{Invariant, Setting};
+use super::setting_rule::{Invariant, SettingRule};
 use super::source::{Section, Sections};
-use super::tensor_rule::{Epsilon, Norm, Rule};
+use super::tensor_rule::{Epsilon, Norm, TensorRule};
 use crate::error::{Error, Result, ensure, err};
-use crate::folder::config::{Config, Scope};
+use crate::folder::config::{ConfigScope, ModelConfig};
 use crate::store::text::quoted;
 
 /// How deep components may lie in each other.
@@ -32,7 +32,12 @@ pub(super) enum Variants {
 }
 
 /// The rules of a map, or `None` if the config's language model is of a type that has no map.
-pub(super) fn resolve(name: &str, sections: &[Section], config: &Config, variants: Variants) -> Result<Option<Rules>> {
+pub(super) fn resolve(
+    name: &str,
+    sections: &[Section],
+    config: &ModelConfig,
+    variants: Variants,
+) -> Result<Option<Rules>> {
     let rules = Rules { name: name.into(), ..Rules::default() };
     let mut resolver = Resolver { config, variants, rules, depth: 0, unmapped: Vec::new() };
     resolver.mount(sections, &Namespace::default(), &[String::new()])?;
@@ -59,7 +64,7 @@ type Components = Vec<(String, Vec<Table>)>;
 const MOUNTING_KEYS: [&str; 4] = ["main", "under", "scope", "model_type"];
 
 struct Resolver<'a> {
-    config: &'a Config,
+    config: &'a ModelConfig,
     variants: Variants,
     rules: Rules,
     depth: usize,
@@ -69,11 +74,11 @@ struct Resolver<'a> {
 
 /// The names in a variant's condition, which is judged before there are axes.
 struct Keys<'a> {
-    config: &'a Config,
-    defaults: &'a Config,
+    config: &'a ModelConfig,
+    defaults: &'a ModelConfig,
 }
 
-impl Names for Keys<'_> {
+impl Bindings for Keys<'_> {
     fn value(&self, namespace: &Namespace, name: &str) -> Option<Value> {
         let key = namespace.scope.key(name);
         Some(self.config.get(&key).or_else(|| self.defaults.get(&key)).cloned().unwrap_or_default())
@@ -132,12 +137,12 @@ impl Resolver<'_> {
         }
         let mut rules = Vec::new();
         for (name, value) in map.tensors.iter().chain(&self.add_norms(&map, namespace)?) {
-            let rule = Rule::parse(name, value, namespace, &rename).map_err(within("tensor", name))?;
+            let rule = TensorRule::parse(name, value, namespace, &rename).map_err(within("tensor", name))?;
             self.add_cases(&rule);
             rules.push(Arc::new(rule));
         }
         for (key, value) in &map.settings {
-            let setting = Setting::parse(key, value.clone(), namespace, &rename).map_err(within("setting", key))?;
+            let setting = SettingRule::parse(key, value.clone(), namespace, &rename).map_err(within("setting", key))?;
             self.rules.settings.retain(|other| (&other.file, &other.key) != (&setting.file, &setting.key));
             self.rules.settings.push(setting);
         }
@@ -183,7 +188,7 @@ impl Resolver<'_> {
         self.variants == Variants::All || condition.evaluate(&keys).is_some_and(|value| is_true(&value))
     }
 
-    fn add_defaults(&mut self, defaults: &Table, scope: &Scope) -> Result<()> {
+    fn add_defaults(&mut self, defaults: &Table, scope: &ConfigScope) -> Result<()> {
         for (key, value) in defaults {
             if let toml::Value::Table(inner) = value {
                 self.add_defaults(inner, &scope.inner(key))?;
@@ -222,7 +227,7 @@ impl Resolver<'_> {
     }
 
     /// A layer's tensors move with it, so the config must go on giving it the same case.
-    fn add_cases(&mut self, rule: &Rule) {
+    fn add_cases(&mut self, rule: &TensorRule) {
         for (when, _) in &rule.cases {
             let per = rule.pattern.stack_axes().next().map(String::from);
             let reason = format!("the shapes of a layer's tensors depend on whether {when}");
@@ -285,7 +290,7 @@ impl Resolver<'_> {
     fn declare_unmapped_axes(&mut self) {
         let dims = self.rules.tensors().flat_map(|rule| rule.dims.iter().flatten());
         let in_tensors = dims.flat_map(|factors| Factor::leaves(factors)).filter_map(Factor::axis);
-        let in_settings = self.rules.settings.iter().flat_map(Setting::axes).map(String::as_str);
+        let in_settings = self.rules.settings.iter().flat_map(SettingRule::axes).map(String::as_str);
         let used: Vec<String> = in_tensors.chain(in_settings).map(String::from).collect();
         for axis in used {
             let Some(qualifier) = self.unmapped.iter().find(|qualifier| axis.starts_with(*qualifier)) else { continue };

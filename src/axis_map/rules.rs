@@ -6,14 +6,14 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::axis_rule::{AxisRule, Role};
-use super::formula::{Formula, Names, Namespace, is_true};
-use super::setting_rule::{Invariant, Setting, SettingKind};
-use super::tensor_rule::{Norm, Rule};
-use crate::folder::config::{Config, Scope};
+use super::formula::{Bindings, Formula, Namespace, is_true};
+use super::setting_rule::{Invariant, SettingKind, SettingRule};
+use super::tensor_rule::{Norm, TensorRule};
+use crate::folder::config::{ConfigScope, ModelConfig};
 use crate::store::json::whole;
 
 /// The stored size of each axis.
-pub(crate) type Sizes = BTreeMap<String, usize>;
+pub(crate) type AxisSizes = BTreeMap<String, usize>;
 
 /// The tensors of the map itself, or of one component.
 #[derive(Clone, Debug, Default)]
@@ -22,13 +22,13 @@ pub(super) struct Mount {
     pub prefixes: Vec<String>,
     /// Other endings of tensor names, each with the ending that the rules use.
     pub aliases: BTreeMap<String, String>,
-    pub rules: Vec<Arc<Rule>>,
+    pub rules: Vec<Arc<TensorRule>>,
     /// The beginnings of the names of tensors that have none of the axes.
     pub copied: Vec<String>,
 }
 
 impl Mount {
-    fn find(&self, stored: &str) -> Option<(&Arc<Rule>, Vec<usize>)> {
+    fn find(&self, stored: &str) -> Option<(&Arc<TensorRule>, Vec<usize>)> {
         let alias =
             |(other, usual): (&String, &String)| Some(format!("{}{usual}", stored.strip_suffix(other.as_str())?));
         let name = self.aliases.iter().find_map(alias).unwrap_or_else(|| stored.into());
@@ -45,12 +45,12 @@ pub(crate) struct Rules {
     /// The name of the map, for messages.
     pub name: String,
     /// What the model's class takes for keys that the config leaves out.
-    pub defaults: Config,
+    pub defaults: ModelConfig,
     /// The scope of the component whose axes keep their plain names.
-    pub main_scope: Scope,
+    pub main_scope: ConfigScope,
     pub axes: Vec<(String, AxisRule)>,
     pub norms: Vec<Norm>,
-    pub settings: Vec<Setting>,
+    pub settings: Vec<SettingRule>,
     pub invariants: Vec<Invariant>,
     /// Each map comes before its components.
     pub(super) mounts: Vec<Mount>,
@@ -89,12 +89,12 @@ impl Rules {
         self.axes.iter().flat_map(|(_, rule)| rule.config.iter().chain(&rule.also)).any(|claimed| claimed == key)
     }
 
-    pub fn tensors(&self) -> impl Iterator<Item = &Arc<Rule>> {
+    pub fn tensors(&self) -> impl Iterator<Item = &Arc<TensorRule>> {
         self.mounts.iter().flat_map(|mount| &mount.rules)
     }
 
     /// The rule that the map lists under `name`, placeholders and all.
-    pub fn rule(&self, name: &str) -> Option<&Arc<Rule>> {
+    pub fn rule(&self, name: &str) -> Option<&Arc<TensorRule>> {
         self.tensors().find(|rule| rule.name == name)
     }
 
@@ -104,7 +104,7 @@ impl Rules {
     }
 
     /// The rule for a stored tensor, and the numbers of its layers.
-    pub fn find(&self, stored: &str) -> Option<(&Arc<Rule>, Vec<usize>)> {
+    pub fn find(&self, stored: &str) -> Option<(&Arc<TensorRule>, Vec<usize>)> {
         self.mounts.iter().find_map(|mount| mount.find(stored))
     }
 
@@ -119,13 +119,13 @@ impl Rules {
 
 /// A config and the sizes of the axes, before or after a resize: all that the map's formulas read.
 #[derive(Clone, Copy)]
-pub(crate) struct Facts<'a> {
+pub(crate) struct FormulaInputs<'a> {
     pub rules: &'a Rules,
-    pub config: &'a Config,
-    pub sizes: &'a Sizes,
+    pub config: &'a ModelConfig,
+    pub sizes: &'a AxisSizes,
 }
 
-impl<'a> Facts<'a> {
+impl<'a> FormulaInputs<'a> {
     /// The value under a whole key, or else the class's default.
     pub fn setting(&self, key: &str) -> Option<&'a Value> {
         self.config.get(key).or_else(|| self.rules.defaults.get(key))
@@ -150,13 +150,13 @@ impl<'a> Facts<'a> {
 }
 
 struct Lookup<'a> {
-    facts: Facts<'a>,
+    facts: FormulaInputs<'a>,
     index: Option<usize>,
     /// How many defaults of lists are being evaluated, one inside the other.
     depth: usize,
 }
 
-impl Names for Lookup<'_> {
+impl Bindings for Lookup<'_> {
     fn value(&self, namespace: &Namespace, name: &str) -> Option<Value> {
         if let (Some(index), "i") = (self.index, name) {
             return Some(index.into());

@@ -9,7 +9,7 @@ use crate::store::weights::stays_inside;
 
 /// An entry of `[settings]`.
 #[derive(Clone, Debug)]
-pub(crate) struct Setting {
+pub(crate) struct SettingRule {
     /// The side file that has it, if the config does not.
     pub file: Option<String>,
     /// Its whole key.
@@ -89,7 +89,7 @@ struct SettingFields {
     from: Option<u16>,
 }
 
-impl Setting {
+impl SettingRule {
     pub(super) fn parse(
         key: &str,
         value: toml::Value,
@@ -170,13 +170,13 @@ impl Invariant {
     pub(super) fn parse(value: toml::Value, namespace: &Namespace, rename: &impl Fn(&mut String)) -> Result<Self> {
         #[derive(Deserialize)]
         #[serde(deny_unknown_fields)]
-        struct Fields {
+        struct SettingRuleFields {
             per: Option<String>,
             value: Formula,
             refuse: Option<String>,
             warn: Option<String>,
         }
-        let Fields { mut per, mut value, refuse, warn } = read(value)?;
+        let SettingRuleFields { mut per, mut value, refuse, warn } = read(value)?;
         per.iter_mut().for_each(rename);
         value.namespace = namespace.clone();
         match (refuse, warn) {

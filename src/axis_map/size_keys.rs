@@ -2,7 +2,7 @@
 
 use super::axis_rule::Role;
 use super::formula::syntax::{is_name, spelled};
-use crate::folder::config::{Config, LABEL_NAMES, Scope};
+use crate::folder::config::{ConfigScope, LABEL_NAMES, ModelConfig};
 
 /// The keys that usually state each axis, without a leading `encoder_` or `decoder_`.
 const USUAL: [(Role, &[&str]); 9] = [
@@ -25,13 +25,13 @@ const MAX_KERNEL: usize = 8;
 
 /// The part of a model that the words of a tensor's name, or of a key, point to.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub(super) struct Place {
+pub(super) struct ModelPart {
     /// With none, it is the language model.
     modality: Option<&'static str>,
     side: Option<&'static str>,
 }
 
-impl Place {
+impl ModelPart {
     pub fn of<'a>(segments: impl Iterator<Item = &'a str>) -> Self {
         let words: Vec<&str> = segments.flat_map(|segment| segment.split('_')).collect();
         let modality = words.iter().find_map(|word| match *word {
@@ -67,22 +67,24 @@ pub(super) struct SizeKey {
     pub role: Option<Role>,
     /// Whether a dimension of this size is likely to be it.
     pub is_size: bool,
-    pub place: Place,
+    pub place: ModelPart,
     /// The name for an axis that it states.
     pub axis: String,
 }
 
-pub(super) fn size_keys(config: &Config) -> Vec<SizeKey> {
+pub(super) fn size_keys(config: &ModelConfig) -> Vec<SizeKey> {
     let mut values = config.values();
     // The language model's own scope comes before any copies of it.
-    values.sort_by_key(|(key, _)| !Scope::of(key).0.is_text());
+    values.sort_by_key(|(key, _)| !ConfigScope::of(key).0.is_text());
     let mut keys: Vec<SizeKey> = Vec::new();
     for (key, value) in &values {
-        let (Some(size), last) = (value.as_u64().and_then(|size| usize::try_from(size).ok()), Scope::of(key).1) else {
+        let (Some(size), last) = (value.as_u64().and_then(|size| usize::try_from(size).ok()), ConfigScope::of(key).1)
+        else {
             continue;
         };
-        let is_copy =
-            |other: &SizeKey| Scope::of(&other.key).0.is_text() && Scope::of(&other.key).1 == key && other.size == size;
+        let is_copy = |other: &SizeKey| {
+            ConfigScope::of(&other.key).0.is_text() && ConfigScope::of(&other.key).1 == key && other.size == size
+        };
         let is_id = last.ends_with("_id") || last.ends_with("_index") || key.contains("label2id");
         if is_id || !key.is_ascii() || !key.split('.').all(is_name) || keys.iter().any(is_copy) {
             continue;
@@ -90,24 +92,24 @@ pub(super) fn size_keys(config: &Config) -> Vec<SizeKey> {
         let bare = last.replace("encoder_", "").replace("decoder_", "");
         let role = USUAL.iter().find(|(_, usual)| usual.contains(&bare.as_str())).map(|(role, _)| *role);
         let is_size = role.is_some() || (size > MAX_KERNEL && SIZE_ENDINGS.iter().any(|ending| last.ends_with(ending)));
-        let place = Place::of(key.split('.'));
+        let place = ModelPart::of(key.split('.'));
         keys.push(SizeKey { key: key.clone(), size, role, is_size, place, axis: String::new() });
     }
-    let labels = config.object(&Scope::default().inner(LABEL_NAMES)).map(|labels| labels.len());
+    let labels = config.object(&ConfigScope::default().inner(LABEL_NAMES)).map(|labels| labels.len());
     keys.extend(labels.map(|size| SizeKey {
         key: LABEL_NAMES.into(),
         size,
         role: Some(Role::Label),
         is_size: true,
-        place: Place::default(),
+        place: ModelPart::default(),
         axis: String::new(),
     }));
     for at in 0..keys.len() {
         let SizeKey { key, role, place, .. } = &keys[at];
         // The only axis of its role needs nothing to tell it apart.
         let is_alone = role.is_some() && keys.iter().filter(|other| other.role == *role).count() == 1;
-        let place = if is_alone { Place::default() } else { *place };
-        let stem = role.map_or(Scope::of(key).1, |role| role.name());
+        let place = if is_alone { ModelPart::default() } else { *place };
+        let stem = role.map_or(ConfigScope::of(key).1, |role| role.name());
         keys[at].axis = place.axis_name(stem, |name| keys.iter().any(|other| other.axis == name));
     }
     keys

@@ -17,7 +17,7 @@ use crate::store::text::{Plain, quoted};
 /// A tensor that is not learned, and so is never filled.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum Buffer {
+pub(crate) enum FixedTensor {
     /// Ones on and below the diagonal of the last two dimensions.
     Causal,
     /// 0, 1, 2, … along the last dimension.
@@ -38,7 +38,7 @@ pub(crate) enum Tie {
 
 /// An entry of `[tensors]`.
 #[derive(Clone, Debug)]
-pub(crate) struct Rule {
+pub(crate) struct TensorRule {
     /// The pattern as text, without the map's prefix, after its component's qualifier.
     pub name: String,
     /// What the names of its component's axes begin with.
@@ -47,29 +47,29 @@ pub(crate) struct Rule {
     /// The factors of each dimension, slowest first. A rule for a saved tree may leave them out.
     pub dims: Option<Vec<Vec<Factor>>>,
     pub tied: Option<Tie>,
-    pub buffer: Option<Buffer>,
+    pub buffer: Option<FixedTensor>,
     pub fills: BTreeMap<String, Filling>,
     /// The last layer's values stay last when layers are added, and its old place is filled.
     pub stays_last: bool,
     /// The axis along which it writes the residual stream.
     pub writes: Option<String>,
     /// The rules that take its place in the layers where their conditions hold.
-    pub cases: Vec<(Formula, Arc<Rule>)>,
+    pub cases: Vec<(Formula, Arc<TensorRule>)>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-struct Fields {
+struct TensorRuleFields {
     axes: Option<Vec<String>>,
     tied: Option<String>,
-    buffer: Option<Buffer>,
+    buffer: Option<FixedTensor>,
     fill: BTreeMap<String, Filling>,
     stays_last: bool,
     writes: Option<String>,
     cases: Vec<toml::Table>,
 }
 
-impl Rule {
+impl TensorRule {
     /// A rule that only names dimensions.
     pub fn plain(pattern: Pattern, dims: Vec<Vec<Factor>>) -> Self {
         Self {
@@ -109,8 +109,10 @@ impl Rule {
         namespace: &Namespace,
         rename: &impl Fn(&mut String),
     ) -> Result<Self> {
-        let mut fields: Fields = match value {
-            toml::Value::Array(_) => Fields { axes: Some(read(value.clone())?), ..Fields::default() },
+        let mut fields: TensorRuleFields = match value {
+            toml::Value::Array(_) => {
+                TensorRuleFields { axes: Some(read(value.clone())?), ..TensorRuleFields::default() }
+            }
             _ => read(value.clone()).map_err(|error| match name.contains('.') {
                 true => error,
                 false => err!(Checkpoint, "{error}; a name with dots needs quotes"),
@@ -120,8 +122,8 @@ impl Rule {
             fields.axes.map(|axes| axes.iter().map(|text| Factor::parse(text)).collect()).transpose()?;
         dims.iter_mut().flatten().flatten().for_each(|factor| factor.rename(rename));
         let least = match fields.buffer {
-            Some(Buffer::Causal) => 2,
-            Some(Buffer::Arange) => 1,
+            Some(FixedTensor::Causal) => 2,
+            Some(FixedTensor::Arange) => 1,
             _ => 0,
         };
         ensure!(dims.as_ref().map_or(0, Vec::len) >= least, Checkpoint, "such a buffer has at least {least} `axes`");

@@ -11,13 +11,13 @@ use std::sync::{Mutex, PoisonError};
 
 use sha2::{Digest, Sha256};
 
-use super::draft::{Draft, SaveOptions};
-use super::leaf::Parts;
+use super::draft::{CheckpointDraft, SaveOptions};
+use super::leaf::LeafSpans;
 use super::manifest::{Layered, Manifest};
 use super::slabs::in_long_runs;
 use crate::error::{Error, Result, err};
 use crate::job::{Member, member};
-use crate::runtime::{Constraint, Sink};
+use crate::runtime::{ByteSink, Constraint};
 use crate::store::header::Encoded;
 use crate::store::output::Guest;
 use crate::store::text::Plain;
@@ -76,7 +76,7 @@ pub(super) fn save(member: &'static Member, manifest: Manifest, path: &Path, opt
     let mut written = Ok(());
     for (number, (leaf, parts)) in leaves.into_iter().enumerate() {
         // A host that cannot write still takes part in the programs that the others need.
-        let share = Share::of(member, leaf, number)?;
+        let share = HostShare::of(member, leaf, number)?;
         written = written.and_then(|()| share.stream(&|offset, bytes| parts.write_at(offset, bytes)));
     }
     joint.finish(written)
@@ -95,7 +95,7 @@ pub(super) fn begin_in_background(
     for (number, (leaf, parts)) in leaves.into_iter().enumerate() {
         let runs = Mutex::new(Vec::new());
         // A host that has no memory for its copies goes on too, and tells the others at the end.
-        let share = Share::of(member, leaf, number)?;
+        let share = HostShare::of(member, leaf, number)?;
         copied = copied.and_then(|()| {
             share.stream(&|offset, bytes| {
                 let mut copy = crate::host::try_vec(bytes.len())?;
@@ -106,21 +106,21 @@ pub(super) fn begin_in_background(
         });
         copies.push((runs.into_inner().unwrap_or_else(PoisonError::into_inner), parts));
     }
-    let write = |(runs, parts): (Vec<(usize, Vec<u8>)>, Parts)| {
+    let write = |(runs, parts): (Vec<(usize, Vec<u8>)>, LeafSpans)| {
         runs.into_iter().try_for_each(|(offset, bytes)| parts.write_at(offset, &bytes))
     };
     Ok(move || joint.finish(copied.and_then(|()| copies.into_iter().try_for_each(write))))
 }
 
 /// What one host writes of a leaf.
-enum Share {
+enum HostShare {
     Nothing,
     Whole(NamedArray),
     /// The numbers of some buffers, each with the index of its device in the mesh.
     Blocks(NamedArray, Vec<(usize, usize)>),
 }
 
-impl Share {
+impl HostShare {
     /// A leaf that is on no mesh of hosts, such as a step count, is taken from host 0.
     fn of(member: &Member, leaf: Layered, number: usize) -> Result<Self> {
         if !leaf.spans_hosts() {
@@ -142,7 +142,7 @@ impl Share {
         Ok(Self::Blocks(leaf, here.filter(writes).collect()))
     }
 
-    fn stream(&self, sink: Sink) -> Result<()> {
+    fn stream(&self, sink: ByteSink) -> Result<()> {
         match self {
             Self::Nothing => Ok(()),
             Self::Whole(leaf) => leaf.stream(sink),
@@ -159,7 +159,7 @@ struct Joint {
     /// Host 0 writes through one too, since only a guest opens the files in the way that NFS needs.
     guest: Guest,
     /// Host 0's. It is dropped after the guest has closed the files.
-    draft: Option<Draft>,
+    draft: Option<CheckpointDraft>,
 }
 
 /// Tells all hosts this one's `outcome` at a step, and fails on all of them if it has failed on any. It gives this
@@ -193,7 +193,7 @@ impl Joint {
         manifest: Manifest,
         path: &Path,
         options: &SaveOptions,
-    ) -> Result<(Self, Vec<(Layered, Parts)>)> {
+    ) -> Result<(Self, Vec<(Layered, LeafSpans)>)> {
         let files = options.files(&manifest)?;
         let headers = files.shards.iter().fold(Sha256::new(), |digest, (_, header)| digest.chain_update(&header.bytes));
         let digest = short(headers);
@@ -202,10 +202,11 @@ impl Joint {
         let exchange = |report: &[u8]| member.exchange(&step, report);
 
         // The page that holds the end of a header must be on the disk before another host writes to the rest of it.
-        let create = || Draft::create(&files, path, options).and_then(|(draft, _)| draft.synced());
+        let create = || CheckpointDraft::create(&files, path, options).and_then(|(draft, _)| draft.synced());
         let made = (member.rank() == 0).then(create).transpose();
-        let stage_name =
-            |made: &Option<Draft>| made.as_ref().map_or(Vec::new(), |draft| draft.stage_name().as_bytes().to_vec());
+        let stage_name = |made: &Option<CheckpointDraft>| {
+            made.as_ref().map_or(Vec::new(), |draft| draft.stage_name().as_bytes().to_vec())
+        };
         let (draft, stage_name) = agreed(member, exchange, made, stage_name)?;
         let mut guest = Guest::new(path, OsStr::from_bytes(&stage_name));
         let open =
@@ -221,7 +222,7 @@ impl Joint {
         let synced = written.and_then(|()| guest.sync());
         let exchange = |report: &[u8]| member.exchange_aside("the end of a save", report);
         agreed(member, exchange, synced, |()| Vec::new())?;
-        agreed(member, exchange, draft.map_or(Ok(()), Draft::commit), |()| Vec::new()).map(drop)
+        agreed(member, exchange, draft.map_or(Ok(()), CheckpointDraft::commit), |()| Vec::new()).map(drop)
     }
 }
 

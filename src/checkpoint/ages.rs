@@ -7,7 +7,7 @@ use crate::axis_map::pattern::Pattern;
 use crate::error::Result;
 use crate::optim::Optimizer;
 use crate::resize::{Age, follow_moments};
-use crate::store::native::Description;
+use crate::store::native::TreeMetadata;
 use crate::trace::NamedArray;
 use crate::tree::{Path, SeenMut, Tree, find_nodes, walk_mut};
 
@@ -38,7 +38,7 @@ pub(super) fn spelled_out(tree: &dyn Tree) -> Result<Option<Box<dyn Tree>>> {
 }
 
 /// Gives each optimizer of a template the counts that the file has for it. One from an earlier release has none.
-pub(super) fn expect(template: &mut dyn Tree, description: Option<&Description>) -> Result<()> {
+pub(super) fn expect(template: &mut dyn Tree, description: Option<&TreeMetadata>) -> Result<()> {
     each_optimizer(template, |path, optimizer| {
         let root = Pattern::of_path(path)?.to_string();
         let stored_axes = |field: &str| {

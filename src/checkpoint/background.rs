@@ -5,8 +5,8 @@ use std::path::Path;
 use std::thread::JoinHandle;
 
 use super::across_hosts;
-use super::draft::{Draft, SaveOptions, Turn};
-use super::leaf::Parts;
+use super::draft::{CheckpointDraft, SaveOptions, Turn};
+use super::leaf::LeafSpans;
 use super::manifest::{Layered, Manifest};
 use crate::error::{Error, Result, err};
 use crate::runtime::runtime;
@@ -58,7 +58,7 @@ impl Snapshot {
         }
     }
 
-    fn write(self, parts: &Parts) -> Result<()> {
+    fn write(self, parts: &LeafSpans) -> Result<()> {
         match self {
             Self::Held(leaf) => parts.write(&leaf),
             Self::Copied(bytes) => parts.write_at(0, &bytes),
@@ -73,7 +73,7 @@ fn start(tree: &dyn Tree, path: &Path, options: &SaveOptions) -> Result<Saving> 
     if let Some(member) = across_hosts::job_for(&manifest) {
         return spawn(turn, &path, across_hosts::begin_in_background(member, manifest, &path, options)?);
     }
-    let (draft, leaves) = Draft::begin(manifest, &path, options)?;
+    let (draft, leaves) = CheckpointDraft::begin(manifest, &path, options)?;
     let snapshots = leaves.into_iter().map(|(leaf, parts)| Ok((Snapshot::of(leaf)?, parts)));
     let snapshots = snapshots.collect::<Result<Vec<_>>>()?;
     spawn(turn, &path, move || {

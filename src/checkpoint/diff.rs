@@ -12,7 +12,7 @@ use crate::axis_map::inspect::{TensorSummary, summaries};
 use crate::axis_map::model::Model;
 use crate::error::Result;
 use crate::folder::files::{files_under, is_other_weights, watch};
-use crate::store::header::Stored;
+use crate::store::header::StoredTensor;
 use crate::store::json::JsonFile;
 use crate::store::span::Span;
 use crate::store::stamp::Watched;
@@ -113,11 +113,11 @@ pub fn diff(a: impl AsRef<Path>, b: impl AsRef<Path>) -> Result<Difference> {
 fn open(path: &Path) -> Result<Model> {
     Model::open(path, None).or_else(|error| {
         let model = Model::unnamed(path)?;
-        crate::store::native::Description::of(&model.weights).map(|_| model).or(Err(error))
+        crate::store::native::TreeMetadata::of(&model.weights).map(|_| model).or(Err(error))
     })
 }
 
-fn listed(model: &Model) -> impl Iterator<Item = (TensorSummary, &Stored)> {
+fn listed(model: &Model) -> impl Iterator<Item = (TensorSummary, &StoredTensor)> {
     summaries(model).into_iter().zip(model.weights.tensors())
 }
 

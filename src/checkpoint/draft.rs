@@ -4,10 +4,10 @@ use std::ffi::OsStr;
 use std::path::Path;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
-use super::leaf::Parts;
+use super::leaf::LeafSpans;
 use super::manifest::{Files, Layered, Manifest, is_file_name};
 use crate::error::{Result, bail, ensure};
-use crate::store::output::Output;
+use crate::store::output::StagedOutput;
 use crate::store::replace::Inventory;
 use crate::store::span::Span;
 use crate::store::text::{quoted, shown};
@@ -75,15 +75,15 @@ impl Drop for Turn {
 }
 
 /// A checkpoint that has its headers, and is still hidden. Dropping it leaves nothing.
-pub(super) struct Draft {
-    output: Output,
+pub(super) struct CheckpointDraft {
+    output: StagedOutput,
     /// For a folder, the files of the earlier checkpoint.
     replaces: Option<Inventory>,
 }
 
-impl Draft {
+impl CheckpointDraft {
     /// Makes the files, and says where in them each leaf goes.
-    pub fn begin(manifest: Manifest, path: &Path, options: &SaveOptions) -> Result<(Self, Vec<(Layered, Parts)>)> {
+    pub fn begin(manifest: Manifest, path: &Path, options: &SaveOptions) -> Result<(Self, Vec<(Layered, LeafSpans)>)> {
         let files = options.files(&manifest)?;
         let (draft, shards) = Self::create(&files, path, options)?;
         Ok((draft, manifest.placed_in(&files, &shards)))
@@ -94,7 +94,7 @@ impl Draft {
         let is_folder = options.is_folder();
         ensure!(is_folder || !path.is_dir(), InvalidArgument, "{} is a folder; name a file in it", shown(path));
         let replaces = is_folder.then(|| earlier_shards(path)).transpose()?;
-        let mut output = Output::begin(path, files.shards.iter().map(|(_, header)| header.file_len).sum())?;
+        let mut output = StagedOutput::begin(path, files.shards.iter().map(|(_, header)| header.file_len).sum())?;
         let mut shards = Vec::new();
         for (name, header) in &files.shards {
             shards.push_mut(output.create(is_folder.then_some(name), header.file_len)?).write_at(0, &header.bytes)?;

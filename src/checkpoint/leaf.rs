@@ -6,7 +6,7 @@ use std::ops::Range;
 use crate::axis::Type;
 use crate::error::{Result, ensure};
 use crate::host::are_values;
-use crate::runtime::{Placement, Region, Source, Storage};
+use crate::runtime::{Placement, Region, Storage, UploadSource};
 use crate::store::span::Span;
 use crate::store::text::shown;
 use crate::trace::NamedArray;
@@ -15,13 +15,13 @@ use crate::trace::NamedArray;
 const WINDOW: usize = 64 << 10;
 
 /// The ranges of files that hold the row-major bytes of a leaf, one after another.
-pub(crate) struct Parts {
+pub(crate) struct LeafSpans {
     spans: Vec<Span>,
     /// Where each ends in the leaf.
     ends: Vec<usize>,
 }
 
-impl Parts {
+impl LeafSpans {
     pub fn new(spans: Vec<Span>) -> Self {
         let mut end = 0;
         let ends = spans.iter().map(|span| {
@@ -86,12 +86,12 @@ impl Parts {
 /// Leaves whose values are still in files. They are read together, so that many small ones keep the threads as busy as
 /// a large one does.
 #[derive(Default)]
-pub(crate) struct Pending<'a> {
+pub(crate) struct UnreadLeaves<'a> {
     leaves: Vec<&'a mut NamedArray>,
-    sources: Vec<Source<'a>>,
+    sources: Vec<UploadSource<'a>>,
 }
 
-impl<'a> Pending<'a> {
+impl<'a> UnreadLeaves<'a> {
     /// Has the `leaf` at `path` become a `ty` at `placement`, whose regions `read` gives, best `grain` elements at a time.
     pub fn add(
         &mut self,
@@ -105,7 +105,7 @@ impl<'a> Pending<'a> {
         let path = path.to_string();
         let read = move |region: &Region, out: &mut [u8]| read(region, out).map_err(|error| error.at(&path));
         self.leaves.push(leaf);
-        self.sources.push(Source::new(ty, placement, read).in_grains_of(grain));
+        self.sources.push(UploadSource::new(ty, placement, read).in_grains_of(grain));
     }
 
     /// As [`add`](Self::add), for a leaf that is stored as it is. A scalar stays on the host, and is read at once.
@@ -115,7 +115,7 @@ impl<'a> Pending<'a> {
         path: impl Display,
         ty: &Type,
         placement: Option<Placement>,
-        parts: Parts,
+        parts: LeafSpans,
     ) -> Result<()> {
         if ty.axes().is_empty() && placement.is_none() {
             let mut bytes = vec![0; ty.bytes()];

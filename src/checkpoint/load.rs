@@ -5,9 +5,9 @@ use std::path::Path;
 
 use super::across_hosts::{agree_on_load, agree_on_values};
 use super::ages;
-use super::leaf::{Parts, Pending};
+use super::leaf::{LeafSpans, UnreadLeaves};
 use super::manifest::layer_axes;
-use super::matcher::{Fault, Matcher};
+use super::matcher::{MatchFault, TensorMatcher};
 use super::settings::warn_of_changes;
 use super::slabs::in_long_runs;
 use crate::axis::{Axis, Type};
@@ -15,8 +15,8 @@ use crate::axis_map::pattern::Pattern;
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
 use crate::runtime::Constraint;
-use crate::store::header::{Entry, leaf_type};
-use crate::store::native::Description;
+use crate::store::header::{TensorHeader, leaf_type};
+use crate::store::native::TreeMetadata;
 use crate::store::text::{Plain, quoted};
 use crate::store::weights::Weights;
 use crate::trace::NamedArray;
@@ -79,15 +79,15 @@ pub fn load_with<T: Tree>(template: &T, path: impl AsRef<Path>, options: &LoadOp
 }
 
 /// Where a leaf's values are, and their type there.
-struct Found {
+struct StoredLeaf {
     ty: Type,
-    parts: Parts,
+    parts: LeafSpans,
 }
 
 /// Finds the leaves of a template in a checkpoint whose sizes may be other than the template's.
 struct Loader<'a> {
-    matcher: Matcher<'a>,
-    description: Option<Description>,
+    matcher: TensorMatcher<'a>,
+    description: Option<TreeMetadata>,
     options: &'a LoadOptions,
     /// The size in the file of each of the template's axes, or `None` where it has several.
     sizes: HashMap<Axis, Option<usize>>,
@@ -99,20 +99,20 @@ fn fill(tree: &mut dyn Tree, path: &Path, options: &LoadOptions) -> Result<()> {
     if let Some(member) = job {
         agree_on_values(member, &weights, path)?;
     }
-    let (matcher, description) = (Matcher::new(&weights, HashMap::new()), Description::of(&weights)?);
+    let (matcher, description) = (TensorMatcher::new(&weights, HashMap::new()), TreeMetadata::of(&weights)?);
     ages::expect(tree, description.as_ref())?;
     let mut loader = Loader { matcher, description, options, sizes: HashMap::new() };
     let mut found = Vec::new();
     leaves(tree, |place, leaf| loader.find(place, leaf).map(|leaf| found.push(leaf)))?;
     let unused = weights.tensors().filter(|tensor| !options.ignore_unused && !loader.matcher.is_used(tensor));
     let unused: Vec<String> = unused.map(|tensor| quoted(&tensor.entry.name)).collect();
-    loader.matcher.note(Fault::Unused, unused);
+    loader.matcher.note(MatchFault::Unused, unused);
     loader.matcher.check("template")?;
     if let Some(description) = &loader.description {
         warn_of_changes(tree, &description.settings, path)?;
     }
 
-    let (mut found, mut pending) = (found.into_iter(), Pending::default());
+    let (mut found, mut pending) = (found.into_iter(), UnreadLeaves::default());
     walk_mut(tree, |place, seen| {
         match seen {
             SeenMut::Axis(axis) => {
@@ -120,14 +120,14 @@ fn fill(tree: &mut dyn Tree, path: &Path, options: &LoadOptions) -> Result<()> {
             }
             SeenMut::Leaf(hole) if hole.is_hole() => *hole = NamedArray::hole(loader.follow_all(hole.ty())?),
             SeenMut::Leaf(leaf) => match found.next().flatten() {
-                Some(Found { ty, parts }) => {
+                Some(StoredLeaf { ty, parts }) => {
                     let placement = leaf.placement().map(|own| Constraint::of(leaf.ty(), own).placement(&ty));
                     let placement = placement.transpose()?;
                     let read_at = placement.map(|placement| in_long_runs(&ty, placement));
                     if read_at == placement && ty.dtype() == leaf.dtype() && ty.names().eq(leaf.ty().names()) {
                         pending.add_stored(leaf, place, &ty, placement, parts)?;
                     } else {
-                        let (mut stored, mut alone) = (leaf.clone(), Pending::default());
+                        let (mut stored, mut alone) = (leaf.clone(), UnreadLeaves::default());
                         alone.add_stored(&mut stored, "", &ty, read_at, parts)?;
                         alone.read()?;
                         if let Some(placement) = placement {
@@ -180,7 +180,7 @@ impl Loader<'_> {
         Type::new(ty.axes().iter().map(|&axis| self.follow(axis)), ty.dtype())
     }
 
-    fn find(&mut self, place: &crate::tree::Path, leaf: &NamedArray) -> Result<Option<Found>> {
+    fn find(&mut self, place: &crate::tree::Path, leaf: &NamedArray) -> Result<Option<StoredLeaf>> {
         let (pattern, mut stacks) = (Pattern::of_path(place)?, place.stack_axes().collect::<Vec<_>>());
         let inner = layer_axes(leaf, &stacks)?;
         for (depth, stack) in stacks.iter_mut().enumerate() {
@@ -203,7 +203,7 @@ impl Loader<'_> {
             match stored {
                 Ok(stored) => layer = stored,
                 Err(how) => {
-                    self.matcher.note(Fault::Mismatched, [format!("{} is {how}", quoted(&first.name))]);
+                    self.matcher.note(MatchFault::Mismatched, [format!("{} is {how}", quoted(&first.name))]);
                     return Ok(None);
                 }
             }
@@ -216,11 +216,11 @@ impl Loader<'_> {
                 .and_modify(|known| *known = known.filter(|&known| known == size))
                 .or_insert(Some(size));
         }
-        Ok(Some(Found { ty, parts: Parts::new(tensors.iter().map(|tensor| tensor.data.clone()).collect()) }))
+        Ok(Some(StoredLeaf { ty, parts: LeafSpans::new(tensors.iter().map(|tensor| tensor.data.clone()).collect()) }))
     }
 
     /// The type of `entry`, if it can fill a `wanted`, and otherwise how it differs.
-    fn stored_type(&self, pattern: &str, entry: &Entry, wanted: &Type) -> Result<Type, String> {
+    fn stored_type(&self, pattern: &str, entry: &TensorHeader, wanted: &Type) -> Result<Type, String> {
         let names = self.description.as_ref().and_then(|description| description.axes.get(pattern));
         let is_key = self.description.as_ref().map_or(wanted.dtype() == DType::Key, |own| own.keys.contains(pattern));
         let dtype = leaf_type(entry.dtype).map(|dtype| if is_key && dtype == DType::U64 { DType::Key } else { dtype });

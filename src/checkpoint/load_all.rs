@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use super::leaf::{Parts, Pending};
+use super::leaf::{LeafSpans, UnreadLeaves};
 use crate::axis::{Axis, Type};
 use crate::axis_map::pattern::Pattern;
 use crate::dtype::DType;
 use crate::error::{Result, err};
-use crate::store::header::{Entry, leaf_type};
-use crate::store::native::Description;
+use crate::store::header::{TensorHeader, leaf_type};
+use crate::store::native::TreeMetadata;
 use crate::store::text::quoted;
 use crate::store::weights::Weights;
 use crate::trace::NamedArray;
@@ -24,14 +24,14 @@ pub fn load_all(path: impl AsRef<Path>) -> Result<BTreeMap<String, NamedArray>> 
 
 fn read(path: &Path) -> Result<BTreeMap<String, NamedArray>> {
     let weights = Weights::open(path)?;
-    let description = Description::of(&weights)?.unwrap_or_default();
+    let description = TreeMetadata::of(&weights)?.unwrap_or_default();
     let mut stacked = Vec::new();
     for text in description.axes.keys() {
         let pattern = Pattern::parse(text)?;
         stacked.extend((pattern.stack_axes().count() > 0).then_some((pattern, text)));
     }
     let mut arrays = Vec::new();
-    for Entry { name, dtype, shape } in weights.tensors().map(|tensor| &tensor.entry) {
+    for TensorHeader { name, dtype, shape } in weights.tensors().map(|tensor| &tensor.entry) {
         let in_stack = stacked.iter().find(|(pattern, _)| pattern.matches(name).is_some());
         let leaf = in_stack.map_or_else(|| Pattern::literal(name).to_string(), |(_, text)| text.to_string());
         let dtype = match leaf_type(*dtype) {
@@ -47,10 +47,10 @@ fn read(path: &Path) -> Result<BTreeMap<String, NamedArray>> {
         arrays.push((name.clone(), NamedArray::from_type(ty)));
     }
 
-    let mut pending = Pending::default();
+    let mut pending = UnreadLeaves::default();
     for ((name, array), tensor) in arrays.iter_mut().zip(weights.tensors()) {
         let ty = array.ty().clone();
-        pending.add_stored(array, name, &ty, None, Parts::new(vec![tensor.data.clone()]))?;
+        pending.add_stored(array, name, &ty, None, LeafSpans::new(vec![tensor.data.clone()]))?;
     }
     pending.read()?;
     weights.check_unchanged().map(|()| arrays.into_iter().collect())

@@ -5,15 +5,15 @@ use std::any::Any;
 use serde_json::json;
 
 use super::ages;
-use super::leaf::Parts;
+use super::leaf::LeafSpans;
 use super::settings::settings_of;
 use crate::axis::Axis;
 use crate::axis_map::pattern::{Pattern, all_layers};
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
 use crate::resize::GrowsWithZeros;
-use crate::store::header::{Encoded, Entry, MAX_TENSORS, Metadata, encode, stored_type};
-use crate::store::native::Description;
+use crate::store::header::{Encoded, HeaderMetadata, MAX_TENSORS, TensorHeader, encode, stored_type};
+use crate::store::native::TreeMetadata;
 use crate::store::span::Span;
 use crate::store::text::quoted;
 use crate::trace::NamedArray;
@@ -24,9 +24,9 @@ const SINGLE: &str = "model.safetensors";
 const INDEX: &str = "model.safetensors.index.json";
 
 pub(super) struct Manifest {
-    pub metadata: Metadata,
+    pub metadata: HeaderMetadata,
     /// The tensors of each leaf in turn.
-    pub entries: Vec<Entry>,
+    pub entries: Vec<TensorHeader>,
     pub leaves: Vec<Layered>,
 }
 
@@ -62,7 +62,7 @@ impl Manifest {
     pub fn of(tree: &dyn Tree) -> Result<Self> {
         let spelled_out = ages::spelled_out(tree)?;
         let tree = spelled_out.as_deref().unwrap_or(tree);
-        let (mut description, mut entries, mut layered) = (Description::default(), Vec::new(), Vec::new());
+        let (mut description, mut entries, mut layered) = (TreeMetadata::default(), Vec::new(), Vec::new());
         walk(tree, |place, seen| {
             match seen {
                 Seen::Node(node, _) if (node as &dyn Any).is::<GrowsWithZeros>() => {
@@ -86,18 +86,18 @@ impl Manifest {
             Ok(())
         })?;
         description.settings = settings_of(tree)?;
-        let mut metadata = Metadata::new();
+        let mut metadata = HeaderMetadata::new();
         description.write(&mut metadata);
         Ok(Self { metadata, entries, leaves: layered })
     }
 
     /// Each leaf with its place among the open `shards` of `files`.
-    pub fn placed_in(self, files: &Files, shards: &[Span]) -> Vec<(Layered, Parts)> {
+    pub fn placed_in(self, files: &Files, shards: &[Span]) -> Vec<(Layered, LeafSpans)> {
         let headers = files.shards.iter().map(|(_, header)| header).zip(shards);
         let mut tensors =
             headers.flat_map(|(header, file)| header.places.iter().map(|&(start, len)| file.part(start, len)));
         let place = |leaf: Layered| {
-            let parts = Parts::new(tensors.by_ref().take(leaf.tensors).collect());
+            let parts = LeafSpans::new(tensors.by_ref().take(leaf.tensors).collect());
             (leaf, parts)
         };
         self.leaves.into_iter().map(place).collect()
@@ -114,7 +114,7 @@ impl Manifest {
             }
             (filled, total) = (filled + bytes, total + bytes);
         }
-        let (count, mut shards, mut weight_map) = (starts.len(), Vec::new(), Metadata::new());
+        let (count, mut shards, mut weight_map) = (starts.len(), Vec::new(), HeaderMetadata::new());
         for (number, &start) in starts.iter().enumerate() {
             let entries = &self.entries[start..starts.get(number + 1).copied().unwrap_or(self.entries.len())];
             let name =
@@ -140,8 +140,8 @@ pub(super) fn is_file_name(name: &str) -> bool {
 fn describe(
     place: &crate::tree::Path,
     leaf: &NamedArray,
-    description: &mut Description,
-    entries: &mut Vec<Entry>,
+    description: &mut TreeMetadata,
+    entries: &mut Vec<TensorHeader>,
 ) -> Result<Layered> {
     ensure!(!leaf.is_placeholder(), NoValues, "{} is a shape with no values; load or compute it first", leaf.ty());
     leaf.wait()?;
@@ -151,7 +151,11 @@ fn describe(
     let tensors: usize = sizes.iter().product();
     ensure!(entries.len() + tensors <= MAX_TENSORS, Checkpoint, "there are more tensors than the limit, {MAX_TENSORS}");
     let (dtype, shape) = (stored_type(leaf.dtype()), inner.iter().map(Axis::size).collect::<Vec<_>>());
-    entries.extend(all_layers(&sizes).map(|layers| Entry { name: pattern.name(&layers), dtype, shape: shape.clone() }));
+    entries.extend(all_layers(&sizes).map(|layers| TensorHeader {
+        name: pattern.name(&layers),
+        dtype,
+        shape: shape.clone(),
+    }));
     description.axes.insert(pattern.to_string(), inner.iter().map(|axis| axis.name().into()).collect());
     if leaf.dtype() == DType::Key {
         description.keys.insert(pattern.to_string());

@@ -5,14 +5,14 @@ use std::collections::{HashMap, HashSet};
 use crate::axis::Axis;
 use crate::axis_map::pattern::all_layers;
 use crate::error::{Result, ensure, list};
-use crate::store::header::{MAX_TENSORS, Stored};
+use crate::store::header::{MAX_TENSORS, StoredTensor};
 use crate::store::text::{quoted, shown, some};
 use crate::store::weights::Weights;
 use crate::tree::Path;
 
 /// A way in which a tree and a checkpoint do not fit. The error lists them in this order.
 #[derive(Clone, Copy)]
-pub(super) enum Fault {
+pub(super) enum MatchFault {
     Missing,
     Unused,
     Mismatched,
@@ -27,26 +27,26 @@ pub(super) struct Layer<'w> {
     pub name: String,
     /// Its place in each stack.
     pub indices: Vec<usize>,
-    pub tensors: Vec<&'w Stored>,
+    pub tensors: Vec<&'w StoredTensor>,
 }
 
 /// The layers of a leaf whose tensors are all there.
-pub(super) struct Match<'w> {
+pub(super) struct MatchedLayers<'w> {
     pub layers: Vec<Layer<'w>>,
     /// Whether these are all of its layers.
     pub is_complete: bool,
 }
 
-pub(super) struct Matcher<'w> {
+pub(super) struct TensorMatcher<'w> {
     weights: &'w Weights,
     /// Other names of tensors. A stored name wins over them.
-    aliases: HashMap<String, &'w Stored>,
+    aliases: HashMap<String, &'w StoredTensor>,
     used: HashSet<&'w str>,
     faults: [Vec<String>; 4],
 }
 
-impl<'w> Matcher<'w> {
-    pub fn new(weights: &'w Weights, aliases: HashMap<String, &'w Stored>) -> Self {
+impl<'w> TensorMatcher<'w> {
+    pub fn new(weights: &'w Weights, aliases: HashMap<String, &'w StoredTensor>) -> Self {
         Self { weights, aliases, used: HashSet::new(), faults: Default::default() }
     }
 
@@ -58,7 +58,7 @@ impl<'w> Matcher<'w> {
         stacks: &[Axis],
         optional: bool,
         stored_names: impl Fn(&str) -> Vec<String>,
-    ) -> Result<Match<'w>> {
+    ) -> Result<MatchedLayers<'w>> {
         let sizes: Vec<usize> = stacks.iter().map(Axis::size).collect();
         let count = sizes.iter().try_fold(1usize, |count, &size| count.checked_mul(size));
         ensure!(count.is_some_and(|count| count <= MAX_TENSORS), Checkpoint, "{} are too many layers", list(stacks));
@@ -80,18 +80,18 @@ impl<'w> Matcher<'w> {
         }
         let is_complete = missing.is_empty();
         if has_any || !optional {
-            self.note(Fault::Missing, missing);
+            self.note(MatchFault::Missing, missing);
         }
-        Ok(Match { layers, is_complete })
+        Ok(MatchedLayers { layers, is_complete })
     }
 
     /// Whether some leaf has asked for `tensor`.
-    pub fn is_used(&self, tensor: &Stored) -> bool {
+    pub fn is_used(&self, tensor: &StoredTensor) -> bool {
         self.used.contains(tensor.entry.name.as_str())
     }
 
     /// Notes a fault of some tensors, each described as the error will show it.
-    pub fn note(&mut self, fault: Fault, tensors: impl IntoIterator<Item = String>) {
+    pub fn note(&mut self, fault: MatchFault, tensors: impl IntoIterator<Item = String>) {
         self.faults[fault as usize].extend(tensors);
     }
 

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::across_hosts;
-use super::draft::{Draft, SaveOptions, Turn};
+use super::draft::{CheckpointDraft, SaveOptions, Turn};
 use super::manifest::Manifest;
 use crate::error::Result;
 use crate::tree::Tree;
@@ -32,7 +32,7 @@ fn write(tree: &dyn Tree, path: &Path, options: &SaveOptions) -> Result<()> {
     if let Some(member) = across_hosts::job_for(&manifest) {
         return across_hosts::save(member, manifest, path, options);
     }
-    let (draft, leaves) = Draft::begin(manifest, path, options)?;
+    let (draft, leaves) = CheckpointDraft::begin(manifest, path, options)?;
     leaves.into_iter().try_for_each(|(leaf, parts)| parts.write(&leaf.in_stored_order()?))?;
     draft.commit()
 }

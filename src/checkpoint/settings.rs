@@ -11,10 +11,10 @@ use crate::optim::Optimizer;
 use crate::store::text::{Plain, shown};
 use crate::tree::{Tree, find_nodes};
 
-type Settings = BTreeMap<String, BTreeMap<String, String>>;
+type SavedSettings = BTreeMap<String, BTreeMap<String, String>>;
 
 /// The settings of each optimizer in `tree`, by its path.
-pub(super) fn settings_of(tree: &dyn Tree) -> Result<Settings> {
+pub(super) fn settings_of(tree: &dyn Tree) -> Result<SavedSettings> {
     let describe = |(path, optimizer): (_, &Optimizer)| {
         Ok((Pattern::of_path(&path)?.to_string(), optimizer.settings().into_iter().collect()))
     };
@@ -23,7 +23,7 @@ pub(super) fn settings_of(tree: &dyn Tree) -> Result<Settings> {
 
 /// Warns of each setting of an optimizer in `tree` that differs from the one `saved` in `file`. It is no
 /// error, since a setting may be changed on purpose.
-pub(super) fn warn_of_changes(tree: &dyn Tree, saved: &Settings, file: &Path) -> Result<()> {
+pub(super) fn warn_of_changes(tree: &dyn Tree, saved: &SavedSettings, file: &Path) -> Result<()> {
     for (path, settings) in settings_of(tree)? {
         let optimizer = if path.is_empty() { "the optimizer".into() } else { format!("the optimizer at `{path}`") };
         for (name, new) in settings {

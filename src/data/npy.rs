@@ -10,8 +10,8 @@ use crate::axis::Type;
 use crate::dtype::{Class, DType};
 use crate::error::{Error, Result, ensure, err};
 use crate::host::check_values;
-use crate::runtime::{Source, Storage};
-use crate::store::output::Output;
+use crate::runtime::{Storage, UploadSource};
+use crate::store::output::StagedOutput;
 use crate::store::span::Span;
 use crate::store::text::{Plain, shown};
 use crate::trace::NamedArray;
@@ -62,7 +62,7 @@ impl NamedArray {
                 header.writer(Vec::new()).write_header_only().map_err(|cause| Error::io("write", path, cause))?;
 
             let len = (header.len() + ty.bytes()) as u64;
-            let mut output = Output::begin(path, len)?;
+            let mut output = StagedOutput::begin(path, len)?;
             let file = output.create(None, len)?;
             file.write_at(0, &header)?;
             self.stream(&|offset, bytes| file.write_at((header.len() + offset) as u64, bytes))?;
@@ -134,7 +134,7 @@ fn read(file: &Span, names: &[&str]) -> Result<NamedArray> {
 
     let is_transposed = header.order() == Order::Fortran && ty.axes().len() > 1;
     let stored = if is_transposed { Type::new(ty.axes().iter().rev().copied(), dtype)? } else { ty };
-    let source = Source::new(&stored, None, |region, out| {
+    let source = UploadSource::new(&stored, None, |region, out| {
         let (len, offsets) = region.runs(&stored);
         out.chunks_mut(len).zip(offsets).try_for_each(|(run, offset)| data.read_at(offset as u64, run))?;
         if is_big_endian {

@@ -18,16 +18,16 @@ const NOTABLE: [&str; 12] =
 
 /// The hardware, the plugins that were tried, the devices and the caches, and whether a small
 /// program gives the right answer on each device.
-pub struct Report(Facts);
+pub struct Report(SystemFacts);
 
 #[derive(Serialize)]
-struct Facts {
+struct SystemFacts {
     version: &'static str,
     system: String,
     cpu: Cpu,
     hardware: Hardware,
     attempts: Vec<Attempt>,
-    plugin: Option<Plugin>,
+    plugin: Option<PluginFacts>,
     devices: Vec<DeviceFacts>,
     /// How large arrays reach an accelerator.
     transfers: Option<String>,
@@ -44,7 +44,7 @@ struct Cpu {
 }
 
 #[derive(Serialize)]
-struct Plugin {
+struct PluginFacts {
     library: String,
     platform: String,
     version: String,
@@ -105,14 +105,14 @@ impl Report {
         let has = |feature: &&str| fact(&["flags", "Features"]).split(' ').any(|flag| flag == *feature);
         let plugin = started.map(|runtime| {
             let (major, minor) = runtime.client.api_version();
-            Plugin {
+            PluginFacts {
                 library: runtime.library.display().to_string(),
                 platform: runtime.client.platform.clone(),
                 version: runtime.client.version.clone(),
                 api_version: format!("{major}.{minor}"),
             }
         });
-        Self(Facts {
+        Self(SystemFacts {
             version: env!("CARGO_PKG_VERSION"),
             system: format!("{OS} {ARCH}"),
             cpu: Cpu {
@@ -147,7 +147,7 @@ impl Report {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Facts { cpu, hardware, .. } = &self.0;
+        let SystemFacts { cpu, hardware, .. } = &self.0;
         let mut row = |label: &str, text: &dyn fmt::Display| writeln!(f, "{label:12}{text}");
         row("axtree", &format_args!("{} on {}", self.0.version, self.0.system))?;
         row("cpu", &format_args!("{}, {} threads: {}", cpu.model, cpu.threads, cpu.features.join(" ")))?;
@@ -155,7 +155,7 @@ impl fmt::Display for Report {
         row("gpu", &format_args!("{}{driver}", if hardware.gpu { "present" } else { "none" }))?;
         row("tpu", &if hardware.tpu { "present" } else { "none" })?;
         self.0.attempts.iter().try_for_each(|attempt| row("attempt", attempt))?;
-        if let Some(Plugin { platform, version, api_version, .. }) = &self.0.plugin {
+        if let Some(PluginFacts { platform, version, api_version, .. }) = &self.0.plugin {
             let version = version.replace('\n', ", ");
             row("plugin", &format_args!("{platform} ({version}), PJRT C API {api_version}"))?;
         }

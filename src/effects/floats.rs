@@ -27,7 +27,7 @@ pub(super) enum Scrutiny {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Value {
+pub(super) struct CheckedValue {
     pub var: usize,
     /// `None` if it is known to be clean, or floats are not checked.
     pub status: Option<usize>,
@@ -84,7 +84,7 @@ pub(super) fn given(builder: &mut Builder, var: usize, code: Option<usize>) -> R
 pub(super) fn of_floats(
     builder: &mut Builder,
     primitive: &Primitive,
-    args: &[Value],
+    args: &[CheckedValue],
     var: usize,
     blame: impl FnOnce(&mut Builder) -> Result<Option<usize>>,
 ) -> Result<Option<usize>> {
@@ -122,7 +122,7 @@ pub(super) fn of_floats(
 }
 
 /// Each side answers only for the elements that are taken from it.
-fn of_choice(builder: &mut Builder, condition: usize, sides: [Value; 2]) -> Result<Option<usize>> {
+fn of_choice(builder: &mut Builder, condition: usize, sides: [CheckedValue; 2]) -> Result<Option<usize>> {
     let (zero, mut statuses) = (builder.constant(builder.ty(sides[0].var).dtype(), 0), Vec::new());
     for (index, side) in sides.into_iter().enumerate() {
         let Some(mut inherited) = side.status else { continue };
@@ -140,9 +140,13 @@ fn of_choice(builder: &mut Builder, condition: usize, sides: [Value; 2]) -> Resu
 }
 
 /// The status of the integer results of a step. An order is spoilt by a NaN, and a cast by an infinity too.
-pub(super) fn of_integers(builder: &mut Builder, primitive: &Primitive, args: &[Value]) -> Result<Option<usize>> {
+pub(super) fn of_integers(
+    builder: &mut Builder,
+    primitive: &Primitive,
+    args: &[CheckedValue],
+) -> Result<Option<usize>> {
     let mut statuses = Vec::new();
-    for &Value { var, status } in args {
+    for &CheckedValue { var, status } in args {
         let mildest = match primitive {
             _ if !builder.ty(var).dtype().is_float() => {
                 statuses.extend(status);

@@ -21,13 +21,13 @@ thread_local! {
 /// Runs `f`, and keeps the arrays that it would have shown.
 pub(crate) fn capturing<R>(f: impl FnOnce() -> R) -> (R, Captured) {
     /// Puts the outer capture back, after a panic too.
-    struct Restore(Option<Captured>);
-    impl Drop for Restore {
+    struct RestoreCapture(Option<Captured>);
+    impl Drop for RestoreCapture {
         fn drop(&mut self) {
             CAPTURED.set(self.0.take());
         }
     }
-    let _restore = Restore(CAPTURED.replace(Some(Vec::new())));
+    let _restore = RestoreCapture(CAPTURED.replace(Some(Vec::new())));
     (f(), CAPTURED.take().unwrap_or_default())
 }
 

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::builder::Builder;
-use super::floats::{self, Scrutiny, Value};
+use super::floats::{self, CheckedValue, Scrutiny};
 use super::log::{Log, wrong_elements};
 use super::setting::{checks_at, current_checks};
 use super::sites::{CLEAN, NO_STEP, Suspect, Watch, find_prints};
@@ -55,7 +55,7 @@ fn rewrite(graph: &Graph, mut watch: Watch, scrutiny: Scrutiny, descriptions: &[
     let mut builder = Builder::default();
     let vars: Vec<usize> = graph.inputs.iter().map(|&var| builder.graph.add_input(graph.types[var].clone())).collect();
     let (log, step) = (Log::empty(&mut builder, &watch.prints)?, builder.integer(NO_STEP));
-    let mut scope = Scope { builder, log, step, scrutiny };
+    let mut scope = GraphRewrite { builder, log, step, scrutiny };
 
     let mut inputs = Vec::new();
     for (index, var) in vars.into_iter().enumerate() {
@@ -67,12 +67,12 @@ fn rewrite(graph: &Graph, mut watch: Watch, scrutiny: Scrutiny, descriptions: &[
                 .then(|| scope.code(watch.add(Suspect::Input(descriptions[index].clone()), &ty)));
             status = Some(floats::given(&mut scope.builder, var, code.transpose()?)?);
         }
-        inputs.push(Value { var, status });
+        inputs.push(CheckedValue { var, status });
     }
     let mut rewriter = Rewriter { watch, next_print: 0 };
     let outputs = rewriter.call(&mut scope, graph, &inputs)?;
 
-    let Scope { mut builder, log, .. } = scope;
+    let GraphRewrite { mut builder, log, .. } = scope;
     let mut all: Vec<usize> = outputs.iter().map(|output| output.var).collect();
     if rewriter.watch.may_fail() {
         let mut statuses: Vec<usize> = outputs.iter().filter_map(|output| output.status).collect();
@@ -90,7 +90,7 @@ fn rewrite(graph: &Graph, mut watch: Watch, scrutiny: Scrutiny, descriptions: &[
 }
 
 /// One graph that is being written.
-struct Scope {
+struct GraphRewrite {
     builder: Builder,
     log: Log,
     /// The step of the innermost loop, which stops counting at [`NO_STEP`].
@@ -100,7 +100,7 @@ struct Scope {
 
 type Vars = std::vec::IntoIter<usize>;
 
-impl Scope {
+impl GraphRewrite {
     /// A graph inside this one, and its inputs. Its log and its step are yet to be taken from those.
     fn inner(&self, types: impl IntoIterator<Item = Type>) -> (Self, Vars) {
         let mut builder = Builder::default();
@@ -131,34 +131,36 @@ impl Scope {
     }
 
     /// The statuses of those of `values` that have one when they pass between graphs.
-    fn statuses(&mut self, values: &[Value]) -> Vec<usize> {
+    fn statuses(&mut self, values: &[CheckedValue]) -> Vec<usize> {
         let clean = self.builder.integer(CLEAN);
         let followed = values.iter().filter(|value| self.has_status(self.builder.ty(value.var)));
         followed.map(|value| value.status.unwrap_or(clean)).collect()
     }
 
     /// `vars` with the statuses that come next.
-    fn with_statuses(&self, vars: Vec<usize>, statuses: &mut Vars) -> Vec<Value> {
-        let value =
-            |var| Value { var, status: self.has_status(self.builder.ty(var)).then(|| statuses.next()).flatten() };
+    fn with_statuses(&self, vars: Vec<usize>, statuses: &mut Vars) -> Vec<CheckedValue> {
+        let value = |var| CheckedValue {
+            var,
+            status: self.has_status(self.builder.ty(var)).then(|| statuses.next()).flatten(),
+        };
         vars.into_iter().map(value).collect()
     }
 
     /// The variables of `values`, and then their statuses.
-    fn pack(&mut self, values: &[Value]) -> Vec<usize> {
+    fn pack(&mut self, values: &[CheckedValue]) -> Vec<usize> {
         values.iter().map(|value| value.var).chain(self.statuses(values)).collect()
     }
 
-    fn unpack(&self, count: usize, vars: &mut Vars) -> Vec<Value> {
+    fn unpack(&self, count: usize, vars: &mut Vars) -> Vec<CheckedValue> {
         self.with_statuses(vars.take(count).collect(), vars)
     }
 
     /// What goes into and out of a loop or a branch: some values, and the log of the `prints` inside.
-    fn pack_state(&mut self, values: &[Value], prints: &Range<usize>) -> Vec<usize> {
+    fn pack_state(&mut self, values: &[CheckedValue], prints: &Range<usize>) -> Vec<usize> {
         [self.pack(values), self.log.vars(prints)].concat()
     }
 
-    fn unpack_state(&mut self, count: usize, prints: &Range<usize>, vars: &mut Vars) -> Vec<Value> {
+    fn unpack_state(&mut self, count: usize, prints: &Range<usize>, vars: &mut Vars) -> Vec<CheckedValue> {
         let values = self.unpack(count, vars);
         self.log.replace(prints, vars);
         values
@@ -175,18 +177,23 @@ struct Rewriter {
 }
 
 impl Rewriter {
-    fn call(&mut self, scope: &mut Scope, graph: &Graph, inputs: &[Value]) -> Result<Vec<Value>> {
-        let mut values = vec![Value { var: usize::MAX, status: None }; graph.types.len()];
+    fn call(&mut self, scope: &mut GraphRewrite, graph: &Graph, inputs: &[CheckedValue]) -> Result<Vec<CheckedValue>> {
+        let mut values = vec![CheckedValue { var: usize::MAX, status: None }; graph.types.len()];
         graph.inputs.iter().zip(inputs).for_each(|(&var, &input)| values[var] = input);
         for step in &graph.steps {
             let _origin = step.origin.enter();
-            let args: Vec<Value> = step.args.iter().map(|&var| values[var]).collect();
+            let args: Vec<CheckedValue> = step.args.iter().map(|&var| values[var]).collect();
             values[step.results.clone()].copy_from_slice(&self.step(scope, &step.primitive, &args)?);
         }
         Ok(graph.outputs.iter().map(|&var| values[var]).collect())
     }
 
-    fn step(&mut self, scope: &mut Scope, primitive: &Primitive, args: &[Value]) -> Result<Vec<Value>> {
+    fn step(
+        &mut self,
+        scope: &mut GraphRewrite,
+        primitive: &Primitive,
+        args: &[CheckedValue],
+    ) -> Result<Vec<CheckedValue>> {
         let vars: Vec<usize> = args.iter().map(|arg| arg.var).collect();
         if let Primitive::Effect(effect) = primitive {
             return self.effect(scope, effect, &vars).map(|()| Vec::new());
@@ -213,11 +220,11 @@ impl Rewriter {
         let value = |(index, var): (usize, usize)| {
             let ty = scope.builder.ty(var);
             if !scope.has_status(ty) {
-                return Ok(Value { var, status: None });
+                return Ok(CheckedValue { var, status: None });
             } else if *primitive == Primitive::Barrier {
-                return Ok(Value { var, status: args[index].status });
+                return Ok(CheckedValue { var, status: args[index].status });
             } else if ty.dtype().is_integer() {
-                return Ok(Value { var, status: floats::of_integers(&mut scope.builder, primitive, args)? });
+                return Ok(CheckedValue { var, status: floats::of_integers(&mut scope.builder, primitive, args)? });
             }
             let blame = |builder: &mut Builder| {
                 if !checks_at(&Origin::current())?.floats() {
@@ -226,12 +233,12 @@ impl Rewriter {
                 let code = self.watch.add(Suspect::Step(primitive.member()), builder.ty(var));
                 builder.with(Binary::Add, scope.step, code).map(Some)
             };
-            Ok(Value { var, status: floats::of_floats(&mut scope.builder, primitive, args, var, blame)? })
+            Ok(CheckedValue { var, status: floats::of_floats(&mut scope.builder, primitive, args, var, blame)? })
         };
         results.enumerate().map(value).collect()
     }
 
-    fn effect(&mut self, scope: &mut Scope, effect: &Arc<Effect>, args: &[usize]) -> Result<()> {
+    fn effect(&mut self, scope: &mut GraphRewrite, effect: &Arc<Effect>, args: &[usize]) -> Result<()> {
         if matches!(effect.action, Action::Print { .. }) {
             let index = self.next_print;
             self.next_print += 1;
@@ -247,7 +254,13 @@ impl Rewriter {
     }
 
     /// A per-step output has one status for its whole stack, which is carried.
-    fn scan(&mut self, outer: &mut Scope, scan: &Scan, args: &[Value], prints: &Range<usize>) -> Result<Vec<Value>> {
+    fn scan(
+        &mut self,
+        outer: &mut GraphRewrite,
+        scan: &Scan,
+        args: &[CheckedValue],
+        prints: &Range<usize>,
+    ) -> Result<Vec<CheckedValue>> {
         let (init, rest) = args.split_at(scan.carries);
         let (stacks, constants) = rest.split_at(scan.sliced);
         let followed = scan.body.output_types().skip(scan.carries).filter(|ty| outer.has_status(ty)).count();
@@ -264,7 +277,7 @@ impl Rewriter {
         let mut slices: Vec<usize> = vars.by_ref().take(sliced.len()).collect();
         scope.step = scope.builder.with(Binary::Min, slices.remove(0), NO_STEP)?;
         let mut slices = scope.with_statuses(slices, &mut vars);
-        for Value { var, status } in &mut slices {
+        for CheckedValue { var, status } in &mut slices {
             if status.is_some() && scope.builder.ty(*var).dtype().is_float() {
                 *status = Some(floats::status(&mut scope.builder, *var, *status, None)?);
             }
@@ -289,11 +302,11 @@ impl Rewriter {
     /// XLA's condition can change no state, so ours runs before the loop and after each step, and is carried.
     fn while_loop(
         &mut self,
-        outer: &mut Scope,
+        outer: &mut GraphRewrite,
         looped: &While,
-        args: &[Value],
+        args: &[CheckedValue],
         prints: &Range<usize>,
-    ) -> Result<Vec<Value>> {
+    ) -> Result<Vec<CheckedValue>> {
         let ([condition, body], (init, constants)) = (&looped.graphs, args.split_at(looped.carries));
         let goes_on = self.call(outer, condition, args)?[0].var;
         let carries = [vec![goes_on, outer.builder.integer(0)], outer.pack_state(init, prints)].concat();
@@ -321,11 +334,11 @@ impl Rewriter {
 
     fn switch(
         &mut self,
-        outer: &mut Scope,
+        outer: &mut GraphRewrite,
         branches: &[Arc<Graph>],
-        args: &[Value],
+        args: &[CheckedValue],
         prints: &Range<usize>,
-    ) -> Result<Vec<Value>> {
+    ) -> Result<Vec<CheckedValue>> {
         let operands = [outer.pack_state(&args[1..], prints), vec![outer.step]].concat();
         let rewrite = |branch: &Arc<Graph>| {
             let (mut scope, mut vars) = outer.inner(outer.types(&operands));

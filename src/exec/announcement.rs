@@ -2,7 +2,7 @@
 //!
 //! XLA checks nothing: devices that run different programs wait for each other for ever, or mix up their data.
 
-use super::array::{Array, Contents};
+use super::array::{Array, ArrayData};
 use crate::dtype::Number;
 use crate::error::list;
 use crate::runtime::ProgramId;
@@ -22,7 +22,7 @@ pub(super) fn announcement<'a, A: Array + 'a>(
         false => (index == SHOWN).then(|| "…".into()),
     };
     let scalar = |argument: &A| match (argument.contents(), argument.ty()) {
-        (Ok(Contents::Scalar(bits)), ty) => Some(Number::read(&bits.to_le_bytes()[..ty.bytes()], ty.dtype())),
+        (Ok(ArrayData::Scalar(bits)), ty) => Some(Number::read(&bits.to_le_bytes()[..ty.bytes()], ty.dtype())),
         _ => None,
     };
     let (types, scalars) = (list(arguments.clone().enumerate().filter_map(shown)), list(arguments.filter_map(scalar)));

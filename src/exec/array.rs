@@ -8,7 +8,7 @@ use crate::runtime::{Placement, Storage};
 
 /// The elements of an argument.
 #[derive(Clone, Copy)]
-pub(crate) enum Contents<'a> {
+pub(crate) enum ArrayData<'a> {
     Device(&'a Arc<Storage>),
     /// The bits of a scalar that is still on the host.
     Scalar(u64),
@@ -22,7 +22,7 @@ pub(crate) trait Array: Sized {
     fn placement(&self) -> Option<Placement>;
 
     /// The elements, or an error that says why there are none.
-    fn contents(&self) -> Result<Contents<'_>>;
+    fn contents(&self) -> Result<ArrayData<'_>>;
 
     fn stored(ty: Type, storage: Arc<Storage>) -> Self;
 

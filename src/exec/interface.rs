@@ -12,11 +12,11 @@ pub(super) struct Interface {
     pub live: Vec<bool>,
     /// The inputs whose memory may be reused, each with the output that replaces it.
     pub donations: Vec<(usize, usize)>,
-    pub outputs: Vec<(Source, Type)>,
+    pub outputs: Vec<(OutputSource, Type)>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Source {
+pub(super) enum OutputSource {
     /// An input as it is, or renamed: XLA never sees it, so it is not copied.
     Input(usize),
     Result(usize),
@@ -32,20 +32,20 @@ impl Interface {
 
 /// Leaves as the graph's outputs only the distinct values that need computing, and tells where
 /// each of the original outputs comes from.
-fn forward_inputs(graph: &mut Graph) -> Vec<(Source, Type)> {
+fn forward_inputs(graph: &mut Graph) -> Vec<(OutputSource, Type)> {
     let mut origins: Vec<usize> = (0..graph.types.len()).collect();
     for step in &graph.steps {
         if matches!(step.primitive, Primitive::Rename(_) | Primitive::StopGradient) {
             origins[step.results.start] = origins[step.args[0]];
         }
     }
-    let mut sources: FxHashMap<usize, Source> =
-        graph.inputs.iter().enumerate().map(|(input, &var)| (var, Source::Input(input))).collect();
+    let mut sources: FxHashMap<usize, OutputSource> =
+        graph.inputs.iter().enumerate().map(|(input, &var)| (var, OutputSource::Input(input))).collect();
     let mut results = Vec::new();
     let locate = |&var: &usize| {
         let source = *sources.entry(origins[var]).or_insert_with(|| {
             results.push(origins[var]);
-            Source::Result(results.len() - 1)
+            OutputSource::Result(results.len() - 1)
         });
         (source, graph.types[var].clone())
     };

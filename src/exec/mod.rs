@@ -8,6 +8,6 @@ mod placing;
 mod plan;
 mod program;
 
-pub(crate) use array::{Array, Contents};
+pub(crate) use array::{Array, ArrayData};
 pub(crate) use placing::output_placements;
 pub(crate) use program::Program;

@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use crate::axis::{Name, Type};
 use crate::error::Result;
 use crate::ir::{Graph, Primitive};
-use crate::runtime::{Constraint, Grid, Placement, Split};
+use crate::runtime::{Constraint, DeviceGrid, Placement, Split};
 
 /// All constraints in `graph`, each with the type that it is put on.
 pub(super) fn constraints(graph: &Graph) -> Vec<(&Type, &Constraint)> {
@@ -25,7 +25,7 @@ pub(super) fn constraints(graph: &Graph) -> Vec<(&Type, &Constraint)> {
 
 /// What the inputs and constraints of a graph say about how axes are split.
 pub(super) struct Hints {
-    pub grid: Grid,
+    pub grid: DeviceGrid,
     /// A type that lies on the grid, for messages.
     pub first_sharded: Type,
     /// Those of the inputs, then those inside.

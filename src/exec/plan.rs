@@ -6,23 +6,23 @@ use rustc_hash::FxHashSet;
 use smallvec::{SmallVec, smallvec};
 
 use super::announcement::announcement;
-use super::array::{Array, Contents};
+use super::array::{Array, ArrayData};
 use super::code::Code;
-use super::interface::{Interface, Source};
+use super::interface::{Interface, OutputSource};
 use super::placing::Hints;
 use crate::axis::Type;
 use crate::error::{Result, ensure};
 use crate::ir::Primitive;
 use crate::job::member;
 use crate::pjrt::Statistics;
-use crate::runtime::{Grid, Placement, Storage};
+use crate::runtime::{DeviceGrid, Placement, Storage};
 use crate::stablehlo::{Backend, Compiler, Parameter, lower};
 
-pub(super) struct Plan {
+pub(super) struct LaunchPlan {
     pub code: Code,
     /// Where it runs, and a type that lies there. `None` is the first device.
-    grid: Option<(Grid, Type)>,
-    arguments: Vec<Argument>,
+    grid: Option<(DeviceGrid, Type)>,
+    arguments: Vec<ProgramArgument>,
     /// On the CPU, each large result is written into memory of ours, donated after the arguments.
     scratch: Vec<Type>,
     /// How many arguments stand before the last large buffer that is donated.
@@ -30,7 +30,7 @@ pub(super) struct Plan {
     results: Vec<Option<Placement>>,
 }
 
-struct Argument {
+struct ProgramArgument {
     input: usize,
     ty: Type,
     donated: bool,
@@ -38,22 +38,22 @@ struct Argument {
     may_reshard: bool,
 }
 
-impl Plan {
+impl LaunchPlan {
     pub fn new(interface: &Interface, inputs: &[Option<Placement>], compiler: Compiler) -> Result<Self> {
         let Interface { graph, live, donations, outputs } = interface;
         let types: Vec<&Type> = graph.outputs.iter().map(|&var| &graph.types[var]).collect();
         let (mut forwarded, mut returned_as) = (vec![false; graph.inputs.len()], types.clone());
         for (source, ty) in outputs {
             match *source {
-                Source::Input(input) => forwarded[input] = true,
-                Source::Result(result) => returned_as[result] = ty,
+                OutputSource::Input(input) => forwarded[input] = true,
+                OutputSource::Result(result) => returned_as[result] = ty,
             }
         }
         // For each result, the donated input of its shape that it replaces.
         let mut replaced = vec![None; types.len()];
         for &(input, output) in donations {
             let ty = &graph.types[graph.inputs[input]];
-            if let Source::Result(result) = outputs[output].0
+            if let OutputSource::Result(result) = outputs[output].0
                 && (ty.dtype(), ty.dims()) == (types[result].dtype(), types[result].dims())
                 && !forwarded[input]
             {
@@ -81,7 +81,7 @@ impl Plan {
             if live[var] || alias.is_some() {
                 let ty = graph.types[var].clone();
                 parameters.push(Parameter { var: Some(var), ty: ty.clone(), alias, placement: inputs[input] });
-                arguments.push(Argument {
+                arguments.push(ProgramArgument {
                     input,
                     ty,
                     donated: alias.is_some(),
@@ -130,7 +130,7 @@ impl Plan {
     /// copied first, and the copy is donated.
     pub fn inputs_to_copy<A: Array>(&self, inputs: &[&A]) -> impl Iterator<Item = usize> {
         let is_sole =
-            |input: &A| matches!(input.contents(), Ok(Contents::Device(storage)) if Arc::strong_count(storage) == 1);
+            |input: &A| matches!(input.contents(), Ok(ArrayData::Device(storage)) if Arc::strong_count(storage) == 1);
         let donated = self.arguments[..self.before_large].iter().filter(|argument| argument.donated);
         donated.map(|argument| argument.input).filter(move |&input| !is_sole(inputs[input]))
     }
@@ -148,18 +148,18 @@ impl Plan {
             // XLA would accept any buffer of the right byte size.
             ensure!(*input.ty() == argument.ty, DType, "a program for {} was given {}", argument.ty, input.ty());
             let shared = match (input.contents()?, &self.grid) {
-                (Contents::Device(storage), Some((grid, first_sharded))) if !is_here(storage) => {
+                (ArrayData::Device(storage), Some((grid, first_sharded))) if !is_here(storage) => {
                     if !storage.follows && !argument.may_reshard {
                         return Err(grid.mixed(first_sharded, (input.ty(), None)));
                     }
                     brought.push(Arc::new(storage.moved(input.ty(), Some(Placement::whole(*grid)))?));
                     true
                 }
-                (Contents::Device(storage), _) => {
+                (ArrayData::Device(storage), _) => {
                     follows &= storage.follows;
                     Arc::strong_count(storage) > 1
                 }
-                (Contents::Scalar(bits), _) => {
+                (ArrayData::Scalar(bits), _) => {
                     brought.push(Storage::scalar(input.ty(), bits, grid)?);
                     true
                 }
@@ -173,7 +173,7 @@ impl Plan {
         let on_device = |device: usize| {
             let mut brought = brought.iter();
             let arguments = self.arguments.iter().filter_map(move |argument| match inputs[argument.input].contents() {
-                Ok(Contents::Device(storage)) if is_here(storage) => Some(&**storage),
+                Ok(ArrayData::Device(storage)) if is_here(storage) => Some(&**storage),
                 _ => brought.next().map(|storage| &**storage),
             });
             arguments.chain(&scratch).map(move |storage| &storage.buffers[device])

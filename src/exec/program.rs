@@ -8,9 +8,9 @@ use rustc_hash::FxBuildHasher;
 use smallvec::{SmallVec, smallvec};
 
 use super::array::Array;
-use super::interface::{Interface, Source};
+use super::interface::{Interface, OutputSource};
 use super::placing::constraints;
-use super::plan::Plan;
+use super::plan::LaunchPlan;
 use crate::axis::Type;
 use crate::error::Result;
 use crate::ir::{Graph, Primitive};
@@ -29,8 +29,8 @@ pub(crate) struct Program {
     interface: Interface,
     constrained: bool,
     /// The plan for the first device, where nearly all programs run.
-    home: OnceLock<Plan>,
-    placed: Mutex<Vec<(Placements, Arc<Plan>)>>,
+    home: OnceLock<LaunchPlan>,
+    placed: Mutex<Vec<(Placements, Arc<LaunchPlan>)>>,
 }
 
 impl Program {
@@ -56,7 +56,7 @@ impl Program {
 
     /// The StableHLO for inputs with these placements, and the devices that it runs on. It needs no plugin.
     pub fn lower(&self, inputs: &[Option<Placement>], compiler: Compiler) -> Result<(Module, &'static [usize])> {
-        let plan = Plan::new(&self.interface, inputs, compiler)?;
+        let plan = LaunchPlan::new(&self.interface, inputs, compiler)?;
         let devices = plan.devices();
         Ok((plan.code.module, devices))
     }
@@ -79,35 +79,35 @@ impl Program {
         } else {
             launch(self.home()?, inputs)?
         };
-        let output = |(source, ty): &(Source, Type)| match *source {
-            Source::Input(input) => inputs[input].relabeled(ty.clone()),
-            Source::Result(result) => A::stored(ty.clone(), results[result].clone()),
+        let output = |(source, ty): &(OutputSource, Type)| match *source {
+            OutputSource::Input(input) => inputs[input].relabeled(ty.clone()),
+            OutputSource::Result(result) => A::stored(ty.clone(), results[result].clone()),
         };
         Ok(self.interface.outputs.iter().map(output).collect())
     }
 
     /// Makes the program for the first device one that is written for `compiler`, whatever that device is.
     pub fn write_for(&self, compiler: Compiler) -> Result<()> {
-        let plan = Plan::new(&self.interface, &vec![None; self.interface.graph.inputs.len()], compiler)?;
+        let plan = LaunchPlan::new(&self.interface, &vec![None; self.interface.graph.inputs.len()], compiler)?;
         self.home.get_or_init(|| plan);
         Ok(())
     }
 
-    fn home(&self) -> Result<&Plan> {
+    fn home(&self) -> Result<&LaunchPlan> {
         if let Some(plan) = self.home.get() {
             return Ok(plan);
         }
         let inputs = vec![None; self.interface.graph.inputs.len()];
-        let plan = Plan::new(&self.interface, &inputs, compiler()?)?;
+        let plan = LaunchPlan::new(&self.interface, &inputs, compiler()?)?;
         Ok(self.home.get_or_init(|| plan))
     }
 
-    fn plan_for(&self, placements: Placements) -> Result<Arc<Plan>> {
+    fn plan_for(&self, placements: Placements) -> Result<Arc<LaunchPlan>> {
         let mut known = self.placed.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some((_, plan)) = known.iter().find(|known| known.0 == placements) {
             return Ok(plan.clone());
         }
-        let plan = Arc::new(Plan::new(&self.interface, &placements, compiler()?)?);
+        let plan = Arc::new(LaunchPlan::new(&self.interface, &placements, compiler()?)?);
         known.truncate(MOST_PLANS - 1);
         known.insert(0, (placements, plan.clone()));
         Ok(plan)
@@ -121,7 +121,7 @@ fn compiler() -> Result<Compiler> {
 }
 
 /// Launches `plan`, with copies in place of the inputs that it cannot keep.
-fn launch<A: Array>(plan: &Plan, inputs: &[&A]) -> Result<SmallVec<[Arc<Storage>; 2]>> {
+fn launch<A: Array>(plan: &LaunchPlan, inputs: &[&A]) -> Result<SmallVec<[Arc<Storage>; 2]>> {
     let copies = plan.inputs_to_copy(inputs).map(|input| Ok((input, copy(inputs[input])?)));
     let copies = copies.collect::<Result<Vec<_>>>()?;
     if copies.is_empty() {

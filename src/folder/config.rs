@@ -15,9 +15,9 @@ pub(crate) const LABEL_NAMES: &str = "id2label";
 
 /// An object of a config, by the keys that lead to it. The default is the top level.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Scope(Vec<String>);
+pub(crate) struct ConfigScope(Vec<String>);
 
-impl Scope {
+impl ConfigScope {
     /// The object that holds `key`, and the key's last part.
     pub fn of(key: &str) -> (Self, &str) {
         key.rsplit_once('.').map_or((Self::default(), key), |(outer, last)| (Self::default().inner(outer), last))
@@ -51,9 +51,9 @@ impl Scope {
 
 /// The values of a JSON object. In a key, dots lead into objects.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Config(Map<String, Value>);
+pub(crate) struct ModelConfig(Map<String, Value>);
 
-impl Config {
+impl ModelConfig {
     pub fn of(file: &JsonFile) -> Self {
         Self(file.get(&[]).unwrap_or_else(|| {
             // One value that only Python reads, such as 1e999, must not hide the others.
@@ -62,12 +62,12 @@ impl Config {
         }))
     }
 
-    pub fn object(&self, scope: &Scope) -> Option<&Map<String, Value>> {
+    pub fn object(&self, scope: &ConfigScope) -> Option<&Map<String, Value>> {
         scope.0.iter().try_fold(&self.0, |object, key| object.get(key)?.as_object())
     }
 
     pub fn get(&self, key: &str) -> Option<&Value> {
-        let (scope, last) = Scope::of(key);
+        let (scope, last) = ConfigScope::of(key);
         self.object(&scope)?.get(last)
     }
 
@@ -87,7 +87,7 @@ impl Config {
         }
     }
 
-    pub fn model_type(&self, scope: &Scope) -> Option<&str> {
+    pub fn model_type(&self, scope: &ConfigScope) -> Option<&str> {
         self.object(scope)?.get("model_type")?.as_str().filter(|name| !name.is_empty())
     }
 
@@ -107,7 +107,7 @@ impl Config {
 
     /// Every value that is no object, at any depth, with its whole key.
     pub fn values(&self) -> Vec<(String, &Value)> {
-        fn collect<'a>(scope: &Scope, object: &'a Map<String, Value>, found: &mut Vec<(String, &'a Value)>) {
+        fn collect<'a>(scope: &ConfigScope, object: &'a Map<String, Value>, found: &mut Vec<(String, &'a Value)>) {
             for (key, value) in object {
                 match value {
                     Value::Object(inner) => collect(&scope.inner(key), inner, found),
@@ -116,13 +116,13 @@ impl Config {
             }
         }
         let mut found = Vec::new();
-        collect(&Scope::default(), &self.0, &mut found);
+        collect(&ConfigScope::default(), &self.0, &mut found);
         found
     }
 
     /// The objects that may each state a setting of the language model whose own scope is `main`: that one, those
     /// around it, and those inside it that are named for a language model. Inner ones come first.
-    pub fn text_scopes(&self, main: &Scope) -> Vec<Scope> {
+    pub fn text_scopes(&self, main: &ConfigScope) -> Vec<ConfigScope> {
         let inner = TEXT_SCOPES.iter().map(|name| main.inner(name)).filter(|scope| self.object(scope).is_some());
         inner.chain(main.outward()).collect()
     }

@@ -18,14 +18,14 @@ pub(crate) const PARAMS: &str = "params.json";
 
 /// The paths in a model's folder, apart from its weights and their index.
 #[derive(Default)]
-pub(crate) struct Contents {
+pub(crate) struct FolderContents {
     pub copied: Vec<String>,
     /// Other forms of the model, which would be stale, with the files that describe them; and then all that is
     /// [passed over](files_under).
     pub left_out: Vec<String>,
 }
 
-impl Contents {
+impl FolderContents {
     pub fn of(weights: &Weights) -> Result<Self> {
         if !weights.is_folder {
             return Ok(Self::default());

@@ -1,7 +1,7 @@
 //! Weights that are not stored in their own shape: quantized, with their scales, or emptied.
 
 use crate::error::{Result, bail};
-use crate::store::header::Entry;
+use crate::store::header::TensorHeader;
 use crate::store::text::{quoted, shown, some};
 use crate::store::weights::Weights;
 
@@ -41,12 +41,12 @@ pub(crate) fn quantized_weight(name: &str) -> Option<String> {
 }
 
 /// Whether a weight is one column of 4-bit codes, as bitsandbytes packs them. Its dtype may be a float's.
-pub(crate) fn is_packed(weights: &Weights, entry: &Entry) -> bool {
+pub(crate) fn is_packed(weights: &Weights, entry: &TensorHeader) -> bool {
     matches!(entry.shape[..], [_, 1]) && weights.get(&format!("{}.absmax", entry.name)).is_some()
 }
 
 /// Whether a tensor is what DeepSpeed's ZeRO-3 leaves of a parameter that was not gathered.
-pub(crate) fn is_emptied(entry: &Entry) -> bool {
+pub(crate) fn is_emptied(entry: &TensorHeader) -> bool {
     entry.shape == [0]
 }
 

@@ -12,9 +12,9 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::id::{Id, is_hexadecimal};
+use super::id::{ModelId, is_hexadecimal};
 use super::notice::notify;
-use super::selection::{Selection, is_document, shards_of};
+use super::selection::{FileSelection, is_document, shards_of};
 use super::settings;
 use crate::error::{Error, Result};
 use crate::folder::CONFIG;
@@ -33,7 +33,7 @@ pub(super) struct Cache {
 
 /// The files of a commit. With it, a partial or damaged snapshot can be told from a whole one offline.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Listing {
+pub(super) struct CommitFiles {
     pub files: BTreeMap<String, Listed>,
 }
 
@@ -43,7 +43,7 @@ pub(super) struct Listed {
     pub size: Option<u64>,
 }
 
-impl Listing {
+impl CommitFiles {
     pub fn size(&self, name: &str) -> Option<u64> {
         self.files.get(name)?.size
     }
@@ -83,7 +83,7 @@ pub(super) fn size_of_file(path: &Path) -> Option<u64> {
 }
 
 impl Cache {
-    pub fn of(id: Id) -> Result<Self> {
+    pub fn of(id: ModelId) -> Result<Self> {
         let (root, name) = (settings::cache_folder()?, format!("models--{}", id.repository.replace('/', "--")));
         Ok(Self { folder: root.join(&name), locks: root.join(".locks").join(name) })
     }
@@ -97,7 +97,7 @@ impl Cache {
     }
 
     /// The snapshot of `revision`, if it has all of `selection`.
-    pub fn complete_snapshot(&self, revision: &str, selection: Selection) -> Result<PathBuf, Gap> {
+    pub fn complete_snapshot(&self, revision: &str, selection: FileSelection) -> Result<PathBuf, Gap> {
         let reference = fs::read_to_string(self.folder.join("refs").join(revision));
         let commit = reference.as_deref().map_or(revision, str::trim);
         let snapshot = self.snapshot(commit);
@@ -124,9 +124,10 @@ impl Cache {
     }
 
     /// What we or Python have recorded about the files of `commit`.
-    pub fn listing(&self, commit: &str) -> Option<Listing> {
-        let read =
-            |folder: &str| serde_json::from_slice::<Listing>(&fs::read(self.listing_path(folder, commit)).ok()?).ok();
+    pub fn listing(&self, commit: &str) -> Option<CommitFiles> {
+        let read = |folder: &str| {
+            serde_json::from_slice::<CommitFiles>(&fs::read(self.listing_path(folder, commit)).ok()?).ok()
+        };
         [PYTHON_LISTINGS, OUR_LISTINGS].into_iter().filter_map(read).reduce(|mut merged, ours| {
             for (name, listed) in ours.files {
                 let entry = merged.files.entry(name).or_default();
@@ -140,7 +141,7 @@ impl Cache {
         self.folder.join(folder).join(format!("{commit}.json"))
     }
 
-    pub fn record_listing(&self, commit: &str, listing: &Listing) {
+    pub fn record_listing(&self, commit: &str, listing: &CommitFiles) {
         record(&self.listing_path(OUR_LISTINGS, commit), &serde_json::json!(listing).to_string());
     }
 
@@ -193,14 +194,14 @@ impl Cache {
 }
 
 /// The files of a snapshot that came with no listing: those that are there, and the config.
-fn guess_listing(snapshot: &Path, selection: Selection) -> Listing {
+fn guess_listing(snapshot: &Path, selection: FileSelection) -> CommitFiles {
     let entries = snapshot.read_dir().into_iter().flatten().flatten().filter(|entry| !entry.path().is_dir());
     let mut names: Vec<String> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
     let has = |wanted: &str| names.iter().any(|name| name == wanted);
     if !has(ADAPTER_CONFIG) && (selection.has_weights() || !has("tokenizer.json")) {
         names.push(CONFIG.into());
     }
-    Listing { files: names.into_iter().map(|name| (name, Listed::default())).collect() }
+    CommitFiles { files: names.into_iter().map(|name| (name, Listed::default())).collect() }
 }
 
 /// Replaces a small file in one step. A cache that cannot be written still serves what it has.

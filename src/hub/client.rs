@@ -9,7 +9,7 @@ use ureq::http::{self, HeaderMap, HeaderValue, Method, StatusCode, Uri};
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use ureq::{Agent, BodyReader};
 
-use super::failure::{Failure, Refusal, header};
+use super::failure::{Refusal, RequestFailure, header};
 use super::notice::notify;
 use super::settings::{self, Timeout};
 use crate::error::Result;
@@ -22,7 +22,7 @@ const LONGEST_BACKOFF: Duration = Duration::from_secs(8);
 /// The hub's rate limits have windows of five minutes. Beyond this, an error serves better than a wait.
 const LONGEST_WAIT: Duration = Duration::from_secs(600);
 
-pub(super) struct Client {
+pub(super) struct HubClient {
     agent: Agent,
     endpoint: String,
     authorization: Option<HeaderValue>,
@@ -52,7 +52,7 @@ pub(super) struct Reply {
     timeout: Timeout,
 }
 
-impl Client {
+impl HubClient {
     pub fn new() -> Result<Self> {
         let roots = rustls_native_certs::load_native_certs().certs;
         let roots: Vec<_> = roots.iter().map(|root| Certificate::from_der(root).to_owned()).collect();
@@ -78,8 +78,8 @@ impl Client {
 
     /// Makes one request for `path` below the endpoint, and follows its redirects. `subject` says in
     /// messages what was asked for: a redirect's URL is never shown, since it may be signed.
-    pub fn send(&self, ask: Ask, path: &str, subject: &str) -> Result<Reply, Failure> {
-        let no_url = || Failure::Malformed(format!("the hub gave no valid URL for {subject}"));
+    pub fn send(&self, ask: Ask, path: &str, subject: &str) -> Result<Reply, RequestFailure> {
+        let no_url = || RequestFailure::Malformed(format!("the hub gave no valid URL for {subject}"));
         let first: Uri = format!("{}/{path}", self.endpoint).parse().map_err(|_| no_url())?;
         let (mut uri, mut linked_etag) = (first.clone(), None);
         for _ in 0..=MOST_REDIRECTS {
@@ -93,12 +93,12 @@ impl Client {
             }
             uri = header(&reply.headers, "location").and_then(|location| join(&uri, location)).ok_or_else(no_url)?;
         }
-        Err(Failure::Malformed(format!(
+        Err(RequestFailure::Malformed(format!(
             "the hub redirected the request for {subject} more than {MOST_REDIRECTS} times"
         )))
     }
 
-    fn exchange(&self, ask: Ask, uri: &Uri, with_token: bool, subject: &str) -> Result<Reply, Failure> {
+    fn exchange(&self, ask: Ask, uri: &Uri, with_token: bool, subject: &str) -> Result<Reply, RequestFailure> {
         let (method, timeout, range) = match ask {
             Ask::Json => (Method::GET, self.metadata_timeout, None),
             Ask::Head => (Method::HEAD, self.metadata_timeout, None),
@@ -114,14 +114,14 @@ impl Client {
         }
         let (proxy, host) = (settings::proxy(uri)?, uri.host().unwrap_or_default());
         let peer = proxy.as_ref().map_or(host.into(), |proxy| format!("{host} (by the proxy {})", proxy.host()));
-        let failed = |cause| Failure::of_transport(cause, &peer, timeout);
+        let failed = |cause| RequestFailure::of_transport(cause, &peer, timeout);
         let limit = Some(timeout.duration);
         let request = self.agent.configure_request(request.body(()).map_err(|cause| failed(cause.into()))?);
         let request = request.proxy(proxy).timeout_resolve(limit).timeout_connect(limit).timeout_recv_response(limit);
         let response =
             self.agent.run(request.timeout_per_read(limit).timeout_per_write(limit).build()).map_err(failed)?;
         if !matches!(response.status().as_u16(), 200 | 206 | 301..=303 | 307 | 308) {
-            return Err(Failure::Refused(Refusal::read(response, subject)));
+            return Err(RequestFailure::Refused(Refusal::read(response, subject)));
         }
         let (head, body) = response.into_parts();
         Ok(Reply { status: head.status, headers: head.headers, body: body.into_reader(), peer, timeout })
@@ -148,12 +148,12 @@ fn join(base: &Uri, location: &str) -> Option<Uri> {
 
 impl Reply {
     /// Reads the next part of the body, as [`Read::read`] does.
-    pub fn read(&mut self, buffer: &mut [u8]) -> Result<usize, Failure> {
+    pub fn read(&mut self, buffer: &mut [u8]) -> Result<usize, RequestFailure> {
         self.body.read(buffer).map_err(|cause| self.failure(cause))
     }
 
     /// The body, or its first `limit` bytes.
-    pub fn bytes(mut self, limit: u64) -> Result<Vec<u8>, Failure> {
+    pub fn bytes(mut self, limit: u64) -> Result<Vec<u8>, RequestFailure> {
         let mut bytes = Vec::new();
         self.body.by_ref().take(limit).read_to_end(&mut bytes).map_err(|cause| self.failure(cause))?;
         Ok(bytes)
@@ -167,8 +167,8 @@ impl Reply {
         }
     }
 
-    fn failure(&self, cause: io::Error) -> Failure {
-        Failure::of_transport(cause.into(), &self.peer, self.timeout)
+    fn failure(&self, cause: io::Error) -> RequestFailure {
+        RequestFailure::of_transport(cause.into(), &self.peer, self.timeout)
     }
 }
 
@@ -195,7 +195,7 @@ impl Retries {
     }
 
     /// Calls `attempt` until it succeeds, or fails for good.
-    pub fn run<T>(mut self, mut attempt: impl FnMut() -> Result<T, Failure>) -> Result<T, Failure> {
+    pub fn run<T>(mut self, mut attempt: impl FnMut() -> Result<T, RequestFailure>) -> Result<T, RequestFailure> {
         loop {
             match attempt() {
                 Ok(value) => return Ok(value),
@@ -205,13 +205,13 @@ impl Retries {
     }
 
     /// Waits until it is time for another try, or gives `failure` back if there is to be none.
-    pub fn wait_after(&mut self, failure: Failure) -> Result<(), Failure> {
+    pub fn wait_after(&mut self, failure: RequestFailure) -> Result<(), RequestFailure> {
         let backoff = LONGEST_BACKOFF.min(FIRST_WAIT * 2u32.pow(self.count));
         let wait = match &failure {
             _ if self.patience == Patience::OneTry || self.count == MOST_RETRIES => None,
-            Failure::Refused(refusal) if refusal.is_temporary() => Some(refusal.retry_after.unwrap_or(backoff)),
-            Failure::Unreachable(_) if self.patience == Patience::Retry => Some(backoff),
-            Failure::Interrupted(_) => Some(FIRST_WAIT),
+            RequestFailure::Refused(refusal) if refusal.is_temporary() => Some(refusal.retry_after.unwrap_or(backoff)),
+            RequestFailure::Unreachable(_) if self.patience == Patience::Retry => Some(backoff),
+            RequestFailure::Interrupted(_) => Some(FIRST_WAIT),
             _ => None,
         };
         let Some(wait) = wait.filter(|wait| *wait <= LONGEST_WAIT) else { return Err(failure) };

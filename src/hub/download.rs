@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 use ring::digest::{Context, SHA1_FOR_LEGACY_USE_ONLY, SHA256};
 
 use super::cache::{Cache, size_of_file};
-use super::client::{Ask, Client, Patience, Retries};
-use super::failure::{Failure, header};
+use super::client::{Ask, HubClient, Patience, Retries};
+use super::failure::{RequestFailure, header};
 use super::id::is_hexadecimal;
-use super::options::Report;
+use super::options::DownloadProgress;
 use crate::error::Error;
 use crate::store::header::MAX_HEADER_BYTES;
 use crate::store::output::check_room;
@@ -22,7 +22,7 @@ const WORTH_RESUMING: u64 = 16 << 20;
 
 /// A file of a commit, as the hub describes it.
 pub(super) struct RemoteFile<'a> {
-    client: &'a Client,
+    client: &'a HubClient,
     name: &'a str,
     /// Its URL below the endpoint.
     path: String,
@@ -32,14 +32,19 @@ pub(super) struct RemoteFile<'a> {
 }
 
 impl<'a> RemoteFile<'a> {
-    pub fn describe(client: &'a Client, name: &'a str, path: String, patience: Patience) -> Result<Self, Failure> {
+    pub fn describe(
+        client: &'a HubClient,
+        name: &'a str,
+        path: String,
+        patience: Patience,
+    ) -> Result<Self, RequestFailure> {
         let reply = Retries::new(patience).run(|| client.send(Ask::Head, &path, &quoted(name)))?;
         let etag = header(&reply.headers, "etag").unwrap_or_default();
         let etag = etag.strip_prefix("W/").unwrap_or(etag).trim_matches('"').to_owned();
         let is_plain = |c: char| c.is_ascii_graphic() && !"/\\".contains(c);
         if !(1..=128).contains(&etag.len()) || etag.starts_with('.') || !etag.chars().all(is_plain) {
             let problem = format!("the hub gave no usable ETag for {}; check HF_ENDPOINT and any proxy", quoted(name));
-            return Err(Failure::Malformed(problem));
+            return Err(RequestFailure::Malformed(problem));
         }
         let size = ["x-linked-size", "content-length"].into_iter().find_map(|name| header(&reply.headers, name));
         Ok(Self { client, name, path, etag, size: size.and_then(|size| size.parse().ok()) })
@@ -51,7 +56,7 @@ impl<'a> RemoteFile<'a> {
     }
 
     /// The start of a safetensors file, up to the end of its header.
-    pub fn safetensors_header(&self) -> Result<Vec<u8>, Failure> {
+    pub fn safetensors_header(&self) -> Result<Vec<u8>, RequestFailure> {
         let first = |len: u64| {
             let len = len.min(self.size.unwrap_or(len));
             Retries::new(Patience::Retry).run(|| match len {
@@ -71,7 +76,7 @@ impl<'a> RemoteFile<'a> {
     }
 
     /// Puts the file into the snapshot of `commit`, and downloads it if the cache has no such blob.
-    pub fn fetch(&self, cache: &Cache, commit: &str, report: Option<&Report>) -> Result<(), Failure> {
+    pub fn fetch(&self, cache: &Cache, commit: &str, report: Option<&DownloadProgress>) -> Result<(), RequestFailure> {
         let (lock, blob) = (cache.lock(&self.etag, self.name)?, cache.blob(&self.etag));
         if !self.fits(&blob) {
             // Python has names of its own for unfinished files, so it never resumes one of ours unchecked.
@@ -91,7 +96,7 @@ impl<'a> RemoteFile<'a> {
         is_hexadecimal(&self.etag) && [40, 64].contains(&self.etag.len())
     }
 
-    fn download(&self, partial: &mut Partial, report: Option<&Report>) -> Result<(), Failure> {
+    fn download(&self, partial: &mut Partial, report: Option<&DownloadProgress>) -> Result<(), RequestFailure> {
         // Without a hash, nothing would show that what an earlier run left is wrong.
         if !self.has_hash() || self.size.is_none_or(|size| partial.len > size) {
             partial.clear()?;
@@ -99,25 +104,25 @@ impl<'a> RemoteFile<'a> {
         check_room(&partial.path, self.size.unwrap_or(0).saturating_sub(partial.len))?;
         let mut attempt = || {
             let outcome = self.receive_all(partial, report).and_then(|()| self.check_hash(partial));
-            if matches!(outcome, Err(Failure::Damaged(_))) {
+            if matches!(outcome, Err(RequestFailure::Damaged(_))) {
                 partial.clear()?;
             }
             outcome
         };
         match attempt() {
             // Once may be an accident on the way. Twice is what the server has.
-            Err(Failure::Damaged(_)) => attempt(),
+            Err(RequestFailure::Damaged(_)) => attempt(),
             outcome => outcome,
         }
     }
 
     /// Downloads to the end of the file, and resumes after interruptions for as long as it gets further.
-    fn receive_all(&self, partial: &mut Partial, report: Option<&Report>) -> Result<(), Failure> {
+    fn receive_all(&self, partial: &mut Partial, report: Option<&DownloadProgress>) -> Result<(), RequestFailure> {
         let (mut retries, mut furthest) = (Retries::new(Patience::Retry), partial.len);
         // A proxy may answer HEAD with a length of 0 for any file, so an empty one is asked for too.
         while Some(partial.len) != self.size || partial.len == 0 {
             let Err(failure) = self.receive(partial, report) else { break };
-            if matches!(failure, Failure::Damaged(_) | Failure::Local(_)) {
+            if matches!(failure, RequestFailure::Damaged(_) | RequestFailure::Local(_)) {
                 return Err(failure);
             }
             if partial.len > furthest {
@@ -129,13 +134,15 @@ impl<'a> RemoteFile<'a> {
     }
 
     /// Makes one request for the rest of the file.
-    fn receive(&self, partial: &mut Partial, report: Option<&Report>) -> Result<(), Failure> {
+    fn receive(&self, partial: &mut Partial, report: Option<&DownloadProgress>) -> Result<(), RequestFailure> {
         let name = quoted(self.name);
         let mut reply = self.client.send(Ask::From(partial.len), &self.path, &name)?;
         match reply.start() {
             Some(0) => partial.clear()?,
             Some(start) if start == partial.len => {}
-            _ => return Err(Failure::Damaged(format!("the hub sent another part of {name} than was asked for"))),
+            _ => {
+                return Err(RequestFailure::Damaged(format!("the hub sent another part of {name} than was asked for")));
+            }
         }
         let mut buffer = vec![0; BUFFER_BYTES];
         loop {
@@ -143,7 +150,7 @@ impl<'a> RemoteFile<'a> {
             let count = reply.read(&mut buffer)?;
             match self.size {
                 Some(size) if partial.len + count as u64 > size => {
-                    return Err(Failure::Damaged(format!("the hub sent more than the {size} bytes of {name}")));
+                    return Err(RequestFailure::Damaged(format!("the hub sent more than the {size} bytes of {name}")));
                 }
                 Some(size) if count == 0 && partial.len < size => return Err(self.cut_short(partial.len, size)),
                 _ if count == 0 => return Ok(()),
@@ -152,13 +159,16 @@ impl<'a> RemoteFile<'a> {
         }
     }
 
-    fn cut_short(&self, received: u64, expected: u64) -> Failure {
-        Failure::Interrupted(format!("the hub sent only {received} of {expected} bytes of {}", quoted(self.name)))
+    fn cut_short(&self, received: u64, expected: u64) -> RequestFailure {
+        RequestFailure::Interrupted(format!(
+            "the hub sent only {received} of {expected} bytes of {}",
+            quoted(self.name)
+        ))
     }
 
     /// Checks what is on the disk. A large file's ETag is its SHA-256, and a small one's is git's SHA-1
     /// of it or, on some mirrors, its plain SHA-1.
-    fn check_hash(&self, partial: &mut Partial) -> Result<(), Failure> {
+    fn check_hash(&self, partial: &mut Partial) -> Result<(), RequestFailure> {
         if !self.has_hash() {
             return Ok(());
         }
@@ -172,7 +182,7 @@ impl<'a> RemoteFile<'a> {
         {
             return Ok(());
         }
-        Err(Failure::Damaged(format!(
+        Err(RequestFailure::Damaged(format!(
             "{} arrived with the hash {found}, and should have {expected}; it was not cached. Try again, and check any \
              proxy or mirror",
             quoted(self.name)
@@ -198,22 +208,22 @@ impl Partial {
         Ok(Self { path, file, len })
     }
 
-    fn failure(&self, cause: io::Error) -> Failure {
+    fn failure(&self, cause: io::Error) -> RequestFailure {
         Error::io("write", &self.path, cause).into()
     }
 
-    fn clear(&mut self) -> Result<(), Failure> {
+    fn clear(&mut self) -> Result<(), RequestFailure> {
         self.len = 0;
         self.file.set_len(0).map_err(|cause| self.failure(cause))
     }
 
-    fn append(&mut self, bytes: &[u8]) -> Result<(), Failure> {
+    fn append(&mut self, bytes: &[u8]) -> Result<(), RequestFailure> {
         self.len += bytes.len() as u64;
         self.file.write_all(bytes).map_err(|cause| self.failure(cause))
     }
 
     /// The hash of `prefix` and the file, in hexadecimal.
-    fn digest(&mut self, mut hash: Context, prefix: &str) -> Result<String, Failure> {
+    fn digest(&mut self, mut hash: Context, prefix: &str) -> Result<String, RequestFailure> {
         let (mut buffer, failed) = (vec![0; BUFFER_BYTES], |cause| Error::io("read", &self.path, cause));
         hash.update(prefix.as_bytes());
         self.file.rewind().map_err(failed)?;
@@ -223,7 +233,7 @@ impl Partial {
         Ok(hash.finish().as_ref().iter().map(|byte| format!("{byte:02x}")).collect())
     }
 
-    fn rename(&self, blob: &Path) -> Result<(), Failure> {
+    fn rename(&self, blob: &Path) -> Result<(), RequestFailure> {
         self.file.sync_all().and_then(|()| fs::rename(&self.path, blob)).map_err(|cause| self.failure(cause))
     }
 }

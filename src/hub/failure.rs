@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 use ureq::Body;
 use ureq::http::{HeaderMap, Response, StatusCode};
 
-use super::id::Id;
+use super::id::ModelId;
 use super::settings::Timeout;
 use crate::error::{Error, err};
 use crate::store::text::{Plain, quoted};
@@ -15,7 +15,7 @@ use crate::store::text::{Plain, quoted};
 /// The most that is read of an error's body, and shown of a server's message.
 const LONGEST_REASON: usize = 2000;
 
-pub(super) enum Failure {
+pub(super) enum RequestFailure {
     /// No connection could be made.
     Unreachable(String),
     /// The connection broke or went silent, or the body was short.
@@ -82,7 +82,7 @@ fn retry_after(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
     })
 }
 
-impl Failure {
+impl RequestFailure {
     /// A failure below HTTP. `peer` is the host, and the proxy if there is one.
     pub fn of_transport(cause: ureq::Error, peer: &str, timeout: Timeout) -> Self {
         use ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, TimedOut, UnexpectedEof};
@@ -124,7 +124,7 @@ impl Failure {
     }
 
     /// The error for the user who asked for `id`.
-    pub fn explain(self, Id { repository, revision }: Id) -> Error {
+    pub fn explain(self, ModelId { repository, revision }: ModelId) -> Error {
         let (code, status) = match self {
             Self::Local(error) => return error,
             Self::Refused(ref refusal) => (refusal.code.as_str(), refusal.status.as_u16()),
@@ -148,13 +148,13 @@ impl Failure {
     }
 }
 
-impl From<Error> for Failure {
+impl From<Error> for RequestFailure {
     fn from(error: Error) -> Self {
         Self::Local(error)
     }
 }
 
-impl fmt::Display for Failure {
+impl fmt::Display for RequestFailure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Unreachable(text) | Self::Interrupted(text) | Self::Malformed(text) | Self::Damaged(text) => {

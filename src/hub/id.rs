@@ -4,12 +4,12 @@ use crate::store::weights::stays_inside;
 
 /// `owner/name` or `owner/name@revision`.
 #[derive(Clone, Copy)]
-pub(super) struct Id<'a> {
+pub(super) struct ModelId<'a> {
     pub repository: &'a str,
     pub revision: &'a str,
 }
 
-impl<'a> Id<'a> {
+impl<'a> ModelId<'a> {
     pub fn parse(text: &'a str) -> Option<Self> {
         let (repository, revision) = text.split_once('@').unwrap_or((text, "main"));
         let is_name = |part: &str| {

@@ -23,12 +23,12 @@ use crate::error::{Result, bail, err};
 use crate::store::text::shown;
 use cache::Cache;
 use client::Patience;
-use failure::Failure;
-use id::Id;
+use failure::RequestFailure;
+use id::ModelId;
 use notice::notify;
 pub use options::FetchOptions;
 use remote::Remote;
-use selection::Selection;
+use selection::FileSelection;
 
 /// The local path of a model: `source` itself if it exists, and otherwise the folder of the hub id
 /// `owner/name` or `owner/name@revision`, downloaded if need be.
@@ -47,7 +47,7 @@ pub fn fetch(source: impl AsRef<Path>) -> Result<PathBuf> {
 
 /// As [`fetch`], with choices.
 pub fn fetch_with(source: impl AsRef<Path>, options: &FetchOptions) -> Result<PathBuf> {
-    let selection = if options.without_weights { Selection::SideFiles } else { Selection::Model };
+    let selection = if options.without_weights { FileSelection::SideFiles } else { FileSelection::Model };
     reach(source.as_ref(), selection, |path| Ok(path.into()), |remote| remote.download(selection, options))
 }
 
@@ -55,21 +55,23 @@ pub fn fetch_with(source: impl AsRef<Path>, options: &FetchOptions) -> Result<Pa
 /// headers are fetched.
 pub fn inspect(source: impl AsRef<Path>, map: Option<&AxisMap>) -> Result<Summary> {
     let inspect = |path: &Path| checkpoint::inspect(path, map);
-    reach(source.as_ref(), Selection::Weights, inspect, |remote| remote.with_outline(Selection::Weights, inspect))
+    reach(source.as_ref(), FileSelection::Weights, inspect, |remote| {
+        remote.with_outline(FileSelection::Weights, inspect)
+    })
 }
 
 /// Calls `local` with a path that exists or, where the hub cannot be used, with the cached model.
 /// Otherwise calls `remote`.
 fn reach<T>(
     source: &Path,
-    selection: Selection,
+    selection: FileSelection,
     local: impl FnOnce(&Path) -> Result<T>,
-    remote: impl FnOnce(&mut Remote) -> Result<T, Failure>,
+    remote: impl FnOnce(&mut Remote) -> Result<T, RequestFailure>,
 ) -> Result<T> {
     if source.symlink_metadata().is_ok() {
         return local(source);
     }
-    let Some(id) = source.to_str().and_then(Id::parse) else {
+    let Some(id) = source.to_str().and_then(ModelId::parse) else {
         bail!(Io, "there is no file or folder {}", shown(source))
     };
     let (name, cache) = (id.repository, Cache::of(id)?);

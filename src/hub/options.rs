@@ -6,14 +6,14 @@ use std::sync::Arc;
 
 use crate::error::Result;
 
-pub(super) type Report = dyn Fn(&str, u64, u64) + Send + Sync;
+pub(super) type DownloadProgress = dyn Fn(&str, u64, u64) + Send + Sync;
 type Check = dyn Fn(&Path) -> Result<()> + Send + Sync;
 
 /// The choices of [`fetch_with`](super::fetch_with).
 #[derive(Clone, Default)]
 pub struct FetchOptions {
     pub(super) without_weights: bool,
-    pub(super) report: Option<Arc<Report>>,
+    pub(super) report: Option<Arc<DownloadProgress>>,
     pub(super) check: Option<Arc<Check>>,
 }
 

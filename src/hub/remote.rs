@@ -7,14 +7,14 @@ use std::path::{Path, PathBuf};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 
-use super::cache::{Cache, Listed, Listing, size_of_file};
-use super::client::{Ask, Client, Patience, Retries};
+use super::cache::{Cache, CommitFiles, Listed, size_of_file};
+use super::client::{Ask, HubClient, Patience, Retries};
 use super::download::RemoteFile;
-use super::failure::Failure;
-use super::id::{Id, is_hexadecimal};
+use super::failure::RequestFailure;
+use super::id::{ModelId, is_hexadecimal};
 use super::notice::notify;
-use super::options::{FetchOptions, Report};
-use super::selection::{Selection, shards_of};
+use super::options::{DownloadProgress, FetchOptions};
+use super::selection::{FileSelection, shards_of};
 use crate::error::{Error, Result};
 use crate::store::text::{quoted, shown};
 use crate::store::weights::{choose_weights, is_index};
@@ -37,37 +37,37 @@ struct Sibling {
 }
 
 pub(super) struct Remote<'a> {
-    id: Id<'a>,
+    id: ModelId<'a>,
     cache: &'a Cache,
-    client: Client,
+    client: HubClient,
     /// For requests about files. Downloads are always retried.
     patience: Patience,
     commit: String,
-    listing: Listing,
+    listing: CommitFiles,
 }
 
 impl<'a> Remote<'a> {
     /// Asks the hub which commit the revision is, and which files it has.
-    pub fn connect(id: Id<'a>, cache: &'a Cache, patience: Patience) -> Result<Self, Failure> {
-        let client = Client::new()?;
+    pub fn connect(id: ModelId<'a>, cache: &'a Cache, patience: Patience) -> Result<Self, RequestFailure> {
+        let client = HubClient::new()?;
         let path = format!("api/models/{}/revision/{}", id.repository, utf8_percent_encode(id.revision, IN_SEGMENT));
         let body = Retries::new(patience).run(|| client.send(Ask::Json, &path, "the model")?.bytes(MOST_INFO_BYTES))?;
         let Some(info) = serde_json::from_slice::<Info>(&body).ok().filter(|info| is_hexadecimal(&info.sha)) else {
             let problem = "the hub's answer names no commit and files; check HF_ENDPOINT and any proxy";
-            return Err(Failure::Malformed(problem.into()));
+            return Err(RequestFailure::Malformed(problem.into()));
         };
         let known = cache.listing(&info.sha).unwrap_or_default();
         let listed = |Sibling { rfilename }| {
             let size = known.size(&rfilename);
             (rfilename, Listed { size })
         };
-        let listing = Listing { files: info.siblings.into_iter().map(listed).collect() };
+        let listing = CommitFiles { files: info.siblings.into_iter().map(listed).collect() };
         let patience = if patience == Patience::OneTry { patience } else { Patience::Retry };
         Ok(Self { id, cache, client, patience, commit: info.sha, listing })
     }
 
     /// Fetches `selection`, and gives its folder in the cache.
-    pub fn download(&mut self, selection: Selection, options: &FetchOptions) -> Result<PathBuf, Failure> {
+    pub fn download(&mut self, selection: FileSelection, options: &FetchOptions) -> Result<PathBuf, RequestFailure> {
         let report = options.report.as_deref();
         let (weights, small_files): (Vec<_>, Vec<_>) =
             self.files(selection)?.into_iter().partition(|name| is_weights(name));
@@ -79,7 +79,7 @@ impl<'a> Remote<'a> {
         weights.iter().try_for_each(|name| self.fetch(name, report))?;
         // Last, so that an interrupted download leaves the revision at its earlier, whole snapshot.
         let would_hide_weights =
-            !selection.has_weights() && self.cache.complete_snapshot(self.id.revision, Selection::Model).is_ok();
+            !selection.has_weights() && self.cache.complete_snapshot(self.id.revision, FileSelection::Model).is_ok();
         if !would_hide_weights {
             self.cache.record_revision(self.id.revision, &self.commit);
         }
@@ -90,9 +90,9 @@ impl<'a> Remote<'a> {
     /// weights that are not in the cache are sparse files there.
     pub fn with_outline<T>(
         &mut self,
-        selection: Selection,
+        selection: FileSelection,
         read: impl FnOnce(&Path) -> Result<T>,
-    ) -> Result<T, Failure> {
+    ) -> Result<T, RequestFailure> {
         let folder = tempfile::tempdir().map_err(|cause| Error::io("write in", &std::env::temp_dir(), cause))?;
         for name in self.files(selection)? {
             let path = folder.path().join(&name);
@@ -119,7 +119,7 @@ impl<'a> Remote<'a> {
     }
 
     /// The names of the files in `selection`. The index is fetched to tell, if there is one.
-    fn files(&mut self, selection: Selection) -> Result<Vec<String>, Failure> {
+    fn files(&mut self, selection: FileSelection) -> Result<Vec<String>, RequestFailure> {
         let names = self.listing.names();
         let mut files: Vec<String> = names.iter().filter(|name| selection.has_side_file(name)).cloned().collect();
         if selection.has_weights() {
@@ -139,13 +139,13 @@ impl<'a> Remote<'a> {
         self.cache.snapshot(&self.commit).join(name)
     }
 
-    fn describe<'b>(&'b self, name: &'b str) -> Result<RemoteFile<'b>, Failure> {
+    fn describe<'b>(&'b self, name: &'b str) -> Result<RemoteFile<'b>, RequestFailure> {
         let path = format!("{}/resolve/{}/{}", self.id.repository, self.commit, utf8_percent_encode(name, IN_PATH));
         RemoteFile::describe(&self.client, name, path, self.patience)
     }
 
     /// Whether the snapshot has this file at its right size. The hub is asked for the size only once.
-    fn is_cached(&mut self, name: &str) -> Result<bool, Failure> {
+    fn is_cached(&mut self, name: &str) -> Result<bool, RequestFailure> {
         let path = self.cached_path(name);
         let Some(found) = size_of_file(&path) else { return Ok(false) };
         if self.listing.size(name) == Some(found) {
@@ -156,7 +156,7 @@ impl<'a> Remote<'a> {
         Ok(size == found)
     }
 
-    fn fetch(&mut self, name: &str, report: Option<&Report>) -> Result<(), Failure> {
+    fn fetch(&mut self, name: &str, report: Option<&DownloadProgress>) -> Result<(), RequestFailure> {
         if !self.is_cached(name)? {
             self.describe(name)?.fetch(self.cache, &self.commit, report)?;
             self.record_size(name, size_of_file(&self.cached_path(name)));

@@ -10,7 +10,7 @@ use crate::store::text::shown;
 use crate::store::weights::{shard_names, weight_map};
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Selection {
+pub(super) enum FileSelection {
     /// The weights and the side files.
     Model,
     SideFiles,
@@ -18,7 +18,7 @@ pub(super) enum Selection {
     Weights,
 }
 
-impl Selection {
+impl FileSelection {
     pub fn has_weights(self) -> bool {
         self != Self::SideFiles
     }

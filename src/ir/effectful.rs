@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::primitive::{Control, Graph, Primitive, Step};
+use super::primitive::{Control, Equation, Graph, Primitive};
 use crate::axis::{Name, Type};
 use crate::dtype::DType;
 
@@ -32,7 +32,7 @@ impl Primitive {
     }
 }
 
-impl Step {
+impl Equation {
     /// Whether any operand is marked.
     pub fn reads(&self, marked: &[bool]) -> bool {
         self.args.iter().any(|&var| marked[var])
@@ -61,7 +61,7 @@ impl Graph {
     pub fn silenced(self: &Arc<Self>) -> Arc<Self> {
         let mut graph = self.clone();
         if self.has_effects() {
-            Arc::make_mut(&mut graph).steps.retain_mut(Step::silence);
+            Arc::make_mut(&mut graph).steps.retain_mut(Equation::silence);
         }
         graph
     }

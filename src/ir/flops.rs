@@ -2,7 +2,7 @@
 
 use super::attention::Attend;
 use super::linalg::Linalg;
-use super::primitive::{Control, Graph, Primitive, ScatterMode, Step};
+use super::primitive::{Control, Equation, Graph, Primitive, ScatterMode};
 use crate::axis::{Name, Type};
 
 /// The product of the sizes of those of `names` that `ty` has.
@@ -16,7 +16,7 @@ impl Graph {
         self.steps.iter().fold(0.0, |sum, step| sum + self.flops_of(step))
     }
 
-    fn flops_of(&self, step: &Step) -> f64 {
+    fn flops_of(&self, step: &Equation) -> f64 {
         let operand = |index: usize| &self.types[step.args[index]];
         if let Some(control) = step.primitive.control() {
             let graphs = step.primitive.subgraphs();

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use super::primitive::{Control, Graph, Primitive, Scan, Step, While};
+use super::primitive::{Control, Equation, Graph, Primitive, Scan, While};
 use crate::axis::{Name, Type};
 use crate::origin::Origin;
 
@@ -23,7 +23,7 @@ impl Graph {
     ) -> Range<usize> {
         let first = self.types.len();
         self.types.extend(types);
-        self.steps.push(Step { primitive, args, results: first..self.types.len(), origin: Origin::current() });
+        self.steps.push(Equation { primitive, args, results: first..self.types.len(), origin: Origin::current() });
         first..self.types.len()
     }
 
@@ -47,7 +47,7 @@ impl Graph {
         let mut live = vec![false; self.types.len()];
         self.outputs.iter().for_each(|&var| live[var] = true);
         let stays =
-            |step: &Step, live: &[bool]| live[step.results.clone()].contains(&true) || step.primitive.has_effects();
+            |step: &Equation, live: &[bool]| live[step.results.clone()].contains(&true) || step.primitive.has_effects();
         for step in self.steps.iter().rev() {
             if stays(step, &live) {
                 step.args.iter().for_each(|&var| live[var] = true);
@@ -87,7 +87,7 @@ impl Graph {
     }
 
     /// Shows `meet` each step here and in the graphs inside, with the graph that it is in.
-    pub fn each_step<'g>(&'g self, meet: &mut impl FnMut(&'g Self, &'g Step)) {
+    pub fn each_step<'g>(&'g self, meet: &mut impl FnMut(&'g Self, &'g Equation)) {
         for step in &self.steps {
             meet(self, step);
             step.primitive.subgraphs().iter().for_each(|graph| graph.each_step(meet));

@@ -19,12 +19,12 @@ pub(crate) use effect::{Action, Effect};
 pub use linalg::Triangle;
 pub(crate) use linalg::{Linalg, Matrix};
 pub use names::all_primitives;
-pub use primitive::Keep;
+pub use primitive::RematPolicy;
 pub(crate) use primitive::{
-    Binary, Compare, Control, CustomVjp, Graph, ListOperation, Loop, Primitive, Reduction, Scan, ScatterMode, Step,
-    Unary, While,
+    Binary, Compare, Control, CustomVjp, Equation, Graph, ListOperation, Primitive, Reduction, Scan, ScanSettings,
+    ScatterMode, Unary, While,
 };
 pub use product::Precision;
 pub(crate) use product::Product;
 pub(crate) use shape::{check_factors, replaced};
-pub(crate) use window::{Convolution, Margin, Pooling, Slide, Span, extent};
+pub(crate) use window::{Convolution, Margin, PoolWindow, Pooling, Slide, extent};

@@ -10,7 +10,7 @@ use super::attention::Attend;
 use super::effect::Effect;
 use super::linalg::{Linalg, Matrix};
 use super::product::Product;
-use super::window::{Convolution, Margin, Pooling, Span};
+use super::window::{Convolution, Margin, PoolWindow, Pooling};
 use crate::axis::{Axis, AxisList, Name, NameList, Type};
 use crate::dtype::{DType, Number};
 use crate::origin::Origin;
@@ -21,12 +21,12 @@ use crate::runtime::Constraint;
 pub(crate) struct Graph {
     pub types: Vec<Type>,
     pub inputs: Vec<usize>,
-    pub steps: Vec<Step>,
+    pub steps: Vec<Equation>,
     pub outputs: Vec<usize>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Step {
+pub(crate) struct Equation {
     pub primitive: Primitive,
     pub args: SmallVec<[usize; 3]>,
     pub results: Range<usize>,
@@ -73,7 +73,7 @@ pub(crate) enum Primitive {
     /// Pads with the value that has these bits.
     Pad(Vec<Margin>, u64),
     Convolution(Convolution),
-    Pool(Pooling, Vec<Span>),
+    Pool(Pooling, Vec<PoolWindow>),
     Concatenate(Name),
     Reverse(Name),
     CumulativeSum {
@@ -112,9 +112,9 @@ impl Primitive {
         self.control().map_or(&[], Control::graphs)
     }
 
-    /// Whether [`Keep::Products`] keeps its results.
+    /// Whether [`RematPolicy::KeepProducts`] keeps its results.
     pub fn is_product(&self) -> bool {
-        let is_attention = |step: &Step| matches!(step.primitive, Self::Control(Control::Attention(..)));
+        let is_attention = |step: &Equation| matches!(step.primitive, Self::Control(Control::Attention(..)));
         match self {
             Self::Control(Control::CustomVjp(custom)) => custom.graphs[0].steps.iter().any(is_attention),
             other => matches!(other, Self::Dot(..) | Self::Convolution(_)),
@@ -172,7 +172,7 @@ pub(crate) enum Control {
     /// `(index, operands)` to the outputs of that branch. The index is an i32 scalar, and is in range.
     Switch(Vec<Arc<Graph>>),
     /// Calls the graph. Its gradient computes again the values that it does not keep.
-    Remat(Arc<Graph>, Keep),
+    Remat(Arc<Graph>, RematPolicy),
     /// `(inputs, constants)` to `(outputs, residuals)`, with a gradient that the user wrote.
     CustomVjp(CustomVjp),
     /// Calls the graph, which is the portable form of this attention, or a fused kernel in its place.
@@ -216,11 +216,11 @@ impl Control {
 /// of a loop. It computes the others again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
-pub enum Keep {
+pub enum RematPolicy {
     /// Only what goes in: the least memory, for a second forward pass.
-    Nothing,
+    KeepNothing,
     /// The results of matrix products and convolutions too, which take most of the time.
-    Products,
+    KeepProducts,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -243,14 +243,14 @@ pub(crate) struct CustomVjp {
 pub(crate) struct Scan {
     /// Takes and gives the scan's operands and results, the per-step ones without the axis.
     pub body: Arc<Graph>,
-    pub over: Loop,
+    pub over: ScanSettings,
     pub carries: usize,
     pub sliced: usize,
 }
 
 /// How a scan goes along its axis.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Loop {
+pub(crate) struct ScanSettings {
     pub axis: Axis,
     pub reverse: bool,
     /// How many steps are written out in each pass of XLA's loop: at least 1.

@@ -156,24 +156,24 @@ impl Primitive {
     }
 }
 
-type Kind = (&'static str, fn(DType) -> bool);
+type DTypeClass = (&'static str, fn(DType) -> bool);
 
-const ANY: Kind = ("any array", |_| true);
-const ORDERED: Kind = ("numbers or booleans", |dtype| dtype != DType::Key);
-const NUMBERS: Kind = ("numbers", DType::is_number);
-const SIGNED: Kind = ("signed numbers", |dtype| dtype.is_float() || dtype.is_signed_integer());
-const FLOATS: Kind = ("floats", DType::is_float);
-const INTEGERS: Kind = ("integers", DType::is_integer);
-const BITS: Kind = ("booleans or integers", |dtype| dtype == DType::Bool || dtype.is_integer());
-const BOOLEANS: Kind = ("booleans", |dtype| dtype == DType::Bool);
+const ANY: DTypeClass = ("any array", |_| true);
+const ORDERED: DTypeClass = ("numbers or booleans", |dtype| dtype != DType::Key);
+const NUMBERS: DTypeClass = ("numbers", DType::is_number);
+const SIGNED: DTypeClass = ("signed numbers", |dtype| dtype.is_float() || dtype.is_signed_integer());
+const FLOATS: DTypeClass = ("floats", DType::is_float);
+const INTEGERS: DTypeClass = ("integers", DType::is_integer);
+const BITS: DTypeClass = ("booleans or integers", |dtype| dtype == DType::Bool || dtype.is_integer());
+const BOOLEANS: DTypeClass = ("booleans", |dtype| dtype == DType::Bool);
 
-fn expect(ty: &Type, (wanted, accepts): Kind) -> Result<&Type> {
+fn expect(ty: &Type, (wanted, accepts): DTypeClass) -> Result<&Type> {
     let mend = if ty.dtype() == DType::Key { "keys only go to the `random` functions" } else { "cast it first" };
     ensure!(accepts(ty.dtype()), DType, "expected {wanted}, found {ty}; {mend}");
     Ok(ty)
 }
 
-fn one_dtype(args: &[&Type], kind: Kind) -> Result<DType> {
+fn one_dtype(args: &[&Type], kind: DTypeClass) -> Result<DType> {
     for ty in args {
         expect(ty, kind)?;
         ensure!(ty.dtype() == args[0].dtype(), DType, "{} and {ty} differ in dtype; cast one of them", args[0]);

@@ -109,16 +109,16 @@ pub(crate) enum Pooling {
 
 /// A pooling window along one axis.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Span {
+pub(crate) struct PoolWindow {
     /// The axis, with the window's size.
     pub window: Axis,
     pub stride: usize,
 }
 
 impl Pooling {
-    pub(super) fn result_type(self, spans: &[Span], args: &[&Type]) -> Result<Type> {
+    pub(super) fn result_type(self, spans: &[PoolWindow], args: &[&Type]) -> Result<Type> {
         let x = args[0];
-        let pooled = spans.iter().try_fold(x.clone(), |ty, Span { window, stride }| {
+        let pooled = spans.iter().try_fold(x.clone(), |ty, PoolWindow { window, stride }| {
             let whole = ty.axis(window.name())?;
             ensure!(window.size <= whole.size, Axis, "a window of {window} does not fit into {whole}");
             ty.resized(window.name.sized((whole.size - window.size) / stride + 1))

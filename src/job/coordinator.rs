@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::handshake;
-use super::settings::Settings;
+use super::settings::JobSettings;
 use super::state::{Asker, State};
 use super::wire::{self, HEARTBEAT, MOST_MESSAGE_BYTES, ToCoordinator, ToHost};
 use crate::error::{Result, ensure, err};
@@ -16,13 +16,13 @@ use crate::error::{Result, ensure, err};
 const SPARE_CONNECTIONS: usize = 64;
 
 struct Coordinator {
-    settings: Settings,
+    settings: JobSettings,
     state: Mutex<State>,
     connections: AtomicUsize,
 }
 
 /// Listens at the job's address until all hosts have joined, and serves them until the job is over.
-pub(super) fn start(settings: &Settings) -> Result<()> {
+pub(super) fn start(settings: &JobSettings) -> Result<()> {
     let address = &settings.coordinator;
     let failed = |cause: io::Error| {
         let mend = "it must be an address of host 0's own machine, with a free port; AXTREE_COORDINATOR sets another";

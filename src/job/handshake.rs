@@ -6,7 +6,7 @@ use std::net::TcpStream;
 use prost::Message;
 use sha2::{Digest, Sha256};
 
-use super::settings::Settings;
+use super::settings::JobSettings;
 use super::wire::{receive, send};
 
 /// All that a stranger can make either side read.
@@ -67,7 +67,7 @@ pub(super) fn admit(stream: &TcpStream, token: &str) -> io::Result<Option<Greeti
 }
 
 /// A host's side. It tells whether the coordinator has the same token.
-pub(super) fn introduce(stream: &TcpStream, settings: &Settings) -> io::Result<bool> {
+pub(super) fn introduce(stream: &TcpStream, settings: &JobSettings) -> io::Result<bool> {
     let (coordinator, challenge): (Greeting, _) = (receive(stream, MOST_BYTES)?, challenge()?);
     let greeting = Greeting {
         challenge: challenge.clone(),

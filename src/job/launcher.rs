@@ -11,7 +11,7 @@ const LOOPBACK: &str = "127.0.0.1";
 type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 #[derive(Debug, PartialEq)]
-pub(super) struct Launch {
+pub(super) struct JobPlacement {
     pub rank: usize,
     pub hosts: usize,
     pub coordinator: String,
@@ -19,7 +19,7 @@ pub(super) struct Launch {
 }
 
 /// What one launcher says.
-struct Found {
+struct LauncherVariables {
     /// The variables that hold the rank and the number of hosts.
     place: [&'static str; 2],
     coordinator: Option<String>,
@@ -33,10 +33,13 @@ pub(super) fn variable(name: &str) -> Option<String> {
 
 /// Launchers are often nested, as torchrun in `srun`, so the one that is usually innermost is asked first. Our own
 /// variables override what any of them says.
-pub(super) fn detect(get: Variables) -> Result<Option<Launch>> {
+pub(super) fn detect(get: Variables) -> Result<Option<JobPlacement>> {
     const OURS: [&str; 2] = ["AXTREE_RANK", "AXTREE_HOSTS"];
-    let ours =
-        OURS.iter().any(|name| get(name).is_some()).then_some(Found { place: OURS, coordinator: None, name: None });
+    let ours = OURS.iter().any(|name| get(name).is_some()).then_some(LauncherVariables {
+        place: OURS,
+        coordinator: None,
+        name: None,
+    });
     let Some(found) = ours.or_else(|| torchrun(get)).or_else(|| open_mpi(get)).or_else(|| slurm(get)) else {
         return Ok(None);
     };
@@ -57,10 +60,10 @@ pub(super) fn detect(get: Variables) -> Result<Option<Launch>> {
             found.place[0]
         ),
     };
-    Ok(Some(Launch { rank, hosts, coordinator, token: get(TOKEN).or(found.name) }))
+    Ok(Some(JobPlacement { rank, hosts, coordinator, token: get(TOKEN).or(found.name) }))
 }
 
-fn torchrun(get: Variables) -> Option<Found> {
+fn torchrun(get: Variables) -> Option<LauncherVariables> {
     let (machine, port) = (get("MASTER_ADDR")?, get("MASTER_PORT")?);
     get("RANK")?;
     let is_one_machine = get("LOCAL_WORLD_SIZE") == get("WORLD_SIZE");
@@ -68,10 +71,10 @@ fn torchrun(get: Variables) -> Option<Found> {
     // torchrun's own store listens at the port itself.
     let next_port = port.parse::<u16>().ok().and_then(|port| port.checked_add(1));
     let coordinator = next_port.map(|port| address(if is_one_machine { LOOPBACK } else { &machine }, port));
-    Some(Found { place: ["RANK", "WORLD_SIZE"], coordinator, name: run })
+    Some(LauncherVariables { place: ["RANK", "WORLD_SIZE"], coordinator, name: run })
 }
 
-fn open_mpi(get: Variables) -> Option<Found> {
+fn open_mpi(get: Variables) -> Option<LauncherVariables> {
     get("OMPI_COMM_WORLD_RANK")?;
     let job = get("PMIX_NAMESPACE").or_else(|| get("OMPI_MCA_ess_base_jobid"));
     // Up to version 4, this is where `mpirun` runs, as in `1531576320.0;tcp://10.0.0.1,10.1.0.1:34911`.
@@ -86,17 +89,17 @@ fn open_mpi(get: Variables) -> Option<Found> {
     let coordinator = machine.zip(job.as_deref()).map(|(machine, job)| address(&machine, port_for(job)));
     // `mpirun` draws this key at random for each job.
     let name = get("OMPI_MCA_orte_precondition_transports").or(job);
-    Some(Found { place: ["OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"], coordinator, name })
+    Some(LauncherVariables { place: ["OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"], coordinator, name })
 }
 
-fn slurm(get: Variables) -> Option<Found> {
+fn slurm(get: Variables) -> Option<LauncherVariables> {
     // A batch script has a rank and a count too, but only what `srun` starts has a step.
     let nodes = get("SLURM_STEP_NODELIST")?;
     let step = format!("slurm {}.{}", get("SLURM_JOB_ID")?, get("SLURM_STEP_ID").unwrap_or_default());
     let is_one_machine = get("SLURM_STEP_NUM_NODES").is_some_and(|count| count == "1");
     let machine = if is_one_machine { LOOPBACK.into() } else { first_node(&nodes) };
     let hosts = if get("SLURM_STEP_NUM_TASKS").is_some() { "SLURM_STEP_NUM_TASKS" } else { "SLURM_NTASKS" };
-    Some(Found {
+    Some(LauncherVariables {
         place: ["SLURM_PROCID", hosts],
         coordinator: Some(address(&machine, port_for(&step))),
         name: Some(step),
@@ -128,14 +131,14 @@ fn address(machine: &str, port: u16) -> String {
 mod tests {
     use super::*;
 
-    fn launch(variables: &str) -> Result<Option<Launch>> {
+    fn launch(variables: &str) -> Result<Option<JobPlacement>> {
         let pairs = variables.split_whitespace().filter_map(|pair| pair.split_once('='));
         detect(&|name| pairs.clone().rfind(|pair| pair.0 == name).map(|pair| pair.1.into()))
     }
 
     /// The rank, the count, and the machine of host 0.
     fn place(variables: &str) -> (usize, usize, String) {
-        let Launch { rank, hosts, coordinator, token } = launch(variables).unwrap().unwrap();
+        let JobPlacement { rank, hosts, coordinator, token } = launch(variables).unwrap().unwrap();
         assert!(token.is_some());
         (rank, hosts, coordinator.rsplit_once(':').unwrap().0.into())
     }
@@ -174,7 +177,8 @@ mod tests {
     fn torchrun_inside_slurm_wins_and_keeps_its_own_port() {
         let torchrun = "RANK=5 WORLD_SIZE=16 LOCAL_WORLD_SIZE=2 MASTER_ADDR=first MASTER_PORT=29500";
         let found = launch(&format!("{BATCH} SLURM_STEP_NODELIST=a {torchrun} AXTREE_JOB_TOKEN=secret")).unwrap();
-        let expected = Launch { rank: 5, hosts: 16, coordinator: "first:29501".into(), token: Some("secret".into()) };
+        let expected =
+            JobPlacement { rank: 5, hosts: 16, coordinator: "first:29501".into(), token: Some("secret".into()) };
         assert_eq!(found, Some(expected));
     }
 

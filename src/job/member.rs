@@ -10,18 +10,18 @@ use std::time::{Duration, Instant};
 
 use super::coordinator::{self, spawn};
 use super::handshake;
-use super::settings::Settings;
+use super::settings::JobSettings;
 use super::wire::{self, HEARTBEAT, Named, Request, ToCoordinator, ToHost};
 use crate::error::{Error, Result, bail, ensure, err};
 
-type Values = Vec<Vec<u8>>;
+type HostPayloads = Vec<Vec<u8>>;
 
 pub(crate) struct Member {
-    settings: Settings,
+    settings: JobSettings,
     stream: Mutex<TcpStream>,
     last_id: AtomicU64,
     /// Where the answer to each open request goes. A failure empties it, which wakes all who wait.
-    waiting: Mutex<HashMap<u64, Sender<Values>>>,
+    waiting: Mutex<HashMap<u64, Sender<HostPayloads>>>,
     failure: OnceLock<String>,
     /// Held through a step, since all hosts must take theirs in one order.
     turn: Mutex<()>,
@@ -45,8 +45,8 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 /// Tries until host 0 answers, since it may start later than this one.
-fn connect(settings: &Settings) -> Result<TcpStream> {
-    let Settings { rank, coordinator, join_timeout, heartbeat_timeout, .. } = settings;
+fn connect(settings: &JobSettings) -> Result<TcpStream> {
+    let JobSettings { rank, coordinator, join_timeout, heartbeat_timeout, .. } = settings;
     let attempt = |address| {
         let stream = TcpStream::connect_timeout(&address, *heartbeat_timeout)?;
         stream.set_nodelay(true)?;
@@ -80,7 +80,7 @@ fn connect(settings: &Settings) -> Result<TcpStream> {
 
 impl Member {
     /// Waits until all hosts have joined.
-    pub fn join(settings: Settings) -> Result<Arc<Self>> {
+    pub fn join(settings: JobSettings) -> Result<Arc<Self>> {
         if settings.rank == 0 {
             coordinator::start(&settings)?;
         }
@@ -151,7 +151,7 @@ impl Member {
     }
 
     /// The answer, or `None` if it does not come in time.
-    fn ask_within(&self, request: Request, timeout: Duration) -> Result<Option<Values>> {
+    fn ask_within(&self, request: Request, timeout: Duration) -> Result<Option<HostPayloads>> {
         let (id, (asker, answer)) = (self.last_id.fetch_add(1, SeqCst) + 1, channel());
         lock(&self.waiting).insert(id, asker);
         // Only after the insertion: a failure is either seen here, or drops the sender.
@@ -162,7 +162,7 @@ impl Member {
         answer.map(Some).or_else(|_| self.check().map(|()| None))
     }
 
-    fn ask(&self, request: Request) -> Result<Values> {
+    fn ask(&self, request: Request) -> Result<HostPayloads> {
         self.ask_within(request, Duration::MAX)?.ok_or_else(|| err!(Job, "host 0 did not answer"))
     }
 
@@ -208,14 +208,14 @@ impl Member {
 
     /// Waits until all hosts have come to a step of this `name`, and gives the `value` of each, cut to 4000 bytes. If a
     /// host comes to another step, or ends, the job fails. The name completes the sentence "host 1 came to".
-    pub fn exchange(&self, name: &str, value: &[u8]) -> Result<Values> {
+    pub fn exchange(&self, name: &str, value: &[u8]) -> Result<HostPayloads> {
         let _turn = lock(&self.turn);
         self.ask(Request::Step(step(name, value)))
     }
 
     /// As [`Self::exchange`], in a sequence of its own, for the one thread at a time that finishes a save. That may be
     /// in the background, where it is in no order with the launches.
-    pub fn exchange_aside(&self, name: &str, value: &[u8]) -> Result<Values> {
+    pub fn exchange_aside(&self, name: &str, value: &[u8]) -> Result<HostPayloads> {
         self.ask(Request::SideStep(step(name, value)))
     }
 

@@ -36,7 +36,7 @@ pub struct Job {
 
 /// A job of several hosts, with all its choices made and checked.
 #[derive(Clone)]
-pub(crate) struct Settings {
+pub(crate) struct JobSettings {
     pub rank: usize,
     pub hosts: usize,
     pub coordinator: String,
@@ -89,7 +89,7 @@ impl Job {
     }
 
     /// `None` if there is no other host.
-    pub(crate) fn settings(&self) -> Result<Option<Settings>> {
+    pub(crate) fn settings(&self) -> Result<Option<JobSettings>> {
         let Self { rank, hosts, .. } = *self;
         let fits = (1..=MOST_HOSTS).contains(&hosts);
         ensure!(fits, InvalidArgument, "a job must have from 1 to {MOST_HOSTS} hosts, not {hosts}");
@@ -117,7 +117,7 @@ impl Job {
             InvalidArgument,
             "the heartbeat timeout must be at least {LEAST_HEARTBEAT_TIMEOUT:?}, not {heartbeat_timeout:?}"
         );
-        Ok(Some(Settings {
+        Ok(Some(JobSettings {
             rank,
             hosts,
             coordinator: self.coordinator.clone(),

@@ -28,14 +28,14 @@ struct Host {
     leaving: Option<Asker>,
 }
 
-struct Step {
+struct Rendezvous {
     name: Vec<u8>,
     opened: Instant,
     /// The request and the value of each host that has come, by rank.
     arrivals: BTreeMap<usize, (Asker, Vec<u8>)>,
 }
 
-impl Step {
+impl Rendezvous {
     fn waiting(&self) -> String {
         named(&Vec::from_iter(self.arrivals.keys().copied()))
     }
@@ -49,7 +49,7 @@ pub(super) struct State {
     /// Those who wait for each key that has no value yet.
     readers: HashMap<Vec<u8>, Vec<Asker>>,
     /// The step that some hosts wait at, in the main sequence and in the one beside it.
-    steps: [Option<Step>; 2],
+    steps: [Option<Rendezvous>; 2],
     roll_call: u64,
     /// Those who wait for the roll call that is under way, and those who asked too late for it.
     callers: Vec<Asker>,
@@ -187,7 +187,7 @@ impl State {
     }
 
     fn arrive(&mut self, sequence: usize, asker: Asker, Named { name, value }: Named) {
-        let open = || Step { name: name.clone(), opened: Instant::now(), arrivals: BTreeMap::new() };
+        let open = || Rendezvous { name: name.clone(), opened: Instant::now(), arrivals: BTreeMap::new() };
         let mut step = self.steps[sequence].take().unwrap_or_else(open);
         if step.name != name {
             return self.fail(&format!(

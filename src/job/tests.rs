@@ -6,14 +6,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering};
 use std::time::Duration;
 
-use super::settings::Settings;
+use super::settings::JobSettings;
 use super::{Job, Member, handshake, wire};
 use crate::error::{ErrorKind, Result};
 
 const LONG: Duration = Duration::from_secs(120);
 
 /// Host 0 of a job at a free port. Each job has a loopback address of its own, so no other test takes that port.
-fn settings(hosts: usize) -> Settings {
+fn settings(hosts: usize) -> JobSettings {
     static JOBS: AtomicU8 = AtomicU8::new(2);
     let address = TcpListener::bind((Ipv4Addr::new(127, 0, 0, JOBS.fetch_add(1, Ordering::Relaxed)), 0))
         .unwrap()
@@ -30,11 +30,11 @@ fn at_once<T: Send, R: Send>(hosts: impl IntoIterator<Item = T>, work: impl Fn(T
     })
 }
 
-fn joined(first: &Settings) -> Vec<Arc<Member>> {
-    at_once(0..first.hosts, |rank| Member::join(Settings { rank, ..first.clone() }).unwrap())
+fn joined(first: &JobSettings) -> Vec<Arc<Member>> {
+    at_once(0..first.hosts, |rank| Member::join(JobSettings { rank, ..first.clone() }).unwrap())
 }
 
-fn connection(settings: &Settings) -> TcpStream {
+fn connection(settings: &JobSettings) -> TcpStream {
     loop {
         match TcpStream::connect(&settings.coordinator) {
             Ok(stream) => return stream,
@@ -76,13 +76,13 @@ fn a_step_gives_each_host_the_values_of_all() {
 
 #[test]
 fn a_host_that_is_missing_is_named() {
-    let first = Settings { join_timeout: Duration::from_millis(200), ..settings(3) };
+    let first = JobSettings { join_timeout: Duration::from_millis(200), ..settings(3) };
     assert_fails(
-        Member::join(Settings { rank: 2, ..first.clone() }),
+        Member::join(JobSettings { rank: 2, ..first.clone() }),
         &["host 0 did not answer host 2", &first.coordinator],
     );
     assert_fails(
-        Member::join(Settings { join_timeout: Duration::from_secs(3), ..first }),
+        Member::join(JobSettings { join_timeout: Duration::from_secs(3), ..first }),
         &["hosts 1, 2 did not join"],
     );
 }
@@ -92,7 +92,10 @@ fn a_wrong_token_or_a_long_greeting_is_turned_away_and_the_job_goes_on() {
     let first = settings(2);
     let hosts = at_once(0..2, |rank| {
         if rank == 1 {
-            assert_fails(Member::join(Settings { rank, token: "other".into(), ..first.clone() }), &["another token"]);
+            assert_fails(
+                Member::join(JobSettings { rank, token: "other".into(), ..first.clone() }),
+                &["another token"],
+            );
             let mut stream = connection(&first);
             stream.write_all(&u32::MAX.to_le_bytes()).unwrap();
             // It is closed after the challenge, which does not hold the token.
@@ -100,7 +103,7 @@ fn a_wrong_token_or_a_long_greeting_is_turned_away_and_the_job_goes_on() {
             stream.read_to_end(&mut heard).unwrap();
             assert!(heard.len() < 64 && !heard.windows(6).any(|bytes| bytes == b"secret"));
         }
-        Member::join(Settings { rank, ..first.clone() }).unwrap()
+        Member::join(JobSettings { rank, ..first.clone() }).unwrap()
     });
     at_once(&hosts, |host| host.leave().unwrap());
 }
@@ -111,7 +114,7 @@ fn hosts_that_disagree_on_their_places_all_fail() {
         [(&[(0, 3), (1, 3), (1, 3)][..], "both given the rank 1"), (&[(0, 2), (1, 4)], "there are 4 hosts")]
     {
         let first = settings(2);
-        let results = at_once(places, |&(rank, hosts)| Member::join(Settings { rank, hosts, ..first.clone() }));
+        let results = at_once(places, |&(rank, hosts)| Member::join(JobSettings { rank, hosts, ..first.clone() }));
         results.into_iter().for_each(|result| assert_fails(result, &[fault]));
     }
 }
@@ -146,7 +149,7 @@ fn a_host_that_has_ended_or_is_late_is_named() {
     let results = at_once(&hosts, |host| if host.rank() == 1 { host.leave() } else { host.launch("a sum", || Ok(())) });
     results.into_iter().for_each(|result| assert_fails(result, &["ended on host 1, but host 0 went on to a sum"]));
 
-    let hosts = joined(&Settings { step_timeout: Duration::from_secs(3), ..settings(3) });
+    let hosts = joined(&JobSettings { step_timeout: Duration::from_secs(3), ..settings(3) });
     let results = at_once(&hosts[..2], |host| host.exchange("a sum", &[]));
     results.into_iter().for_each(|result| assert_fails(result, &["host 2 did not come to a sum within 3s"]));
 }
@@ -181,11 +184,11 @@ fn a_launch_that_still_runs_is_not_vouched_for() {
 
 #[test]
 fn a_silent_host_is_taken_for_dead() {
-    let first = Settings { heartbeat_timeout: Duration::from_secs(5), ..settings(2) };
+    let first = JobSettings { heartbeat_timeout: Duration::from_secs(5), ..settings(2) };
     std::thread::scope(|scope| {
         let host = scope.spawn(|| Member::join(first.clone()));
         let silent = connection(&first);
-        assert!(handshake::introduce(&silent, &Settings { rank: 1, ..first.clone() }).unwrap());
+        assert!(handshake::introduce(&silent, &JobSettings { rank: 1, ..first.clone() }).unwrap());
         assert_fails(host.join().unwrap(), &["host 1 has given no sign of life for 5s"]);
     });
 }

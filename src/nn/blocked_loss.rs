@@ -6,7 +6,7 @@ use crate::array::operation;
 use crate::axis::{Axis, AxisList, Name, Type};
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
-use crate::ir::Keep;
+use crate::ir::RematPolicy;
 use crate::trace::{NamedArray, iota};
 use crate::transform::{LoopOptions, scan_with};
 
@@ -50,7 +50,7 @@ pub fn blocked_cross_entropy(
         let whole = logits(hidden, table, classes)?;
         check_targets(whole.ty(), classes, targets)?;
         let is_taken = |name| [hidden, table].iter().any(|array| array.ty().has(name));
-        let blocks = Blocks::new(classes, block.size, Name::fresh(is_taken));
+        let blocks = ClassBlocks::new(classes, block.size, Name::fresh(is_taken));
         let rows: AxisList = whole.ty().without(&[classes.name]).collect();
         blocks.losses(hidden, table, targets)?.expanded(&rows)
     })
@@ -61,13 +61,13 @@ fn logits(hidden: &NamedArray, table: &NamedArray, classes: Axis) -> Result<Name
 }
 
 /// The classes, dealt out to blocks in turn. If devices share the classes, each then has a part of every block.
-struct Blocks {
+struct ClassBlocks {
     classes: Axis,
     count: Axis,
     block: Axis,
 }
 
-impl Blocks {
+impl ClassBlocks {
     fn new(classes: Axis, most: usize, name: Name) -> Self {
         // A count that divides the classes saves padding the table. The fewer factors of two it takes, the more are
         // left for the devices.
@@ -105,7 +105,7 @@ impl Blocks {
             Ok(((), [real.logsumexp(axis)?, chosen.sum(axis)?]))
         };
         let ((), [log_sums, chosen]) =
-            scan_with(self.count, &LoopOptions::new().remat(Keep::Nothing), &(), &inputs, step)?;
+            scan_with(self.count, &LoopOptions::new().remat(RematPolicy::KeepNothing), &(), &inputs, step)?;
         let (log_sum, chosen) = (log_sums.logsumexp(self.count.name())?, chosen.sum(self.count.name())?);
         if is_soft {
             return (log_sum * targets.sum(axis))? - chosen;

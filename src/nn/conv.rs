@@ -1,6 +1,6 @@
 //! Convolutions with their weights.
 
-use super::init::{Init, Shape, entries};
+use super::init::{Init, MatrixShape, entries};
 use super::linear::{output_in_weight, twin};
 use super::norm::one_group;
 use crate::Tree;
@@ -27,7 +27,7 @@ impl Sliding {
         let (output, groups) = (output_in_weight(&[input.name], output)?, self.options.groups);
         let (group_input, group_output) = (one_group(input, groups)?, one_group(output, groups)?);
         let (row, column) = if self.is_transposed { (input, group_output) } else { (group_input, output) };
-        let shape = Shape {
+        let shape = MatrixShape {
             rows: &[window, &[row]].concat(),
             columns: &[column],
             fan_in: entries(window) * group_input.size as f64,

@@ -72,7 +72,7 @@ impl Routing {
 }
 
 /// Where each pair of a token and one of its experts is computed.
-struct Blocks {
+struct Dispatch {
     /// The blocks, under the name of the experts' axis.
     block: Axis,
     row: Axis,
@@ -156,7 +156,7 @@ impl<E: Tree + Clone> MixtureOfExperts<E> {
         let choice = expert.name.sized(self.top_k);
         let pair_names: NameList = [expert.name].into_iter().chain(token_names.iter().copied()).collect();
         let blocks = self.arrange(&choices.reshaped(&pair_names, &[pair])?, token)?;
-        let Blocks { block, row, owners, places } = &blocks;
+        let Dispatch { block, row, owners, places } = &blocks;
         let slot = pair.name.sized(block.size * row.size);
 
         // A spare row repeats the first token, so that an expert meets only values that it was meant for.
@@ -186,7 +186,7 @@ impl<E: Tree + Clone> MixtureOfExperts<E> {
     }
 
     /// Finds a row for each of `choices`, which are in the order of their priority.
-    fn arrange(&self, choices: &NamedArray, token: Axis) -> Result<Blocks> {
+    fn arrange(&self, choices: &NamedArray, token: Axis) -> Result<Dispatch> {
         let (expert, pair) = (self.experts.axis(), choices.axes()[0]);
         let is_chosen = choices.one_hot(expert, DType::I64)?;
         let ranks = (is_chosen.cumsum(pair.name())?.gather(expert.name, choices)? - 1)?;
@@ -201,7 +201,7 @@ impl<E: Tree + Clone> MixtureOfExperts<E> {
         if let Some(capacity) = capacity {
             let places = ((choices.cast(DType::I64)? * capacity)? + &ranks)?;
             let places = ranks.lt(capacity)?.where_(places, expert.size * capacity)?;
-            return Ok(Blocks { block: expert, row: token.name.sized(capacity), owners: None, places });
+            return Ok(Dispatch { block: expert, row: token.name.sized(capacity), owners: None, places });
         }
         let counts = ((is_chosen.sum(pair.name())? + (share - 1))? / share)?;
         let ends = counts.cumsum(expert.name())?;
@@ -209,7 +209,7 @@ impl<E: Tree + Clone> MixtureOfExperts<E> {
         let numbers = iota(token.name.sized(most_blocks), DType::I64)?.led_by(expert)?;
         let owners = numbers.ge(ends)?.sum(expert.name())?.minimum(expert.size - 1)?;
         let owners = Some(owners.renamed(&[(token.name, expert.name)])?);
-        Ok(Blocks { block: expert.name.sized(most_blocks), row: token.name.sized(share), owners, places })
+        Ok(Dispatch { block: expert.name.sized(most_blocks), row: token.name.sized(share), owners, places })
     }
 }
 

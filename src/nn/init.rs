@@ -49,7 +49,7 @@ pub enum Init {
 const TRUNCATED_DEVIATION: f64 = 0.879_625_661_034_239_8;
 
 /// A weight as a matrix: it has the axes of the rows, and then those of the columns.
-pub(super) struct Shape<'a> {
+pub(super) struct MatrixShape<'a> {
     pub rows: &'a [Axis],
     pub columns: &'a [Axis],
     pub fan_in: f64,
@@ -67,11 +67,11 @@ impl Init {
     pub fn sample(self, inputs: impl Axes, outputs: impl Axes, key: &Key) -> Result<NamedArray> {
         operation("Init::sample", || {
             let (columns, rows) = (&inputs.into_list(), &outputs.into_list());
-            self.draw(&Shape { rows, columns, fan_in: entries(columns), fan_out: entries(rows) }, key)
+            self.draw(&MatrixShape { rows, columns, fan_in: entries(columns), fan_out: entries(rows) }, key)
         })
     }
 
-    pub(super) fn draw(self, shape: &Shape, key: &Key) -> Result<NamedArray> {
+    pub(super) fn draw(self, shape: &MatrixShape, key: &Key) -> Result<NamedArray> {
         let axes = &[shape.rows, shape.columns].concat();
         if let Self::Normal(scale) | Self::TruncatedNormal(scale) | Self::Uniform(scale) | Self::Orthogonal(scale) =
             self
@@ -98,7 +98,7 @@ impl Init {
 }
 
 /// The `Q` of a tall normal matrix. With the signs of the diagonal of `R`, all such matrices are equally likely.
-fn orthogonal(shape: &Shape, key: &Key) -> Result<NamedArray> {
+fn orthogonal(shape: &MatrixShape, key: &Key) -> Result<NamedArray> {
     let zeros = Init::Zeros.draw(shape, key)?;
     if zeros.size() == 0 {
         return Ok(zeros);

@@ -1,7 +1,7 @@
 //! One step of all groups, on flat lists of arrays.
 
 use super::clip::clip_factor;
-use super::plan::{LeafPlan, Plan, Taker, stacks_of};
+use super::plan::{LeafPlan, Taker, UpdatePlan, stacks_of};
 use super::rule::{AnyRule, Step};
 use super::tables::Float;
 use crate::axis::Axis;
@@ -12,7 +12,7 @@ use crate::trace::NamedArray;
 
 /// What the leaves share in one step.
 pub(super) struct Descent<'a> {
-    pub plan: &'a Plan,
+    pub plan: &'a UpdatePlan,
     /// The learning rate of each group, after its schedule.
     pub rates: Vec<NamedArray>,
     /// The number of this step, and then the counts along each axis that has grown.
@@ -21,7 +21,7 @@ pub(super) struct Descent<'a> {
 
 /// One float leaf, with the groups that share it.
 struct Shared<'a> {
-    plan: &'a Plan,
+    plan: &'a UpdatePlan,
     leaf: &'a LeafPlan,
     stacks: Vec<Axis>,
 }

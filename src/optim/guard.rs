@@ -10,7 +10,7 @@ use crate::trace::NamedArray;
 const GREATEST_SCALE: f32 = 1.0 / f32::MIN_POSITIVE;
 
 #[derive(Clone, Tree)]
-pub(super) struct Guard {
+pub(super) struct FiniteGuard {
     pub skipped: NamedArray,
     pub loss: Option<LossScale>,
 }
@@ -24,7 +24,7 @@ pub(super) struct LossScale {
     growth_interval: usize,
 }
 
-impl Guard {
+impl FiniteGuard {
     pub fn new(overall: &Overall) -> Option<Self> {
         let loss = overall.loss_scale.map(|scaling| LossScale {
             scale: NamedArray::scalar((scaling.initial as f32).min(GREATEST_SCALE)),

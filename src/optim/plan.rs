@@ -14,7 +14,7 @@ use crate::trace::NamedArray;
 use crate::tree::{Path, Tree, find_nodes};
 
 #[derive(PartialEq)]
-pub(super) struct Plan {
+pub(super) struct UpdatePlan {
     /// The main group is the last.
     pub groups: Vec<GroupPlan>,
     /// One for each float leaf.
@@ -69,7 +69,7 @@ fn in_group(error: Error, group: &GroupChoices) -> Error {
     }
 }
 
-impl Plan {
+impl UpdatePlan {
     pub fn new(groups: &[GroupChoices], overall: &Overall, params: &dyn Tree) -> Result<(Self, Vec<MomentAxes>)> {
         overall.check()?;
         for (index, group) in groups.iter().enumerate() {
@@ -189,12 +189,12 @@ fn is_covered(axis: Name, range: &Range<usize>, taken: &[&LayerRange]) -> bool {
 
 /// A plan as a static field. `jit` compares it on every call, and mostly with itself.
 #[derive(Clone)]
-pub(super) struct SharedPlan(pub Arc<Plan>);
+pub(super) struct SharedPlan(pub Arc<UpdatePlan>);
 
 impl Deref for SharedPlan {
-    type Target = Plan;
+    type Target = UpdatePlan;
 
-    fn deref(&self) -> &Plan {
+    fn deref(&self) -> &UpdatePlan {
         &self.0
     }
 }

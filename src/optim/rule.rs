@@ -98,7 +98,7 @@ pub(super) fn check_decay(name: &str, value: f64) -> Result<()> {
 pub(super) type Described = Vec<(&'static str, String)>;
 
 /// What the library needs to know of a rule, beyond its arithmetic.
-pub(super) trait Known: Rule + Comparable {
+pub(super) trait RuleProperties: Rule + Comparable {
     /// Its name, under `rule`, and its settings.
     fn describe(&self) -> Described;
 
@@ -128,10 +128,10 @@ impl<T: Rule + PartialEq> Comparable for T {
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct AnyRule(Arc<dyn Known>);
+pub(super) struct AnyRule(Arc<dyn RuleProperties>);
 
 impl AnyRule {
-    pub fn new(rule: impl Known) -> Self {
+    pub fn new(rule: impl RuleProperties) -> Self {
         Self(Arc::new(rule))
     }
 
@@ -141,9 +141,9 @@ impl AnyRule {
 }
 
 impl Deref for AnyRule {
-    type Target = dyn Known;
+    type Target = dyn RuleProperties;
 
-    fn deref(&self) -> &dyn Known {
+    fn deref(&self) -> &dyn RuleProperties {
         &*self.0
     }
 }
@@ -167,7 +167,7 @@ impl<R: Rule> Rule for OfUser<R> {
     }
 }
 
-impl<R: Rule + PartialEq> Known for OfUser<R> {
+impl<R: Rule + PartialEq> RuleProperties for OfUser<R> {
     fn describe(&self) -> Described {
         vec![("rule", format!("{:?}", self.0))]
     }

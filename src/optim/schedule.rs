@@ -21,10 +21,10 @@ use crate::trace::NamedArray;
 /// ```
 #[derive(Clone, PartialEq)]
 #[must_use]
-pub struct Schedule(Vec<Piece>);
+pub struct Schedule(Vec<SchedulePhase>);
 
 #[derive(Clone, Copy, PartialEq)]
-struct Piece {
+struct SchedulePhase {
     is_cosine: bool,
     from: f64,
     to: f64,
@@ -39,12 +39,12 @@ impl Schedule {
 
     /// A straight line. With `from` equal to `to`, it is a plateau.
     pub fn linear(from: f64, to: f64, steps: usize) -> Self {
-        Self(vec![Piece { is_cosine: false, from, to, steps }])
+        Self(vec![SchedulePhase { is_cosine: false, from, to, steps }])
     }
 
     /// Half a wave of a cosine.
     pub fn cosine(from: f64, to: f64, steps: usize) -> Self {
-        Self(vec![Piece { is_cosine: true, from, to, steps }])
+        Self(vec![SchedulePhase { is_cosine: true, from, to, steps }])
     }
 
     /// This schedule, and from its end on `next`.
@@ -82,7 +82,7 @@ impl Schedule {
     }
 }
 
-impl Piece {
+impl SchedulePhase {
     fn at(&self, step: &NamedArray) -> Result<NamedArray> {
         if self.steps == 0 {
             return NamedArray::full(step.axes(), DType::F32, self.to);
@@ -98,7 +98,7 @@ impl Piece {
 
 impl fmt::Debug for Schedule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (index, Piece { is_cosine, from, to, steps }) in self.0.iter().enumerate() {
+        for (index, SchedulePhase { is_cosine, from, to, steps }) in self.0.iter().enumerate() {
             let (joint, shape) = (if index == 0 { "" } else { " then " }, if *is_cosine { "cosine" } else { "linear" });
             write!(f, "{joint}{shape}({from}, {to}, {steps})")?;
         }

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use super::accumulate::Accumulated;
 use super::choices::{GroupChoices, Overall, check_rate};
 use super::descent::Descent;
-use super::guard::Guard;
-use super::plan::{Plan, SharedPlan, sorted_names};
+use super::guard::FiniteGuard;
+use super::plan::{SharedPlan, UpdatePlan, sorted_names};
 use super::rule::{blended, debiased, least_count};
 use super::tables::{Float, arrays, check_fits, floats, replace_floats, zeros};
 use crate::Tree;
@@ -49,7 +49,7 @@ pub struct Optimizer {
     ages: BTreeMap<&'static str, Age>,
     accumulated: Option<Accumulated>,
     average: Option<GrowsWithZeros>,
-    guard: Option<Guard>,
+    guard: Option<FiniteGuard>,
     #[tree(static)]
     plan: SharedPlan,
 }
@@ -61,7 +61,7 @@ impl Optimizer {
     }
 
     fn build(groups: &[GroupChoices], overall: &Overall, params: &dyn Tree) -> Result<Self> {
-        let ((plan, moment_axes), floats) = (Plan::new(groups, overall, params)?, floats(params)?);
+        let ((plan, moment_axes), floats) = (UpdatePlan::new(groups, overall, params)?, floats(params)?);
         let moment = |number: usize| zeros(params, moment_axes.iter().map(|axes| axes.get(number).cloned()));
         let moments: Vec<_> =
             (0..moment_axes.iter().map(Vec::len).max().unwrap_or(0)).map(moment).collect::<Result<_>>()?;
@@ -85,7 +85,7 @@ impl Optimizer {
             ages,
             accumulated: sum.map(|sum| Accumulated { count: NamedArray::scalar(0), sum }),
             average,
-            guard: Guard::new(overall),
+            guard: FiniteGuard::new(overall),
             plan: SharedPlan(Arc::new(plan)),
         })
     }
@@ -332,7 +332,7 @@ fn set_rate(place: &mut NamedArray, rate: Resolved, operation: &str) -> Result<(
     Ok(())
 }
 
-fn no_group(plan: &Plan, name: &str) -> Error {
+fn no_group(plan: &UpdatePlan, name: &str) -> Error {
     let names = list(plan.groups.iter().filter_map(|group| group.name.as_ref()).map(|name| format!("`{name}`")));
     err!(InvalidArgument, "no group `{name}`; the optimizer has {}", if names.is_empty() { "none" } else { &names })
 }

@@ -3,7 +3,7 @@
 use std::sync::{Mutex, PoisonError};
 
 use super::buffer::{Buffer, element_type};
-use super::client::Device;
+use super::client::PjrtDevice;
 use super::event::Event;
 use super::in_flight;
 use super::plugin::Plugin;
@@ -35,7 +35,7 @@ unsafe impl Sync for Manager {}
 impl Assembly {
     /// Takes room for a `ty` on `device`. Pieces are copied as they are, so it is `None` if the device would not keep
     /// the array in row-major order.
-    pub fn begin(staging: &'static Staging, device: &Device, ty: &Type) -> Result<Option<Self>> {
+    pub fn begin(staging: &'static Staging, device: &PjrtDevice, ty: &Type) -> Result<Option<Self>> {
         let (client, dims) = (staging.client, ty.dims());
         let plugin = client.plugin;
         let shape = sys::PJRT_ShapeSpec {

@@ -6,7 +6,7 @@ use std::sync::Once;
 
 use smallvec::smallvec;
 
-use super::client::{Client, Device};
+use super::client::{Client, PjrtDevice};
 use super::event::Event;
 use super::in_flight;
 use super::plugin::Plugin;
@@ -69,7 +69,7 @@ impl Buffer {
     pub const ALIGNMENT: usize = 64;
 
     /// Copies row-major `bytes` to `device`.
-    pub fn from_bytes(client: &Client, device: &Device, ty: &Type, bytes: &[u8]) -> Result<Self> {
+    pub fn from_bytes(client: &Client, device: &PjrtDevice, ty: &Type, bytes: &[u8]) -> Result<Self> {
         // SAFETY: the bytes are a `ty`, and are borrowed for the call.
         unsafe { Self::from_strided(client, device, ty, start_of(ty, bytes)?, &[]) }
     }
@@ -80,7 +80,7 @@ impl Buffer {
     /// They must be readable during the call, and the first must be at `first`.
     pub unsafe fn from_strided(
         client: &Client,
-        device: &Device,
+        device: &PjrtDevice,
         ty: &Type,
         first: *const u8,
         strides: &[i64],
@@ -94,7 +94,7 @@ impl Buffer {
     /// to. Another device copies them in the background, and `owner` is dropped when it has.
     pub fn from_owned(
         client: &Client,
-        device: &Device,
+        device: &PjrtDevice,
         ty: &Type,
         owner: impl AsMut<[u8]> + Send + 'static,
     ) -> Result<Self> {
@@ -107,7 +107,7 @@ impl Buffer {
     /// As [`Self::from_owned`], for bytes that must not be written. Donating the buffer copies them.
     pub fn from_shared(
         client: &Client,
-        device: &Device,
+        device: &PjrtDevice,
         ty: &Type,
         owner: Box<impl AsRef<[u8]> + Send + 'static>,
     ) -> Result<Self> {
@@ -120,7 +120,7 @@ impl Buffer {
     /// While `owner` lives, a row-major `ty` must lie at `first` that may be used as the semantics `in_place` say.
     unsafe fn lend(
         client: &Client,
-        device: &Device,
+        device: &PjrtDevice,
         ty: &Type,
         first: *const u8,
         in_place: c_int,
@@ -142,7 +142,7 @@ impl Buffer {
     /// The elements must stay valid as `semantics` asks.
     unsafe fn upload(
         client: &Client,
-        device: &Device,
+        device: &PjrtDevice,
         ty: &Type,
         first: *const u8,
         strides: &[i64],
@@ -201,7 +201,7 @@ impl Buffer {
     }
 
     /// Copies it to `device`, which must not be the buffer's own.
-    pub fn copy_to(&self, device: &Device) -> Result<Self> {
+    pub fn copy_to(&self, device: &PjrtDevice) -> Result<Self> {
         let mut args =
             sys::PJRT_Buffer_CopyToDevice_Args { buffer: self.handle, dst_device: device.handle, ..Default::default() };
         // Waiting on both sides keeps a failed launch from being read, and a copy from being in

@@ -1,9 +1,9 @@
 //! Clients and their devices.
 
-use super::description::Description;
+use super::description::DeviceDescription;
 use super::ffi::Kernel;
 use super::key_value;
-use super::options::{Setting, named_values};
+use super::options::{OptionValue, named_values};
 use super::plugin::{Plugin, copied, string};
 use super::sys::{self, Handle};
 use crate::error::{Result, ensure};
@@ -16,20 +16,20 @@ pub(crate) struct Client {
     pub platform: String,
     pub version: String,
     /// This process's own. Never empty.
-    pub devices: Vec<Device>,
+    pub devices: Vec<PjrtDevice>,
     /// Those of the job's other hosts. They are numbered after this process's own.
-    pub others: Vec<Description>,
+    pub others: Vec<DeviceDescription>,
 }
 
-pub(crate) struct Device {
+pub(crate) struct PjrtDevice {
     pub(super) handle: Handle,
-    description: Description,
+    description: DeviceDescription,
 }
 
-impl std::ops::Deref for Device {
-    type Target = Description;
+impl std::ops::Deref for PjrtDevice {
+    type Target = DeviceDescription;
 
-    fn deref(&self) -> &Description {
+    fn deref(&self) -> &DeviceDescription {
         &self.description
     }
 }
@@ -41,7 +41,7 @@ unsafe impl Sync for Client {}
 
 impl Client {
     /// Creates a client that lives for the rest of the process. In a job, it waits for those of the other hosts.
-    pub fn create(plugin: Plugin, settings: &[(&'static str, Setting)]) -> Result<&'static Self> {
+    pub fn create(plugin: Plugin, settings: &[(&'static str, OptionValue)]) -> Result<&'static Self> {
         let options = named_values(settings);
         let mut create = sys::PJRT_Client_Create_Args {
             create_options: options.as_ptr(),
@@ -68,7 +68,8 @@ impl Client {
         };
         ensure!(!handles.is_empty(), Plugin, "the {platform} plugin found no device");
         // SAFETY: the devices live as long as the client.
-        let describe = |handle| Ok(Device { handle, description: unsafe { Description::of_device(plugin, handle) }? });
+        let describe =
+            |handle| Ok(PjrtDevice { handle, description: unsafe { DeviceDescription::of_device(plugin, handle) }? });
         let mut others = Vec::new();
         if member().is_some() {
             let mut all = sys::PJRT_Client_Devices_Args { client, ..Default::default() };
@@ -76,7 +77,7 @@ impl Client {
             unsafe {
                 plugin.call(&mut all)?;
                 for device in copied(all.devices, all.num_devices).into_iter().filter(|all| !handles.contains(all)) {
-                    others.push(Description::of_device(plugin, device)?);
+                    others.push(DeviceDescription::of_device(plugin, device)?);
                 }
             }
         }
@@ -85,7 +86,7 @@ impl Client {
     }
 
     /// The device with this number, of this host or of another.
-    pub fn description(&self, device: usize) -> &Description {
+    pub fn description(&self, device: usize) -> &DeviceDescription {
         self.devices.get(device).map_or_else(|| &self.others[device - self.devices.len()], |own| &own.description)
     }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use prost::Message;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::hlo::{Computation, Instruction, ModuleWithConfig, Shape};
+use super::hlo::{HloComputation, HloShape, Instruction, ModuleWithConfig};
 use crate::error::{Result, ensure, err};
 
 /// The exchanges of one kind between devices, in one run of a program.
@@ -45,7 +45,7 @@ pub(super) fn collectives(format: &str, code: &[u8]) -> Result<Vec<Collective>> 
 }
 
 struct Census<'m> {
-    computations: FxHashMap<i64, &'m Computation>,
+    computations: FxHashMap<i64, &'m HloComputation>,
     found: BTreeMap<&'static str, Collective>,
 }
 
@@ -56,25 +56,26 @@ fn kind_of(instruction: &Instruction) -> Option<&'static str> {
 }
 
 impl<'m> Census<'m> {
-    fn computation(&self, id: i64) -> Option<&'m Computation> {
+    fn computation(&self, id: i64) -> Option<&'m HloComputation> {
         self.computations.get(&id).copied()
     }
 
     fn add(&mut self, kind: &'static str, result: &Instruction, times: u64) {
         let total = self.found.entry(kind).or_insert(Collective { kind, count: 0, bytes: 0 });
         total.count = total.count.saturating_add(times);
-        total.bytes = total.bytes.saturating_add(result.shape.as_ref().map_or(0, Shape::bytes).saturating_mul(times));
+        total.bytes =
+            total.bytes.saturating_add(result.shape.as_ref().map_or(0, HloShape::bytes).saturating_mul(times));
     }
 
     /// Counts what `computation` does in `times` runs. `known` has the constants among its parameter's elements.
-    fn visit(&mut self, computation: &'m Computation, times: u64, known: &[Option<i64>]) {
+    fn visit(&mut self, computation: &'m HloComputation, times: u64, known: &[Option<i64>]) {
         let mut fused_channels = FxHashSet::default();
         for instruction in &computation.instructions {
             let called: Vec<_> = instruction.called.iter().filter_map(|&id| self.computation(id)).collect();
             match (kind_of(instruction), instruction.opcode.as_str(), &called[..]) {
                 (Some(kind), ..) => self.add(kind, instruction, times),
                 (_, "while", &[body, condition]) => {
-                    let looped = Loop::new(computation, known, instruction, body);
+                    let looped = LoopCounters::new(computation, known, instruction, body);
                     let steps = stated_steps(instruction).or_else(|| looped.steps(condition)).unwrap_or(1);
                     for part in [body, condition] {
                         self.visit(part, times.saturating_mul(steps), &looped.constants);
@@ -88,7 +89,7 @@ impl<'m> Census<'m> {
     }
 
     /// A TPU carries one collective on through several fusions, each of which has a copy with the same channel.
-    fn visit_fusion(&mut self, fused: &'m Computation, times: u64, channels: &mut FxHashSet<i64>) {
+    fn visit_fusion(&mut self, fused: &'m HloComputation, times: u64, channels: &mut FxHashSet<i64>) {
         for instruction in &fused.instructions {
             match kind_of(instruction) {
                 Some(_) if instruction.channel != 0 && !channels.insert(instruction.channel) => {}
@@ -113,8 +114,8 @@ fn stated_steps(looped: &Instruction) -> Option<u64> {
 }
 
 /// What is known of the integers in a loop's state.
-struct Loop<'m> {
-    body: &'m Computation,
+struct LoopCounters<'m> {
+    body: &'m HloComputation,
     /// The ids in the body of the elements' next values.
     next: &'m [i64],
     first: Vec<Option<i64>>,
@@ -122,8 +123,8 @@ struct Loop<'m> {
     constants: Vec<Option<i64>>,
 }
 
-impl<'m> Loop<'m> {
-    fn new(outer: &'m Computation, known: &[Option<i64>], looped: &Instruction, body: &'m Computation) -> Self {
+impl<'m> LoopCounters<'m> {
+    fn new(outer: &'m HloComputation, known: &[Option<i64>], looped: &Instruction, body: &'m HloComputation) -> Self {
         let elements = |tuple: Option<&'m Instruction>| {
             tuple.filter(|tuple| tuple.opcode == "tuple").map_or(&[][..], |tuple| &tuple.operands)
         };
@@ -137,7 +138,7 @@ impl<'m> Loop<'m> {
     }
 
     /// The number of steps, if the loop counts up to a constant. The TPU's compiler leaves no note of it.
-    fn steps(&self, condition: &Computation) -> Option<u64> {
+    fn steps(&self, condition: &HloComputation) -> Option<u64> {
         let test = condition.source(condition.root).filter(|test| test.comparison == "LT")?;
         let &[counter, end] = &test.operands[..] else { return None };
         let (counter, end) = (condition.element_of_parameter(counter)?, condition.integer(end, &self.constants)?);

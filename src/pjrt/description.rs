@@ -5,7 +5,7 @@ use super::sys::{self, Handle};
 use crate::error::Result;
 
 #[derive(Clone, Debug)]
-pub(crate) struct Description {
+pub(crate) struct DeviceDescription {
     /// What a device assignment calls it. It is the same on all hosts.
     pub id: i64,
     pub kind: String,
@@ -15,7 +15,7 @@ pub(crate) struct Description {
     pub position: Option<[usize; 4]>,
 }
 
-impl Description {
+impl DeviceDescription {
     /// # Safety
     /// `device` must be a live device of `plugin`.
     pub(super) unsafe fn of_device(plugin: Plugin, device: Handle) -> Result<Self> {

@@ -52,18 +52,18 @@ struct Version {
 #[repr(C)]
 struct MetadataExtension {
     head: ExtensionHead,
-    metadata: *mut Metadata,
+    metadata: *mut HandlerMetadata,
 }
 
 #[repr(C)]
-struct Metadata {
+struct HandlerMetadata {
     struct_size: usize,
     version: Version,
     traits: u32,
 }
 
 #[repr(C)]
-struct Api {
+struct FfiApi {
     struct_size: usize,
     extension_start: Handle,
     version: Version,
@@ -83,15 +83,15 @@ struct ErrorArgs {
 struct CallFrame {
     struct_size: usize,
     extension_start: *const ExtensionHead,
-    api: *const Api,
+    api: *const FfiApi,
     context: Handle,
     stage: c_int,
-    operands: Buffers,
-    results: Buffers,
+    operands: FfiBuffers,
+    results: FfiBuffers,
 }
 
 #[repr(C)]
-struct Buffers {
+struct FfiBuffers {
     struct_size: usize,
     extension_start: Handle,
     len: usize,
@@ -154,12 +154,12 @@ impl RawBuffer {
 }
 
 /// A row-major operand of a kernel, and whether a result has taken over its memory.
-pub(crate) struct Operand<'call>(&'call RawBuffer, bool);
+pub(crate) struct KernelOperand<'call>(&'call RawBuffer, bool);
 
 /// A row-major result of a kernel. Its first contents are arbitrary.
-pub(crate) struct Output<'call>(&'call RawBuffer);
+pub(crate) struct KernelResult<'call>(&'call RawBuffer);
 
-impl Operand<'_> {
+impl KernelOperand<'_> {
     pub fn dims(&self) -> &[usize] {
         self.0.dims()
     }
@@ -175,7 +175,7 @@ impl Operand<'_> {
     }
 }
 
-impl Output<'_> {
+impl KernelResult<'_> {
     pub fn dims(&self) -> &[usize] {
         self.0.dims()
     }
@@ -193,10 +193,10 @@ impl Output<'_> {
 pub(crate) trait Kernel {
     const NAME: &str;
 
-    fn run(operands: &[Operand], results: &mut [Output]);
+    fn run(operands: &[KernelOperand], results: &mut [KernelResult]);
 }
 
-impl Buffers {
+impl FfiBuffers {
     /// # Safety
     /// They must be those of a call that is going on.
     unsafe fn each(&self) -> impl Iterator<Item = &RawBuffer> {
@@ -217,12 +217,13 @@ unsafe extern "C" fn handler<K: Kernel>(frame: *const CallFrame) -> Handle {
             (&raw mut (*metadata).traits).write(0);
             return std::ptr::null_mut();
         }
-        let mut results: Vec<Output> = frame.results.each().map(Output).collect();
+        let mut results: Vec<KernelResult> = frame.results.each().map(KernelResult).collect();
         let is_result = |buffer: &RawBuffer| {
             !buffer.dims().contains(&0)
                 && results.iter().any(|result| result.0.data == buffer.data && !result.dims().contains(&0))
         };
-        let operands: Vec<Operand> = frame.operands.each().map(|buffer| Operand(buffer, is_result(buffer))).collect();
+        let operands: Vec<KernelOperand> =
+            frame.operands.each().map(|buffer| KernelOperand(buffer, is_result(buffer))).collect();
         if catch_unwind(AssertUnwindSafe(|| K::run(&operands, &mut results))).is_ok() {
             return std::ptr::null_mut();
         }

@@ -5,19 +5,19 @@ use prost::Message;
 #[derive(Message)]
 pub(super) struct ModuleWithConfig {
     #[prost(message, optional, tag = "1")]
-    pub module: Option<Module>,
+    pub module: Option<HloModule>,
 }
 
 #[derive(Message)]
-pub(super) struct Module {
+pub(super) struct HloModule {
     #[prost(message, repeated, tag = "3")]
-    pub computations: Vec<Computation>,
+    pub computations: Vec<HloComputation>,
     #[prost(int64, tag = "6")]
     pub entry: i64,
 }
 
 #[derive(Message)]
-pub(super) struct Computation {
+pub(super) struct HloComputation {
     #[prost(string, tag = "1")]
     pub name: String,
     #[prost(message, repeated, tag = "2")]
@@ -33,7 +33,7 @@ pub(super) struct Instruction {
     #[prost(string, tag = "2")]
     pub opcode: String,
     #[prost(message, optional, tag = "3")]
-    pub shape: Option<Shape>,
+    pub shape: Option<HloShape>,
     #[prost(message, optional, tag = "8")]
     pub literal: Option<Literal>,
     #[prost(int64, tag = "13")]
@@ -53,13 +53,13 @@ pub(super) struct Instruction {
 }
 
 #[derive(Message)]
-pub(super) struct Shape {
+pub(super) struct HloShape {
     #[prost(int32, tag = "2")]
     pub element_type: i32,
     #[prost(int64, repeated, tag = "3")]
     pub dimensions: Vec<i64>,
     #[prost(message, repeated, tag = "4")]
-    pub tuple: Vec<Shape>,
+    pub tuple: Vec<HloShape>,
 }
 
 #[derive(Message)]
@@ -70,7 +70,7 @@ pub(super) struct Literal {
     pub unsigned: Vec<u32>,
 }
 
-impl Shape {
+impl HloShape {
     pub fn bytes(&self) -> u64 {
         // By the numbers of XLA's `PrimitiveType`.
         let size = match self.element_type {
@@ -84,7 +84,7 @@ impl Shape {
     }
 }
 
-impl Computation {
+impl HloComputation {
     /// Newer versions of XLA put the computation's number into the upper half of some ids, and not of others.
     pub fn instruction(&self, id: i64) -> Option<&Instruction> {
         self.instructions.iter().find(|instruction| instruction.id as u32 == id as u32)

@@ -59,9 +59,9 @@ pub(super) extern "C" fn shut_down() {
 /// An exit handler comes too late: a matrix product generates code into statics as it first runs,
 /// and their destructors, being younger, would unmap it first. A thread's own destructors run
 /// before all of those.
-struct Guard;
+struct DrainOnExit;
 
-impl Drop for Guard {
+impl Drop for DrainOnExit {
     fn drop(&mut self) {
         #[cfg(target_os = "linux")]
         // SAFETY: neither call has a precondition.
@@ -74,7 +74,7 @@ impl Drop for Guard {
 }
 
 extern "C" fn arm_this_thread() {
-    thread_local!(static GUARD: Guard = const { Guard });
+    thread_local!(static GUARD: DrainOnExit = const { DrainOnExit });
     let _ = GUARD.try_with(|_| ());
 }
 

@@ -5,7 +5,7 @@ use prost::Message;
 use super::sys;
 
 /// The value of an option of a client or a topology.
-pub(crate) enum Setting {
+pub(crate) enum OptionValue {
     Text(&'static str),
     Integer(i64),
     Integers(Vec<i64>),
@@ -13,17 +13,19 @@ pub(crate) enum Setting {
     Flag(bool),
 }
 
-pub(super) fn named_values(settings: &[(&'static str, Setting)]) -> Vec<sys::PJRT_NamedValue> {
-    let named = |(name, setting): &(&'static str, Setting)| {
+pub(super) fn named_values(settings: &[(&'static str, OptionValue)]) -> Vec<sys::PJRT_NamedValue> {
+    let named = |(name, setting): &(&'static str, OptionValue)| {
         // The value is a C union, whose members all start at its first, least significant byte.
         let (type_, int64_value, value_size) = match *setting {
-            Setting::Text(text) => (sys::PJRT_NamedValue_kString, text.as_ptr().expose_provenance() as i64, text.len()),
-            Setting::Integer(value) => (sys::PJRT_NamedValue_kInt64, value, 1),
-            Setting::Integers(ref values) => {
+            OptionValue::Text(text) => {
+                (sys::PJRT_NamedValue_kString, text.as_ptr().expose_provenance() as i64, text.len())
+            }
+            OptionValue::Integer(value) => (sys::PJRT_NamedValue_kInt64, value, 1),
+            OptionValue::Integers(ref values) => {
                 (sys::PJRT_NamedValue_kInt64List, values.as_ptr().expose_provenance() as i64, values.len())
             }
-            Setting::Float(value) => (sys::PJRT_NamedValue_kFloat, value.to_bits().into(), 1),
-            Setting::Flag(value) => (sys::PJRT_NamedValue_kBool, value.into(), 1),
+            OptionValue::Float(value) => (sys::PJRT_NamedValue_kFloat, value.to_bits().into(), 1),
+            OptionValue::Flag(value) => (sys::PJRT_NamedValue_kBool, value.into(), 1),
         };
         let (name, name_size) = (name.as_ptr(), name.len());
         sys::PJRT_NamedValue { name, name_size, type_, int64_value, value_size, ..Default::default() }

@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::sync::{Mutex, PoisonError};
 
 use super::buffer::{Buffer, element_type};
-use super::client::{Client, Device};
+use super::client::{Client, PjrtDevice};
 use super::plugin::copied;
 use super::sys;
 use crate::axis::Type;
@@ -72,7 +72,7 @@ impl Buffer {
     /// # Safety
     /// A finished, row-major `ty` must lie at `address` on `device`, and stay there until the buffer is dropped and
     /// all that read it has finished. The buffer must not be donated.
-    pub unsafe fn view_of(client: &Client, device: &Device, ty: &Type, address: *mut c_void) -> Result<Self> {
+    pub unsafe fn view_of(client: &Client, device: &PjrtDevice, ty: &Type, address: *mut c_void) -> Result<Self> {
         let dims = ty.dims();
         let mut memory = sys::PJRT_Device_DefaultMemory_Args { device: device.handle, ..Default::default() };
         let mut args = sys::PJRT_Client_CreateViewOfDeviceBuffer_Args {

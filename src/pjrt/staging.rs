@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
 use super::buffer::Buffer;
-use super::client::{Client, Device};
+use super::client::{Client, PjrtDevice};
 use super::event::Event;
 use super::pages::Pages;
 use super::{in_flight, sys};
@@ -81,7 +81,7 @@ impl Staging {
     /// Uploads the row-major bytes that `fill` writes, which fit one buffer. It does not wait for the device.
     pub fn upload(
         &'static self,
-        device: &Device,
+        device: &PjrtDevice,
         ty: &Type,
         fill: impl FnOnce(&mut [u8]) -> Result<()>,
     ) -> Result<Buffer> {

@@ -1,9 +1,9 @@
 //! Descriptions of devices that need not be here, and compiling for them.
 
-use super::description::Description;
+use super::description::DeviceDescription;
 use super::executable::{consume, mlir, serialized};
 use super::in_flight;
-use super::options::{Setting, named_values};
+use super::options::{OptionValue, named_values};
 use super::plugin::{Plugin, copied};
 use super::statistics::{Statistics, statistics};
 use super::sys::{self, Handle};
@@ -12,7 +12,7 @@ use crate::error::Result;
 pub(crate) struct Topology {
     plugin: Plugin,
     handle: Handle,
-    pub devices: Vec<Description>,
+    pub devices: Vec<DeviceDescription>,
 }
 
 // SAFETY: a topology is immutable, and belongs to no thread.
@@ -21,7 +21,7 @@ unsafe impl Send for Topology {}
 unsafe impl Sync for Topology {}
 
 impl Topology {
-    pub fn new(plugin: Plugin, name: &str, settings: &[(&'static str, Setting)]) -> Result<Self> {
+    pub fn new(plugin: Plugin, name: &str, settings: &[(&'static str, OptionValue)]) -> Result<Self> {
         let options = named_values(settings);
         let mut create = sys::PJRT_TopologyDescription_Create_Args {
             topology_name: name.as_ptr(),
@@ -41,7 +41,10 @@ impl Topology {
         topology.devices = unsafe {
             plugin.call(&mut devices)?;
             let descriptions = copied(devices.descriptions, devices.num_descriptions);
-            descriptions.into_iter().map(|description| Description::read(plugin, description)).collect::<Result<_>>()?
+            descriptions
+                .into_iter()
+                .map(|description| DeviceDescription::read(plugin, description))
+                .collect::<Result<_>>()?
         };
         Ok(topology)
     }

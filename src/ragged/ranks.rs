@@ -16,13 +16,13 @@ use crate::trace::{NamedArray, constant, iota};
 
 /// An axis cut into rows of one width, the last of which may be padded.
 #[derive(Clone, Copy)]
-struct Grid {
+struct RowGrid {
     axis: Axis,
     row: Axis,
     place: Axis,
 }
 
-impl Grid {
+impl RowGrid {
     fn new(axis: Axis, width: usize) -> Self {
         Self { axis, row: Axis::new("#row", axis.size.div_ceil(width)), place: Axis::new("#place", width) }
     }
@@ -51,7 +51,7 @@ impl Grid {
 
 /// The running sum of i32 sizes along their one axis, each entry included, which stops at `most`.
 pub(super) fn running_sum(values: &NamedArray, most: usize) -> Result<NamedArray> {
-    let grid = Grid::new(values.axes()[0], 8);
+    let grid = RowGrid::new(values.axes()[0], 8);
     let (values, place) = (grid.cut(values)?.convert(DType::I64)?, grid.place);
     let mut sums = grid.before(&values.reduce(Reduction::Sum, &[place.name])?)?.expanded(&grid.axes())?;
     for index in 0..place.size {
@@ -64,7 +64,7 @@ pub(super) fn running_sum(values: &NamedArray, most: usize) -> Result<NamedArray
 
 /// Flags along an axis. It is made and used inside one trace.
 pub(super) struct Ranks {
-    grid: Grid,
+    grid: RowGrid,
     /// The flags, lowest bit first.
     words: NamedArray,
     /// How many flags are true before each word.
@@ -76,12 +76,12 @@ pub(super) struct Ranks {
 impl Ranks {
     /// `flags` are booleans along one axis.
     pub fn of(flags: &NamedArray) -> Result<Self> {
-        let grid = Grid::new(flags.axes()[0], BITS);
+        let grid = RowGrid::new(flags.axes()[0], BITS);
         let bits = grid.cut(flags)?.convert(DType::U32)?.binary(ShiftLeft, &iota(grid.place, DType::U32)?)?;
         Self::from_words(grid, bits.reduce(Reduction::Sum, &[grid.place.name])?)
     }
 
-    fn from_words(grid: Grid, words: NamedArray) -> Result<Self> {
+    fn from_words(grid: RowGrid, words: NamedArray) -> Result<Self> {
         let counts = ones(&words)?;
         Ok(Self { grid, words, before: grid.before(&counts)?, total: counts.reduce(Reduction::Sum, &[grid.row.name])? })
     }
@@ -144,7 +144,7 @@ pub(super) struct Runs {
 
 impl Runs {
     pub fn new(axis: Axis, starts: &NamedArray, filled: &NamedArray) -> Result<Self> {
-        let (grid, [word, bit]) = (Grid::new(axis, BITS), locate(starts)?);
+        let (grid, [word, bit]) = (RowGrid::new(axis, BITS), locate(starts)?);
         let words = NamedArray::cleared(&Type::new([grid.row], DType::U32)?)?;
         let words = words.scatter(grid.row.name, ScatterMode::Add, &word, &filled.select(&bit, &zero(&bit)?)?)?;
         let [owners, _] = Ranks::from_words(grid, words)?.latest()?;

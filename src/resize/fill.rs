@@ -23,12 +23,12 @@ use crate::tree::Path;
 /// });
 /// ```
 #[derive(Clone)]
-pub struct Fill(Kind);
+pub struct Fill(FillKind);
 
 type Custom = dyn Fn(&NamedArray, Axis) -> Result<NamedArray> + Send + Sync;
 
 #[derive(Clone)]
-enum Kind {
+enum FillKind {
     /// The mean, with noise if there is a key.
     Moments(Option<Key>),
     Constant(f64),
@@ -48,13 +48,13 @@ pub(super) struct Draw {
 impl Fill {
     /// The mean of the old entries. For floats only.
     pub fn mean() -> Self {
-        Self(Kind::Moments(None))
+        Self(FillKind::Moments(None))
     }
 
     /// Normal noise with the mean and standard deviation of the old entries, cut off at two
     /// deviations. For floats only. Each leaf draws from its own split of `key`.
     pub fn truncated_normal(key: &Key) -> Self {
-        Self(Kind::Moments(Some(key.clone())))
+        Self(FillKind::Moments(Some(key.clone())))
     }
 
     /// Zeros.
@@ -64,7 +64,7 @@ impl Fill {
 
     /// One value, which must be a value of each grown leaf's dtype.
     pub fn constant(value: f64) -> Self {
-        Self(Kind::Constant(value))
+        Self(FillKind::Constant(value))
     }
 
     /// What `f` makes of the old leaf and of the axis with the number of entries to add. Its result
@@ -72,22 +72,22 @@ impl Fill {
     #[track_caller]
     pub fn with(f: impl Fn(&NamedArray, Axis) -> Result<NamedArray> + Send + Sync + 'static) -> Self {
         let _origin = Origin::enter_caller();
-        Self(Kind::Custom(Arc::new(f)))
+        Self(FillKind::Custom(Arc::new(f)))
     }
 
     /// The fill that `choose` gives for each leaf's path.
     pub fn by_path(choose: impl Fn(&Path) -> Self + Send + Sync + 'static) -> Self {
-        Self(Kind::ByPath(Arc::new(choose)))
+        Self(FillKind::ByPath(Arc::new(choose)))
     }
 
     /// The entries to append to `leaf` along `added`.
     pub(super) fn block(&self, leaf: &NamedArray, path: &Path, added: Axis, draw: Draw) -> Result<NamedArray> {
         let block = leaf.ty().resized(added)?;
         let values = match &self.0 {
-            Kind::ByPath(choose) => return choose(path).block(leaf, path, added, draw),
-            Kind::Constant(value) => NamedArray::from_bits(leaf.dtype(), Number::Float(*value).bits(leaf.dtype())?),
-            Kind::Custom(f) => f(leaf, added)?,
-            Kind::Moments(key) => {
+            FillKind::ByPath(choose) => return choose(path).block(leaf, path, added, draw),
+            FillKind::Constant(value) => NamedArray::from_bits(leaf.dtype(), Number::Float(*value).bits(leaf.dtype())?),
+            FillKind::Custom(f) => f(leaf, added)?,
+            FillKind::Moments(key) => {
                 let folds = draw.leaf.into_iter().chain((draw.round > 0).then_some(draw.round));
                 let key =
                     key.clone().map(|key| folds.into_iter().try_fold(key, |key, n| key.fold_in(n))).transpose()?;
@@ -103,11 +103,11 @@ impl Fill {
 impl fmt::Debug for Fill {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0 {
-            Kind::Moments(None) => f.write_str("Fill::mean()"),
-            Kind::Moments(Some(_)) => f.write_str("Fill::truncated_normal(..)"),
-            Kind::Constant(value) => write!(f, "Fill::constant({value})"),
-            Kind::Custom(_) => f.write_str("Fill::with(..)"),
-            Kind::ByPath(_) => f.write_str("Fill::by_path(..)"),
+            FillKind::Moments(None) => f.write_str("Fill::mean()"),
+            FillKind::Moments(Some(_)) => f.write_str("Fill::truncated_normal(..)"),
+            FillKind::Constant(value) => write!(f, "Fill::constant({value})"),
+            FillKind::Custom(_) => f.write_str("Fill::with(..)"),
+            FillKind::ByPath(_) => f.write_str("Fill::by_path(..)"),
         }
     }
 }

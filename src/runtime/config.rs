@@ -7,7 +7,7 @@ use std::str::FromStr;
 use super::settings;
 use crate::error::{Error, Result, ensure, err};
 use crate::job::{Job, member};
-use crate::pjrt::Setting;
+use crate::pjrt::OptionValue;
 
 /// A kind of hardware that XLA has a plugin for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -150,25 +150,25 @@ impl Config {
         self.cpu_devices.unwrap_or(1)
     }
 
-    pub(super) fn client_settings(&self, platform: Platform) -> Vec<(&'static str, Setting)> {
+    pub(super) fn client_settings(&self, platform: Platform) -> Vec<(&'static str, OptionValue)> {
         match platform {
-            Platform::Cpu => vec![("cpu_device_count", Setting::Integer(self.cpu_device_count() as i64))],
+            Platform::Cpu => vec![("cpu_device_count", OptionValue::Integer(self.cpu_device_count() as i64))],
             Platform::Cuda => vec![
-                ("preallocate", Setting::Flag(self.gpu_memory_fraction.is_some())),
+                ("preallocate", OptionValue::Flag(self.gpu_memory_fraction.is_some())),
                 // XLA's own limit is three quarters. The rest here is for cuBLAS, cuDNN and NCCL.
-                ("memory_fraction", Setting::Float(self.gpu_memory_fraction.unwrap_or(0.9))),
+                ("memory_fraction", OptionValue::Float(self.gpu_memory_fraction.unwrap_or(0.9))),
             ],
             Platform::Tpu => Vec::new(),
         }
     }
 
     /// What a client needs besides, if this process has joined a job. A TPU finds its own place in its slice.
-    pub(super) fn job_settings(&self, platform: Option<Platform>) -> Vec<(&'static str, Setting)> {
+    pub(super) fn job_settings(&self, platform: Option<Platform>) -> Vec<(&'static str, OptionValue)> {
         let Some(member) = member().filter(|_| platform != Some(Platform::Tpu)) else { return Vec::new() };
         let place = [("node_id", member.rank()), ("num_nodes", member.hosts())];
         let gpus = self.gpus.clone().filter(|_| platform == Some(Platform::Cuda));
-        let place = place.into_iter().map(|(name, value)| (name, Setting::Integer(value as i64)));
-        place.chain(gpus.map(|gpus| ("visible_devices", Setting::Integers(gpus)))).collect()
+        let place = place.into_iter().map(|(name, value)| (name, OptionValue::Integer(value as i64)));
+        place.chain(gpus.map(|gpus| ("visible_devices", OptionValue::Integers(gpus)))).collect()
     }
 }
 
@@ -180,7 +180,7 @@ mod tests {
     fn gpu_memory_is_taken_up_front_only_on_request() {
         let takes = |config: Config| {
             config.client_settings(Platform::Cuda).iter().find_map(|setting| match setting {
-                ("preallocate", Setting::Flag(flag)) => Some(*flag),
+                ("preallocate", OptionValue::Flag(flag)) => Some(*flag),
                 _ => None,
             })
         };

@@ -44,7 +44,7 @@ pub(super) struct DiskCache {
 }
 
 /// The place of one executable.
-pub(super) struct Entry<'a> {
+pub(super) struct CacheFile<'a> {
     cache: &'a DiskCache,
     key: [u8; 32],
 }
@@ -77,9 +77,9 @@ impl DiskCache {
         &self.folder
     }
 
-    pub fn entry(&self, program: ProgramId, options: &[u8]) -> Entry<'_> {
+    pub fn entry(&self, program: ProgramId, options: &[u8]) -> CacheFile<'_> {
         let key = Sha256::new().chain_update(program.0).chain_update(Sha256::digest(options));
-        Entry { cache: self, key: key.chain_update(&self.environment).finalize().into() }
+        CacheFile { cache: self, key: key.chain_update(&self.environment).finalize().into() }
     }
 
     /// Removes the least recently used files beyond `most_bytes`.
@@ -101,7 +101,7 @@ impl DiskCache {
     }
 }
 
-impl Entry<'_> {
+impl CacheFile<'_> {
     fn path(&self) -> PathBuf {
         self.cache.folder.join(self.key.iter().map(|byte| format!("{byte:02x}")).collect::<String>())
     }

@@ -9,7 +9,7 @@ use crate::host::filled_vec;
 use crate::pjrt::{Buffer, Pages, Staging};
 
 /// Is shown some bytes of an array, with their offset. It is called from several threads, in any order.
-pub(crate) type Sink<'a> = &'a (dyn Fn(usize, &[u8]) -> Result<()> + Sync);
+pub(crate) type ByteSink<'a> = &'a (dyn Fn(usize, &[u8]) -> Result<()> + Sync);
 
 enum Route<'a> {
     InPlace(&'a [u8]),
@@ -46,7 +46,7 @@ pub(super) fn download_into(buffer: &Buffer, ty: &Type, out: &mut [u8]) -> Resul
 }
 
 /// Shows `sink` those bytes. Only a plain transfer makes a whole copy of them.
-pub(super) fn download(buffer: &Buffer, ty: &Type, sink: Sink) -> Result<()> {
+pub(super) fn download(buffer: &Buffer, ty: &Type, sink: ByteSink) -> Result<()> {
     let len = ty.bytes();
     match route(buffer, ty)? {
         Route::InPlace(bytes) => sink(0, bytes),

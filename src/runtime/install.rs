@@ -10,7 +10,7 @@ use std::process::{Command, Stdio};
 use super::config::Platform;
 use super::hardware::Hardware;
 use super::integrity::Installation;
-use super::package::{Extent, Package};
+use super::package::{InstallScope, Package};
 use super::settings;
 use crate::error::{Error, Result, bail, ensure, err};
 
@@ -23,18 +23,18 @@ impl Platform {
     ///
     /// Only the CPU's plugin is ever installed without this call.
     pub fn install(self) -> Result<PathBuf> {
-        install(Hardware::detect().packages(self)[0], Extent::Full)
+        install(Hardware::detect().packages(self)[0], InstallScope::Full)
     }
 
     /// As [`install`](Self::install), but with only what a [`Target`](super::Target) needs. For
     /// CUDA that leaves out gigabytes of libraries.
     pub fn install_compiler(self) -> Result<PathBuf> {
-        install(Hardware::default().packages(self)[0], Extent::Compiler)
+        install(Hardware::default().packages(self)[0], InstallScope::Compiler)
     }
 }
 
 /// The plugin of `package` in the user's cache, installed now if it is missing or damaged.
-pub(super) fn install(package: Package, extent: Extent) -> Result<PathBuf> {
+pub(super) fn install(package: Package, extent: InstallScope) -> Result<PathBuf> {
     let plugins = settings::plugin_cache()?;
     let target = plugins.join(package.folder(extent));
     let installation = Installation { folder: &target, package };

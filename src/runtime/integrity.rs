@@ -19,7 +19,7 @@ use crate::pjrt::Elf;
 const STAMP: &str = ".axtree-checked.json";
 
 #[derive(Serialize, Deserialize)]
-struct Stamp {
+struct ChecksumRecord {
     sha256: String,
     version: FileVersion,
 }
@@ -75,7 +75,8 @@ impl Installation<'_> {
         let sha256 = self.compare(&name, &expected)?;
         // In a folder that cannot be written, the library is simply read again next time.
         if let Some(version) = version {
-            let (stamp, path) = (serde_json::json!(Stamp { sha256, version }).to_string(), self.folder.join(STAMP));
+            let (stamp, path) =
+                (serde_json::json!(ChecksumRecord { sha256, version }).to_string(), self.folder.join(STAMP));
             if !fs::read_to_string(&path).is_ok_and(|known| known == stamp) {
                 let _ = fs::write(path, stamp);
             }
@@ -92,7 +93,7 @@ impl Installation<'_> {
         }
     }
 
-    fn stamp(&self) -> Option<Stamp> {
+    fn stamp(&self) -> Option<ChecksumRecord> {
         serde_json::from_slice(&fs::read(self.folder.join(STAMP)).ok()?).ok()
     }
 

@@ -1,7 +1,7 @@
 //! Starting XLA as one host of a job.
 
 use super::config::Config;
-use super::search::Found;
+use super::search::FoundPlugin;
 use crate::error::{Result, ensure};
 use crate::job::{Member, member, own_gpus};
 use crate::pjrt::{self, Client};
@@ -21,7 +21,7 @@ pub(super) fn join(config: &mut Config) -> Result<()> {
 
 /// Passes on what the search for a plugin has `found`, with the rank of each device's host. In a job, a failure is the
 /// whole job's.
-pub(super) fn meet(found: Result<Found>) -> Result<(Found, Vec<usize>)> {
+pub(super) fn meet(found: Result<FoundPlugin>) -> Result<(FoundPlugin, Vec<usize>)> {
     let Some(member) = member() else {
         let found = found?;
         let ranks = vec![0; found.client.devices.len()];

@@ -7,7 +7,7 @@ use axtree_kernels::matmul::{self, Elements, Factor, Patches, Slide};
 use axtree_kernels::matvec::Product;
 
 use crate::error::{Result, ensure};
-use crate::pjrt::{Client, Kernel, Operand, Output};
+use crate::pjrt::{Client, Kernel, KernelOperand, KernelResult};
 
 /// Takes `[scale, query, key, value, first, end, masks, mask_of_row]`, as the fields of [`Attention`] are, and
 /// gives `[out, log_sums]`. The heads may be several dimensions.
@@ -63,8 +63,8 @@ pub(super) fn register(client: &Client) -> Result<()> {
     client.register::<AttentionBackward>()
 }
 
-fn attention_of<'a>(operands: &'a [Operand]) -> Attention<'a> {
-    let from_end = |operand: &Operand, place: usize| operand.dims()[operand.dims().len() - place];
+fn attention_of<'a>(operands: &'a [KernelOperand]) -> Attention<'a> {
+    let from_end = |operand: &KernelOperand, place: usize| operand.dims()[operand.dims().len() - place];
     Attention {
         rows: from_end(&operands[1], 2),
         keys: from_end(&operands[2], 2),
@@ -83,7 +83,7 @@ fn attention_of<'a>(operands: &'a [Operand]) -> Attention<'a> {
 impl Kernel for AttentionForward {
     const NAME: &str = "axtree_attention";
 
-    fn run(operands: &[Operand], results: &mut [Output]) {
+    fn run(operands: &[KernelOperand], results: &mut [KernelResult]) {
         let (out, log_sums) = results.split_at_mut(1);
         attention::forward(&attention_of(operands), out[0].elements(), log_sums[0].elements());
     }
@@ -92,10 +92,10 @@ impl Kernel for AttentionForward {
 impl Kernel for AttentionBackward {
     const NAME: &str = "axtree_attention_backward";
 
-    fn run(operands: &[Operand], results: &mut [Output]) {
+    fn run(operands: &[KernelOperand], results: &mut [KernelResult]) {
         let [out, log_sums, cotangent] = [8, 9, 10].map(|index| operands[index].elements());
         let [query, key, value] =
-            <&mut [Output; 3]>::try_from(results).expect("three results").each_mut().map(Output::elements);
+            <&mut [KernelResult; 3]>::try_from(results).expect("three results").each_mut().map(KernelResult::elements);
         attention::backward(
             &attention_of(operands),
             &Saved { out, log_sums, cotangent },
@@ -104,7 +104,7 @@ impl Kernel for AttentionBackward {
     }
 }
 
-fn product_of<'a>(operands: &'a [Operand], out: &[f32]) -> Product<'a> {
+fn product_of<'a>(operands: &'a [KernelOperand], out: &[f32]) -> Product<'a> {
     let (index, count, inner) = (operands[1].elements::<i32>()[0], operands[2].dims()[0], operands[2].dims()[1]);
     let len = out.len() / count * inner;
     Product { matrix: &operands[0].elements()[index as usize * len..][..len], vectors: operands[2].elements(), inner }
@@ -113,7 +113,7 @@ fn product_of<'a>(operands: &'a [Operand], out: &[f32]) -> Product<'a> {
 impl Kernel for MatvecAlongRows {
     const NAME: &str = "axtree_matvec_rows";
 
-    fn run(operands: &[Operand], results: &mut [Output]) {
+    fn run(operands: &[KernelOperand], results: &mut [KernelResult]) {
         let out = results[0].elements();
         product_of(operands, out).along_rows(out);
     }
@@ -122,14 +122,14 @@ impl Kernel for MatvecAlongRows {
 impl Kernel for MatvecAlongColumns {
     const NAME: &str = "axtree_matvec_columns";
 
-    fn run(operands: &[Operand], results: &mut [Output]) {
+    fn run(operands: &[KernelOperand], results: &mut [KernelResult]) {
         let out = results[0].elements();
         product_of(operands, out).along_columns(out);
     }
 }
 
 /// The `len` elements of the entry that `[array, index]` name.
-fn entry<'a>(operands: &'a [Operand], len: usize) -> Elements<'a> {
+fn entry<'a>(operands: &'a [KernelOperand], len: usize) -> Elements<'a> {
     let first = operands[1].elements::<i32>()[0] as usize * len;
     match operands[0].holds::<f32>() {
         true => Elements::F32(&operands[0].elements()[first..][..len]),
@@ -140,7 +140,7 @@ fn entry<'a>(operands: &'a [Operand], len: usize) -> Elements<'a> {
 impl Kernel for Matmul {
     const NAME: &str = "axtree_matmul";
 
-    fn run(operands: &[Operand], results: &mut [Output]) {
+    fn run(operands: &[KernelOperand], results: &mut [KernelResult]) {
         let settings = operands[4].elements::<i64>();
         let inner = settings[0] as usize;
         let [left, right] = [0, 1].map(|side| {
@@ -154,7 +154,7 @@ impl Kernel for Matmul {
 impl Kernel for Convolve {
     const NAME: &str = "axtree_convolve";
 
-    fn run(operands: &[Operand], results: &mut [Output]) {
+    fn run(operands: &[KernelOperand], results: &mut [KernelResult]) {
         let (settings, given) = operands[2].elements::<i64>().split_at(4);
         let [is_flipped, is_transposed, is_exchanged] = [1, 2, 3].map(|index| settings[index] != 0);
         let (channels, mut slides) = (settings[0] as usize, [Slide::NONE; 3]);
@@ -184,17 +184,17 @@ impl Kernel for Convolve {
 impl Kernel for ColumnSums {
     const NAME: &str = "axtree_column_sums";
 
-    fn run(operands: &[Operand], results: &mut [Output]) {
-        column_sums(operands[0].elements(), operands.get(1).map(Operand::elements), results[0].elements());
+    fn run(operands: &[KernelOperand], results: &mut [KernelResult]) {
+        column_sums(operands[0].elements(), operands.get(1).map(KernelOperand::elements), results[0].elements());
     }
 }
 
 impl Kernel for SelectLists {
     const NAME: &str = "axtree_select_lists";
 
-    fn run(operands: &[Operand], results: &mut [Output]) {
+    fn run(operands: &[KernelOperand], results: &mut [KernelResult]) {
         let [starts, stops, count] =
-            <&mut [Output; 3]>::try_from(results).expect("three results").each_mut().map(Output::elements);
+            <&mut [KernelResult; 3]>::try_from(results).expect("three results").each_mut().map(KernelResult::elements);
         let bounds = [operands[1].elements(), operands[2].elements()];
         count[0] = lists::select(operands[0].elements(), bounds, [starts, stops], -1) as i32;
     }
@@ -203,7 +203,7 @@ impl Kernel for SelectLists {
 impl Kernel for SumLists {
     const NAME: &str = "axtree_sum_lists";
 
-    fn run(operands: &[Operand], results: &mut [Output]) {
+    fn run(operands: &[KernelOperand], results: &mut [KernelResult]) {
         let (content, starts, stops, sums) =
             (&operands[0], operands[1].elements(), operands[2].elements(), &mut results[0]);
         match content {
@@ -218,13 +218,13 @@ impl Kernel for SumLists {
 impl Kernel for BlankStack {
     const NAME: &str = "axtree_blank_stack";
 
-    fn run(_: &[Operand], _: &mut [Output]) {}
+    fn run(_: &[KernelOperand], _: &mut [KernelResult]) {}
 }
 
 impl Kernel for WriteEntry {
     const NAME: &str = "axtree_write_entry";
 
-    fn run(operands: &[Operand], results: &mut [Output]) {
+    fn run(operands: &[KernelOperand], results: &mut [KernelResult]) {
         let (index, entry) = (operands[1].elements::<i64>()[0] as usize, operands[2].elements());
         axtree_kernels::copy::copy(entry, &mut results[0].elements()[index * entry.len()..][..entry.len()]);
     }

@@ -4,17 +4,17 @@ use std::fmt;
 
 use super::device::Device;
 use super::mesh_order::arranged;
-use super::placement::{Constraint, Grid, Split};
+use super::placement::{Constraint, DeviceGrid, Split};
 use super::startup::runtime;
 use crate::axis::{Axes, Axis, Name, Type};
 use crate::dtype::DType;
 use crate::error::{Result, bail, ensure, err, list};
 use crate::job::member;
-use crate::pjrt::{Client, Description};
+use crate::pjrt::{Client, DeviceDescription};
 
 /// Devices arranged along named axes, such as `data=4, model=2`.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Mesh(Grid);
+pub struct Mesh(DeviceGrid);
 
 impl Mesh {
     /// A mesh of the first devices, as many as `axes` take. In a [`Job`](crate::devices::Job) it takes equally many
@@ -45,7 +45,7 @@ impl Mesh {
         );
         let described: Vec<_> = devices.iter().map(|device| client.description(device.0)).collect();
         let order = arranged(&axes.iter().map(Axis::size).collect::<Vec<_>>(), &described);
-        Ok(Self(Grid::new(axes, order.into_iter().map(|index| devices[index].0).collect(), None)))
+        Ok(Self(DeviceGrid::new(axes, order.into_iter().map(|index| devices[index].0).collect(), None)))
     }
 
     /// A mesh of exactly `devices`, in row-major order. They must all be this host's, or include some of every host's.
@@ -65,19 +65,19 @@ impl Mesh {
         if let Some(rank) = (0..hosts).find(|&rank| devices.iter().all(|device| device.host() != rank)) {
             bail!(Device, "the mesh has no device of host {rank}; a mesh must lie on this host alone, or on all hosts");
         }
-        Ok(Self(Grid::new(axes, devices.iter().map(|device| device.0).collect(), None)))
+        Ok(Self(DeviceGrid::new(axes, devices.iter().map(|device| device.0).collect(), None)))
     }
 
     pub(super) fn of_first(
         axes: impl Axes,
-        devices: &[&Description],
+        devices: &[&DeviceDescription],
         target: Option<String>,
         mend: &str,
     ) -> Result<Self> {
         let ((axes, size), available) = (checked(axes)?, devices.len());
         ensure!(size <= available, Device, "the mesh [{}] takes {size} devices of {available}{mend}", list(&axes));
         let order = arranged(&axes.iter().map(Axis::size).collect::<Vec<_>>(), &devices[..size]);
-        Ok(Self(Grid::new(axes, order, target)))
+        Ok(Self(DeviceGrid::new(axes, order, target)))
     }
 
     /// The axes, slowest first.
@@ -111,7 +111,7 @@ impl fmt::Debug for Mesh {
 /// A [`Mesh`], and which axes of arrays are split along which of its axes.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Sharding {
-    grid: Grid,
+    grid: DeviceGrid,
     rules: Vec<(Name, usize)>,
 }
 

@@ -4,13 +4,13 @@
 //! it fits in one. A TPU's chips are linked only to their neighbours in a grid. There each axis gets a box of that
 //! grid, and goes round it in a ring, which is how collectives pass their data on.
 
-use crate::pjrt::Description;
+use crate::pjrt::DeviceDescription;
 
 /// A size or a position along a chip's cores, x, y and z.
-type Extent = [usize; 4];
+type Coordinates = [usize; 4];
 
 /// The order for a mesh with axes of these `sizes`, as positions in `devices`, which has as many as the mesh takes.
-pub(super) fn arranged(sizes: &[usize], devices: &[&Description]) -> Vec<usize> {
+pub(super) fn arranged(sizes: &[usize], devices: &[&DeviceDescription]) -> Vec<usize> {
     along_rings(sizes, devices).unwrap_or_else(|| {
         let mut order: Vec<usize> = (0..devices.len()).collect();
         order.sort_by_key(|&index| devices[index].process);
@@ -19,8 +19,8 @@ pub(super) fn arranged(sizes: &[usize], devices: &[&Description]) -> Vec<usize> 
 }
 
 /// `None` unless the devices fill a box of a TPU's grid.
-fn along_rings(sizes: &[usize], devices: &[&Description]) -> Option<Vec<usize>> {
-    let positions: Vec<Extent> = devices.iter().map(|device| device.position).collect::<Option<_>>()?;
+fn along_rings(sizes: &[usize], devices: &[&DeviceDescription]) -> Option<Vec<usize>> {
+    let positions: Vec<Coordinates> = devices.iter().map(|device| device.position).collect::<Option<_>>()?;
     let (corner, whole) = bounds(positions.iter());
     if whole.iter().product::<usize>() != devices.len() {
         return None;
@@ -31,36 +31,36 @@ fn along_rings(sizes: &[usize], devices: &[&Description]) -> Option<Vec<usize>> 
     // The later axes make a tile, and each axis lays out copies of the tile so far.
     let (mut tile, mut order) = ([1; 4], vec![corner]);
     for &size in sizes.iter().rev() {
-        let left: Extent = std::array::from_fn(|dim| whole[dim] / tile[dim]);
-        let cost = |copies: &Extent| {
+        let left: Coordinates = std::array::from_fn(|dim| whole[dim] / tile[dim]);
+        let cost = |copies: &Coordinates| {
             let leaves_host = (0..4).any(|dim| !host[dim].is_multiple_of(tile[dim] * copies[dim]));
             let cut = (0..4).filter(|&dim| copies[dim] > 1 && copies[dim] < left[dim]).count();
             (leaves_host, left[0] / copies[0], !closes(copies, &left, &whole), cut, copies.iter().sum::<usize>())
         };
         let copies = boxes(size, &left).into_iter().min_by_key(cost)?;
         let moved =
-            |step: Extent| order.iter().map(move |at| std::array::from_fn(|dim| at[dim] + step[dim] * tile[dim]));
+            |step: Coordinates| order.iter().map(move |at| std::array::from_fn(|dim| at[dim] + step[dim] * tile[dim]));
         order = ring(&copies).into_iter().flat_map(moved).collect();
         tile = std::array::from_fn(|dim| tile[dim] * copies[dim]);
     }
-    let index_at: rustc_hash::FxHashMap<Extent, usize> = positions.into_iter().zip(0..).collect();
+    let index_at: rustc_hash::FxHashMap<Coordinates, usize> = positions.into_iter().zip(0..).collect();
     order.iter().map(|position| index_at.get(position).copied()).collect()
 }
 
 /// The first corner and the size of the smallest box around `positions`.
-fn bounds<'a>(positions: impl Iterator<Item = &'a Extent> + Clone) -> (Extent, Extent) {
+fn bounds<'a>(positions: impl Iterator<Item = &'a Coordinates> + Clone) -> (Coordinates, Coordinates) {
     let along = |dim: usize| positions.clone().map(move |position| position[dim]);
-    let corner: Extent = std::array::from_fn(|dim| along(dim).min().unwrap_or(0));
+    let corner: Coordinates = std::array::from_fn(|dim| along(dim).min().unwrap_or(0));
     (corner, std::array::from_fn(|dim| along(dim).max().unwrap_or(0) + 1 - corner[dim]))
 }
 
 /// The boxes of `size` cells whose sides divide those of `outer`, those that are long in the first dimensions first.
-fn boxes(size: usize, outer: &Extent) -> Vec<Extent> {
+fn boxes(size: usize, outer: &Coordinates) -> Vec<Coordinates> {
     let mut found = vec![[1; 4]];
     for (dim, &length) in outer.iter().enumerate() {
         let sides = (1..=length).rev().filter(|&side| length.is_multiple_of(side));
         let with_side =
-            |sides: Extent, side| std::array::from_fn(|other| if other == dim { side } else { sides[other] });
+            |sides: Coordinates, side| std::array::from_fn(|other| if other == dim { side } else { sides[other] });
         found = found.into_iter().flat_map(|so_far| sides.clone().map(move |side| with_side(so_far, side))).collect();
     }
     found.retain(|sides| sides.iter().product::<usize>() == size);
@@ -69,7 +69,7 @@ fn boxes(size: usize, outer: &Extent) -> Vec<Extent> {
 
 /// Whether the ring round a box of `copies` ends beside its start. A straight line does only if it spans what is
 /// `left` of a dimension whose ends are linked: those of a pod of 16 by 16, or of a slice that is made of cubes of 4.
-fn closes(copies: &Extent, left: &Extent, whole: &Extent) -> bool {
+fn closes(copies: &Coordinates, left: &Coordinates, whole: &Coordinates) -> bool {
     let wraps = |dim: usize| whole[dim] >= 16 || whole[1..].iter().all(|side| side.is_multiple_of(4));
     match (0..4).filter(|&dim| copies[dim] > 1).collect::<Vec<_>>()[..] {
         [] => true,
@@ -79,7 +79,7 @@ fn closes(copies: &Extent, left: &Extent, whole: &Extent) -> bool {
 }
 
 /// A path through all cells of a box, from neighbour to neighbour, that goes to and fro.
-fn snake(sides: &Extent) -> Vec<Extent> {
+fn snake(sides: &Coordinates) -> Vec<Coordinates> {
     let mut path = vec![[0; 4]];
     for dim in 0..4 {
         let mut layer = std::mem::take(&mut path);
@@ -93,7 +93,7 @@ fn snake(sides: &Extent) -> Vec<Extent> {
 }
 
 /// As [`snake`], but it ends beside its start wherever a path inside the box can.
-fn ring(sides: &Extent) -> Vec<Extent> {
+fn ring(sides: &Coordinates) -> Vec<Coordinates> {
     let Some(across) = (0..4).rfind(|&dim| sides[dim].is_multiple_of(2)) else { return snake(sides) };
     let row = snake(&std::array::from_fn(|dim| if dim == across { 1 } else { sides[dim] }));
     if row.len() == 1 {
@@ -116,17 +116,17 @@ mod tests {
     use super::*;
 
     /// A TPU slice in the order of its ids, with hosts of 2 by 2 chips.
-    fn slice([cores, width, height, depth]: Extent) -> Vec<Description> {
+    fn slice([cores, width, height, depth]: Coordinates) -> Vec<DeviceDescription> {
         let describe = |id: usize| {
             let chip = id / cores;
             let [x, y, z] = [chip % width, chip / width % height, chip / width / height];
             let process = x / 2 + width * (y / 2 + height * z);
-            Description { id: id as i64, kind: String::new(), process, position: Some([id % cores, x, y, z]) }
+            DeviceDescription { id: id as i64, kind: String::new(), process, position: Some([id % cores, x, y, z]) }
         };
         (0..cores * width * height * depth).map(describe).collect()
     }
 
-    fn order(sizes: &[usize], devices: &[Description]) -> Vec<usize> {
+    fn order(sizes: &[usize], devices: &[DeviceDescription]) -> Vec<usize> {
         let order = arranged(sizes, &devices.iter().collect::<Vec<_>>());
         let mut sorted = order.clone();
         sorted.sort_unstable();
@@ -135,7 +135,7 @@ mod tests {
     }
 
     /// The longest step, in links, of a walk round `ring` and back to its start, in a grid that wraps at `period`.
-    fn longest_hop(ring: &[usize], devices: &[Description], period: usize) -> usize {
+    fn longest_hop(ring: &[usize], devices: &[DeviceDescription], period: usize) -> usize {
         let hop = |(&from, &to): (&usize, &usize)| {
             let [from, to] = [from, to].map(|index| devices[index].position.unwrap());
             (1..4).map(|dim| from[dim].abs_diff(to[dim])).map(|apart| apart.min(period - apart)).sum::<usize>()
@@ -181,7 +181,7 @@ mod tests {
 
     #[test]
     fn other_devices_go_host_by_host() {
-        let gpu = |process| Description { id: 0, kind: String::new(), process, position: None };
+        let gpu = |process| DeviceDescription { id: 0, kind: String::new(), process, position: None };
         assert_eq!(order(&[2, 2], &[1, 0, 1, 0].map(gpu)), [1, 3, 0, 2]);
         // Three chips of four are no box.
         assert_eq!(order(&[3], &slice([1, 2, 2, 1])[..3]), [0, 1, 2]);

@@ -31,11 +31,11 @@ mod upload;
 pub use config::{Config, Platform};
 pub use device::Device;
 pub(crate) use disk_cache::ProgramId;
-pub(crate) use download::Sink;
+pub(crate) use download::ByteSink;
 pub(crate) use hardware::{Hardware, cpu_facts};
 pub use mesh::{Mesh, Sharding};
 pub(crate) use parts::HostPart;
-pub(crate) use placement::{Constraint, Grid, Placement, Split};
+pub(crate) use placement::{Constraint, DeviceGrid, Placement, Split};
 pub(crate) use region::Region;
 pub(crate) use search::Attempt;
 pub(crate) use settings::plugin_cache;
@@ -43,7 +43,7 @@ pub(crate) use staging::staging_or_reason;
 pub(crate) use startup::{attempts, runtime};
 pub(crate) use storage::Storage;
 pub use target::Target;
-pub(crate) use upload::Source;
+pub(crate) use upload::UploadSource;
 
 #[cfg(test)]
 mod tests {

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use super::package::{Extent, Package};
+use super::package::{InstallScope, Package};
 use super::settings;
 use crate::pjrt;
 
@@ -17,7 +17,7 @@ static TOOLKIT: OnceLock<String> = OnceLock::new();
 /// Loads the libraries that `plugin` will ask for by name, so that it gets these copies, and finds its toolkit.
 /// Call it before the plugin is loaded: it asks for the first one as it loads.
 /// `python` gives Python's path, and is called only if something is not beside the plugin.
-pub(super) fn prepare(plugin: &Path, extent: Extent, python: impl FnOnce() -> Vec<PathBuf>) {
+pub(super) fn prepare(plugin: &Path, extent: InstallScope, python: impl FnOnce() -> Vec<PathBuf>) {
     let (beside, python) = (plugin.ancestors().nth(3).map(Path::to_owned), LazyCell::new(python));
     let find = |in_root: &dyn Fn(&Path) -> Option<PathBuf>| {
         beside.as_deref().and_then(in_root).or_else(|| python.iter().find_map(|root| in_root(root)))

@@ -21,7 +21,7 @@ pub(super) enum Package {
 
 /// How much of a package to install.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Extent {
+pub(super) enum InstallScope {
     Full,
     /// Without the large libraries that only running needs.
     Compiler,
@@ -54,7 +54,7 @@ impl Package {
     }
 
     /// All wheels to install side by side, where the plugin looks for NVIDIA's.
-    pub fn requirements(self, extent: Extent) -> Vec<&'static str> {
+    pub fn requirements(self, extent: InstallScope) -> Vec<&'static str> {
         let (compiler, running) = match self {
             Self::Cuda13 => (
                 "nvidia-cuda-nvcc==13.5.37 nvidia-nvvm==13.5.79 nvidia-cuda-runtime==13.5.76 nvidia-nvjitlink==13.5.79",
@@ -70,22 +70,22 @@ impl Package {
             ),
             Self::Cpu | Self::Tpu => ("", ""),
         };
-        let running = if extent == Extent::Full { running } else { "" };
+        let running = if extent == InstallScope::Full { running } else { "" };
         [self.requirement(), compiler, running].into_iter().flat_map(str::split_whitespace).collect()
     }
 
-    pub fn download_size(self, extent: Extent) -> &'static str {
+    pub fn download_size(self, extent: InstallScope) -> &'static str {
         match (self.platform(), extent) {
             (Platform::Cpu, _) => "63 MB",
             (Platform::Tpu, _) => "150 MB",
-            (Platform::Cuda, Extent::Compiler) => "300 MB",
-            (Platform::Cuda, Extent::Full) => "a few GB",
+            (Platform::Cuda, InstallScope::Compiler) => "300 MB",
+            (Platform::Cuda, InstallScope::Full) => "a few GB",
         }
     }
 
     /// Its folder in our cache.
-    pub fn folder(self, extent: Extent) -> String {
-        let partial = extent == Extent::Compiler && self.platform() == Platform::Cuda;
+    pub fn folder(self, extent: InstallScope) -> String {
+        let partial = extent == InstallScope::Compiler && self.platform() == Platform::Cuda;
         self.requirement().replace("==", "-") + if partial { "-compiler" } else { "" }
     }
 
@@ -101,7 +101,7 @@ impl Package {
     }
 
     /// The libraries of NVIDIA's that the plugin opens by name, each after those that it needs itself.
-    pub fn nvidia_libraries(self, extent: Extent) -> Vec<&'static str> {
+    pub fn nvidia_libraries(self, extent: InstallScope) -> Vec<&'static str> {
         let (compiler, running) = match self {
             Self::Cuda13 => (
                 "libcudart.so.13 libnvJitLink.so.13",
@@ -116,7 +116,7 @@ impl Package {
             Self::Cpu | Self::Tpu => return Vec::new(),
         };
         let of_any_cuda = "libnccl.so.2 libnvshmem_host.so.3 libcudnn.so.9";
-        let lists = if extent == Extent::Full { vec![compiler, running, of_any_cuda] } else { vec![compiler] };
+        let lists = if extent == InstallScope::Full { vec![compiler, running, of_any_cuda] } else { vec![compiler] };
         lists.into_iter().flat_map(str::split_whitespace).collect()
     }
 

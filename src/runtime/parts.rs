@@ -4,11 +4,11 @@ use smallvec::SmallVec;
 
 use super::device::Device;
 use super::mesh::Sharding;
-use super::placement::{Grid, Placement};
+use super::placement::{DeviceGrid, Placement};
 use super::region::Region;
 use super::startup::runtime;
 use super::storage::Storage;
-use super::upload::Source;
+use super::upload::UploadSource;
 use crate::axis::{Axis, Type};
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
@@ -23,7 +23,7 @@ struct Deal {
 }
 
 impl Deal {
-    fn of(grid: Grid, split: &[usize], axis: &str) -> Result<Self> {
+    fn of(grid: DeviceGrid, split: &[usize], axis: &str) -> Result<Self> {
         let mut held = std::collections::BTreeMap::<usize, Vec<usize>>::new();
         for (index, &device) in grid.present()?.iter().enumerate() {
             held.entry(Device(device).host()).or_default().push(grid.block(split, index));
@@ -103,7 +103,7 @@ impl HostPart {
                 .for_each(|(run, offset)| run.copy_from_slice(&bytes[offset..][..len]));
             Ok(())
         };
-        Ok(Storage::uploaded(&[Source::new(&self.whole, Some(self.placement), read)])?.remove(0))
+        Ok(Storage::uploaded(&[UploadSource::new(&self.whole, Some(self.placement), read)])?.remove(0))
     }
 }
 

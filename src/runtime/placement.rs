@@ -54,7 +54,7 @@ impl<T> Deref for Interned<T> {
 }
 
 /// Devices in row-major order along named axes. A device alone has no axes.
-pub(crate) type Grid = Interned<GridData>;
+pub(crate) type DeviceGrid = Interned<GridData>;
 
 #[derive(PartialEq)]
 pub(crate) struct GridData {
@@ -70,7 +70,7 @@ pub(crate) struct GridData {
 /// The axes of a grid that an axis of an array is divided over, slowest first.
 pub(crate) type Split = SmallVec<[usize; 2]>;
 
-impl Grid {
+impl DeviceGrid {
     pub fn new(axes: Vec<Axis>, devices: Vec<usize>, target: Option<String>) -> Self {
         static GRIDS: Mutex<Vec<&GridData>> = Mutex::new(Vec::new());
         let is_here = |&(_, device): &(usize, usize)| target.is_none() && Device(device).is_here();
@@ -120,7 +120,7 @@ impl Grid {
     }
 }
 
-impl fmt::Debug for Grid {
+impl fmt::Debug for DeviceGrid {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let devices = match &self.target {
             Some(target) => target.clone(),
@@ -140,32 +140,32 @@ pub(crate) type Placement = Interned<PlacementData>;
 
 #[derive(PartialEq)]
 pub(crate) struct PlacementData {
-    pub grid: Grid,
+    pub grid: DeviceGrid,
     /// Dimensions past the end are not split.
     splits: Vec<Split>,
 }
 
 impl Device {
     pub(crate) fn placement(self) -> Option<Placement> {
-        let grid = || Grid::new(Vec::new(), vec![self.0], None);
+        let grid = || DeviceGrid::new(Vec::new(), vec![self.0], None);
         (self.0 != 0).then(|| Placement::whole(grid()))
     }
 }
 
 impl Placement {
-    pub fn spread(grid: Grid, mut splits: Vec<Split>) -> Self {
+    pub fn spread(grid: DeviceGrid, mut splits: Vec<Split>) -> Self {
         static PLACEMENTS: Mutex<Vec<&PlacementData>> = Mutex::new(Vec::new());
         while splits.pop_if(|split| split.is_empty()).is_some() {}
         Self::among(&PLACEMENTS, PlacementData { grid, splits })
     }
 
     /// All of the array on every device.
-    pub fn whole(grid: Grid) -> Self {
+    pub fn whole(grid: DeviceGrid) -> Self {
         Self::spread(grid, Vec::new())
     }
 
     /// The array cut along `dim` into one block for each device, in their order.
-    pub fn slabs(grid: Grid, dim: usize) -> Self {
+    pub fn slabs(grid: DeviceGrid, dim: usize) -> Self {
         let mut splits = vec![Split::new(); dim];
         splits.push((0..grid.axes.len()).filter(|&axis| grid.axes[axis].size > 1).collect());
         Self::spread(grid, splits)
@@ -233,7 +233,7 @@ impl Placement {
 /// may lie in any way.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Constraint {
-    pub grid: Grid,
+    pub grid: DeviceGrid,
     pub splits: Vec<(Name, Split)>,
 }
 

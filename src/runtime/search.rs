@@ -11,7 +11,7 @@ use super::config::{Config, Platform};
 use super::hardware::Hardware;
 use super::install::install;
 use super::integrity::Installation;
-use super::package::{Extent, Package};
+use super::package::{InstallScope, Package};
 use super::{address_space, environment, nvidia, settings};
 use crate::error::{Error, Result, err, list};
 use crate::pjrt::{self, Client, LoadError, Plugin};
@@ -71,9 +71,9 @@ impl fmt::Display for Attempt {
     }
 }
 
-type Failure = (Outcome, String);
+type SearchFailure = (Outcome, String);
 
-pub(super) struct Found {
+pub(super) struct FoundPlugin {
     pub library: PathBuf,
     pub client: &'static Client,
     /// Set if this is the CPU, beside an accelerator that could not be used.
@@ -96,26 +96,26 @@ impl<'a> Search<'a> {
     }
 
     /// A client of the best plugin that has a device.
-    pub fn client(&mut self) -> Result<Found> {
+    pub fn client(&mut self) -> Result<FoundPlugin> {
         let config = self.config;
         if let Some(library) = &config.plugin {
             let mend = ["Name another in AXTREE_PLUGIN or `Config::plugin`, or name none to have one found.".into()];
             let found = self.attempt(None, library, |library| connect(config, None, library));
             let (library, client) =
                 found.ok_or_else(|| self.failure("cannot use the XLA plugin that was named", &mend))?;
-            return Ok(Found { library, client, warning: None });
+            return Ok(FoundPlugin { library, client, warning: None });
         }
         let order = self.hardware.order(config.platform, config.fallback.unwrap_or(true));
         let mut mends = Vec::new();
         for package in order {
             let connect = |library: &Path| connect(config, Some(package), library);
-            let mut found = self.first_working(package, &[Extent::Full], connect);
+            let mut found = self.first_working(package, &[InstallScope::Full], connect);
             // A job that was started twice should stop, and not crawl along on the CPU.
             if self.is_busy() {
                 return Err(self.failure("no XLA plugin can be used", &[]));
             }
             if found.is_none() && package == Package::Cpu && !self.is_stopped_by_process() {
-                match install(package, Extent::Full) {
+                match install(package, InstallScope::Full) {
                     Ok(library) if !self.has_tried(&library) => found = self.attempt(Some(package), &library, connect),
                     Ok(_) => {}
                     Err(error) => mends.push(error.to_string()),
@@ -129,7 +129,7 @@ impl<'a> Search<'a> {
                         mends.join(" ")
                     )
                 });
-                return Ok(Found { library, client, warning });
+                return Ok(FoundPlugin { library, client, warning });
             }
             mends.extend(self.mend(package, "").filter(|mend| package != Package::Cpu && !mends.contains(mend)));
         }
@@ -139,10 +139,10 @@ impl<'a> Search<'a> {
     /// A plugin of `platform` to compile with. It need not have a device.
     pub fn compiler(&mut self, platform: Platform) -> Result<Plugin> {
         let packages = Hardware::default().packages(platform);
-        let extents = [Extent::Full, Extent::Compiler];
+        let extents = [InstallScope::Full, InstallScope::Compiler];
         let open = |library: &Path| {
             if platform == Platform::Cuda {
-                nvidia::prepare(library, Extent::Compiler, python_folders);
+                nvidia::prepare(library, InstallScope::Compiler, python_folders);
             }
             load(library, None)
         };
@@ -157,8 +157,8 @@ impl<'a> Search<'a> {
     fn first_working<T>(
         &mut self,
         package: Package,
-        extents: &[Extent],
-        open: impl Fn(&Path) -> Result<T, Failure>,
+        extents: &[InstallScope],
+        open: impl Fn(&Path) -> Result<T, SearchFailure>,
     ) -> Option<(PathBuf, T)> {
         let beside = std::env::current_exe().ok().and_then(|executable| Some(executable.parent()?.to_owned()));
         let cached = extents.iter().filter_map(|&extent| Some(self.cache.as_ref()?.join(package.folder(extent))));
@@ -199,7 +199,7 @@ impl<'a> Search<'a> {
         &mut self,
         package: Option<Package>,
         library: &Path,
-        open: impl Fn(&Path) -> Result<T, Failure>,
+        open: impl Fn(&Path) -> Result<T, SearchFailure>,
     ) -> Option<(PathBuf, T)> {
         // The system's loader would search its own folders for a bare file name.
         let library = std::path::absolute(library).unwrap_or_else(|_| library.into());
@@ -213,9 +213,9 @@ impl<'a> Search<'a> {
     }
 
     /// Checks a library that axtree installed. A damaged one could crash, or give wrong answers.
-    fn check_if_cached(&self, package: Option<Package>, library: &Path) -> Result<(), Failure> {
+    fn check_if_cached(&self, package: Option<Package>, library: &Path) -> Result<(), SearchFailure> {
         let Some((package, cache)) = package.zip(self.cache.as_ref()) else { return Ok(()) };
-        for folder in [Extent::Full, Extent::Compiler].map(|extent| cache.join(package.folder(extent))) {
+        for folder in [InstallScope::Full, InstallScope::Compiler].map(|extent| cache.join(package.folder(extent))) {
             let installation = Installation { folder: &folder, package };
             if std::path::absolute(installation.library()).is_ok_and(|cached| cached == library) {
                 return installation.check_library().map_err(|damage| (Outcome::Broken, damage));
@@ -280,13 +280,13 @@ fn python_folders() -> Vec<PathBuf> {
 }
 
 /// libtpu takes a lock as it is initialized, and opens the chips for a client. Only its words tell why either failed.
-fn busy_or(otherwise: Outcome, detail: String) -> Failure {
+fn busy_or(otherwise: Outcome, detail: String) -> SearchFailure {
     let signs = ["TPU is already in use", "libtpu multi-process lockfile", "Device or resource busy"];
     (if signs.iter().any(|sign| detail.contains(sign)) { Outcome::Busy } else { otherwise }, detail)
 }
 
 /// `cpu_devices` is given if the library is the CPU's plugin.
-fn load(library: &Path, cpu_devices: Option<usize>) -> Result<Plugin, Failure> {
+fn load(library: &Path, cpu_devices: Option<usize>) -> Result<Plugin, SearchFailure> {
     environment::prepare_for(library).map_err(|detail| (Outcome::Refused, detail))?;
     address_space::make_room(library, cpu_devices).map_err(|detail| (Outcome::OutOfMemory, detail))?;
     Plugin::load(library).map_err(|error| match error {
@@ -296,13 +296,13 @@ fn load(library: &Path, cpu_devices: Option<usize>) -> Result<Plugin, Failure> {
     })
 }
 
-fn connect(config: &Config, package: Option<Package>, library: &Path) -> Result<&'static Client, Failure> {
+fn connect(config: &Config, package: Option<Package>, library: &Path) -> Result<&'static Client, SearchFailure> {
     // A client's options depend on its platform, which a plugin tells only once it has a client.
     let name = library.file_name().unwrap_or_default().to_string_lossy().replace("gpu", "cuda");
     let named = Platform::ALL.into_iter().find(|platform| name.contains(&platform.to_string()));
     let platform = package.map(Package::platform).or(named).or(config.platform);
     if platform == Some(Platform::Cuda) {
-        nvidia::prepare(library, Extent::Full, python_folders);
+        nvidia::prepare(library, InstallScope::Full, python_folders);
     }
     // In a job, both a TPU's plugin and any client wait for the other hosts as they start.
     let _working = pjrt::working();
@@ -324,8 +324,8 @@ mod tests {
     use super::*;
 
     /// A search on a machine with a GPU, where only the CPU's plugin is at hand.
-    fn beside_a_gpu(config: Config) -> (Result<Found>, Vec<Outcome>) {
-        let library = install(Package::Cpu, Extent::Full).unwrap();
+    fn beside_a_gpu(config: Config) -> (Result<FoundPlugin>, Vec<Outcome>) {
+        let library = install(Package::Cpu, InstallScope::Full).unwrap();
         let config = config.search_folder(library.parent().unwrap());
         let hardware = Hardware { tpu: false, gpu: true, gpu_driver: Some(580) };
         let mut search =

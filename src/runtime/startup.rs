@@ -7,7 +7,7 @@ use std::sync::{LazyLock, Mutex, MutexGuard, OnceLock, PoisonError};
 use super::config::Config;
 use super::disk_cache::DiskCache;
 use super::executables::Executables;
-use super::search::{Attempt, Found, Search};
+use super::search::{Attempt, FoundPlugin, Search};
 use super::{joining, kernels, settings};
 use crate::error::{Result, ensure};
 use crate::pjrt::Client;
@@ -55,7 +55,7 @@ fn start() -> Result<&'static Runtime> {
     let mut search = Search::new(&config);
     let found = search.client();
     startup.attempts = search.attempts;
-    let (Found { library, client, warning }, ranks) = joining::meet(found)?;
+    let (FoundPlugin { library, client, warning }, ranks) = joining::meet(found)?;
     if let Some(warning) = warning {
         tracing::warn!("{warning}");
         let _ = writeln!(std::io::stderr(), "axtree: {warning}");

@@ -4,11 +4,11 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use smallvec::{SmallVec, smallvec};
 
-use super::download::{Sink, download, download_into};
-use super::placement::{Grid, Placement};
+use super::download::{ByteSink, download, download_into};
+use super::placement::{DeviceGrid, Placement};
 use super::staging::staging;
 use super::startup::runtime;
-use super::upload::{Source, upload_all};
+use super::upload::{UploadSource, upload_all};
 use crate::axis::Type;
 use crate::dtype::{DType, Element};
 use crate::error::Result;
@@ -32,9 +32,10 @@ impl Storage {
     }
 
     /// Uploads several arrays at once, each shard by shard.
-    pub fn uploaded(sources: &[Source]) -> Result<Vec<Self>> {
+    pub fn uploaded(sources: &[UploadSource]) -> Result<Vec<Self>> {
         let all = if sources.is_empty() { Vec::new() } else { upload_all(sources)? };
-        let stored = |(buffers, source): (_, &Source)| Self { buffers, placement: source.placement, follows: false };
+        let stored =
+            |(buffers, source): (_, &UploadSource)| Self { buffers, placement: source.placement, follows: false };
         Ok(all.into_iter().zip(sources).map(stored).collect())
     }
 
@@ -46,7 +47,7 @@ impl Storage {
     /// Uploads the shards of the row-major bytes of a `ty`.
     pub fn scattered(ty: &Type, placement: Option<Placement>, bytes: &[u8]) -> Result<Self> {
         if placement.is_some() || Self::is_large(ty) {
-            return Ok(Self::uploaded(&[Source::of_bytes(ty, placement, bytes)])?.remove(0));
+            return Ok(Self::uploaded(&[UploadSource::of_bytes(ty, placement, bytes)])?.remove(0));
         }
         let client = runtime()?.client;
         Buffer::from_bytes(client, &client.devices[0], ty, bytes).map(Self::on_first_device)
@@ -107,8 +108,8 @@ impl Storage {
 
     /// A scalar on the first device, or on all of `grid`. The last few are remembered: a map over
     /// a tree uses the same ones for every leaf.
-    pub fn scalar(ty: &Type, bits: u64, grid: Option<Grid>) -> Result<Arc<Self>> {
-        type Identity = (DType, u64, Option<Grid>);
+    pub fn scalar(ty: &Type, bits: u64, grid: Option<DeviceGrid>) -> Result<Arc<Self>> {
+        type Identity = (DType, u64, Option<DeviceGrid>);
         const REMEMBERED: usize = 16;
         static RECENT: Mutex<Vec<(Identity, Arc<Storage>)>> = Mutex::new(Vec::new());
         // An upload may wait for the device, so the lock is not held across it.
@@ -163,7 +164,7 @@ impl Storage {
 
     /// Waits for the elements, and shows `sink` their row-major bytes in long runs, without a copy of all of them if
     /// that can be done.
-    pub fn stream(&self, ty: &Type, sink: Sink) -> Result<()> {
+    pub fn stream(&self, ty: &Type, sink: ByteSink) -> Result<()> {
         const LONG_RUN: usize = 64 << 10;
         let Some(placement) = self.split() else { return download(&self.buffers[0], ty, sink) };
         if placement.runs(ty, 0).0 < LONG_RUN {
@@ -176,7 +177,7 @@ impl Storage {
     }
 
     /// As [`Self::stream`], for the one `buffer` that the device at `index` of the grid has.
-    pub fn stream_block(&self, ty: &Type, buffer: usize, index: usize, sink: Sink) -> Result<()> {
+    pub fn stream_block(&self, ty: &Type, buffer: usize, index: usize, sink: ByteSink) -> Result<()> {
         let Some(placement) = self.split() else { return download(&self.buffers[buffer], ty, sink) };
         let (len, offsets) = placement.runs(ty, index);
         let offsets: Vec<usize> = offsets.collect();

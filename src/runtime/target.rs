@@ -9,7 +9,7 @@ use super::search::Search;
 use super::startup::config;
 use crate::axis::Axes;
 use crate::error::{Result, bail, err};
-use crate::pjrt::{Setting, Statistics, Topology, compile_options};
+use crate::pjrt::{OptionValue, Statistics, Topology, compile_options};
 
 /// What XLA's GPU compiler would ask of the device. The figures are from OpenXLA's description of it.
 const H100: &str = r#"
@@ -59,9 +59,11 @@ impl Target {
             if name == "cuda:h100" { Some("1x1x1") } else { name.strip_prefix("cuda:h100:").and_then(gpu_topology) };
         let (platform, topology, settings) = match (name.strip_prefix("tpu:"), gpus) {
             (Some(topology), _) if topology.contains(':') => (Platform::Tpu, topology, Vec::new()),
-            (_, Some(gpus)) => {
-                (Platform::Cuda, "gpu", vec![("topology", Setting::Text(gpus)), ("target_config", Setting::Text(H100))])
-            }
+            (_, Some(gpus)) => (
+                Platform::Cuda,
+                "gpu",
+                vec![("topology", OptionValue::Text(gpus)), ("target_config", OptionValue::Text(H100))],
+            ),
             _ => bail!(
                 InvalidArgument,
                 "no target `{name}`; write `cuda:h100`, or `cuda:h100:4x8` for 4 hosts with 8 each, or a TPU slice such \

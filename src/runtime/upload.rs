@@ -17,19 +17,19 @@ use crate::pjrt::{Assembly, Buffer, Client, Pages, Staging};
 /// Without staging buffers, shards wait in the host's memory, and are sent on when there are this many bytes of them.
 const BATCH: usize = 256 << 20;
 
-type Reader<'a> = Box<dyn Fn(&Region, &mut [u8]) -> Result<()> + Sync + 'a>;
+type RegionReader<'a> = Box<dyn Fn(&Region, &mut [u8]) -> Result<()> + Sync + 'a>;
 
 /// An array that is still to be uploaded.
-pub(crate) struct Source<'a> {
+pub(crate) struct UploadSource<'a> {
     pub ty: Type,
     pub placement: Option<Placement>,
     /// Fills a slice with the row-major bytes of a region, which is not empty.
-    read: Reader<'a>,
+    read: RegionReader<'a>,
     /// The number of elements that it is wasteful to read a part of.
     grain: usize,
 }
 
-impl<'a> Source<'a> {
+impl<'a> UploadSource<'a> {
     pub fn new(
         ty: &Type,
         placement: Option<Placement>,
@@ -59,25 +59,25 @@ impl<'a> Source<'a> {
 }
 
 /// The part of a source that goes to one device.
-struct Shard<'a> {
-    source: &'a Source<'a>,
+struct DeviceShard<'a> {
+    source: &'a UploadSource<'a>,
     device: usize,
     ty: Type,
     region: Region,
-    target: Target,
+    target: UploadDestination,
 }
 
 /// Where a shard's pieces are put.
-enum Target {
+enum UploadDestination {
     /// It is read and uploaded in one go: through a staging buffer, or else because it is small.
     Whole(Option<&'static Staging>, Option<Buffer>),
     Pages(Pages),
     Assembled(Assembly),
 }
 
-type Job<'a> = Box<dyn FnOnce() -> Result<()> + Send + 'a>;
+type UploadTask<'a> = Box<dyn FnOnce() -> Result<()> + Send + 'a>;
 
-impl Target {
+impl UploadDestination {
     fn new(client: &Client, device: usize, ty: &Type) -> Result<Self> {
         if ty.bytes() < Pages::WORTHWHILE {
             return Ok(Self::Whole(None, None));
@@ -91,13 +91,13 @@ impl Target {
     }
 }
 
-impl Shard<'_> {
-    fn add_jobs<'j>(&'j mut self, client: &'j Client, jobs: &mut Vec<Job<'j>>) {
+impl DeviceShard<'_> {
+    fn add_jobs<'j>(&'j mut self, client: &'j Client, jobs: &mut Vec<UploadTask<'j>>) {
         let Self { source, device, ty, region, target } = self;
         let (read, width) = (&source.read, ty.dtype().size());
         let mut rest = match target {
-            Target::Pages(pages) => pages.as_mut(),
-            Target::Whole(staging, buffer) => {
+            UploadDestination::Pages(pages) => pages.as_mut(),
+            UploadDestination::Whole(staging, buffer) => {
                 return jobs.push(Box::new(move || {
                     let device = &client.devices[*device];
                     let fill = |out: &mut [u8]| if out.is_empty() { Ok(()) } else { read(region, out) };
@@ -108,7 +108,7 @@ impl Shard<'_> {
                     Ok(())
                 }));
             }
-            Target::Assembled(assembly) => {
+            UploadDestination::Assembled(assembly) => {
                 let (assembly, mut end) = (&*assembly, 0);
                 for piece in source.pieces(region) {
                     let (offset, len) = (end, piece.len() * width);
@@ -128,9 +128,9 @@ impl Shard<'_> {
     fn finish(self, client: &Client) -> Result<Buffer> {
         let device = &client.devices[self.device];
         match self.target {
-            Target::Pages(pages) => Buffer::from_owned(client, device, &self.ty, pages),
-            Target::Whole(_, buffer) => Ok(buffer.expect("its job has succeeded")),
-            Target::Assembled(assembly) => assembly.finish(),
+            UploadDestination::Pages(pages) => Buffer::from_owned(client, device, &self.ty, pages),
+            UploadDestination::Whole(_, buffer) => Ok(buffer.expect("its job has succeeded")),
+            UploadDestination::Assembled(assembly) => assembly.finish(),
         }
     }
 }
@@ -151,7 +151,7 @@ fn send(assembly: &Assembly, offset: usize, len: usize, fill: impl FnOnce(&mut [
 }
 
 /// Reads a batch of shards, and adds their buffers to those of the earlier ones.
-fn upload_batch(client: &Client, mut batch: Vec<Shard>, buffers: &mut Vec<Buffer>) -> Result<()> {
+fn upload_batch(client: &Client, mut batch: Vec<DeviceShard>, buffers: &mut Vec<Buffer>) -> Result<()> {
     let (bytes, mut jobs) = (batch.iter().map(|shard| shard.ty.bytes()).sum(), Vec::new());
     batch.iter_mut().for_each(|shard| shard.add_jobs(client, &mut jobs));
     in_parallel(jobs.into_iter(), bytes, |job| job())?;
@@ -159,7 +159,7 @@ fn upload_batch(client: &Client, mut batch: Vec<Shard>, buffers: &mut Vec<Buffer
 }
 
 /// For each source, a buffer on each of this host's devices in its placement.
-pub(super) fn upload_all(sources: &[Source]) -> Result<Vec<SmallVec<[Buffer; 1]>>> {
+pub(super) fn upload_all(sources: &[UploadSource]) -> Result<Vec<SmallVec<[Buffer; 1]>>> {
     let client = runtime()?.client;
     let (mut buffers, mut counts, mut arrived) = (Vec::<Buffer>::new(), Vec::new(), 0);
     let (mut batch, mut copied_bytes) = (Vec::new(), 0);
@@ -176,9 +176,10 @@ pub(super) fn upload_all(sources: &[Source]) -> Result<Vec<SmallVec<[Buffer; 1]>
                 upload_batch(client, std::mem::take(&mut batch), &mut buffers)?;
             }
             let region = placement.map_or_else(|| Region::whole(whole), |placement| placement.region(whole, index));
-            let target = Target::new(client, device, &ty)?;
-            copied_bytes += if matches!(target, Target::Pages(_)) && !client.is_cpu() { ty.bytes() } else { 0 };
-            batch.push(Shard { source, device, ty: ty.clone(), region, target });
+            let target = UploadDestination::new(client, device, &ty)?;
+            copied_bytes +=
+                if matches!(target, UploadDestination::Pages(_)) && !client.is_cpu() { ty.bytes() } else { 0 };
+            batch.push(DeviceShard { source, device, ty: ty.clone(), region, target });
         }
     }
     upload_batch(client, batch, &mut buffers)?;

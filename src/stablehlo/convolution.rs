@@ -7,12 +7,12 @@ use crate::error::list;
 use crate::ir::{Convolution, Slide};
 
 /// One of XLA's dimensions: its label, such as `b` for the batch, and the axes that are merged into it.
-type Dimension = (String, AxisList);
+type ConvDimension = (String, AxisList);
 
 /// The dimensions of an operand or a result.
-struct Layout(Vec<Dimension>);
+struct ConvLayout(Vec<ConvDimension>);
 
-impl Layout {
+impl ConvLayout {
     fn axes(&self) -> AxisList {
         self.0.iter().flat_map(|(_, axes)| axes).copied().collect()
     }
@@ -33,13 +33,13 @@ impl Layout {
 }
 
 /// The layouts of the input, the kernel and the result, each with its channels last.
-fn layouts(conv: &Convolution, x: &Value, kernel: &Value, result: &[Axis]) -> [Layout; 3] {
+fn layouts(conv: &Convolution, x: &Value, kernel: &Value, result: &[Axis]) -> [ConvLayout; 3] {
     let (batch, outputs) = (Convolution::only_in(&x.axes, &kernel.axes), Convolution::only_in(&kernel.axes, &x.axes));
     let inputs: AxisList = x.axes.iter().copied().filter(|axis| conv.summed.contains(&axis.name)).collect();
     let groups = conv.groups(&x.axes, &kernel.axes);
     let alone = |label: &str, axes: &[Axis]| vec![(label.to_string(), AxisList::from(axes))];
     let grouped = |label: &str, axes: &[Axis]| alone(label, &[&groups, axes].concat());
-    let numbered = |axes: &[Axis]| -> Vec<Dimension> {
+    let numbered = |axes: &[Axis]| -> Vec<ConvDimension> {
         conv.spatial(axes).iter().enumerate().map(|(index, axis)| (index.to_string(), [*axis][..].into())).collect()
     };
     let input = match conv.groups_in_batch {
@@ -48,7 +48,7 @@ fn layouts(conv: &Convolution, x: &Value, kernel: &Value, result: &[Axis]) -> [L
     };
     let kernel = [numbered(&kernel.axes), alone("i", &inputs), grouped("o", &outputs)];
     let result = [alone("b", &batch), numbered(result), grouped("f", &outputs)];
-    [input, kernel, result].map(|dimensions| Layout(dimensions.concat()))
+    [input, kernel, result].map(|dimensions| ConvLayout(dimensions.concat()))
 }
 
 impl Writer {

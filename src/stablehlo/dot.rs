@@ -6,7 +6,7 @@
 
 use super::backend::Backend;
 use super::matvec_cpu::{FEWEST_WEIGHTS, MOST_VECTORS, SHORTEST_SUM};
-use super::writer::{Stored, Value, Writer};
+use super::writer::{StoredMatrix, Value, Writer};
 use crate::axis::{Axis, AxisList, Name};
 use crate::dtype::DType;
 use crate::ir::{Precision, Product, Reduction};
@@ -162,7 +162,7 @@ impl Writer {
             let stored = in_place.unwrap_or_else(|| {
                 let order = if is_inner_last { [&outer[..], inner] } else { [&inner[..], outer] };
                 let wide = self.convert(x, DType::F32);
-                Stored { array: self.align(&wide, &order.concat()), index: None }
+                StoredMatrix { array: self.align(&wide, &order.concat()), index: None }
             });
             args.extend(self.array_and_index(&stored));
             settings.push(is_inner_last.into());

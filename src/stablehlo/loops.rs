@@ -3,7 +3,7 @@
 use super::writer::{Value, Writer};
 use crate::axis::{Axis, AxisList, Name, NameList, Type};
 use crate::dtype::DType;
-use crate::ir::{Loop, Primitive, Scan};
+use crate::ir::{Primitive, Scan, ScanSettings};
 
 /// A per-step output that is a per-step input with a window replaced, as one layer of a KV cache
 /// is. The loop carries the input's whole stack and writes only the window, where it would
@@ -95,7 +95,7 @@ impl Writer {
         let stacks = &types[scan.carries..];
         let looped = Looped { scan, sliced, constants, in_place: in_place_outputs(scan, sliced, stacks) };
 
-        let (Loop { axis, reverse, unroll }, counter) = (scan.over, counter_for(scan.over.axis.size));
+        let (ScanSettings { axis, reverse, unroll }, counter) = (scan.over, counter_for(scan.over.axis.size));
         let is_unrolled = unroll > 1 && unroll >= axis.size;
         let by_kernel: Vec<bool> = stacks.iter().map(|ty| !is_unrolled && self.has_stack_kernels(ty)).collect();
 
@@ -150,7 +150,7 @@ impl Writer {
     /// Every step in line. The per-step outputs are joined at the end, so that XLA can hand a later
     /// slice of one straight to its reader.
     fn unrolled(&mut self, looped: &Looped, mut state: Vec<Value>) -> Vec<Value> {
-        let Loop { axis, reverse, .. } = looped.scan.over;
+        let ScanSettings { axis, reverse, .. } = looped.scan.over;
         let (stacks, mut steps) = (state.clone(), vec![Vec::new(); axis.size]);
         for count in 0..axis.size {
             let index = if reverse { axis.size - 1 - count } else { count };

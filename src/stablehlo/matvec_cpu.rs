@@ -1,6 +1,6 @@
 //! A bf16 matrix times a few vectors on the CPU, by our own kernel.
 
-use super::writer::{Stored, Value, Writer};
+use super::writer::{StoredMatrix, Value, Writer};
 use crate::axis::{Axis, Name};
 use crate::dtype::DType;
 use crate::pjrt::Kernel;
@@ -16,7 +16,13 @@ pub(super) const SHORTEST_SUM: usize = 32;
 impl Writer {
     /// The product of `vectors`, which lie as `[count, inner]`, with a matrix. It lies as `[outputs, count]` if the
     /// matrix lies as `[outputs, inner]`, and otherwise as `[count, outputs]`.
-    pub(super) fn matvec(&mut self, matrix: &Stored, vectors: &Value, sizes: [usize; 3], along_rows: bool) -> Value {
+    pub(super) fn matvec(
+        &mut self,
+        matrix: &StoredMatrix,
+        vectors: &Value,
+        sizes: [usize; 3],
+        along_rows: bool,
+    ) -> Value {
         let [count, inner, outputs] = sizes;
         let axes =
             |rows, columns| -> [Axis; 2] { [Name::new("rows").sized(rows), Name::new("columns").sized(columns)] };

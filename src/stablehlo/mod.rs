@@ -30,7 +30,7 @@ mod writer;
 
 use crate::axis::Type;
 use crate::error::list;
-use crate::ir::{Graph, Step};
+use crate::ir::{Equation, Graph};
 use crate::pjrt::TUPLED_ARGUMENTS;
 use crate::runtime::{Constraint, Placement};
 pub(crate) use backend::{Backend, Compiler, Flag};
@@ -109,7 +109,7 @@ impl Writer {
         &mut self,
         graph: &Graph,
         inputs: impl IntoIterator<Item = (usize, Value)>,
-        mut special: impl FnMut(&mut Self, &Step, &[&Value]) -> Option<Vec<Value>>,
+        mut special: impl FnMut(&mut Self, &Equation, &[&Value]) -> Option<Vec<Value>>,
     ) -> Vec<Value> {
         let mut values = vec![Value::unset(); graph.types.len()];
         inputs.into_iter().for_each(|(var, value)| values[var] = value);

@@ -5,7 +5,7 @@ use super::writer::{Value, Writer, integers, positions};
 use crate::axis::{Axis, AxisList, Name};
 use crate::dtype::DType;
 use crate::error::list;
-use crate::ir::{Margin, Pooling, Reduction, Span, extent};
+use crate::ir::{Margin, PoolWindow, Pooling, Reduction, extent};
 
 /// On the CPU, the gradient of a window with at most this many entries is written out entry by entry.
 const MOST_TAPS: usize = 27;
@@ -52,7 +52,7 @@ impl Writer {
         self.reduce_window(op, x, &attributes, &x.axes)
     }
 
-    pub(super) fn pool(&mut self, op: Pooling, spans: &[Span], args: &[&Value], axes: &[Axis]) -> Value {
+    pub(super) fn pool(&mut self, op: Pooling, spans: &[PoolWindow], args: &[&Value], axes: &[Axis]) -> Value {
         // The partitioner's exchange of borders between devices gives wrong results for some windows.
         let is_pooled = |name| spans.iter().any(|span| span.window.name == name);
         let mut args: Vec<Value> = args.iter().map(|arg| self.whole_along(arg, is_pooled)).collect();
@@ -65,7 +65,7 @@ impl Writer {
         let spans = &mut spans.to_vec();
         spans.sort_by_key(|span| args[0].position(span.window.name));
         let (x, taps) = (&args[0], spans.iter().map(|span| span.window.size).product::<usize>());
-        let each = |field: fn(&Span) -> usize| {
+        let each = |field: fn(&PoolWindow) -> usize| {
             integers(x.names().map(|name| spans.iter().find(|span| span.window.name == name).map_or(1, field)))
         };
         let (sizes, strides) = (each(|span| span.window.size), each(|span| span.stride));
@@ -106,7 +106,7 @@ impl Writer {
     }
 
     /// The CPU runs `select_and_scatter` one element at a time.
-    fn add_to_maxima_by_taps(&mut self, x: &Value, values: &Value, spans: &[Span]) -> Value {
+    fn add_to_maxima_by_taps(&mut self, x: &Value, values: &Value, spans: &[PoolWindow]) -> Value {
         let order: AxisList = x.names().map(|name| values.axes[values.position(name)]).collect();
         let windows = |name: Name| order[x.position(name)];
         let taps = positions(&spans.iter().map(|span| span.window).collect::<AxisList>());
@@ -143,9 +143,9 @@ impl Writer {
 
     /// Doubles the width of the windows until they are wide enough. A `reduce_window` of two operands
     /// would do, but it can make the partitioner abort.
-    fn read_at_maxima(&mut self, x: &Value, values: &Value, spans: &[Span], axes: &[Axis]) -> Value {
+    fn read_at_maxima(&mut self, x: &Value, values: &Value, spans: &[PoolWindow], axes: &[Axis]) -> Value {
         let mut best = [x.clone(), self.align(values, &x.axes)];
-        for &Span { window, stride } in spans.iter().rev() {
+        for &PoolWindow { window, stride } in spans.iter().rev() {
             let (dim, mut width) = (x.position(window.name), 1);
             while width < window.size {
                 let shift = width.min(window.size - width);

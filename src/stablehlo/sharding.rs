@@ -3,9 +3,9 @@
 use super::writer::{Value, Writer, tensor};
 use crate::axis::{Axis, AxisList, Name};
 use crate::error::list;
-use crate::runtime::{Constraint, Grid, Placement, Split};
+use crate::runtime::{Constraint, DeviceGrid, Placement, Split};
 
-pub(super) fn mesh(grid: Grid) -> String {
+pub(super) fn mesh(grid: DeviceGrid) -> String {
     let axes = grid.axes.iter().enumerate().map(|(index, axis)| format!("\"m{index}\"={}", axis.size));
     format!("sdy.mesh @mesh = <[{}]>\n", list(axes))
 }

@@ -82,7 +82,7 @@ pub(super) fn positions(axes: &[Axis]) -> Vec<Vec<usize>> {
 
 /// A bf16 or f32 array, or one entry along its first axis.
 #[derive(Clone)]
-pub(super) struct Stored {
+pub(super) struct StoredMatrix {
     pub array: Value,
     pub index: Option<Value>,
 }
@@ -103,7 +103,7 @@ pub(super) struct Writer {
     /// Of the step that is being written.
     pub origin: Origin,
     /// By their ids, the values whose elements can be read out of another array.
-    pub stored: HashMap<usize, Stored>,
+    pub stored: HashMap<usize, StoredMatrix>,
     /// By their ids, the values that are the product of two others of their own shape.
     pub factors: HashMap<usize, [Value; 2]>,
     values: usize,

@@ -2,15 +2,15 @@
 
 use serde_json::Value;
 
-use super::header::{Entry, Stored};
+use super::header::{StoredTensor, TensorHeader};
 use super::json::whole;
 use super::weights::Weights;
 use crate::error::Result;
 
 impl Weights {
     /// Puts `tensor` in place of the one with its name or, if there is none, into the last shard.
-    pub fn set_tensor(&mut self, tensor: Stored) {
-        let totals = |entry: &Entry| [entry.bytes().unwrap_or(0), entry.shape.iter().product::<usize>() as u64];
+    pub fn set_tensor(&mut self, tensor: StoredTensor) {
+        let totals = |entry: &TensorHeader| [entry.bytes().unwrap_or(0), entry.shape.iter().product::<usize>() as u64];
         let (old, new) = (self.get(&tensor.entry.name).map_or([0; 2], |old| totals(&old.entry)), totals(&tensor.entry));
         if let Some((_, index)) = self.index.as_mut().filter(|_| old != new) {
             for (at, key) in ["total_size", "total_parameters"].into_iter().enumerate() {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
 
-use super::header::{Entry, Stored, array_type};
+use super::header::{StoredTensor, TensorHeader, array_type};
 use super::span::Span;
 use super::text::quoted;
 use crate::axis::{Axis, Type};
@@ -29,10 +29,10 @@ pub(crate) fn blocks(count: usize, step: usize) -> impl Iterator<Item = Range<us
 /// [`blocks`] of `step` rows, so the values do not depend on how they are read. Messages name the file of `origin`.
 pub(crate) fn computed(
     origin: &Span,
-    entry: Entry,
+    entry: TensorHeader,
     [width, step]: [usize; 2],
     compute: impl Fn(Range<usize>) -> Result<Vec<u8>> + Send + Sync + 'static,
-) -> Result<Stored> {
+) -> Result<StoredTensor> {
     let too_large = || err!(InvalidArgument, "a tensor would be {:?}, too large for any disk", entry.shape);
     let (len, row_bytes) = (entry.bytes().ok_or_else(too_large)?, width * entry.dtype.bitsize() / 8);
     // A block that was read only in part, with its first row.
@@ -55,11 +55,11 @@ pub(crate) fn computed(
         }
         Ok(())
     };
-    Ok(Stored { data: Span::computed(origin, &entry.name, len, read), entry })
+    Ok(StoredTensor { data: Span::computed(origin, &entry.name, len, read), entry })
 }
 
 /// The type of a tensor that is to be computed with.
-pub(crate) fn float_type(entry: &Entry) -> Result<DType> {
+pub(crate) fn float_type(entry: &TensorHeader) -> Result<DType> {
     array_type(entry.dtype).filter(|dtype| dtype.is_float()).ok_or_else(|| {
         err!(
             DType,
@@ -71,7 +71,7 @@ pub(crate) fn float_type(entry: &Entry) -> Result<DType> {
 }
 
 /// The floats of `tensor` from number `first` on, as many as `axes` hold.
-pub(crate) fn read_array<const N: usize>(tensor: &Stored, first: usize, axes: [Axis; N]) -> Result<NamedArray> {
+pub(crate) fn read_array<const N: usize>(tensor: &StoredTensor, first: usize, axes: [Axis; N]) -> Result<NamedArray> {
     let ty = Type::new(axes, float_type(&tensor.entry)?)?;
     let storage = Storage::filled(&ty, |out| tensor.data.read_at((first * ty.dtype().size()) as u64, out))?;
     Ok(NamedArray::from_storage(ty, storage))

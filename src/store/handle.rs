@@ -10,21 +10,21 @@ use std::{fmt, io};
 
 use rustix::process::{Resource, getrlimit};
 
-use super::stamp::{Stamp, Watched, changed};
+use super::stamp::{FileStamp, Watched, changed};
 use super::text::shown;
 use crate::error::{Error, Result, bail, ensure};
 
 /// The files of one checkpoint or one output. When too many are open, the oldest is closed.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Pool(Arc<Mutex<VecDeque<Weak<Handle>>>>);
+pub(crate) struct FilePool(Arc<Mutex<VecDeque<Weak<FileHandle>>>>);
 
-impl Pool {
+impl FilePool {
     /// A share of the process's limit that leaves room for other checkpoints, and for the program's own files.
     fn capacity() -> usize {
         (getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / 8).clamp(2, 1024) as usize
     }
 
-    fn admit(&self, handle: &Arc<Handle>) -> Result<()> {
+    fn admit(&self, handle: &Arc<FileHandle>) -> Result<()> {
         let mut open = lock(&self.0);
         open.push_back(Arc::downgrade(handle));
         let oldest = if open.len() > Self::capacity() { open.pop_front() } else { None };
@@ -34,7 +34,7 @@ impl Pool {
 }
 
 #[derive(Debug)]
-enum Origin {
+enum FileRole {
     /// A file of someone else's, as it was when it was first opened.
     Source(Watched),
     /// A file that we are writing. Other processes write to one that `is_shared`, too.
@@ -42,15 +42,15 @@ enum Origin {
     /// A file with no name, which therefore stays open.
     Scratch,
     /// No file at all.
-    Computed(Computation),
+    Computed(ComputedBytes),
 }
 
 /// Fills a buffer with the bytes from an offset on.
 pub(super) type Compute = dyn Fn(u64, &mut [u8]) -> Result<()> + Send + Sync;
 
-struct Computation(Box<Compute>);
+struct ComputedBytes(Box<Compute>);
 
-impl fmt::Debug for Computation {
+impl fmt::Debug for ComputedBytes {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("Computation")
     }
@@ -58,11 +58,11 @@ impl fmt::Debug for Computation {
 
 /// A file that is open or can be opened again.
 #[derive(Debug)]
-pub(super) struct Handle {
+pub(super) struct FileHandle {
     /// What messages call the file.
     pub label: PathBuf,
-    origin: Origin,
-    pool: Pool,
+    origin: FileRole,
+    pool: FilePool,
     file: Mutex<Option<Arc<File>>>,
     /// The kernel admits one writer at a time anyway, but without this the others would spin.
     turn: Mutex<()>,
@@ -95,26 +95,29 @@ fn open_to_write(path: &Path, is_shared: bool) -> io::Result<File> {
     Ok(file)
 }
 
-impl Handle {
+impl FileHandle {
     /// A regular file to read, and its length.
-    pub fn source(path: &Path, pool: &Pool) -> Result<(Arc<Self>, u64)> {
+    pub fn source(path: &Path, pool: &FilePool) -> Result<(Arc<Self>, u64)> {
         let failed = |cause| Error::io("read", path, cause);
         ensure!(path.metadata().map_err(failed)?.is_file(), Io, "{} is not a file", shown(path));
         let (file, metadata) = open_to_read(path).map_err(failed)?;
         // The program may have another working directory by the time the file is opened again.
-        let watched =
-            Watched { path: std::path::absolute(path).map_err(failed)?, stamp: Stamp::of(&metadata), may_grow: false };
-        let handle = Self::new(file, path, Origin::Source(watched), pool);
+        let watched = Watched {
+            path: std::path::absolute(path).map_err(failed)?,
+            stamp: FileStamp::of(&metadata),
+            may_grow: false,
+        };
+        let handle = Self::new(file, path, FileRole::Source(watched), pool);
         pool.admit(&handle).map(|()| (handle, metadata.len()))
     }
 
     /// A new file at `path`. Unless it `syncs_itself`, the caller must sync its whole file system.
-    pub fn output(path: PathBuf, label: &Path, pool: &Pool, syncs_itself: bool) -> Result<Arc<Self>> {
+    pub fn output(path: PathBuf, label: &Path, pool: &FilePool, syncs_itself: bool) -> Result<Arc<Self>> {
         let file = File::options().read(true).write(true).create_new(true).open(&path);
         let handle = Self::new(
             file.map_err(|cause| Error::io("write", label, cause))?,
             label,
-            Origin::Output { path, syncs_itself, is_shared: false },
+            FileRole::Output { path, syncs_itself, is_shared: false },
             pool,
         );
         handle.needs_sync.store(true, Ordering::SeqCst);
@@ -122,28 +125,28 @@ impl Handle {
     }
 
     /// A file at `path` that has been made for several processes to write.
-    pub fn shared_output(path: PathBuf, label: &Path, pool: &Pool) -> Result<Arc<Self>> {
+    pub fn shared_output(path: PathBuf, label: &Path, pool: &FilePool) -> Result<Arc<Self>> {
         let file = open_to_write(&path, true).map_err(|cause| Error::io("write", label, cause))?;
-        let handle = Self::new(file, label, Origin::Output { path, syncs_itself: true, is_shared: true }, pool);
+        let handle = Self::new(file, label, FileRole::Output { path, syncs_itself: true, is_shared: true }, pool);
         pool.admit(&handle).map(|()| handle)
     }
 
     /// A new file in `folder` that is gone with its handle.
     pub fn scratch(folder: &Path, label: &Path) -> Result<Arc<Self>> {
         let file = tempfile::tempfile_in(folder).map_err(|cause| Error::io("write", label, cause))?;
-        Ok(Self::new(file, label, Origin::Scratch, &Pool::default()))
+        Ok(Self::new(file, label, FileRole::Scratch, &FilePool::default()))
     }
 
     pub fn computed(label: &Path, compute: Box<Compute>) -> Arc<Self> {
-        Self::new(None, label, Origin::Computed(Computation(compute)), &Pool::default())
+        Self::new(None, label, FileRole::Computed(ComputedBytes(compute)), &FilePool::default())
     }
 
     /// What gives the bytes, if no file does.
     pub fn computation(&self) -> Option<&Compute> {
-        if let Origin::Computed(Computation(compute)) = &self.origin { Some(compute) } else { None }
+        if let FileRole::Computed(ComputedBytes(compute)) = &self.origin { Some(compute) } else { None }
     }
 
-    fn new(file: impl Into<Option<File>>, label: &Path, origin: Origin, pool: &Pool) -> Arc<Self> {
+    fn new(file: impl Into<Option<File>>, label: &Path, origin: FileRole, pool: &FilePool) -> Arc<Self> {
         let (label, file) = (label.into(), Mutex::new(file.into().map(Arc::new)));
         Arc::new(Self { label, origin, pool: pool.clone(), file, turn: Mutex::new(()), needs_sync: false.into() })
     }
@@ -167,16 +170,16 @@ impl Handle {
 
     fn open_again(&self) -> Result<File> {
         match &self.origin {
-            Origin::Source(source) => match open_to_read(&source.path) {
-                Ok((file, now)) if source.stamp.matches(&Stamp::of(&now)) => Ok(file),
+            FileRole::Source(source) => match open_to_read(&source.path) {
+                Ok((file, now)) if source.stamp.matches(&FileStamp::of(&now)) => Ok(file),
                 Err(cause) if cause.kind() != io::ErrorKind::NotFound => Err(Error::io("read", &self.label, cause)),
                 _ => Err(changed(&self.label)),
             },
-            Origin::Output { path, is_shared, .. } => {
+            FileRole::Output { path, is_shared, .. } => {
                 open_to_write(path, *is_shared).map_err(|cause| Error::io("write", &self.label, cause))
             }
-            Origin::Scratch => unreachable!("a scratch file is in no pool, so it is never closed"),
-            Origin::Computed(_) => bail!(Io, "{} is computed as it is read, and is in no file", shown(&self.label)),
+            FileRole::Scratch => unreachable!("a scratch file is in no pool, so it is never closed"),
+            FileRole::Computed(_) => bail!(Io, "{} is computed as it is read, and is in no file", shown(&self.label)),
         }
     }
 
@@ -200,7 +203,7 @@ impl Handle {
     }
 
     fn sync_open(&self, file: &File) -> Result<()> {
-        let syncs_itself = matches!(self.origin, Origin::Output { syncs_itself: true, .. });
+        let syncs_itself = matches!(self.origin, FileRole::Output { syncs_itself: true, .. });
         match self.needs_sync.swap(false, Ordering::SeqCst) && syncs_itself {
             true => file.sync_all().map_err(|cause| Error::io("write", &self.label, cause)),
             false => Ok(()),
@@ -209,13 +212,13 @@ impl Handle {
 
     /// A source's path, with the state in which it was first opened.
     pub fn watched(&self) -> Option<&Watched> {
-        if let Origin::Source(source) = &self.origin { Some(source) } else { None }
+        if let FileRole::Source(source) = &self.origin { Some(source) } else { None }
     }
 
     /// Fails if a source has been written since it was opened. While it is open, another may take its name.
     pub fn check_unchanged(&self) -> Result<()> {
         let Some(source) = self.watched() else { return Ok(()) };
         let now = lock(&self.file).as_ref().map_or_else(|| source.path.metadata(), |file| file.metadata());
-        if now.is_ok_and(|now| source.stamp.matches(&Stamp::of(&now))) { Ok(()) } else { Err(changed(&self.label)) }
+        if now.is_ok_and(|now| source.stamp.matches(&FileStamp::of(&now))) { Ok(()) } else { Err(changed(&self.label)) }
     }
 }

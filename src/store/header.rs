@@ -23,17 +23,17 @@ pub(super) const MAX_RANK: usize = 32;
 const METADATA: &str = "__metadata__";
 
 /// The free-form part of a header. Its values are strings.
-pub(crate) type Metadata = Map<String, Value>;
+pub(crate) type HeaderMetadata = Map<String, Value>;
 
 /// A tensor's name, element type and shape.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Entry {
+pub(crate) struct TensorHeader {
     pub name: String,
     pub dtype: StoredType,
     pub shape: Vec<usize>,
 }
 
-impl Entry {
+impl TensorHeader {
     /// The size of the data, unless it is absurd or no whole number of bytes.
     pub fn bytes(&self) -> Option<u64> {
         // With empty dimensions counted as 1, no product of some of them can overflow later.
@@ -45,8 +45,8 @@ impl Entry {
 
 /// A tensor in an open file.
 #[derive(Clone, Debug)]
-pub(crate) struct Stored {
-    pub entry: Entry,
+pub(crate) struct StoredTensor {
+    pub entry: TensorHeader,
     pub data: Span,
 }
 
@@ -55,9 +55,9 @@ pub(crate) struct Stored {
 pub(crate) struct Header {
     /// The whole file.
     pub file: Span,
-    pub metadata: Option<Metadata>,
+    pub metadata: Option<HeaderMetadata>,
     /// In the header's order, which need not be the data's.
-    pub tensors: Vec<Stored>,
+    pub tensors: Vec<StoredTensor>,
     /// The file is one of `torch.save`, which is shown as safetensors. Its tensors may share bytes, or be computed.
     pub is_pickle: bool,
 }
@@ -147,7 +147,7 @@ impl Header {
     fn check_coverage(&self, data: &Span) -> Result<()> {
         let mut end = data.start();
         for index in self.data_order() {
-            let Stored { entry, data } = &self.tensors[index];
+            let StoredTensor { entry, data } = &self.tensors[index];
             let fault = if data.start() < end { "overlaps another tensor" } else { "comes after a gap" };
             ensure!(data.start() == end, Checkpoint, "the data of {} {fault}", quoted(&entry.name));
             end += data.len();
@@ -165,9 +165,9 @@ impl Header {
     }
 }
 
-fn locate(name: String, info: TensorInfo, data: &Span) -> Result<Stored> {
+fn locate(name: String, info: TensorInfo, data: &Span) -> Result<StoredTensor> {
     let TensorInfo { dtype, shape, data_offsets: (start, end) } = info;
-    let (entry, start, end) = (Entry { name, dtype, shape }, start as u64, end as u64);
+    let (entry, start, end) = (TensorHeader { name, dtype, shape }, start as u64, end as u64);
     let (name, rank) = (|| quoted(&entry.name), entry.shape.len());
     ensure!(rank <= MAX_RANK, Checkpoint, "{} has {rank} dimensions, and the limit is {MAX_RANK}", name());
     let Some(len) = entry.bytes().filter(|&bytes| end.checked_sub(start) == Some(bytes)) else {
@@ -180,7 +180,7 @@ fn locate(name: String, info: TensorInfo, data: &Span) -> Result<Stored> {
         "the file is truncated: it has {have} bytes of data, and {} ends at {end}",
         name()
     );
-    Ok(Stored { data: data.part(start, len), entry })
+    Ok(StoredTensor { data: data.part(start, len), entry })
 }
 
 fn check_not_another_format(opening: &[u8]) -> Result<()> {
@@ -223,8 +223,8 @@ pub(crate) struct Encoded {
 /// Lists `entries` in their order. The data goes widest type first, which aligns all of it, and
 /// within one width in the order of `rank`.
 pub(crate) fn encode<R: Ord>(
-    metadata: Option<&Metadata>,
-    entries: &[Entry],
+    metadata: Option<&HeaderMetadata>,
+    entries: &[TensorHeader],
     rank: impl Fn(usize) -> R,
 ) -> Result<Encoded> {
     let count = entries.len();
@@ -233,7 +233,7 @@ pub(crate) fn encode<R: Ord>(
     order.sort_by_key(|&index| (std::cmp::Reverse(entries[index].dtype.bitsize()), rank(index)));
     let (mut places, mut end) = (vec![(0, 0); count], 0u64);
     for index in order {
-        let Entry { name, dtype, shape } = &entries[index];
+        let TensorHeader { name, dtype, shape } = &entries[index];
         let len = entries[index].bytes().filter(|len| end + len < 1 << 62);
         let len =
             len.ok_or_else(|| err!(Checkpoint, "{} would be {dtype}{shape:?}, too large for any disk", quoted(name)))?;
@@ -244,7 +244,7 @@ pub(crate) fn encode<R: Ord>(
     let mut members: Vec<String> =
         metadata.iter().map(|&metadata| format!("\"{METADATA}\":{}", Value::Object(metadata.clone()))).collect();
     let mut names = HashSet::from([METADATA]);
-    for (Entry { name, dtype, shape }, &(start, len)) in entries.iter().zip(&places) {
+    for (TensorHeader { name, dtype, shape }, &(start, len)) in entries.iter().zip(&places) {
         ensure!(names.insert(name), Checkpoint, "two things would be stored under the name {}", quoted(name));
         let info = serde_json::json!({ "dtype": dtype, "shape": shape, "data_offsets": [start, start + len] });
         members.push(format!("{}:{info}", Value::from(name.as_str())));

@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use serde_json::json;
 
 use super::format::{FORMAT, check_format};
-use super::header::Metadata;
+use super::header::HeaderMetadata;
 use super::text::{Plain, quoted, shown};
 use super::weights::Weights;
 use crate::error::{Result, err};
@@ -20,7 +20,7 @@ const SETTINGS_KEY: &str = "axtree.settings";
 
 /// What a checkpoint of ours says about its tensors. Paths are patterns.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Description {
+pub(crate) struct TreeMetadata {
     /// For each leaf, the names of its tensors' dimensions.
     pub axes: BTreeMap<String, Vec<String>>,
     /// For each stack and each `Axis` field, the axis's name and size.
@@ -33,7 +33,7 @@ pub(crate) struct Description {
     pub settings: BTreeMap<String, BTreeMap<String, String>>,
 }
 
-impl Description {
+impl TreeMetadata {
     /// The description in `weights`, if they are ours.
     pub fn of(weights: &Weights) -> Result<Option<Self>> {
         let mut all = weights.shards.iter().filter_map(|shard| shard.header.metadata.as_ref());
@@ -41,8 +41,8 @@ impl Description {
         ours.map(Self::read).transpose().map_err(|error| error.context(shown(&weights.path)))
     }
 
-    fn read(metadata: &Metadata) -> Result<Self> {
-        fn field<T: DeserializeOwned + Default>(metadata: &Metadata, key: &str) -> Result<T> {
+    fn read(metadata: &HeaderMetadata) -> Result<Self> {
+        fn field<T: DeserializeOwned + Default>(metadata: &HeaderMetadata, key: &str) -> Result<T> {
             let Some(text) = metadata.get(key).and_then(|value| value.as_str()) else { return Ok(T::default()) };
             serde_json::from_str(text).map_err(|cause| {
                 err!(Checkpoint, "its metadata {} is damaged: {}", quoted(key), Plain(&cause.to_string()))
@@ -59,14 +59,14 @@ impl Description {
     }
 
     /// Brings the sizes in `metadata` up to date, if it has any.
-    pub fn update(&self, metadata: &mut Metadata) {
+    pub fn update(&self, metadata: &mut HeaderMetadata) {
         if let Some(sizes) = metadata.get_mut(SIZES_KEY) {
             *sizes = json!(self.sizes).to_string().into();
         }
     }
 
     /// Puts this into `metadata`, whose other entries stay.
-    pub fn write(&self, metadata: &mut Metadata) {
+    pub fn write(&self, metadata: &mut HeaderMetadata) {
         let fields = [
             (FORMAT_KEY, json!(FORMAT)),
             (AXES_KEY, json!(self.axes)),

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use tempfile::TempDir;
 
-use super::handle::{Handle, Pool};
+use super::handle::{FileHandle, FilePool};
 use super::replace::{Inventory, overwrite, replace};
 use super::span::Span;
 use super::text::shown;
@@ -26,9 +26,9 @@ const ATTEMPTS: usize = 100;
 const MANY_FILES: usize = if cfg!(target_os = "linux") { 1000 } else { usize::MAX };
 
 /// A file or folder in the making, in a hidden folder beside its target. Dropping it leaves nothing.
-pub(crate) struct Output {
+pub(crate) struct StagedOutput {
     target: PathBuf,
-    pool: Pool,
+    pool: FilePool,
     /// The files and the folders that are still to be synced.
     files: Vec<Span>,
     folders: BTreeSet<PathBuf>,
@@ -80,7 +80,7 @@ pub(crate) fn check_room(target: &Path, bytes: u64) -> Result<()> {
     Ok(())
 }
 
-impl Output {
+impl StagedOutput {
     /// Begins an output of about `bytes`, and makes the folders above it.
     pub fn begin(target: &Path, bytes: u64) -> Result<Self> {
         ensure!(target.file_name().is_some(), InvalidArgument, "`{}` is no name for an output", shown(target));
@@ -96,7 +96,15 @@ impl Output {
         };
         // Without a final slash, which would not do for a file.
         let target = target.components().collect();
-        Ok(Self { target, pool: Pool::default(), files: Vec::new(), folders: BTreeSet::new(), stage, lock, parents })
+        Ok(Self {
+            target,
+            pool: FilePool::default(),
+            files: Vec::new(),
+            folders: BTreeSet::new(),
+            stage,
+            lock,
+            parents,
+        })
     }
 
     /// Makes a file of `len` bytes: `name` in the output folder or, with `None`, the output itself.
@@ -107,7 +115,7 @@ impl Output {
         fs::create_dir_all(parent(&path)).map_err(failed)?;
         self.folders.extend(path.ancestors().skip(1).take_while(|folder| *folder != self.stage.path()).map(Into::into));
         let syncs_itself = self.files.len() < MANY_FILES;
-        let span = Span::new(Handle::output(path, &label, &self.pool, syncs_itself)?, len);
+        let span = Span::new(FileHandle::output(path, &label, &self.pool, syncs_itself)?, len);
         if syncs_itself {
             span.reserve();
             self.files.push(span.clone());
@@ -122,7 +130,7 @@ impl Output {
 
     /// A file of `len` bytes on the same disk, which is gone with its last span.
     pub fn scratch(&self, len: u64) -> Result<Span> {
-        Handle::scratch(self.stage.path(), &self.target).map(|handle| Span::new(handle, len))
+        FileHandle::scratch(self.stage.path(), &self.target).map(|handle| Span::new(handle, len))
     }
 
     /// Waits until all that was written is on the disk. Before each file and folder, `go_on` may stop it.
@@ -166,20 +174,20 @@ impl Output {
 pub(crate) struct Guest {
     target: PathBuf,
     new: PathBuf,
-    pool: Pool,
+    pool: FilePool,
     files: Vec<Span>,
 }
 
 impl Guest {
     pub fn new(target: &Path, stage_name: &OsStr) -> Self {
         let new = parent(target).join(stage_name).join(NEW);
-        Self { target: target.into(), new, pool: Pool::default(), files: Vec::new() }
+        Self { target: target.into(), new, pool: FilePool::default(), files: Vec::new() }
     }
 
     /// The file that [`Output::create`] has made for the same arguments.
     pub fn open(&mut self, name: Option<&str>, len: u64) -> Result<Span> {
         let [path, label] = [&self.new, &self.target].map(|root| name.map_or(root.clone(), |name| root.join(name)));
-        Ok(self.files.push_mut(Span::new(Handle::shared_output(path, &label, &self.pool)?, len)).clone())
+        Ok(self.files.push_mut(Span::new(FileHandle::shared_output(path, &label, &self.pool)?, len)).clone())
     }
 
     /// Waits until all that this process wrote is on the disk.

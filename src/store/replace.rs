@@ -10,7 +10,7 @@ use std::time::Duration;
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use rustix::io::Errno;
 
-use super::stamp::Stamp;
+use super::stamp::FileStamp;
 use super::text::shown;
 use crate::error::{Error, Result, bail, ensure, err};
 
@@ -18,18 +18,18 @@ use crate::error::{Error, Result, bail, ensure, err};
 #[derive(Default)]
 pub(crate) struct Inventory {
     /// All but the folders, by their paths below the output's. Links are not followed.
-    files: HashMap<PathBuf, Stamp>,
+    files: HashMap<PathBuf, FileStamp>,
 }
 
 impl Inventory {
     pub fn take(target: &Path) -> Result<Self> {
         let entries = entries_under(target).map_err(|cause| Error::io("read", target, cause))?;
         let files = entries.into_iter().filter(|(_, metadata)| !metadata.is_dir());
-        Ok(Self { files: files.map(|(name, metadata)| (name, Stamp::of(&metadata))).collect() })
+        Ok(Self { files: files.map(|(name, metadata)| (name, FileStamp::of(&metadata))).collect() })
     }
 
     fn lists(&self, name: &Path, now: &Metadata) -> bool {
-        self.files.get(name).is_some_and(|stamp| stamp.matches(&Stamp::of(now)))
+        self.files.get(name).is_some_and(|stamp| stamp.matches(&FileStamp::of(now)))
     }
 
     /// Fails if `target` holds a file that is new or has been written.

@@ -4,14 +4,14 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::handle::{Handle, Pool};
+use super::handle::{FileHandle, FilePool};
 use super::stamp::{Watched, changed};
 use crate::error::{Error, Result};
 
 /// A range of a file. It is read by position, so threads can share the file.
 #[derive(Clone, Debug)]
 pub(crate) struct Span {
-    handle: Arc<Handle>,
+    handle: Arc<FileHandle>,
     start: u64,
     len: u64,
 }
@@ -19,12 +19,12 @@ pub(crate) struct Span {
 impl Span {
     /// The whole of a regular file, for reading.
     pub fn open(path: &Path) -> Result<Self> {
-        Self::open_in(path, &Pool::default())
+        Self::open_in(path, &FilePool::default())
     }
 
     /// As [`open`](Self::open), for one of many files that cannot all stay open.
-    pub(super) fn open_in(path: &Path, pool: &Pool) -> Result<Self> {
-        Handle::source(path, pool).map(|(handle, len)| Self::new(handle, len))
+    pub(super) fn open_in(path: &Path, pool: &FilePool) -> Result<Self> {
+        FileHandle::source(path, pool).map(|(handle, len)| Self::new(handle, len))
     }
 
     /// As much of a file as there was when the watch began.
@@ -34,7 +34,7 @@ impl Span {
     }
 
     /// The first `len` bytes of a file.
-    pub(super) fn new(handle: Arc<Handle>, len: u64) -> Self {
+    pub(super) fn new(handle: Arc<FileHandle>, len: u64) -> Self {
         Self { handle, start: 0, len }
     }
 
@@ -47,7 +47,7 @@ impl Span {
         compute: impl Fn(u64, &mut [u8]) -> Result<()> + Send + Sync + 'static,
     ) -> Self {
         let label = format!("{} ({name})", origin.path().display());
-        Self::new(Handle::computed(Path::new(&label), Box::new(compute)), len)
+        Self::new(FileHandle::computed(Path::new(&label), Box::new(compute)), len)
     }
 
     /// The bytes of `first` and then those of `second`, as the tensor `name`.

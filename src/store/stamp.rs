@@ -9,7 +9,7 @@ use crate::error::{Error, Result, err};
 
 /// Which file this is, and its state at one moment.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Stamp {
+pub(crate) struct FileStamp {
     identity: (u64, u64),
     len: u64,
     modified: (i64, i64),
@@ -18,7 +18,7 @@ pub(crate) struct Stamp {
     status: (u64, u32, u32, u32),
 }
 
-impl Stamp {
+impl FileStamp {
     pub fn of(metadata: &Metadata) -> Self {
         Self {
             identity: (metadata.dev(), metadata.ino()),
@@ -45,7 +45,7 @@ impl Stamp {
 #[derive(Clone, Debug)]
 pub(crate) struct Watched {
     pub path: PathBuf,
-    pub stamp: Stamp,
+    pub stamp: FileStamp,
     /// More may be appended, as to a log.
     pub may_grow: bool,
 }
@@ -53,7 +53,7 @@ pub(crate) struct Watched {
 impl Watched {
     pub fn new(path: PathBuf) -> Result<Self> {
         let metadata = path.metadata().map_err(|cause| Error::io("read", &path, cause))?;
-        Ok(Self { path, stamp: Stamp::of(&metadata), may_grow: false })
+        Ok(Self { path, stamp: FileStamp::of(&metadata), may_grow: false })
     }
 
     pub fn len(&self) -> u64 {
@@ -62,8 +62,8 @@ impl Watched {
 
     /// Fails if the file has been written, replaced or removed.
     pub fn check(&self) -> Result<()> {
-        let has_grown = |now: &Stamp| now.identity == self.stamp.identity && now.len > self.stamp.len;
-        match self.path.metadata().map(|now| Stamp::of(&now)) {
+        let has_grown = |now: &FileStamp| now.identity == self.stamp.identity && now.len > self.stamp.len;
+        match self.path.metadata().map(|now| FileStamp::of(&now)) {
             Ok(now) if self.stamp.matches_strictly(&now) || (self.may_grow && has_grown(&now)) => Ok(()),
             _ => Err(changed(&self.path)),
         }

@@ -1,6 +1,6 @@
 //! Tensors whose elements lie in another order than row by row, read as if they did.
 
-use super::header::Entry;
+use super::header::TensorHeader;
 use super::span::Span;
 use crate::error::{Result, bail};
 
@@ -11,7 +11,7 @@ const LARGE_READ: usize = 4 << 20;
 
 /// One dimension, with its strides in the source and in the result, in bytes.
 #[derive(Clone, Copy)]
-struct Dimension {
+struct StridedDimension {
     size: usize,
     from: usize,
     to: usize,
@@ -20,11 +20,11 @@ struct Dimension {
 struct View {
     source: Span,
     element: usize,
-    dimensions: Vec<Dimension>,
+    dimensions: Vec<StridedDimension>,
 }
 
 /// The bytes of `entry`, whose first element is number `offset` of `storage`. The `strides` count elements too.
-pub(crate) fn view(storage: &Span, entry: &Entry, offset: usize, strides: &[usize]) -> Result<Span> {
+pub(crate) fn view(storage: &Span, entry: &TensorHeader, offset: usize, strides: &[usize]) -> Result<Span> {
     let (element, shape) = (entry.dtype.bitsize().div_ceil(8), &entry.shape);
     let steps = shape.iter().zip(strides).map(|(&size, &stride)| size.saturating_sub(1).saturating_mul(stride));
     let end = steps.fold(offset.saturating_add(1), usize::saturating_add).saturating_mul(element) as u64;
@@ -40,7 +40,7 @@ pub(crate) fn view(storage: &Span, entry: &Entry, offset: usize, strides: &[usiz
     };
     let (mut dimensions, mut to) = (Vec::new(), element);
     for (&size, &stride) in shape.iter().zip(strides).rev().filter(|(size, _)| **size > 1) {
-        dimensions.insert(0, Dimension { size, from: stride * element, to });
+        dimensions.insert(0, StridedDimension { size, from: stride * element, to });
         to *= size;
     }
     let start = (offset * element) as u64;
@@ -67,7 +67,13 @@ impl View {
 
     /// Reads whole elements, from byte `start` on, of the slice that has `dimensions` and begins at byte `from` of the
     /// source. That range is some whole inner slices, with a part of one before and after them.
-    fn read_range(&self, dimensions: &[Dimension], from: usize, mut start: usize, mut out: &mut [u8]) -> Result<()> {
+    fn read_range(
+        &self,
+        dimensions: &[StridedDimension],
+        from: usize,
+        mut start: usize,
+        mut out: &mut [u8],
+    ) -> Result<()> {
         let Some((outer, inner)) = dimensions.split_first() else { return self.gather(&mut [], from, out) };
         while !out.is_empty() {
             let (from, within) = (from + start / outer.to * outer.from, start % outer.to);
@@ -76,7 +82,7 @@ impl View {
             let (part, rest) = out.split_at_mut(len);
             match whole {
                 0 => self.read_range(inner, from, within, part)?,
-                size => self.gather(&mut [&[Dimension { size, ..*outer }], inner].concat(), from, part)?,
+                size => self.gather(&mut [&[StridedDimension { size, ..*outer }], inner].concat(), from, part)?,
             }
             (start, out) = (start + len, rest);
         }
@@ -84,7 +90,7 @@ impl View {
     }
 
     /// Reads a box of elements, which is halved along its longest stride until it is worth one read.
-    fn gather(&self, dimensions: &mut [Dimension], from: usize, out: &mut [u8]) -> Result<()> {
+    fn gather(&self, dimensions: &mut [StridedDimension], from: usize, out: &mut [u8]) -> Result<()> {
         let extent = dimensions.iter().map(|own| (own.size - 1) * own.from).sum::<usize>() + self.element;
         let wanted = dimensions.iter().map(|own| own.size).product::<usize>() * self.element;
         let is_worth_it = extent <= SMALL_READ || extent <= LARGE_READ.min(4 * wanted);
@@ -105,7 +111,7 @@ impl View {
 }
 
 /// Moves a box whose elements are runs of `run` bytes.
-fn scatter(dimensions: &[Dimension], run: usize, from: &[u8], to: &mut [u8]) {
+fn scatter(dimensions: &[StridedDimension], run: usize, from: &[u8], to: &mut [u8]) {
     match dimensions {
         [] => to[..run].copy_from_slice(&from[..run]),
         [outer @ .., last] if last.size == 1 || (last.from, last.to) == (run, run) => {

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::path::{Component, Path, PathBuf};
 
-use super::handle::Pool;
-use super::header::{Header, MAX_TENSORS, Stored, how_to_convert};
+use super::handle::FilePool;
+use super::header::{Header, MAX_TENSORS, StoredTensor, how_to_convert};
 use super::json::JsonFile;
 use super::output::parent;
 use super::pickle;
@@ -40,14 +40,14 @@ const WEIGHT_EXTENSIONS: [&str; 17] = [
 
 /// One file of a checkpoint.
 #[derive(Debug)]
-pub(crate) struct Shard {
+pub(crate) struct ShardFile {
     /// Its path inside the folder.
     pub name: String,
     pub header: Header,
 }
 
-impl Shard {
-    fn open(name: String, path: &Path, pool: &Pool) -> Result<Self> {
+impl ShardFile {
+    fn open(name: String, path: &Path, pool: &FilePool) -> Result<Self> {
         let file = Span::open_in(path, pool)?;
         // No reader would take a pickle under the name of safetensors.
         let pickled = if name.ends_with(".safetensors") { None } else { pickle::read(&file)? };
@@ -90,7 +90,7 @@ pub(crate) struct Weights {
     pub given: PathBuf,
     pub is_folder: bool,
     /// In the order of their names.
-    pub shards: Vec<Shard>,
+    pub shards: Vec<ShardFile>,
     /// The index's name and content.
     pub index: Option<(String, JsonFile)>,
     pub(super) places: HashMap<String, (usize, usize)>,
@@ -108,7 +108,7 @@ impl Weights {
         let names_index = is_file && is_index(&name);
         let (path, is_folder) = if names_index { (parent(given), true) } else { (given, !is_file) };
         let (mut shards, mut index, mut listed) = (Vec::new(), None, Vec::new());
-        let (pool, mut at_opening) = (Pool::default(), HashMap::new());
+        let (pool, mut at_opening) = (FilePool::default(), HashMap::new());
         if is_folder {
             let names = names_in(path)?.0;
             at_opening
@@ -133,10 +133,10 @@ impl Weights {
                 index = Some((entry, file));
             }
             for name in names {
-                shards.push(Shard::open(name.clone(), &path.join(name), &pool)?);
+                shards.push(ShardFile::open(name.clone(), &path.join(name), &pool)?);
             }
         } else {
-            shards.push(Shard::open(name, path, &pool)?);
+            shards.push(ShardFile::open(name, path, &pool)?);
         }
         let mut weights = Self {
             path: path.into(),
@@ -177,7 +177,7 @@ impl Weights {
     }
 
     /// All tensors, shard by shard in the headers' order.
-    pub fn tensors(&self) -> impl Iterator<Item = &Stored> {
+    pub fn tensors(&self) -> impl Iterator<Item = &StoredTensor> {
         self.shards.iter().flat_map(|shard| &shard.header.tensors)
     }
 
@@ -221,7 +221,7 @@ impl Weights {
         Some((as_safetensors(&name), index))
     }
 
-    pub fn get(&self, name: &str) -> Option<&Stored> {
+    pub fn get(&self, name: &str) -> Option<&StoredTensor> {
         self.places.get(name).map(|&(shard, position)| &self.shards[shard].header.tensors[position])
     }
 }

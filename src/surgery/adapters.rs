@@ -11,7 +11,7 @@ use crate::axis_map::AxisMap;
 use crate::axis_map::model::Model;
 use crate::error::{Result, bail, ensure};
 use crate::folder::contents::{ADAPTER_CONFIG, is_adapter};
-use crate::store::native::Description;
+use crate::store::native::TreeMetadata;
 use crate::store::text::quoted;
 
 const RANK: &str = "rank";
@@ -19,7 +19,7 @@ const VOCAB: &str = "vocab";
 
 /// If `model` is an adapter, grows its rank, and leaves in `request` a change of `vocab` with a map that names it.
 pub(super) fn amend(model: &mut Model, request: &mut Resize, amendments: &mut Amendments) -> Result<()> {
-    if !is_adapter(&model.weights) || request.map.is_some() || Description::of(&model.weights)?.is_some() {
+    if !is_adapter(&model.weights) || request.map.is_some() || TreeMetadata::of(&model.weights)?.is_some() {
         return Ok(());
     }
     if let Some((axis, _)) = request.changes.iter().find(|(axis, _)| ![RANK, VOCAB].contains(&axis.as_str())) {

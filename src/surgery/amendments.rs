@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::edits::Edits;
 use super::report::ResizeReport;
 use crate::error::Result;
-use crate::store::header::Stored;
+use crate::store::header::StoredTensor;
 use crate::store::weights::Weights;
 
 #[derive(Default)]
@@ -18,7 +18,7 @@ pub(super) struct Amendments {
 }
 
 impl Amendments {
-    pub fn set_tensor(&mut self, weights: &mut Weights, tensor: Stored) {
+    pub fn set_tensor(&mut self, weights: &mut Weights, tensor: StoredTensor) {
         match weights.get(&tensor.entry.name) {
             None => self.report.added.push(tensor.entry.name.clone()),
             Some(old) if old.data.is_same(&tensor.data) => {}

@@ -8,7 +8,7 @@ use super::edits::Edits;
 use super::effect;
 use super::followers::{self, Planned};
 use super::groups::Groups;
-use super::plan::{Modelled, Plan, Plans};
+use super::plan::{AxisPlan, Modelled, Plans};
 use super::pruning;
 use super::report::{AxisChange, ResizeReport};
 use super::request::{Change, FillRule, Resize};
@@ -16,7 +16,7 @@ use super::width::Widening;
 use crate::axis_map::model::{Model, Naming};
 use crate::axis_map::{Filling, Role};
 use crate::error::{Result, bail, ensure, err};
-use crate::store::header::{Entry, MAX_TENSORS};
+use crate::store::header::{MAX_TENSORS, TensorHeader};
 use crate::store::text::quoted;
 
 /// Far beyond any disk, and small enough that sums of sizes cannot overflow.
@@ -26,7 +26,7 @@ const MAX_SIZE: usize = 1 << 48;
 pub(super) fn plan(
     model: &Model,
     request: &Resize,
-    others: &[Entry],
+    others: &[TensorHeader],
     edits: &Edits,
     report: &mut ResizeReport,
 ) -> Result<Plans> {
@@ -41,7 +41,7 @@ pub(super) fn plan(
     let vocab = model.map.main_axis(Role::Vocab);
     if !edits.rows.is_empty() && plans.iter().all(|(planned, _)| planned != vocab) {
         let size = model.required_size(vocab)?;
-        plans.push((vocab.into(), Plan::to(size, size)));
+        plans.push((vocab.into(), AxisPlan::to(size, size)));
     }
     followers::add_heads(model, &mut plans)?;
     followers::add_followers(model, &mut plans)?;
@@ -91,7 +91,7 @@ pub(super) fn plan(
             let main_role = model.map.role(&name).filter(|&role| model.map.main_axis(role) == name);
             changing.insert(
                 &name,
-                Plan { modelled: if in_turn { Modelled::InTurn } else { Modelled::OnLast }, main_role, ..plan },
+                AxisPlan { modelled: if in_turn { Modelled::InTurn } else { Modelled::OnLast }, main_role, ..plan },
             );
         }
     }
@@ -108,7 +108,7 @@ pub(super) fn is_vocabulary(model: &Model, axis: &str) -> bool {
 fn choose_by_layer(
     model: &Model,
     request: &Resize,
-    others: &[Entry],
+    others: &[TensorHeader],
     plans: &mut Planned,
     report: &mut ResizeReport,
 ) -> Result<()> {
@@ -155,7 +155,7 @@ fn choose_by_layer(
     Ok(())
 }
 
-fn requested(model: &Model, name: &str, request: &Resize) -> Result<Plan> {
+fn requested(model: &Model, name: &str, request: &Resize) -> Result<AxisPlan> {
     let (rule, axis) = (model.map.axis(name), quoted(name));
     if let Some(reason) = rule.and_then(|rule| rule.fixed.as_ref()) {
         bail!(InvalidArgument, "{axis} cannot be resized: {reason}");
@@ -185,7 +185,7 @@ fn requested(model: &Model, name: &str, request: &Resize) -> Result<Plan> {
         Some(Change::Keep(runs)) => {
             check_kept(model, name, runs, usable)?;
             let shifted = runs.iter().map(|run| run.start + reserved..run.end + reserved);
-            kept = Some(Plan::keeping(old, std::iter::once(0..reserved).chain(shifted)));
+            kept = Some(AxisPlan::keeping(old, std::iter::once(0..reserved).chain(shifted)));
             runs.iter().fold(0, |size: usize, run| size.saturating_add(run.len()))
         }
         Some(Change::KeepPerLayer(lists)) => {
@@ -206,7 +206,7 @@ fn requested(model: &Model, name: &str, request: &Resize) -> Result<Plan> {
     }
     let is_chosen = kept.is_some() || matches!(sizes.first(), Some(Change::KeepPerLayer(_)));
     let resampled = request.fill == Some(FillRule::Interpolate) && !is_chosen && size != old;
-    let plan = kept.map_or_else(|| Plan::to(old, size), |kept| Plan { added: size - kept.kept_len(), ..kept });
+    let plan = kept.map_or_else(|| AxisPlan::to(old, size), |kept| AxisPlan { added: size - kept.kept_len(), ..kept });
     if request.fill == Some(FillRule::Interpolate) {
         ensure!(
             (resampled || plan.added == 0) && inserted.is_empty(),
@@ -221,7 +221,7 @@ fn requested(model: &Model, name: &str, request: &Resize) -> Result<Plan> {
         Axis,
         "{axis} is empty, so it can only be filled with zeros"
     );
-    with_insertions(Plan { reserved, resampled, ..plan }, name, &inserted)
+    with_insertions(AxisPlan { reserved, resampled, ..plan }, name, &inserted)
 }
 
 /// The old layers that each get a new one after them, sorted.
@@ -253,11 +253,11 @@ fn layers_to_insert_after(
 }
 
 /// `plan` with a new entry after each of the sorted old ones in `after`. Of one that is repeated, the last counts.
-fn with_insertions(plan: Plan, name: &str, after: &[usize]) -> Result<Plan> {
+fn with_insertions(plan: AxisPlan, name: &str, after: &[usize]) -> Result<AxisPlan> {
     if after.is_empty() {
         return Ok(plan);
     }
-    let sources = Plan { added: 0, ..plan.clone() }.origins(name)?;
+    let sources = AxisPlan { added: 0, ..plan.clone() }.origins(name)?;
     let last_places: BTreeMap<usize, usize> = sources.iter().enumerate().map(|(place, &old)| (old, place)).collect();
     if let Some(dropped) = after.iter().find(|old| !last_places.contains_key(old)) {
         bail!(InvalidArgument, "nothing can be inserted after entry {dropped} of {}, which is dropped", quoted(name));
@@ -271,7 +271,7 @@ fn with_insertions(plan: Plan, name: &str, after: &[usize]) -> Result<Plan> {
             kept.push(old);
         }
     }
-    Ok(Plan { kept: Plan::keeping_each(plan.old, kept).kept, inserted: inserted.into(), ..plan })
+    Ok(AxisPlan { kept: AxisPlan::keeping_each(plan.old, kept).kept, inserted: inserted.into(), ..plan })
 }
 
 /// How many entries each layer keeps.

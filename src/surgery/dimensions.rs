@@ -1,39 +1,39 @@
 //! The steps that resize the dimensions of one tensor, one occurrence of an axis at a time.
 
-use super::plan::{Plan, Plans};
-use super::step::Frame;
+use super::plan::{AxisPlan, Plans};
+use super::step::SliceMargins;
 use crate::axis::Axis;
-use crate::axis_map::Extent;
+use crate::axis_map::SizedFactor;
 
 /// A factor that changes, and where its entries lie when its turn comes.
-pub(super) struct Change {
+pub(super) struct FactorChange {
     pub axis: &'static str,
-    pub plan: Plan,
+    pub plan: AxisPlan,
     /// The term that it is in, for each sum around it.
     pub terms: Vec<usize>,
-    pub frames: Vec<Frame>,
+    pub frames: Vec<SliceMargins>,
     /// Inside the last frame, the elements are `[outer, entries, inner]`.
     pub outer: usize,
     pub inner: usize,
 }
 
 /// The axis of a factor that changes, and how.
-fn plan_of(factor: &Extent, plans: &Plans) -> Option<(Axis, Plan)> {
+fn plan_of(factor: &SizedFactor, plans: &Plans) -> Option<(Axis, AxisPlan)> {
     match factor {
-        Extent::Axis(axis) => Some((*axis, plans.get(axis.name())?.clone())),
+        SizedFactor::Axis(axis) => Some((*axis, plans.get(axis.name())?.clone())),
         // Where whole groups come and go, the axis of the groups has that plan.
-        Extent::InGroup { axis, .. } => plans
+        SizedFactor::InGroup { axis, .. } => plans
             .get(axis.name())
             .filter(|plan| plan.changes_groups_alike)
-            .map(|plan| (*axis, Plan { parts: 1, ..plan.clone() })),
-        Extent::Unnamed(_) | Extent::Sum(_) => None,
+            .map(|plan| (*axis, AxisPlan { parts: 1, ..plan.clone() })),
+        SizedFactor::Unnamed(_) | SizedFactor::Sum(_) => None,
     }
 }
 
 /// The size of a product after the resize.
-pub(super) fn new_size(factors: &[Extent], plans: &Plans) -> usize {
-    let size = |factor: &Extent| match (factor, plan_of(factor, plans)) {
-        (Extent::Sum(terms), _) => terms.iter().map(|term| new_size(term, plans)).fold(0, usize::saturating_add),
+pub(super) fn new_size(factors: &[SizedFactor], plans: &Plans) -> usize {
+    let size = |factor: &SizedFactor| match (factor, plan_of(factor, plans)) {
+        (SizedFactor::Sum(terms), _) => terms.iter().map(|term| new_size(term, plans)).fold(0, usize::saturating_add),
         (_, Some((_, plan))) => plan.sizes().1,
         (_, None) => factor.size(),
     };
@@ -46,9 +46,9 @@ struct Way {
     place: usize,
 }
 
-fn changing(factors: &[Extent], plans: &Plans, sums: &[(usize, usize)], found: &mut Vec<(Way, Axis, Plan)>) {
+fn changing(factors: &[SizedFactor], plans: &Plans, sums: &[(usize, usize)], found: &mut Vec<(Way, Axis, AxisPlan)>) {
     for (place, factor) in factors.iter().enumerate() {
-        if let Extent::Sum(terms) = factor {
+        if let SizedFactor::Sum(terms) = factor {
             terms
                 .iter()
                 .enumerate()
@@ -59,28 +59,30 @@ fn changing(factors: &[Extent], plans: &Plans, sums: &[(usize, usize)], found: &
 }
 
 /// The changes to a tensor with these factors, in the order in which to make them.
-pub(super) fn changes(mut factors: Vec<Extent>, plans: &Plans) -> Vec<Change> {
+pub(super) fn changes(mut factors: Vec<SizedFactor>, plans: &Plans) -> Vec<FactorChange> {
     let mut found = Vec::new();
     changing(&factors, plans, &[], &mut found);
     // What shrinks goes first, so that nothing in between is larger than both ends.
     found.sort_by_key(|(.., plan)| plan.new_len() > plan.old);
-    let change = |(way, axis, plan): (Way, Axis, Plan)| {
+    let change = |(way, axis, plan): (Way, Axis, AxisPlan)| {
         let (mut product, mut frames, mut inner) = (&mut factors, Vec::new(), 1);
         for &(place, term) in &way.sums {
-            let count = Extent::product(&product[..place]);
-            inner *= Extent::product(&product[place + 1..]);
-            let Extent::Sum(terms) = &mut product[place] else { unreachable!("the way was found in these factors") };
-            frames.push(Frame {
+            let count = SizedFactor::product(&product[..place]);
+            inner *= SizedFactor::product(&product[place + 1..]);
+            let SizedFactor::Sum(terms) = &mut product[place] else {
+                unreachable!("the way was found in these factors")
+            };
+            frames.push(SliceMargins {
                 count,
-                before: Extent::total(&terms[..term]) * inner,
-                after: Extent::total(&terms[term + 1..]) * inner,
+                before: SizedFactor::total(&terms[..term]) * inner,
+                after: SizedFactor::total(&terms[term + 1..]) * inner,
             });
             product = &mut terms[term];
         }
-        let outer = Extent::product(&product[..way.place]) * plan.parts;
-        inner *= Extent::product(&product[way.place + 1..]);
-        product[way.place] = Extent::Unnamed(plan.sizes().1);
-        Change {
+        let outer = SizedFactor::product(&product[..way.place]) * plan.parts;
+        inner *= SizedFactor::product(&product[way.place + 1..]);
+        product[way.place] = SizedFactor::Unnamed(plan.sizes().1);
+        FactorChange {
             axis: axis.name(),
             plan,
             terms: way.sums.iter().map(|&(_, term)| term).collect(),

@@ -4,7 +4,7 @@ use super::estimate;
 use super::impact::Certainty::{Certain, Typical};
 use super::impact::Impact;
 use super::impact::Severity::{Large, Negligible, Ruinous, Small};
-use super::plan::Plan;
+use super::plan::AxisPlan;
 use super::pruning::is_private;
 use super::request::{FillRule, Resize};
 use crate::axis_map::Role;
@@ -12,7 +12,7 @@ use crate::axis_map::model::{Model, Naming};
 use crate::store::text::quoted;
 
 /// The warning that a plan is due, if any.
-pub(super) fn impact(model: &Model, name: &str, plan: &Plan, request: &Resize) -> Option<Impact> {
+pub(super) fn impact(model: &Model, name: &str, plan: &AxisPlan, request: &Resize) -> Option<Impact> {
     let (rule, role, axis) = (model.map.axis(name), model.map.role(name), quoted(name));
     let drops_experts = role == Some(Role::Expert) && plan.kept_len() < plan.old && !plan.resampled;
     if let Some(reason) = rule.and_then(|rule| rule.warning.as_ref()).filter(|_| !drops_experts) {
@@ -84,7 +84,7 @@ pub(super) fn impact(model: &Model, name: &str, plan: &Plan, request: &Resize) -
 }
 
 /// The impact of a plan that drops, moves, repeats or pools old entries.
-fn of_dropping(model: &Model, name: &str, plan: &Plan, request: &Resize) -> Option<Impact> {
+fn of_dropping(model: &Model, name: &str, plan: &AxisPlan, request: &Resize) -> Option<Impact> {
     let (role, reads_weights) = (model.map.role(name), !request.headers_only);
     let start = format!("dropping or moving entries of {} changes the model's outputs", quoted(name));
     let is_independent = model.map.axis(name).is_some_and(|rule| rule.keeps_outputs);

@@ -5,9 +5,9 @@
 
 use super::impact::{Certainty, Impact, Severity};
 use super::magnitude::{scores, tensors_by_block};
-use super::plan::Plan;
+use super::plan::AxisPlan;
 use crate::axis_map::model::{Model, Tensor};
-use crate::axis_map::{Extent, Filling};
+use crate::axis_map::{Filling, SizedFactor};
 use crate::dtype::{DType, Number};
 use crate::store::header::array_type;
 use crate::store::text::{quoted, some};
@@ -78,7 +78,7 @@ fn percent(share: f64) -> String {
 }
 
 /// The impact of dropping, repeating or reordering layers. `start` is how the warning begins.
-pub(super) fn of_layers(model: &Model, axis: &str, plan: &Plan, start: &str, reads_weights: bool) -> Impact {
+pub(super) fn of_layers(model: &Model, axis: &str, plan: &AxisPlan, start: &str, reads_weights: bool) -> Impact {
     let measured = reads_weights.then(|| activity(model, axis, plan.old)).flatten();
     let certainty = if measured.is_some() { Certainty::Estimated } else { Certainty::Typical };
     let activity = measured.unwrap_or_else(|| vec![1.0; plan.old]);
@@ -136,7 +136,7 @@ fn a_few<T>(items: impl ExactSizeIterator<Item = T>) -> impl Iterator<Item = T> 
 }
 
 /// The impact of dropping units of an MLP, heads or experts.
-pub(super) fn of_entries(model: &Model, axis: &str, plan: &Plan, start: &str, reads_weights: bool) -> Impact {
+pub(super) fn of_entries(model: &Model, axis: &str, plan: &AxisPlan, start: &str, reads_weights: bool) -> Impact {
     let measure = || {
         let blocks: Vec<_> = tensors_by_block(model, axis).into_iter().filter(|(block, _)| !block.is_empty()).collect();
         let mut shares = Vec::new();
@@ -169,9 +169,9 @@ pub(super) fn of_entries(model: &Model, axis: &str, plan: &Plan, start: &str, re
 }
 
 /// The squares that pooling loses in the first values of each entry of a matrix, and all their squares.
-fn pooling_loss(tensor: &Tensor, axis: &str, plan: &Plan) -> Option<(f64, f64)> {
-    let factors: Vec<Extent> = tensor.factors().cloned().collect();
-    let (first, stride) = Extent::locate(&factors, axis)?;
+fn pooling_loss(tensor: &Tensor, axis: &str, plan: &AxisPlan) -> Option<(f64, f64)> {
+    let factors: Vec<SizedFactor> = tensor.factors().cloned().collect();
+    let (first, stride) = SizedFactor::locate(&factors, axis)?;
     let entries = (0..plan.old).map(|entry| values(tensor, first + entry * stride, stride.min(SAMPLE.1)));
     let (mut lost, mut total) = (0.0, 0.0);
     for pool in entries.collect::<Option<Vec<_>>>()?.chunks(plan.pooled) {
@@ -185,7 +185,7 @@ fn pooling_loss(tensor: &Tensor, axis: &str, plan: &Plan) -> Option<(f64, f64)> 
 }
 
 /// The impact of pooling keys and values by their mean.
-pub(super) fn of_pooling(model: &Model, axis: &str, plan: &Plan, reads_weights: bool) -> Impact {
+pub(super) fn of_pooling(model: &Model, axis: &str, plan: &AxisPlan, reads_weights: bool) -> Impact {
     let start =
         format!("pooling each {} entries of {} by their mean changes the model's outputs", plan.pooled, quoted(axis));
     let blocks = tensors_by_block(model, axis);

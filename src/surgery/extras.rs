@@ -4,14 +4,14 @@ use std::collections::HashSet;
 
 use super::plan::Plans;
 use super::report::ResizeReport;
-use super::sides::Sides;
-use crate::axis_map::Extent;
+use super::sides::SideFiles;
+use crate::axis_map::SizedFactor;
 use crate::axis_map::model::Model;
 use crate::axis_map::pattern::is_in_layer;
 use crate::error::Result;
 use crate::folder::contents::{ADAPTER_CONFIG, ADAPTER_WEIGHTS};
 use crate::folder::files::{is_extra_weights, is_optimizer_state};
-use crate::store::header::{Entry, Header};
+use crate::store::header::{Header, TensorHeader};
 use crate::store::text::quoted;
 use crate::store::weights::is_training_state;
 
@@ -19,12 +19,12 @@ use crate::store::weights::is_training_state;
 pub(super) fn leave_out_stale(
     model: &Model,
     plans: &Plans,
-    sides: &mut Sides,
+    sides: &mut SideFiles,
     report: &mut ResizeReport,
 ) -> Result<()> {
     let names = sides.names(is_extra_weights);
-    let traces: Vec<Trace> =
-        plans.iter().filter(|_| !names.is_empty()).map(|(axis, _)| Trace::of(model, axis)).collect();
+    let traces: Vec<AxisEvidence> =
+        plans.iter().filter(|_| !names.is_empty()).map(|(axis, _)| AxisEvidence::of(model, axis)).collect();
     for name in names {
         let Some(path) = sides.path(&name) else { continue };
         let header = Header::open(path)?;
@@ -50,7 +50,7 @@ pub(super) fn leave_out_stale(
     Ok(())
 }
 
-fn warn_of_optimizer(sides: &Sides, report: &mut ResizeReport) {
+fn warn_of_optimizer(sides: &SideFiles, report: &mut ResizeReport) {
     // What lies in an earlier checkpoint's folder is no part of this one.
     let is_own = |name: &&String| is_optimizer_state(name) && !name.starts_with("checkpoint-");
     let Some(optimizer) = report.left_out.iter().find(is_own) else { return };
@@ -74,7 +74,7 @@ enum Evidence {
 }
 
 /// How an axis shows in the model's tensors.
-struct Trace<'a> {
+struct AxisEvidence<'a> {
     axis: &'a str,
     is_stack: bool,
     /// The sizes of the dimensions that have the axis, and of those that do not.
@@ -82,20 +82,20 @@ struct Trace<'a> {
     other_sizes: HashSet<usize>,
 }
 
-impl<'a> Trace<'a> {
+impl<'a> AxisEvidence<'a> {
     fn of(model: &Model, axis: &'a str) -> Self {
         let mut trace =
             Self { axis, is_stack: model.is_stack(axis), sizes: HashSet::new(), other_sizes: HashSet::new() };
         for tensor in &model.tensors {
             for (factors, &size) in tensor.dims().iter().zip(&tensor.stored.entry.shape) {
-                let has_axis = factors.iter().flat_map(Extent::axes).any(|found| found.name() == axis);
+                let has_axis = factors.iter().flat_map(SizedFactor::axes).any(|found| found.name() == axis);
                 if has_axis { &mut trace.sizes } else { &mut trace.other_sizes }.insert(size);
             }
         }
         trace
     }
 
-    fn in_tensor(&self, entry: &Entry) -> Option<Evidence> {
+    fn in_tensor(&self, entry: &TensorHeader) -> Option<Evidence> {
         if self.is_stack && is_in_layer(&entry.name) {
             return Some(Evidence::Likely);
         }

@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 
 use super::groups::Groups;
-use super::plan::Plan;
+use super::plan::AxisPlan;
 use crate::axis_map::Role;
 use crate::axis_map::model::Model;
 use crate::error::{Result, ensure, err};
 use crate::store::text::quoted;
 
 /// The plans so far, each with the name of its axis, in the order of the report.
-pub(super) type Planned = Vec<(String, Plan)>;
+pub(super) type Planned = Vec<(String, AxisPlan)>;
 
 pub(super) fn find(plans: &Planned, name: &str) -> Option<usize> {
     plans.iter().position(|(planned, _)| planned == name)
@@ -55,7 +55,7 @@ pub(super) fn add_heads(model: &Model, plans: &mut Planned) -> Result<()> {
             quoted(&width),
             new.next_multiple_of(size.max(1))
         );
-        plans.push((head, Plan::to(heads, new / size)));
+        plans.push((head, AxisPlan::to(heads, new / size)));
     }
     Ok(())
 }
@@ -78,13 +78,13 @@ pub(super) fn add_groups(model: &Model, plans: &mut Planned) -> Result<()> {
 }
 
 /// As [`Groups::split`], for a plan that may differ by block.
-fn split_each(groups: &Groups, plan: &Plan, shared: &str) -> Result<(Plan, Option<Plan>)> {
+fn split_each(groups: &Groups, plan: &AxisPlan, shared: &str) -> Result<(AxisPlan, Option<AxisPlan>)> {
     let Some(by_block) = &plan.by_block else { return groups.split(plan) };
     let (mut of_heads, mut of_groups, mut first) = (BTreeMap::new(), BTreeMap::new(), None);
     for (block, plan) in by_block.iter() {
         let layer = block.iter().map(|(stack, layer)| format!("{stack} {layer}")).collect::<Vec<_>>().join(", ");
         let (heads, kept) = groups.split(plan).map_err(|error| error.context(&layer))?;
-        let kept = kept.unwrap_or_else(|| Plan::to(groups.count, groups.count));
+        let kept = kept.unwrap_or_else(|| AxisPlan::to(groups.count, groups.count));
         let (first_layer, count) = first.get_or_insert_with(|| (layer.clone(), kept.new_len()));
         ensure!(
             kept.new_len() == *count,
@@ -96,11 +96,11 @@ fn split_each(groups: &Groups, plan: &Plan, shared: &str) -> Result<(Plan, Optio
         of_heads.insert(block.clone(), heads);
         of_groups.insert(block.clone(), kept);
     }
-    let heads = Plan::by_block(of_heads).ok_or_else(|| err!(InvalidArgument, "no layer has heads"))?;
-    Ok((heads, Plan::by_block(of_groups).filter(Plan::changes)))
+    let heads = AxisPlan::by_block(of_heads).ok_or_else(|| err!(InvalidArgument, "no layer has heads"))?;
+    Ok((heads, AxisPlan::by_block(of_groups).filter(AxisPlan::changes)))
 }
 
 /// Whether `axis` is a width that `plan` only adds to.
-pub(super) fn widens(model: &Model, axis: &str, plan: &Plan) -> bool {
+pub(super) fn widens(model: &Model, axis: &str, plan: &AxisPlan) -> bool {
     model.map.role(axis) == Some(Role::Embed) && plan.only_grows() && plan.added > 0
 }

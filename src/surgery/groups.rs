@@ -1,6 +1,6 @@
 //! Heads that share keys and values in groups.
 
-use super::plan::{Plan, merged};
+use super::plan::{AxisPlan, merged};
 use crate::axis_map::model::Model;
 use crate::error::{Result, bail, ensure};
 
@@ -35,7 +35,7 @@ impl<'a> Groups<'a> {
 
     /// The plans for the heads and for the groups, such that each kept head stays with its own. Whole groups come and
     /// go, or else all groups change alike, or else equally many heads are kept of some groups.
-    pub fn split(&self, plan: &Plan) -> Result<(Plan, Option<Plan>)> {
+    pub fn split(&self, plan: &AxisPlan) -> Result<(AxisPlan, Option<AxisPlan>)> {
         let Self { name, shared, count, each, .. } = *self;
         let whole = |heads: usize| heads.is_multiple_of(each);
         let alike = self.alike(plan);
@@ -45,13 +45,13 @@ impl<'a> Groups<'a> {
             && (each == 1 || !plan.resampled)
         {
             let kept = merged(plan.kept.iter().map(|run| run.start / each..run.end / each));
-            return Ok((plan.clone(), Some(Plan { old: count, kept, added: plan.added / each, ..plan.clone() })));
+            return Ok((plan.clone(), Some(AxisPlan { old: count, kept, added: plan.added / each, ..plan.clone() })));
         }
         if let Some(alike) = alike {
-            return Ok((Plan { parts: count, changes_groups_alike: true, ..alike }, None));
+            return Ok((AxisPlan { parts: count, changes_groups_alike: true, ..alike }, None));
         }
         if let Some(groups) = self.thinned(plan) {
-            return Ok((plan.clone(), Some(groups).filter(Plan::changes)));
+            return Ok((plan.clone(), Some(groups).filter(AxisPlan::changes)));
         }
         bail!(
             InvalidArgument,
@@ -63,30 +63,30 @@ impl<'a> Groups<'a> {
     }
 
     /// The plan for one of the groups, if `plan` comes to the same in each.
-    fn alike(&self, plan: &Plan) -> Option<Plan> {
+    fn alike(&self, plan: &AxisPlan) -> Option<AxisPlan> {
         let (count, each, new) = (self.count, self.each, plan.new_len());
         if !new.is_multiple_of(count) {
             return None;
         }
         if plan.only_grows() || plan.resampled {
-            return Some(Plan { resampled: plan.resampled, ..Plan::to(each, new / count) });
+            return Some(AxisPlan { resampled: plan.resampled, ..AxisPlan::to(each, new / count) });
         }
         let first = || plan.sources().take(new / count);
         let repeated = (0..count).flat_map(|group| first().map(move |head| head + group * each));
-        (plan.added == 0 && repeated.eq(plan.sources())).then(|| Plan::keeping_each(each, first()))
+        (plan.added == 0 && repeated.eq(plan.sources())).then(|| AxisPlan::keeping_each(each, first()))
     }
 
     /// The plan for the groups, if `plan` keeps equally many heads of each group that it keeps any of.
-    fn thinned(&self, plan: &Plan) -> Option<Plan> {
+    fn thinned(&self, plan: &AxisPlan) -> Option<AxisPlan> {
         let of_heads: Vec<usize> = plan.sources().map(|head| head / self.each).collect();
         let runs: Vec<&[usize]> = of_heads.chunk_by(usize::eq).collect();
         let fits = plan.added == 0 && !plan.resampled && !self.is_interleaved;
         (fits && runs.iter().all(|run| run.len() == runs[0].len()))
-            .then(|| Plan::keeping_each(self.count, runs.iter().map(|run| run[0])))
+            .then(|| AxisPlan::keeping_each(self.count, runs.iter().map(|run| run[0])))
     }
 
     /// The plan for `new` groups of the same heads: neighbours are pooled by their mean, or each is repeated.
-    pub fn regrouped(&self, new: usize) -> Result<Plan> {
+    pub fn regrouped(&self, new: usize) -> Result<AxisPlan> {
         let Self { name, shared, count, each, .. } = *self;
         ensure!(
             !self.is_interleaved || new == count,
@@ -104,8 +104,8 @@ impl<'a> Groups<'a> {
             crate::error::list((1..=heads.min(1 << 16)).filter(fits))
         );
         Ok(match new < count {
-            true => Plan { pooled: count / new, ..Plan::keeping_each(count, (0..count).step_by(count / new)) },
-            false => Plan::keeping_each(count, (0..new).map(|group| group / (new / count))),
+            true => AxisPlan { pooled: count / new, ..AxisPlan::keeping_each(count, (0..count).step_by(count / new)) },
+            false => AxisPlan::keeping_each(count, (0..new).map(|group| group / (new / count))),
         })
     }
 }

@@ -3,7 +3,7 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
-use super::sides::Sides;
+use super::sides::SideFiles;
 use crate::axis_map::model::Model;
 use crate::error::{Error, Remedy, Result, bail, ensure, err};
 use crate::folder::CONFIG;
@@ -39,7 +39,7 @@ const USUAL_FILES: [&str; 22] = [
 ];
 
 /// Where the output goes, and what is there that makes way for it.
-pub(super) struct Target {
+pub(super) struct Destination {
     pub path: PathBuf,
     pub earlier: Inventory,
 }
@@ -63,7 +63,7 @@ fn resolved(path: &Path) -> Result<PathBuf> {
     Ok(whole)
 }
 
-pub(super) fn check_output(model: &Model, sides: &Sides, output: &Path, force: bool) -> Result<Target> {
+pub(super) fn check_output(model: &Model, sides: &SideFiles, output: &Path, force: bool) -> Result<Destination> {
     let (path, source, name) = (resolved(output)?, &model.weights.path, shown(output));
     let own = identity(&path);
     let shards = model.weights.shards.iter().filter(|_| model.weights.is_folder).map(|shard| source.join(&shard.name));
@@ -89,18 +89,18 @@ pub(super) fn check_output(model: &Model, sides: &Sides, output: &Path, force: b
 
     let is_empty_folder = path.read_dir().is_ok_and(|mut entries| entries.next().is_none());
     if path.symlink_metadata().is_err() || (is_empty_folder && !path.is_symlink()) {
-        return Ok(Target { path, earlier: Inventory::default() });
+        return Ok(Destination { path, earlier: Inventory::default() });
     }
     if !force {
         return Err(err!(InvalidArgument, "{name} exists already").with_remedy(Remedy::Force));
     }
     let earlier = check_is_checkpoint(&path, sides)
         .map_err(|error| error.context(format_args!("only a checkpoint is ever replaced, and {name} is none")))?;
-    Ok(Target { path, earlier })
+    Ok(Destination { path, earlier })
 }
 
 /// What is at `path`, if it is a checkpoint and nothing else.
-fn check_is_checkpoint(path: &Path, sides: &Sides) -> Result<Inventory> {
+fn check_is_checkpoint(path: &Path, sides: &SideFiles) -> Result<Inventory> {
     let weights = Weights::open(path)?;
     ensure!(weights.path == path, InvalidArgument, "it is the index of other files");
     // No run writes those, so they are someone's originals.

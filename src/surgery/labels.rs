@@ -8,7 +8,7 @@ use crate::axis_map::Role;
 use crate::axis_map::model::Model;
 use crate::error::{Result, bail, ensure};
 use crate::folder::CONFIG;
-use crate::folder::config::{LABEL_NAMES, Scope};
+use crate::folder::config::{ConfigScope, LABEL_NAMES};
 use crate::store::text::{quoted, some};
 
 /// `request`, with the labels that it names as changes of their axis.
@@ -49,14 +49,14 @@ pub(super) fn by_number(model: &Model, request: &Resize) -> Result<Resize> {
 fn label_names(model: &Model, axis: &str) -> Result<Vec<String>> {
     let count = model.required_size(axis)?;
     let mut keys = model.map.axis(axis).into_iter().flat_map(|rule| &rule.config);
-    let Some(table) = keys.find(|key| Scope::of(key).1 == LABEL_NAMES).filter(|_| model.config.is_some()) else {
+    let Some(table) = keys.find(|key| ConfigScope::of(key).1 == LABEL_NAMES).filter(|_| model.config.is_some()) else {
         bail!(
             InvalidArgument,
             "labels have names only in the `{LABEL_NAMES}` of a model's {CONFIG}; resize {} by number",
             quoted(axis)
         );
     };
-    let names = model.settings.object(&Scope::default().inner(table));
+    let names = model.settings.object(&ConfigScope::default().inner(table));
     let name = |id: usize| match names.and_then(|names| names.get(&id.to_string())) {
         Some(name) => name.as_str().map_or_else(|| name.to_string(), String::from),
         None => format!("LABEL_{id}"),

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use super::plan::{Block, block_of};
+use super::plan::{StackPosition, block_of};
 use super::step::TILE;
 use crate::axis::{Axis, Type};
 use crate::axis_map::model::{Model, Tensor};
-use crate::axis_map::{Extent, Filling, Role};
+use crate::axis_map::{Filling, Role, SizedFactor};
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
 use crate::runtime::Storage;
@@ -15,8 +15,8 @@ use crate::store::text::quoted;
 use crate::trace::{NamedArray, fused};
 
 /// The learned tensors that have `axis`, block by block.
-pub(super) fn tensors_by_block<'a>(model: &'a Model, axis: &str) -> BTreeMap<Block, Vec<&'a Tensor>> {
-    let mut blocks: BTreeMap<Block, Vec<&Tensor>> = BTreeMap::new();
+pub(super) fn tensors_by_block<'a>(model: &'a Model, axis: &str) -> BTreeMap<StackPosition, Vec<&'a Tensor>> {
+    let mut blocks: BTreeMap<StackPosition, Vec<&Tensor>> = BTreeMap::new();
     let has_axis = |tensor: &Tensor| tensor.axes().chain(tensor.stacks.iter().copied()).any(|own| own.name() == axis);
     for tensor in model.tensors.iter().filter(|tensor| has_axis(tensor) && tensor.rule.buffer.is_none()) {
         blocks.entry(block_of(tensor, axis)).or_default().push(tensor);
@@ -92,7 +92,7 @@ fn add_tensor(
     }
     let groups = model.map.axis(axis).and_then(|rule| rule.groups.as_deref());
     for (dimension, factors) in tensor.dims().iter().enumerate() {
-        if !factors.iter().flat_map(Extent::axes).any(|own| own.name() == axis) {
+        if !factors.iter().flat_map(SizedFactor::axes).any(|own| own.name() == axis) {
             continue;
         }
         let [outer, inner] = [&shape[..dimension], &shape[dimension + 1..]].map(|sizes| sizes.iter().product());
@@ -106,16 +106,22 @@ fn add_tensor(
 }
 
 /// The entry of `axis` that an `index` of a fused dimension belongs to, if any. `group` is the one found so far.
-fn entry_at(factors: &[Extent], index: usize, axis: &str, groups: Option<&str>, mut group: usize) -> Option<usize> {
+fn entry_at(
+    factors: &[SizedFactor],
+    index: usize,
+    axis: &str,
+    groups: Option<&str>,
+    mut group: usize,
+) -> Option<usize> {
     for (place, factor) in factors.iter().enumerate() {
-        let mut own = index / Extent::product(&factors[place + 1..]) % factor.size();
+        let mut own = index / SizedFactor::product(&factors[place + 1..]) % factor.size();
         match factor {
-            Extent::Axis(found) if found.name() == axis => return Some(own),
-            Extent::Axis(found) if Some(found.name()) == groups => group = own,
-            Extent::InGroup { axis: found, size } if found.name() == axis => return Some(group * size + own),
-            Extent::Sum(terms) => {
+            SizedFactor::Axis(found) if found.name() == axis => return Some(own),
+            SizedFactor::Axis(found) if Some(found.name()) == groups => group = own,
+            SizedFactor::InGroup { axis: found, size } if found.name() == axis => return Some(group * size + own),
+            SizedFactor::Sum(terms) => {
                 for term in terms {
-                    let size = Extent::product(term);
+                    let size = SizedFactor::product(term);
                     if own < size {
                         if let Some(entry) = entry_at(term, own, axis, groups, group) {
                             return Some(entry);

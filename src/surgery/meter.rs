@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
-use super::request::Progress;
+use super::request::ProgressCallback;
 use crate::error::{Error, Result};
 use crate::store::span::Span;
 
@@ -14,11 +14,11 @@ pub(super) struct Meter<'a> {
     done: AtomicU64,
     total: u64,
     failed: AtomicBool,
-    report: Option<&'a Progress>,
+    report: Option<&'a ProgressCallback>,
 }
 
 impl<'a> Meter<'a> {
-    pub fn new(total: u64, report: Option<&'a Progress>) -> Self {
+    pub fn new(total: u64, report: Option<&'a ProgressCallback>) -> Self {
         Self { done: 0.into(), total, failed: false.into(), report }
     }
 

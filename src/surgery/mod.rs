@@ -87,7 +87,7 @@ pub(crate) fn rewrite(model: &Model, output: &Path, request: &Resize, edits: Edi
     if !matches!(model.naming, Naming::Saved(_)) {
         check_not_emptied(&model.weights)?;
     }
-    let mut sides = sides::Sides::list(model, &mut report)?;
+    let mut sides = sides::SideFiles::list(model, &mut report)?;
     let target = guard::check_output(model, &sides, output, request.force)?;
     let mut plans = axes::plan(model, request, &sides.tensors()?, &edits, &mut report)?;
     sides.replace(edits.files)?;
@@ -100,7 +100,7 @@ pub(crate) fn rewrite(model: &Model, output: &Path, request: &Resize, edits: Edi
     stated::follow(&plans, &mut sides, &mut report)?;
     positions::report_growth(model, &plans, request, &mut report);
     extras::leave_out_stale(model, &plans, &mut sides, &mut report)?;
-    let layout = write::Layout::new(model, jobs, sides)?;
+    let layout = write::OutputFiles::new(model, jobs, sides)?;
     report.bytes = layout.bytes();
     match request.dry_run {
         true => crate::store::output::check_room(&target.path, layout.room())?,

@@ -14,10 +14,10 @@ use crate::store::text::quoted;
 
 /// The axes that change.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Plans(BTreeMap<String, Plan>);
+pub(super) struct Plans(BTreeMap<String, AxisPlan>);
 
 impl Plans {
-    pub fn get(&self, axis: &str) -> Option<&Plan> {
+    pub fn get(&self, axis: &str) -> Option<&AxisPlan> {
         self.0.get(axis)
     }
 
@@ -26,15 +26,15 @@ impl Plans {
     }
 
     /// The plan for the language model's axis with this role.
-    pub fn main(&self, role: Role) -> Option<&Plan> {
+    pub fn main(&self, role: Role) -> Option<&AxisPlan> {
         self.0.values().find(|plan| plan.main_role == Some(role))
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (&str, &Plan)> {
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &AxisPlan)> {
         self.0.iter().map(|(axis, plan)| (axis.as_str(), plan))
     }
 
-    pub fn insert(&mut self, axis: &str, plan: Plan) {
+    pub fn insert(&mut self, axis: &str, plan: AxisPlan) {
         self.0.insert(axis.into(), plan);
     }
 
@@ -43,16 +43,17 @@ impl Plans {
         if self.0.values().all(|plan| plan.by_block.is_none()) {
             return Cow::Borrowed(self);
         }
-        let in_block = |(axis, plan): (&String, &Plan)| (axis.clone(), plan.of_block(&block_of(tensor, axis)).clone());
+        let in_block =
+            |(axis, plan): (&String, &AxisPlan)| (axis.clone(), plan.of_block(&block_of(tensor, axis)).clone());
         Cow::Owned(Self(self.0.iter().map(in_block).collect()))
     }
 }
 
 /// A layer, or an expert in one: each stack with the old number in it, from the outside in.
-pub(super) type Block = Vec<(&'static str, usize)>;
+pub(super) type StackPosition = Vec<(&'static str, usize)>;
 
 /// The block in which `tensor` has `axis`.
-pub(super) fn block_of(tensor: &Tensor, axis: &str) -> Block {
+pub(super) fn block_of(tensor: &Tensor, axis: &str) -> StackPosition {
     let stacks = tensor.stacks.iter().map(|stack| stack.name()).zip(tensor.layers.iter().copied());
     stacks.take_while(|(stack, _)| *stack != axis).collect()
 }
@@ -69,7 +70,7 @@ pub(super) enum Modelled {
 
 /// What one axis becomes: some of its old entries, and new ones after them.
 #[derive(Clone, Debug)]
-pub(super) struct Plan {
+pub(super) struct AxisPlan {
     /// The axis is this many equal parts, each of which changes as the other fields say.
     pub parts: usize,
     /// The parts are the groups that share the entries of another axis, which stays as it is.
@@ -89,12 +90,12 @@ pub(super) struct Plan {
     /// Its role, if it is the language model's axis with that role.
     pub main_role: Option<Role>,
     /// The plan for each block, if they keep different entries. The other fields are then those of the first.
-    pub by_block: Option<Arc<BTreeMap<Block, Plan>>>,
+    pub by_block: Option<Arc<BTreeMap<StackPosition, AxisPlan>>>,
     /// How the tensors change, if this is a width that grows so that the outputs stay.
     pub widening: Option<Arc<Widening>>,
 }
 
-impl Plan {
+impl AxisPlan {
     pub fn to(old: usize, new: usize) -> Self {
         Self {
             parts: 1,
@@ -122,13 +123,13 @@ impl Plan {
     }
 
     /// One plan that stands for those of some blocks, which must have equal sizes.
-    pub fn by_block(plans: BTreeMap<Block, Self>) -> Option<Self> {
+    pub fn by_block(plans: BTreeMap<StackPosition, Self>) -> Option<Self> {
         let first = plans.values().next()?.clone();
         let differ = plans.values().any(|plan| (plan.parts, &plan.kept) != (first.parts, &first.kept));
         Some(Self { by_block: differ.then(|| plans.into()), ..first })
     }
 
-    pub fn of_block(&self, block: &Block) -> &Self {
+    pub fn of_block(&self, block: &StackPosition) -> &Self {
         self.by_block.as_ref().and_then(|plans| plans.get(block)).unwrap_or(self)
     }
 

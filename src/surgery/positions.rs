@@ -2,7 +2,7 @@
 
 use super::config::scalable_scope;
 use super::impact::{Certainty, Impact, Severity};
-use super::plan::{Plan, Plans};
+use super::plan::{AxisPlan, Plans};
 use super::report::ResizeReport;
 use super::request::{Resize, Rope};
 use crate::axis_map::model::Model;
@@ -29,7 +29,7 @@ fn of_scaling(rope: Rope, factor: f64) -> Impact {
 }
 
 /// This is a note, since the outputs for inputs of the old length stay as they were.
-fn note_untrained(model: &Model, plan: &Plan, report: &mut ResizeReport) {
+fn note_untrained(model: &Model, plan: &AxisPlan, report: &mut ResizeReport) {
     let axis = model.map.main_axis(Role::Position);
     let has_learned_table = model.tensors.iter().any(|tensor| {
         let fill = tensor.rule.fills.get(axis).copied().or_else(|| model.map.axis(axis)?.fill);

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::groups::Groups;
 use super::magnitude::{scores, tensors_by_block};
-use super::plan::{Block, Plan};
+use super::plan::{AxisPlan, StackPosition};
 use crate::axis_map::Role;
 use crate::axis_map::model::{Model, Tensor};
 use crate::error::{Result, bail, ensure, err};
@@ -17,13 +17,14 @@ pub(super) fn is_private(model: &Model, axis: &str) -> bool {
 }
 
 /// What ties the entries of `axis` in all layers together, if anything does.
-fn shared_by_layers(model: &Model, axis: &str, blocks: &BTreeMap<Block, Vec<&Tensor>>) -> Option<String> {
+fn shared_by_layers(model: &Model, axis: &str, blocks: &BTreeMap<StackPosition, Vec<&Tensor>>) -> Option<String> {
     let in_use = |key: &String, file: &Option<String>| file.is_some() || model.settings.stated(key).is_some();
     let mut settings = model.map.settings.iter().filter(|setting| in_use(&setting.key, &setting.file));
     let setting = settings.find(|setting| setting.kind.names_entries() && setting.axes().iter().any(|own| own == axis));
     // T5's relative bias is such a tensor. A pooling head with an MLP of its own is a block like any other.
-    let outside =
-        blocks.get(&Block::new()).filter(|tensors| !tensors.iter().any(|tensor| tensor.rule.fills.contains_key(axis)));
+    let outside = blocks
+        .get(&StackPosition::new())
+        .filter(|tensors| !tensors.iter().any(|tensor| tensor.rule.fills.contains_key(axis)));
     let tensor = outside.filter(|_| blocks.len() > 1).and_then(|tensors| tensors.first());
     tensor.map(|tensor| quoted(tensor.name())).or(setting.map(|setting| quoted(&setting.key)))
 }
@@ -35,7 +36,7 @@ pub(super) fn as_listed(
     axes: &[&str],
     old: usize,
     lists: &BTreeMap<usize, Vec<Range<usize>>>,
-) -> Result<Vec<Plan>> {
+) -> Result<Vec<AxisPlan>> {
     let name = quoted(axes[0]);
     let blocks: Vec<_> = axes.iter().map(|axis| tensors_by_block(model, axis)).collect();
     let mut stacks: Vec<&str> =
@@ -51,7 +52,7 @@ pub(super) fn as_listed(
     };
     let (mut plans, mut used) = (Vec::new(), Vec::new());
     for (axis, blocks) in axes.iter().zip(&blocks) {
-        let outside = blocks.get(&Block::new()).map(|tensors| quoted(tensors[0].name()));
+        let outside = blocks.get(&StackPosition::new()).map(|tensors| quoted(tensors[0].name()));
         if let Some(shared) = shared_by_layers(model, axis, blocks).or(outside) {
             bail!(
                 InvalidArgument,
@@ -68,10 +69,10 @@ pub(super) fn as_listed(
                 )
             })?;
             used.push(layer);
-            by_block.insert(block.clone(), Plan::keeping(old, runs.iter().cloned()));
+            by_block.insert(block.clone(), AxisPlan::keeping(old, runs.iter().cloned()));
         }
         plans.push(
-            Plan::by_block(by_block)
+            AxisPlan::by_block(by_block)
                 .ok_or_else(|| err!(InvalidArgument, "no layer has {}, so it cannot differ by layer", quoted(axis)))?,
         );
     }
@@ -95,7 +96,7 @@ struct Quota {
 fn quota(model: &Model, axis: &str, old: usize, new: usize) -> Result<Quota> {
     if let Some(groups) = Groups::of(model, axis)? {
         // Whole groups go if they can, as when the first heads are kept. The weights do not decide the shapes.
-        let kept = match groups.split(&Plan::to(old, new)) {
+        let kept = match groups.split(&AxisPlan::to(old, new)) {
             Ok((_, Some(shared))) if new.is_multiple_of(groups.each) => shared.new_len(),
             _ if new.is_multiple_of(groups.count) => groups.count,
             split => split?.1.map_or(groups.count, |shared| shared.new_len()),
@@ -144,11 +145,11 @@ pub(super) fn by_magnitude(
     axis: &str,
     (old, new): (usize, usize),
     reads_weights: bool,
-) -> Result<(Plan, Option<String>)> {
+) -> Result<(AxisPlan, Option<String>)> {
     let (blocks, quota) = (tensors_by_block(model, axis), quota(model, axis, old, new)?);
     let measure =
         |tensors: &[&Tensor]| if reads_weights { scores(model, tensors, axis, old) } else { Ok(vec![1.0; old]) };
-    let plan = |scores: &[f64]| Plan::keeping_each(old, chosen(scores, new, quota));
+    let plan = |scores: &[f64]| AxisPlan::keeping_each(old, chosen(scores, new, quota));
     if let Some(shared) = shared_by_layers(model, axis, &blocks) {
         let mut totals = vec![0.0; old];
         for (_, tensors) in blocks.iter().filter(|(block, _)| !block.is_empty()) {
@@ -162,5 +163,5 @@ pub(super) fn by_magnitude(
     }
     let by_block =
         blocks.iter().map(|(block, tensors)| Ok((block.clone(), plan(&measure(tensors)?)))).collect::<Result<_>>()?;
-    Ok((Plan::by_block(by_block).unwrap_or_else(|| Plan::to(old, new)), None))
+    Ok((AxisPlan::by_block(by_block).unwrap_or_else(|| AxisPlan::to(old, new)), None))
 }

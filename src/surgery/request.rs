@@ -78,7 +78,7 @@ pub enum Rope {
     Theta,
 }
 
-pub(super) type Progress = dyn Fn(u64, u64) -> Result<()> + Send + Sync;
+pub(super) type ProgressCallback = dyn Fn(u64, u64) -> Result<()> + Send + Sync;
 
 /// The changes and choices of [`resize`](super::resize).
 #[derive(Clone, Default)]
@@ -97,7 +97,7 @@ pub struct Resize {
     pub(super) headers_only: bool,
     pub(super) force: bool,
     pub(super) cut_tokens: bool,
-    pub(super) progress: Option<Arc<Progress>>,
+    pub(super) progress: Option<Arc<ProgressCallback>>,
 }
 
 impl Resize {

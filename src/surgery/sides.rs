@@ -10,11 +10,11 @@ use super::report::{ResizeReport, SettingChange};
 use crate::axis_map::model::{Model, Naming};
 use crate::error::{Result, ensure};
 use crate::folder::CONFIG;
-use crate::folder::contents::Contents;
+use crate::folder::contents::FolderContents;
 use crate::folder::files::{is_in_module, watch};
-use crate::store::header::{Entry, Header};
+use crate::store::header::{Header, TensorHeader};
 use crate::store::json::{JsonFile, read_text};
-use crate::store::native::Description;
+use crate::store::native::TreeMetadata;
 use crate::store::stamp::Watched;
 use crate::store::text::shown;
 
@@ -36,16 +36,16 @@ impl Side {
 }
 
 /// What goes into the output besides tensors.
-pub(super) struct Sides {
+pub(super) struct SideFiles {
     is_folder: bool,
     files: BTreeMap<String, Side>,
     /// The files of the source that these come from, edited or not.
     pub sources: Vec<Watched>,
     /// A saved tree's description, which is in the metadata of its weights.
-    description: Option<Description>,
+    description: Option<TreeMetadata>,
 }
 
-impl Sides {
+impl SideFiles {
     pub fn list(model: &Model, report: &mut ResizeReport) -> Result<Self> {
         let description = if let Naming::Saved(description) = &model.naming { Some(description.clone()) } else { None };
         let mut sides =
@@ -61,7 +61,7 @@ impl Sides {
             }
             return Ok(sides);
         }
-        let Contents { copied, left_out } = Contents::of(&model.weights)?;
+        let FolderContents { copied, left_out } = FolderContents::of(&model.weights)?;
         for name in copied {
             let file = watch(&model.weights, &name)?;
             sides.sources.push(file.clone());
@@ -91,11 +91,12 @@ impl Sides {
     }
 
     /// The tensors in sentence-transformers' modules, under names that include the file's.
-    pub fn tensors(&self) -> Result<Vec<Entry>> {
+    pub fn tensors(&self) -> Result<Vec<TensorHeader>> {
         let mut entries = Vec::new();
         let names = self.names(|name| is_in_module(name) && name.ends_with(".safetensors"));
         for path in names.iter().filter_map(|name| self.path(name)) {
-            let named = |entry: Entry| Entry { name: format!("{}: {}", path.display(), entry.name), ..entry };
+            let named =
+                |entry: TensorHeader| TensorHeader { name: format!("{}: {}", path.display(), entry.name), ..entry };
             entries.extend(Header::open(path)?.tensors.into_iter().map(|stored| named(stored.entry)));
         }
         Ok(entries)
@@ -155,7 +156,7 @@ impl Sides {
         }
     }
 
-    pub fn recorded_sizes(&self) -> Option<&Description> {
+    pub fn recorded_sizes(&self) -> Option<&TreeMetadata> {
         self.description.as_ref()
     }
 

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::plan::Plans;
 use super::report::ResizeReport;
-use super::sides::Sides;
+use super::sides::SideFiles;
 use crate::axis_map::Role;
 use crate::error::{Result, ensure, list};
 use crate::folder::contents::{PARAMS, states_sizes};
@@ -41,7 +41,7 @@ const SENTENCE_LIMIT: &[&str] = &["max_seq_length"];
 const NO_LIMIT: usize = 1 << 31;
 
 /// Makes them follow the axes that change.
-pub(super) fn follow(plans: &Plans, sides: &mut Sides, report: &mut ResizeReport) -> Result<()> {
+pub(super) fn follow(plans: &Plans, sides: &mut SideFiles, report: &mut ResizeReport) -> Result<()> {
     sides.update_description(plans);
     // Its weights may be in a format whose shapes cannot be read.
     if let Some(dense) = sides.names(|name| name.ends_with("_Dense/config.json")).first() {
@@ -72,12 +72,12 @@ pub(super) fn follow(plans: &Plans, sides: &mut Sides, report: &mut ResizeReport
 }
 
 /// One that describes another form of the model has been left out.
-fn describes_model(sides: &Sides) -> bool {
+fn describes_model(sides: &SideFiles) -> bool {
     sides.json(PARAMS).is_ok_and(|file| file.is_some_and(|file| states_sizes(&file)))
 }
 
 /// A limit at the model's old length follows it. A lower one was chosen for its own reasons, and stays if it can.
-fn follow_length(old: usize, new: usize, sides: &mut Sides, report: &mut ResizeReport) -> Result<()> {
+fn follow_length(old: usize, new: usize, sides: &mut SideFiles, report: &mut ResizeReport) -> Result<()> {
     let follow = |limit: usize| if new > old && limit >= old { limit.max(new) } else { limit.min(new) };
     let sentence_files = sides.names(|name| name.starts_with("sentence_") && name.ends_with("_config.json"));
     let sentence_limits = sentence_files.iter().map(|file| (file.as_str(), SENTENCE_LIMIT));

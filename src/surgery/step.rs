@@ -27,10 +27,10 @@ const TILE_WIDTH: usize = 1 << 16;
 const ROW: &str = "row";
 
 /// A change of the middle dimension of `[outer, old, inner]` to `new`.
-pub(super) struct Step {
+pub(super) struct DimensionResize {
     pub dtype: DType,
     /// What lies around that, from the outside in, where the dimension is one term of a sum.
-    pub frames: Vec<Frame>,
+    pub frames: Vec<SliceMargins>,
     pub outer: usize,
     pub old: usize,
     pub new: usize,
@@ -38,22 +38,22 @@ pub(super) struct Step {
     /// The old rows with which the output begins.
     pub kept: Arc<[Range<usize>]>,
     /// Written in order, after the kept rows and over them.
-    pub blocks: Vec<Block>,
+    pub blocks: Vec<NewRows>,
 }
 
 /// `count` equal slices, in each of which so many elements before and after the changing part stay as they are.
-pub(super) struct Frame {
+pub(super) struct SliceMargins {
     pub count: usize,
     pub before: usize,
     pub after: usize,
 }
 
-pub(super) struct Block {
+pub(super) struct NewRows {
     pub rows: Range<usize>,
-    pub content: Content,
+    pub content: RowContent,
 }
 
-pub(super) enum Content {
+pub(super) enum RowContent {
     /// The bits of every element.
     Constant(u64),
     /// These old rows, as often as it takes.
@@ -140,10 +140,10 @@ impl Ends<'_> {
     }
 }
 
-impl Step {
+impl DimensionResize {
     /// The step that rescales all `len` values of a tensor.
     pub fn scaling(dtype: DType, len: usize, gain: Gain) -> Self {
-        let blocks = vec![Block { rows: 0..len, content: Content::Scaled(gain) }];
+        let blocks = vec![NewRows { rows: 0..len, content: RowContent::Scaled(gain) }];
         Self { dtype, frames: Vec::new(), outer: 1, old: len, new: len, inner: 1, kept: [].into(), blocks }
     }
 
@@ -152,8 +152,8 @@ impl Step {
     }
 
     /// The size of what `frames` enclose, when the changing dimension has this many `rows`.
-    fn bytes(&self, frames: &[Frame], rows: usize) -> u64 {
-        let framed = |inside, frame: &Frame| frame.count * (frame.before + inside + frame.after);
+    fn bytes(&self, frames: &[SliceMargins], rows: usize) -> u64 {
+        let framed = |inside, frame: &SliceMargins| frame.count * (frame.before + inside + frame.after);
         (frames.iter().rev().fold(self.outer * rows * self.inner, framed) * self.dtype.size()) as u64
     }
 
@@ -166,7 +166,14 @@ impl Step {
     }
 
     /// Runs the step on slice number `slice` of the frames around `frames`. With frames there is one input.
-    fn run_in(&self, frames: &[Frame], inputs: &[Span], output: &Span, meter: &Meter, slice: usize) -> Result<()> {
+    fn run_in(
+        &self,
+        frames: &[SliceMargins],
+        inputs: &[Span],
+        output: &Span,
+        meter: &Meter,
+        slice: usize,
+    ) -> Result<()> {
         if self.bytes(frames, self.new) == 0 {
             return Ok(());
         }
@@ -209,8 +216,8 @@ impl Step {
     /// Writes the `slices` outer slices that begin at `first`.
     fn fill(&self, ends: &mut Ends, first: usize, slices: usize) -> Result<()> {
         self.copy_rows(ends, slices, self.kept.iter().cloned(), 0..self.new)?;
-        for Block { rows, content } in &self.blocks {
-            if let Content::Repeat(runs) = content {
+        for NewRows { rows, content } in &self.blocks {
+            if let RowContent::Repeat(runs) = content {
                 self.copy_rows(ends, slices, runs.iter().cloned().cycle(), rows.clone())?;
                 continue;
             }
@@ -251,7 +258,7 @@ impl Step {
 
 /// Some columns of some outer slices, through all rows.
 struct Strip<'a> {
-    step: &'a Step,
+    step: &'a DimensionResize,
     first: usize,
     slices: usize,
     columns: Range<usize>,
@@ -296,32 +303,32 @@ impl Strip<'_> {
         Ok(NamedArray::from_storage(ty, storage))
     }
 
-    fn fill(&self, ends: &mut Ends, rows: Range<usize>, content: &Content) -> Result<()> {
+    fn fill(&self, ends: &mut Ends, rows: Range<usize>, content: &RowContent) -> Result<()> {
         let (dtype, most) = (self.step.dtype, self.rows_per_tile());
         let mut moments = None;
         for start in rows.clone().step_by(most) {
             let own = start..rows.end.min(start + most);
             let tile = self.tile(own.len())?;
             let bytes = match content {
-                Content::Constant(bits) => bits.to_le_bytes()[..dtype.size()].repeat(tile.len()),
-                Content::Moments { of, noise } => {
+                RowContent::Constant(bits) => bits.to_le_bytes()[..dtype.size()].repeat(tile.len()),
+                RowContent::Moments { of, noise } => {
                     let moments = match &mut moments {
                         Some(known) => known,
                         None => moments.insert(self.moments(ends, of, noise.is_some())?),
                     };
                     self.sample(moments, &tile, noise.as_ref().map(|stream| self.key(stream, start)))?.read()?
                 }
-                Content::Resampled { of, first, count } => {
+                RowContent::Resampled { of, first, count } => {
                     let positions = first + own.start - rows.start..first + own.end - rows.start;
                     self.resampled(ends, of, positions, *count)?.read()?
                 }
-                Content::Sinusoid(layout) => {
+                RowContent::Sinusoid(layout) => {
                     let width = self.step.inner;
                     let first = start + self.step.frames.last().map_or(0, |frame| frame.before / width);
                     sinusoid::rows(*layout, first, self.columns.clone(), width, self.tile_axes(own.len()), dtype)?
                         .read()?
                 }
-                Content::Paired { stream, is_negated } => {
+                RowContent::Paired { stream, is_negated } => {
                     let moments = match &mut moments {
                         Some(known) => known,
                         None => moments.insert(self.moments(ends, std::slice::from_ref(&(0..self.step.old)), true)?),
@@ -329,11 +336,11 @@ impl Strip<'_> {
                     let noise = self.sample(moments, &tile, Some(self.key(stream, start - rows.start)))?;
                     if *is_negated { Gain { factor: -1.0, offset: 0.0 }.apply(&noise)? } else { noise }.read()?
                 }
-                Content::Scaled(gain) => {
+                RowContent::Scaled(gain) => {
                     let old = own.start - rows.start..own.end - rows.start;
                     gain.apply(&self.read(ends, &[old])?)?.read()?
                 }
-                Content::Repeat(_) => continue,
+                RowContent::Repeat(_) => continue,
             };
             let mut rest = &bytes[..];
             for piece in self.pieces(self.step.new, &[own]) {

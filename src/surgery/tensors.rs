@@ -5,26 +5,26 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::axes::is_vocabulary;
-use super::dimensions::{Change, changes, new_size};
+use super::dimensions::{FactorChange, changes, new_size};
 use super::edits::MeanRows;
-use super::plan::{Modelled, Plan, Plans};
+use super::plan::{AxisPlan, Modelled, Plans};
 use super::report::ResizeReport;
 use super::request::Resize;
-use super::step::{Block, Content, Step};
+use super::step::{DimensionResize, NewRows, RowContent};
 use super::width::Extension;
 use crate::axis::Axis;
-use crate::axis_map::model::{Model, Naming, Tensor, Values};
+use crate::axis_map::model::{Encoding, Model, Naming, Tensor};
 use crate::axis_map::pattern::all_layers;
-use crate::axis_map::{Buffer, Filling, Tie};
+use crate::axis_map::{Filling, FixedTensor, Tie};
 use crate::dtype::{DType, Number};
 use crate::error::{Result, bail, ensure, err};
-use crate::store::header::{Entry, MAX_TENSORS, Stored, array_type};
+use crate::store::header::{MAX_TENSORS, StoredTensor, TensorHeader, array_type};
 use crate::store::span::Span;
 use crate::store::text::quoted;
 
 /// One tensor of the output.
-pub(super) struct Job {
-    pub entry: Entry,
+pub(super) struct OutputTensor {
+    pub entry: TensorHeader,
     /// The shard of the tensor that it is made from, and where that tensor's data is in it.
     pub shard: usize,
     pub position: u64,
@@ -34,17 +34,17 @@ pub(super) struct Job {
 pub(super) enum Work {
     Copy(Span),
     /// The inputs, one after another, go through each step in turn.
-    Steps(Vec<Span>, Vec<Step>),
+    Steps(Vec<Span>, Vec<DimensionResize>),
     /// Every element has these bits.
     Constant(DType, u64),
-    Rebuild(DType, Buffer),
+    Rebuild(DType, FixedTensor),
 }
 
 /// Where one layer of the output comes from.
 #[derive(Clone, Copy)]
-struct Place<'a> {
+struct LayerSource<'a> {
     axis: &'static str,
-    plan: Option<&'a Plan>,
+    plan: Option<&'a AxisPlan>,
     position: usize,
 }
 
@@ -70,19 +70,19 @@ pub(super) fn jobs(
     request: &Resize,
     rows: &[MeanRows],
     report: &mut ResizeReport,
-) -> Result<Vec<Job>> {
+) -> Result<Vec<OutputTensor>> {
     let planner = Planner { model, plans, request, rows, successors: successors(model, plans)? };
     let named: HashMap<&str, &Tensor> = model.tensors.iter().map(|tensor| (tensor.name(), tensor)).collect();
     let mut jobs = Vec::new();
     for (shard, file) in model.weights.shards.iter().enumerate() {
-        for Stored { entry, data } in &file.header.tensors {
+        for StoredTensor { entry, data } in &file.header.tensors {
             let mut push = |entry, work| {
                 ensure!(
                     jobs.len() < MAX_TENSORS,
                     InvalidArgument,
                     "there would be more tensors than the limit, {MAX_TENSORS}"
                 );
-                jobs.push(Job { entry, shard, position: data.start(), work });
+                jobs.push(OutputTensor { entry, shard, position: data.start(), work });
                 Ok(())
             };
             match named.get(entry.name.as_str()) {
@@ -92,7 +92,7 @@ pub(super) fn jobs(
         }
     }
     let mut names = HashSet::new();
-    for Job { entry, work, .. } in &jobs {
+    for OutputTensor { entry, work, .. } in &jobs {
         ensure!(
             names.insert(&entry.name),
             Checkpoint,
@@ -150,7 +150,7 @@ fn successors<'a>(model: &Model, plans: &'a Plans) -> Result<HashMap<&'a str, Su
 
 impl Planner<'_> {
     /// Gives `push` each tensor of the output that is modelled on `tensor`.
-    fn offspring(&self, tensor: &Tensor, mut push: impl FnMut(Entry, Work) -> Result<()>) -> Result<()> {
+    fn offspring(&self, tensor: &Tensor, mut push: impl FnMut(TensorHeader, Work) -> Result<()>) -> Result<()> {
         let plans = self.plans.of_tensor(tensor);
         let differs_by_block = |axis: &str| self.plans.get(axis).is_some_and(|plan| plan.by_block.is_some());
         let choices = tensor.stacks.iter().zip(&tensor.layers).map(|(stack, &layer)| {
@@ -171,7 +171,8 @@ impl Planner<'_> {
         let shape = self.new_shape(tensor);
         for picks in all_layers(&counts) {
             let layers: Vec<usize> = picks.iter().zip(&choices).map(|(&pick, choice)| choice[pick]).collect();
-            let entry = Entry { name: tensor.name_in(&layers), dtype: tensor.stored.entry.dtype, shape: shape.clone() };
+            let entry =
+                TensorHeader { name: tensor.name_in(&layers), dtype: tensor.stored.entry.dtype, shape: shape.clone() };
             ensure!(entry.bytes().is_some(), InvalidArgument, "it would be {shape:?}, too large for any disk");
             let work = self.work(tensor, &plans, &layers, &entry)?;
             push(entry, work)?;
@@ -181,8 +182,8 @@ impl Planner<'_> {
 
     fn new_shape(&self, tensor: &Tensor) -> Vec<usize> {
         match &tensor.values {
-            Values::Dense(dims) => dims.iter().map(|factors| new_size(factors, self.plans)).collect(),
-            Values::Quantized => tensor.stored.entry.shape.clone(),
+            Encoding::Dense(dims) => dims.iter().map(|factors| new_size(factors, self.plans)).collect(),
+            Encoding::Quantized => tensor.stored.entry.shape.clone(),
         }
     }
 
@@ -208,14 +209,14 @@ impl Planner<'_> {
         }
     }
 
-    fn work(&self, tensor: &Tensor, plans: &Plans, layers: &[usize], entry: &Entry) -> Result<Work> {
-        let place = |(stack, &position): (&Axis, &usize)| Place {
+    fn work(&self, tensor: &Tensor, plans: &Plans, layers: &[usize], entry: &TensorHeader) -> Result<Work> {
+        let place = |(stack, &position): (&Axis, &usize)| LayerSource {
             axis: stack.name(),
             // A trailing layer is only renumbered.
             plan: plans.get(stack.name()).filter(|plan| position < plan.new_len()),
             position,
         };
-        let places: Vec<Place> = tensor.stacks.iter().zip(layers).map(place).collect();
+        let places: Vec<LayerSource> = tensor.stacks.iter().zip(layers).map(place).collect();
         let changes = changes(tensor.factors().cloned().collect(), plans);
         let fills: Vec<Option<Filling>> = places.iter().map(|place| self.layer_filling(tensor, place)).collect();
         if changes.is_empty() && fills.iter().all(Option::is_none) {
@@ -223,7 +224,7 @@ impl Planner<'_> {
         }
         let dtype = array_type(entry.dtype).ok_or_else(|| err!(DType, "{} values cannot be resized", entry.dtype))?;
         match tensor.rule.buffer {
-            Some(Buffer::Constant) => bail!(Checkpoint, "the axis map does not say how to rebuild this buffer"),
+            Some(FixedTensor::Constant) => bail!(Checkpoint, "the axis map does not say how to rebuild this buffer"),
             Some(buffer) => return Ok(Work::Rebuild(dtype, buffer)),
             None => {}
         }
@@ -249,14 +250,14 @@ impl Planner<'_> {
         let is_last = places
             .iter()
             .zip(&tensor.stacks)
-            .all(|(place, stack)| place.position + 1 == place.plan.map_or(stack.size, Plan::new_len));
+            .all(|(place, stack)| place.position + 1 == place.plan.map_or(stack.size, AxisPlan::new_len));
         let widenings =
             plans.iter().filter(|(axis, _)| self.model.map.axis(axis).is_some_and(|rule| rule.same_as.is_none()));
         for gain in widenings.filter_map(|(_, plan)| plan.widening.as_ref()?.gain(self.model, tensor, is_last)) {
             ensure!(dtype.is_float(), DType, "{dtype} values cannot be rescaled; fill with zeros or copies");
-            steps.push(Step::scaling(dtype, tensor.stored.entry.shape.iter().product(), gain));
+            steps.push(DimensionResize::scaling(dtype, tensor.stored.entry.shape.iter().product(), gain));
         }
-        for Change { axis, plan, terms, frames, outer, inner } in changes {
+        for FactorChange { axis, plan, terms, frames, outer, inner } in changes {
             let stream = terms.iter().fold(format!("{stream}/{axis}"), |stream, term| format!("{stream}/{term}"));
             let (kept, mut blocks) =
                 match plan.widening.as_ref().map(|widening| widening.extension(self.model, tensor, axis, is_last)) {
@@ -271,15 +272,24 @@ impl Planner<'_> {
                     InvalidArgument,
                     "rows {rows:?} cannot be the mean of {of:?}"
                 );
-                blocks.push(Block { rows: rows.clone(), content: moments(of.as_slice().into(), None, dtype)? });
+                blocks.push(NewRows { rows: rows.clone(), content: moments(of.as_slice().into(), None, dtype)? });
             }
-            steps.push(Step { dtype, frames, outer, old: plan.old, new: plan.new_len(), inner, kept, blocks });
+            steps.push(DimensionResize {
+                dtype,
+                frames,
+                outer,
+                old: plan.old,
+                new: plan.new_len(),
+                inner,
+                kept,
+                blocks,
+            });
         }
         Ok(Work::Steps(inputs, steps))
     }
 
     /// How the layer at `place` is filled, or `None` if it is a copy of its model.
-    fn layer_filling(&self, tensor: &Tensor, place: &Place) -> Option<Filling> {
+    fn layer_filling(&self, tensor: &Tensor, place: &LayerSource) -> Option<Filling> {
         let plan = place.plan?;
         let is_new = match tensor.rule.stays_last && self.request.fill.is_none() {
             true => place.position + 1 < plan.new_len() && plan.is_new(place.position + 1),
@@ -292,11 +302,11 @@ impl Planner<'_> {
     fn across_layers(
         &self,
         tensor: &Tensor,
-        places: &[Place],
+        places: &[LayerSource],
         fills: &[Option<Filling>],
         dtype: DType,
         stream: &str,
-    ) -> Result<(Vec<Span>, Step)> {
+    ) -> Result<(Vec<Span>, DimensionResize)> {
         let counts: Vec<usize> =
             tensor.stacks.iter().zip(fills).map(|(stack, fill)| fill.map_or(1, |_| stack.size)).collect();
         let mut inputs = Vec::new();
@@ -320,7 +330,7 @@ impl Planner<'_> {
         }
         let (old, mut filled) = (inputs.len(), places.iter().zip(fills).filter(|pair| pair.1.is_some()));
         let content = match filled.next() {
-            Some((Place { plan: Some(plan), position, .. }, Some(Filling::Interpolate))) => {
+            Some((LayerSource { plan: Some(plan), position, .. }, Some(Filling::Interpolate))) => {
                 ensure!(filled.next().is_none(), InvalidArgument, "interpolate one axis of nested stacks at a time");
                 resampled(0..old, *position, plan.new_len(), dtype)?
             }
@@ -330,26 +340,29 @@ impl Planner<'_> {
                 dtype,
             )?,
         };
-        let (inner, blocks) = (tensor.stored.entry.shape.iter().product(), vec![Block { rows: 0..1, content }]);
-        Ok((inputs, Step { dtype, frames: Vec::new(), outer: 1, old, new: 1, inner, kept: [].into(), blocks }))
+        let (inner, blocks) = (tensor.stored.entry.shape.iter().product(), vec![NewRows { rows: 0..1, content }]);
+        Ok((
+            inputs,
+            DimensionResize { dtype, frames: Vec::new(), outer: 1, old, new: 1, inner, kept: [].into(), blocks },
+        ))
     }
 }
 
 /// Each copy of a repeated stream takes a block in each tensor, so their number is bounded.
 const MAX_COPIES: usize = 1024;
 
-type Runs = Arc<[Range<usize>]>;
+type SharedRanges = Arc<[Range<usize>]>;
 
 /// The runs of old entries that a tensor keeps along an axis, and the blocks of its other entries.
-fn blocks(plan: &Plan, fill: Filling, dtype: DType, stream: &str) -> Result<(Runs, Vec<Block>)> {
+fn blocks(plan: &AxisPlan, fill: Filling, dtype: DType, stream: &str) -> Result<(SharedRanges, Vec<NewRows>)> {
     let (usable, new) = (plan.reserved..plan.old, plan.new_len());
     if fill == Filling::Interpolate && plan.resampled {
         let content = resampled(usable, 0, new - plan.reserved, dtype)?;
-        return Ok((std::iter::once(0..plan.reserved).collect(), vec![Block { rows: plan.reserved..new, content }]));
+        return Ok((std::iter::once(0..plan.reserved).collect(), vec![NewRows { rows: plan.reserved..new, content }]));
     }
     if plan.pooled > 1 {
         let pool = |(row, first): (usize, usize)| {
-            Ok(Block {
+            Ok(NewRows {
                 rows: row..row + 1,
                 content: moments(std::iter::once(first..first + plan.pooled).collect(), None, dtype)?,
             })
@@ -360,7 +373,9 @@ fn blocks(plan: &Plan, fill: Filling, dtype: DType, stream: &str) -> Result<(Run
     let mut blocks = Vec::new();
     if let (Filling::Constant(value), [_, ..]) = (fill, &*plan.inserted) {
         let bits = Number::Float(value).bits(dtype)?;
-        blocks.extend(plan.inserted.iter().map(|&row| Block { rows: row..row + 1, content: Content::Constant(bits) }));
+        blocks.extend(
+            plan.inserted.iter().map(|&row| NewRows { rows: row..row + 1, content: RowContent::Constant(bits) }),
+        );
     }
     let kept_usable = || {
         plan.kept
@@ -370,42 +385,42 @@ fn blocks(plan: &Plan, fill: Filling, dtype: DType, stream: &str) -> Result<(Run
     };
     let content = match fill {
         _ if plan.added == 0 => return Ok((plan.kept.clone(), blocks)),
-        Filling::Constant(value) => Content::Constant(Number::Float(value).bits(dtype)?),
-        Filling::Copy | Filling::Interpolate => Content::Repeat(kept_usable().collect()),
-        Filling::Last => Content::Repeat(plan.kept.last().map(|run| run.end - 1..run.end).into_iter().collect()),
+        Filling::Constant(value) => RowContent::Constant(Number::Float(value).bits(dtype)?),
+        Filling::Copy | Filling::Interpolate => RowContent::Repeat(kept_usable().collect()),
+        Filling::Last => RowContent::Repeat(plan.kept.last().map(|run| run.end - 1..run.end).into_iter().collect()),
         Filling::Sinusoid(layout) => {
             ensure!(dtype.is_float(), DType, "{dtype} values cannot hold sines; fill with zeros or copies");
-            Content::Sinusoid(layout)
+            RowContent::Sinusoid(layout)
         }
         Filling::Mean => moments(kept_usable().collect(), None, dtype)?,
         Filling::Normal => moments(kept_usable().collect(), Some(stream.into()), dtype)?,
     };
-    blocks.push(Block { rows: plan.kept_len()..new, content });
+    blocks.push(NewRows { rows: plan.kept_len()..new, content });
     Ok((plan.kept.clone(), blocks))
 }
 
 /// The weights for the further copies of a repeated stream. They are noise in pairs of opposite sign, which cancel in any
 /// dtype, and any that is left over is zero. No two copies get the same weights, so training moves them apart.
-fn cancelling(plan: &Plan, dtype: DType, stream: &str) -> Result<Vec<Block>> {
+fn cancelling(plan: &AxisPlan, dtype: DType, stream: &str) -> Result<Vec<NewRows>> {
     ensure!(dtype.is_float(), DType, "{dtype} values cannot be rescaled; fill with zeros or copies");
     let further = plan.added / plan.old;
     ensure!(further <= MAX_COPIES, InvalidArgument, "the width cannot be repeated more than {MAX_COPIES} times");
     let block = |copy: usize| {
         let content = match copy < further / 2 * 2 {
-            true => Content::Paired { stream: format!("{stream}/{}", copy / 2), is_negated: copy % 2 == 1 },
-            false => Content::Constant(0),
+            true => RowContent::Paired { stream: format!("{stream}/{}", copy / 2), is_negated: copy % 2 == 1 },
+            false => RowContent::Constant(0),
         };
-        Block { rows: (copy + 1) * plan.old..(copy + 2) * plan.old, content }
+        NewRows { rows: (copy + 1) * plan.old..(copy + 2) * plan.old, content }
     };
     Ok((0..further).map(block).collect())
 }
 
-fn moments(of: Runs, noise: Option<String>, dtype: DType) -> Result<Content> {
+fn moments(of: SharedRanges, noise: Option<String>, dtype: DType) -> Result<RowContent> {
     ensure!(dtype.is_float(), DType, "{dtype} values have no mean to fill with; fill with zeros or copies");
-    Ok(Content::Moments { of, noise })
+    Ok(RowContent::Moments { of, noise })
 }
 
-fn resampled(of: Range<usize>, first: usize, count: usize, dtype: DType) -> Result<Content> {
+fn resampled(of: Range<usize>, first: usize, count: usize, dtype: DType) -> Result<RowContent> {
     ensure!(dtype.is_float(), DType, "{dtype} values cannot be interpolated; fill with zeros or copies");
-    Ok(Content::Resampled { of, first, count })
+    Ok(RowContent::Resampled { of, first, count })
 }

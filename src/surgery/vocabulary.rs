@@ -3,12 +3,12 @@
 use super::edits::TokenEdits;
 use super::plan::Plans;
 use super::report::ResizeReport;
-use super::sides::Sides;
+use super::sides::SideFiles;
 use crate::axis_map::model::Model;
 use crate::axis_map::{AxisRule, Role};
 use crate::error::{Remedy, Result, err};
 use crate::folder::CONFIG;
-use crate::folder::config::{Config, Scope};
+use crate::folder::config::{ConfigScope, ModelConfig};
 use crate::folder::tokenizer::{GENERATION_CONFIG, TokenizerFiles, ids_in, last_ids};
 use crate::store::json::whole;
 use crate::store::text::{quoted, some};
@@ -17,16 +17,16 @@ use crate::store::text::{quoted, some};
 pub(super) fn check_cut(
     model: &Model,
     plans: &Plans,
-    sides: &Sides,
+    sides: &SideFiles,
     allowed: bool,
     report: &mut ResizeReport,
 ) -> Result<()> {
     let Some(plan) = plans.main(Role::Vocab).filter(|plan| plan.intact() < plan.old) else { return Ok(()) };
     let (intact, mut uses) = (plan.intact(), Vec::new());
     let scope = model.map.axis(model.map.main_axis(Role::Vocab)).map(AxisRule::scope).unwrap_or_default();
-    let generation = sides.json(GENERATION_CONFIG)?.as_ref().map(Config::of).unwrap_or_default();
+    let generation = sides.json(GENERATION_CONFIG)?.as_ref().map(ModelConfig::of).unwrap_or_default();
     for (name, config, scope) in
-        [(CONFIG, &model.settings, &scope), (GENERATION_CONFIG, &generation, &Scope::default())]
+        [(CONFIG, &model.settings, &scope), (GENERATION_CONFIG, &generation, &ConfigScope::default())]
     {
         for scope in config.text_scopes(scope) {
             for (key, value) in config.object(&scope).into_iter().flatten() {
@@ -37,8 +37,9 @@ pub(super) fn check_cut(
     }
     // The model's class has ids of its own for the keys that the config leaves out.
     for (key, value) in model.map.defaults.values() {
-        let is_in_use = model.settings.get(&key).is_none() && scope.outward().any(|outer| outer == Scope::of(&key).0);
-        let id = ids_in(Scope::of(&key).1, value).into_iter().max();
+        let is_in_use =
+            model.settings.get(&key).is_none() && scope.outward().any(|outer| outer == ConfigScope::of(&key).0);
+        let id = ids_in(ConfigScope::of(&key).1, value).into_iter().max();
         let id = id.filter(|id| is_in_use && (intact..plan.old).contains(id));
         uses.extend(id.map(|id| format!("{} is {id} by default", quoted(&key))));
     }
@@ -62,7 +63,7 @@ pub(super) fn follow(
     model: &Model,
     plans: &Plans,
     edits: TokenEdits,
-    sides: &mut Sides,
+    sides: &mut SideFiles,
     report: &mut ResizeReport,
 ) -> Result<()> {
     edits.binary_files.into_iter().for_each(|(name, bytes)| sides.replace_binary(name, bytes));
@@ -78,10 +79,10 @@ pub(super) fn follow(
 }
 
 /// Some models tell a token's kind from the range that its id lies in, and the last range has no end.
-fn warn_of_positional_ids(model: &Model, sides: &Sides, report: &mut ResizeReport) {
-    let generation = sides.json(GENERATION_CONFIG).ok().flatten().as_ref().map(Config::of).unwrap_or_default();
+fn warn_of_positional_ids(model: &Model, sides: &SideFiles, report: &mut ResizeReport) {
+    let generation = sides.json(GENERATION_CONFIG).ok().flatten().as_ref().map(ModelConfig::of).unwrap_or_default();
     for (key, value) in generation.values().into_iter().chain(model.settings.values()) {
-        let meaning = match (Scope::of(&key).1, whole(value)) {
+        let meaning = match (ConfigScope::of(&key).1, whole(value)) {
             ("no_timestamps_token_id", Some(id)) => format!(
                 "every id above {id} is read as a timestamp, so generating or decoding with timestamps takes the new \
                  ids for times and not for text"

@@ -53,7 +53,7 @@ struct TiedHead {
 }
 
 /// What a tensor does along one of its axes.
-enum Part<'a> {
+enum AxisUse<'a> {
     Scale(&'a Norm),
     Shift(&'a Norm),
     Writer,
@@ -112,21 +112,21 @@ impl Widening {
             epsilons: Vec::new(),
             obstacle: None,
         };
-        let parts: Vec<(&Tensor, Part)> =
+        let parts: Vec<(&Tensor, AxisUse)> =
             widening.tensors(model).map(|tensor| (tensor, widening.main_part(model, tensor))).collect();
         let scales = parts
             .iter()
-            .filter_map(|(tensor, part)| if let Part::Scale(norm) = part { Some((*tensor, *norm)) } else { None });
+            .filter_map(|(tensor, part)| if let AxisUse::Scale(norm) = part { Some((*tensor, *norm)) } else { None });
         let scales: Vec<(&Tensor, &Norm)> = scales.collect();
         let on_stream = || scales.iter().map(|(_, norm)| *norm).filter(|norm| norm.place != NormPlace::Inner);
-        if on_stream().next().is_none() || !parts.iter().any(|(_, part)| matches!(part, Part::Writer)) {
+        if on_stream().next().is_none() || !parts.iter().any(|(_, part)| matches!(part, AxisUse::Writer)) {
             return None;
         }
 
         let centres = on_stream().any(|norm| norm.kind == NormKind::Layer);
         let repeats = rule.repeats.as_deref().or_else(|| match centres {
             true if on_stream().any(|norm| norm.kind == NormKind::Rms) => Some("it has both LayerNorm and RMSNorm"),
-            true if parts.iter().any(|(_, part)| matches!(part, Part::Multiplier)) => {
+            true if parts.iter().any(|(_, part)| matches!(part, AxisUse::Multiplier)) => {
                 Some("its branches are scaled entry by entry")
             }
             _ => on_stream().find_map(Norm::why_repeats),
@@ -198,29 +198,29 @@ impl Widening {
         model.tensors.iter().filter(move |tensor| self.names_in(model, tensor).next().is_some())
     }
 
-    fn part<'a>(&self, model: &'a Model, tensor: &Tensor, axis: &str) -> Part<'a> {
+    fn part<'a>(&self, model: &'a Model, tensor: &Tensor, axis: &str) -> AxisUse<'a> {
         let is_bias = tensor.rule.name.ends_with("bias");
         let source = tensor.rule.tied_rule().and_then(|tied| model.map.rule(tied)).unwrap_or(&tensor.rule);
         match norm_of(model, tensor) {
-            Some(norm) if is_bias => Part::Shift(norm),
-            Some(norm) => Part::Scale(norm),
-            None if is_head(tensor) && is_untied(model) => Part::Reader,
-            None if source.writes.as_deref() == Some(axis) => Part::Writer,
-            None if axis != self.axis || is_bias => Part::Inner,
-            None if tensor.dims().len() == 1 => Part::Multiplier,
-            None => Part::Reader,
+            Some(norm) if is_bias => AxisUse::Shift(norm),
+            Some(norm) => AxisUse::Scale(norm),
+            None if is_head(tensor) && is_untied(model) => AxisUse::Reader,
+            None if source.writes.as_deref() == Some(axis) => AxisUse::Writer,
+            None if axis != self.axis || is_bias => AxisUse::Inner,
+            None if tensor.dims().len() == 1 => AxisUse::Multiplier,
+            None => AxisUse::Reader,
         }
     }
 
     /// The part that decides a tensor's factor, of the two that a square one has.
-    fn main_part<'a>(&self, model: &'a Model, tensor: &Tensor) -> Part<'a> {
+    fn main_part<'a>(&self, model: &'a Model, tensor: &Tensor) -> AxisUse<'a> {
         let parts = self.names_in(model, tensor).map(|axis| self.part(model, tensor, axis));
-        let rank = |part: &Part| match part {
-            Part::Inner => 0,
-            Part::Reader => 1,
+        let rank = |part: &AxisUse| match part {
+            AxisUse::Inner => 0,
+            AxisUse::Reader => 1,
             _ => 2,
         };
-        parts.max_by_key(rank).unwrap_or(Part::Inner)
+        parts.max_by_key(rank).unwrap_or(AxisUse::Inner)
     }
 
     /// By how much the model's code scales what the tensors of a rule give.
@@ -281,11 +281,11 @@ impl Widening {
             (None, NormPlace::Before | NormPlace::Inner) => 0,
         };
         let (roots, offset) = match self.main_part(model, tensor) {
-            Part::Scale(norm) => (output(norm) - Roots::from(self.method != Method::Repeat), norm.offset),
-            Part::Shift(norm) => (output(norm), 0.0),
-            Part::Writer => (self.stream - self.scaled(model, tensor.rule.tied_rule().unwrap_or(name)), 0.0),
-            Part::Inner | Part::Multiplier => (-self.scaled(model, name), 0.0),
-            Part::Reader => {
+            AxisUse::Scale(norm) => (output(norm) - Roots::from(self.method != Method::Repeat), norm.offset),
+            AxisUse::Shift(norm) => (output(norm), 0.0),
+            AxisUse::Writer => (self.stream - self.scaled(model, tensor.rule.tied_rule().unwrap_or(name)), 0.0),
+            AxisUse::Inner | AxisUse::Multiplier => (-self.scaled(model, name), 0.0),
+            AxisUse::Reader => {
                 let is_unnormed = self.rule(model).is_some_and(|rule| rule.unnormed.contains(name));
                 let input = match tensor.stacks.is_empty() {
                     _ if is_unnormed => self.stream,
@@ -304,17 +304,17 @@ impl Widening {
         let zeros = Filling::Constant(0.0);
         Extension::Fill(match (self.method, self.part(model, tensor, axis)) {
             // The head would sum over all copies, so it is shown only the first.
-            (Method::Repeat, Part::Scale(norm)) if self.feeds_head(norm, is_last).is_some() => {
+            (Method::Repeat, AxisUse::Scale(norm)) if self.feeds_head(norm, is_last).is_some() => {
                 Filling::Constant(0.0 - norm.offset)
             }
-            (Method::Repeat, Part::Shift(norm)) if self.feeds_head(norm, is_last).is_some() => zeros,
-            (Method::Repeat, Part::Reader) => return Extension::Cancelling,
+            (Method::Repeat, AxisUse::Shift(norm)) if self.feeds_head(norm, is_last).is_some() => zeros,
+            (Method::Repeat, AxisUse::Reader) => return Extension::Cancelling,
             (Method::Repeat, _) => Filling::Copy,
             _ if let Some(&fill) = tensor.rule.fills.get(axis) => fill,
-            (_, Part::Scale(_) | Part::Multiplier) | (Method::PadWithMean, Part::Writer) => Filling::Mean,
-            (_, Part::Shift(_) | Part::Inner | Part::Writer) => zeros,
+            (_, AxisUse::Scale(_) | AxisUse::Multiplier) | (Method::PadWithMean, AxisUse::Writer) => Filling::Mean,
+            (_, AxisUse::Shift(_) | AxisUse::Inner | AxisUse::Writer) => zeros,
             // Without noise here, no gradient would reach the new entries of the stream.
-            (_, Part::Reader) => Filling::Normal,
+            (_, AxisUse::Reader) => Filling::Normal,
         })
     }
 
@@ -351,7 +351,8 @@ impl Widening {
     /// What the stored dtype rounds, and what else a user should know.
     pub fn notes(&self, model: &Model) -> Vec<String> {
         let is_rounded = |tensor: &&Tensor| {
-            let has_means = self.method == Method::PadWithMean && matches!(self.main_part(model, tensor), Part::Writer);
+            let has_means =
+                self.method == Method::PadWithMean && matches!(self.main_part(model, tensor), AxisUse::Writer);
             has_means || self.gain(model, tensor, true).is_some_and(|gain| !gain.is_exact())
         };
         let dtypes: Vec<DType> =

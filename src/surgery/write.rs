@@ -2,19 +2,19 @@
 
 use serde_json::{Map, Value};
 
-use super::guard::Target;
+use super::guard::Destination;
 use super::meter::{CHUNK, Meter};
 use super::request::Resize;
-use super::sides::{Side, Sides};
-use super::step::Step;
-use super::tensors::{Job, Work};
-use crate::axis_map::Buffer;
+use super::sides::{Side, SideFiles};
+use super::step::DimensionResize;
+use super::tensors::{OutputTensor, Work};
+use crate::axis_map::FixedTensor;
 use crate::axis_map::model::Model;
 use crate::dtype::{DType, Number};
 use crate::error::Result;
-use crate::store::header::{Encoded, Entry, Metadata, encode};
+use crate::store::header::{Encoded, HeaderMetadata, TensorHeader, encode};
 use crate::store::json::{JsonFile, whole};
-use crate::store::output::Output;
+use crate::store::output::StagedOutput;
 use crate::store::span::Span;
 use crate::store::stamp::Watched;
 
@@ -22,30 +22,30 @@ struct ShardLayout {
     /// The name in the folder, if the output is one.
     name: Option<String>,
     header: Encoded,
-    jobs: Vec<Job>,
+    jobs: Vec<OutputTensor>,
 }
 
 /// All files of the output.
-pub(super) struct Layout {
+pub(super) struct OutputFiles {
     shards: Vec<ShardLayout>,
     sides: Vec<(String, Side)>,
     /// The files that it is made from, which must not change until it is written.
     sources: Vec<Watched>,
 }
 
-impl Layout {
-    pub fn new(model: &Model, jobs: Vec<Job>, sides: Sides) -> Result<Self> {
+impl OutputFiles {
+    pub fn new(model: &Model, jobs: Vec<OutputTensor>, sides: SideFiles) -> Result<Self> {
         let (weights, sizes) = (&model.weights, sides.recorded_sizes());
-        let mut by_shard: Vec<Vec<Job>> = weights.shards.iter().map(|_| Vec::new()).collect();
+        let mut by_shard: Vec<Vec<OutputTensor>> = weights.shards.iter().map(|_| Vec::new()).collect();
         jobs.into_iter().for_each(|job| by_shard[job.shard].push(job));
         let mut shards = Vec::new();
         // A shard that held only dropped layers goes with them.
         for (shard, jobs) in
             weights.shards.iter().zip(by_shard).filter(|own| !own.1.is_empty() || weights.index.is_none())
         {
-            let mut metadata: Option<Metadata> = shard.header.metadata.clone();
+            let mut metadata: Option<HeaderMetadata> = shard.header.metadata.clone();
             metadata.iter_mut().zip(sizes).for_each(|(metadata, description)| description.update(metadata));
-            let entries: Vec<Entry> = jobs.iter().map(|job| job.entry.clone()).collect();
+            let entries: Vec<TensorHeader> = jobs.iter().map(|job| job.entry.clone()).collect();
             let header = encode(metadata.as_ref(), &entries, |index| jobs[index].position)?;
             shards.push(ShardLayout { name: weights.is_folder.then(|| shard.output_name()), header, jobs });
         }
@@ -69,7 +69,7 @@ impl Layout {
             Work::Steps(_, steps) => Some(steps.iter().rev().skip(1)),
             _ => None,
         });
-        steps.flatten().map(Step::output_bytes)
+        steps.flatten().map(DimensionResize::output_bytes)
     }
 
     /// The disk space that writing takes.
@@ -77,11 +77,11 @@ impl Layout {
         self.bytes().saturating_add(2 * self.scratch().max().unwrap_or(0))
     }
 
-    pub fn write(&self, target: &Target, request: &Resize) -> Result<()> {
+    pub fn write(&self, target: &Destination, request: &Resize) -> Result<()> {
         let total = self.scratch().fold(self.bytes(), u64::saturating_add);
         let meter = Meter::new(total, request.progress.as_deref());
         meter.advance(0)?;
-        let mut output = Output::begin(&target.path, self.room())?;
+        let mut output = StagedOutput::begin(&target.path, self.room())?;
         let mut tasks = Vec::new();
         for ShardLayout { name, header, jobs } in &self.shards {
             let file = output.create(name.as_deref(), header.file_len)?;
@@ -103,7 +103,7 @@ impl Layout {
         // XLA starts and computes while the rest is copied.
         let (computed, copied): (Vec<_>, Vec<_>) =
             tasks.into_iter().partition(|task| matches!(task.0.work, Work::Steps(..)));
-        let run = |tasks: &[(&Job, Span)]| {
+        let run = |tasks: &[(&OutputTensor, Span)]| {
             let result = tasks.iter().try_for_each(|(job, to)| run(job, to, &output, &meter));
             // The second to fail has only been stopped by the first.
             result.or_else(|error| if meter.stop() { Ok(()) } else { Err(error) })
@@ -131,8 +131,10 @@ fn updated_index(model: &Model, mut index: JsonFile, shards: &[ShardLayout]) -> 
         index.set(&["weight_map"], &new.into());
     }
     let (before, after) = (|| model.weights.tensors().map(|old| &old.entry), || jobs().map(|new| new.0));
-    let (bytes, elements) =
-        (|entry: &Entry| entry.bytes().unwrap_or(0), |entry: &Entry| entry.shape.iter().product::<usize>() as u64);
+    let (bytes, elements) = (
+        |entry: &TensorHeader| entry.bytes().unwrap_or(0),
+        |entry: &TensorHeader| entry.shape.iter().product::<usize>() as u64,
+    );
     let size = after().map(bytes).fold(0, u64::saturating_add);
     let stated = |key| whole(&index.get::<Value>(&["metadata", key])?).map(|number| number as u64);
     let (stated_size, stated_parameters) = (stated("total_size"), stated("total_parameters"));
@@ -148,7 +150,7 @@ fn updated_index(model: &Model, mut index: JsonFile, shards: &[ShardLayout]) -> 
     index
 }
 
-fn run(job: &Job, to: &Span, output: &Output, meter: &Meter) -> Result<()> {
+fn run(job: &OutputTensor, to: &Span, output: &StagedOutput, meter: &Meter) -> Result<()> {
     match &job.work {
         Work::Copy(from) => meter.copy(from, to),
         Work::Constant(dtype, bits) => generate(*dtype, to, meter, |_| Ok(*bits)),
@@ -157,9 +159,9 @@ fn run(job: &Job, to: &Span, output: &Output, meter: &Meter) -> Result<()> {
             let (width, height, one) =
                 (last.next().unwrap_or(1), last.next().unwrap_or(1), Number::Integer(1).bits(*dtype)?);
             generate(*dtype, to, meter, |at| match buffer {
-                Buffer::Causal => Ok(if at % width <= at / width % height { one } else { 0 }),
-                Buffer::Arange => Number::Integer((at % width).into()).bits(*dtype),
-                Buffer::Zeros | Buffer::Constant => Ok(0),
+                FixedTensor::Causal => Ok(if at % width <= at / width % height { one } else { 0 }),
+                FixedTensor::Arange => Number::Integer((at % width).into()).bits(*dtype),
+                FixedTensor::Zeros | FixedTensor::Constant => Ok(0),
             })
         }
         Work::Steps(inputs, steps) => {

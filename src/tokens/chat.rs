@@ -16,12 +16,12 @@ const NAME: &str = "chat template";
 #[derive(Clone)]
 pub(super) struct ChatTemplate {
     environment: Environment<'static>,
-    content: Content,
+    content: MessageFormat,
 }
 
 /// The form in which a template expects a message's content.
 #[derive(Clone, Copy)]
-enum Content {
+enum MessageFormat {
     String,
     Parts,
 }
@@ -34,7 +34,7 @@ impl ChatTemplate {
             environment.add_global(name.clone(), token.as_str());
         }
         environment.add_template_owned(NAME, plain_jinja(source)).map_err(failure)?;
-        let mut template = Self { environment, content: Content::String };
+        let mut template = Self { environment, content: MessageFormat::String };
 
         // A template that wants parts may loop over a string without complaint, so only the output tells.
         let probe = "8071945263";
@@ -42,8 +42,8 @@ impl ChatTemplate {
         let shows = |content| {
             template.render_as(content, probe).is_ok_and(|text| text.contains(probe) && !text.contains(&printed_part))
         };
-        if !shows(Content::String) && shows(Content::Parts) {
-            template.content = Content::Parts;
+        if !shows(MessageFormat::String) && shows(MessageFormat::Parts) {
+            template.content = MessageFormat::Parts;
         }
         Ok(template)
     }
@@ -52,10 +52,10 @@ impl ChatTemplate {
         self.render_as(self.content, text).map_err(failure)
     }
 
-    fn render_as(&self, content: Content, text: &str) -> Result<String, minijinja::Error> {
+    fn render_as(&self, content: MessageFormat, text: &str) -> Result<String, minijinja::Error> {
         let content = match content {
-            Content::String => Value::from(text),
-            Content::Parts => Value::from(vec![part(text)]),
+            MessageFormat::String => Value::from(text),
+            MessageFormat::Parts => Value::from(vec![part(text)]),
         };
         self.environment.get_template(NAME)?.render(context! {
             messages => vec![context! { role => "user", content }],

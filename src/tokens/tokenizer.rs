@@ -13,15 +13,15 @@ use tokenizers::{
 
 use super::chat::ChatTemplate;
 use crate::error::{Error, Result, bail, ensure, err};
-use crate::folder::tokenizer::{Entry, Listings, TOKENIZER, damaged};
+use crate::folder::tokenizer::{AddedTokenEntry, Listings, TOKENIZER, damaged};
 
-impl From<Entry> for AddedToken {
-    fn from(Entry { content, lstrip, normalized, rstrip, single_word, special }: Entry) -> Self {
+impl From<AddedTokenEntry> for AddedToken {
+    fn from(AddedTokenEntry { content, lstrip, normalized, rstrip, single_word, special }: AddedTokenEntry) -> Self {
         Self { content, single_word, lstrip, rstrip, normalized: normalized.unwrap_or(!special), special }
     }
 }
 
-impl From<AddedToken> for Entry {
+impl From<AddedToken> for AddedTokenEntry {
     fn from(AddedToken { content, single_word, lstrip, rstrip, normalized, special }: AddedToken) -> Self {
         Self { content, lstrip, normalized: Some(normalized), rstrip, single_word, special }
     }

@@ -6,7 +6,7 @@
 use smallvec::smallvec;
 
 use super::batch_control::Mapped;
-use super::stack::{Results, Values, apply};
+use super::stack::{ReplayValues, Results, apply};
 use super::value::NamedArray;
 use crate::axis::Axis;
 use crate::error::Result;
@@ -18,7 +18,7 @@ pub(crate) fn batch<'a>(
     axis: Axis,
     inputs: impl IntoIterator<Item = &'a NamedArray>,
 ) -> Result<Vec<NamedArray>> {
-    let values = Values::replay(graph, inputs, |step, args| {
+    let values = ReplayValues::replay(graph, inputs, |step, args| {
         if !args.iter().any(|arg| arg.ty.has(axis.name)) {
             return apply(step.primitive.clone(), args);
         }

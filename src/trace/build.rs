@@ -11,7 +11,7 @@ use crate::axis::{Axis, AxisList, Name, Type};
 use crate::dtype::{DType, Number};
 use crate::error::{Result, ensure};
 use crate::ir::{
-    Binary, Compare, Convolution, Margin, Pooling, Primitive, Product, Reduction, ScatterMode, Span, Unary,
+    Binary, Compare, Convolution, Margin, PoolWindow, Pooling, Primitive, Product, Reduction, ScatterMode, Unary,
 };
 
 fn one(primitive: Primitive, args: &[&NamedArray]) -> Result<NamedArray> {
@@ -147,7 +147,7 @@ impl NamedArray {
         one(Primitive::Convolution(conv), &[self, kernel])
     }
 
-    pub(crate) fn pooled(&self, op: Pooling, spans: &[Span], values: Option<&Self>) -> Result<Self> {
+    pub(crate) fn pooled(&self, op: Pooling, spans: &[PoolWindow], values: Option<&Self>) -> Result<Self> {
         one(Primitive::Pool(op, spans.into()), &[&[self], values.as_slice()].concat())
     }
 

@@ -8,7 +8,7 @@ use super::stack::{Closure, Trace, apply};
 use super::value::NamedArray;
 use crate::axis::Type;
 use crate::error::Result;
-use crate::ir::{Attend, Control, CustomVjp, Graph, Keep, ListOperation, Loop, Primitive, Scan, While};
+use crate::ir::{Attend, Control, CustomVjp, Graph, ListOperation, Primitive, RematPolicy, Scan, ScanSettings, While};
 use crate::origin::Origin;
 
 /// Traces `f` on inputs of these types.
@@ -69,7 +69,7 @@ pub(crate) type Scanned = (Vec<NamedArray>, Vec<NamedArray>);
 /// Traces `body` once, on the carries and one step of `sliced`, and runs it along an axis.
 /// The carries that it returns are broadcast to the axes of `init`.
 pub(crate) fn scan(
-    over: Loop,
+    over: ScanSettings,
     init: &[NamedArray],
     sliced: &[NamedArray],
     body: impl FnOnce(Vec<NamedArray>, Vec<NamedArray>) -> Result<Scanned>,
@@ -117,7 +117,7 @@ pub(crate) fn switch(
 }
 
 /// Marks `work` as something that a gradient computes again.
-pub(crate) fn remat(keep: Keep, work: impl FnOnce() -> Result<Vec<NamedArray>>) -> Result<Vec<NamedArray>> {
+pub(crate) fn remat(keep: RematPolicy, work: impl FnOnce() -> Result<Vec<NamedArray>>) -> Result<Vec<NamedArray>> {
     let Closure { graph, captured } = traced([], |_| work())?;
     apply_control(Control::Remat(Arc::new(graph), keep), &[&captured])
 }

@@ -30,12 +30,12 @@ pub(crate) fn current_precision() -> Precision {
 /// ```
 pub fn with_precision<R>(precision: Precision, f: impl FnOnce() -> R) -> R {
     /// Puts the outer choice back, after a panic too.
-    struct Restore(Precision);
-    impl Drop for Restore {
+    struct RestorePrecision(Precision);
+    impl Drop for RestorePrecision {
         fn drop(&mut self) {
             PRECISION.set(self.0);
         }
     }
-    let _restore = Restore(PRECISION.replace(precision));
+    let _restore = RestorePrecision(PRECISION.replace(precision));
     f()
 }

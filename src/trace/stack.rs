@@ -13,13 +13,13 @@ use super::value::{Data, Identity, NamedArray};
 use crate::axis::Type;
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
-use crate::ir::{Graph, Primitive, Step};
+use crate::ir::{Equation, Graph, Primitive};
 use crate::origin::Origin;
 
 pub(super) type Results = SmallVec<[NamedArray; 1]>;
 
 thread_local! {
-    static STACK: RefCell<Vec<Frame>> = const { RefCell::new(Vec::new()) };
+    static STACK: RefCell<Vec<TraceFrame>> = const { RefCell::new(Vec::new()) };
     static NESTING: Cell<usize> = const { Cell::new(0) };
 }
 
@@ -30,7 +30,7 @@ enum Purpose {
     Shapes,
 }
 
-struct Frame {
+struct TraceFrame {
     id: TraceId,
     purpose: Purpose,
     graph: Graph,
@@ -42,7 +42,7 @@ struct Frame {
     known: FxHashMap<Identity, usize>,
 }
 
-impl Frame {
+impl TraceFrame {
     fn array(&self, var: usize) -> NamedArray {
         NamedArray::new(
             self.graph.types[var].clone(),
@@ -51,7 +51,7 @@ impl Frame {
     }
 
     /// The variable that stands for `array`. `outer` are the traces around this one.
-    fn var(&mut self, array: &NamedArray, outer: &[Frame]) -> Result<usize> {
+    fn var(&mut self, array: &NamedArray, outer: &[TraceFrame]) -> Result<usize> {
         match &array.data {
             &Data::Traced { trace, var, .. } if trace == self.id => return Ok(var as usize),
             &Data::Traced { trace, .. } if outer.iter().any(|frame| frame.id == trace) => {}
@@ -135,7 +135,7 @@ impl Trace {
         let (nesting, id) = (Nesting::enter()?, NEXT_ID.fetch_add(1, Ordering::Relaxed));
         set_innermost(id);
         STACK.with_borrow_mut(|stack| {
-            stack.push(Frame {
+            stack.push(TraceFrame {
                 id,
                 graph: Graph::default(),
                 inlines_scalars: purpose == Purpose::Keep || stack.last().is_some_and(|outer| outer.inlines_scalars),
@@ -186,7 +186,7 @@ pub(crate) fn only_shapes_matter() -> bool {
 /// The primitive and the operands that gave `array`, if an open trace recorded them.
 pub(crate) fn producer(array: &NamedArray) -> Option<(Primitive, Vec<NamedArray>)> {
     let Data::Traced { trace, var, .. } = array.data else { return None };
-    let (var, by_trace) = (var as usize, |frame: &&Frame| frame.id == trace);
+    let (var, by_trace) = (var as usize, |frame: &&TraceFrame| frame.id == trace);
     STACK.with_borrow(|stack| {
         let frame = stack.iter().find(by_trace)?;
         let steps = &frame.graph.steps;
@@ -259,14 +259,14 @@ impl<const N: usize> Arrays for [NamedArray; N] {
 }
 
 /// The values of a graph's variables while it is replayed.
-pub(super) struct Values(pub Vec<NamedArray>);
+pub(super) struct ReplayValues(pub Vec<NamedArray>);
 
-impl Values {
+impl ReplayValues {
     /// Goes through `graph`, with `rule` in place of each step.
     pub fn replay<'a>(
         graph: &Graph,
         inputs: impl IntoIterator<Item = &'a NamedArray>,
-        mut rule: impl FnMut(&Step, &[&NamedArray]) -> Result<Results>,
+        mut rule: impl FnMut(&Equation, &[&NamedArray]) -> Result<Results>,
     ) -> Result<Self> {
         let mut values: Vec<_> = graph.types.iter().cloned().map(NamedArray::hole).collect();
         graph.inputs.iter().zip(inputs).for_each(|(&var, input)| values[var] = input.clone());

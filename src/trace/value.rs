@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::innermost::{TraceId, innermost};
 use crate::axis::Type;
 use crate::error::{Error, Result, err};
-use crate::exec::{self, Contents};
+use crate::exec::{self, ArrayData};
 use crate::runtime::{Placement, Storage};
 
 /// An array whose axes have names, in XLA's memory.
@@ -178,10 +178,10 @@ impl exec::Array for NamedArray {
         self.placement()
     }
 
-    fn contents(&self) -> Result<Contents<'_>> {
+    fn contents(&self) -> Result<ArrayData<'_>> {
         match &self.data {
-            Data::Device(storage) => Ok(Contents::Device(storage)),
-            Data::Scalar(bits) => Ok(Contents::Scalar(*bits)),
+            Data::Device(storage) => Ok(ArrayData::Device(storage)),
+            Data::Scalar(bits) => Ok(ArrayData::Scalar(*bits)),
             Data::Traced { .. } | Data::Placeholder(_) | Data::Hole => Err(self.no_values()),
         }
     }

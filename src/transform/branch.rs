@@ -1,6 +1,6 @@
 //! Branches and loops that depend on values.
 
-use super::leaves::{Pending, fused_tree, leaves_like, owned_leaves, with_leaves};
+use super::leaves::{PendingTree, fused_tree, leaves_like, owned_leaves, with_leaves};
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
 use crate::ir::Binary;
@@ -65,7 +65,7 @@ fn choose<T: Tree>(
     index: &NamedArray,
     mut branches: impl ExactSizeIterator<Item = Result<T>>,
 ) -> Result<T> {
-    let mut first = Pending::new();
+    let mut first = PendingTree::new();
     let leaves = trace::switch(index, branches.len(), |number| match branches.next().transpose()? {
         Some(result) if number == 0 => first.hold(result),
         Some(result) => leaves_like(first.tree()?, &result)

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::fmt;
 
-use super::leaves::{Pending, fused_tree, leaves_like, owned_leaves, with_leaves};
+use super::leaves::{PendingTree, fused_tree, leaves_like, owned_leaves, with_leaves};
 use crate::error::Result;
 use crate::origin::Origin;
 use crate::trace::{self, Backward, Closure, NamedArray, push_forward, traced, types_of};
@@ -27,7 +27,7 @@ pub fn jvp<X: Tree, Y: Tree + Clone>(x: &X, tangent: &X, f: impl FnOnce(&X) -> R
     let leaves = owned_leaves(x)?;
     let tangents = leaves_like(x, tangent).map_err(|error| error.context("jvp: the tangent is unlike the input"))?;
     fused_tree(|| {
-        let mut y = Pending::new();
+        let mut y = PendingTree::new();
         let Closure { graph, captured } = traced(types_of(&leaves), |inputs| y.hold(f(&with_leaves(x, inputs)?)?))?;
         let in_order = |(tangent, leaf): (&NamedArray, &NamedArray)| {
             leaf.dtype().is_float().then(|| tangent.expanded(leaf.axes())).transpose()
@@ -54,7 +54,7 @@ pub fn jvp<X: Tree, Y: Tree + Clone>(x: &X, tangent: &X, f: impl FnOnce(&X) -> R
 #[track_caller]
 pub fn vjp<X: Tree, Y: Tree>(x: &X, f: impl FnOnce(&X) -> Result<Y>) -> Result<(Y, Pullback<X, Y>)> {
     let _origin = Origin::enter_caller();
-    let (leaves, mut y) = (owned_leaves(x)?, Pending::new());
+    let (leaves, mut y) = (owned_leaves(x)?, PendingTree::new());
     let Closure { graph, captured } = traced(types_of(&leaves), |inputs| y.hold(f(&with_leaves(x, inputs)?)?))?;
     let (outputs, backward) = Backward::record(&graph, &[&leaves[..], &captured].concat(), leaves.len())?;
     let y = y.finish(outputs)?;
@@ -110,7 +110,7 @@ pub fn custom_vjp<X: Tree, Y: Tree, R: Tree>(
 ) -> Result<Y> {
     let _origin = Origin::enter_caller();
     // The forward pass fills these, and the backward pass reads them.
-    let (y, residuals) = (RefCell::new(Pending::new()), RefCell::new(Pending::new()));
+    let (y, residuals) = (RefCell::new(PendingTree::new()), RefCell::new(PendingTree::new()));
     let forward = |inputs| {
         let (value, kept) = forward(&with_leaves(x, inputs)?)?;
         Ok((y.borrow_mut().hold(value)?, residuals.borrow_mut().hold(kept)?))

@@ -1,6 +1,6 @@
 //! Gradients of functions of trees.
 
-use super::leaves::{Pending, fused_tree, owned_leaves, with_leaves};
+use super::leaves::{PendingTree, fused_tree, owned_leaves, with_leaves};
 use crate::error::{Result, ensure};
 use crate::origin::Origin;
 use crate::trace::{Closure, NamedArray, Trace, fused, pull_back};
@@ -39,7 +39,7 @@ pub fn value_and_grad_with_aux<T: Tree, A: Tree>(
     f: impl FnOnce(&T) -> Result<(NamedArray, A)>,
 ) -> Result<((NamedArray, A), T)> {
     let _origin = Origin::enter_caller();
-    let (leaves, mut aux) = (owned_leaves(tree)?, Pending::new());
+    let (leaves, mut aux) = (owned_leaves(tree)?, PendingTree::new());
     // The gradients, then the value, then the auxiliary leaves.
     let mut arrays = fused(|| {
         let trace = Trace::begin()?;

@@ -99,12 +99,12 @@ impl<S> fmt::Debug for Jit<'_, S> {
     }
 }
 
-pub(super) enum Argument<'a> {
+pub(super) enum JitArgument<'a> {
     Kept(&'a dyn Tree),
     Updated(&'a mut dyn Tree),
 }
 
-impl Argument<'_> {
+impl JitArgument<'_> {
     fn tree(&self) -> &dyn Tree {
         match self {
             Self::Kept(tree) => *tree,
@@ -117,7 +117,7 @@ impl Argument<'_> {
 pub(super) struct Function<'f> {
     body: Body<'f>,
     /// Oldest first.
-    entries: RwLock<Vec<Arc<Entry>>>,
+    entries: RwLock<Vec<Arc<TracedProgram>>>,
     history: Mutex<History>,
     claims: Claims,
 }
@@ -128,17 +128,17 @@ struct History {
     reason: Option<String>,
 }
 
-struct Entry {
+struct TracedProgram {
     signature: Arc<Signature>,
     precision: Precision,
     checks: Checks,
     program: Program,
-    outline: Outline,
+    outline: TreeInterface,
 }
 
 /// How a program's inputs and outputs make trees. The result's leaves come first among the
 /// outputs, then those of each updated argument.
-struct Outline {
+struct TreeInterface {
     captured: Vec<NamedArray>,
     result: Box<dyn Tree>,
     /// For each argument, its new shapes if the function changes more than its values.
@@ -148,7 +148,7 @@ struct Outline {
 }
 
 impl Function<'_> {
-    pub fn call<R: Tree>(&self, args: &mut [Argument<'_>]) -> Result<R> {
+    pub fn call<R: Tree>(&self, args: &mut [JitArgument<'_>]) -> Result<R> {
         let result: Box<dyn Any> = if is_tracing() { self.inline(args)? } else { self.run(args)? };
         result.downcast().map(|result| *result).map_err(|_| err!(Structure, "jit: the result has another type"))
     }
@@ -157,14 +157,14 @@ impl Function<'_> {
         Ok(self.trace(trees, updated)?.0)
     }
 
-    fn inline(&self, args: &mut [Argument<'_>]) -> Result<Box<dyn Tree>> {
+    fn inline(&self, args: &mut [JitArgument<'_>]) -> Result<Box<dyn Tree>> {
         let _nesting = Nesting::enter()?;
-        let mut copies = copies_of(args.iter().map(Argument::tree))?;
+        let mut copies = copies_of(args.iter().map(JitArgument::tree))?;
         let result = (self.body)(&mut copies)?;
         // All are checked before any is replaced, so that an error changes nothing.
         let mut replaced = Vec::new();
         for (arg, copy) in args.iter_mut().zip(copies) {
-            if let Argument::Updated(tree) = arg
+            if let JitArgument::Updated(tree) = arg
                 && may_replace(*tree, &*copy).map_err(|error| error.context("jit"))?
             {
                 replaced.push((tree, copy));
@@ -174,21 +174,21 @@ impl Function<'_> {
         Ok(result)
     }
 
-    fn run(&self, args: &mut [Argument<'_>]) -> Result<Box<dyn Tree>> {
+    fn run(&self, args: &mut [JitArgument<'_>]) -> Result<Box<dyn Tree>> {
         for arg in args.iter_mut() {
-            if let Argument::Updated(tree) = arg {
+            if let JitArgument::Updated(tree) = arg {
                 // A tree may share its leaves with another, as through an `Arc`. Mutable access makes it take
                 // handles of its own, and then the memory is seen to have two holders, and is not donated.
                 each_leaf_mut(*tree, |_| Ok(()))?;
             }
         }
         let (entry, outputs) = {
-            let trees: SmallVec<[&dyn Tree; 6]> = args.iter().map(Argument::tree).collect();
+            let trees: SmallVec<[&dyn Tree; 6]> = args.iter().map(JitArgument::tree).collect();
             let (mut inputs, checks) = (Vec::new(), current_checks()?);
             let entry = match self.find(&trees, checks, &mut inputs) {
                 Some(entry) => entry,
                 None => {
-                    let updated: Vec<bool> = args.iter().map(|arg| matches!(arg, Argument::Updated(_))).collect();
+                    let updated: Vec<bool> = args.iter().map(|arg| matches!(arg, JitArgument::Updated(_))).collect();
                     self.add(&trees, &updated, checks, &mut inputs)?
                 }
             };
@@ -204,7 +204,7 @@ impl Function<'_> {
         let mut result = entry.outline.result.clone();
         fill(&mut *result, &mut outputs)?;
         for (arg, reshaped) in args.iter_mut().zip(&entry.outline.reshaped) {
-            if let Argument::Updated(tree) = arg {
+            if let JitArgument::Updated(tree) = arg {
                 if let Some(shapes) = reshaped {
                     tree.swap_node(&mut *shapes.clone());
                 }
@@ -215,9 +215,14 @@ impl Function<'_> {
     }
 
     /// The entry for these arguments, whose leaves are put in `inputs`.
-    fn find<'t>(&self, trees: &[&'t dyn Tree], checks: Checks, inputs: &mut Vec<&'t NamedArray>) -> Option<Arc<Entry>> {
+    fn find<'t>(
+        &self,
+        trees: &[&'t dyn Tree],
+        checks: Checks,
+        inputs: &mut Vec<&'t NamedArray>,
+    ) -> Option<Arc<TracedProgram>> {
         let entries = self.entries.read().unwrap_or_else(PoisonError::into_inner);
-        let matches = |entry: &&Arc<Entry>| {
+        let matches = |entry: &&Arc<TracedProgram>| {
             inputs.clear();
             (entry.precision, entry.checks) == (current_precision(), checks)
                 && entry.signature.matches(trees, Likeness::Exact, inputs)
@@ -231,14 +236,14 @@ impl Function<'_> {
         updated: &[bool],
         checks: Checks,
         inputs: &mut Vec<&'t NamedArray>,
-    ) -> Result<Arc<Entry>> {
+    ) -> Result<Arc<TracedProgram>> {
         let signature = Arc::new(Signature::of(trees)?);
         let _claim = self.claims.claim(&signature);
         if let Some(entry) = self.find(trees, checks, inputs) {
             return Ok(entry);
         }
         let (Lowered { program, .. }, outline) = self.trace(trees, updated)?;
-        let entry = Arc::new(Entry { signature, precision: current_precision(), checks, program, outline });
+        let entry = Arc::new(TracedProgram { signature, precision: current_precision(), checks, program, outline });
         inputs.clear();
         trees.iter().try_for_each(|&tree| tree_leaves(tree).map(|leaves| inputs.extend(leaves)))?;
 
@@ -266,7 +271,7 @@ impl Function<'_> {
         Ok(entry)
     }
 
-    fn trace(&self, trees: &[&dyn Tree], updated: &[bool]) -> Result<(Lowered, Outline)> {
+    fn trace(&self, trees: &[&dyn Tree], updated: &[bool]) -> Result<(Lowered, TreeInterface)> {
         let trace = Trace::begin_inlining_scalars()?;
         let mut copies = copies_of(trees.iter().copied())?;
         let (mut input_paths, mut placements) = (Vec::new(), Vec::new());
@@ -312,7 +317,7 @@ impl Function<'_> {
         placements.extend(captured.iter().map(NamedArray::placement));
         Ok((
             Lowered { program: Program::new(graph, &donations), placements },
-            Outline { captured, result, reshaped, watch },
+            TreeInterface { captured, result, reshaped, watch },
         ))
     }
 }

@@ -3,7 +3,7 @@
 use std::any::Any;
 
 use super::jit::sealed::IntoBody;
-use super::jit::{Argument, Body, Jit};
+use super::jit::{Body, Jit, JitArgument};
 use super::lowered::Lowered;
 use crate::error::{Result, err};
 use crate::origin::Origin;
@@ -35,7 +35,7 @@ macro_rules! signature {
             #[track_caller]
             pub fn call(&self, $($arg: &$($mutable)? $ty),*) -> Result<R> {
                 let _origin = Origin::enter_caller();
-                self.function.call(&mut [$(Argument::$role($arg)),*])
+                self.function.call(&mut [$(JitArgument::$role($arg)),*])
             }
 
             /// Traces the function for these arguments, which may be shapes alone.

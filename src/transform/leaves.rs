@@ -40,9 +40,9 @@ fn map_holes<T: Tree>(mut tree: T, f: impl Fn(&Type) -> Result<Type>) -> Result<
 }
 
 /// A tree that a function returned inside a flat transform, waiting for the transform's outputs.
-pub(crate) struct Pending<T>(Option<T>);
+pub(crate) struct PendingTree<T>(Option<T>);
 
-impl<T: Tree> Pending<T> {
+impl<T: Tree> PendingTree<T> {
     pub fn new() -> Self {
         Self(None)
     }
@@ -67,7 +67,7 @@ impl<T: Tree> Pending<T> {
 
 /// Computes the tree that `work` returns in one program, unless a trace is open already.
 pub(crate) fn fused_tree<T: Tree>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    let mut result = Pending::new();
+    let mut result = PendingTree::new();
     let leaves = fused(|| result.hold(work()?))?;
     result.finish(leaves)
 }

@@ -1,8 +1,8 @@
 //! Trading time for memory in a gradient.
 
-use super::leaves::Pending;
+use super::leaves::PendingTree;
 use crate::error::Result;
-use crate::ir::Keep;
+use crate::ir::RematPolicy;
 use crate::origin::Origin;
 use crate::trace;
 use crate::tree::Tree;
@@ -19,14 +19,14 @@ use crate::tree::Tree;
 #[track_caller]
 pub fn remat<R: Tree>(f: impl FnOnce() -> Result<R>) -> Result<R> {
     let _origin = Origin::enter_caller();
-    remat_with(Keep::Nothing, f)
+    remat_with(RematPolicy::KeepNothing, f)
 }
 
 /// As [`remat`], keeping some of the values inside. Those in a loop or a branch inside are not kept.
 #[track_caller]
-pub fn remat_with<R: Tree>(keep: Keep, f: impl FnOnce() -> Result<R>) -> Result<R> {
+pub fn remat_with<R: Tree>(keep: RematPolicy, f: impl FnOnce() -> Result<R>) -> Result<R> {
     let _origin = Origin::enter_caller();
-    let mut result = Pending::new();
+    let mut result = PendingTree::new();
     let leaves = trace::remat(keep, || result.hold(f()?))?;
     result.finish(leaves)
 }

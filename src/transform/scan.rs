@@ -1,9 +1,9 @@
 //! Loops along an axis.
 
-use super::leaves::{Pending, holes_with, holes_without, leaves_like, owned_leaves, with_leaves};
+use super::leaves::{PendingTree, holes_with, holes_without, leaves_like, owned_leaves, with_leaves};
 use crate::axis::Axis;
 use crate::error::{Result, ensure};
-use crate::ir::{Keep, Loop};
+use crate::ir::{RematPolicy, ScanSettings};
 use crate::origin::Origin;
 use crate::trace::{self, NamedArray};
 use crate::tree::{Tree, common_axis, copy_of, leaves};
@@ -40,7 +40,7 @@ pub fn scan<C: Tree, X: Tree, Y: Tree>(
 pub struct LoopOptions {
     reverse: bool,
     unroll: usize,
-    remat: Option<Keep>,
+    remat: Option<RematPolicy>,
 }
 
 impl LoopOptions {
@@ -61,7 +61,7 @@ impl LoopOptions {
     }
 
     /// Makes a gradient keep only the carries and `keep`, and compute the rest of each step again.
-    pub fn remat(self, keep: Keep) -> Self {
+    pub fn remat(self, keep: RematPolicy) -> Self {
         Self { remat: Some(keep), ..self }
     }
 
@@ -75,7 +75,7 @@ impl LoopOptions {
         let (mut carry, mut outputs) = (copy_of(init)?, Vec::new());
         for done in 0..count {
             let index = if self.reverse { count - 1 - done } else { done };
-            let (mut next, mut output) = (Pending::new(), Pending::new());
+            let (mut next, mut output) = (PendingTree::new(), PendingTree::new());
             let mut carries = 0;
             let mut body = || {
                 let (carry, result) = step(&carry, index)?;
@@ -154,7 +154,8 @@ pub(crate) fn scan_along<C: Tree, X: Tree, Y: Tree>(
     for leaf in &sliced {
         ensure!(leaf.axes().contains(&axis), Axis, "scan: {} does not have the loop's size, {axis}", leaf.ty());
     }
-    let (over, mut outputs) = (Loop { axis, reverse: options.reverse, unroll: options.unroll.max(1) }, Pending::new());
+    let (over, mut outputs) =
+        (ScanSettings { axis, reverse: options.reverse, unroll: options.unroll.max(1) }, PendingTree::new());
     let carries = owned_leaves(init)?;
     let body = |carry, steps: Vec<NamedArray>| {
         let mut steps = steps.into_iter();

@@ -1,6 +1,6 @@
 //! Mapping a function along an axis.
 
-use super::leaves::{Pending, fused_tree, holes_with, holes_without, owned_leaves, with_leaves};
+use super::leaves::{PendingTree, fused_tree, holes_with, holes_without, owned_leaves, with_leaves};
 use crate::axis::{Axis, Name};
 use crate::error::{Result, ensure, err};
 use crate::origin::Origin;
@@ -31,7 +31,7 @@ pub fn vmap_along<T: Tree, R: Tree>(axis: impl Into<Axis>, tree: &T, f: impl FnO
     let _origin = Origin::enter_caller();
     let axis = axis.into();
     fused_tree(|| {
-        let mut result = Pending::new();
+        let mut result = PendingTree::new();
         let outputs = map_arrays(axis, &owned_leaves(tree)?, |slices| {
             result.hold(f(&holes_without(with_leaves(tree, slices)?, axis)?)?)
         })?;

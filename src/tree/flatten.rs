@@ -18,9 +18,9 @@ use crate::trace::NamedArray;
 /// Two are equal if their types, keys, variants and static fields are, and their leaves have the
 /// same dtypes and axes. It holds no device memory.
 #[derive(Clone)]
-pub struct Structure(Arc<Parts>);
+pub struct Structure(Arc<StructureData>);
 
-struct Parts {
+struct StructureData {
     template: Box<dyn Tree>,
     leaves: usize,
 }
@@ -99,7 +99,7 @@ fn flatten(mut template: Box<dyn Tree>, mut values: Vec<NamedArray>) -> Result<(
         values.push(std::mem::replace(leaf, NamedArray::from_type(leaf.ty().clone())));
         Ok(())
     })?;
-    let structure = Structure(Arc::new(Parts { template, leaves: values.len() }));
+    let structure = Structure(Arc::new(StructureData { template, leaves: values.len() }));
     Ok((values, structure))
 }
 

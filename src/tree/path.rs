@@ -16,10 +16,10 @@ use crate::axis::Axis;
 /// # Ok::<(), axtree::Error>(())
 /// ```
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
-pub struct Path(pub(super) Vec<Segment>);
+pub struct Path(pub(super) Vec<PathSegment>);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Segment {
+pub(super) enum PathSegment {
     Field(&'static str),
     Index(usize),
     Key(String),
@@ -27,7 +27,7 @@ pub(super) enum Segment {
     Stacked(Axis),
 }
 
-impl From<Edge<'_>> for Segment {
+impl From<Edge<'_>> for PathSegment {
     fn from(edge: Edge<'_>) -> Self {
         match edge {
             Edge::Field(name) => Self::Field(name),
@@ -39,7 +39,7 @@ impl From<Edge<'_>> for Segment {
     }
 }
 
-impl Segment {
+impl PathSegment {
     /// Compares without allocating.
     pub fn is(&self, edge: Edge<'_>) -> bool {
         struct Rest<'a>(&'a str);
@@ -63,7 +63,7 @@ impl Segment {
 impl Path {
     /// The axes of the stacks that the path goes into, outermost first.
     pub fn stack_axes(&self) -> impl DoubleEndedIterator<Item = Axis> + '_ {
-        self.0.iter().filter_map(|segment| if let Segment::Stacked(axis) = segment { Some(*axis) } else { None })
+        self.0.iter().filter_map(|segment| if let PathSegment::Stacked(axis) = segment { Some(*axis) } else { None })
     }
 
     /// Whether the path begins with these whole segments, written with dots.
@@ -84,12 +84,12 @@ impl Path {
     /// The path with one of `layers` for each stack that it goes into: `blocks.3.attn.weight`.
     pub(crate) fn with_layers(&self, layers: &[usize]) -> String {
         let mut layers = layers.iter();
-        let text = |segment: &Segment| match segment {
-            Segment::Field(name) => Some(name.to_string()),
-            Segment::Index(index) => Some(index.to_string()),
-            Segment::Key(key) => Some(key.clone()),
-            Segment::Inner => None,
-            Segment::Stacked(_) => layers.next().map(usize::to_string),
+        let text = |segment: &PathSegment| match segment {
+            PathSegment::Field(name) => Some(name.to_string()),
+            PathSegment::Index(index) => Some(index.to_string()),
+            PathSegment::Key(key) => Some(key.clone()),
+            PathSegment::Inner => None,
+            PathSegment::Stacked(_) => layers.next().map(usize::to_string),
         };
         self.0.iter().filter_map(text).collect::<Vec<_>>().join(".")
     }

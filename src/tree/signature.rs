@@ -4,16 +4,16 @@ use std::any::{Any, TypeId};
 use std::hash::{Hash, Hasher};
 use std::sync::OnceLock;
 
-use super::path::{Path, Segment};
+use super::path::{Path, PathSegment};
 use super::statics::{StaticValue, ZeroSigns};
-use super::visit::{Edge, Sink, Tree, Visitor};
+use super::visit::{Edge, Tree, VisitSink, Visitor};
 use super::walk::check_depth;
 use crate::axis::{Axis, Type};
 use crate::error::{Error, Result, ensure, err};
 use crate::trace::NamedArray;
 
-enum Token {
-    Enter(Segment, TypeId, &'static str),
+enum SignatureItem {
+    Enter(PathSegment, TypeId, &'static str),
     Exit,
     Variant(&'static str),
     Static(&'static str, Box<dyn StaticValue>, OnceLock<ZeroSigns>),
@@ -44,14 +44,14 @@ impl Likeness {
     }
 }
 
-pub(crate) struct Signature(Vec<Token>);
+pub(crate) struct Signature(Vec<SignatureItem>);
 
 fn type_id(tree: &dyn Tree) -> TypeId {
     (tree as &dyn Any).type_id()
 }
 
 /// One tree stands alone; several are told apart by their positions.
-fn visit_all<'t>(trees: &[&'t dyn Tree], sink: &mut impl Sink<'t>) -> Result<()> {
+fn visit_all<'t>(trees: &[&'t dyn Tree], sink: &mut impl VisitSink<'t>) -> Result<()> {
     let edge = |index| if trees.len() == 1 { Edge::Inner } else { Edge::Index(index) };
     trees.iter().enumerate().try_for_each(|(index, &tree)| sink.child(edge(index), tree))
 }
@@ -67,8 +67,8 @@ impl Signature {
     /// Whether `trees` have this signature. Their leaves, holes aside, are added to `leaves`;
     /// nothing else is allocated.
     pub fn matches<'t>(&self, trees: &[&'t dyn Tree], likeness: Likeness, leaves: &mut Vec<&'t NamedArray>) -> bool {
-        let mut matcher = Matcher { rest: Some(&self.0), likeness, leaves };
-        visit_all(trees, &mut matcher).is_ok() && matcher.rest.is_some_and(<[Token]>::is_empty)
+        let mut matcher = SignatureMatcher { rest: Some(&self.0), likeness, leaves };
+        visit_all(trees, &mut matcher).is_ok() && matcher.rest.is_some_and(<[SignatureItem]>::is_empty)
     }
 
     /// The first place where `other` differs, and what each has there.
@@ -76,14 +76,14 @@ impl Signature {
         let index = self.0.iter().zip(&other.0).position(|(a, b)| !a.is_like(b, likeness))?;
         let mut path = self.path_at(index);
         match (&self.0[index], &other.0[index]) {
-            (Token::Enter(a, ..), Token::Enter(b, ..)) if a == b => {
+            (SignatureItem::Enter(a, ..), SignatureItem::Enter(b, ..)) if a == b => {
                 path.0.push(a.clone());
-                let name = |token: &Token| {
-                    if let Token::Enter(.., name) = token { format!("a {name}") } else { token.describe() }
+                let name = |token: &SignatureItem| {
+                    if let SignatureItem::Enter(.., name) = token { format!("a {name}") } else { token.describe() }
                 };
                 return Some((path, name(&self.0[index]), name(&other.0[index])));
             }
-            (Token::Static(name, ..), Token::Static(..)) => path.0.push(Segment::Field(name)),
+            (SignatureItem::Static(name, ..), SignatureItem::Static(..)) => path.0.push(PathSegment::Field(name)),
             _ => {}
         }
         Some((path, self.0[index].describe(), other.0[index].describe()))
@@ -93,8 +93,8 @@ impl Signature {
         let mut path = Path::default();
         for token in &self.0[..index] {
             match token {
-                Token::Enter(segment, ..) => path.0.push(segment.clone()),
-                Token::Exit => drop(path.0.pop()),
+                SignatureItem::Enter(segment, ..) => path.0.push(segment.clone()),
+                SignatureItem::Exit => drop(path.0.pop()),
                 _ => {}
             }
         }
@@ -120,7 +120,7 @@ pub(crate) fn check_alike<'t>(trees: &[&'t dyn Tree], likeness: Likeness) -> Res
     trees.iter().map(|&tree| signature.leaves_of(tree, likeness)).collect()
 }
 
-impl Token {
+impl SignatureItem {
     fn is_like(&self, other: &Self, likeness: Likeness) -> bool {
         match (self, other) {
             (Self::Enter(a, a_type, _), Self::Enter(b, b_type, _)) => a == b && a_type == b_type,
@@ -139,7 +139,7 @@ impl Token {
 
     fn describe(&self) -> String {
         match self {
-            Self::Enter(Segment::Inner | Segment::Stacked(_), ..) => "a value".into(),
+            Self::Enter(PathSegment::Inner | PathSegment::Stacked(_), ..) => "a value".into(),
             Self::Enter(segment, ..) => format!("an entry `{}`", Path(vec![segment.clone()])),
             Self::Exit => "none".into(),
             Self::Variant(name) => format!("the variant {name}"),
@@ -161,90 +161,91 @@ impl Hash for Signature {
     fn hash<H: Hasher>(&self, state: &mut H) {
         for token in &self.0 {
             match token {
-                Token::Enter(segment, id, _) => (segment, id).hash(state),
-                Token::Variant(name) | Token::Static(name, ..) => name.hash(state),
-                Token::Axis(axis) => axis.hash(state),
-                Token::Leaf { ty, .. } => ty.hash(state),
-                Token::Exit => {}
+                SignatureItem::Enter(segment, id, _) => (segment, id).hash(state),
+                SignatureItem::Variant(name) | SignatureItem::Static(name, ..) => name.hash(state),
+                SignatureItem::Axis(axis) => axis.hash(state),
+                SignatureItem::Leaf { ty, .. } => ty.hash(state),
+                SignatureItem::Exit => {}
             }
         }
     }
 }
 
-impl<'t> Sink<'t> for Signature {
+impl<'t> VisitSink<'t> for Signature {
     fn child(&mut self, edge: Edge<'_>, child: &'t dyn Tree) -> Result<()> {
-        self.0.push(Token::Enter(edge.into(), type_id(child), child.node_type()));
+        self.0.push(SignatureItem::Enter(edge.into(), type_id(child), child.node_type()));
         child.visit(&mut Visitor(self))?;
-        self.0.push(Token::Exit);
+        self.0.push(SignatureItem::Exit);
         Ok(())
     }
 
     fn leaf(&mut self, leaf: &'t NamedArray) -> Result<()> {
-        self.0.push(Token::Leaf { ty: leaf.ty().clone(), hole: leaf.is_hole() });
+        self.0.push(SignatureItem::Leaf { ty: leaf.ty().clone(), hole: leaf.is_hole() });
         Ok(())
     }
 
     fn axis(&mut self, axis: &Axis) -> Result<()> {
-        self.0.push(Token::Axis(*axis));
+        self.0.push(SignatureItem::Axis(*axis));
         Ok(())
     }
 
     fn variant(&mut self, name: &'static str) -> Result<()> {
-        self.0.push(Token::Variant(name));
+        self.0.push(SignatureItem::Variant(name));
         Ok(())
     }
 
     fn static_field(&mut self, name: &'static str, value: &dyn StaticValue) -> Result<()> {
         ensure!(value.equals(value), Structure, "the static field `{name}` is not equal to itself: {value:?}");
-        self.0.push(Token::Static(name, dyn_clone::clone_box(value), OnceLock::new()));
+        self.0.push(SignatureItem::Static(name, dyn_clone::clone_box(value), OnceLock::new()));
         Ok(())
     }
 }
 
 /// Streams a tree against recorded tokens.
-struct Matcher<'s, 't> {
+struct SignatureMatcher<'s, 't> {
     /// `None` after a mismatch.
-    rest: Option<&'s [Token]>,
+    rest: Option<&'s [SignatureItem]>,
     likeness: Likeness,
     leaves: &'s mut Vec<&'t NamedArray>,
 }
 
-impl Matcher<'_, '_> {
-    fn expect(&mut self, accepts: impl FnOnce(&Token) -> bool) -> Result<()> {
-        self.rest = self.rest.and_then(<[Token]>::split_first).filter(|(next, _)| accepts(next)).map(|(_, rest)| rest);
+impl SignatureMatcher<'_, '_> {
+    fn expect(&mut self, accepts: impl FnOnce(&SignatureItem) -> bool) -> Result<()> {
+        self.rest =
+            self.rest.and_then(<[SignatureItem]>::split_first).filter(|(next, _)| accepts(next)).map(|(_, rest)| rest);
         Ok(())
     }
 }
 
-impl<'t> Sink<'t> for Matcher<'_, 't> {
+impl<'t> VisitSink<'t> for SignatureMatcher<'_, 't> {
     fn child(&mut self, edge: Edge<'_>, child: &'t dyn Tree) -> Result<()> {
         self.expect(
-            |token| matches!(token, Token::Enter(segment, id, _) if *id == type_id(child) && segment.is(edge)),
+            |token| matches!(token, SignatureItem::Enter(segment, id, _) if *id == type_id(child) && segment.is(edge)),
         )?;
         if self.rest.is_some() {
             child.visit(&mut Visitor(self))?;
         }
-        self.expect(|token| matches!(token, Token::Exit))
+        self.expect(|token| matches!(token, SignatureItem::Exit))
     }
 
     fn leaf(&mut self, leaf: &'t NamedArray) -> Result<()> {
         let (likeness, found) = (self.likeness, (leaf.ty(), leaf.is_hole()));
         self.leaves.extend((!leaf.is_hole()).then_some(leaf));
-        self.expect(|token| matches!(token, Token::Leaf { ty, hole } if likeness.holds((ty, *hole), found)))
+        self.expect(|token| matches!(token, SignatureItem::Leaf { ty, hole } if likeness.holds((ty, *hole), found)))
     }
 
     fn axis(&mut self, axis: &Axis) -> Result<()> {
-        self.expect(|token| matches!(token, Token::Axis(own) if own == axis))
+        self.expect(|token| matches!(token, SignatureItem::Axis(own) if own == axis))
     }
 
     fn variant(&mut self, name: &'static str) -> Result<()> {
-        self.expect(|token| matches!(token, Token::Variant(own) if *own == name))
+        self.expect(|token| matches!(token, SignatureItem::Variant(own) if *own == name))
     }
 
     fn static_field(&mut self, name: &'static str, value: &dyn StaticValue) -> Result<()> {
         let likeness = self.likeness;
         self.expect(|token| match token {
-            Token::Static(known_name, known, signs) => {
+            SignatureItem::Static(known_name, known, signs) => {
                 *known_name == name && likeness.same_static(&**known, signs, value)
             }
             _ => false,

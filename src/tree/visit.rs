@@ -129,7 +129,7 @@ pub(super) enum Edge<'a> {
 }
 
 /// The library's side of a [`Visitor`].
-pub(super) trait Sink<'t> {
+pub(super) trait VisitSink<'t> {
     fn child(&mut self, edge: Edge<'_>, child: &'t dyn Tree) -> Result<()>;
     fn leaf(&mut self, leaf: &'t NamedArray) -> Result<()>;
     fn axis(&mut self, axis: &Axis) -> Result<()>;
@@ -151,7 +151,7 @@ pub(super) trait SinkMut<'t> {
 }
 
 /// Receives the children that [`Tree::visit`] lists.
-pub struct Visitor<'t, 'v>(pub(super) &'v mut dyn Sink<'t>);
+pub struct Visitor<'t, 'v>(pub(super) &'v mut dyn VisitSink<'t>);
 
 /// Receives the children that [`Tree::visit_mut`] lists.
 pub struct VisitorMut<'t, 'v>(pub(super) &'v mut dyn SinkMut<'t>);

@@ -1,7 +1,7 @@
 //! Depth-first walks that know their path. There are also faster ones that need none.
 
 use super::path::Path;
-use super::visit::{Edge, Sink, SinkMut, Tree, Visitor, VisitorMut};
+use super::visit::{Edge, SinkMut, Tree, VisitSink, Visitor, VisitorMut};
 use crate::axis::Axis;
 use crate::error::{Error, Result, err};
 use crate::trace::NamedArray;
@@ -49,7 +49,7 @@ impl<F> Walker<F> {
     }
 }
 
-impl<'t, F: FnMut(&Path, Seen<'t, '_>) -> Result<()>> Sink<'t> for Walker<F> {
+impl<'t, F: FnMut(&Path, Seen<'t, '_>) -> Result<()>> VisitSink<'t> for Walker<F> {
     fn child(&mut self, edge: Edge<'_>, child: &'t dyn Tree) -> Result<()> {
         self.enter(edge)?;
         let mut descend = true;
@@ -94,7 +94,7 @@ impl<'t, F: FnMut(&Path, SeenMut<'t, '_>) -> Result<()>> SinkMut<'t> for Walker<
 /// Shows all of `tree` to `meet`. An error is given the path at which it arose.
 pub(crate) fn walk<'t>(tree: &'t dyn Tree, meet: impl FnMut(&Path, Seen<'t, '_>) -> Result<()>) -> Result<()> {
     let mut walker = Walker { path: Path::default(), meet };
-    Sink::child(&mut walker, Edge::Inner, tree).map_err(|error| error.at(&walker.path))
+    VisitSink::child(&mut walker, Edge::Inner, tree).map_err(|error| error.at(&walker.path))
 }
 
 /// As [`walk`], to change the tree.
@@ -169,12 +169,12 @@ pub(crate) fn each_leaf_mut<'t>(
 }
 
 #[derive(Default)]
-struct Counter {
+struct LeafCounter {
     depth: usize,
     leaves: usize,
 }
 
-impl<'t> Sink<'t> for Counter {
+impl<'t> VisitSink<'t> for LeafCounter {
     fn child(&mut self, _: Edge<'_>, child: &'t dyn Tree) -> Result<()> {
         if self.depth == MAX_DEPTH {
             return Err(too_deep());
@@ -202,7 +202,7 @@ pub(crate) fn check_depth(tree: &dyn Tree) -> Result<()> {
 
 /// The number of leaves and holes, in a tree that is not too deep.
 pub(super) fn count_leaves(tree: &dyn Tree) -> Result<usize> {
-    let mut counter = Counter::default();
+    let mut counter = LeafCounter::default();
     tree.visit(&mut Visitor(&mut counter)).map(|()| counter.leaves)
 }
 

@@ -3,7 +3,7 @@
 use axtree::__private::fused_stablehlo;
 use axtree::nn::{Attention, causal_mask};
 use axtree::prelude::*;
-use axtree::{Chain, ErrorKind, Keep, Tolerance, assert_close, cast_floats, jvp, remat_with};
+use axtree::{Chain, ErrorKind, RematPolicy, Tolerance, assert_close, cast_floats, jvp, remat_with};
 
 use crate::common::{array, assert_fails, floats};
 
@@ -120,7 +120,7 @@ fn vmap_remat_and_higher_derivatives_go_through_it() -> Result<()> {
         vmap("batch", &(x.clone(), lengths.clone()), |([query, key, value], length)| {
             let attention =
                 Attention::new("key", "d").grouped("head", "kv_head").causal("position").key_lengths(length);
-            remat_with(Keep::Products, || attention.apply(query, key, value))
+            remat_with(RematPolicy::KeepProducts, || attention.apply(query, key, value))
         })
     };
     let compare = jit(|x: &Qkv| {

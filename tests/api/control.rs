@@ -2,7 +2,8 @@
 
 use axtree::prelude::*;
 use axtree::{
-    ErrorKind, Keep, LoopOptions, cond, custom_vjp, jvp, remat_with, scan_with, switch, vjp, vmap_along, while_loop,
+    ErrorKind, LoopOptions, RematPolicy, cond, custom_vjp, jvp, remat_with, scan_with, switch, vjp, vmap_along,
+    while_loop,
 };
 
 use crate::common::{Lm, array, assert_fails, counting, floats};
@@ -88,7 +89,10 @@ fn a_custom_gradient_has_derivatives_of_its_own() -> Result<()> {
     assert_eq!(floats(&grad(&x, |x| grad(x, cube))?), [24.0]);
     assert_eq!(floats(&jvp(&x, &scalar(1.0), |x| grad(x, cube))?.1), [24.0]);
     let twice = |x: &NamedArray| {
-        Ok(scan_with(("step", 2), &LoopOptions::new().remat(Keep::Nothing), x, &(), |x, ()| Ok((cube(x)?, ())))?.0)
+        Ok(scan_with(("step", 2), &LoopOptions::new().remat(RematPolicy::KeepNothing), x, &(), |x, ()| {
+            Ok((cube(x)?, ()))
+        })?
+        .0)
     };
     assert_eq!(floats(&grad(&x, twice)?), [24.0 * 6.0 * 64.0]);
     Ok(())
@@ -120,7 +124,10 @@ fn a_gradient_computes_a_kept_product_only_once() -> Result<()> {
         })
     };
     assert_eq!(
-        [count(&gradient(Keep::Nothing), "dot_general")?, count(&gradient(Keep::Products), "dot_general")?],
+        [
+            count(&gradient(RematPolicy::KeepNothing), "dot_general")?,
+            count(&gradient(RematPolicy::KeepProducts), "dot_general")?
+        ],
         [3, 2]
     );
     Ok(())

@@ -1,7 +1,7 @@
 //! `Layers` loop alike, stacked or separate.
 
 use axtree::prelude::*;
-use axtree::{ErrorKind, Keep, Layers, LoopOptions, Tolerance, assert_close};
+use axtree::{ErrorKind, Layers, LoopOptions, RematPolicy, Tolerance, assert_close};
 
 use crate::common::{array, assert_fails, floats, paths};
 
@@ -38,7 +38,7 @@ fn both_forms_give_the_same_values_in_either_direction() -> Result<()> {
 
 #[test]
 fn separate_layers_have_gradients_with_remat() -> Result<()> {
-    let options = LoopOptions::new().remat(Keep::Nothing);
+    let options = LoopOptions::new().remat(RematPolicy::KeepNothing);
     let product =
         |layers: &Layers<NamedArray>| layers.fold_with(&options, &NamedArray::scalar(1.0f32), |x, layer| x * layer);
     let slopes = grad(&stacked(&[2.0, 3.0, 4.0]).separate()?, product)?;

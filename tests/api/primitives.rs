@@ -8,8 +8,8 @@ use axtree::arena::{Arena, Kind, Layout};
 use axtree::linalg::{self, Triangle};
 use axtree::prelude::*;
 use axtree::{
-    HostArray, Keep, LoopOptions, Precision, Tolerance, WindowOptions, assert_close, cond, custom_vjp, jvp, remat,
-    remat_with, scan_with, switch, vjp, while_loop, with_precision,
+    HostArray, LoopOptions, Precision, RematPolicy, Tolerance, WindowOptions, assert_close, cond, custom_vjp, jvp,
+    remat, remat_with, scan_with, switch, vjp, while_loop, with_precision,
 };
 use rand::distr::Uniform;
 use rand::rngs::StdRng;
@@ -217,13 +217,13 @@ pub fn cases() -> Vec<Case> {
         };
         remat [Float(AB), Float(B)] |x| remat(|| x[0].sin()?.dot(&x[1], "b")?.exp());
         remat_in_scan [Float(B), Float(AB)] |x| fold("a", &x[0], &x[1], |h, x| remat(|| (h * x)?.exp()?.sin()));
-        remat_keeping_products [Float(AB), Float(B)] |x| remat_with(Keep::Products, || x[0].sin()?.dot(&x[1], "b")?.exp());
+        remat_keeping_products [Float(AB), Float(B)] |x| remat_with(RematPolicy::KeepProducts, || x[0].sin()?.dot(&x[1], "b")?.exp());
         unrolled_scans [Float(A), Float(AB)] |x| {
             let run = |options: LoopOptions| {
                 let (last, steps) = scan_with(("b", 4), &options, &x[0], &x[1], |h, x| Ok((((h * x)? + h)?.sin()?, h.dot(x, "a")?)))?;
                 steps.dot(&last, [])
             };
-            run(LoopOptions::new().unroll(3).reverse())? * run(LoopOptions::new().unroll(4).remat(Keep::Products))
+            run(LoopOptions::new().unroll(3).reverse())? * run(LoopOptions::new().unroll(4).remat(RematPolicy::KeepProducts))
         };
         cond [Float(SCALAR), Float(AB), Float(B)] |x| {
             let shifted = (&x[0] - 0.5)?;

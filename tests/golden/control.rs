@@ -1,7 +1,7 @@
 //! The functions of `tests/peers/golden_control.py`.
 
 use axtree::prelude::*;
-use axtree::{Keep, LoopOptions, Tolerance, cond, custom_vjp, jvp, scan_with, switch, vjp, while_loop};
+use axtree::{LoopOptions, RematPolicy, Tolerance, cond, custom_vjp, jvp, scan_with, switch, vjp, while_loop};
 
 use crate::cases::*;
 
@@ -31,7 +31,7 @@ fn clipped_product(x: &Inputs) -> Result<NamedArray> {
 }
 
 fn backwards([x, w]: &Inputs) -> Result<NamedArray> {
-    let options = LoopOptions::new().reverse().unroll(2).remat(Keep::Products);
+    let options = LoopOptions::new().reverse().unroll(2).remat(RematPolicy::KeepProducts);
     let step = |h: &NamedArray, row: &NamedArray| Ok(((h * row.dot(h, "i"))?.tanh()?, (h * row)?));
     let (last, steps) = scan_with(x.axis("batch")?, &options, w, x, step)?;
     steps + last

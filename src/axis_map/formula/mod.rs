@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::Value;
 pub(crate) use value::{is_equal, is_true, items};
 
-use crate::folder::config::Scope;
+use crate::folder::config::ConfigScope;
 use crate::store::text::Plain;
 use syntax::{Expression, Operator};
 
@@ -18,7 +18,7 @@ use syntax::{Expression, Operator};
 pub(crate) struct Namespace {
     /// What the names of its axes begin with, such as `vision.`.
     pub qualifier: String,
-    pub scope: Scope,
+    pub scope: ConfigScope,
 }
 
 impl Namespace {
@@ -28,7 +28,7 @@ impl Namespace {
 }
 
 /// What the names in a formula stand for.
-pub(super) trait Names {
+pub(super) trait Bindings {
     fn value(&self, namespace: &Namespace, name: &str) -> Option<Value>;
 
     /// An item of a list that the config leaves out and the map has a formula for.
@@ -74,11 +74,11 @@ impl Formula {
     }
 
     /// The value, if all that it needs is known and of the right type.
-    pub(super) fn evaluate(&self, names: &impl Names) -> Option<Value> {
+    pub(super) fn evaluate(&self, names: &impl Bindings) -> Option<Value> {
         self.value_of(&self.expression, names)
     }
 
-    fn value_of(&self, expression: &Expression, names: &impl Names) -> Option<Value> {
+    fn value_of(&self, expression: &Expression, names: &impl Bindings) -> Option<Value> {
         let value_of = |inner: &Expression| self.value_of(inner, names);
         match expression {
             Expression::Literal(value) => Some(value.clone()),

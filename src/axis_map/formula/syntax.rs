@@ -39,7 +39,7 @@ pub(crate) enum Expression {
 }
 
 #[derive(Debug)]
-enum Token {
+enum FormulaToken {
     /// A sign or a keyword.
     Mark(&'static str),
     Literal(Value),
@@ -50,19 +50,19 @@ pub(crate) fn is_name(text: &str) -> bool {
     text.starts_with(|c: char| c.is_alphabetic() || c == '_') && text.chars().all(|c| c.is_alphanumeric() || c == '_')
 }
 
-fn word(text: &str) -> Token {
+fn word(text: &str) -> FormulaToken {
     match (KEYWORDS.iter().find(|keyword| **keyword == text), text) {
-        (Some(keyword), _) => Token::Mark(keyword),
-        (_, "true") => Token::Literal(true.into()),
-        (_, "false") => Token::Literal(false.into()),
-        (_, "null") => Token::Literal(Value::Null),
-        _ => Token::Name(text.into()),
+        (Some(keyword), _) => FormulaToken::Mark(keyword),
+        (_, "true") => FormulaToken::Literal(true.into()),
+        (_, "false") => FormulaToken::Literal(false.into()),
+        (_, "null") => FormulaToken::Literal(Value::Null),
+        _ => FormulaToken::Name(text.into()),
     }
 }
 
 /// `name` as a formula spells it: in backticks if it would be read as something else.
 pub(crate) fn spelled(name: &str) -> String {
-    let is_plain = name.split('.').all(is_name) && matches!(word(name), Token::Name(_));
+    let is_plain = name.split('.').all(is_name) && matches!(word(name), FormulaToken::Name(_));
     if is_plain { name.into() } else { format!("`{name}`") }
 }
 
@@ -79,18 +79,20 @@ fn until(quote: char, text: &str) -> Result<(String, &str), String> {
     Err(format!("a {quote} is not closed"))
 }
 
-fn tokens(text: &str) -> Result<Vec<Token>, String> {
+fn tokens(text: &str) -> Result<Vec<FormulaToken>, String> {
     let (mut tokens, mut rest) = (Vec::new(), text.trim_start());
     while let Some(first) = rest.chars().next() {
         let end = rest.find(|c: char| !c.is_alphanumeric() && c != '_' && c != '.').unwrap_or(rest.len());
         let (token, after) = match (SIGNS.iter().find(|sign| rest.starts_with(**sign)), first) {
-            (Some(sign), _) => (Token::Mark(sign), &rest[sign.len()..]),
-            (_, '\'' | '"') => until(first, &rest[1..]).map(|(text, after)| (Token::Literal(text.into()), after))?,
-            (_, '`') => until(first, &rest[1..]).map(|(name, after)| (Token::Name(name), after))?,
+            (Some(sign), _) => (FormulaToken::Mark(sign), &rest[sign.len()..]),
+            (_, '\'' | '"') => {
+                until(first, &rest[1..]).map(|(text, after)| (FormulaToken::Literal(text.into()), after))?
+            }
+            (_, '`') => until(first, &rest[1..]).map(|(name, after)| (FormulaToken::Name(name), after))?,
             (_, '0'..='9') => {
                 let digits = &rest[..end];
                 let number = digits.parse::<u64>().map(Value::from).or_else(|_| digits.parse::<f64>().map(Value::from));
-                (Token::Literal(number.map_err(|_| format!("`{digits}` is not a number"))?), &rest[end..])
+                (FormulaToken::Literal(number.map_err(|_| format!("`{digits}` is not a number"))?), &rest[end..])
             }
             _ if end > 0 => (word(&rest[..end]), &rest[end..]),
             _ => return Err(format!("`{first}` has no meaning here")),
@@ -104,7 +106,7 @@ fn tokens(text: &str) -> Result<Vec<Token>, String> {
 type Parsed = Result<Expression, String>;
 
 /// The tokens that are left, the next one last.
-struct Parser(Vec<Token>);
+struct Parser(Vec<FormulaToken>);
 
 fn binary(operator: Operator, left: Expression, right: Expression) -> Expression {
     Expression::Binary(operator, left.into(), right.into())
@@ -112,7 +114,7 @@ fn binary(operator: Operator, left: Expression, right: Expression) -> Expression
 
 impl Parser {
     fn take(&mut self, mark: &str) -> bool {
-        self.0.pop_if(|next| matches!(next, Token::Mark(found) if *found == mark)).is_some()
+        self.0.pop_if(|next| matches!(next, FormulaToken::Mark(found) if *found == mark)).is_some()
     }
 
     fn expect(&mut self, mark: &str) -> Result<(), String> {
@@ -176,15 +178,17 @@ impl Parser {
 
     fn operand(&mut self) -> Parsed {
         let mut operand = match self.0.pop() {
-            Some(Token::Mark("-")) => {
+            Some(FormulaToken::Mark("-")) => {
                 return Ok(binary(Operator::Subtract, Expression::Literal(0.into()), self.operand()?));
             }
-            Some(Token::Mark("(")) => self.conditional().and_then(|inner| self.expect(")").map(|()| inner))?,
-            Some(Token::Mark("[")) => Expression::List(self.items("]")?),
-            Some(Token::Literal(value)) => Expression::Literal(value),
-            Some(Token::Name(name)) if self.take("(") => self.call(&name)?,
-            Some(Token::Name(name)) => Expression::Name(name),
-            Some(Token::Mark(mark)) => return Err(format!("`{mark}` stands where a number or a name is expected")),
+            Some(FormulaToken::Mark("(")) => self.conditional().and_then(|inner| self.expect(")").map(|()| inner))?,
+            Some(FormulaToken::Mark("[")) => Expression::List(self.items("]")?),
+            Some(FormulaToken::Literal(value)) => Expression::Literal(value),
+            Some(FormulaToken::Name(name)) if self.take("(") => self.call(&name)?,
+            Some(FormulaToken::Name(name)) => Expression::Name(name),
+            Some(FormulaToken::Mark(mark)) => {
+                return Err(format!("`{mark}` stands where a number or a name is expected"));
+            }
             None => return Err("it ends where a number or a name is expected".into()),
         };
         while self.take("[") {

@@ -2,14 +2,14 @@
 
 use std::collections::HashSet;
 
-use super::tensor::{Tensor, Values};
+use super::tensor::{Encoding, Tensor};
 use super::unmapped::described;
 use super::{Model, Naming};
 use crate::axis_map::axis_rule::Role;
-use crate::axis_map::dimension::Extent;
+use crate::axis_map::dimension::SizedFactor;
 use crate::axis_map::pattern::is_in_layer;
 use crate::error::{Remedy, Result, ensure, err};
-use crate::store::header::Entry;
+use crate::store::header::TensorHeader;
 use crate::store::text::{quoted, some};
 
 /// The name of the `weight` in the same module as the tensor `name`.
@@ -20,7 +20,7 @@ fn weight_beside(name: &str) -> String {
 impl Model {
     /// Refuses an axis that a quantized tensor has, or that an unknown one may have. `others` are
     /// tensors in side files.
-    pub fn check_resizable(&self, axis: &str, size: usize, others: &[Entry]) -> Result<()> {
+    pub fn check_resizable(&self, axis: &str, size: usize, others: &[TensorHeader]) -> Result<()> {
         self.check_not_quantized(axis)?;
         self.check_unknown(axis, size)?;
         let is_passed_on = matches!(self.map.role(axis), Some(Role::Embed | Role::Vocab));
@@ -61,18 +61,18 @@ impl Model {
     fn sizes_with(&self, axis: &str) -> Result<HashSet<usize>> {
         let mut sizes = HashSet::new();
         for tensor in &self.tensors {
-            let (Some(declared), Values::Dense(measured)) = (&tensor.rule.dims, &tensor.values) else { continue };
+            let (Some(declared), Encoding::Dense(measured)) = (&tensor.rule.dims, &tensor.values) else { continue };
             for (_, extents) in
                 declared.iter().zip(measured).filter(|(factors, _)| factors.iter().any(|factor| factor.has_axis(axis)))
             {
                 ensure!(
-                    extents.iter().flat_map(Extent::axes).any(|found| found.name() == axis),
+                    extents.iter().flat_map(SizedFactor::axes).any(|found| found.name() == axis),
                     Checkpoint,
                     "nothing gives the other sizes that {} is fused with in {}",
                     quoted(axis),
                     quoted(tensor.name())
                 );
-                sizes.insert(Extent::product(extents));
+                sizes.insert(SizedFactor::product(extents));
             }
         }
         Ok(sizes)
@@ -82,7 +82,7 @@ impl Model {
         let mut sizes = self.sizes_with(axis)?;
         sizes.extend((1..=3).map(|parts| size.saturating_mul(parts)));
         let (is_stack, is_position) = (self.is_stack(axis), self.map.role(axis) == Some(Role::Position));
-        let may_hold = |entry: &&Entry| {
+        let may_hold = |entry: &&TensorHeader| {
             if let Some(may_have) = self.quantized_may_have(entry, is_in_layer(&entry.name), axis, size) {
                 return may_have;
             }

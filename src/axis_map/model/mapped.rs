@@ -6,22 +6,22 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::Model;
-use super::tensor::{Tensor, Values};
+use super::tensor::{Encoding, Tensor};
 use crate::axis::Axis;
 use crate::axis_map::axis_rule::{AxisRule, Role};
-use crate::axis_map::dimension::{Extent, Factor};
+use crate::axis_map::dimension::{Factor, SizedFactor};
 use crate::axis_map::formula::is_true;
-use crate::axis_map::tensor_rule::Rule;
+use crate::axis_map::tensor_rule::TensorRule;
 use crate::error::{Result, bail, ensure, err, list};
 use crate::folder::CONFIG;
-use crate::store::header::{Entry, Stored};
+use crate::store::header::{StoredTensor, TensorHeader};
 use crate::store::json::whole;
 use crate::store::text::{quoted, shown};
 
 /// A tensor that a rule describes, before sizes are known.
-struct Match {
-    stored: Stored,
-    rule: Arc<Rule>,
+struct MatchedTensor {
+    stored: StoredTensor,
+    rule: Arc<TensorRule>,
     layers: Vec<usize>,
 }
 
@@ -30,7 +30,7 @@ impl Model {
         let mut matches = Vec::new();
         for stored in std::mem::take(&mut self.unknown) {
             match self.map.find(&stored.entry.name).filter(|(rule, _)| rule.dims.is_some()) {
-                Some((rule, layers)) => matches.push(Match { stored, rule: rule.clone(), layers }),
+                Some((rule, layers)) => matches.push(MatchedTensor { stored, rule: rule.clone(), layers }),
                 None => self.unknown.push(stored),
             }
         }
@@ -116,7 +116,7 @@ impl Model {
     }
 
     /// The size that a stack shows, or a dimension in which all else is known.
-    fn shown_size(&self, matches: &[Match], name: &str) -> Option<usize> {
+    fn shown_size(&self, matches: &[MatchedTensor], name: &str) -> Option<usize> {
         let plain =
             matches.iter().filter(|found| found.rule.has(name) && !self.is_quantized(&found.rule, &found.stored.entry));
         let mut dims = plain.flat_map(|found| found.rule.dims.iter().flatten().zip(&found.stored.entry.shape));
@@ -127,30 +127,30 @@ impl Model {
         stack_size(matches, name).or_else(|| dims.find_map(in_dimension))
     }
 
-    fn extent(&self, factor: &Factor) -> Option<Extent> {
+    fn extent(&self, factor: &Factor) -> Option<SizedFactor> {
         let axis = |name: &String| self.sizes.get(name).map(|&size| Axis::new(name, size));
         match factor {
-            Factor::Axis(name) => axis(name).map(Extent::Axis),
+            Factor::Axis(name) => axis(name).map(SizedFactor::Axis),
             Factor::InGroup { axis: name, groups } => {
                 let axis = axis(name)?;
-                Some(Extent::InGroup { axis, size: axis.size.checked_div(*self.sizes.get(groups)?)? })
+                Some(SizedFactor::InGroup { axis, size: axis.size.checked_div(*self.sizes.get(groups)?)? })
             }
-            Factor::Number(size) => Some(Extent::Unnamed(*size)),
+            Factor::Number(size) => Some(SizedFactor::Unnamed(*size)),
             Factor::Any | Factor::Sum(_) => None,
         }
     }
 
     /// The extents of a dimension in which the factor `unknown` has this `size`.
-    fn extents_with(&self, factors: &[Factor], unknown: &Factor, size: usize) -> Option<Vec<Extent>> {
+    fn extents_with(&self, factors: &[Factor], unknown: &Factor, size: usize) -> Option<Vec<SizedFactor>> {
         Factor::measure(factors, &|factor| {
-            if factor == unknown { Some(Extent::Unnamed(size)) } else { self.extent(factor) }
+            if factor == unknown { Some(SizedFactor::Unnamed(size)) } else { self.extent(factor) }
         })
     }
 
     /// The size of the one `unknown` factor that brings a dimension nearest to `size`, from below.
     fn solve(&self, factors: &[Factor], unknown: &Factor, size: usize) -> Option<usize> {
         let [rest, with_one] =
-            [0, 1].map(|guess| self.extents_with(factors, unknown, guess).map(|all| Extent::product(&all)));
+            [0, 1].map(|guess| self.extents_with(factors, unknown, guess).map(|all| SizedFactor::product(&all)));
         size.saturating_sub(rest?).checked_div(with_one? - rest?)
     }
 
@@ -164,13 +164,13 @@ impl Model {
         }
     }
 
-    fn measure_all(&self, matches: &[Match]) -> Result<Vec<Tensor>> {
+    fn measure_all(&self, matches: &[MatchedTensor]) -> Result<Vec<Tensor>> {
         let tensors = matches.iter().map(|found| self.measure(found)).collect::<Result<Vec<_>>>()?;
         self.check_stacks(&tensors).map(|()| tensors)
     }
 
-    fn measure(&self, Match { stored, rule, layers }: &Match) -> Result<Tensor> {
-        let (Entry { name, shape, .. }, mut stacks) = (&stored.entry, Vec::new());
+    fn measure(&self, MatchedTensor { stored, rule, layers }: &MatchedTensor) -> Result<Tensor> {
+        let (TensorHeader { name, shape, .. }, mut stacks) = (&stored.entry, Vec::new());
         for (axis, &layer) in rule.pattern.stack_axes().zip(layers) {
             let size =
                 self.sizes.get(axis).ok_or_else(|| err!(Checkpoint, "nothing gives the size of {}", quoted(axis)))?;
@@ -180,30 +180,30 @@ impl Model {
             stacks.push(stack);
         }
         let values = match rule.dims.as_ref().filter(|_| !self.is_quantized(rule, &stored.entry)) {
-            None => Values::Quantized,
+            None => Encoding::Quantized,
             Some(dims) => {
                 let count = dims.len();
                 ensure!(count == shape.len(), Checkpoint, "{} is {shape:?}, not of {count} dimensions", quoted(name));
                 let dimension = |(factors, &size): (&Vec<Factor>, &usize)| {
                     // Factors that nothing tells apart stay one, with no name.
-                    let extents = self.dimension(factors, size).unwrap_or_else(|| vec![Extent::Unnamed(size)]);
+                    let extents = self.dimension(factors, size).unwrap_or_else(|| vec![SizedFactor::Unnamed(size)]);
                     ensure!(
-                        Extent::product(&extents) == size,
+                        SizedFactor::product(&extents) == size,
                         Checkpoint,
                         "{} is {shape:?}, with {size} in place of {}",
                         quoted(name),
-                        Extent::spell(&extents, " times ", &|axis| self.source_of(axis))
+                        SizedFactor::spell(&extents, " times ", &|axis| self.source_of(axis))
                     );
                     Ok(extents)
                 };
-                Values::Dense(dims.iter().zip(shape).map(dimension).collect::<Result<_>>()?)
+                Encoding::Dense(dims.iter().zip(shape).map(dimension).collect::<Result<_>>()?)
             }
         };
         Ok(Tensor { stored: stored.clone(), rule: rule.clone(), stacks, layers: layers.clone(), values })
     }
 
     /// The extents of a stored dimension, if at most one of its factors has no known size.
-    fn dimension(&self, factors: &[Factor], size: usize) -> Option<Vec<Extent>> {
+    fn dimension(&self, factors: &[Factor], size: usize) -> Option<Vec<SizedFactor>> {
         match Factor::leaves(factors).into_iter().find(|leaf| self.extent(leaf).is_none()) {
             Some(unknown) => self.extents_with(factors, unknown, self.solve(factors, unknown, size)?),
             None => Factor::measure(factors, &|factor| self.extent(factor)),
@@ -226,7 +226,7 @@ impl Model {
     }
 }
 
-fn stack_size(matches: &[Match], name: &str) -> Option<usize> {
+fn stack_size(matches: &[MatchedTensor], name: &str) -> Option<usize> {
     let layers = matches.iter().flat_map(|found| found.rule.pattern.stack_axes().zip(&found.layers));
     layers.filter(|(stack, _)| *stack == name).map(|(_, layer)| layer.saturating_add(1)).max()
 }

@@ -11,23 +11,23 @@ mod unmapped;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-pub(crate) use tensor::{Tensor, Values};
+pub(crate) use tensor::{Encoding, Tensor};
 
 use super::axis_rule::AxisRule;
 use super::formula::Formula;
 use super::library::FIRST_RELEASE;
 use super::map::AxisMap;
 use super::pattern::is_in_layer;
-use super::rules::{Facts, Rules, Sizes};
+use super::rules::{AxisSizes, FormulaInputs, Rules};
 use crate::axis::Axis;
 use crate::axis_map::axis_rule::Role;
 use crate::error::{Error, Result, bail};
 use crate::folder::CONFIG;
-use crate::folder::config::{Config, Scope};
+use crate::folder::config::{ConfigScope, ModelConfig};
 use crate::folder::contents::is_adapter;
-use crate::store::header::Stored;
+use crate::store::header::StoredTensor;
 use crate::store::json::JsonFile;
-use crate::store::native::Description;
+use crate::store::native::TreeMetadata;
 use crate::store::output::parent;
 use crate::store::text::{Plain, quoted, some};
 use crate::store::weights::Weights;
@@ -36,7 +36,7 @@ use crate::store::weights::Weights;
 #[derive(Debug)]
 pub(crate) enum Naming {
     /// The checkpoint is a saved tree.
-    Saved(Description),
+    Saved(TreeMetadata),
     /// An axis map. One that `is_binding` is the only way to read the model. A newer built-in one adds to what can be
     /// done with no map.
     Map { is_binding: bool },
@@ -51,18 +51,18 @@ pub(crate) struct Model {
     /// The config in the folder, or beside the file.
     pub config: Option<JsonFile>,
     /// The config's values. With no config there are none.
-    pub settings: Config,
+    pub settings: ModelConfig,
     pub naming: Naming,
     pub map: Rules,
     /// Why the built-in map for the model's type is not used, if it is not.
     pub misfit: Option<String>,
     /// The sizes that the config states or the tensors show, reserved entries included.
-    pub sizes: Sizes,
+    pub sizes: AxisSizes,
     /// The axes for which the config lists different sizes, layer by layer.
     pub uneven: BTreeSet<String>,
     pub tensors: Vec<Tensor>,
     /// The tensors that no rule describes.
-    pub unknown: Vec<Stored>,
+    pub unknown: Vec<StoredTensor>,
 }
 
 impl Model {
@@ -76,12 +76,12 @@ impl Model {
     pub fn named(mut model: Self, map: Option<&AxisMap>) -> Result<Self> {
         model.unknown = model.weights.tensors().cloned().collect();
         let rules = |map: &AxisMap| map.rules(&model.settings);
-        if let Some(description) = Description::of(&model.weights)? {
+        if let Some(description) = TreeMetadata::of(&model.weights)? {
             model.map = map.map(rules).transpose()?.flatten().unwrap_or_default();
             model.name_as_saved(description)?;
             return Ok(model);
         }
-        let model_type = model.settings.model_type(&Scope::default()).filter(|_| map.is_none());
+        let model_type = model.settings.model_type(&ConfigScope::default()).filter(|_| map.is_none());
         let built_in = model_type.map(AxisMap::named).transpose()?.flatten();
         let Some(rules) = map.or(built_in.as_ref()).map(rules).transpose()?.flatten() else {
             model.name_by_size();
@@ -111,7 +111,8 @@ impl Model {
 
     /// Models that bring their own code may share a type with transformers' and name their tensors otherwise.
     fn check_knows_layers(&self) -> Result<()> {
-        let is_in_doubt = |stored: &&Stored| is_in_layer(&stored.entry.name) && !self.map.is_copied(&stored.entry.name);
+        let is_in_doubt =
+            |stored: &&StoredTensor| is_in_layer(&stored.entry.name) && !self.map.is_copied(&stored.entry.name);
         let knows_none = self.tensors.iter().all(|tensor| !is_in_layer(tensor.name()));
         match self.unknown.iter().find(is_in_doubt).filter(|_| knows_none) {
             Some(stored) => bail!(Checkpoint, "it knows no tensor of a layer, such as {}", quoted(&stored.entry.name)),
@@ -123,7 +124,7 @@ impl Model {
     fn drop_map(&mut self, misfit: &Error) {
         self.misfit = Some(format!("the built-in axis map {} does not fit ({misfit})", quoted(&self.map.name)));
         (self.naming, self.map, self.sizes, self.uneven) =
-            (Naming::Sizes, Rules::default(), Sizes::new(), BTreeSet::new());
+            (Naming::Sizes, Rules::default(), AxisSizes::new(), BTreeSet::new());
         (self.tensors, self.unknown) = (Vec::new(), self.weights.tensors().cloned().collect());
         self.name_by_size();
     }
@@ -140,12 +141,12 @@ impl Model {
         Ok(Self {
             unknown: weights.tensors().cloned().collect(),
             weights,
-            settings: config.as_ref().map(Config::of).unwrap_or_default(),
+            settings: config.as_ref().map(ModelConfig::of).unwrap_or_default(),
             config,
             naming: Naming::Sizes,
             map: Rules::default(),
             misfit: None,
-            sizes: Sizes::new(),
+            sizes: AxisSizes::new(),
             uneven: BTreeSet::new(),
             tensors: Vec::new(),
         })
@@ -157,8 +158,8 @@ impl Model {
     }
 
     /// What the map's formulas read.
-    pub fn facts(&self) -> Facts<'_> {
-        Facts { rules: &self.map, config: &self.settings, sizes: &self.sizes }
+    pub fn facts(&self) -> FormulaInputs<'_> {
+        FormulaInputs { rules: &self.map, config: &self.settings, sizes: &self.sizes }
     }
 
     fn count(&self, axis: &str, formula: fn(&AxisRule) -> &Option<Formula>) -> usize {

@@ -3,19 +3,19 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::tensor::{Tensor, Values};
+use super::tensor::{Encoding, Tensor};
 use super::{Model, Naming};
 use crate::axis::Axis;
-use crate::axis_map::dimension::{Extent, Factor};
+use crate::axis_map::dimension::{Factor, SizedFactor};
 use crate::axis_map::pattern::{Pattern, all_layers};
-use crate::axis_map::tensor_rule::Rule;
+use crate::axis_map::tensor_rule::TensorRule;
 use crate::error::{Result, ensure, err};
 use crate::store::header::MAX_TENSORS;
-use crate::store::native::Description;
+use crate::store::native::TreeMetadata;
 use crate::store::text::{quoted, shown};
 
 impl Model {
-    pub(super) fn name_as_saved(&mut self, description: Description) -> Result<()> {
+    pub(super) fn name_as_saved(&mut self, description: TreeMetadata) -> Result<()> {
         let mut named = self.described(&description).map_err(|error| {
             error.context(format_args!("the metadata of {} disagrees with its tensors", shown(&self.weights.path)))
         })?;
@@ -36,7 +36,7 @@ impl Model {
         Ok(())
     }
 
-    fn described(&self, description: &Description) -> Result<HashMap<String, Tensor>> {
+    fn described(&self, description: &TreeMetadata) -> Result<HashMap<String, Tensor>> {
         let mut named = HashMap::new();
         for (path, names) in &description.axes {
             let pattern = Pattern::parse(path)?;
@@ -56,7 +56,8 @@ impl Model {
                 quoted(path)
             );
 
-            let mut rule = Rule::plain(pattern, names.iter().map(|name| vec![Factor::Axis(name.clone())]).collect());
+            let mut rule =
+                TensorRule::plain(pattern, names.iter().map(|name| vec![Factor::Axis(name.clone())]).collect());
             if let Some(given) = self.map.rule(path) {
                 if let Some(axis) = given.fills.keys().find(|axis| !rule.has(axis)) {
                     return Err(err!(
@@ -66,7 +67,7 @@ impl Model {
                         quoted(path)
                     ));
                 }
-                rule = Rule { dims: rule.dims, ..Rule::clone(given) };
+                rule = TensorRule { dims: rule.dims, ..TensorRule::clone(given) };
             }
             let rule = Arc::new(rule);
             for layers in all_layers(&sizes) {
@@ -80,8 +81,12 @@ impl Model {
                     quoted(&name),
                     names.len()
                 );
-                let values = Values::Dense(
-                    names.iter().zip(shape).map(|(name, &size)| vec![Extent::Axis(Axis::new(name, size))]).collect(),
+                let values = Encoding::Dense(
+                    names
+                        .iter()
+                        .zip(shape)
+                        .map(|(name, &size)| vec![SizedFactor::Axis(Axis::new(name, size))])
+                        .collect(),
                 );
                 named.insert(
                     name,

@@ -5,7 +5,7 @@ use crate::axis_map::axis_rule::{AxisRule, Role};
 use crate::axis_map::formula::Formula;
 use crate::error::{Result, bail};
 use crate::folder::CONFIG;
-use crate::folder::config::Scope;
+use crate::folder::config::ConfigScope;
 use crate::store::json::whole;
 use crate::store::text::{quoted, some};
 
@@ -32,10 +32,12 @@ impl Model {
     pub(super) fn check_not_nested(&self, axis: &str) -> Result<()> {
         let Some(rule) = self.map.axis(axis).filter(|rule| self.stated_key(rule).is_none()) else { return Ok(()) };
         for (found, size) in self.unclaimed() {
-            let (inner, last) = Scope::of(&found);
+            let (inner, last) = ConfigScope::of(&found);
             let is_meant = inner.is_text() || self.sizes.get(axis) == Some(&size);
-            let mut keys =
-                rule.config.iter().filter(|key| Scope::of(key).1 == last && Scope::of(key).0.strip(&found).is_some());
+            let mut keys = rule
+                .config
+                .iter()
+                .filter(|key| ConfigScope::of(key).1 == last && ConfigScope::of(key).0.strip(&found).is_some());
             if let Some(key) = keys.next().filter(|_| is_meant) {
                 bail!(
                     Checkpoint,
@@ -65,7 +67,7 @@ impl Model {
         let Some(key) = rule.config.first().filter(|_| !is_explained) else { return Ok(()) };
         // The same key in an object around this one is a copy, which follows.
         let is_other = |found: &str| {
-            !found.ends_with("_id") && !found.ends_with("_index") && Scope::of(found).1 != Scope::of(key).1
+            !found.ends_with("_id") && !found.ends_with("_index") && ConfigScope::of(found).1 != ConfigScope::of(key).1
         };
         let holders = some(
             self.unclaimed()

@@ -3,15 +3,15 @@
 use std::sync::Arc;
 
 use crate::axis::Axis;
-use crate::axis_map::dimension::Extent;
-use crate::axis_map::tensor_rule::Rule;
-use crate::store::header::Stored;
+use crate::axis_map::dimension::SizedFactor;
+use crate::axis_map::tensor_rule::TensorRule;
+use crate::store::header::StoredTensor;
 
 /// How a tensor's values lie in its bytes.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Values {
+pub(crate) enum Encoding {
     /// By these dimensions, each with its factors, slowest first.
-    Dense(Vec<Vec<Extent>>),
+    Dense(Vec<Vec<SizedFactor>>),
     /// They are codes that the axes do not lay out.
     Quantized,
 }
@@ -19,13 +19,13 @@ pub(crate) enum Values {
 /// A stored tensor that a rule describes.
 #[derive(Clone, Debug)]
 pub(crate) struct Tensor {
-    pub stored: Stored,
-    pub rule: Arc<Rule>,
+    pub stored: StoredTensor,
+    pub rule: Arc<TensorRule>,
     /// The stacks that it lies in, outermost first.
     pub stacks: Vec<Axis>,
     /// Its layer in each of them. A trailing layer's number is beyond the stack's size.
     pub layers: Vec<usize>,
-    pub values: Values,
+    pub values: Encoding,
 }
 
 impl Tensor {
@@ -34,22 +34,22 @@ impl Tensor {
     }
 
     pub fn is_quantized(&self) -> bool {
-        self.values == Values::Quantized
+        self.values == Encoding::Quantized
     }
 
     /// The factors of each dimension. A quantized tensor has none.
-    pub fn dims(&self) -> &[Vec<Extent>] {
-        if let Values::Dense(dims) = &self.values { dims } else { &[] }
+    pub fn dims(&self) -> &[Vec<SizedFactor>] {
+        if let Encoding::Dense(dims) = &self.values { dims } else { &[] }
     }
 
     /// The factors of all dimensions: the shape of the same bytes with nothing fused.
-    pub fn factors(&self) -> impl Iterator<Item = &Extent> {
+    pub fn factors(&self) -> impl Iterator<Item = &SizedFactor> {
         self.dims().iter().flatten()
     }
 
     /// The axes in its dimensions.
     pub fn axes(&self) -> impl Iterator<Item = Axis> + '_ {
-        self.factors().flat_map(Extent::axes)
+        self.factors().flat_map(SizedFactor::axes)
     }
 
     /// The name of this tensor in other layers, with the prefix and the ending that it has here.

@@ -5,34 +5,35 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::Model;
-use super::tensor::{Tensor, Values};
+use super::tensor::{Encoding, Tensor};
 use crate::axis::Axis;
 use crate::axis_map::axis_rule::{AxisRule, Role};
-use crate::axis_map::dimension::{Extent, Factor};
+use crate::axis_map::dimension::{Factor, SizedFactor};
 use crate::axis_map::map::AxisMap;
 use crate::axis_map::nearest::nearest;
 use crate::axis_map::pattern::{Pattern, is_in_layer};
 use crate::axis_map::rules::Mount;
-use crate::axis_map::tensor_rule::{Rule, Tie};
+use crate::axis_map::tensor_rule::{TensorRule, Tie};
 use crate::error::{Error, Remedy, err};
-use crate::folder::config::Scope;
-use crate::store::header::{Entry, array_type};
+use crate::folder::config::ConfigScope;
+use crate::store::header::{TensorHeader, array_type};
 use crate::store::text::{quoted, some};
 
 const VOCAB_KEY: &str = "vocab_size";
 
-pub(super) fn described(entry: &Entry) -> String {
+pub(super) fn described(entry: &TensorHeader) -> String {
     format!("{} {:?}", quoted(&entry.name), entry.shape)
 }
 
 impl Model {
     /// The whole key that states the size of the language model's vocabulary, and that size.
     fn stated_vocabulary(&self) -> Option<(String, usize)> {
-        let keys = self.settings.values().into_iter().map(|(key, _)| key).filter(|key| Scope::of(key).1 == VOCAB_KEY);
+        let keys =
+            self.settings.values().into_iter().map(|(key, _)| key).filter(|key| ConfigScope::of(key).1 == VOCAB_KEY);
         let mut stated: Vec<_> = keys.filter_map(|key| self.settings.size(&key).map(|size| (key, size))).collect();
         // transformers reads the language model's own scope, and a number beside that is a leftover.
-        stated.sort_by_key(|(key, _)| (!Scope::of(key).0.is_text(), key.len()));
-        let is_clear = |key: &str| stated.len() == 1 || key == VOCAB_KEY || Scope::of(key).0.is_text();
+        stated.sort_by_key(|(key, _)| (!ConfigScope::of(key).0.is_text(), key.len()));
+        let is_clear = |key: &str| stated.len() == 1 || key == VOCAB_KEY || ConfigScope::of(key).0.is_text();
         stated.first().filter(|(key, _)| is_clear(key)).cloned()
     }
 
@@ -40,7 +41,7 @@ impl Model {
     pub(super) fn name_by_size(&mut self) {
         let Some((key, size)) = self.stated_vocabulary() else { return };
         let (vocab, has_doubt) = (Axis::new(Role::Vocab.name(), size), !self.same_size_keys(&key, size).is_empty());
-        self.map.main_scope = Scope::of(&key).0;
+        self.map.main_scope = ConfigScope::of(&key).0;
         let rule = AxisRule { role: Some(Role::Vocab), config: vec![key], keeps_outputs: true, ..AxisRule::default() };
         self.map.axes.push((vocab.name().into(), rule));
         self.sizes.insert(vocab.name().into(), size);
@@ -49,7 +50,7 @@ impl Model {
         }
         let mut rules = Vec::new();
         for stored in std::mem::take(&mut self.unknown) {
-            let Entry { name, dtype, shape } = &stored.entry;
+            let TensorHeader { name, dtype, shape } = &stored.entry;
             // A vocabulary is not repeated layer by layer, so there the size is another axis's.
             let is_clear = shape.iter().filter(|&&dim| dim == size).count() == 1 && !is_in_layer(name);
             if !is_clear || !array_type(*dtype).is_some_and(|dtype| dtype.is_float()) {
@@ -57,13 +58,13 @@ impl Model {
                 continue;
             }
             let dimension = |&dim: &usize| match dim == size {
-                true => (vec![Factor::Axis(vocab.name().into())], vec![Extent::Axis(vocab)]),
-                false => (vec![Factor::Number(dim)], vec![Extent::Unnamed(dim)]),
+                true => (vec![Factor::Axis(vocab.name().into())], vec![SizedFactor::Axis(vocab)]),
+                false => (vec![Factor::Number(dim)], vec![SizedFactor::Unnamed(dim)]),
             };
             let (factors, extents) = shape.iter().map(dimension).unzip();
-            let rule = Arc::new(Rule {
+            let rule = Arc::new(TensorRule {
                 tied: Some(Tie::Shape(shape.clone())),
-                ..Rule::plain(Pattern::literal(name), factors)
+                ..TensorRule::plain(Pattern::literal(name), factors)
             });
             rules.push(rule.clone());
             self.tensors.push(Tensor {
@@ -71,7 +72,7 @@ impl Model {
                 rule,
                 stacks: Vec::new(),
                 layers: Vec::new(),
-                values: Values::Dense(extents),
+                values: Encoding::Dense(extents),
             });
         }
         self.map.mounts.push(Mount { prefixes: vec![String::new()], rules, ..Mount::default() });
@@ -87,7 +88,7 @@ impl Model {
             }
         }
         let copies: Vec<String> =
-            self.settings.text_scopes(&Scope::of(key).0).iter().map(|scope| scope.key(VOCAB_KEY)).collect();
+            self.settings.text_scopes(&ConfigScope::of(key).0).iter().map(|scope| scope.key(VOCAB_KEY)).collect();
         let others =
             self.settings.values().into_iter().filter(|(key, value)| holds(value, size) && !copies.contains(key));
         others.map(|(key, _)| quoted(key)).collect()
@@ -95,7 +96,7 @@ impl Model {
 
     /// The model type that has no map: the config's own, or else its language model's.
     fn unmapped_type(&self) -> Option<&str> {
-        let scopes = self.settings.text_scopes(&Scope::default());
+        let scopes = self.settings.text_scopes(&ConfigScope::default());
         let types = || scopes.iter().rev().filter_map(|scope| self.settings.model_type(scope));
         types().find(|name| matches!(AxisMap::named(name), Ok(None))).or_else(|| types().next())
     }

@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
-use super::window::{Dimension, Window};
+use super::window::{OverlapDimension, SharedElements};
 use crate::axis::Type;
 use crate::runtime::Region;
 
-impl Window {
+impl SharedElements {
     /// The elements of this window that are in a `region` of a leaf of the type `ty`, as windows on the region alone.
     pub fn within(&self, ty: &Type, region: &Region) -> Vec<Self> {
         let mut parts = Vec::from_iter((self.len() > 0).then(|| Self { stored: self.stored, ..Self::default() }));
@@ -20,7 +20,7 @@ impl Window {
             // The stored factors of this axis, slowest first, with their distances counted in its entries.
             let of_axis =
                 self.dimensions.iter().filter(|own| own.size > 1 && (stride..outer_stride).contains(&own.leaf));
-            let mut factors: Vec<_> = of_axis.map(|own| Dimension { leaf: own.leaf / stride, ..*own }).collect();
+            let mut factors: Vec<_> = of_axis.map(|own| OverlapDimension { leaf: own.leaf / stride, ..*own }).collect();
             factors.sort_by_key(|factor| std::cmp::Reverse(factor.leaf));
 
             let first = self.leaf / stride % axis.size;
@@ -28,7 +28,7 @@ impl Window {
             let shared = range.start.max(first) - first..range.end.min(end).saturating_sub(first);
             let extended = |part: &Self, stretch: &Self| {
                 let dimensions =
-                    stretch.dimensions.iter().map(|own| Dimension { leaf: own.leaf * region_stride, ..*own });
+                    stretch.dimensions.iter().map(|own| OverlapDimension { leaf: own.leaf * region_stride, ..*own });
                 Self {
                     stored: part.stored + stretch.stored,
                     leaf: part.leaf + (first + stretch.leaf - range.start) * region_stride,
@@ -45,10 +45,10 @@ impl Window {
 
 /// Some `entries` of an axis that is the product of `factors`, as the fewest windows. A range that begins or ends inside
 /// a head, say, is a part of a head, some whole heads, and a part of another.
-fn stretches(factors: &[Dimension], entries: Range<usize>) -> Vec<Window> {
+fn stretches(factors: &[OverlapDimension], entries: Range<usize>) -> Vec<SharedElements> {
     let (mut windows, mut at) = (Vec::new(), entries.start);
     while at < entries.end {
-        let index = |factor: &Dimension| at / factor.leaf % factor.size;
+        let index = |factor: &OverlapDimension| at / factor.leaf % factor.size;
         let slowest =
             factors.iter().position(|factor| at.is_multiple_of(factor.leaf) && at + factor.leaf <= entries.end);
         let mut dimensions = factors[slowest.unwrap_or(0)..].to_vec();
@@ -56,7 +56,7 @@ fn stretches(factors: &[Dimension], entries: Range<usize>) -> Vec<Window> {
             outer.size = (outer.size - index(outer)).min((entries.end - at) / outer.leaf);
         }
         let stored = factors.iter().map(|factor| index(factor) * factor.stored).sum();
-        let window = Window { stored, leaf: at, dimensions };
+        let window = SharedElements { stored, leaf: at, dimensions };
         at += window.len();
         windows.push(window);
     }

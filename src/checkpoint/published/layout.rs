@@ -24,7 +24,7 @@ use crate::store::text::quoted;
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Layout {
-    rules: Vec<Rule>,
+    rules: Vec<NameMapping>,
     /// An axis of the tree, and the stored axes whose product it is.
     pub(super) axes: Vec<(String, Vec<String>)>,
     /// The ending of some stored names, and the axes of those tensors.
@@ -32,15 +32,15 @@ pub struct Layout {
 }
 
 #[derive(Clone, Debug)]
-struct Rule {
+struct NameMapping {
     path: String,
     stored: Vec<String>,
-    share: Share,
+    share: Coverage,
 }
 
 /// How much of a leaf and of a tensor belong together.
 #[derive(Clone, Debug)]
-pub(super) enum Share {
+pub(super) enum Coverage {
     Whole,
     /// The leaf is this entry of an axis of the tensor.
     Entry(String, usize),
@@ -60,19 +60,19 @@ impl Layout {
 
     /// The leaves under `path` are stored under `stored`.
     pub fn rename(self, path: &str, stored: &str) -> Self {
-        self.rule(path, &[stored], Share::Whole)
+        self.rule(path, &[stored], Coverage::Whole)
     }
 
     /// Each leaf under `path` is entry `index` along `axis` of its tensor under `stored`, as a query is
     /// of a fused `qkv`.
     pub fn split(self, path: &str, stored: &str, axis: &str, index: usize) -> Self {
-        self.rule(path, &[stored], Share::Entry(axis.into(), index))
+        self.rule(path, &[stored], Coverage::Entry(axis.into(), index))
     }
 
     /// Each leaf under `path` is its tensors under all of `stored`, one after another along its `axis`.
     /// That axis takes up whatever axes of a tensor the leaf lacks, or has one entry for it.
     pub fn fuse(self, path: &str, stored: &[&str], axis: &str) -> Self {
-        self.rule(path, stored, Share::Joined(axis.into()))
+        self.rule(path, stored, Coverage::Joined(axis.into()))
     }
 
     /// The tree's axis `name` is the stored axis `stored`, or several of them merged, slowest first. It
@@ -96,8 +96,12 @@ impl Layout {
         self
     }
 
-    fn rule(mut self, path: &str, stored: &[&str], share: Share) -> Self {
-        self.rules.push(Rule { path: path.into(), stored: stored.iter().map(|&name| name.into()).collect(), share });
+    fn rule(mut self, path: &str, stored: &[&str], share: Coverage) -> Self {
+        self.rules.push(NameMapping {
+            path: path.into(),
+            stored: stored.iter().map(|&name| name.into()).collect(),
+            share,
+        });
         self
     }
 
@@ -131,7 +135,7 @@ struct Rename<'a> {
     path: Pattern,
     segments: usize,
     stored: Vec<Pattern>,
-    share: &'a Share,
+    share: &'a Coverage,
 }
 
 /// The rules of a layout, in the order in which they are tried.
@@ -139,7 +143,7 @@ pub(super) struct Renames<'a>(Vec<Rename<'a>>);
 
 impl<'a> Renames<'a> {
     /// The stored names of one layer of a leaf, given as `blocks.3.up.weight`.
-    pub fn apply(&self, path: &str) -> (Vec<String>, &'a Share) {
+    pub fn apply(&self, path: &str) -> (Vec<String>, &'a Coverage) {
         let segments: Vec<&str> = path.split('.').collect();
         let renamed = self.0.iter().find_map(|rename| {
             let (start, rest) = segments.split_at_checked(rename.segments)?;
@@ -156,6 +160,6 @@ impl<'a> Renames<'a> {
             };
             Some((rename.stored.iter().map(name).collect(), rename.share))
         });
-        renamed.unwrap_or_else(|| (vec![path.into()], &Share::Whole))
+        renamed.unwrap_or_else(|| (vec![path.into()], &Coverage::Whole))
     }
 }

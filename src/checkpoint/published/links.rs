@@ -2,31 +2,31 @@
 
 use std::collections::HashMap;
 
-use super::layout::{Layout, Renames, Share};
+use super::layout::{Coverage, Layout, Renames};
 use super::stored_axes::StoredAxes;
-use super::window::{Dimension, Window};
+use super::window::{OverlapDimension, SharedElements};
 use crate::axis::Axis;
-use crate::axis_map::Extent;
+use crate::axis_map::SizedFactor;
 use crate::axis_map::model::{Model, Naming, Tensor};
 use crate::checkpoint::manifest::layer_axes;
-use crate::checkpoint::matcher::{Fault, Layer, Matcher};
+use crate::checkpoint::matcher::{Layer, MatchFault, TensorMatcher};
 use crate::dtype::DType;
 use crate::error::{Result, list};
 use crate::folder::packing::is_emptied;
-use crate::store::header::{Stored, leaf_type};
+use crate::store::header::{StoredTensor, leaf_type};
 use crate::store::text::{Plain, quoted};
 use crate::trace::NamedArray;
 use crate::tree::Path;
 
 /// A part of a leaf, and the tensor that holds it.
-pub(super) struct Link<'m> {
-    pub tensor: &'m Stored,
+pub(super) struct TensorLink<'m> {
+    pub tensor: &'m StoredTensor,
     pub dtype: DType,
-    pub window: Window,
+    pub window: SharedElements,
 }
 
-pub(super) struct Linker<'m> {
-    pub matcher: Matcher<'m>,
+pub(super) struct TensorLinker<'m> {
+    pub matcher: TensorMatcher<'m>,
     /// The tensors that the axis map describes, by their stored names.
     named: HashMap<&'m str, &'m Tensor>,
     layout: &'m Layout,
@@ -48,10 +48,10 @@ struct Taken<'m> {
 }
 
 impl<'m> Taken<'m> {
-    fn add(&mut self, share: &'m Share, len: usize) {
+    fn add(&mut self, share: &'m Coverage, len: usize) {
         let (axis, index) = match share {
-            Share::Entry(axis, index) => (Some(axis.as_str()), *index),
-            Share::Whole | Share::Joined(_) => (None, 0),
+            Coverage::Entry(axis, index) => (Some(axis.as_str()), *index),
+            Coverage::Whole | Coverage::Joined(_) => (None, 0),
         };
         let is_repeated = self.parts.entry(axis).or_default().insert(index, len).is_some();
         self.overlaps |= len > 0 && (is_repeated || self.parts.len() > 1);
@@ -74,24 +74,24 @@ fn strided<T: Clone>(factors: &[T], size: fn(&T) -> usize) -> Vec<(T, usize)> {
 }
 
 /// Stored factors, each with the distance between its entries.
-type Strided = Vec<(Extent, usize)>;
+type Strided = Vec<(SizedFactor, usize)>;
 
-fn unnamed(stored: &Stored) -> Vec<Extent> {
-    stored.entry.shape.iter().map(|&size| Extent::Unnamed(size)).collect()
+fn unnamed(stored: &StoredTensor) -> Vec<SizedFactor> {
+    stored.entry.shape.iter().map(|&size| SizedFactor::Unnamed(size)).collect()
 }
 
-impl<'m> Linker<'m> {
+impl<'m> TensorLinker<'m> {
     pub fn new(model: &'m Model, layout: &'m Layout, casts_floats: bool) -> Result<Self> {
         let may_go_by_order = matches!(model.naming, Naming::Map { is_binding: false });
         let aliases = model.tensors.iter().map(|tensor| (bare_name(tensor), &tensor.stored)).collect();
         let named = model.tensors.iter().map(|tensor| (tensor.name(), tensor)).collect();
-        let (matcher, renames) = (Matcher::new(&model.weights, aliases), layout.parsed()?);
+        let (matcher, renames) = (TensorMatcher::new(&model.weights, aliases), layout.parsed()?);
         let stored_axes = StoredAxes::new(layout, &model.weights)?;
         Ok(Self { matcher, named, layout, renames, stored_axes, casts_floats, may_go_by_order, taken: HashMap::new() })
     }
 
     /// The factors of a tensor, unless it is quantized.
-    fn factors(&self, stored: &Stored) -> Option<Vec<Extent>> {
+    fn factors(&self, stored: &StoredTensor) -> Option<Vec<SizedFactor>> {
         match self.named.get(stored.entry.name.as_str()) {
             Some(tensor) => (!tensor.is_quantized()).then(|| tensor.factors().cloned().collect()),
             None => Some(unnamed(stored)),
@@ -99,18 +99,18 @@ impl<'m> Linker<'m> {
     }
 
     /// Whether all of a tensor's elements belong to leaves.
-    pub fn is_covered(&self, tensor: &Stored) -> bool {
+    pub fn is_covered(&self, tensor: &StoredTensor) -> bool {
         self.taken.get(tensor.entry.name.as_str()).map_or(0, Taken::elements) >= tensor.entry.shape.iter().product()
     }
 
     /// Whether some element of a tensor belongs to two leaves.
-    pub fn is_shared(&self, tensor: &Stored) -> bool {
+    pub fn is_shared(&self, tensor: &StoredTensor) -> bool {
         self.taken.get(tensor.entry.name.as_str()).is_some_and(|taken| taken.overlaps)
     }
 
     /// The links of all layers of `leaf`. If a tensor is missing or does not fit, that is noted instead.
     /// A leaf that is `optional` may have no tensors at all.
-    pub fn link(&mut self, path: &Path, leaf: &NamedArray, optional: bool) -> Result<Option<Vec<Link<'m>>>> {
+    pub fn link(&mut self, path: &Path, leaf: &NamedArray, optional: bool) -> Result<Option<Vec<TensorLink<'m>>>> {
         let stacks: Vec<Axis> = path.stack_axes().collect();
         let inner = layer_axes(leaf, &stacks)?;
         let (own, of_stacks): (Vec<_>, Vec<_>) =
@@ -144,21 +144,21 @@ impl<'m> Linker<'m> {
             }
         }
         let complete = found.is_complete && mismatch.is_none();
-        self.matcher.note(Fault::Mismatched, mismatch);
+        self.matcher.note(MatchFault::Mismatched, mismatch);
         Ok(complete.then_some(links))
     }
 
     /// The links of one layer, which has the `axes` and begins at `start`, or what is wrong.
     fn join(
         &self,
-        tensors: &[&'m Stored],
-        share: &Share,
+        tensors: &[&'m StoredTensor],
+        share: &Coverage,
         axes: &[(Axis, usize)],
         start: usize,
         dtype: DType,
-    ) -> Result<Vec<Link<'m>>, String> {
+    ) -> Result<Vec<TensorLink<'m>>, String> {
         let along = match share {
-            Share::Joined(name) => {
+            Coverage::Joined(name) => {
                 let axis = axes.iter().find(|own| own.0.name() == name);
                 Some(*axis.ok_or_else(|| format!("the layout fuses along {}", quoted(name)))?)
             }
@@ -179,7 +179,7 @@ impl<'m> Linker<'m> {
             let given = self.stored_axes.factors(&tensor.entry, axes.iter().map(|own| own.0))?;
             let may_go_by_order = self.may_go_by_order && given.is_none();
             let factors = given.unwrap_or(factors);
-            let shown = |factor: &Extent| {
+            let shown = |factor: &SizedFactor| {
                 factor.whole_axis().map_or_else(|| factor.size().to_string(), |axis| axis.to_string())
             };
             let described = || format!("{name} is {stored}[{}]", Plain(&list(factors.iter().map(shown))));
@@ -187,8 +187,9 @@ impl<'m> Linker<'m> {
             if stored != dtype && !(floats && self.casts_floats) {
                 return Err(described() + if floats { " (`cast_floats` converts it)" } else { "" });
             }
-            let fits =
-                |(_, rest): &(Window, Strided)| along.is_some() || rest.iter().all(|(factor, _)| factor.size() == 1);
+            let fits = |(_, rest): &(SharedElements, Strided)| {
+                along.is_some() || rest.iter().all(|(factor, _)| factor.size() == 1)
+            };
             let by_order =
                 || self.window(&unnamed(tensor), share, &axes).filter(|found| may_go_by_order && fits(found));
             let (mut window, rest) =
@@ -198,7 +199,7 @@ impl<'m> Linker<'m> {
                 window.leaf += filled * step;
                 filled += merge(&rest, step, &mut window);
             }
-            links.push(Link { tensor, dtype: stored, window });
+            links.push(TensorLink { tensor, dtype: stored, window });
         }
         match along {
             Some((axis, _)) if axis.size != filled => Err(format!("its tensors make {}", axis.name.sized(filled))),
@@ -207,12 +208,17 @@ impl<'m> Linker<'m> {
     }
 
     /// Gives each of a leaf's `axes` its stored factors. Those that are left over come back too.
-    fn window(&self, factors: &[Extent], share: &Share, axes: &[(Axis, usize)]) -> Option<(Window, Strided)> {
-        let (mut rest, mut window) = (strided(factors, Extent::size), Window::default());
+    fn window(
+        &self,
+        factors: &[SizedFactor],
+        share: &Coverage,
+        axes: &[(Axis, usize)],
+    ) -> Option<(SharedElements, Strided)> {
+        let (mut rest, mut window) = (strided(factors, SizedFactor::size), SharedElements::default());
         let named = |rest: &Strided, name: &str| {
             rest.iter().position(|(factor, _)| factor.whole_axis().is_some_and(|axis| axis.name() == name))
         };
-        if let Share::Entry(name, index) = share {
+        if let Coverage::Entry(name, index) = share {
             let (axis, step) = rest.remove(named(&rest, name)?);
             window.stored = (*index < axis.size()).then(|| index * step)?;
         }
@@ -228,7 +234,7 @@ impl<'m> Linker<'m> {
                         || rest.iter().position(|(factor, _)| factor.whole_axis().is_none() && factor.size() != 1);
                     let index = named(&rest, axis.name()).or_else(|| unnamed().filter(|_| axis.size != 1));
                     // Where the rest of a tensor is fused, its order would be a guess.
-                    let may_split = !matches!(share, Share::Joined(_));
+                    let may_split = !matches!(share, Coverage::Joined(_));
                     Vec::from_iter(index.map(|index| take_factor(&mut rest, index, may_split.then_some(axis.size))))
                 }
             };
@@ -242,20 +248,20 @@ impl<'m> Linker<'m> {
 
 /// Takes a factor out of `rest`. Of an unnamed one that is a multiple of `size`, it takes only that much, as the slowest
 /// part, and leaves the other part to the leaf's next axes.
-fn take_factor(rest: &mut Strided, index: usize, size: Option<usize>) -> (Extent, usize) {
+fn take_factor(rest: &mut Strided, index: usize, size: Option<usize>) -> (SizedFactor, usize) {
     match (&mut rest[index], size) {
-        ((Extent::Unnamed(whole), step), Some(size)) if *whole > size && whole.is_multiple_of(size) => {
+        ((SizedFactor::Unnamed(whole), step), Some(size)) if *whole > size && whole.is_multiple_of(size) => {
             *whole /= size;
-            (Extent::Unnamed(size), *whole * *step)
+            (SizedFactor::Unnamed(size), *whole * *step)
         }
         _ => rest.remove(index),
     }
 }
 
 /// Lays stored `factors` along one axis of the leaf, whose entries are `step` apart, and gives their product.
-fn merge(factors: &[(Extent, usize)], step: usize, window: &mut Window) -> usize {
+fn merge(factors: &[(SizedFactor, usize)], step: usize, window: &mut SharedElements) -> usize {
     factors.iter().rev().fold(1, |inner, (factor, stored)| {
-        window.dimensions.push(Dimension { size: factor.size(), stored: *stored, leaf: inner * step });
+        window.dimensions.push(OverlapDimension { size: factor.size(), stored: *stored, leaf: inner * step });
         inner * factor.size()
     })
 }

@@ -12,18 +12,18 @@ use std::path::Path;
 
 pub use layout::Layout;
 
-use super::leaf::Pending;
+use super::leaf::UnreadLeaves;
 use super::load::LoadOptions;
-use super::matcher::Fault;
+use super::matcher::MatchFault;
 use crate::axis::{Axis, Type};
 use crate::axis_map::model::{Model, Tensor};
 use crate::axis_map::{AxisMap, Tie};
 use crate::error::Result;
 use crate::runtime::Region;
-use crate::store::header::Stored;
+use crate::store::header::StoredTensor;
 use crate::store::text::quoted;
 use crate::tree::{Tree, copy_of, leaves, leaves_mut};
-use links::{Link, Linker, bare_name};
+use links::{TensorLink, TensorLinker, bare_name};
 
 /// Files are compared and copied in pieces of this many bytes.
 const PIECE: u64 = 4 << 20;
@@ -90,16 +90,16 @@ impl Published {
     }
 
     fn fill(&self, tree: &mut dyn Tree, layout: &Layout, options: &LoadOptions) -> Result<()> {
-        let (mut linker, mut found) = (Linker::new(&self.0, layout, options.cast_floats)?, Vec::new());
+        let (mut linker, mut found) = (TensorLinker::new(&self.0, layout, options.cast_floats)?, Vec::new());
         leaves(tree, |path, leaf| {
             linker.link(path, leaf, options.keep_missing && !leaf.is_placeholder()).map(|links| found.push(links))
         })?;
         if !options.ignore_unused {
             let unused = self.unused(&linker)?;
-            linker.matcher.note(Fault::Unused, unused);
+            linker.matcher.note(MatchFault::Unused, unused);
         }
         linker.matcher.check("tree")?;
-        let (mut found, mut pending) = (found.into_iter(), Pending::default());
+        let (mut found, mut pending) = (found.into_iter(), UnreadLeaves::default());
         leaves_mut(tree, |path, leaf| {
             if let Some(links) = found.next().flatten() {
                 let (ty, placement) = (leaf.ty().clone(), leaf.placement());
@@ -113,8 +113,8 @@ impl Published {
         self.0.weights.check_unchanged()
     }
 
-    fn unused(&self, linker: &Linker) -> Result<Vec<String>> {
-        let fault = |stored: &Stored| match linker.matcher.is_used(stored) {
+    fn unused(&self, linker: &TensorLinker) -> Result<Vec<String>> {
+        let fault = |stored: &StoredTensor| match linker.matcher.is_used(stored) {
             false => Some(quoted(&stored.entry.name)),
             true => (!linker.is_covered(stored)).then(|| format!("a part of {}", quoted(&stored.entry.name))),
         };
@@ -130,7 +130,7 @@ impl Published {
 
     /// The tensor of which `tensor` is a second copy, if the tree has a leaf for that one alone. A map says
     /// only what may be tied, so the bytes decide.
-    fn original(&self, tensor: &Tensor, linker: &Linker) -> Result<Option<&Stored>> {
+    fn original(&self, tensor: &Tensor, linker: &TensorLinker) -> Result<Option<&StoredTensor>> {
         if linker.matcher.is_used(&tensor.stored) {
             return Ok(None);
         }
@@ -154,7 +154,7 @@ impl fmt::Debug for Published {
 }
 
 /// Fills `out` with a `region` of a leaf of the type `ty`, from its stored parts.
-fn read(ty: &Type, links: &[Link], region: &Region, out: &mut [u8]) -> Result<()> {
+fn read(ty: &Type, links: &[TensorLink], region: &Region, out: &mut [u8]) -> Result<()> {
     links.iter().try_for_each(|link| {
         let parts = link.window.within(ty, region);
         parts.iter().try_for_each(|part| part.read(&link.tensor.data, link.dtype, out, ty.dtype()))
@@ -166,7 +166,7 @@ fn pieces(len: u64) -> impl Iterator<Item = (u64, u64)> {
     (0..len).step_by(PIECE as usize).map(move |start| (start, PIECE.min(len - start)))
 }
 
-fn is_equal(a: &Stored, b: &Stored) -> Result<bool> {
+fn is_equal(a: &StoredTensor, b: &StoredTensor) -> Result<bool> {
     if (a.entry.dtype, &a.entry.shape) != (b.entry.dtype, &b.entry.shape) {
         return Ok(false);
     }

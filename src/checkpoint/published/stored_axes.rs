@@ -2,20 +2,20 @@
 
 use super::layout::Layout;
 use crate::axis::Axis;
-use crate::axis_map::Extent;
+use crate::axis_map::SizedFactor;
 use crate::axis_map::pattern::Pattern;
 use crate::error::{Result, ensure, list};
-use crate::store::header::Entry;
+use crate::store::header::TensorHeader;
 use crate::store::text::{quoted, shown};
 use crate::store::weights::Weights;
 
-struct Rule<'a> {
+struct StoredAxesPattern<'a> {
     ending: Pattern,
     segments: usize,
     names: &'a [String],
 }
 
-impl Rule<'_> {
+impl StoredAxesPattern<'_> {
     fn fits(&self, tensor: &str) -> bool {
         let start = tensor.rmatch_indices('.').nth(self.segments - 1).map_or(0, |(dot, _)| dot + 1);
         self.ending.matches(&tensor[start..]).is_some()
@@ -23,13 +23,14 @@ impl Rule<'_> {
 }
 
 /// The rules, in the order in which they are tried.
-pub(super) struct StoredAxes<'a>(Vec<Rule<'a>>);
+pub(super) struct StoredAxes<'a>(Vec<StoredAxesPattern<'a>>);
 
 impl<'a> StoredAxes<'a> {
     pub fn new(layout: &'a Layout, weights: &Weights) -> Result<Self> {
-        let mut rules = Vec::<Rule>::new();
+        let mut rules = Vec::<StoredAxesPattern>::new();
         for (ending, names) in &layout.stored_axes {
-            let rule = Rule { ending: Pattern::parse(ending)?, segments: ending.split('.').count(), names };
+            let rule =
+                StoredAxesPattern { ending: Pattern::parse(ending)?, segments: ending.split('.').count(), names };
             let ending = quoted(ending);
             let is_first = rules.iter().all(|other| other.ending != rule.ending);
             ensure!(is_first, InvalidArgument, "the layout gives the axes of {ending} twice");
@@ -51,10 +52,12 @@ impl<'a> StoredAxes<'a> {
     /// The factors of a tensor that has a rule, with the sizes of a leaf's `axes`; or why it cannot have them.
     pub fn factors(
         &self,
-        tensor: &Entry,
+        tensor: &TensorHeader,
         axes: impl Iterator<Item = Axis> + Clone,
-    ) -> Result<Option<Vec<Extent>>, String> {
-        let Some(Rule { names, .. }) = self.0.iter().find(|rule| rule.fits(&tensor.name)) else { return Ok(None) };
+    ) -> Result<Option<Vec<SizedFactor>>, String> {
+        let Some(StoredAxesPattern { names, .. }) = self.0.iter().find(|rule| rule.fits(&tensor.name)) else {
+            return Ok(None);
+        };
         let size = |name: &String| axes.clone().find(|axis| axis.name() == name).map(|axis| axis.size);
         let (name, shape) = (quoted(&tensor.name), &tensor.shape);
         let lacking: Vec<_> = names.iter().filter(|name| size(name).is_none()).map(quoted).collect();
@@ -74,6 +77,6 @@ impl<'a> StoredAxes<'a> {
         if product(given.len()) != len || !(0..shape.len()).all(is_boundary) {
             return Err(format!("{name} has the shape {shape:?}, which does not split into [{}]", list(&given)));
         }
-        Ok(Some(given.into_iter().map(Extent::Axis).collect()))
+        Ok(Some(given.into_iter().map(SizedFactor::Axis).collect()))
     }
 }

@@ -17,7 +17,7 @@ const LONG_GAP: usize = 1 << 11;
 
 /// A size, with the distance between its entries in the tensor and in the leaf.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Dimension {
+pub(super) struct OverlapDimension {
     pub size: usize,
     pub stored: usize,
     pub leaf: usize,
@@ -25,13 +25,13 @@ pub(super) struct Dimension {
 
 /// The elements that a tensor and a leaf share. All is counted in elements.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Window {
+pub(super) struct SharedElements {
     pub stored: usize,
     pub leaf: usize,
-    pub dimensions: Vec<Dimension>,
+    pub dimensions: Vec<OverlapDimension>,
 }
 
-impl Window {
+impl SharedElements {
     pub fn len(&self) -> usize {
         self.dimensions.iter().map(|dimension| dimension.size).product()
     }
@@ -49,7 +49,7 @@ impl Window {
     /// The length of the stretches of the leaf within which the tensor has another order. To read a part of one would
     /// be to read all of it.
     pub fn grain(&self) -> usize {
-        let mut long: Vec<&Dimension> = self.dimensions.iter().filter(|dimension| dimension.size > 1).collect();
+        let mut long: Vec<&OverlapDimension> = self.dimensions.iter().filter(|dimension| dimension.size > 1).collect();
         long.sort_by_key(|dimension| dimension.leaf);
         let is_transposed = |&index: &usize| long[..index].iter().any(|faster| faster.stored > long[index].stored);
         (0..long.len()).rfind(is_transposed).map_or(0, |index| long[index].leaf * long[index].size)
@@ -77,10 +77,10 @@ impl Window {
     }
 
     /// Shows `visit` each row along the leaf's fastest dimension: where it starts in the slab and in the leaf.
-    fn rows(&self, mut visit: impl FnMut(usize, usize, Dimension)) {
-        let mut outer: Vec<Dimension> = self.dimensions.iter().copied().filter(|own| own.size > 1).collect();
+    fn rows(&self, mut visit: impl FnMut(usize, usize, OverlapDimension)) {
+        let mut outer: Vec<OverlapDimension> = self.dimensions.iter().copied().filter(|own| own.size > 1).collect();
         outer.sort_by_key(|dimension| dimension.leaf);
-        let row = if outer.is_empty() { Dimension { size: 1, stored: 1, leaf: 1 } } else { outer.remove(0) };
+        let row = if outer.is_empty() { OverlapDimension { size: 1, stored: 1, leaf: 1 } } else { outer.remove(0) };
         for mut count in 0..self.len() / row.size {
             let (mut stored, mut leaf) = (0, self.leaf);
             for dimension in &outer {

@@ -3,18 +3,18 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use super::links::Linker;
+use super::links::TensorLinker;
 use super::{Layout, Published, pieces};
-use crate::checkpoint::matcher::Fault;
+use crate::checkpoint::matcher::MatchFault;
 use crate::error::{Result, ensure};
-use crate::folder::contents::Contents;
+use crate::folder::contents::FolderContents;
 use crate::folder::files::watch;
-use crate::store::header::{Entry, Header, encode};
-use crate::store::output::Output;
+use crate::store::header::{Header, TensorHeader, encode};
+use crate::store::output::StagedOutput;
 use crate::store::span::Span;
 use crate::store::stamp::Watched;
 use crate::store::text::{quoted, shown};
-use crate::store::weights::{Shard, Weights};
+use crate::store::weights::{ShardFile, Weights};
 use crate::tree::{Tree, leaves};
 
 fn copy(from: &Span, to: &Span) -> Result<()> {
@@ -24,7 +24,7 @@ fn copy(from: &Span, to: &Span) -> Result<()> {
 impl Published {
     pub(super) fn write(&self, tree: &dyn Tree, layout: &Layout, path: &Path) -> Result<()> {
         ensure!(path.symlink_metadata().is_err(), Io, "{} exists already, and is left as it is", shown(path));
-        let (mut linker, mut linked) = (Linker::new(&self.0, layout, true)?, Vec::new());
+        let (mut linker, mut linked) = (TensorLinker::new(&self.0, layout, true)?, Vec::new());
         leaves(tree, |place, leaf| {
             ensure!(!leaf.is_placeholder(), NoValues, "{} is a shape with no values; load it first", leaf.ty());
             linker.link(place, leaf, false).map(|links| linked.push((leaf, links.unwrap_or_default())))
@@ -32,7 +32,7 @@ impl Published {
         let weights = &self.0.weights;
         let shared = weights.tensors().filter(|stored| linker.is_shared(stored));
         let shared: Vec<String> = shared.map(|stored| quoted(&stored.entry.name)).collect();
-        linker.matcher.note(Fault::Shared, shared);
+        linker.matcher.note(MatchFault::Shared, shared);
         linker.matcher.check("tree")?;
 
         let (output, places) = copy_model(&self.reopened()?, path)?;
@@ -52,7 +52,7 @@ impl Published {
 
     /// The model's files as they are now. Much time may have passed, so they need only be laid out as they were.
     fn reopened(&self) -> Result<Weights> {
-        fn layout(shard: &Shard) -> (&str, Vec<(&Entry, u64)>) {
+        fn layout(shard: &ShardFile) -> (&str, Vec<(&TensorHeader, u64)>) {
             (&shard.name, shard.header.tensors.iter().map(|stored| (&stored.entry, stored.data.start())).collect())
         }
         let (then, now) = (&self.0.weights, Weights::open(&self.0.weights.given)?);
@@ -63,10 +63,10 @@ impl Published {
 }
 
 /// A copy of a model, and the place of each tensor in it.
-fn copy_model(weights: &Weights, path: &Path) -> Result<(Output, HashMap<String, Span>)> {
-    let sides = Contents::of(weights)?.copied;
+fn copy_model(weights: &Weights, path: &Path) -> Result<(StagedOutput, HashMap<String, Span>)> {
+    let sides = FolderContents::of(weights)?.copied;
 
-    let mut output = Output::begin(path, weights.tensors().map(|stored| stored.data.len()).sum())?;
+    let mut output = StagedOutput::begin(path, weights.tensors().map(|stored| stored.data.len()).sum())?;
     let mut sources = weights.watched();
     for name in &sides {
         let source = watch(weights, name)?;
@@ -86,13 +86,13 @@ fn copy_model(weights: &Weights, path: &Path) -> Result<(Output, HashMap<String,
 }
 
 /// Copies one file, as safetensors, and gives the place of each of its tensors.
-fn copy_shard(header: &Header, name: Option<String>, output: &mut Output) -> Result<Vec<Span>> {
+fn copy_shard(header: &Header, name: Option<String>, output: &mut StagedOutput) -> Result<Vec<Span>> {
     if !header.is_pickle {
         let file = output.create(name.as_deref(), header.file.len())?;
         copy(&header.file, &file)?;
         return Ok(header.tensors.iter().map(|stored| file.part(stored.data.start(), stored.data.len())).collect());
     }
-    let entries: Vec<Entry> = header.tensors.iter().map(|stored| stored.entry.clone()).collect();
+    let entries: Vec<TensorHeader> = header.tensors.iter().map(|stored| stored.entry.clone()).collect();
     let encoded = encode(header.metadata.as_ref(), &entries, |index| index)?;
     let file = output.create(name.as_deref(), encoded.file_len)?;
     file.write_at(0, &encoded.bytes)?;

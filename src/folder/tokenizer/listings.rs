@@ -15,11 +15,11 @@ pub(crate) const SPECIAL_MAP: &str = "special_tokens_map.json";
 /// The keys of [`CONFIG`] and [`SPECIAL_MAP`] that list special tokens with no role, the newer first.
 pub(crate) const SPECIAL_LISTS: [&str; 2] = ["extra_special_tokens", "additional_special_tokens"];
 
-type Object = Map<String, Value>;
+type JsonObject = Map<String, Value>;
 
 /// An added token as the files write it, with the fields in transformers' order.
 #[derive(Clone, Deserialize, Serialize)]
-pub(crate) struct Entry {
+pub(crate) struct AddedTokenEntry {
     pub content: String,
     #[serde(default)]
     pub lstrip: bool,
@@ -36,10 +36,10 @@ pub(crate) struct Entry {
 pub(crate) struct Listings {
     files: TokenizerFiles,
     pub tokenizer: JsonFile,
-    config: Object,
-    special_map: Object,
+    config: JsonObject,
+    special_map: JsonObject,
     /// From [`DECODER`].
-    pub decoder: BTreeMap<u32, Entry>,
+    pub decoder: BTreeMap<u32, AddedTokenEntry>,
     /// From [`ADDED`].
     pub added: BTreeMap<String, u32>,
 }
@@ -56,7 +56,7 @@ impl Listings {
                 shown(folder)
             );
         };
-        let config: Object = read_json(&files, CONFIG)?;
+        let config: JsonObject = read_json(&files, CONFIG)?;
         let decoder = config.get(DECODER).map_or(Ok(None), Option::deserialize);
         let decoder =
             decoder.map_err(|cause| damaged(&folder.join(CONFIG), format_args!("in `{DECODER}`: {cause}")))?;
@@ -82,11 +82,11 @@ impl Listings {
     /// added tokens anew, so after a gap or a disagreement no id could be the same in every file and library.
     pub fn check_ids(&self, loaded_id: impl Fn(&str) -> Option<u32>) -> Result<()> {
         #[derive(Deserialize)]
-        struct Numbered {
+        struct TokenWithId {
             id: u32,
             content: String,
         }
-        let numbered: Vec<Numbered> = self.tokenizer.get(&[ADDED_TOKENS]).unwrap_or_default();
+        let numbered: Vec<TokenWithId> = self.tokenizer.get(&[ADDED_TOKENS]).unwrap_or_default();
         let claims = (numbered.iter().map(|entry| (TOKENIZER, &entry.content, entry.id)))
             .chain(self.decoder.iter().map(|(&id, entry)| (CONFIG, &entry.content, id)))
             .chain(self.added.iter().map(|(word, &id)| (ADDED, word, id)));
@@ -105,7 +105,7 @@ impl Listings {
 
     /// The files that name special tokens, the one that wins last. transformers reads the older map
     /// only if the config does not list the added tokens.
-    fn special_files(&self) -> impl Iterator<Item = &Object> {
+    fn special_files(&self) -> impl Iterator<Item = &JsonObject> {
         [&self.config, &self.special_map].into_iter().take(if self.config.contains_key(DECODER) { 1 } else { 2 })
     }
 
@@ -151,7 +151,7 @@ fn content(token: &Value) -> Option<&str> {
 }
 
 /// `chat_template` is one source, or a list of named ones.
-fn default_template(file: &Object) -> Option<String> {
+fn default_template(file: &JsonObject) -> Option<String> {
     let source = match file.get("chat_template")? {
         Value::Array(named) => &named.iter().find(|template| template["name"] == "default")?["template"],
         source => source,
@@ -168,8 +168,8 @@ fn of_tokenizer(error: Error) -> Error {
     if error.kind() == ErrorKind::Checkpoint { err!(Tokenizer, "{error}") } else { error }
 }
 
-fn read_json(files: &TokenizerFiles, name: &str) -> Result<Object> {
-    let Some(file) = files.json(name).map_err(of_tokenizer)? else { return Ok(Object::new()) };
+fn read_json(files: &TokenizerFiles, name: &str) -> Result<JsonObject> {
+    let Some(file) = files.json(name).map_err(of_tokenizer)? else { return Ok(JsonObject::new()) };
     file.get(&[]).ok_or_else(|| damaged(&files.path(name), "one of its numbers or strings cannot be represented"))
 }
 

@@ -28,13 +28,13 @@ struct Tile {
 
 /// An axis, padded and cut into blocks.
 #[derive(Clone, Copy)]
-struct Blocks {
+struct BlockedAxis {
     whole: Axis,
     count: Axis,
     block: Axis,
 }
 
-impl Blocks {
+impl BlockedAxis {
     fn new(whole: Axis, most: usize, name: &str) -> Self {
         let count = whole.size.div_ceil(most);
         Self { whole, count: Name::new(name).sized(count), block: whole.name.sized(whole.size.div_ceil(count)) }
@@ -76,8 +76,8 @@ impl Blocks {
 
 struct Pass<'a> {
     attend: &'a Attend,
-    queries: Blocks,
-    keys: Blocks,
+    queries: BlockedAxis,
+    keys: BlockedAxis,
     /// That of the operands, and that of the sums.
     dtype: DType,
     wide: DType,
@@ -87,8 +87,9 @@ struct Pass<'a> {
 pub(super) fn pass(attend: &Attend, args: &[NamedArray]) -> Result<Vec<NamedArray>> {
     let operands = attend.operands(args);
     let (query, key, value) = (operands.query.clone(), operands.key.clone(), operands.value.clone());
-    let queries = Blocks::new(query.axis(attend.queries.as_str())?, TILE_SIDE, "#query_blocks");
-    let keys = Blocks::new(key.axis(attend.keys.as_str())?, TILE_SIDE * TILE_SIDE / queries.block.size, "#key_blocks");
+    let queries = BlockedAxis::new(query.axis(attend.queries.as_str())?, TILE_SIDE, "#query_blocks");
+    let keys =
+        BlockedAxis::new(key.axis(attend.keys.as_str())?, TILE_SIDE * TILE_SIDE / queries.block.size, "#key_blocks");
     let pass = Pass { attend, queries, keys, dtype: query.dtype(), wide: query.dtype().accumulator() };
 
     let [first, mut end, mask] = [operands.first, operands.end, operands.mask].map(Option::<&NamedArray>::cloned);

@@ -3,7 +3,7 @@
 use crate::axis::Axis;
 use crate::error::{Result, ensure};
 use crate::optim::choices::Common;
-use crate::optim::rule::{Described, Known, Rule, Step};
+use crate::optim::rule::{Described, Rule, RuleProperties, Step};
 use crate::optim::settings::built_in;
 use crate::trace::NamedArray;
 
@@ -109,7 +109,7 @@ impl Rule for AdafactorRule {
     }
 }
 
-impl Known for AdafactorRule {
+impl RuleProperties for AdafactorRule {
     fn describe(&self) -> Described {
         vec![
             ("rule", "Adafactor".into()),

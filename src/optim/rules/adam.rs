@@ -3,7 +3,7 @@
 use crate::axis::Axis;
 use crate::error::{Result, ensure};
 use crate::optim::choices::Common;
-use crate::optim::rule::{Described, Known, Rule, Step, blended, check_decay, debiased};
+use crate::optim::rule::{Described, Rule, RuleProperties, Step, blended, check_decay, debiased};
 use crate::optim::settings::built_in;
 use crate::trace::NamedArray;
 
@@ -73,7 +73,7 @@ impl Rule for AdamRule {
     }
 }
 
-impl Known for AdamRule {
+impl RuleProperties for AdamRule {
     fn describe(&self) -> Described {
         let Self { beta1, beta2, eps, .. } = self;
         vec![

@@ -3,7 +3,7 @@
 use crate::axis::Axis;
 use crate::error::Result;
 use crate::optim::choices::Common;
-use crate::optim::rule::{Described, Known, Rule, Step, blended, check_decay};
+use crate::optim::rule::{Described, Rule, RuleProperties, Step, blended, check_decay};
 use crate::optim::settings::built_in;
 use crate::trace::NamedArray;
 
@@ -48,7 +48,7 @@ impl Rule for LionRule {
     }
 }
 
-impl Known for LionRule {
+impl RuleProperties for LionRule {
     fn describe(&self) -> Described {
         vec![("rule", "Lion".into()), ("beta1", self.beta1.to_string()), ("beta2", self.beta2.to_string())]
     }

@@ -4,7 +4,7 @@ use super::adam::{AdamRule, looking_ahead};
 use crate::axis::{Axis, Name, Names};
 use crate::error::{Result, ensure, list};
 use crate::optim::choices::{Common, or_none};
-use crate::optim::rule::{AnyRule, Described, Known, Rule, Step, blended, check_decay};
+use crate::optim::rule::{AnyRule, Described, Rule, RuleProperties, Step, blended, check_decay};
 use crate::optim::settings::built_in;
 use crate::trace::NamedArray;
 
@@ -103,7 +103,7 @@ fn orthogonalized(array: &NamedArray, rows: &[Axis], columns: &[Axis]) -> Result
     x.reshaped(&[row], rows)
 }
 
-impl Known for MuonRule {
+impl RuleProperties for MuonRule {
     fn describe(&self) -> Described {
         vec![
             ("rule", "Muon".into()),

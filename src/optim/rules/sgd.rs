@@ -3,7 +3,7 @@
 use crate::axis::Axis;
 use crate::error::Result;
 use crate::optim::choices::Common;
-use crate::optim::rule::{Described, Known, Rule, Step, check_decay};
+use crate::optim::rule::{Described, Rule, RuleProperties, Step, check_decay};
 use crate::optim::settings::built_in;
 use crate::trace::NamedArray;
 
@@ -54,7 +54,7 @@ impl Rule for SgdRule {
     }
 }
 
-impl Known for SgdRule {
+impl RuleProperties for SgdRule {
     fn describe(&self) -> Described {
         vec![("rule", "Sgd".into()), ("momentum", self.momentum.to_string()), ("nesterov", self.nesterov.to_string())]
     }

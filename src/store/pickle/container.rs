@@ -5,7 +5,7 @@ use std::io::{self, BufReader};
 
 use rawzip::{CompressionMethod, RangeReader, ReaderAt, ZipLocator};
 
-use super::machine::{Id, Object, Pickle, damaged};
+use super::machine::{ObjectId, Pickle, PickleObject, damaged};
 use super::names::Global;
 use crate::error::{Result, bail, ensure, err};
 use crate::store::header::{MAX_TENSORS, StoredType};
@@ -20,12 +20,12 @@ const MAX_PATH_BYTES: usize = 512;
 pub(super) type Storages = HashMap<String, Span>;
 
 #[derive(Clone, Copy)]
-pub(super) enum Form {
+pub(super) enum ContainerFormat {
     Zip,
     Legacy,
 }
 
-impl Form {
+impl ContainerFormat {
     /// The form of a file that begins so, if it is one of PyTorch's.
     pub fn of(opening: &[u8]) -> Option<Self> {
         match opening {
@@ -49,19 +49,19 @@ impl Form {
 }
 
 /// The key and the element type in the tuple by which a pickle names a storage.
-pub(super) fn storage_name(pickle: &Pickle, tuple: Id) -> Result<(&str, StoredType)> {
+pub(super) fn storage_name(pickle: &Pickle, tuple: ObjectId) -> Result<(&str, StoredType)> {
     let name = || {
         let &[_, class, key, _device, _count, ref view @ ..] = pickle.list(tuple)? else { return None };
-        let &Object::Global(Global::Type(dtype)) = pickle.get(class) else { return None };
-        let is_whole = view.iter().take(1).all(|&view| matches!(pickle.get(view), Object::None));
+        let &PickleObject::Global(Global::Type(dtype)) = pickle.get(class) else { return None };
+        let is_whole = view.iter().take(1).all(|&view| matches!(pickle.get(view), PickleObject::None));
         Some((pickle.text(key).filter(|key| is_whole && key.len() <= MAX_PATH_BYTES)?, dtype))
     };
     name().ok_or_else(|| damaged("a storage is not named by its type and its key"))
 }
 
-struct Reader<'a>(&'a Span);
+struct SpanReader<'a>(&'a Span);
 
-impl ReaderAt for Reader<'_> {
+impl ReaderAt for SpanReader<'_> {
     fn read_at(&self, out: &mut [u8], offset: u64) -> io::Result<usize> {
         let len = self.0.len().saturating_sub(offset).min(out.len() as u64) as usize;
         if len > 0 {
@@ -72,7 +72,7 @@ impl ReaderAt for Reader<'_> {
 }
 
 fn stream(span: &Span) -> impl io::Read {
-    BufReader::new(RangeReader::new(Reader(span), 0..span.len()))
+    BufReader::new(RangeReader::new(SpanReader(span), 0..span.len()))
 }
 
 fn check_little_endian(is_little: bool) -> Result<()> {
@@ -85,7 +85,7 @@ fn read_zip(file: &Span) -> Result<(Pickle, Storages)> {
     let broken = |cause: rawzip::Error| err!(Checkpoint, "its zip archive is truncated or damaged: {cause}");
     let mut buffer = vec![0; rawzip::MAX_CENTRAL_DIRECTORY_RECORD_SIZE];
     let archive = ZipLocator::new()
-        .locate_in_reader(Reader(file), &mut buffer, file.len())
+        .locate_in_reader(SpanReader(file), &mut buffer, file.len())
         .map_err(|(_, cause)| broken(cause))?;
     let (mut entries, mut records, mut count) = (archive.entries(&mut buffer), HashMap::new(), 0);
     while let Some(entry) = entries.next_entry().map_err(broken)? {
@@ -124,9 +124,11 @@ fn read_legacy(file: &Span) -> Result<(Pickle, Storages)> {
     next()?;
     next()?;
     let system = next()?;
-    let Object::Dict(facts) = system.get(system.root) else { return Err(damaged("it does not describe its machine")) };
-    let says_big = |fact: &[Id]| {
-        system.text(fact[0]) == Some("little_endian") && matches!(system.get(fact[1]), Object::Bool(false))
+    let PickleObject::Dict(facts) = system.get(system.root) else {
+        return Err(damaged("it does not describe its machine"));
+    };
+    let says_big = |fact: &[ObjectId]| {
+        system.text(fact[0]) == Some("little_endian") && matches!(system.get(fact[1]), PickleObject::Bool(false))
     };
     check_little_endian(!facts.chunks_exact(2).any(says_big))?;
     drop(system);
@@ -134,7 +136,7 @@ fn read_legacy(file: &Span) -> Result<(Pickle, Storages)> {
 
     let mut types = HashMap::new();
     for object in &pickle.objects {
-        if let &Object::Storage(tuple) = object {
+        if let &PickleObject::Storage(tuple) = object {
             let (key, dtype) = storage_name(&pickle, tuple)?;
             types.entry(key).or_insert(dtype);
         }

@@ -16,33 +16,33 @@ const MAX_STEPS: usize = 2_000_000;
 const MAX_NAME_BYTES: usize = 256;
 
 /// An object's place in its [`Pickle`]. Objects hold each other only by this, so a cycle or a long chain costs nothing.
-pub(super) type Id = u32;
+pub(super) type ObjectId = u32;
 
 #[derive(Debug)]
-pub(super) enum Object {
+pub(super) enum PickleObject {
     None,
     Bool(bool),
     Int(i128),
     Float(f64),
     Text(String),
     /// A tuple, a list or a set.
-    List(Vec<Id>),
+    List(Vec<ObjectId>),
     /// Keys and values in turn.
-    Dict(Vec<Id>),
+    Dict(Vec<ObjectId>),
     Global(Global),
     /// The tuple that names a storage of the file.
-    Storage(Id),
+    Storage(ObjectId),
     /// The arguments of a function that would make a tensor. With `has_dtype`, the seventh is its element type.
     Tensor {
-        arguments: Id,
+        arguments: ObjectId,
         has_dtype: bool,
     },
 }
 
 /// The objects of a pickle, of which it stands for the `root`.
 pub(super) struct Pickle {
-    pub objects: Vec<Object>,
-    pub root: Id,
+    pub objects: Vec<PickleObject>,
+    pub root: ObjectId,
     /// How many bytes it took.
     pub len: u64,
 }
@@ -63,20 +63,20 @@ impl Pickle {
         Ok(Self { root: machine.pop()?, len: machine.len, objects: machine.objects })
     }
 
-    pub fn get(&self, id: Id) -> &Object {
+    pub fn get(&self, id: ObjectId) -> &PickleObject {
         &self.objects[id as usize]
     }
 
-    pub fn list(&self, id: Id) -> Option<&[Id]> {
-        if let Object::List(items) = self.get(id) { Some(items) } else { None }
+    pub fn list(&self, id: ObjectId) -> Option<&[ObjectId]> {
+        if let PickleObject::List(items) = self.get(id) { Some(items) } else { None }
     }
 
-    pub fn text(&self, id: Id) -> Option<&str> {
-        if let Object::Text(text) = self.get(id) { Some(text) } else { None }
+    pub fn text(&self, id: ObjectId) -> Option<&str> {
+        if let PickleObject::Text(text) = self.get(id) { Some(text) } else { None }
     }
 
-    pub fn size(&self, id: Id) -> Option<usize> {
-        if let Object::Int(number) = self.get(id) { (*number).try_into().ok() } else { None }
+    pub fn size(&self, id: ObjectId) -> Option<usize> {
+        if let PickleObject::Int(number) = self.get(id) { (*number).try_into().ok() } else { None }
     }
 }
 
@@ -88,11 +88,11 @@ struct Machine<'a> {
     input: &'a mut dyn Read,
     len: u64,
     steps: usize,
-    objects: Vec<Object>,
-    stack: Vec<Id>,
+    objects: Vec<PickleObject>,
+    stack: Vec<ObjectId>,
     /// The heights of the stack at which the items of unfinished containers begin.
     marks: Vec<usize>,
-    memo: HashMap<u64, Id>,
+    memo: HashMap<u64, ObjectId>,
 }
 
 impl Machine<'_> {
@@ -133,7 +133,7 @@ impl Machine<'_> {
             b'b' => {
                 self.pop()?;
                 ensure!(
-                    matches!(self.objects[self.top()? as usize], Object::Dict(_)),
+                    matches!(self.objects[self.top()? as usize], PickleObject::Dict(_)),
                     Checkpoint,
                     "its pickle would set the state of an object; only tensors and plain containers are read"
                 );
@@ -153,40 +153,42 @@ impl Machine<'_> {
         Ok(true)
     }
 
-    fn new_object(&mut self, opcode: u8) -> Result<Object> {
+    fn new_object(&mut self, opcode: u8) -> Result<PickleObject> {
         Ok(match opcode {
             // NONE, NEWTRUE, NEWFALSE
-            b'N' => Object::None,
-            0x88 | 0x89 => Object::Bool(opcode == 0x88),
+            b'N' => PickleObject::None,
+            0x88 | 0x89 => PickleObject::Bool(opcode == 0x88),
             // BININT1, BININT2, BININT, LONG1, BINFLOAT
-            b'K' => Object::Int(self.number(1)?.into()),
-            b'M' => Object::Int(self.number(2)?.into()),
-            b'J' => Object::Int(i32::from_le_bytes(self.array()?).into()),
+            b'K' => PickleObject::Int(self.number(1)?.into()),
+            b'M' => PickleObject::Int(self.number(2)?.into()),
+            b'J' => PickleObject::Int(i32::from_le_bytes(self.array()?).into()),
             0x8a => {
                 let len = self.number(1)?;
                 let digits = self.bytes(len)?;
                 ensure!(len <= 16, Checkpoint, "its pickle has an integer of {len} bytes, and the limit is 16");
                 let mut bytes = [if digits.last().is_some_and(|&top| top >= 0x80) { 0xff } else { 0 }; 16];
                 bytes[..digits.len()].copy_from_slice(&digits);
-                Object::Int(i128::from_le_bytes(bytes))
+                PickleObject::Int(i128::from_le_bytes(bytes))
             }
-            b'G' => Object::Float(f64::from_be_bytes(self.array()?)),
+            b'G' => PickleObject::Float(f64::from_be_bytes(self.array()?)),
             // SHORT_BINUNICODE, BINUNICODE, and Python 2's SHORT_BINSTRING and BINSTRING
             0x8c | b'X' | b'U' | b'T' => {
                 let len = self.short_or_long(matches!(opcode, 0x8c | b'U'))?;
-                Object::Text(String::from_utf8(self.bytes(len)?).map_err(|_| damaged("a text is not UTF-8"))?)
+                PickleObject::Text(String::from_utf8(self.bytes(len)?).map_err(|_| damaged("a text is not UTF-8"))?)
             }
             // EMPTY_TUPLE, EMPTY_LIST, EMPTY_SET, TUPLE1 to TUPLE3, TUPLE, FROZENSET, EMPTY_DICT
-            b')' | b']' | 0x8f => Object::List(Vec::new()),
-            0x85..=0x87 => Object::List(self.pop_some(usize::from(opcode - 0x84))?),
-            b't' | 0x91 => Object::List(self.pop_to_mark()?),
-            b'}' => Object::Dict(Vec::new()),
+            b')' | b']' | 0x8f => PickleObject::List(Vec::new()),
+            0x85..=0x87 => PickleObject::List(self.pop_some(usize::from(opcode - 0x84))?),
+            b't' | 0x91 => PickleObject::List(self.pop_to_mark()?),
+            b'}' => PickleObject::Dict(Vec::new()),
             // BINPERSID, GLOBAL, STACK_GLOBAL
-            b'Q' => Object::Storage(self.pop()?),
-            b'c' => Object::Global(Global::named(&self.line()?, &self.line()?)?),
+            b'Q' => PickleObject::Storage(self.pop()?),
+            b'c' => PickleObject::Global(Global::named(&self.line()?, &self.line()?)?),
             0x93 => match [self.pop()?, self.pop()?].map(|id| &self.objects[id as usize]) {
-                [Object::Text(name), Object::Text(module)] if name.len().max(module.len()) <= MAX_NAME_BYTES => {
-                    Object::Global(Global::named(module, name)?)
+                [PickleObject::Text(name), PickleObject::Text(module)]
+                    if name.len().max(module.len()) <= MAX_NAME_BYTES =>
+                {
+                    PickleObject::Global(Global::named(module, name)?)
                 }
                 _ => return Err(damaged("a name is not a short text")),
             },
@@ -199,35 +201,35 @@ impl Machine<'_> {
     }
 
     /// The object that stands for the result of a call, which is not made.
-    fn describe_call(&mut self, function: Id, arguments: Id) -> Result<Id> {
-        let object = |id: Id| &self.objects[id as usize];
-        let tensor = |function: Id, arguments: Id| match object(function) {
-            &Object::Global(Global::Tensor { has_dtype }) => Some(Object::Tensor { arguments, has_dtype }),
+    fn describe_call(&mut self, function: ObjectId, arguments: ObjectId) -> Result<ObjectId> {
+        let object = |id: ObjectId| &self.objects[id as usize];
+        let tensor = |function: ObjectId, arguments: ObjectId| match object(function) {
+            &PickleObject::Global(Global::Tensor { has_dtype }) => Some(PickleObject::Tensor { arguments, has_dtype }),
             _ => None,
         };
-        let (Object::Global(global), Object::List(given)) = (object(function), object(arguments)) else {
+        let (PickleObject::Global(global), PickleObject::List(given)) = (object(function), object(arguments)) else {
             return Err(damaged("it calls what is no function, or has no arguments for it"));
         };
         let result = match (global, &given[..]) {
             (Global::Tensor { .. }, _) => tensor(function, arguments),
             (Global::WithAttributes, &[inner, class, arguments, _]) => {
-                tensor(inner, arguments).filter(|_| matches!(object(class), Object::Global(Global::TensorClass)))
+                tensor(inner, arguments).filter(|_| matches!(object(class), PickleObject::Global(Global::TensorClass)))
             }
-            (Global::Parameter, &[data, ..]) if matches!(object(data), Object::Tensor { .. }) => return Ok(data),
-            (Global::Sequence, &[items]) if matches!(object(items), Object::List(_)) => return Ok(items),
-            (Global::OrderedDict, []) => Some(Object::Dict(Vec::new())),
+            (Global::Parameter, &[data, ..]) if matches!(object(data), PickleObject::Tensor { .. }) => return Ok(data),
+            (Global::Sequence, &[items]) if matches!(object(items), PickleObject::List(_)) => return Ok(items),
+            (Global::OrderedDict, []) => Some(PickleObject::Dict(Vec::new())),
             // Python 2 passes a list of pairs.
-            (Global::OrderedDict, &[pairs]) if let Object::List(pairs) = object(pairs) => {
-                let pair = |&pair: &Id| match object(pair) {
-                    Object::List(pair) => <[Id; 2]>::try_from(&pair[..]).ok(),
+            (Global::OrderedDict, &[pairs]) if let PickleObject::List(pairs) = object(pairs) => {
+                let pair = |&pair: &ObjectId| match object(pair) {
+                    PickleObject::List(pair) => <[ObjectId; 2]>::try_from(&pair[..]).ok(),
                     _ => None,
                 };
-                pairs.iter().map(pair).collect::<Option<Vec<_>>>().map(|pairs| Object::Dict(pairs.concat()))
+                pairs.iter().map(pair).collect::<Option<Vec<_>>>().map(|pairs| PickleObject::Dict(pairs.concat()))
             }
             _ => None,
         };
         let result = result.ok_or_else(|| damaged("a tensor or a container has the wrong arguments"))?;
-        if let Object::Dict(items) = &result {
+        if let PickleObject::Dict(items) = &result {
             self.spend(items.len())?;
         }
         Ok(self.keep(result))
@@ -239,17 +241,17 @@ impl Machine<'_> {
         Ok(())
     }
 
-    fn keep(&mut self, object: Object) -> Id {
+    fn keep(&mut self, object: PickleObject) -> ObjectId {
         self.objects.push(object);
-        (self.objects.len() - 1) as Id
+        (self.objects.len() - 1) as ObjectId
     }
 
     /// Adds to the container on top of the stack.
-    fn add(&mut self, items: Vec<Id>, is_dict: bool) -> Result<()> {
+    fn add(&mut self, items: Vec<ObjectId>, is_dict: bool) -> Result<()> {
         let top = self.top()?;
         match &mut self.objects[top as usize] {
-            Object::List(present) if !is_dict => present.extend(items),
-            Object::Dict(present) if is_dict && items.len().is_multiple_of(2) => present.extend(items),
+            PickleObject::List(present) if !is_dict => present.extend(items),
+            PickleObject::Dict(present) if is_dict && items.len().is_multiple_of(2) => present.extend(items),
             _ => return Err(damaged("it adds items to what cannot hold them")),
         }
         Ok(())
@@ -261,20 +263,20 @@ impl Machine<'_> {
         height.filter(|height| self.marks.last() <= Some(height)).ok_or_else(|| damaged("its stack runs empty"))
     }
 
-    fn top(&self) -> Result<Id> {
+    fn top(&self) -> Result<ObjectId> {
         Ok(self.stack[self.below(1)?])
     }
 
-    fn pop(&mut self) -> Result<Id> {
+    fn pop(&mut self) -> Result<ObjectId> {
         self.top().inspect(|_| _ = self.stack.pop())
     }
 
-    fn pop_some(&mut self, count: usize) -> Result<Vec<Id>> {
+    fn pop_some(&mut self, count: usize) -> Result<Vec<ObjectId>> {
         let height = self.below(count)?;
         Ok(self.stack.drain(height..).collect())
     }
 
-    fn pop_to_mark(&mut self) -> Result<Vec<Id>> {
+    fn pop_to_mark(&mut self) -> Result<Vec<ObjectId>> {
         let height = self.marks.pop().ok_or_else(|| damaged("a container has no beginning"))?;
         Ok(self.stack.drain(height..).collect())
     }

@@ -4,12 +4,12 @@ mod container;
 mod machine;
 mod names;
 
-use container::{Form, Storages, storage_name};
-use machine::{Id, Object, Pickle, damaged};
+use container::{ContainerFormat, Storages, storage_name};
+use machine::{ObjectId, Pickle, PickleObject, damaged};
 use names::Global;
 use serde_json::Value;
 
-use super::header::{Entry, Header, MAX_RANK, MAX_TENSORS, Metadata, Stored};
+use super::header::{Header, HeaderMetadata, MAX_RANK, MAX_TENSORS, StoredTensor, TensorHeader};
 use super::span::Span;
 use super::strided;
 use super::text::{quoted, shown};
@@ -25,23 +25,23 @@ const FREE_BYTES: u64 = 1 << 30;
 
 /// The tensors of a file, or `None` if it is not of `torch.save`.
 pub(super) fn read(file: &Span) -> Result<Option<Header>> {
-    let Some(form) = Form::of(&file.part(0, file.len().min(32)).read()?) else { return Ok(None) };
+    let Some(form) = ContainerFormat::of(&file.part(0, file.len().min(32)).read()?) else { return Ok(None) };
     let header = list(file, form).map_err(|error| error.context(shown(file.path())));
     // A file that is being written looks damaged, so this cause goes first.
     file.check_unchanged().and(header).map(Some)
 }
 
-fn list(file: &Span, form: Form) -> Result<Header> {
+fn list(file: &Span, form: ContainerFormat) -> Result<Header> {
     let (pickle, storages) = form.read(file)?;
     let mut listing =
-        Listing { pickle: &pickle, storages, tensors: Vec::new(), values: Metadata::new(), text_bytes: 0 };
+        StateDict { pickle: &pickle, storages, tensors: Vec::new(), values: HeaderMetadata::new(), text_bytes: 0 };
     ensure!(
-        matches!(pickle.get(pickle.root), Object::Dict(_) | Object::List(_)),
+        matches!(pickle.get(pickle.root), PickleObject::Dict(_) | PickleObject::List(_)),
         Checkpoint,
         "its pickle is one value with no name; save a dict of tensors, such as a `state_dict()`"
     );
     listing.add(pickle.root, "", 0)?;
-    let Listing { tensors, values: mut metadata, .. } = listing;
+    let StateDict { tensors, values: mut metadata, .. } = listing;
     ensure!(!tensors.is_empty(), Checkpoint, "its pickle holds no tensors");
     let total = tensors.iter().map(|tensor| tensor.data.len()).fold(0, u64::saturating_add);
     ensure!(
@@ -55,16 +55,16 @@ fn list(file: &Span, form: Form) -> Result<Header> {
 }
 
 /// The contents of nested containers, under names with dots between their keys.
-struct Listing<'a> {
+struct StateDict<'a> {
     pickle: &'a Pickle,
     storages: Storages,
-    tensors: Vec<Stored>,
+    tensors: Vec<StoredTensor>,
     /// The numbers and texts among them.
-    values: Metadata,
+    values: HeaderMetadata,
     text_bytes: usize,
 }
 
-impl Listing<'_> {
+impl StateDict<'_> {
     fn spend(&mut self, text: &str) -> Result<()> {
         self.text_bytes += text.len() + 1;
         ensure!(
@@ -75,35 +75,35 @@ impl Listing<'_> {
         Ok(())
     }
 
-    fn plain(&self, id: Id) -> Option<String> {
+    fn plain(&self, id: ObjectId) -> Option<String> {
         match self.pickle.get(id) {
-            Object::Text(text) => Some(text.clone()),
-            Object::Int(number) => Some(number.to_string()),
-            Object::Float(number) => Some(format!("{number:?}")),
-            Object::Bool(truth) => Some(truth.to_string()),
-            Object::Global(Global::Type(dtype)) => Some(dtype.to_string()),
+            PickleObject::Text(text) => Some(text.clone()),
+            PickleObject::Int(number) => Some(number.to_string()),
+            PickleObject::Float(number) => Some(format!("{number:?}")),
+            PickleObject::Bool(truth) => Some(truth.to_string()),
+            PickleObject::Global(Global::Type(dtype)) => Some(dtype.to_string()),
             _ => None,
         }
     }
 
-    fn add(&mut self, id: Id, name: &str, depth: usize) -> Result<()> {
+    fn add(&mut self, id: ObjectId, name: &str, depth: usize) -> Result<()> {
         ensure!(depth <= MAX_DEPTH, Checkpoint, "its containers are nested deeper than the limit, {MAX_DEPTH}");
         self.spend(name)?;
         let inner = |key: String| if depth == 0 { key } else { format!("{name}.{key}") };
         match self.pickle.get(id) {
-            Object::None => {}
-            Object::List(items) => {
+            PickleObject::None => {}
+            PickleObject::List(items) => {
                 for (number, &item) in items.iter().enumerate() {
                     self.add(item, &inner(number.to_string()), depth + 1)?;
                 }
             }
-            Object::Dict(items) => {
+            PickleObject::Dict(items) => {
                 for pair in items.chunks_exact(2) {
                     let key = self.plain(pair[0]).ok_or_else(|| damaged("a key is neither a text nor a number"))?;
                     self.add(pair[1], &inner(key), depth + 1)?;
                 }
             }
-            &Object::Tensor { arguments, has_dtype } => {
+            &PickleObject::Tensor { arguments, has_dtype } => {
                 let tensor = self.tensor(name, arguments, has_dtype).map_err(|error| error.context(quoted(name)))?;
                 self.tensors.push(tensor);
             }
@@ -118,34 +118,34 @@ impl Listing<'_> {
         Ok(())
     }
 
-    fn tensor(&self, name: &str, arguments: Id, has_dtype: bool) -> Result<Stored> {
+    fn tensor(&self, name: &str, arguments: ObjectId, has_dtype: bool) -> Result<StoredTensor> {
         let (pickle, wrong) = (self.pickle, || damaged("the tensor has no storage, offset, shape and strides"));
         let Some(&[storage, offset, shape, strides, ref rest @ ..]) = pickle.list(arguments) else {
             return Err(wrong());
         };
-        let &Object::Storage(storage) = pickle.get(storage) else { return Err(wrong()) };
+        let &PickleObject::Storage(storage) = pickle.get(storage) else { return Err(wrong()) };
         let (key, storage_type) = storage_name(pickle, storage)?;
         // Whether it needs a gradient, and its hooks, come first.
         let mut rest = rest.iter().skip(2).map(|&id| pickle.get(id));
         let dtype = match has_dtype.then(|| rest.next()) {
             None => storage_type,
-            Some(Some(&Object::Global(Global::Type(dtype)))) => dtype,
+            Some(Some(&PickleObject::Global(Global::Type(dtype)))) => dtype,
             Some(_) => return Err(wrong()),
         };
         ensure!(
-            !matches!(rest.next(), Some(Object::Dict(flags)) if !flags.is_empty()),
+            !matches!(rest.next(), Some(PickleObject::Dict(flags)) if !flags.is_empty()),
             Checkpoint,
             "it is a negated or conjugated view; save `tensor.resolve_neg().resolve_conj()`"
         );
-        let sizes = |id: Id| {
+        let sizes = |id: ObjectId| {
             let items = pickle.list(id).ok_or_else(wrong)?;
             ensure!(items.len() <= MAX_RANK, Checkpoint, "it has more dimensions than the limit, {MAX_RANK}");
             items.iter().map(|&item| pickle.size(item).ok_or_else(wrong)).collect::<Result<Vec<usize>>>()
         };
-        let (entry, strides) = (Entry { name: name.into(), dtype, shape: sizes(shape)? }, sizes(strides)?);
+        let (entry, strides) = (TensorHeader { name: name.into(), dtype, shape: sizes(shape)? }, sizes(strides)?);
         let storage =
             self.storages.get(key).ok_or_else(|| err!(Checkpoint, "its storage {} is missing", quoted(key)))?;
         let data = strided::view(storage, &entry, pickle.size(offset).ok_or_else(wrong)?, &strides)?;
-        Ok(Stored { entry, data })
+        Ok(StoredTensor { entry, data })
     }
 }

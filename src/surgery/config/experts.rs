@@ -3,7 +3,7 @@
 use super::revision::Revision;
 use crate::axis_map::Role;
 use crate::error::{Remedy, Result, ensure, err};
-use crate::folder::config::Scope;
+use crate::folder::config::ConfigScope;
 use crate::store::json::whole;
 use crate::store::text::quoted;
 use crate::surgery::impact::Impact;
@@ -52,7 +52,7 @@ pub(super) fn follow_top_k(revision: &mut Revision) -> Result<()> {
             let error = err!(
                 InvalidArgument,
                 "each token needs {} experts, which is {old}, and {experts} would be left",
-                quoted(Scope::of(key).1)
+                quoted(ConfigScope::of(key).1)
             );
             return Err(error.with_remedy(Remedy::TopK));
         }

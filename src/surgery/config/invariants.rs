@@ -7,12 +7,12 @@ use crate::axis_map::Invariant;
 use crate::error::{Result, ensure};
 use crate::store::text::{quoted, some};
 use crate::surgery::impact::Impact;
-use crate::surgery::plan::{Modelled, Plan};
+use crate::surgery::plan::{AxisPlan, Modelled};
 
 /// The plans in which a new layer needs another model than it has, since the config fixes the kind of its place.
-pub(super) fn remodelled(revision: &Revision) -> Result<Vec<(String, Plan)>> {
+pub(super) fn remodelled(revision: &Revision) -> Result<Vec<(String, AxisPlan)>> {
     let mut plans = Vec::new();
-    let has_new = |plan: &Plan| (plan.added > 0 || !plan.inserted.is_empty()) && plan.parts == 1 && !plan.resampled;
+    let has_new = |plan: &AxisPlan| (plan.added > 0 || !plan.inserted.is_empty()) && plan.parts == 1 && !plan.resampled;
     for (axis, plan) in revision.plans.iter().filter(|(_, plan)| has_new(plan)) {
         let is_kind = |invariant: &&Invariant| invariant.refuses && invariant.per.as_deref() == Some(axis);
         let mut kinds: Vec<&Invariant> = revision.model.map.invariants.iter().filter(is_kind).collect();
@@ -38,8 +38,8 @@ pub(super) fn remodelled(revision: &Revision) -> Result<Vec<(String, Plan)>> {
             let sources =
                 (0..kept.len()).map(|position| if plan.is_new(position) { model(position) } else { kept[position] });
             let modelled = Modelled::On((kept.len()..origins.len()).map(model).collect());
-            let kept = Plan::keeping_each(plan.old, sources).kept;
-            plans.push((axis.to_owned(), Plan { kept, modelled, ..plan.clone() }));
+            let kept = AxisPlan::keeping_each(plan.old, sources).kept;
+            plans.push((axis.to_owned(), AxisPlan { kept, modelled, ..plan.clone() }));
         }
     }
     Ok(plans)
@@ -65,7 +65,7 @@ fn change(revision: &Revision, Invariant { per, value, refuses, .. }: &Invariant
         return Ok((old != new).then(|| format!("`{value}` would go from {} to {}", shown(old), shown(new))));
     };
     let Some(size) = revision.model.size(axis)? else { return Ok(None) };
-    let unchanged = Plan::to(size, size);
+    let unchanged = AxisPlan::to(size, size);
     let ends_in_norm = revision.model.tensors.iter().any(|tensor| tensor.rule.stays_last && tensor.rule.has(axis));
     for plan in revision.plans.get(axis).unwrap_or(&unchanged).with_blocks() {
         let moved = some(plan.origins(axis)?.into_iter().enumerate().filter_map(|(position, origin)| {

@@ -8,16 +8,16 @@ use super::revision::Revision;
 use crate::axis_map::Role;
 use crate::error::{Result, ensure};
 use crate::folder::CONFIG;
-use crate::folder::config::{LABEL_NAMES, Scope};
+use crate::folder::config::{ConfigScope, LABEL_NAMES};
 use crate::store::json::whole;
-use crate::surgery::plan::Plan;
+use crate::surgery::plan::AxisPlan;
 
 const LABEL_IDS: &str = "label2id";
 const MAX_LABELS: usize = 1 << 19;
 
 /// Writes both tables if `key` is that of the labels' names, and says whether it is.
-pub(super) fn write_labels(revision: &mut Revision, key: &str, plan: &Plan) -> Result<bool> {
-    let (scope, LABEL_NAMES) = Scope::of(key) else { return Ok(false) };
+pub(super) fn write_labels(revision: &mut Revision, key: &str, plan: &AxisPlan) -> Result<bool> {
+    let (scope, LABEL_NAMES) = ConfigScope::of(key) else { return Ok(false) };
     let old =
         [LABEL_NAMES, LABEL_IDS].map(|key| revision.config.object(&scope.inner(key)).cloned().unwrap_or_default());
     let added = if plan.main_role == Some(Role::Label) { &revision.request.added_labels[..] } else { &[] };
@@ -29,7 +29,11 @@ pub(super) fn write_labels(revision: &mut Revision, key: &str, plan: &Plan) -> R
 
 /// Both tables of labels. Entries that are kept keep their order and their spelling. The first new ones have the
 /// `added` names.
-fn label_tables([old_names, old_ids]: [Map<String, Value>; 2], plan: &Plan, added: &[String]) -> Result<[Value; 2]> {
+fn label_tables(
+    [old_names, old_ids]: [Map<String, Value>; 2],
+    plan: &AxisPlan,
+    added: &[String],
+) -> Result<[Value; 2]> {
     ensure!(plan.new_len() <= MAX_LABELS, InvalidArgument, "a config can list {MAX_LABELS} labels at most");
     ensure!(
         (0..old_names.len()).all(|id| old_names.contains_key(&id.to_string())),

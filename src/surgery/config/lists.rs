@@ -5,13 +5,13 @@ use serde_json::{Map, Value};
 use super::revision::Revision;
 use crate::axis_map::formula::{is_true, items};
 use crate::axis_map::model::Model;
-use crate::axis_map::{Role, Setting, SettingKind};
+use crate::axis_map::{Role, SettingKind, SettingRule};
 use crate::error::Result;
-use crate::folder::config::Scope;
+use crate::folder::config::ConfigScope;
 use crate::store::text::quoted;
 
 /// Moves the items of the lists that the config has.
-pub(super) fn move_stated(revision: &mut Revision, settings: &[&Setting]) -> Result<()> {
+pub(super) fn move_stated(revision: &mut Revision, settings: &[&SettingRule]) -> Result<()> {
     for setting in settings {
         let SettingKind::Per { axis, .. } = &setting.kind else { continue };
         let (Some(plan), Some(old)) =
@@ -69,7 +69,7 @@ fn moved(old: &Value, count: usize, origins: &[usize]) -> Option<Value> {
 
 /// The stack whose layers a list has an item each for, by its name, its place and its length, if the map is silent.
 fn undeclared_stack<'a>(model: &'a Model, key: &str, len: usize) -> Option<&'a str> {
-    let (scope, last) = Scope::of(key);
+    let (scope, last) = ConfigScope::of(key);
     // Lists such as `mlp_only_layers` hold numbers of layers, and only by chance one for each.
     let is_per_layer = last.ends_with("layer_types") || last.ends_with("_per_layer") || model.map.is_size_key(key);
     if !is_per_layer || model.map.settings.iter().any(|setting| setting.file.is_none() && setting.key == key) {
@@ -82,14 +82,14 @@ fn undeclared_stack<'a>(model: &'a Model, key: &str, len: usize) -> Option<&'a s
     // Of two stacks in one scope, `decoder_layer_types` is that of the one which the word `decoder` is in.
     let is_telling = |word: &&str| !["layer", "layers", "per", "types"].contains(word);
     let shared_words = |name: &str, keys: &[String]| {
-        let words = || keys.iter().map(|key| Scope::of(key).1).chain([name]).flat_map(|name| name.split('_'));
+        let words = || keys.iter().map(|key| ConfigScope::of(key).1).chain([name]).flat_map(|name| name.split('_'));
         last.split('_').filter(is_telling).filter(|word| words().any(|other| other == *word)).count()
     };
     stacks.min_by_key(|(name, rule)| std::cmp::Reverse(shared_words(name, &rule.config))).map(|(name, _)| name.as_str())
 }
 
 /// Writes each list that the config left to a formula which no longer gives every entry its item.
-pub(super) fn write_implied(revision: &mut Revision, settings: &[&Setting]) -> Result<()> {
+pub(super) fn write_implied(revision: &mut Revision, settings: &[&SettingRule]) -> Result<()> {
     for setting in settings {
         let SettingKind::Per { axis, default: Some(default) } = &setting.kind else { continue };
         let Some(plan) = revision.plans.get(axis).filter(|_| !revision.old_value(setting).is_some_and(is_true)) else {

@@ -18,12 +18,12 @@ pub(super) use scaling::scalable_scope;
 use super::plan::Plans;
 use super::report::ResizeReport;
 use super::request::Resize;
-use super::sides::Sides;
+use super::sides::SideFiles;
 use crate::axis_map::formula::is_equal;
 use crate::axis_map::model::Model;
-use crate::axis_map::{Setting, SettingKind};
+use crate::axis_map::{SettingKind, SettingRule};
 use crate::error::{Result, ensure, err};
-use crate::folder::config::Config;
+use crate::folder::config::ModelConfig;
 use crate::store::text::quoted;
 
 /// Edits the config and the other files that the map names. Where the config fixes the kind of a new layer, its plan
@@ -32,7 +32,7 @@ pub(super) fn update(
     model: &Model,
     request: &Resize,
     plans: &mut Plans,
-    sides: &mut Sides,
+    sides: &mut SideFiles,
     report: &mut ResizeReport,
 ) -> Result<()> {
     scaling::check_request(model, plans, request)?;
@@ -47,7 +47,7 @@ pub(super) fn update(
     let mut files = BTreeMap::new();
     for setting in model.map.settings.iter().filter(|setting| setting.axes().iter().any(|axis| plans.changes(axis))) {
         let Some(name) = &setting.file else { continue };
-        files.extend(sides.json(name)?.map(|file| (name.clone(), Config::of(&file))));
+        files.extend(sides.json(name)?.map(|file| (name.clone(), ModelConfig::of(&file))));
     }
     for (axis, plan) in invariants::remodelled(&revised(model, request, plans, &files)?)? {
         plans.insert(&axis, plan);
@@ -66,11 +66,11 @@ fn revised<'a>(
     model: &'a Model,
     request: &'a Resize,
     plans: &'a Plans,
-    files: &'a BTreeMap<String, Config>,
+    files: &'a BTreeMap<String, ModelConfig>,
 ) -> Result<Revision<'a>> {
     let mut revision = Revision::new(model, request, plans, files);
-    let applies = |setting: &&Setting| setting.when.as_ref().is_none_or(|when| model.facts().holds(when));
-    let settings: Vec<&Setting> = model.map.settings.iter().filter(applies).collect();
+    let applies = |setting: &&SettingRule| setting.when.as_ref().is_none_or(|when| model.facts().holds(when));
+    let settings: Vec<&SettingRule> = model.map.settings.iter().filter(applies).collect();
     // Each step may read what the ones before it wrote.
     lists::move_stated(&mut revision, &settings)?;
     sizes::write_stated(&mut revision)?;
@@ -91,7 +91,7 @@ fn revised<'a>(
 }
 
 /// Brings one setting up to date, unless it is a list with an item for each entry.
-fn follow(revision: &mut Revision, setting: &Setting, all: &[&Setting]) -> Result<()> {
+fn follow(revision: &mut Revision, setting: &SettingRule, all: &[&SettingRule]) -> Result<()> {
     let (before, after, old) = (revision.before(), revision.after(), revision.old_value(setting));
     let no_value = |formula| {
         let key = quoted(&setting.key);

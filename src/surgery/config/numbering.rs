@@ -4,15 +4,15 @@ use serde_json::Value;
 
 use super::revision::Revision;
 use crate::axis_map::formula::{Formula, is_true};
-use crate::axis_map::{Facts, Indexes, Setting, SettingKind};
+use crate::axis_map::{FormulaInputs, Indexes, SettingKind, SettingRule};
 use crate::error::{Result, bail, ensure};
 use crate::store::json::whole;
 use crate::store::text::{quoted, some};
-use crate::surgery::plan::Plan;
+use crate::surgery::plan::AxisPlan;
 
 /// Where the entries of one axis go.
 struct Moves<'a> {
-    plan: &'a Plan,
+    plan: &'a AxisPlan,
     origins: Vec<usize>,
 }
 
@@ -40,7 +40,7 @@ impl<'a> Moves<'a> {
 }
 
 /// The value of an absent setting. A formula with `i` says of each entry whether it is listed.
-fn implied(facts: Facts, default: &Formula, indexes: &Indexes) -> Option<Value> {
+fn implied(facts: FormulaInputs, default: &Formula, indexes: &Indexes) -> Option<Value> {
     if !default.names().contains(&"i") {
         return facts.value(default);
     }
@@ -50,7 +50,7 @@ fn implied(facts: Facts, default: &Formula, indexes: &Indexes) -> Option<Value> 
 }
 
 /// The new value of a setting that names entries, if it must be written.
-pub(super) fn renumbered(revision: &mut Revision, setting: &Setting, indexes: &Indexes) -> Result<Option<Value>> {
+pub(super) fn renumbered(revision: &mut Revision, setting: &SettingRule, indexes: &Indexes) -> Result<Option<Value>> {
     let moves: Vec<Option<Moves>> = indexes.axes.iter().map(|axis| Moves::of(revision, axis)).collect::<Result<_>>()?;
     if moves.iter().all(Option::is_none) {
         return Ok(None);
@@ -107,10 +107,10 @@ fn successors(item: &Value, moves: &[Option<Moves>], indexes: &Indexes) -> Vec<V
 /// The new value of a setting that counts the entries of one kind at an end of `axis`, if it must be written.
 pub(super) fn recounted(
     revision: &Revision,
-    setting: &Setting,
+    setting: &SettingRule,
     axis: &str,
     from_end: bool,
-    all: &[&Setting],
+    all: &[&SettingRule],
 ) -> Result<Option<Value>> {
     let (Some(moves), Some(count)) = (Moves::of(revision, axis)?, revision.old_value(setting).and_then(whole)) else {
         return Ok(None);
@@ -143,7 +143,7 @@ pub(super) fn recounted(
 
 /// The new value of a setting that picks hidden states, if it must be written. State 0 is the stack's input, and
 /// each other one is the output of a layer.
-pub(super) fn same_hidden_states(revision: &Revision, setting: &Setting, axis: &str) -> Result<Option<Value>> {
+pub(super) fn same_hidden_states(revision: &Revision, setting: &SettingRule, axis: &str) -> Result<Option<Value>> {
     let (Some(moves), Some(old)) = (Moves::of(revision, axis)?, revision.old_value(setting)) else { return Ok(None) };
     let (old_states, new_states) = (moves.plan.sizes().0 as i64 + 1, moves.plan.sizes().1 as i64 + 1);
     let renumber = |value: &Value| {

@@ -6,9 +6,9 @@ use serde_json::Value;
 
 use crate::axis_map::formula::is_equal;
 use crate::axis_map::model::Model;
-use crate::axis_map::{Facts, Setting, Sizes};
+use crate::axis_map::{AxisSizes, FormulaInputs, SettingRule};
 use crate::folder::CONFIG;
-use crate::folder::config::Config;
+use crate::folder::config::ModelConfig;
 use crate::surgery::impact::Impact;
 use crate::surgery::plan::Plans;
 use crate::surgery::request::Resize;
@@ -25,18 +25,23 @@ pub(super) struct Revision<'a> {
     pub request: &'a Resize,
     pub plans: &'a Plans,
     /// The other files that the map's settings are in, as they were.
-    files: &'a BTreeMap<String, Config>,
+    files: &'a BTreeMap<String, ModelConfig>,
     /// The config with the edits so far.
-    pub config: Config,
+    pub config: ModelConfig,
     /// The sizes after the resize.
-    pub sizes: Sizes,
+    pub sizes: AxisSizes,
     pub edits: Vec<Edit>,
     pub warnings: Vec<String>,
     pub impacts: Vec<Impact>,
 }
 
 impl<'a> Revision<'a> {
-    pub fn new(model: &'a Model, request: &'a Resize, plans: &'a Plans, files: &'a BTreeMap<String, Config>) -> Self {
+    pub fn new(
+        model: &'a Model,
+        request: &'a Resize,
+        plans: &'a Plans,
+        files: &'a BTreeMap<String, ModelConfig>,
+    ) -> Self {
         let mut sizes = model.sizes.clone();
         sizes.extend(plans.iter().map(|(axis, plan)| (axis.to_owned(), plan.sizes().1)));
         Self {
@@ -52,23 +57,23 @@ impl<'a> Revision<'a> {
         }
     }
 
-    pub fn before(&self) -> Facts<'a> {
+    pub fn before(&self) -> FormulaInputs<'a> {
         self.model.facts()
     }
 
-    pub fn after(&self) -> Facts<'_> {
-        Facts { rules: &self.model.map, config: &self.config, sizes: &self.sizes }
+    pub fn after(&self) -> FormulaInputs<'_> {
+        FormulaInputs { rules: &self.model.map, config: &self.config, sizes: &self.sizes }
     }
 
     /// The value that a setting had, by its file or by the class's default, unless that is null.
-    pub fn old_value(&self, setting: &Setting) -> Option<&'a Value> {
+    pub fn old_value(&self, setting: &SettingRule) -> Option<&'a Value> {
         match &setting.file {
             Some(file) => self.files.get(file)?.stated(&setting.key),
             None => self.before().setting(&setting.key).filter(|value| !value.is_null()),
         }
     }
 
-    pub fn set_setting(&mut self, setting: &Setting, value: Value) {
+    pub fn set_setting(&mut self, setting: &SettingRule, value: Value) {
         match &setting.file {
             Some(file) => self.edits.push(Edit { file: file.clone(), key: setting.key.clone(), value }),
             None => self.set(&setting.key, value),

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::revision::Revision;
 use crate::axis_map::Role;
-use crate::folder::config::Scope;
+use crate::folder::config::ConfigScope;
 use crate::store::text::quoted;
 
 pub(super) const ORIGINAL_LENGTH: &str = "original_max_position_embeddings";
@@ -26,7 +26,7 @@ pub(super) fn keep_frequencies(revision: &mut Revision) {
     }
 }
 
-fn keep(revision: &mut Revision, scaling: &Scope, old_length: usize, has_outer_length: bool) {
+fn keep(revision: &mut Revision, scaling: &ConfigScope, old_length: usize, has_outer_length: bool) {
     let stated = |key: &str| revision.model.settings.stated(&scaling.key(key));
     let Some(kind) = stated("rope_type").or_else(|| stated("type")).and_then(Value::as_str) else { return };
     let (has_original_length, depends_on_length) = match kind {

@@ -11,13 +11,13 @@ use crate::axis_map::Role;
 use crate::axis_map::model::Model;
 use crate::error::{Result, bail, ensure, err};
 use crate::folder::CONFIG;
-use crate::folder::config::Scope;
+use crate::folder::config::ConfigScope;
 use crate::store::json::whole;
 use crate::store::text::quoted;
 use crate::surgery::plan::Plans;
 use crate::surgery::request::{Resize, Rope};
 
-type Table = Map<String, Value>;
+type RopeSettings = Map<String, Value>;
 
 const SCALING: &str = "rope_scaling";
 const PARAMETERS: &str = "rope_parameters";
@@ -45,7 +45,7 @@ const UNSCALED: [&str; 4] = ["gptj", "codegen", "roformer", "esm"];
 const FIRST_WITH_ROPE_TYPE: [u32; 2] = [4, 43];
 
 /// The object of the config that holds the language model's rotary settings, if they can be scaled.
-pub(crate) fn scalable_scope(model: &Model) -> Result<Scope> {
+pub(crate) fn scalable_scope(model: &Model) -> Result<ConfigScope> {
     ensure!(model.config.is_some(), InvalidArgument, "rope scaling is written to {CONFIG}, and the source has none");
     let position = model.map.main_axis(Role::Position);
     let scope = model.map.axis(position).map_or_else(|| model.map.main_scope.clone(), |rule| rule.scope());
@@ -70,7 +70,7 @@ pub(crate) fn scalable_scope(model: &Model) -> Result<Scope> {
     Ok(scope)
 }
 
-fn default_base(model: &Model, scope: &Scope) -> Option<(&'static str, f64)> {
+fn default_base(model: &Model, scope: &ConfigScope) -> Option<(&'static str, f64)> {
     let model_type = model.settings.model_type(scope)?;
     DEFAULT_BASES.iter().find(|(name, ..)| *name == model_type).map(|&(_, key, base)| (key, base))
 }
@@ -131,7 +131,7 @@ pub(super) fn stretch(revision: &mut Revision) -> Result<()> {
             bases.push(default_base(model, &scope).ok_or_else(unknown)?);
         }
         for (key, base) in bases {
-            revision.set(&scope.key(key), stretch.raised(base, &Table::new())?.into());
+            revision.set(&scope.key(key), stretch.raised(base, &RopeSettings::new())?.into());
         }
     }
     if rope == Rope::Yarn && version(model).is_some_and(|version| version < FIRST_WITH_ROPE_TYPE) {
@@ -150,7 +150,7 @@ fn version(model: &Model) -> Option<[u32; 2]> {
 }
 
 /// The tables in `parameters` of the layers that see the new distances. A sliding window is as long as before.
-fn far_sighted(parameters: &mut Table) -> Vec<&mut Table> {
+fn far_sighted(parameters: &mut RopeSettings) -> Vec<&mut RopeSettings> {
     if !parameters.values().any(Value::is_object) {
         return vec![parameters];
     }
@@ -162,7 +162,7 @@ fn far_sighted(parameters: &mut Table) -> Vec<&mut Table> {
 
 struct Stretch<'a> {
     model: &'a Model,
-    scope: &'a Scope,
+    scope: &'a ConfigScope,
     rope: Rope,
     /// The number of positions before and after.
     old: usize,
@@ -175,7 +175,7 @@ impl Stretch<'_> {
     }
 
     /// Edits one table, and says whether that raised a base. One that `is_old` spells its kind `type`.
-    fn apply(&self, table: &mut Table, is_old: bool) -> Result<bool> {
+    fn apply(&self, table: &mut RopeSettings, is_old: bool) -> Result<bool> {
         let kind = match self.rope {
             Rope::Yarn => "yarn",
             Rope::Linear => "linear",
@@ -218,7 +218,7 @@ impl Stretch<'_> {
     }
 
     /// The base at which the slowest of the `d / 2` frequencies, `base^((2 - d) / d)`, is less by the ratio.
-    fn raised(&self, base: f64, table: &Table) -> Result<f64> {
+    fn raised(&self, base: f64, table: &RopeSettings) -> Result<f64> {
         let setting = |key: &str| self.model.facts().setting(&self.scope.key(key)).and_then(Value::as_f64);
         let size = |role: Role| self.model.sizes.get(self.model.map.main_axis(role)).map(|&size| size as f64);
         let head_size = (setting("qk_rope_head_dim").filter(|&size| size > 0.0))

@@ -4,7 +4,7 @@ use crate::axis::Axis;
 use crate::error::Result;
 use crate::ir::Precision;
 use crate::store::blocks::{computed, float_type, read_array, rows_per_block};
-use crate::store::header::{Entry, Stored};
+use crate::store::header::{StoredTensor, TensorHeader};
 use crate::store::span::Span;
 use crate::trace::{NamedArray, fused, with_precision};
 
@@ -33,13 +33,13 @@ fn weights(old: usize, new: usize) -> Vec<f64> {
 }
 
 /// `table`, which has `class_rows` and then `old` by `old` rows, with `new` by `new` in place of those.
-pub(super) fn resampled(table: &Stored, class_rows: usize, old: usize, new: usize) -> Result<Stored> {
+pub(super) fn resampled(table: &StoredTensor, class_rows: usize, old: usize, new: usize) -> Result<StoredTensor> {
     let (dtype, mut entry) = (float_type(&table.entry)?, table.entry.clone());
     let rank = entry.shape.len();
     let width = entry.shape[rank - 1];
     entry.shape[rank - 2] = class_rows + new * new;
     let (source, weights) = (table.clone(), weights(old, new));
-    let grid = Entry { shape: vec![new, new, width], ..entry.clone() };
+    let grid = TensorHeader { shape: vec![new, new, width], ..entry.clone() };
     let grid = computed(&table.data, grid, [new * width, rows_per_block(new.max(old) * width)], move |rows| {
         let [old_y, old_x, embed] = [("old_y", old), ("old_x", old), ("embed", width)].map(Axis::from);
         let values = read_array(&source, class_rows * width, [old_y, old_x, embed])?;
@@ -53,5 +53,5 @@ pub(super) fn resampled(table: &Stored, class_rows: usize, old: usize, new: usiz
         fused(|| with_precision(Precision::Full, resample))?.read()
     })?;
     let class = table.data.part(0, (class_rows * width * dtype.size()) as u64);
-    Ok(Stored { data: Span::joined(&entry.name, class, grid.data), entry })
+    Ok(StoredTensor { data: Span::joined(&entry.name, class, grid.data), entry })
 }

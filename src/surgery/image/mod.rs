@@ -16,10 +16,10 @@ use crate::axis_map::AxisMap;
 use crate::axis_map::model::Model;
 use crate::error::{Result, bail, ensure, list};
 use crate::folder::CONFIG;
-use crate::folder::config::Scope;
+use crate::folder::config::ConfigScope;
 use crate::store::blocks::{computed, rows_per_block};
-use crate::store::header::{Entry, Stored, StoredType};
-use crate::store::native::Description;
+use crate::store::header::{StoredTensor, StoredType, TensorHeader};
+use crate::store::native::TreeMetadata;
 use crate::store::text::quoted;
 
 const IMAGE: &str = "image";
@@ -47,9 +47,9 @@ const NAMES: [(&str, &str); 2] = [
 
 struct Tower {
     /// Its object in the config.
-    scope: Scope,
-    table: Stored,
-    position_ids: Option<Stored>,
+    scope: ConfigScope,
+    table: StoredTensor,
+    position_ids: Option<StoredTensor>,
     class_rows: usize,
     /// The pixels on a side of a patch, and the patches on a side of the image.
     patch: usize,
@@ -62,9 +62,10 @@ pub(super) fn amend(model: &mut Model, request: &mut Resize, amendments: &mut Am
     let is_asked = request.changes.iter().any(|(axis, _)| names.contains(&axis.as_str()));
     let Some(config) = model.config.as_ref().filter(|_| is_asked) else { return Ok(()) };
     // A saved tree, or a map of the user's, may have an axis of its own by that name.
-    let map = request.map.clone().or_else(|| AxisMap::builtin(model.settings.model_type(&Scope::default())?).ok());
+    let map =
+        request.map.clone().or_else(|| AxisMap::builtin(model.settings.model_type(&ConfigScope::default())?).ok());
     let is_mapped = map.is_some_and(|map| names.iter().any(|name| map.has_axis(name, &model.settings)));
-    if is_mapped || Description::of(&model.weights)?.is_some() {
+    if is_mapped || TreeMetadata::of(&model.weights)?.is_some() {
         return Ok(());
     }
     ensure!(model.weights.is_folder, InvalidArgument, "`{IMAGE}` is written to {CONFIG}; give the model's folder");
@@ -97,7 +98,7 @@ pub(super) fn amend(model: &mut Model, request: &mut Resize, amendments: &mut Am
     // Where an older CLIP has this second table, transformers reads the sizes there.
     let copy = model.settings.stated("vision_config_dict").map(|_| "vision_config_dict.image_size");
     [key.as_str()].into_iter().chain(copy).for_each(|key| amendments.set(CONFIG, key, size.clone()));
-    stated::follow(model, stated::Sides { old_grid: tower.grid, new_grid, pixels: new }, amendments)?;
+    stated::follow(model, stated::ImageSizes { old_grid: tower.grid, new_grid, pixels: new }, amendments)?;
     if new % patch != 0 {
         let note = format!(
             "{new} is no multiple of the patch, {patch}, so the model ignores the last {} pixels of each side",
@@ -113,8 +114,8 @@ pub(super) fn amend(model: &mut Model, request: &mut Resize, amendments: &mut Am
 
 impl Tower {
     fn find(model: &Model) -> Result<Self> {
-        let host = model.settings.model_type(&Scope::default()).unwrap_or_default();
-        let mut inner = ["vision_config", "encoder"].into_iter().map(|name| Scope::default().inner(name));
+        let host = model.settings.model_type(&ConfigScope::default()).unwrap_or_default();
+        let mut inner = ["vision_config", "encoder"].into_iter().map(|name| ConfigScope::default().inner(name));
         let scope = inner.find(|scope| model.settings.object(scope).is_some()).unwrap_or_default();
         let usual = HOSTS.iter().find(|(name, _)| *name == host).map(|&(_, tower)| tower);
         let kind = model.settings.model_type(&scope).or(usual).unwrap_or_default();
@@ -162,7 +163,7 @@ impl Tower {
         amendments.set_tensor(&mut model.weights, table);
         if let Some(ids) = &self.position_ids {
             let shape = vec![1, self.class_rows + new_grid * new_grid];
-            let entry = Entry { name: ids.entry.name.clone(), dtype: StoredType::I64, shape };
+            let entry = TensorHeader { name: ids.entry.name.clone(), dtype: StoredType::I64, shape };
             let count = |ids: std::ops::Range<usize>| Ok(ids.flat_map(|id| (id as i64).to_le_bytes()).collect());
             amendments.set_tensor(&mut model.weights, computed(&ids.data, entry, [1, rows_per_block(1)], count)?);
         }
@@ -175,8 +176,8 @@ impl Tower {
                  with `interpolate_pos_encoding=True`, and fine-tuning at this size improves them"
             ),
         ));
-        let host = model.settings.model_type(&Scope::default()).unwrap_or_default();
-        if self.scope != Scope::default() && HOSTS.iter().all(|(name, _)| *name != host) {
+        let host = model.settings.model_type(&ConfigScope::default()).unwrap_or_default();
+        if self.scope != ConfigScope::default() && HOSTS.iter().all(|(name, _)| *name != host) {
             amendments.report.warnings.push(format!(
                 "the tower now gives {} patches in place of {}; check that the rest of a model of the type {} can take that",
                 new_grid.pow(2),

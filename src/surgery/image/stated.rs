@@ -5,7 +5,7 @@ use serde_json::Value;
 use crate::axis_map::model::Model;
 use crate::error::{Result, ensure};
 use crate::folder::CONFIG;
-use crate::folder::config::{Config, Scope};
+use crate::folder::config::{ConfigScope, ModelConfig};
 use crate::store::json::{JsonFile, whole};
 use crate::store::text::quoted;
 use crate::surgery::amendments::Amendments;
@@ -17,14 +17,14 @@ const COUNTS: [&str; 4] = ["image_seq_length", "num_image_tokens", "num_position
 
 /// An image's side before and after, in patches, and its new side in pixels.
 #[derive(Clone, Copy)]
-pub(super) struct Sides {
+pub(super) struct ImageSizes {
     pub old_grid: usize,
     pub new_grid: usize,
     pub pixels: usize,
 }
 
-pub(super) fn follow(model: &Model, sides: Sides, amendments: &mut Amendments) -> Result<()> {
-    let host = model.settings.model_type(&Scope::default()).unwrap_or_default();
+pub(super) fn follow(model: &Model, sides: ImageSizes, amendments: &mut Amendments) -> Result<()> {
+    let host = model.settings.model_type(&ConfigScope::default()).unwrap_or_default();
     ensure!(
         model.settings.stated("image_grid_pinpoints").is_none(),
         InvalidArgument,
@@ -55,8 +55,8 @@ pub(super) fn follow(model: &Model, sides: Sides, amendments: &mut Amendments) -
         if !path.exists() {
             continue;
         }
-        let config = Config::of(&JsonFile::read(&path)?);
-        has_followed |= follow_processor(name, &config, &Scope::default().inner(scope), sides.pixels, amendments);
+        let config = ModelConfig::of(&JsonFile::read(&path)?);
+        has_followed |= follow_processor(name, &config, &ConfigScope::default().inner(scope), sides.pixels, amendments);
         if !is_pooled {
             follow_counts(name, &config, sides, amendments);
         }
@@ -69,8 +69,8 @@ pub(super) fn follow(model: &Model, sides: Sides, amendments: &mut Amendments) -
     Ok(())
 }
 
-fn follow_counts(file: &str, config: &Config, sides: Sides, amendments: &mut Amendments) {
-    for (key, value) in config.values().into_iter().filter(|(key, _)| COUNTS.contains(&Scope::of(key).1)) {
+fn follow_counts(file: &str, config: &ModelConfig, sides: ImageSizes, amendments: &mut Amendments) {
+    for (key, value) in config.values().into_iter().filter(|(key, _)| COUNTS.contains(&ConfigScope::of(key).1)) {
         let extra = whole(value).and_then(|count| count.checked_sub(sides.old_grid.pow(2)));
         if let Some(extra) = extra.filter(|&extra| extra <= 1) {
             amendments.set(file, &key, sides.new_grid.pow(2) + extra);
@@ -79,7 +79,13 @@ fn follow_counts(file: &str, config: &Config, sides: Sides, amendments: &mut Ame
 }
 
 /// Makes a processor give images of `pixels`, and crop the same share of them as before. Says whether it has a size.
-fn follow_processor(file: &str, config: &Config, scope: &Scope, pixels: usize, amendments: &mut Amendments) -> bool {
+fn follow_processor(
+    file: &str,
+    config: &ModelConfig,
+    scope: &ConfigScope,
+    pixels: usize,
+    amendments: &mut Amendments,
+) -> bool {
     // A size is a number, or a table of them by `height`, `shortest_edge` and the like.
     let lengths = |name: &str| -> Vec<(String, usize)> {
         let (whole_key, table) = (scope.key(name), scope.inner(name));

@@ -6,7 +6,7 @@ use crate::adapter::Adapter;
 use crate::axis_map::model::Model;
 use crate::error::{Result, ensure};
 use crate::folder::CONFIG;
-use crate::folder::config::{Config, LABEL_NAMES, Scope};
+use crate::folder::config::{ConfigScope, LABEL_NAMES, ModelConfig};
 use crate::store::json::JsonFile;
 use crate::surgery::amendments::Amendments;
 
@@ -68,8 +68,8 @@ pub(super) fn describe(model: &Model, adapter: &Adapter, amendments: &mut Amendm
     // Some people save the model's config with the adapter, and only that knows the names.
     let beside = adapter.folder().join(CONFIG);
     let beside =
-        beside.exists().then(|| JsonFile::read(&beside)).transpose()?.as_ref().map(Config::of).unwrap_or_default();
-    let names = match beside.object(&Scope::default().inner(LABEL_NAMES)).filter(|names| names.len() == count) {
+        beside.exists().then(|| JsonFile::read(&beside)).transpose()?.as_ref().map(ModelConfig::of).unwrap_or_default();
+    let names = match beside.object(&ConfigScope::default().inner(LABEL_NAMES)).filter(|names| names.len() == count) {
         Some(names) => names.clone(),
         // Two labels go without saying.
         None if model.settings.size(LABEL_NAMES).unwrap_or(2) == count => return Ok(()),

@@ -4,15 +4,15 @@ use std::collections::BTreeMap;
 
 use super::heads::is_task_head;
 use super::ties;
-use crate::adapter::linking::Linker;
+use crate::adapter::linking::AdapterLinker;
 use crate::adapter::vocabulary::{is_head, module_of};
-use crate::adapter::{Adapter, Target, merged};
+use crate::adapter::{AdaptedTensor, Adapter, merged};
 use crate::axis_map::model::Model;
 use crate::axis_map::pattern::is_in_layer;
 use crate::error::{Result, bail, ensure, err};
-use crate::folder::config::Scope;
+use crate::folder::config::ConfigScope;
 use crate::folder::packing::{is_packed, quantized_weight};
-use crate::store::header::{Stored, array_type};
+use crate::store::header::{StoredTensor, array_type};
 use crate::store::text::quoted;
 use crate::surgery::amendments::Amendments;
 
@@ -21,10 +21,10 @@ const CONV1D_MODELS: [&str; 5] = ["gpt2", "gpt-sw3", "openai-gpt", "imagegpt", "
 const CONV1D_MODULES: [&str; 4] = ["c_attn", "q_attn", "c_proj", "c_fc"];
 
 pub(super) fn merge(model: &mut Model, adapter: &Adapter, amendments: &mut Amendments) -> Result<()> {
-    let model_type = model.settings.model_type(&Scope::default()).unwrap_or_default().to_owned();
-    let linker = Linker::new(&model.weights, &model_type);
+    let model_type = model.settings.model_type(&ConfigScope::default()).unwrap_or_default().to_owned();
+    let linker = AdapterLinker::new(&model.weights, &model_type);
     // By the base's names or, where it has no such tensor, by the adapter's.
-    let mut targets: BTreeMap<String, Target> = BTreeMap::new();
+    let mut targets: BTreeMap<String, AdaptedTensor> = BTreeMap::new();
     let mut prefix = None;
     for (name, target) in adapter.targets() {
         let mut found = linker.find(&name);
@@ -43,7 +43,7 @@ pub(super) fn merge(model: &mut Model, adapter: &Adapter, amendments: &mut Amend
         ensure!(!targets.contains_key(&key), Checkpoint, "two of the adapter's tensors are for {}", quoted(key));
         targets.insert(key, target);
     }
-    let merge = |name: &str, target: &Target, base: Option<&Stored>| {
+    let merge = |name: &str, target: &AdaptedTensor, base: Option<&StoredTensor>| {
         merged_tensor(model, adapter, name, target, base).map_err(|error| error.context(quoted(name)))
     };
     let mut tensors = ties::merge_tied(model, adapter, &mut targets, merge, amendments)?;
@@ -76,11 +76,11 @@ fn merged_tensor(
     model: &Model,
     adapter: &Adapter,
     name: &str,
-    target: &Target,
-    base: Option<&Stored>,
-) -> Result<Stored> {
+    target: &AdaptedTensor,
+    base: Option<&StoredTensor>,
+) -> Result<StoredTensor> {
     let is_its_code =
-        |other: &Stored| quantized_weight(&other.entry.name).is_some_and(|weight| name.ends_with(&weight));
+        |other: &StoredTensor| quantized_weight(&other.entry.name).is_some_and(|weight| name.ends_with(&weight));
     let is_quantized = match base {
         Some(base) => {
             is_packed(&model.weights, &base.entry) || (base.entry.dtype.bitsize() <= 8 && target.saved.is_none())
@@ -120,7 +120,7 @@ fn merged_tensor(
 }
 
 /// Whether a weight is `[in, out]`. peft goes by the module's class, and overwrites `fan_in_fan_out` as it does.
-fn is_transposed(model: &Model, adapter: &Adapter, weight: &Stored, target: &Target) -> bool {
+fn is_transposed(model: &Model, adapter: &Adapter, weight: &StoredTensor, target: &AdaptedTensor) -> bool {
     let Some(lora) = target.module.and_then(|module| module.lora.as_ref()) else { return false };
     let module = module_of(&weight.entry.name).rsplit('.').next().unwrap_or_default();
     let is_conv1d_model = model.settings.values().into_iter().any(|(key, value)| {

@@ -9,12 +9,12 @@ use serde_json::Value;
 
 use super::heads::has_language_head;
 use crate::adapter::vocabulary::{EMBEDDINGS, PLAIN_HEADS, is_head, is_named, module_of};
-use crate::adapter::{Adapter, Saved, Target};
+use crate::adapter::{AdaptedTensor, Adapter, SavedTensor};
 use crate::axis_map::model::Model;
 use crate::error::{Result, ensure};
 use crate::folder::CONFIG;
-use crate::folder::config::Scope;
-use crate::store::header::Stored;
+use crate::folder::config::ConfigScope;
+use crate::store::header::StoredTensor;
 use crate::store::text::quoted;
 use crate::surgery::amendments::Amendments;
 use crate::surgery::meter::CHUNK;
@@ -25,10 +25,10 @@ const TIED: &str = "tie_word_embeddings";
 pub(super) fn merge_tied(
     model: &Model,
     adapter: &Adapter,
-    targets: &mut BTreeMap<String, Target>,
-    merge: impl Fn(&str, &Target, Option<&Stored>) -> Result<Stored>,
+    targets: &mut BTreeMap<String, AdaptedTensor>,
+    merge: impl Fn(&str, &AdaptedTensor, Option<&StoredTensor>) -> Result<StoredTensor>,
     amendments: &mut Amendments,
-) -> Result<Vec<Stored>> {
+) -> Result<Vec<StoredTensor>> {
     let is_weight_of = |name: &str, modules: &[&str]| name.ends_with(".weight") && is_named(module_of(name), modules);
     let is_head_weight = |name: &str| name.ends_with(".weight") && is_head(module_of(name));
     let stored = || model.weights.tensors().map(|stored| stored.entry.name.as_str());
@@ -39,7 +39,7 @@ pub(super) fn merge_tied(
         return Ok(Vec::new());
     }
 
-    let scopes = model.settings.text_scopes(&Scope::default());
+    let scopes = model.settings.text_scopes(&ConfigScope::default());
     let says = |tied: bool| scopes.iter().any(|scope| model.settings.get(&scope.key(TIED)) == Some(&Value::Bool(tied)));
     // A model with images ties its head if either its own config or its language model's says so.
     let mut is_untied = says(false) && !says(true);
@@ -63,20 +63,20 @@ pub(super) fn merge_tied(
     others.dedup();
     others.retain(|name| name != embedding);
     let names = [embedding].into_iter().chain(others.iter().map(String::as_str));
-    let members: Vec<(&str, Option<Target>)> = names.map(|name| (name, targets.remove(name))).collect();
+    let members: Vec<(&str, Option<AdaptedTensor>)> = names.map(|name| (name, targets.remove(name))).collect();
     if members.iter().all(|(_, target)| target.is_none()) {
         return Ok(Vec::new());
     }
 
     // What was done to the shared tensor itself holds for all its names.
     let all = || members.iter().filter_map(|(_, target)| *target);
-    let original = Saved { copy: None, original: all().find_map(|target| target.saved?.original.clone()) };
+    let original = SavedTensor { copy: None, original: all().find_map(|target| target.saved?.original.clone()) };
     let tokens = all().find_map(|target| target.module.filter(|module| module.lora.is_none()));
     let mut values = Vec::new();
     for (name, target) in &members {
         let own = target.unwrap_or_default();
         let saved = own.saved.or(original.in_use().map(|_| &original));
-        let target = Target { saved, module: own.module.or(tokens), ..own };
+        let target = AdaptedTensor { saved, module: own.module.or(tokens), ..own };
         values.push(merge(name, &target, model.weights.get(name).or(Some(table)))?);
     }
     let mut differing = None;
@@ -111,7 +111,7 @@ pub(super) fn merge_tied(
     Ok(values)
 }
 
-fn are_equal(first: &Stored, second: &Stored) -> Result<bool> {
+fn are_equal(first: &StoredTensor, second: &StoredTensor) -> Result<bool> {
     let len = first.data.len();
     if (first.entry.dtype, &first.entry.shape) != (second.entry.dtype, &second.entry.shape) {
         return Ok(false);

@@ -8,7 +8,7 @@ use crate::adapter::Adapter;
 use crate::adapter::padding::{Padding, resized};
 use crate::adapter::vocabulary::{self, EMBEDDINGS, is_named, module_of};
 use crate::axis_map::model::Model;
-use crate::axis_map::{Extent, Role};
+use crate::axis_map::{Role, SizedFactor};
 use crate::error::{Result, bail, ensure};
 use crate::folder::CONFIG;
 use crate::folder::tokenizer::{self, TokenizerFiles, last_ids};
@@ -91,8 +91,10 @@ fn resize(
     let planned = rewrite(&named, output, &trial, edits)?;
     let old = named.required_size(axis)?;
     for tensor in named.tensors.iter().filter(|tensor| planned.changed.iter().any(|name| name == tensor.name())) {
-        let is_resized = |factors: &Vec<Extent>| match &factors[..] {
-            [Extent::Axis(own)] => own.size == old && planned.axes.iter().any(|changed| changed.name == own.name()),
+        let is_resized = |factors: &Vec<SizedFactor>| match &factors[..] {
+            [SizedFactor::Axis(own)] => {
+                own.size == old && planned.axes.iter().any(|changed| changed.name == own.name())
+            }
             _ => false,
         };
         let Some(dimension) = tensor.dims().iter().position(is_resized) else {

@@ -16,10 +16,10 @@ use crate::store::json::JsonFile;
 use crate::store::text::{quoted, some};
 use crate::surgery::Edits;
 use crate::tokens::Tokenizer;
-use crate::tokens::vocabulary::{Companions, Kind, Vocabulary};
+use crate::tokens::vocabulary::{Companions, TokenizerKind, Vocabulary};
 
 /// The tokenizer and its files, as they are changed step by step.
-struct Draft<'a> {
+struct TokenizerDraft<'a> {
     folder: &'a Path,
     /// With the new `tokenizer.json`.
     listings: Listings,
@@ -41,11 +41,12 @@ pub(super) fn plan(model: &Model, folder: &Path, rows: usize, request: &AddToken
     let round_trips = RoundTrips::before(&tokenizer, &all_words)?;
 
     let old_file = listings.tokenizer.clone();
-    let mut draft = Draft { folder, listings, tokenizer, edits: Edits::default(), report: AddTokensReport::default() };
+    let mut draft =
+        TokenizerDraft { folder, listings, tokenizer, edits: Edits::default(), report: AddTokensReport::default() };
     let (words, unknown) = draft.add_tokens(model, request)?;
     draft.extend_model(&words, unknown)?;
 
-    let Draft { listings, tokenizer, mut edits, mut report, .. } = draft;
+    let TokenizerDraft { listings, tokenizer, mut edits, mut report, .. } = draft;
     if listings.tokenizer.text() != old_file.text() {
         edits.files.insert(0, (TOKENIZER.into(), listings.tokenizer.text().into()));
     }
@@ -78,7 +79,7 @@ fn check(request: &AddTokens) -> Result<()> {
     }
 }
 
-impl Draft<'_> {
+impl TokenizerDraft<'_> {
     /// Registers the added tokens, and gives the roles. What is left for the tokenizer's model is returned: the
     /// words, and the id of a new unknown token.
     fn add_tokens(&mut self, model: &Model, request: &AddTokens) -> Result<(Vec<String>, Option<u32>)> {
@@ -163,7 +164,7 @@ impl Draft<'_> {
             return Ok(());
         }
         new.unknown = unknown.or(new.unknown);
-        if unknown.is_some() && new.kind == Kind::Unigram {
+        if unknown.is_some() && new.kind == TokenizerKind::Unigram {
             self.report.resize.warnings.push(
                 "most of transformers' classes for this kind of tokenizer have the old unknown token's id built in, and \
                  go on giving it for text that they cannot spell"

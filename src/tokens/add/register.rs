@@ -8,14 +8,14 @@ use tokenizers::AddedToken;
 
 use crate::error::Result;
 use crate::folder::tokenizer::{
-    ADDED, ADDED_TOKENS, CONFIG, DECODER, Entry, Listings, SPECIAL_LISTS, SPECIAL_MAP, TOKENIZER,
+    ADDED, ADDED_TOKENS, AddedTokenEntry, CONFIG, DECODER, Listings, SPECIAL_LISTS, SPECIAL_MAP, TOKENIZER,
 };
 use crate::store::json::JsonFile;
 use crate::tokens::Tokenizer;
 
 /// An entry of [`ADDED_TOKENS`].
 #[derive(Serialize)]
-struct Numbered {
+struct NumberedAddedToken {
     id: u32,
     #[serde(flatten)]
     token: AddedToken,
@@ -70,7 +70,9 @@ impl Registry {
             CONFIG => {
                 // With this key, transformers stops reading the other files' tokens, so it is never added.
                 if let Some(decoder) = file.get(&[DECODER]) {
-                    let entry = |(id, token): (&u32, &AddedToken)| (id.to_string(), json!(Entry::from(token.clone())));
+                    let entry = |(id, token): (&u32, &AddedToken)| {
+                        (id.to_string(), json!(AddedTokenEntry::from(token.clone())))
+                    };
                     file.set(&[DECODER], &extended(decoder, self.tokens.iter().map(entry)));
                 }
                 self.write_special(file);
@@ -96,7 +98,7 @@ impl Registry {
         let mut entries: Vec<Value> = file.get(&[ADDED_TOKENS]).unwrap_or_default();
         let listed: HashSet<u64> = entries.iter().filter_map(|entry| entry["id"].as_u64()).collect();
         let missing = self.tokens.iter().filter(|&(&id, _)| !listed.contains(&id.into()));
-        entries.extend(missing.map(|(&id, token)| json!(Numbered { id, token: token.clone() })));
+        entries.extend(missing.map(|(&id, token)| json!(NumberedAddedToken { id, token: token.clone() })));
         file.set(&[ADDED_TOKENS], &entries.into());
     }
 }

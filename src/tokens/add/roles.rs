@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::axis_map::model::Model;
 use crate::error::{Result, ensure};
-use crate::folder::config::{Config, Scope};
+use crate::folder::config::{ConfigScope, ModelConfig};
 use crate::folder::tokenizer::{CONFIG, GENERATION_CONFIG, Listings, SPECIAL_MAP, ids_in};
 use crate::store::json::JsonFile;
 use crate::surgery::Edits;
@@ -74,11 +74,11 @@ impl Assignment<'_> {
         for file in [CONFIG, SPECIAL_MAP] {
             set(file, &format!("{}_token", self.role.name()), self.token.into());
         }
-        let generation = listings.file(GENERATION_CONFIG)?.as_ref().map(Config::of).unwrap_or_default();
+        let generation = listings.file(GENERATION_CONFIG)?.as_ref().map(ModelConfig::of).unwrap_or_default();
         let is_for_generation = matches!(self.role, TokenRole::Pad | TokenRole::Eos | TokenRole::Bos);
         for (file, config, main, is_read) in [
             (crate::folder::CONFIG, &model.settings, main, true),
-            (GENERATION_CONFIG, &generation, &Scope::default(), is_for_generation),
+            (GENERATION_CONFIG, &generation, &ConfigScope::default(), is_for_generation),
         ] {
             for scope in config.text_scopes(main) {
                 let (old, forced) = (config.stated(&scope.key(&key)), scope.key(&format!("forced_{key}")));

@@ -6,7 +6,7 @@ use super::report::{NewToken, SkipReason, Skipped};
 use crate::error::{Result, ensure};
 use crate::store::text::quoted;
 use crate::tokens::Tokenizer;
-use crate::tokens::vocabulary::{Kind, Vocabulary};
+use crate::tokens::vocabulary::{TokenizerKind, Vocabulary};
 
 /// What was put into the model.
 #[derive(Default)]
@@ -21,7 +21,7 @@ pub(super) struct Inserted {
 }
 
 /// A word as it stands in some place.
-struct Form {
+struct WordForm {
     /// With a space in front, if that is a part of the token.
     text: String,
     /// What the model gets.
@@ -73,14 +73,14 @@ impl Inserted {
 }
 
 /// The forms in which the model gets `word` whole, and the number of parts that it is cut into when alone.
-fn forms(tokenizer: &Tokenizer, word: &str) -> Result<(Vec<Form>, usize)> {
+fn forms(tokenizer: &Tokenizer, word: &str) -> Result<(Vec<WordForm>, usize)> {
     let cut = |text: &str| {
         let mut parts = Vec::new();
         tokenizer.for_each_word(text, |part| parts.push(part.to_owned())).map(|added| (parts, added as usize))
     };
     let (alone, added) = cut(word)?;
     let ([whole], 0) = (&alone[..], added) else { return Ok((Vec::new(), alone.len() + added)) };
-    let mut forms = vec![Form { text: word.into(), word: whole.clone() }];
+    let mut forms = vec![WordForm { text: word.into(), word: whole.clone() }];
 
     // A model such as Llama's gets the whole text, and so the word before is taken off the front.
     let (before, mut spaced) = (cut("x")?.0.concat(), cut(&format!("x {word}"))?.0);
@@ -90,12 +90,12 @@ fn forms(tokenizer: &Tokenizer, word: &str) -> Result<(Vec<Form>, usize)> {
         && spaced != whole
     {
         // Second, so that it can use the merges of the bare form, and fewer new parts are needed.
-        forms.push(Form { text: format!(" {word}"), word: spaced.clone() });
+        forms.push(WordForm { text: format!(" {word}"), word: spaced.clone() });
     }
     // SentencePiece's mark would keep the word from being found in a script that has no spaces.
     if let Some(bare) = whole.strip_prefix('▁').filter(|bare| bare.starts_with(is_written_without_spaces)) {
         forms[0].text = format!(" {word}");
-        forms.push(Form { text: word.into(), word: bare.into() });
+        forms.push(WordForm { text: word.into(), word: bare.into() });
     }
     Ok((forms, 1))
 }
@@ -107,7 +107,7 @@ fn is_written_without_spaces(character: char) -> bool {
 
 impl Inserter<'_> {
     /// Makes one piece of `form`, or says why there is no need.
-    fn insert(&mut self, Form { text, word }: Form) -> Result<Option<SkipReason>> {
+    fn insert(&mut self, WordForm { text, word }: WordForm) -> Result<Option<SkipReason>> {
         let (piece, first_new) = ([&word, self.model.suffix()].concat(), self.old.len() as u32);
         let pieces = self.old.split(&word);
         let id = match self.model.id(&piece) {
@@ -132,7 +132,7 @@ impl Inserter<'_> {
     /// For Unigram, the score of the rarest piece that `word` has now. That beats their sum, and is no lower than
     /// any score so far, by which unknown characters are scored.
     fn score(&self, word: &str) -> f64 {
-        if self.model.kind != Kind::Unigram {
+        if self.model.kind != TokenizerKind::Unigram {
             return 0.0;
         }
         let scores = self.model.split(word).into_iter().map(|id| match Some(id) == self.model.unknown {

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde_json::{Map, Value};
 
-use super::records::{self, Fields};
+use super::records::{self, TextFields};
 use crate::error::{Error, Result, bail, ensure, err};
 use crate::store::text::shown;
 
@@ -20,7 +20,7 @@ const MAX_RECORD: u64 = 32 << 20;
 /// How files of gzip, zstd, xz, zip, Parquet and Arrow begin.
 const PACKED: [&[u8]; 6] = [b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"PK\x03\x04", b"PAR1\x15", b"ARROW1\0"];
 
-pub(crate) type Progress = dyn Fn(u64, u64) -> Result<()> + Send + Sync;
+pub(crate) type CorpusProgress = dyn Fn(u64, u64) -> Result<()> + Send + Sync;
 
 /// A text, or a part of a long one.
 pub(super) struct Passage {
@@ -66,10 +66,10 @@ fn cut(bytes: &[u8]) -> usize {
 /// The files of a corpus, read one after the other.
 pub(super) struct Corpus<'a> {
     files: std::slice::Iter<'a, PathBuf>,
-    open: Option<Reader<'a>>,
-    fields: Fields<'a>,
+    open: Option<CorpusReader<'a>>,
+    fields: TextFields<'a>,
     passages: VecDeque<Passage>,
-    progress: Option<&'a Progress>,
+    progress: Option<&'a CorpusProgress>,
     /// The bytes read, and those of all files.
     done: u64,
     total: u64,
@@ -77,7 +77,7 @@ pub(super) struct Corpus<'a> {
 }
 
 impl<'a> Corpus<'a> {
-    pub fn new(files: &'a [PathBuf], fields: &'a [String], progress: Option<&'a Progress>) -> Result<Self> {
+    pub fn new(files: &'a [PathBuf], fields: &'a [String], progress: Option<&'a CorpusProgress>) -> Result<Self> {
         let size = |path: &PathBuf| match path.metadata().map_err(|cause| Error::io("read", path, cause))? {
             folder if folder.is_dir() => bail!(Io, "{} is a folder; name the files of the corpus", shown(path)),
             file => Ok(file.len()),
@@ -86,7 +86,7 @@ impl<'a> Corpus<'a> {
             total: files.iter().map(size).sum::<Result<_>>()?,
             files: files.iter(),
             open: None,
-            fields: Fields::new(fields),
+            fields: TextFields::new(fields),
             passages: VecDeque::new(),
             progress,
             done: 0,
@@ -116,7 +116,7 @@ impl<'a> Corpus<'a> {
 
     fn read_on(&mut self) -> Result<()> {
         let Some(reader) = &mut self.open else {
-            let next = self.files.next().map(|path| Reader::open(path, self.fields.names, &mut self.warnings));
+            let next = self.files.next().map(|path| CorpusReader::open(path, self.fields.names, &mut self.warnings));
             self.open = next.transpose()?;
             return Ok(());
         };
@@ -136,7 +136,7 @@ impl<'a> Corpus<'a> {
 }
 
 /// One file of the corpus.
-struct Reader<'a> {
+struct CorpusReader<'a> {
     path: &'a Path,
     /// UTF-8, to which a file with the byte order mark of UTF-16 is converted.
     input: Box<dyn BufRead + Send>,
@@ -148,7 +148,7 @@ struct Reader<'a> {
     overlap: String,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> CorpusReader<'a> {
     fn open(path: &'a Path, fields: &[String], warnings: &mut Vec<String>) -> Result<Self> {
         let (name, failed) = (shown(path), |cause| Error::io("read", path, cause));
         let mut decoding = DecodeReaderBytesBuilder::new();
@@ -196,7 +196,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Reads a line of JSON Lines, and gives the number of its bytes.
-    fn read_record(&mut self, fields: &mut Fields, passages: &mut VecDeque<Passage>) -> Result<usize> {
+    fn read_record(&mut self, fields: &mut TextFields, passages: &mut VecDeque<Passage>) -> Result<usize> {
         let mut bytes = Vec::new();
         let read = self.input.by_ref().take(MAX_RECORD + 1).read_until(b'\n', &mut bytes);
         read.map_err(|cause| Error::io("read", self.path, cause))?;

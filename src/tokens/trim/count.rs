@@ -14,7 +14,7 @@ use super::cores;
 use super::corpus::{Corpus, Passage};
 use crate::error::{Error, Result};
 use crate::tokens::Tokenizer;
-use crate::tokens::vocabulary::{Kind, Vocabulary};
+use crate::tokens::vocabulary::{TokenizerKind, Vocabulary};
 
 /// The memory for counted words, over all threads. When it is full they are split, and counting starts anew.
 const TABLE_BYTES: usize = 96 << 20;
@@ -33,12 +33,12 @@ const APART: usize = 0;
 const RUNNING: usize = 1;
 
 #[derive(Default)]
-struct Table {
+struct WordCounts {
     words: FxHashMap<Box<str>, Tally>,
     bytes: usize,
 }
 
-impl Table {
+impl WordCounts {
     fn count(&mut self, word: &str, reading: usize) {
         match self.words.get_mut(word) {
             Some(tally) => tally[reading] += 1,
@@ -86,7 +86,7 @@ pub(super) struct Counts {
     words: SpooledTempFile,
 }
 
-struct Counter<'a> {
+struct WordCounter<'a> {
     tokenizer: &'a Tokenizer,
     model: &'a Vocabulary,
     /// Whether a text's tokens are those of its parts between spaces. Then the slow steps before the model, too, see
@@ -103,7 +103,7 @@ struct Counter<'a> {
 impl Counts {
     /// With `remember_words`, [`length_with`](Self::length_with) can be used.
     pub fn of(corpus: &mut Corpus, tokenizer: &Tokenizer, model: &Vocabulary, remember_words: bool) -> Result<Self> {
-        let counter = Counter {
+        let counter = WordCounter {
             tokenizer,
             model,
             splits_at_spaces: splits_at_spaces(tokenizer, model),
@@ -114,11 +114,11 @@ impl Counts {
         };
         let (mut length, room) = (Length::default(), TABLE_BYTES / cores::count());
         while !corpus.has_ended() {
-            let count = |table: &mut Table, batch: Vec<Passage>| {
+            let count = |table: &mut WordCounts, batch: Vec<Passage>| {
                 batch.iter().try_for_each(|passage| counter.count(passage, table)).map(|()| table.bytes < room)
             };
             let tables = cores::share(|| corpus.next_batch(), count)?;
-            let mut words = tables.into_iter().reduce(Table::merged).unwrap_or_default().words.into_iter();
+            let mut words = tables.into_iter().reduce(WordCounts::merged).unwrap_or_default().words.into_iter();
             let next =
                 || Ok(Some(words.by_ref().take(WORDS_PER_JOB).collect::<Vec<_>>()).filter(|job| !job.is_empty()));
             let lengths = cores::share(next, |length, job| counter.split(&job, length).map(|()| true))?;
@@ -154,8 +154,8 @@ impl Counts {
     }
 }
 
-impl Counter<'_> {
-    fn count(&self, passage: &Passage, table: &mut Table) -> Result<()> {
+impl WordCounter<'_> {
+    fn count(&self, passage: &Passage, table: &mut WordCounts) -> Result<()> {
         let text = passage.text();
         if self.splits_at_spaces {
             parts_between_spaces(text, passage.has_lines).for_each(|part| table.count(part, APART));
@@ -260,7 +260,7 @@ fn splits_at_spaces(tokenizer: &Tokenizer, model: &Vocabulary) -> bool {
 }
 
 fn joined_to_space(model: &Vocabulary) -> Option<HashSet<char>> {
-    let merges_alone = model.kind == Kind::Bpe && !model.looks_up_words() && model.prefix().is_empty();
+    let merges_alone = model.kind == TokenizerKind::Bpe && !model.looks_up_words() && model.prefix().is_empty();
     let is_cuttable = merges_alone && model.suffix().is_empty() && model.id(SPACE.encode_utf8(&mut [0; 4])).is_some();
     let pairs = model.pieces.iter().flat_map(|piece| piece.chars().zip(piece.chars().skip(1)));
     is_cuttable.then(|| pairs.filter(|pair| pair.1 == SPACE).map(|pair| pair.0).collect())

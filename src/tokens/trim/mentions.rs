@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 
 use crate::axis_map::model::Model;
 use crate::error::Result;
-use crate::folder::config::{Config, Scope};
+use crate::folder::config::{ConfigScope, ModelConfig};
 use crate::folder::tokenizer::{
     ADDED, ADDED_TOKENS, CONFIG, DECODER, GENERATION_CONFIG, Listings, TokenizerFiles, ids_in, ids_in_mut,
 };
@@ -25,7 +25,7 @@ const CONFIGS: [&str; 7] = [
 ];
 
 /// A file, the keys that lead to a value in it, and the value.
-type Setting = (String, Vec<String>, Value);
+type JsonSetting = (String, Vec<String>, Value);
 
 /// The new id of each old one, if it is kept.
 pub(super) struct NewIds(Vec<Option<u32>>);
@@ -52,7 +52,7 @@ impl NewIds {
 
 #[derive(Default)]
 pub(super) struct Mentions {
-    settings: Vec<Setting>,
+    settings: Vec<JsonSetting>,
     /// What the model's users put before their texts: T5's task prefixes, and sentence-transformers' prompts.
     pub prompts: Vec<String>,
 }
@@ -61,12 +61,12 @@ impl Mentions {
     pub fn read(model: &Model, folder: &Path, rows: usize) -> Result<Self> {
         let (files, mut mentions) = (TokenizerFiles::new(folder), Self::default());
         for name in CONFIGS {
-            let config = files.json(name)?.as_ref().map(Config::of).unwrap_or_default();
-            mentions.find(name, &[], config.object(&Scope::default()).unwrap_or(&Map::new()), rows);
+            let config = files.json(name)?.as_ref().map(ModelConfig::of).unwrap_or_default();
+            mentions.find(name, &[], config.object(&ConfigScope::default()).unwrap_or(&Map::new()), rows);
         }
         // The model's class has ids of its own for the keys that the config leaves out.
         for (key, value) in model.map.defaults.values() {
-            let (scope, last) = Scope::of(&key);
+            let (scope, last) = ConfigScope::of(&key);
             let is_main = model.map.main_scope.outward().any(|outer| outer == scope);
             if is_main && model.settings.get(&key).is_none() && !ids_in(last, value).is_empty() {
                 let keys = key.split('.').map(String::from).collect();
@@ -102,8 +102,8 @@ impl Mentions {
     }
 
     /// The settings that change, with their new values.
-    pub fn renumbered(self, new_ids: &NewIds) -> Vec<Setting> {
-        let renumber = |(file, keys, old): Setting| {
+    pub fn renumbered(self, new_ids: &NewIds) -> Vec<JsonSetting> {
+        let renumber = |(file, keys, old): JsonSetting| {
             let mut new = old.clone();
             if let Some(ids) = new.as_array_mut().filter(|_| is_suppression(&keys)) {
                 ids.retain(|id| whole(id).is_none_or(|id| new_ids.0.get(id) != Some(&None)));

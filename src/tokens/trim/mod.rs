@@ -19,7 +19,7 @@ use crate::axis_map::Role;
 use crate::axis_map::model::Model;
 use crate::checkpoint::Change;
 use crate::error::{Result, bail, ensure};
-use crate::folder::contents::Contents;
+use crate::folder::contents::FolderContents;
 use crate::store::text::quoted;
 use crate::surgery::{Edits, rewrite};
 
@@ -54,7 +54,7 @@ pub fn trim(source: impl AsRef<Path>, output: impl AsRef<Path>, request: &Trim) 
     let listed = read_change(change, rows, &mut request)?;
 
     let folder = if model.weights.is_folder { &model.weights.path } else { source };
-    let (edits, mut report) = plan::Source::read(&model, folder, rows)?.trimmed(&request, &listed)?;
+    let (edits, mut report) = plan::SourceTokenizer::read(&model, folder, rows)?.trimmed(&request, &listed)?;
     // A token may have no row, and then comes last.
     let kept = report.kept.iter().map(|&id| id as usize).filter(|&row| row < rows).map(|row| row..row + 1);
     let resize = request.resize.axis(vocab, Change::Keep(kept.collect()));
@@ -108,7 +108,7 @@ fn check_followers(model: &Model, vocab: &str, rows: usize) -> Result<()> {
 }
 
 fn size_of_source(model: &Model) -> Result<u64> {
-    let sides = Contents::of(&model.weights)?.copied.into_iter().map(|name| model.weights.path.join(name));
+    let sides = FolderContents::of(&model.weights)?.copied.into_iter().map(|name| model.weights.path.join(name));
     let files = model.weights.shards.iter().map(|shard| model.weights.path.join(&shard.name)).chain(sides);
     Ok(files.filter_map(|path| path.metadata().ok()).map(|file| file.len()).sum())
 }

@@ -8,7 +8,7 @@ use super::count::Counts;
 use super::mentions::{Mentions, NewIds, renumber_listings, renumber_tokenizer};
 use super::report::{CorpusLength, TrimReport};
 use super::request::Trim;
-use super::select::Selection;
+use super::select::KeptTokens;
 use crate::axis_map::model::Model;
 use crate::checkpoint::{Certainty, Impact, ResizeReport, Severity};
 use crate::error::{Result, bail, ensure};
@@ -16,13 +16,13 @@ use crate::folder::tokenizer::{Listings, TOKENIZER};
 use crate::store::text::{quoted, some};
 use crate::surgery::Edits;
 use crate::tokens::Tokenizer;
-use crate::tokens::vocabulary::{Companions, Kind, SentencePiece, Vocabulary};
+use crate::tokens::vocabulary::{Companions, SentencePiece, TokenizerKind, Vocabulary};
 
 /// From this growth of the corpus on, in percent, words are mostly spelt in pieces that the model never saw them in.
 const LARGE_GROWTH: f64 = 25.0;
 
 /// A model's tokenizer, with all that refers to its ids.
-pub(super) struct Source<'a> {
+pub(super) struct SourceTokenizer<'a> {
     folder: &'a Path,
     listings: Listings,
     model: Vocabulary,
@@ -37,7 +37,7 @@ pub(super) struct Source<'a> {
     fixed: usize,
 }
 
-impl<'a> Source<'a> {
+impl<'a> SourceTokenizer<'a> {
     pub fn read(checkpoint: &Model, folder: &'a Path, rows: usize) -> Result<Self> {
         let mut listings = Listings::read(folder)?;
         let model = Vocabulary::read(&listings)?;
@@ -57,7 +57,7 @@ impl<'a> Source<'a> {
             Companions::names(folder)?.into_iter().filter(|name| !name.ends_with(".json") && !name.ends_with(".txt"));
         let sentencepieces = binary.filter_map(read).collect();
         // transformers' classes for Unigram have the unknown token's id built in.
-        let unknown = model.unknown.filter(|_| model.kind == Kind::Unigram).map(|id| id as usize);
+        let unknown = model.unknown.filter(|_| model.kind == TokenizerKind::Unigram).map(|id| id as usize);
         let fixed = unknown.max(checkpoint.padding_before_positions()).map_or(0, |id| id + 1);
         let (tokens, mentions) = (beyond.start as usize, Mentions::read(checkpoint, folder, rows)?);
         Ok(Self {
@@ -127,9 +127,9 @@ impl<'a> Source<'a> {
         Ok(Some(counts))
     }
 
-    fn required(&self) -> Selection<'_> {
+    fn required(&self) -> KeptTokens<'_> {
         let ids = self.rows.max(self.tokens);
-        let mut selection = Selection::new(&self.model, ids);
+        let mut selection = KeptTokens::new(&self.model, ids);
         selection.keep((0..self.fixed as u32).chain(self.added.values().copied()));
         selection.keep(self.sentencepieces.iter().flat_map(|(_, file)| file.reserved()));
         let mentioned = self.mentions.ids(&self.model.frame).into_iter().filter(|&id| id < ids);
@@ -153,9 +153,9 @@ impl<'a> Source<'a> {
         Ok(pieces)
     }
 
-    fn warn_of_lost_letters(&self, selection: &Selection, report: &mut ResizeReport) {
+    fn warn_of_lost_letters(&self, selection: &KeptTokens, report: &mut ResizeReport) {
         let lost = selection.lost_letters();
-        if self.model.kind == Kind::WordLevel {
+        if self.model.kind == TokenizerKind::WordLevel {
             report
                 .warnings
                 .push("this tokenizer has only whole words, so each word that is dropped is now unknown".into());

@@ -10,7 +10,7 @@ use crate::store::text::{Plain, quoted, some};
 const TRIAL_RECORDS: u64 = 100;
 
 /// The fields that hold texts, and which records have had them.
-pub(super) struct Fields<'a> {
+pub(super) struct TextFields<'a> {
     pub names: &'a [String],
     unseen: Vec<&'a String>,
     records: u64,
@@ -18,7 +18,7 @@ pub(super) struct Fields<'a> {
     lacking: Option<(u64, String)>,
 }
 
-impl<'a> Fields<'a> {
+impl<'a> TextFields<'a> {
     pub fn new(names: &'a [String]) -> Self {
         Self { names, unseen: names.iter().collect(), records: 0, lacking: None }
     }

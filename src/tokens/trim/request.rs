@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::corpus::Progress;
+use super::corpus::CorpusProgress;
 use crate::checkpoint::Resize;
 use crate::error::Result;
 
@@ -17,7 +17,7 @@ pub struct Trim {
     pub(super) size: Option<usize>,
     pub(super) min_count: u64,
     pub(super) resize: Resize,
-    pub(super) progress: Option<Arc<Progress>>,
+    pub(super) progress: Option<Arc<CorpusProgress>>,
 }
 
 impl Trim {

@@ -3,10 +3,10 @@
 use std::cmp::Reverse;
 
 use crate::error::{Result, ensure};
-use crate::tokens::vocabulary::{Kind, Vocabulary};
+use crate::tokens::vocabulary::{TokenizerKind, Vocabulary};
 
 /// The ids that are kept so far.
-pub(super) struct Selection<'a> {
+pub(super) struct KeptTokens<'a> {
     model: &'a Vocabulary,
     /// By id, which may be that of a piece, an added token or a padding row.
     is_kept: Vec<bool>,
@@ -15,15 +15,15 @@ pub(super) struct Selection<'a> {
     alphabet: Vec<u32>,
 }
 
-impl<'a> Selection<'a> {
+impl<'a> KeptTokens<'a> {
     /// Starts with the pieces without which the tokenizer cannot work: its bytes, and the mark for a space.
     pub fn new(model: &'a Vocabulary, ids: usize) -> Self {
         let is_letter = |&id: &u32| {
             // A piece with a character that has none of its own is the only way to write that character.
             let (length, has_gap) = model.spelling(id).fold((0, false), |(n, gap), id| (n + 1, gap || id.is_none()));
-            length == 1 || (has_gap && model.kind != Kind::Bpe)
+            length == 1 || (has_gap && model.kind != TokenizerKind::Bpe)
         };
-        let pieces = (0..model.len() as u32).filter(|_| model.kind != Kind::WordLevel);
+        let pieces = (0..model.len() as u32).filter(|_| model.kind != TokenizerKind::WordLevel);
         let alphabet: Vec<u32> = pieces.filter(is_letter).collect();
         let mut selection = Self { model, is_kept: vec![false; ids], count: 0, alphabet: Vec::new() };
         selection.keep(model.unknown.into_iter().chain(model.id("▁")).chain(model.byte_pieces()));

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use super::model::{Kind, Vocabulary};
+use super::model::{TokenizerKind, Vocabulary};
 use crate::error::Result;
 use crate::folder::tokenizer::TokenizerFiles;
 use crate::store::weights::names_in;
@@ -29,8 +29,10 @@ impl Companions {
         for name in Self::names(folder)? {
             let text = match (name.as_str(), new.kind) {
                 ("vocab.json", _) if agrees(&files, old) => Some(new.table().to_string()),
-                ("vocab.txt", Kind::WordPiece) => lines(new.pieces.iter().cloned()),
-                ("merges.txt", Kind::Bpe) if !new.merged_pieces().flatten().any(|piece| piece.contains(' ')) => {
+                ("vocab.txt", TokenizerKind::WordPiece) => lines(new.pieces.iter().cloned()),
+                ("merges.txt", TokenizerKind::Bpe)
+                    if !new.merged_pieces().flatten().any(|piece| piece.contains(' ')) =>
+                {
                     // Some readers skip the first line, whatever it holds.
                     lines(["#version: 0.2".into()].into_iter().chain(new.merged_pieces().map(|pair| pair.join(" "))))
                 }

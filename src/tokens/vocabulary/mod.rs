@@ -9,5 +9,5 @@ mod sentencepiece;
 mod split;
 
 pub(super) use files::{Companions, processor_ids};
-pub(super) use model::{Kind, Vocabulary};
+pub(super) use model::{TokenizerKind, Vocabulary};
 pub(super) use sentencepiece::SentencePiece;

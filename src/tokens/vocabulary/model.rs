@@ -13,7 +13,7 @@ use crate::store::json::{JsonFile, members};
 use crate::store::text::quoted;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-pub(crate) enum Kind {
+pub(crate) enum TokenizerKind {
     #[serde(rename = "BPE")]
     Bpe,
     Unigram,
@@ -25,7 +25,7 @@ pub(crate) enum Kind {
 #[derive(Clone, Deserialize)]
 pub(super) struct Options {
     #[serde(rename = "type")]
-    kind: Option<Kind>,
+    kind: Option<TokenizerKind>,
     unk_id: Option<u32>,
     unk_token: Option<String>,
     continuing_subword_prefix: Option<String>,
@@ -53,7 +53,7 @@ enum WrittenMerge {
 /// A tokenizer's model. Added tokens are no part of it, unless they are pieces too.
 #[derive(Clone)]
 pub(crate) struct Vocabulary {
-    pub kind: Kind,
+    pub kind: TokenizerKind,
     /// By id.
     pub pieces: Vec<String>,
     /// By id, for Unigram.
@@ -73,14 +73,14 @@ pub(crate) struct Vocabulary {
     writes_pairs: bool,
 }
 
-type Fault = Box<dyn std::error::Error>;
+type ParseError = Box<dyn std::error::Error>;
 
 impl Vocabulary {
     pub fn read(listings: &Listings) -> Result<Self> {
         Self::parse(listings.tokenizer.text()).map_err(|cause| damaged(&listings.path(TOKENIZER), cause))
     }
 
-    fn parse(text: &str) -> Result<Self, Fault> {
+    fn parse(text: &str) -> Result<Self, ParseError> {
         fn find<'a>(members: &[(String, &'a str)], key: &str) -> Option<&'a str> {
             members.iter().rfind(|member| member.0 == key).map(|member| member.1)
         }
@@ -89,17 +89,17 @@ impl Vocabulary {
         let frame = JsonFile::parse(without(text, [pieces].into_iter().chain(merges)))?;
         let options: Options = serde_json::from_value(frame.get(&["model"]).unwrap_or_default())?;
         let kind = options.kind.unwrap_or(match merges {
-            Some(_) => Kind::Bpe,
-            None if pieces.starts_with('[') => Kind::Unigram,
-            None if options.continuing_subword_prefix.is_some() => Kind::WordPiece,
-            None => Kind::WordLevel,
+            Some(_) => TokenizerKind::Bpe,
+            None if pieces.starts_with('[') => TokenizerKind::Unigram,
+            None if options.continuing_subword_prefix.is_some() => TokenizerKind::WordPiece,
+            None => TokenizerKind::WordLevel,
         });
         let mut vocabulary = Self::empty(kind, frame, options);
         match kind {
-            Kind::Unigram => vocabulary.read_scored(pieces)?,
+            TokenizerKind::Unigram => vocabulary.read_scored(pieces)?,
             _ => vocabulary.read_numbered(pieces)?,
         }
-        vocabulary.read_merges(merges.filter(|_| kind == Kind::Bpe).unwrap_or("[]"))?;
+        vocabulary.read_merges(merges.filter(|_| kind == TokenizerKind::Bpe).unwrap_or("[]"))?;
         let by_name = || vocabulary.id(vocabulary.options.unk_token.as_ref()?);
         vocabulary.unknown = vocabulary.options.unk_id.or_else(by_name);
         match vocabulary.unknown.filter(|&id| id as usize >= vocabulary.len()) {
@@ -108,7 +108,7 @@ impl Vocabulary {
         }
     }
 
-    fn empty(kind: Kind, frame: JsonFile, options: Options) -> Self {
+    fn empty(kind: TokenizerKind, frame: JsonFile, options: Options) -> Self {
         Self {
             kind,
             pieces: Vec::new(),
@@ -125,7 +125,7 @@ impl Vocabulary {
         }
     }
 
-    fn read_scored(&mut self, text: &str) -> Result<(), Fault> {
+    fn read_scored(&mut self, text: &str) -> Result<(), ParseError> {
         let pieces: Vec<(String, &RawValue)> = serde_json::from_str(text)?;
         self.ids.reserve(pieces.len());
         for (piece, written) in pieces {
@@ -137,7 +137,7 @@ impl Vocabulary {
         Ok(())
     }
 
-    fn read_numbered(&mut self, text: &str) -> Result<(), Fault> {
+    fn read_numbered(&mut self, text: &str) -> Result<(), ParseError> {
         let mut pieces: Vec<(String, u32)> = serde_json::from_str::<FxHashMap<_, _>>(text)?.into_iter().collect();
         pieces.sort_unstable_by_key(|piece| piece.1);
         self.ids.reserve(pieces.len());
@@ -151,7 +151,7 @@ impl Vocabulary {
         Ok(())
     }
 
-    fn read_merges(&mut self, text: &str) -> Result<(), Fault> {
+    fn read_merges(&mut self, text: &str) -> Result<(), ParseError> {
         for merge in serde_json::from_str::<Vec<WrittenMerge>>(text)? {
             let (left, right) = match &merge {
                 WrittenMerge::Joined(line) if line.starts_with("#version") => continue,
@@ -202,7 +202,7 @@ impl Vocabulary {
 
     /// Whether a word that is a piece needs no merges.
     pub fn looks_up_words(&self) -> bool {
-        self.kind != Kind::Bpe || self.options.ignore_merges == Some(true)
+        self.kind != TokenizerKind::Bpe || self.options.ignore_merges == Some(true)
     }
 
     /// Whether the pieces are written in 256 characters that stand for bytes.
@@ -231,7 +231,7 @@ impl Vocabulary {
     /// Adds a piece, and gives its id. Only Unigram keeps the score.
     pub fn push(&mut self, piece: String, score: f64) -> u32 {
         let id = self.len() as u32;
-        if self.kind == Kind::Unigram {
+        if self.kind == TokenizerKind::Unigram {
             self.scores.push(score);
             self.lowest_score = self.lowest_score.min(score);
         }
@@ -293,15 +293,15 @@ impl Vocabulary {
         let mut file = self.frame.clone();
         match (self.kind, self.unknown) {
             (_, None) => {}
-            (Kind::Unigram, Some(id)) => file.set(&["model", "unk_id"], &id.into()),
+            (TokenizerKind::Unigram, Some(id)) => file.set(&["model", "unk_id"], &id.into()),
             (_, Some(id)) => file.set(&["model", "unk_token"], &self.piece(id).into()),
         }
         let pieces = match self.kind {
-            Kind::Unigram => self.pieces.iter().zip(&self.scores).map(|piece| json!(piece)).collect(),
+            TokenizerKind::Unigram => self.pieces.iter().zip(&self.scores).map(|piece| json!(piece)).collect(),
             _ => self.table(),
         };
         file.set(&["model", "vocab"], &pieces);
-        if self.kind == Kind::Bpe {
+        if self.kind == TokenizerKind::Bpe {
             let written = |pair: [&str; 2]| if self.writes_pairs { json!(pair) } else { pair.join(" ").into() };
             file.set(&["model", "merges"], &self.merged_pieces().map(written).collect());
         }

@@ -27,7 +27,7 @@ struct Proto {
 }
 
 #[derive(Message)]
-struct Piece {
+struct ProtoPiece {
     #[prost(string, tag = "1")]
     text: String,
     #[prost(int32, optional, tag = "3")]
@@ -36,7 +36,7 @@ struct Piece {
 
 /// The fields of `TrainerSpec` that count or number pieces.
 #[derive(Message)]
-struct Numbers {
+struct TrainerCounts {
     #[prost(int32, optional, tag = "4")]
     vocab_size: Option<i32>,
     #[prost(int32, optional, tag = "40")]
@@ -62,7 +62,7 @@ impl SentencePiece {
         let bytes = Span::open(path).ok().filter(|file| file.len() <= MAX_BYTES)?.read().ok()?;
         let proto = Proto::decode(Bytes::from(bytes)).ok().filter(|proto| !proto.pieces.is_empty())?;
         let identify = |piece: &Bytes| {
-            let Piece { text, kind } = Piece::decode(&piece[..]).ok()?;
+            let ProtoPiece { text, kind } = ProtoPiece::decode(&piece[..]).ok()?;
             let (id, is_ordinary) = (model.id(&text), kind.is_none_or(|kind| ORDINARY.contains(&kind)));
             (id.is_some() || !is_ordinary).then_some((id, is_ordinary))
         };
@@ -88,12 +88,14 @@ impl SentencePiece {
             kept.push(place);
         }
         let mut trainer = self.proto.trainer.clone().unwrap_or_default();
-        let old = Numbers::decode(&trainer[..]).ok()?;
+        let old = TrainerCounts::decode(&trainer[..]).ok()?;
         let moved =
             |place: Option<i32>| Some(kept.binary_search(&place?.try_into().ok()?).map_or(-1, |new| new as i32));
         let [unk_id, bos_id, eos_id, pad_id] = [old.unk_id, old.bos_id, old.eos_id, old.pad_id].map(moved);
         // Of two values of a field, the later counts.
-        trainer.extend(Numbers { vocab_size: Some(kept.len() as i32), unk_id, bos_id, eos_id, pad_id }.encode_to_vec());
+        trainer.extend(
+            TrainerCounts { vocab_size: Some(kept.len() as i32), unk_id, bos_id, eos_id, pad_id }.encode_to_vec(),
+        );
         let pieces = kept.iter().map(|&place| self.proto.pieces[place].clone()).collect();
         let (normalizer, denormalizer) = (self.proto.normalizer.clone(), self.proto.denormalizer.clone());
         Some(Proto { pieces, trainer: Some(trainer), normalizer, denormalizer }.encode_to_vec())

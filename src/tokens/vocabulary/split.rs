@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use super::model::{Kind, Vocabulary};
+use super::model::{TokenizerKind, Vocabulary};
 
 /// How far below the lowest piece Unigram scores a character that has no piece.
 const UNKNOWN_PENALTY: f64 = 10.0;
@@ -30,10 +30,10 @@ impl Vocabulary {
         let whole = self.id(word).filter(|_| self.looks_up_words());
         let ids = match self.kind {
             _ if word.is_empty() => Vec::new(),
-            Kind::Bpe if whole.is_none() => return self.merged(self.first_pieces(word), needed),
-            Kind::Bpe | Kind::WordLevel => whole.or(self.unknown).into_iter().collect(),
-            Kind::Unigram => self.likeliest(word),
-            Kind::WordPiece => self.longest_first(word).unwrap_or_else(|| self.unknown.into_iter().collect()),
+            TokenizerKind::Bpe if whole.is_none() => return self.merged(self.first_pieces(word), needed),
+            TokenizerKind::Bpe | TokenizerKind::WordLevel => whole.or(self.unknown).into_iter().collect(),
+            TokenizerKind::Unigram => self.likeliest(word),
+            TokenizerKind::WordPiece => self.longest_first(word).unwrap_or_else(|| self.unknown.into_iter().collect()),
         };
         ids.iter().for_each(|&id| needed(id));
         ids
@@ -43,7 +43,7 @@ impl Vocabulary {
     /// merge across the piece's ends would keep it from forming.
     pub fn parts(&self, id: u32) -> Vec<u32> {
         let mut parts = Vec::new();
-        if self.kind == Kind::Bpe {
+        if self.kind == TokenizerKind::Bpe {
             self.merged(self.spelling(id).flatten().collect(), |part| parts.push(part));
         }
         parts

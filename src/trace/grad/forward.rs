@@ -11,7 +11,7 @@ use super::reverse::{pull_back, step_back};
 use crate::error::Result;
 use crate::ir::{Control, Graph, Primitive, Scan, While};
 use crate::trace::control::{remat, scan, switch, traced, while_loop};
-use crate::trace::stack::{Closure, Values, apply};
+use crate::trace::stack::{Closure, ReplayValues, apply};
 use crate::trace::value::NamedArray;
 
 type Tangents = Cotangents;
@@ -24,7 +24,7 @@ pub(crate) fn push_forward(
 ) -> Result<(Vec<NamedArray>, Tangents)> {
     let mut known: Tangents = vec![None; graph.types.len()];
     graph.inputs.iter().zip(tangents).for_each(|(&var, tangent)| known[var] = tangent.clone());
-    let values = Values::replay(graph, inputs, |step, args| {
+    let values = ReplayValues::replay(graph, inputs, |step, args| {
         let tangents: Tangents = step.args.iter().map(|&var| known[var].clone()).collect();
         let passes = graph.types[step.results.clone()].iter().any(|ty| carries_gradient(&step.primitive, ty));
         if !passes || tangents.iter().all(Option::is_none) {
@@ -122,7 +122,7 @@ fn through_while(
     let (init, constants) = args.split_at(carries);
     while_loop(
         &[init, &pack(tangents, init, marks)?].concat(),
-        |state| Ok(Values::call(condition, state[..carries].iter().chain(constants))?.remove(0)),
+        |state| Ok(ReplayValues::call(condition, state[..carries].iter().chain(constants))?.remove(0)),
         |mut state| {
             let carried = unpack(state.split_off(carries), marks);
             with_tangents(

@@ -6,9 +6,9 @@
 use super::cotangents::{Cotangents, PullBack, carries_gradient, or_zeros};
 use crate::axis::{Axis, Name};
 use crate::error::Result;
-use crate::ir::{Binary, Graph, Loop, Primitive, Scan, Unary};
+use crate::ir::{Binary, Graph, Primitive, Scan, ScanSettings, Unary};
 use crate::trace::control::scan;
-use crate::trace::stack::{Trace, Values};
+use crate::trace::stack::{ReplayValues, Trace};
 use crate::trace::value::NamedArray;
 
 /// What the forward scan leaves for the backward one.
@@ -16,7 +16,7 @@ pub(super) struct Tape {
     /// From the seeds, the per-step values and the constants to the operands' cotangents.
     backward: Graph,
     /// The loop under a private name, since saved values may have an axis of the user's name.
-    over: Loop,
+    over: ScanSettings,
     public: Axis,
     carries: usize,
     sliced: usize,
@@ -67,14 +67,14 @@ impl Tape {
         let (forward, backward) = cut(&joint, looped);
 
         let public = looped.over.axis;
-        let over = Loop {
+        let over = ScanSettings {
             axis: Name::fresh(|name| name == public.name || joint.mentions(name)).sized(public.size),
             ..looped.over
         };
         let args: Vec<NamedArray> = args.iter().copied().cloned().collect();
         let mut per_step = renamed(&args[carries..][..sliced], public, over.axis)?;
         let (mut results, mut stacks) = scan(over, &args[..carries], &per_step, |state, step| {
-            let mut next = Values::call(&forward, state.iter().chain(&step).chain(&args[carries + sliced..]))?;
+            let mut next = ReplayValues::call(&forward, state.iter().chain(&step).chain(&args[carries + sliced..]))?;
             let outputs = next.split_off(carries);
             Ok((next, outputs))
         })?;
@@ -98,10 +98,10 @@ impl Tape {
         for &index in &self.active_args[stepped..] {
             state.push(NamedArray::cleared(&self.args[index].ty)?);
         }
-        let over = Loop { reverse: !self.over.reverse, ..self.over };
+        let over = ScanSettings { reverse: !self.over.reverse, ..self.over };
         let (mut state, stacks) = scan(over, &state, &per_step, |state, step| {
             let inputs = state[..carried].iter().chain(&step).chain(&self.args[first_constant..]);
-            let mut next = Values::call(&self.backward, inputs)?;
+            let mut next = ReplayValues::call(&self.backward, inputs)?;
             let outputs = next.drain(carried..stepped).collect();
             for (term, sum) in next.iter_mut().zip(&state).skip(carried) {
                 *term = sum.binary(Binary::Add, term)?;

@@ -8,18 +8,18 @@ use super::cotangents::{Cotangents, accumulate, carries_gradient, or_zeros, pack
 use super::loops::Tape;
 use super::{linalg, rules};
 use crate::error::{Result, bail, ensure};
-use crate::ir::{Control, CustomVjp, Graph, Keep, Primitive, Scan};
+use crate::ir::{Control, CustomVjp, Graph, Primitive, RematPolicy, Scan};
 use crate::origin::Origin;
 use crate::trace::build::barrier;
 use crate::trace::control::switch;
-use crate::trace::stack::{Values, apply};
+use crate::trace::stack::{ReplayValues, apply};
 use crate::trace::value::NamedArray;
 
 /// Values of a graph's variables that are known, and need not be computed again.
-type Known = FxHashMap<usize, NamedArray>;
+type KnownValues = FxHashMap<usize, NamedArray>;
 
 /// What the forward pass of a step leaves for its backward pass, beyond its operands and results.
-enum Saved {
+enum Residuals {
     Tape(Box<Tape>),
     Products(Vec<(usize, NamedArray)>),
 }
@@ -31,7 +31,7 @@ pub(crate) fn pull_back(
     wanted: &[bool],
     seeds: Cotangents,
 ) -> Result<(Vec<NamedArray>, Cotangents)> {
-    pull_back_knowing(graph, inputs, wanted, seeds, &Known::default())
+    pull_back_knowing(graph, inputs, wanted, seeds, &KnownValues::default())
 }
 
 fn pull_back_knowing(
@@ -39,12 +39,12 @@ fn pull_back_knowing(
     inputs: &[NamedArray],
     wanted: &[bool],
     seeds: Cotangents,
-    known: &Known,
+    known: &KnownValues,
 ) -> Result<(Vec<NamedArray>, Cotangents)> {
     let active = graph.reached(wanted, &carries_gradient);
     let active_among = |vars: &[usize]| vars.iter().map(|&var| active[var]).collect::<Vec<_>>();
     let mut saved = FxHashMap::default();
-    let values = Values::replay(graph, inputs, |step, args| {
+    let values = ReplayValues::replay(graph, inputs, |step, args| {
         if step.results.clone().any(|var| known.contains_key(&var)) {
             return Ok(step.results.clone().map(|var| known[&var].clone()).collect());
         }
@@ -55,14 +55,17 @@ fn pull_back_knowing(
         {
             Some(Control::Scan(scan)) => {
                 let (results, tape) = Tape::record(scan, args, &active_among(&step.args), pull_back)?;
-                (results, Saved::Tape(Box::new(tape)))
+                (results, Residuals::Tape(Box::new(tape)))
             }
-            Some(Control::Remat(body, Keep::Products)) => {
+            Some(Control::Remat(body, RematPolicy::KeepProducts)) => {
                 let inside =
-                    Values::replay(body, args.iter().copied(), |step, args| apply(step.primitive.clone(), args))?;
+                    ReplayValues::replay(body, args.iter().copied(), |step, args| apply(step.primitive.clone(), args))?;
                 let products =
                     body.steps.iter().filter(|step| step.primitive.is_product()).flat_map(|step| step.results.clone());
-                (inside.of(&body.outputs), Saved::Products(products.map(|var| (var, inside.0[var].clone())).collect()))
+                (
+                    inside.of(&body.outputs),
+                    Residuals::Products(products.map(|var| (var, inside.0[var].clone())).collect()),
+                )
             }
             _ => return apply(step.primitive.clone(), args),
         };
@@ -85,8 +88,8 @@ fn pull_back_knowing(
         let _origin = Origin { operation, is_backward: true, ..step.origin }.enter();
         let (args, wanted) = (values.of(&step.args), active_among(&step.args));
         let terms = match saved.remove(&step.results.start) {
-            Some(Saved::Tape(tape)) => tape.rewind(cotangents)?,
-            Some(Saved::Products(products)) => {
+            Some(Residuals::Tape(tape)) => tape.rewind(cotangents)?,
+            Some(Residuals::Products(products)) => {
                 recompute(&step.primitive.subgraphs()[0], &args, &wanted, cotangents, products)?
             }
             None => step_back(&step.primitive, &args, &wanted, &values.0[step.results.clone()], cotangents)?,
@@ -199,8 +202,10 @@ fn by_custom_rule(
     let inputs: Vec<&NamedArray> = residuals.iter().chain(&seeds).chain(&args[custom.inputs..]).collect();
     // As one step, all its effects depend on the cotangents, and so stay in the backward half of a loop.
     let by_rule = match backward.has_effects() {
-        true => apply(Primitive::Control(Control::Remat(backward.clone(), Keep::Nothing)), &inputs)?.into_vec(),
-        false => Values::call(backward, inputs)?,
+        true => {
+            apply(Primitive::Control(Control::Remat(backward.clone(), RematPolicy::KeepNothing)), &inputs)?.into_vec()
+        }
+        false => ReplayValues::call(backward, inputs)?,
     };
     for (index, term) in by_rule.iter().enumerate().filter(|(index, _)| wanted[*index]) {
         accumulate(&mut terms[index], term, &args[index].ty)?;

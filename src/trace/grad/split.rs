@@ -6,7 +6,7 @@ use super::reverse::pull_back;
 use crate::error::Result;
 use crate::ir::Graph;
 use crate::trace::control::{traced, types_of};
-use crate::trace::stack::{Values, fused};
+use crate::trace::stack::{ReplayValues, fused};
 use crate::trace::value::NamedArray;
 
 /// The backward pass of a graph whose forward pass has run.
@@ -46,7 +46,7 @@ impl Backward {
         let mut forward = Graph { inputs: operands.into(), outputs: [outputs, &saved].concat(), ..early };
         forward.prune();
 
-        let mut outputs = fused(|| Values::call(&forward, inputs))?;
+        let mut outputs = fused(|| ReplayValues::call(&forward, inputs))?;
         let residuals = outputs.split_off(floats.len());
         Ok((outputs, Self { graph: backward, residuals }))
     }
@@ -57,7 +57,7 @@ impl Backward {
             let floats = cotangents.iter().filter(|cotangent| cotangent.ty.dtype().is_float());
             let in_order =
                 floats.zip(&self.graph.inputs).map(|(seed, &var)| seed.expanded(self.graph.types[var].axes()));
-            Values::call(&self.graph, in_order.collect::<Result<Vec<_>>>()?.iter().chain(&self.residuals))
+            ReplayValues::call(&self.graph, in_order.collect::<Result<Vec<_>>>()?.iter().chain(&self.residuals))
         })
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::axis::{Name, Type};
 use crate::error::Result;
-use crate::ir::{Convolution, Margin, Pooling, Slide, Span, extent};
+use crate::ir::{Convolution, Margin, PoolWindow, Pooling, Slide, extent};
 use crate::trace::value::NamedArray;
 
 /// The cotangent of the input, or else that of the kernel.
@@ -37,7 +37,7 @@ pub(super) fn convolution(
 
 pub(super) fn pool(
     op: Pooling,
-    spans: &[Span],
+    spans: &[PoolWindow],
     args: &[NamedArray],
     index: usize,
     ct: &NamedArray,
@@ -46,14 +46,14 @@ pub(super) fn pool(
     Ok(Some(match (op, index) {
         (Pooling::Sum, _) => {
             // Each entry gets the sum over the windows that it is in.
-            let margin = |&Span { window, stride }: &Span| {
+            let margin = |&PoolWindow { window, stride }: &PoolWindow| {
                 let margin = margin_within(&x.ty, &ct.ty, window.name, 0, stride)?;
                 Ok(Margin { before: window.size - 1, ..margin })
             };
             let spread = ct.padded(&spans.iter().map(margin).collect::<Result<Vec<_>>>()?, 0)?;
             spread.pooled(
                 Pooling::Sum,
-                &spans.iter().map(|&span| Span { stride: 1, ..span }).collect::<Vec<_>>(),
+                &spans.iter().map(|&span| PoolWindow { stride: 1, ..span }).collect::<Vec<_>>(),
                 None,
             )?
         }

@@ -1,6 +1,6 @@
 use axtree::debug::{self, print, print_gradient};
 use axtree::prelude::*;
-use axtree::{Keep, LoopOptions, cond, jvp, remat, scan_with, vjp, while_loop};
+use axtree::{LoopOptions, RematPolicy, cond, jvp, remat, scan_with, vjp, while_loop};
 
 use super::{along, printed};
 use crate::common::{Block, array, floats};
@@ -100,7 +100,7 @@ fn each_pass_of_a_derivative_prints_once_however_much_is_computed_again() -> Res
         NamedArray::scalar(1.0f32),
         LoopOptions::new(),
     );
-    for options in [plain, plain.remat(Keep::Nothing), plain.remat(Keep::Products)] {
+    for options in [plain, plain.remat(RematPolicy::KeepNothing), plain.remat(RematPolicy::KeepProducts)] {
         assert_eq!(printed(|| grad(&x, |x| product(x, &options))), both, "{options:?}");
     }
     assert_eq!(printed(|| grad(&x, |x| remat(|| cond(&x.gt(0.0)?, || product(x, &plain), || x.abs())))), both);

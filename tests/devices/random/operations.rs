@@ -9,8 +9,8 @@ use axtree::linalg::{self, Triangle};
 use axtree::nn::{self, Attention};
 use axtree::prelude::*;
 use axtree::{
-    Keep, LoopOptions, Precision, Ragged, WindowOptions, cond, custom_vjp, jvp, remat, remat_with, scan_with, switch,
-    vjp, vmap_along, while_loop, with_precision,
+    LoopOptions, Precision, Ragged, RematPolicy, WindowOptions, cond, custom_vjp, jvp, remat, remat_with, scan_with,
+    switch, vjp, vmap_along, while_loop, with_precision,
 };
 
 use super::draw::Draw;
@@ -218,7 +218,7 @@ pub const OPERATIONS: &[Operation] = operations! {
     remat Rounded |x, draw| remat(|| x * draw.like(x));
     pullback_of_kept_product Summed |x, draw| {
         let mut product = |x: &NamedArray| with_precision(Precision::High, || x.dot(&draw.beside(x), &draw.names(x)[..]));
-        let (y, pullback) = vjp(x, |x| remat_with(Keep::Products, || product(x)))?;
+        let (y, pullback) = vjp(x, |x| remat_with(RematPolicy::KeepProducts, || product(x)))?;
         pullback.call(&draw.exactly(y.axes(), y.dtype()))
     };
     vmap_along Exact |x, draw| vmap_along(draw.new_axis(x)?, x, |x| Ok(x.clone()));
