@@ -146,6 +146,7 @@ impl Error {
     }
 
     /// What would get past the error, if a choice of the caller's would. The message then ends with `; ` and this.
+    #[doc(hidden)]
     pub fn remedy(&self) -> Option<Remedy> {
         self.0.remedy
     }

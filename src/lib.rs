@@ -89,11 +89,10 @@ pub use axis::{Axes, Axis, Names};
 /// the derive would put on those fields.
 pub use axtree_derive::Tree;
 pub use dtype::{DType, Element};
-pub use error::{Error, ErrorKind, Remedy, Result};
+pub use error::{Error, ErrorKind, Result};
 pub use half::{bf16, f16};
 pub use host::HostArray;
-pub use ir::Precision;
-pub use ir::RematPolicy;
+pub use ir::{Precision, RematPolicy};
 pub use layers::Layers;
 pub use ragged::{Masked, Ragged};
 pub use random::Key;
@@ -122,12 +121,17 @@ pub mod prelude {
     };
 }
 
-/// What generated code and the tests need. It is no part of the API.
+/// What generated code, the `axtree` command and the tests need. It is no part of the API, and neither are the
+/// methods marked `#[doc(hidden)]`.
 #[doc(hidden)]
 pub mod __private {
     pub use dyn_clone::clone_trait_object;
 
+    pub use crate::axis_map::outline::{AxisOutline, Growth, Outline};
+    pub use crate::error::Remedy;
     pub use crate::ir::all_primitives;
+    #[cfg(feature = "tokens")]
+    pub use crate::tokens::add::parse_list_with_texts;
     pub use crate::transform::for_tests::{compile_fused, fused_stablehlo, run_as_for_cuda};
     pub use crate::transform::primitives_of;
     pub use crate::{Result, Static, Tree, Visitor, VisitorMut};

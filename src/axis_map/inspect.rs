@@ -129,6 +129,7 @@ pub(crate) fn summaries(model: &Model) -> Vec<TensorSummary> {
 
 impl Summary {
     /// What an axis is for, such as `layer` for `vision.layer`, if that is known. `docs/axis-maps.md` lists the roles.
+    #[doc(hidden)]
     pub fn role(&self, axis: &str) -> Option<&str> {
         self.roles.get(axis).map(|role| role.name())
     }

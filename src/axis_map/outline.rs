@@ -72,14 +72,7 @@ impl AxisMap {
     }
 
     /// The axes that the map can resize, and how well.
-    ///
-    /// ```
-    /// use axtree::checkpoint::{AxisMap, Growth};
-    ///
-    /// let outline = AxisMap::builtin("llama")?.outline()?;
-    /// assert!(outline.axes.iter().any(|axis| axis.name == "mlp" && axis.growth == Growth::KeepsOutputs));
-    /// # Ok::<(), axtree::Error>(())
-    /// ```
+    #[doc(hidden)]
     pub fn outline(&self) -> Result<Outline> {
         let rules = self.rules(&ModelConfig::default())?.unwrap_or_default();
         let mut axes: Vec<_> = rules.axes.iter().filter_map(|(name, rule)| axis_outline(&rules, name, rule)).collect();

@@ -41,7 +41,6 @@ pub use save::{save, save_with};
 
 pub use crate::axis_map::AxisMap;
 pub use crate::axis_map::inspect::{Summary, TensorSummary, inspect};
-pub use crate::axis_map::outline::{AxisOutline, Growth, Outline};
 pub use crate::surgery::{
     AxisChange, Certainty, Change, FillRule, Impact, MergeOptions, Ranking, Resize, ResizeReport, Rope, SettingChange,
     Severity, merge_adapter, resize,

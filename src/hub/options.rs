@@ -41,18 +41,8 @@ impl FetchOptions {
     ///
     /// `check` gets a temporary folder with the model's side files and its safetensors headers. The
     /// tensors' data in that folder may be zeros. It is not called if there are no weights to download.
-    ///
-    /// ```no_run
-    /// use axtree::checkpoint::{self, Change, Resize};
-    /// use axtree::hub::{FetchOptions, fetch_with};
-    ///
-    /// let request = Resize::new().axis("vocab", Change::Grow(3));
-    /// let dry_run = request.clone().dry_run();
-    /// let options = FetchOptions::new().check_first(move |model| checkpoint::resize(model, "out", &dry_run).map(drop));
-    /// checkpoint::resize(fetch_with("distilbert/distilgpt2", &options)?, "out", &request)?;
-    /// # Ok::<(), axtree::Error>(())
-    /// ```
     #[must_use]
+    #[doc(hidden)]
     pub fn check_first(mut self, check: impl Fn(&Path) -> Result<()> + Send + Sync + 'static) -> Self {
         self.check = Some(Arc::new(check));
         self

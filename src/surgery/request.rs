@@ -169,6 +169,7 @@ impl Resize {
 
     /// As [`dry_run`](Self::dry_run), and reads no weights either, so it suits a checkpoint of which only the headers
     /// have been fetched. The warnings are then graded without them.
+    #[doc(hidden)]
     pub fn headers_only(mut self) -> Self {
         self.headers_only = true;
         self.dry_run()

@@ -5,7 +5,7 @@
 //! A [`Trigger`] gives one word several slots in a prompt, as textual inversion and soft prompts
 //! need, and leaves the model and its tokenizer as they are.
 
-mod add;
+pub(crate) mod add;
 mod chat;
 mod tokenizer;
 mod trigger;
@@ -14,7 +14,6 @@ mod vocabulary;
 
 pub use add::{
     AddTokens, AddTokensReport, Damage, Init, NewToken, SkipReason, Skipped, TokenRole, add_tokens, parse_list,
-    parse_list_with_texts,
 };
 pub use tokenizer::Tokenizer;
 pub use trigger::{Batch, Caption, Placeholder, Prompt, Trigger, TriggerOptions};

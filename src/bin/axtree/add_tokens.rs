@@ -84,7 +84,7 @@ fn read_list(path: &Path) -> Result<Vec<(String, Option<String>)>> {
     };
     let failed = |cause: &dyn std::fmt::Display| Error::other(format!("cannot read {}: {cause}", path.display()));
     read.map_err(|cause| failed(&cause))?;
-    tokens::parse_list_with_texts(&bytes).map_err(|cause| failed(&cause))
+    axtree::__private::parse_list_with_texts(&bytes).map_err(|cause| failed(&cause))
 }
 
 pub fn run(arguments: Arguments) -> Result<()> {

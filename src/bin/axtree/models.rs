@@ -2,8 +2,9 @@
 
 use std::path::PathBuf;
 
+use axtree::__private::{AxisOutline, Growth, Outline};
 use axtree::Result;
-use axtree::checkpoint::{AxisMap, AxisOutline, Growth, Outline};
+use axtree::checkpoint::AxisMap;
 use serde_json::{Value, json};
 
 use crate::{source, terminal};

@@ -4,7 +4,8 @@ use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use axtree::{Error, Remedy, Result};
+use axtree::__private::Remedy;
+use axtree::{Error, Result};
 
 /// `text` with nothing in it that could steer a terminal.
 fn plain(text: impl Display) -> String {

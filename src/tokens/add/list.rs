@@ -24,12 +24,6 @@ pub fn parse_list(bytes: &[u8]) -> Result<Vec<String>> {
 
 /// As [`parse_list`], where a line may go on with a tab and a text for the token to [start like](super::AddTokens::like).
 /// A space at the start of that text is kept, since many tokenizers have other pieces after one.
-///
-/// ```
-/// let entries = axtree::tokens::parse_list_with_texts(b"<rex>\t a small dog\n<b>\n")?;
-/// assert_eq!(entries, [("<rex>".into(), Some(" a small dog".into())), ("<b>".into(), None)]);
-/// # Ok::<(), axtree::Error>(())
-/// ```
 pub fn parse_list_with_texts(bytes: &[u8]) -> Result<Vec<(String, Option<String>)>> {
     let entry = |(number, line): (usize, &String)| {
         let line = trim(line);

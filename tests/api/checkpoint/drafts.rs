@@ -1,6 +1,6 @@
 //! Models that have no map: the refusal, the draft, and how they are shown.
 
-use axtree::Remedy;
+use axtree::__private::Remedy;
 use axtree::checkpoint::{AxisMap, inspect, resize};
 use serde_json::json;
 

@@ -1,4 +1,5 @@
-use axtree::tokens::{AddTokens, Init, SkipReason, add_tokens, parse_list_with_texts};
+use axtree::__private::parse_list_with_texts;
+use axtree::tokens::{AddTokens, Init, SkipReason, add_tokens};
 use serde_json::json;
 
 use super::models::{KINDS, WORDS, Workshop, ids};

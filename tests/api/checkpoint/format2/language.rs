@@ -1,6 +1,7 @@
 //! Formulas, merging, and mistakes in maps.
 
-use axtree::checkpoint::{AxisMap, Growth, inspect, resize};
+use axtree::__private::Growth;
+use axtree::checkpoint::{AxisMap, inspect, resize};
 use proptest::prelude::*;
 use serde_json::json;
 

@@ -1,4 +1,4 @@
-use axtree::Remedy;
+use axtree::__private::Remedy;
 use axtree::checkpoint::{Change, Ranking, Resize, resize};
 use serde_json::json;
 
