@@ -13,7 +13,8 @@ mod trim;
 mod vocabulary;
 
 pub use add::{
-    AddTokens, AddTokensReport, Damage, Init, NewToken, SkipReason, Skipped, TokenRole, add_tokens, parse_list,
+    AddTokens, AddTokensReport, Init, NewToken, RoundTripFailure, SkipReason, Skipped, TokenRole, add_tokens,
+    parse_list,
 };
 pub use tokenizer::Tokenizer;
 pub use trigger::{Batch, Caption, Placeholder, Prompt, Trigger, TriggerOptions};

@@ -3,7 +3,7 @@
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use axtree::tokens::{self, AddTokens, Damage, Init, TokenRole};
+use axtree::tokens::{self, AddTokens, Init, RoundTripFailure, TokenRole};
 use axtree::{Error, Result};
 use clap::{ArgGroup, ValueEnum};
 
@@ -113,7 +113,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
     // The progress bar is cleared with the request that holds it.
     drop(request);
     terminal::print(&report)?;
-    let is_word = |damage: &Damage| role.iter().all(|role| role.1 != damage.token);
+    let is_word = |damage: &RoundTripFailure| role.iter().all(|role| role.1 != damage.token);
     if !special && !words && report.damaged.iter().any(is_word) {
         terminal::print("note: --words adds ordinary words without such damage")?;
     }

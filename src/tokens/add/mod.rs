@@ -14,7 +14,7 @@ mod words;
 use std::path::Path;
 
 pub use list::{parse_list, parse_list_with_texts};
-pub use report::{AddTokensReport, Damage, NewToken, SkipReason, Skipped};
+pub use report::{AddTokensReport, NewToken, RoundTripFailure, SkipReason, Skipped};
 pub use request::AddTokens;
 pub use roles::TokenRole;
 pub use rows::Init;

@@ -49,7 +49,7 @@ pub enum SkipReason {
 /// A new token that does not come back from encoding and decoding.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Damage {
+pub struct RoundTripFailure {
     /// The token's text.
     pub token: String,
     /// A text that shows the damage: the token alone, or a sentence with it.
@@ -67,7 +67,7 @@ pub struct AddTokensReport {
     /// The new pieces that BPE's merges pass through on the way to a [word](super::AddTokens::words).
     pub parts: Vec<NewToken>,
     /// The new tokens that decoding damages. A warning names them too.
-    pub damaged: Vec<Damage>,
+    pub damaged: Vec<RoundTripFailure>,
     /// The other words, in the order given.
     pub skipped: Vec<Skipped>,
     /// The tokenizer files that now list the new tokens.
@@ -78,8 +78,9 @@ pub struct AddTokensReport {
 
 impl AddTokensReport {
     pub(super) fn warn_of_damage(&mut self) {
-        let shown =
-            |Damage { text, decoded, .. }: &Damage| format!("{} comes back as {}", quoted(text), quoted(decoded));
+        let shown = |RoundTripFailure { text, decoded, .. }: &RoundTripFailure| {
+            format!("{} comes back as {}", quoted(text), quoted(decoded))
+        };
         let count = match self.damaged.len() {
             0 => return,
             1 => "1 new token".into(),

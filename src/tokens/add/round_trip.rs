@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::report::{Damage, NewToken};
+use super::report::{NewToken, RoundTripFailure};
 use crate::error::Result;
 use crate::tokens::Tokenizer;
 
@@ -39,7 +39,7 @@ impl RoundTrips {
     }
 
     /// For each of the tokens that `tokenizer` now damages, the first text that shows it.
-    pub fn damaged(&self, tokenizer: &Tokenizer, added: &[NewToken]) -> Result<Vec<Damage>> {
+    pub fn damaged(&self, tokenizer: &Tokenizer, added: &[NewToken]) -> Result<Vec<RoundTripFailure>> {
         let (mut damaged, mut seen) = (Vec::new(), HashSet::new());
         for token in added.iter().filter(|token| seen.insert(token.text.trim())) {
             for (front, back) in &self.contexts {
@@ -51,7 +51,7 @@ impl RoundTrips {
                 let normalized = tokenizer.normalized(&text)?;
                 let intact = [Some(&text), Some(&normalized), self.before.get(text.trim())];
                 if !intact.into_iter().flatten().any(|expected| expected.trim() == decoded.trim()) {
-                    damaged.push(Damage { token: token.text.clone(), text, decoded });
+                    damaged.push(RoundTripFailure { token: token.text.clone(), text, decoded });
                     break;
                 }
             }
