@@ -26,15 +26,15 @@ impl Builder {
 
     pub fn apply(&mut self, primitive: Primitive, args: &[usize]) -> Result<Range<usize>> {
         let types = primitive.result_types(&args.iter().map(|&arg| self.ty(arg)).collect::<SmallVec<[_; 4]>>())?;
-        Ok(self.graph.add_step(primitive, args.into(), types))
+        Ok(self.graph.add_equation(primitive, args.into(), types))
     }
 
-    pub fn one(&mut self, primitive: Primitive, args: &[usize]) -> Result<usize> {
+    pub fn apply_one(&mut self, primitive: Primitive, args: &[usize]) -> Result<usize> {
         Ok(self.apply(primitive, args)?.start)
     }
 
     pub fn constant(&mut self, dtype: DType, bits: u64) -> usize {
-        self.graph.add_step(Primitive::Constant(dtype, bits), SmallVec::new(), [Type::scalar(dtype)]).start
+        self.graph.add_equation(Primitive::Constant(dtype, bits), SmallVec::new(), [Type::scalar(dtype)]).start
     }
 
     pub fn integer(&mut self, value: i64) -> usize {
@@ -43,27 +43,27 @@ impl Builder {
 
     pub fn zeros(&mut self, axes: &[Axis], dtype: DType) -> Result<usize> {
         let zero = self.constant(dtype, 0);
-        self.one(Primitive::Broadcast(axes.into()), &[zero])
+        self.apply_one(Primitive::Broadcast(axes.into()), &[zero])
     }
 
     pub fn binary(&mut self, op: Binary, a: usize, b: usize) -> Result<usize> {
-        self.one(Primitive::Binary(op), &[a, b])
+        self.apply_one(Primitive::Binary(op), &[a, b])
     }
 
     /// [`Self::binary`] of i64s, with a constant on the right.
-    pub fn with(&mut self, op: Binary, a: usize, value: i64) -> Result<usize> {
+    pub fn binary_with(&mut self, op: Binary, a: usize, value: i64) -> Result<usize> {
         let b = self.integer(value);
         self.binary(op, a, b)
     }
 
     /// Compares i64s with a constant.
-    pub fn is(&mut self, a: usize, op: Compare, value: i64) -> Result<usize> {
+    pub fn compare_with(&mut self, a: usize, op: Compare, value: i64) -> Result<usize> {
         let b = self.integer(value);
-        self.one(Primitive::Compare(op), &[a, b])
+        self.apply_one(Primitive::Compare(op), &[a, b])
     }
 
     pub fn select(&mut self, condition: usize, if_true: usize, if_false: usize) -> Result<usize> {
-        self.one(Primitive::Select, &[condition, if_true, if_false])
+        self.apply_one(Primitive::Select, &[condition, if_true, if_false])
     }
 
     /// All of `vars` combined by `op`, if there are any.
@@ -71,17 +71,17 @@ impl Builder {
         vars.into_iter().try_fold(None, |all, var| all.map_or(Ok(var), |all| self.binary(op, all, var)).map(Some))
     }
 
-    pub fn greatest(&mut self, var: usize) -> Result<usize> {
+    pub fn max_element(&mut self, var: usize) -> Result<usize> {
         let names = self.ty(var).names().collect();
         if self.ty(var).axes().is_empty() {
             Ok(var)
         } else {
-            self.one(Primitive::Reduce(Reduction::Max, names), &[var])
+            self.apply_one(Primitive::Reduce(Reduction::Max, names), &[var])
         }
     }
 
     /// The elements of `var` in row-major order, under `axes`.
     pub fn reshaped(&mut self, var: usize, axes: &[Axis]) -> Result<usize> {
-        self.one(Primitive::Reshape { from: self.ty(var).names().collect(), to: axes.into() }, &[var])
+        self.apply_one(Primitive::Reshape { from: self.ty(var).names().collect(), to: axes.into() }, &[var])
     }
 }

@@ -19,7 +19,7 @@ pub(super) const HOLDS_NAN: i64 = CLEAN - 2;
 
 /// How closely a program looks at its floats.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Scrutiny {
+pub(super) enum FloatCheck {
     None,
     /// Only at its results and at what becomes integers. Only integers have a status, and no step is blamed.
     Screen,
@@ -35,19 +35,21 @@ pub(super) struct CheckedValue {
 
 /// The status of `var` if nobody is to blame. It reads the bits, since XLA may otherwise skip a rounding to a
 /// narrow float, and its overflow.
-pub(super) fn contents(builder: &mut Builder, var: usize) -> Result<usize> {
+pub(super) fn unblamed_status(builder: &mut Builder, var: usize) -> Result<usize> {
     let dtype = builder.ty(var).dtype();
     let unsigned = [DType::U8, DType::U16, DType::U32, DType::U64][dtype.size().ilog2() as usize];
     let all_but_sign = u64::MAX >> (65 - 8 * dtype.size());
-    let (bits, mask) = (builder.one(Primitive::Bitcast(unsigned), &[var])?, builder.constant(unsigned, all_but_sign));
+    let (bits, mask) =
+        (builder.apply_one(Primitive::Bitcast(unsigned), &[var])?, builder.constant(unsigned, all_but_sign));
     let magnitudes = builder.binary(Binary::And, bits, mask)?;
-    let greatest = builder.greatest(magnitudes)?;
-    let greatest = builder.one(Primitive::Convert(DType::I64), &[greatest])?;
+    let greatest = builder.max_element(magnitudes)?;
+    let greatest = builder.apply_one(Primitive::Convert(DType::I64), &[greatest])?;
     // The bits of all NaNs lie above those of the greatest value, which is infinity if the dtype has one.
     let extreme = dtype.extremes().1;
     let limit = extreme.bits(dtype)? as i64;
     let [clean, infinity, nan] = [CLEAN, HOLDS_INFINITY, HOLDS_NAN].map(|status| builder.integer(status));
-    let (is_nan, is_extreme) = (builder.is(greatest, Compare::Gt, limit)?, builder.is(greatest, Compare::Eq, limit)?);
+    let (is_nan, is_extreme) =
+        (builder.compare_with(greatest, Compare::Gt, limit)?, builder.compare_with(greatest, Compare::Eq, limit)?);
     let otherwise = builder.select(is_extreme, if extreme.to_f64().is_finite() { clean } else { infinity }, clean)?;
     builder.select(is_nan, nan, otherwise)
 }
@@ -60,28 +62,29 @@ pub(super) fn status(
     inherited: Option<usize>,
     code: Option<usize>,
 ) -> Result<usize> {
-    let (found, inherited) = (contents(builder, var)?, inherited.unwrap_or_else(|| builder.integer(CLEAN)));
-    let mut own = found;
+    let (observed, inherited) = (unblamed_status(builder, var)?, inherited.unwrap_or_else(|| builder.integer(CLEAN)));
+    let mut status_if_new = observed;
     if let Some(code) = code {
-        let (is_nan, nan_code) = (builder.is(found, Compare::Eq, HOLDS_NAN)?, builder.with(Binary::Add, code, IS_NAN)?);
+        let (is_nan, nan_code) =
+            (builder.compare_with(observed, Compare::Eq, HOLDS_NAN)?, builder.binary_with(Binary::Add, code, IS_NAN)?);
         let code = builder.select(is_nan, nan_code, code)?;
-        let is_worse = builder.one(Primitive::Compare(Compare::Lt), &[found, inherited])?;
-        own = builder.select(is_worse, code, found)?;
+        let is_worse = builder.apply_one(Primitive::Compare(Compare::Lt), &[observed, inherited])?;
+        status_if_new = builder.select(is_worse, code, observed)?;
     }
-    let (is_blamed, is_dirty) =
-        (builder.is(inherited, Compare::Lt, HOLDS_NAN)?, builder.is(found, Compare::Ne, CLEAN)?);
-    let inherits = builder.binary(Binary::And, is_blamed, is_dirty)?;
-    builder.select(inherits, inherited, own)
+    let (is_blamed, is_non_finite) =
+        (builder.compare_with(inherited, Compare::Lt, HOLDS_NAN)?, builder.compare_with(observed, Compare::Ne, CLEAN)?);
+    let inherits = builder.binary(Binary::And, is_blamed, is_non_finite)?;
+    builder.select(inherits, inherited, status_if_new)
 }
 
 /// The status of a float that is given: `code` if it has a NaN. An infinity is taken to be meant.
-pub(super) fn given(builder: &mut Builder, var: usize, code: Option<usize>) -> Result<usize> {
+pub(super) fn input_status(builder: &mut Builder, var: usize, code: Option<usize>) -> Result<usize> {
     let infinity = builder.integer(HOLDS_INFINITY);
     status(builder, var, Some(infinity), code)
 }
 
 /// The status of the float result `var` of a step. `blame` gives the code of that step, if it may have one.
-pub(super) fn of_floats(
+pub(super) fn float_result_status(
     builder: &mut Builder,
     primitive: &Primitive,
     args: &[CheckedValue],
@@ -113,7 +116,7 @@ pub(super) fn of_floats(
         | Primitive::Shard(_)
         | Primitive::Materialize
         | Primitive::Unary(Unary::Neg | Unary::Abs) => builder.fold(Binary::Min, statuses)?,
-        Primitive::Select => of_choice(builder, args[0].var, [args[1], args[2]])?,
+        Primitive::Select => select_status(builder, args[0].var, [args[1], args[2]])?,
         _ => {
             let (code, inherited) = (blame(builder)?, builder.fold(Binary::Min, statuses)?);
             Some(status(builder, var, inherited, code)?)
@@ -122,17 +125,17 @@ pub(super) fn of_floats(
 }
 
 /// Each side answers only for the elements that are taken from it.
-fn of_choice(builder: &mut Builder, condition: usize, sides: [CheckedValue; 2]) -> Result<Option<usize>> {
-    let (zero, mut statuses) = (builder.constant(builder.ty(sides[0].var).dtype(), 0), Vec::new());
-    for (index, side) in sides.into_iter().enumerate() {
-        let Some(mut inherited) = side.status else { continue };
+fn select_status(builder: &mut Builder, condition: usize, branches: [CheckedValue; 2]) -> Result<Option<usize>> {
+    let (zero, mut statuses) = (builder.constant(builder.ty(branches[0].var).dtype(), 0), Vec::new());
+    for (index, branch) in branches.into_iter().enumerate() {
+        let Some(mut inherited) = branch.status else { continue };
         // A scalar NaN often stands in for one on the other side, as in the keys of a sort.
-        if let Some(other) = sides[1 - index].status.filter(|_| builder.ty(side.var).axes().is_empty()) {
-            let is_blamed = builder.is(inherited, Compare::Lt, HOLDS_NAN)?;
+        if let Some(other) = branches[1 - index].status.filter(|_| builder.ty(branch.var).axes().is_empty()) {
+            let is_blamed = builder.compare_with(inherited, Compare::Lt, HOLDS_NAN)?;
             let earlier = builder.binary(Binary::Min, inherited, other)?;
             inherited = builder.select(is_blamed, earlier, inherited)?;
         }
-        let [if_true, if_false] = if index == 0 { [side.var, zero] } else { [zero, side.var] };
+        let [if_true, if_false] = if index == 0 { [branch.var, zero] } else { [zero, branch.var] };
         let taken = builder.select(condition, if_true, if_false)?;
         statuses.push(status(builder, taken, Some(inherited), None)?);
     }
@@ -140,14 +143,14 @@ fn of_choice(builder: &mut Builder, condition: usize, sides: [CheckedValue; 2]) 
 }
 
 /// The status of the integer results of a step. An order is spoilt by a NaN, and a cast by an infinity too.
-pub(super) fn of_integers(
+pub(super) fn integer_result_status(
     builder: &mut Builder,
     primitive: &Primitive,
     args: &[CheckedValue],
 ) -> Result<Option<usize>> {
     let mut statuses = Vec::new();
     for &CheckedValue { var, status } in args {
-        let mildest = match primitive {
+        let threshold = match primitive {
             _ if !builder.ty(var).dtype().is_float() => {
                 statuses.extend(status);
                 continue;
@@ -156,9 +159,9 @@ pub(super) fn of_integers(
             Primitive::Convert(_) => HOLDS_INFINITY,
             _ => continue,
         };
-        let (found, clean) = (contents(builder, var)?, builder.integer(CLEAN));
-        let is_spoilt = builder.is(found, Compare::Le, mildest)?;
-        statuses.push(builder.select(is_spoilt, status.unwrap_or(found), clean)?);
+        let (observed, clean) = (unblamed_status(builder, var)?, builder.integer(CLEAN));
+        let is_corrupted = builder.compare_with(observed, Compare::Le, threshold)?;
+        statuses.push(builder.select(is_corrupted, status.unwrap_or(observed), clean)?);
     }
     builder.fold(Binary::Min, statuses)
 }

@@ -31,9 +31,9 @@ impl Log {
     pub fn empty(builder: &mut Builder, prints: &[Print]) -> Result<Self> {
         let (zero, clean) = (builder.integer(0), builder.integer(CLEAN));
         let blank = |(index, print): (usize, &Print)| {
-            let mut vars = vec![zero, builder.zeros(&[records(print.room), flat(1)], DType::I64)?];
+            let mut vars = vec![zero, builder.zeros(&[records(print.capacity), flat(1)], DType::I64)?];
             for ty in &print.types {
-                vars.push(builder.zeros(&[records(print.room), flat(ty.len())], ty.dtype())?);
+                vars.push(builder.zeros(&[records(print.capacity), flat(ty.len())], ty.dtype())?);
             }
             Ok((index, vars))
         };
@@ -62,49 +62,57 @@ impl Log {
         let Some((count, buffers)) = self.prints.get_mut(&index).and_then(|vars| vars.split_first_mut()) else {
             unreachable!("a graph is given the buffers of all its prints")
         };
-        let (first, latest) = ((print.room / 2) as i64, print.room.div_ceil(2) as i64);
-        let past_first = builder.with(Binary::Sub, *count, first)?;
-        let in_ring = builder.with(Binary::Rem, past_first, latest)?;
-        let (in_ring, is_early) = (builder.with(Binary::Add, in_ring, first)?, builder.is(*count, Compare::Lt, first)?);
+        let (fixed_slots, ring_slots) = ((print.capacity / 2) as i64, print.capacity.div_ceil(2) as i64);
+        let overflow = builder.binary_with(Binary::Sub, *count, fixed_slots)?;
+        let in_ring = builder.binary_with(Binary::Rem, overflow, ring_slots)?;
+        let (in_ring, is_early) = (
+            builder.binary_with(Binary::Add, in_ring, fixed_slots)?,
+            builder.compare_with(*count, Compare::Lt, fixed_slots)?,
+        );
         let slot = builder.select(is_early, *count, in_ring)?;
         for (buffer, &value) in buffers.iter_mut().zip([self.clock, live].iter().chain(values)) {
             let record = builder.reshaped(value, &[records(1), flat(builder.ty(value).len())])?;
-            *buffer = builder.one(Primitive::DynamicUpdate(smallvec![records(1).name]), &[*buffer, record, slot])?;
+            *buffer =
+                builder.apply_one(Primitive::DynamicUpdate(smallvec![records(1).name]), &[*buffer, record, slot])?;
         }
-        (*count, self.clock) = (builder.with(Binary::Add, *count, 1)?, builder.with(Binary::Add, self.clock, 1)?);
+        (*count, self.clock) =
+            (builder.binary_with(Binary::Add, *count, 1)?, builder.binary_with(Binary::Add, self.clock, 1)?);
         Ok(())
     }
 
-    /// Notes the first element that is `wrong` under `code`, unless a check has failed already.
-    pub fn check(&mut self, builder: &mut Builder, code: usize, wrong: usize, value: usize) -> Result<()> {
-        let ty = builder.ty(wrong).clone();
-        let (all, value) = (flat(ty.len()), builder.one(Primitive::Broadcast(ty.axes().into()), &[value])?);
-        let (wrong, values) = (builder.reshaped(wrong, &[all])?, builder.reshaped(value, &[all])?);
-        let positions = builder.one(Primitive::Iota(all, DType::I64), &[])?;
-        let (none, values) = (builder.integer(CLEAN), builder.one(Primitive::Convert(DType::I64), &[values])?);
-        let candidates = builder.select(wrong, positions, none)?;
-        let position = builder.one(Primitive::Reduce(Reduction::Min, smallvec![all.name]), &[candidates])?;
-        let element = builder.one(Primitive::Gather(all.name), &[values, position])?;
-        let (fails, is_first) =
-            (builder.is(position, Compare::Ne, CLEAN)?, builder.is(self.failure[0], Compare::Eq, CLEAN)?);
-        let is_noted = builder.binary(Binary::And, fails, is_first)?;
+    /// Notes the first element that is `failing` under `code`, unless a check has failed already.
+    pub fn check(&mut self, builder: &mut Builder, code: usize, failing: usize, value: usize) -> Result<()> {
+        let ty = builder.ty(failing).clone();
+        let (flat_axis, value) = (flat(ty.len()), builder.apply_one(Primitive::Broadcast(ty.axes().into()), &[value])?);
+        let (failing, values) = (builder.reshaped(failing, &[flat_axis])?, builder.reshaped(value, &[flat_axis])?);
+        let positions = builder.apply_one(Primitive::Iota(flat_axis, DType::I64), &[])?;
+        let (none, values) = (builder.integer(CLEAN), builder.apply_one(Primitive::Convert(DType::I64), &[values])?);
+        let candidates = builder.select(failing, positions, none)?;
+        let position =
+            builder.apply_one(Primitive::Reduce(Reduction::Min, smallvec![flat_axis.name]), &[candidates])?;
+        let element = builder.apply_one(Primitive::Gather(flat_axis.name), &[values, position])?;
+        let (fails, is_first) = (
+            builder.compare_with(position, Compare::Ne, CLEAN)?,
+            builder.compare_with(self.failure[0], Compare::Eq, CLEAN)?,
+        );
+        let is_recorded = builder.binary(Binary::And, fails, is_first)?;
         for (old, new) in self.failure.iter_mut().zip([code, position, element]) {
-            *old = builder.select(is_noted, new, *old)?;
+            *old = builder.select(is_recorded, new, *old)?;
         }
         Ok(())
     }
 }
 
 /// The elements for which a check fails.
-pub(super) fn wrong_elements(builder: &mut Builder, effect: &Effect, args: &[usize]) -> Result<usize> {
-    let wrong = match effect.action {
+pub(super) fn failing_elements(builder: &mut Builder, effect: &Effect, args: &[usize]) -> Result<usize> {
+    let failing = match effect.action {
         Action::InRange { axis, len } => {
-            let positions = builder.one(Primitive::Convert(DType::I64), &[args[0]])?;
-            let before = builder.is(positions, Compare::Lt, 0)?;
-            let after = builder.is(positions, Compare::Gt, axis.size as i64 - len as i64)?;
+            let positions = builder.apply_one(Primitive::Convert(DType::I64), &[args[0]])?;
+            let before = builder.compare_with(positions, Compare::Lt, 0)?;
+            let after = builder.compare_with(positions, Compare::Gt, axis.size as i64 - len as i64)?;
             builder.binary(Binary::Or, before, after)?
         }
-        _ => builder.one(Primitive::Unary(Unary::Not), &[args[0]])?,
+        _ => builder.apply_one(Primitive::Unary(Unary::Not), &[args[0]])?,
     };
-    args[1..].iter().try_fold(wrong, |wrong, &guard| builder.binary(Binary::And, wrong, guard))
+    args[1..].iter().try_fold(failing, |failing, &guard| builder.binary(Binary::And, failing, guard))
 }

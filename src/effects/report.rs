@@ -5,7 +5,7 @@ use std::fmt::{Display, Write as _};
 use std::io::Write as _;
 
 use super::floats::HOLDS_NAN;
-use super::sites::{CLEAN, IS_NAN, NO_STEP, Print, Site, Suspect, Watch, code_of};
+use super::sites::{CLEAN, IS_NAN, NO_ITERATION, Print, Site, SiteKind, Watch, code_of};
 use crate::axis::{Axis, Name, Type};
 use crate::dtype::bits_of;
 use crate::error::{Error, ErrorKind, Result, list};
@@ -45,7 +45,7 @@ pub(crate) fn show(label: String, value: Option<HostArray>) {
     });
 }
 
-fn integer(bytes: &[u8]) -> i64 {
+fn read_i64(bytes: &[u8]) -> i64 {
     bits_of(&bytes[..8]) as i64
 }
 
@@ -62,11 +62,11 @@ impl Watch {
                 return Ok(false);
             }
         };
-        let (faults, logs) = outputs.split_at(if self.may_fail() { 4 } else { 0 });
+        let (failures, logs) = outputs.split_at(if self.may_fail() { 4 } else { 0 });
         self.show_prints(logs)?;
-        match faults.iter().map(|bytes| integer(bytes)).collect::<Vec<_>>()[..] {
-            [code, position, element, _] if code != CLEAN => Err(self.fault(code, position as usize, element)),
-            [.., code] if code < HOLDS_NAN => Err(self.fault(code, 0, 0)),
+        match failures.iter().map(|bytes| read_i64(bytes)).collect::<Vec<_>>()[..] {
+            [code, position, element, _] if code != CLEAN => Err(self.decode_error(code, position as usize, element)),
+            [.., code] if code < HOLDS_NAN => Err(self.decode_error(code, 0, 0)),
             [.., code] => Ok(code != CLEAN),
             [] => Ok(false),
         }
@@ -76,54 +76,54 @@ impl Watch {
         let mut records = Vec::new();
         for print in &self.prints {
             let (log, rest) = logs.split_at(2 + print.types.len());
-            let (count, first) = (integer(&log[0]) as usize, records.len());
-            let record = |slot: usize| (integer(&log[1][8 * slot..]), print, &log[2..], slot, 0);
-            records.extend((0..count.min(print.room)).map(record));
+            let (count, first) = (read_i64(&log[0]) as usize, records.len());
+            let record = |slot: usize| (read_i64(&log[1][8 * slot..]), print, &log[2..], slot, 0);
+            records.extend((0..count.min(print.capacity)).map(record));
             records[first..].sort_by_key(|record| record.0);
-            if count > print.room {
-                records[first + print.room / 2].4 = count - print.room;
+            if count > print.capacity {
+                records[first + print.capacity / 2].4 = count - print.capacity;
             }
             logs = rest;
         }
         records.sort_by_key(|record| record.0);
-        records.into_iter().try_for_each(|(_, print, buffers, slot, lost)| print.show(buffers, slot, lost))
+        records.into_iter().try_for_each(|(_, print, buffers, slot, dropped)| print.show(buffers, slot, dropped))
     }
 
-    fn fault(&self, code: i64, position: usize, element: i64) -> Error {
-        let Site { suspect, ty, origin } = &self.sites[(code / code_of(1)) as usize];
-        let what = if code & IS_NAN != 0 { "a NaN" } else { "an infinity" };
+    fn decode_error(&self, code: i64, position: usize, element: i64) -> Error {
+        let Site { site_kind, ty, origin } = &self.sites[(code / code_of(1)) as usize];
+        let problem = if code & IS_NAN != 0 { "a NaN" } else { "an infinity" };
         let at = |effect: &Effect| match ty.axes() {
             [] => String::new(),
-            axes => format!(", at [{}]", place(effect, &coordinates(axes, position))),
+            axes => format!(", at [{}]", describe_indices(effect, &coordinates(axes, position))),
         };
-        let (kind, operation, mut message) = match suspect {
-            Suspect::Effect(effect) => match &effect.action {
+        let (kind, operation, mut message) = match site_kind {
+            SiteKind::Effect(effect) => match &effect.action {
                 &Action::InRange { axis, len } => {
-                    let wanted = match len {
+                    let requested = match len {
                         1 => format!("index {element}"),
                         _ => format!("{element}..{}", i128::from(element) + len as i128),
                     };
-                    let message = format!("{wanted} is out of range for {axis}{}", at(effect));
+                    let message = format!("{requested} is out of range for {axis}{}", at(effect));
                     (ErrorKind::InvalidArgument, origin.operation, message)
                 }
                 Action::Check(text) | Action::Print { title: text, .. } => {
                     (ErrorKind::CheckFailed, Some("debug::check"), format!("{text}{}", at(effect)))
                 }
             },
-            Suspect::Step(primitive) => {
+            SiteKind::Equation(primitive) => {
                 let subject = if origin.is_backward { "its gradient" } else { "it" };
                 // Inside a `vmap`, the user sees the array without the mapped axis.
                 let (dtype, axes) = (ty.dtype(), list(ty.axes().iter().filter(|axis| !axis.name.is_private())));
-                let message = format!("{subject} gave {what} in {dtype}[{axes}], which reached the result");
+                let message = format!("{subject} gave {problem} in {dtype}[{axes}], which reached the result");
                 (ErrorKind::NotFinite, origin.operation.or(Some(primitive)), message)
             }
-            Suspect::Input(input) => {
+            SiteKind::Input(input) => {
                 let message = format!("{input}, {ty}, already held a NaN, which reached the result");
                 (ErrorKind::NotFinite, origin.operation, message)
             }
         };
-        if code & NO_STEP != NO_STEP {
-            _ = write!(message, ", in step {} of its loop", code & NO_STEP);
+        if code & NO_ITERATION != NO_ITERATION {
+            _ = write!(message, ", in step {} of its loop", code & NO_ITERATION);
         }
         origin.scope.iter().for_each(|scope| _ = write!(message, ", in the scope `{scope}`"));
         let _origin = origin.enter();
@@ -140,17 +140,20 @@ fn coordinates(axes: &[Axis], mut position: usize) -> Vec<(Name, usize)> {
     indices
 }
 
-fn place(effect: &Effect, indices: &[(Name, usize)]) -> String {
+fn describe_indices(effect: &Effect, indices: &[(Name, usize)]) -> String {
     list(indices.iter().map(|&(name, index)| format!("{}={index}", effect.public_name(name))))
 }
 
 impl Print {
-    /// Shows the record in `slot`, before which some may be `lost`. Under `vmap` it is shown whole if it is meant
+    /// Shows the record in `slot`, before which some may be `dropped`. Under `vmap` it is shown whole if it is meant
     /// for all entries, and otherwise once for each entry that it is meant for.
-    fn show(&self, buffers: &[Vec<u8>], slot: usize, lost: usize) -> Result<()> {
+    fn show(&self, buffers: &[Vec<u8>], slot: usize, dropped: usize) -> Result<()> {
         let Action::Print { title, labels } = &self.effect.action else { return Ok(()) };
-        if lost > 0 {
-            write_line(format_args!("{title}: {lost} more are left out here, since there is room for {}", self.room));
+        if dropped > 0 {
+            write_line(format_args!(
+                "{title}: {dropped} more are left out here, since there is room for {}",
+                self.capacity
+            ));
         }
         let record = |index: usize| &buffers[index][slot * self.types[index].bytes()..][..self.types[index].bytes()];
         let entries: Vec<_> = match record(0) {
@@ -161,19 +164,23 @@ impl Print {
                 .collect(),
         };
         for entry in entries {
-            let suffix = if entry.is_empty() { String::new() } else { format!(" [{}]", place(&self.effect, &entry)) };
+            let suffix =
+                if entry.is_empty() { String::new() } else { format!(" [{}]", describe_indices(&self.effect, &entry)) };
             if labels.is_empty() {
                 show(format!("{title}{suffix}"), None);
             }
             for (index, label) in labels.iter().enumerate() {
-                show(format!("{label}{suffix}"), Some(self.part(&self.types[index + 1], record(index + 1), &entry)?));
+                show(
+                    format!("{label}{suffix}"),
+                    Some(self.entry_slice(&self.types[index + 1], record(index + 1), &entry)?),
+                );
             }
         }
         Ok(())
     }
 
     /// The part of an array that belongs to `entry`, under the user's names.
-    fn part(&self, ty: &Type, bytes: &[u8], entry: &[(Name, usize)]) -> Result<HostArray> {
+    fn entry_slice(&self, ty: &Type, bytes: &[u8], entry: &[(Name, usize)]) -> Result<HostArray> {
         let fixed: Vec<Name> = entry.iter().map(|(name, _)| *name).collect();
         let mut axes: Vec<Axis> = ty.without(&fixed).collect();
         for index in 0..axes.len() {

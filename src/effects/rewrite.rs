@@ -4,10 +4,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::builder::Builder;
-use super::floats::{self, CheckedValue, Scrutiny};
-use super::log::{Log, wrong_elements};
+use super::floats::{self, CheckedValue, FloatCheck};
+use super::log::{Log, failing_elements};
 use super::setting::{checks_at, current_checks};
-use super::sites::{CLEAN, NO_STEP, Suspect, Watch, find_prints};
+use super::sites::{CLEAN, NO_ITERATION, SiteKind, Watch, find_prints};
 use crate::axis::Type;
 use crate::dtype::DType;
 use crate::error::Result;
@@ -15,9 +15,11 @@ use crate::ir::{Action, Binary, Compare, Control, Effect, Graph, Primitive, Scan
 use crate::origin::Origin;
 
 fn checks_floats(graph: &Graph) -> Result<bool> {
-    for step in &graph.steps {
-        let mut inside = step.primitive.running_graphs().iter();
-        if checks_at(&step.origin)?.floats() || inside.try_fold(false, |any, inner| Ok(any || checks_floats(inner)?))? {
+    for equation in &graph.equations {
+        let mut inside = equation.primitive.running_graphs().iter();
+        if checks_at(&equation.origin)?.floats()
+            || inside.try_fold(false, |any, inner| Ok(any || checks_floats(inner)?))?
+        {
             return Ok(true);
         }
     }
@@ -33,10 +35,10 @@ pub(crate) fn is_watched(graph: &Graph) -> Result<bool> {
 /// holds a NaN.
 pub(crate) fn instrument(graph: Graph, describe: &dyn Fn(usize) -> String) -> Result<(Graph, Watch)> {
     if !checks_floats(&graph)? {
-        return rewrite(&graph, Watch::default(), Scrutiny::None, &[]);
+        return rewrite(&graph, Watch::default(), FloatCheck::None, &[]);
     }
     let (inputs, graph) = ((0..graph.inputs.len()).map(describe).collect(), Arc::new(graph));
-    rewrite(&graph, Watch { screened: Some((graph.silenced(), inputs)), ..Watch::default() }, Scrutiny::Screen, &[])
+    rewrite(&graph, Watch { screened: Some((graph.silenced(), inputs)), ..Watch::default() }, FloatCheck::Screen, &[])
 }
 
 impl Watch {
@@ -44,28 +46,33 @@ impl Watch {
     pub fn search(&self) -> Result<Option<(Graph, Self)>> {
         self.screened
             .as_ref()
-            .map(|(graph, inputs)| rewrite(graph, Self::default(), Scrutiny::Search, inputs))
+            .map(|(graph, inputs)| rewrite(graph, Self::default(), FloatCheck::Search, inputs))
             .transpose()
     }
 }
 
-fn rewrite(graph: &Graph, mut watch: Watch, scrutiny: Scrutiny, descriptions: &[String]) -> Result<(Graph, Watch)> {
+fn rewrite(
+    graph: &Graph,
+    mut watch: Watch,
+    float_check: FloatCheck,
+    descriptions: &[String],
+) -> Result<(Graph, Watch)> {
     watch.results = graph.outputs.len();
     find_prints(graph, 1, &mut watch.prints)?;
     let mut builder = Builder::default();
     let vars: Vec<usize> = graph.inputs.iter().map(|&var| builder.graph.add_input(graph.types[var].clone())).collect();
-    let (log, step) = (Log::empty(&mut builder, &watch.prints)?, builder.integer(NO_STEP));
-    let mut scope = GraphRewrite { builder, log, step, scrutiny };
+    let (log, iteration) = (Log::empty(&mut builder, &watch.prints)?, builder.integer(NO_ITERATION));
+    let mut scope = GraphRewrite { builder, log, iteration, float_check };
 
     let mut inputs = Vec::new();
     for (index, var) in vars.into_iter().enumerate() {
         let ty = scope.builder.ty(var).clone();
         let mut status = None;
-        if scrutiny == Scrutiny::Search && ty.dtype().is_float() {
+        if float_check == FloatCheck::Search && ty.dtype().is_float() {
             let code = current_checks()?
                 .floats()
-                .then(|| scope.code(watch.add(Suspect::Input(descriptions[index].clone()), &ty)));
-            status = Some(floats::given(&mut scope.builder, var, code.transpose()?)?);
+                .then(|| scope.code(watch.add(SiteKind::Input(descriptions[index].clone()), &ty)));
+            status = Some(floats::input_status(&mut scope.builder, var, code.transpose()?)?);
         }
         inputs.push(CheckedValue { var, status });
     }
@@ -73,18 +80,18 @@ fn rewrite(graph: &Graph, mut watch: Watch, scrutiny: Scrutiny, descriptions: &[
     let outputs = rewriter.call(&mut scope, graph, &inputs)?;
 
     let GraphRewrite { mut builder, log, .. } = scope;
-    let mut all: Vec<usize> = outputs.iter().map(|output| output.var).collect();
+    let mut all_outputs: Vec<usize> = outputs.iter().map(|output| output.var).collect();
     if rewriter.watch.may_fail() {
         let mut statuses: Vec<usize> = outputs.iter().filter_map(|output| output.status).collect();
-        for output in outputs.iter().filter(|_| scrutiny == Scrutiny::Screen) {
+        for output in outputs.iter().filter(|_| float_check == FloatCheck::Screen) {
             if builder.ty(output.var).dtype().is_float() {
-                statuses.push(floats::contents(&mut builder, output.var)?);
+                statuses.push(floats::unblamed_status(&mut builder, output.var)?);
             }
         }
         let worst = builder.fold(Binary::Min, statuses)?;
-        all.extend(log.failure.into_iter().chain([worst.unwrap_or_else(|| builder.integer(CLEAN))]));
+        all_outputs.extend(log.failure.into_iter().chain([worst.unwrap_or_else(|| builder.integer(CLEAN))]));
     }
-    builder.graph.outputs = all.into_iter().chain(log.prints.into_values().flatten()).collect();
+    builder.graph.outputs = all_outputs.into_iter().chain(log.prints.into_values().flatten()).collect();
     builder.graph.prune();
     Ok((builder.graph, rewriter.watch))
 }
@@ -93,9 +100,9 @@ fn rewrite(graph: &Graph, mut watch: Watch, scrutiny: Scrutiny, descriptions: &[
 struct GraphRewrite {
     builder: Builder,
     log: Log,
-    /// The step of the innermost loop, which stops counting at [`NO_STEP`].
-    step: usize,
-    scrutiny: Scrutiny,
+    /// The step of the innermost loop, which stops counting at [`NO_ITERATION`].
+    iteration: usize,
+    float_check: FloatCheck,
 }
 
 type Vars = std::vec::IntoIter<usize>;
@@ -119,22 +126,22 @@ impl GraphRewrite {
     }
 
     fn code(&mut self, site_code: i64) -> Result<usize> {
-        self.builder.with(Binary::Add, self.step, site_code)
+        self.builder.binary_with(Binary::Add, self.iteration, site_code)
     }
 
     fn has_status(&self, ty: &Type) -> bool {
-        match self.scrutiny {
-            Scrutiny::None => false,
-            Scrutiny::Screen => ty.dtype().is_integer(),
-            Scrutiny::Search => ty.dtype().is_number(),
+        match self.float_check {
+            FloatCheck::None => false,
+            FloatCheck::Screen => ty.dtype().is_integer(),
+            FloatCheck::Search => ty.dtype().is_number(),
         }
     }
 
     /// The statuses of those of `values` that have one when they pass between graphs.
     fn statuses(&mut self, values: &[CheckedValue]) -> Vec<usize> {
         let clean = self.builder.integer(CLEAN);
-        let followed = values.iter().filter(|value| self.has_status(self.builder.ty(value.var)));
-        followed.map(|value| value.status.unwrap_or(clean)).collect()
+        let tracked = values.iter().filter(|value| self.has_status(self.builder.ty(value.var)));
+        tracked.map(|value| value.status.unwrap_or(clean)).collect()
     }
 
     /// `vars` with the statuses that come next.
@@ -180,15 +187,19 @@ impl Rewriter {
     fn call(&mut self, scope: &mut GraphRewrite, graph: &Graph, inputs: &[CheckedValue]) -> Result<Vec<CheckedValue>> {
         let mut values = vec![CheckedValue { var: usize::MAX, status: None }; graph.types.len()];
         graph.inputs.iter().zip(inputs).for_each(|(&var, &input)| values[var] = input);
-        for step in &graph.steps {
-            let _origin = step.origin.enter();
-            let args: Vec<CheckedValue> = step.args.iter().map(|&var| values[var]).collect();
-            values[step.results.clone()].copy_from_slice(&self.step(scope, &step.primitive, &args)?);
+        for equation in &graph.equations {
+            let _origin = equation.origin.enter();
+            let args: Vec<CheckedValue> = equation.args.iter().map(|&var| values[var]).collect();
+            values[equation.results.clone()].copy_from_slice(&self.rewrite_equation(
+                scope,
+                &equation.primitive,
+                &args,
+            )?);
         }
         Ok(graph.outputs.iter().map(|&var| values[var]).collect())
     }
 
-    fn step(
+    fn rewrite_equation(
         &mut self,
         scope: &mut GraphRewrite,
         primitive: &Primitive,
@@ -199,17 +210,18 @@ impl Rewriter {
             return self.effect(scope, effect, &vars).map(|()| Vec::new());
         }
         // What may have a kernel stays whole, so that it keeps it.
-        let is_opened = |control: &&Control| {
+        let needs_rewrite = |control: &&Control| {
             primitive.has_effects()
-                || scope.scrutiny != Scrutiny::None && !matches!(control, Control::Attention(..) | Control::Lists(..))
+                || scope.float_check != FloatCheck::None
+                    && !matches!(control, Control::Attention(..) | Control::Lists(..))
         };
-        if let Some(control) = primitive.control().filter(is_opened) {
+        if let Some(control) = primitive.control().filter(needs_rewrite) {
             let mut inside = Vec::new();
             primitive.running_graphs().iter().try_for_each(|graph| find_prints(graph, 1, &mut inside))?;
             let prints = self.next_print..self.next_print + inside.len();
             return match control {
                 Control::Scan(scan) => self.scan(scope, scan, args, &prints),
-                Control::While(looped) => self.while_loop(scope, looped, args, &prints),
+                Control::While(while_loop) => self.while_loop(scope, while_loop, args, &prints),
                 Control::Switch(branches) => self.switch(scope, branches, args, &prints),
                 Control::Remat(..) | Control::CustomVjp(_) | Control::Attention(..) | Control::Lists(..) => {
                     self.call(scope, &primitive.running_graphs()[0], args)
@@ -224,16 +236,22 @@ impl Rewriter {
             } else if *primitive == Primitive::Barrier {
                 return Ok(CheckedValue { var, status: args[index].status });
             } else if ty.dtype().is_integer() {
-                return Ok(CheckedValue { var, status: floats::of_integers(&mut scope.builder, primitive, args)? });
+                return Ok(CheckedValue {
+                    var,
+                    status: floats::integer_result_status(&mut scope.builder, primitive, args)?,
+                });
             }
             let blame = |builder: &mut Builder| {
                 if !checks_at(&Origin::current())?.floats() {
                     return Ok(None);
                 }
-                let code = self.watch.add(Suspect::Step(primitive.member()), builder.ty(var));
-                builder.with(Binary::Add, scope.step, code).map(Some)
+                let code = self.watch.add(SiteKind::Equation(primitive.member()), builder.ty(var));
+                builder.binary_with(Binary::Add, scope.iteration, code).map(Some)
             };
-            Ok(CheckedValue { var, status: floats::of_floats(&mut scope.builder, primitive, args, var, blame)? })
+            Ok(CheckedValue {
+                var,
+                status: floats::float_result_status(&mut scope.builder, primitive, args, var, blame)?,
+            })
         };
         results.enumerate().map(value).collect()
     }
@@ -244,13 +262,13 @@ impl Rewriter {
             self.next_print += 1;
             return scope.log.print(&mut scope.builder, index, &self.watch.prints[index], args);
         }
-        let wrong = wrong_elements(&mut scope.builder, effect, args)?;
-        if scope.builder.ty(wrong).len() == 0 {
+        let failing = failing_elements(&mut scope.builder, effect, args)?;
+        if scope.builder.ty(failing).len() == 0 {
             return Ok(());
         }
-        let code = self.watch.add(Suspect::Effect(effect.clone()), scope.builder.ty(wrong));
+        let code = self.watch.add(SiteKind::Effect(effect.clone()), scope.builder.ty(failing));
         let code = scope.code(code)?;
-        scope.log.check(&mut scope.builder, code, wrong, args[0])
+        scope.log.check(&mut scope.builder, code, failing, args[0])
     }
 
     /// A per-step output has one status for its whole stack, which is carried.
@@ -261,21 +279,21 @@ impl Rewriter {
         args: &[CheckedValue],
         prints: &Range<usize>,
     ) -> Result<Vec<CheckedValue>> {
-        let (init, rest) = args.split_at(scan.carries);
-        let (stacks, constants) = rest.split_at(scan.sliced);
-        let followed = scan.body.output_types().skip(scan.carries).filter(|ty| outer.has_status(ty)).count();
-        let carries = [outer.pack_state(init, prints), vec![outer.builder.integer(CLEAN); followed]].concat();
-        let positions = outer.builder.one(Primitive::Iota(scan.over.axis, DType::I64), &[])?;
+        let (init, others) = args.split_at(scan.carries);
+        let (stacks, constants) = others.split_at(scan.sliced);
+        let status_count = scan.body.output_types().skip(scan.carries).filter(|ty| outer.has_status(ty)).count();
+        let carries = [outer.pack_state(init, prints), vec![outer.builder.integer(CLEAN); status_count]].concat();
+        let positions = outer.builder.apply_one(Primitive::Iota(scan.over.axis, DType::I64), &[])?;
         let sliced: Vec<usize> = [positions].into_iter().chain(stacks.iter().map(|stack| stack.var)).collect();
-        let fixed = [outer.statuses(stacks), outer.pack(constants)].concat();
+        let invariants = [outer.statuses(stacks), outer.pack(constants)].concat();
 
         let slice_types = outer.types(&sliced).into_iter().map(|ty| ty.unstacked(scan.over.axis.name));
-        let types = [outer.types(&carries), slice_types.collect::<Result<_>>()?, outer.types(&fixed)].concat();
+        let types = [outer.types(&carries), slice_types.collect::<Result<_>>()?, outer.types(&invariants)].concat();
         let (mut scope, mut vars) = outer.inner(types);
         let state = scope.unpack_state(scan.carries, prints, &mut vars);
-        let so_far: Vec<usize> = vars.by_ref().take(followed).collect();
+        let earlier_statuses: Vec<usize> = vars.by_ref().take(status_count).collect();
         let mut slices: Vec<usize> = vars.by_ref().take(sliced.len()).collect();
-        scope.step = scope.builder.with(Binary::Min, slices.remove(0), NO_STEP)?;
+        scope.iteration = scope.builder.binary_with(Binary::Min, slices.remove(0), NO_ITERATION)?;
         let mut slices = scope.with_statuses(slices, &mut vars);
         for CheckedValue { var, status } in &mut slices {
             if status.is_some() && scope.builder.ty(*var).dtype().is_float() {
@@ -284,18 +302,18 @@ impl Rewriter {
         }
         let inputs = [state, slices, scope.unpack(constants.len(), &mut vars)].concat();
         let results = self.call(&mut scope, &scan.body, &inputs)?;
-        let (next, per_step) = results.split_at(scan.carries);
+        let (next, stacked) = results.split_at(scan.carries);
         let mut outputs = scope.pack_state(next, prints);
-        for (old, new) in so_far.into_iter().zip(scope.statuses(per_step)) {
+        for (old, new) in earlier_statuses.into_iter().zip(scope.statuses(stacked)) {
             outputs.push(scope.builder.binary(Binary::Min, old, new)?);
         }
-        outputs.extend(per_step.iter().map(|output| output.var));
+        outputs.extend(stacked.iter().map(|output| output.var));
 
         let rewritten =
             Scan { body: scope.finish(outputs), over: scan.over, carries: carries.len(), sliced: sliced.len() };
-        let mut vars = outer.control(Control::Scan(rewritten), &[carries, sliced, fixed].concat())?;
+        let mut vars = outer.control(Control::Scan(rewritten), &[carries, sliced, invariants].concat())?;
         let last = outer.unpack_state(scan.carries, prints, &mut vars);
-        let statuses: Vec<usize> = vars.by_ref().take(followed).collect();
+        let statuses: Vec<usize> = vars.by_ref().take(status_count).collect();
         Ok([last, outer.with_statuses(vars.collect(), &mut statuses.into_iter())].concat())
     }
 
@@ -303,33 +321,36 @@ impl Rewriter {
     fn while_loop(
         &mut self,
         outer: &mut GraphRewrite,
-        looped: &While,
+        while_loop: &While,
         args: &[CheckedValue],
         prints: &Range<usize>,
     ) -> Result<Vec<CheckedValue>> {
-        let ([condition, body], (init, constants)) = (&looped.graphs, args.split_at(looped.carries));
-        let goes_on = self.call(outer, condition, args)?[0].var;
-        let carries = [vec![goes_on, outer.builder.integer(0)], outer.pack_state(init, prints)].concat();
+        let ([condition, body], (init, constants)) = (&while_loop.graphs, args.split_at(while_loop.carries));
+        let continues = self.call(outer, condition, args)?[0].var;
+        let carries = [vec![continues, outer.builder.integer(0)], outer.pack_state(init, prints)].concat();
         let operands = [carries.clone(), outer.pack(constants)].concat();
 
         let (mut scope, mut vars) = outer.inner(outer.types(&operands));
-        scope.step = vars.by_ref().take(2).last().unwrap_or_default();
-        let state = scope.unpack_state(looped.carries, prints, &mut vars);
+        scope.iteration = vars.by_ref().take(2).last().unwrap_or_default();
+        let state = scope.unpack_state(while_loop.carries, prints, &mut vars);
         let constants = scope.unpack(constants.len(), &mut vars);
         let next = self.call(&mut scope, body, &[&state[..], &constants].concat())?;
         self.next_print = prints.start;
-        let goes_on = self.call(&mut scope, condition, &[&next[..], &constants].concat())?[0].var;
+        let continues = self.call(&mut scope, condition, &[&next[..], &constants].concat())?[0].var;
         self.next_print = prints.end;
         // A loop whose check has failed might never end.
-        let is_sound = scope.builder.is(scope.log.failure[0], Compare::Eq, CLEAN)?;
-        let goes_on = scope.builder.binary(Binary::And, goes_on, is_sound)?;
-        let step = scope.builder.with(Binary::Add, scope.step, 1)?;
-        let outputs = [vec![goes_on, scope.builder.with(Binary::Min, step, NO_STEP)?], scope.pack_state(&next, prints)];
+        let has_not_failed = scope.builder.compare_with(scope.log.failure[0], Compare::Eq, CLEAN)?;
+        let continues = scope.builder.binary(Binary::And, continues, has_not_failed)?;
+        let iteration = scope.builder.binary_with(Binary::Add, scope.iteration, 1)?;
+        let outputs = [
+            vec![continues, scope.builder.binary_with(Binary::Min, iteration, NO_ITERATION)?],
+            scope.pack_state(&next, prints),
+        ];
 
         let (test, vars) = outer.inner(outer.types(&operands));
         let graphs = [test.finish(vars.take(1).collect()), scope.finish(outputs.concat())];
         let vars = outer.control(Control::While(While { graphs, carries: carries.len() }), &operands)?;
-        Ok(outer.unpack_state(looped.carries, prints, &mut vars.skip(2).collect::<Vec<_>>().into_iter()))
+        Ok(outer.unpack_state(while_loop.carries, prints, &mut vars.skip(2).collect::<Vec<_>>().into_iter()))
     }
 
     fn switch(
@@ -339,11 +360,11 @@ impl Rewriter {
         args: &[CheckedValue],
         prints: &Range<usize>,
     ) -> Result<Vec<CheckedValue>> {
-        let operands = [outer.pack_state(&args[1..], prints), vec![outer.step]].concat();
+        let operands = [outer.pack_state(&args[1..], prints), vec![outer.iteration]].concat();
         let rewrite = |branch: &Arc<Graph>| {
             let (mut scope, mut vars) = outer.inner(outer.types(&operands));
             let inputs = scope.unpack_state(args.len() - 1, prints, &mut vars);
-            scope.step = vars.next().unwrap_or_default();
+            scope.iteration = vars.next().unwrap_or_default();
             let results = self.call(&mut scope, branch, &inputs)?;
             let outputs = scope.pack_state(&results, prints);
             Ok(scope.finish(outputs))

@@ -9,7 +9,7 @@ const VARIABLE: &str = "AXTREE_CHECK";
 
 /// The checks for work that comes from `origin`.
 pub(super) fn checks_at(origin: &Origin) -> Result<Checks> {
-    static BY_VARIABLE: LazyLock<Result<Checks, String>> = LazyLock::new(|| {
+    static FROM_ENVIRONMENT: LazyLock<Result<Checks, String>> = LazyLock::new(|| {
         let value = std::env::var_os(VARIABLE).unwrap_or_default().to_string_lossy().into_owned();
         match value.to_ascii_lowercase().as_str() {
             "" | "0" | "false" | "no" | "off" => Ok(Checks::Off),
@@ -19,7 +19,7 @@ pub(super) fn checks_at(origin: &Origin) -> Result<Checks> {
             _ => Err(value),
         }
     });
-    match (origin.checks, &*BY_VARIABLE) {
+    match (origin.checks, &*FROM_ENVIRONMENT) {
         (Some(checks), _) | (None, &Ok(checks)) => Ok(checks),
         (None, Err(value)) => {
             Err(err!(InvalidArgument, "{VARIABLE} must be all, floats, indices or off, not {value:?}"))

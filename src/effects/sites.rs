@@ -9,13 +9,13 @@ use crate::ir::{Action, Binary, Control, Effect, Graph, Primitive};
 use crate::origin::Origin;
 
 /// The most times that one print is kept for each run of its program, and the most memory that it takes for that.
-const MOST_RECORDS: usize = 1000;
-const MOST_BYTES: usize = 64 << 20;
+const MAX_RECORDS: usize = 1000;
+const MAX_BYTES: usize = 64 << 20;
 
 /// The code for no fault. It is the greatest, so the least of some codes is the earliest fault among them.
 pub(super) const CLEAN: i64 = i64::MAX;
 /// What a code has for the step of a loop, outside all loops.
-pub(super) const NO_STEP: i64 = u32::MAX as i64;
+pub(super) const NO_ITERATION: i64 = u32::MAX as i64;
 /// What a code has added if the fault is a NaN.
 pub(super) const IS_NAN: i64 = 1 << 32;
 
@@ -42,19 +42,19 @@ impl Watch {
     }
 
     /// Adds a site at the current origin, and gives its code.
-    pub(super) fn add(&mut self, suspect: Suspect, ty: &Type) -> i64 {
-        self.sites.push(Site { suspect, ty: ty.clone(), origin: Origin::current() });
+    pub(super) fn add(&mut self, kind: SiteKind, ty: &Type) -> i64 {
+        self.sites.push(Site { kind, ty: ty.clone(), origin: Origin::current() });
         code_of(self.sites.len() - 1)
     }
 }
 
 pub(super) struct Site {
-    pub suspect: Suspect,
+    pub kind: SiteKind,
     pub ty: Type,
     pub origin: Origin,
 }
 
-pub(super) enum Suspect {
+pub(super) enum SiteKind {
     /// A check, or a check of positions.
     Effect(Arc<Effect>),
     /// A step that may make a NaN or an infinity, by the name of its primitive.
@@ -68,30 +68,34 @@ pub(super) struct Print {
     /// The type of all guards together, and then those of the values.
     pub types: Vec<Type>,
     /// How many records fit. The first half of them keeps the first ones, and the rest the latest.
-    pub room: usize,
+    pub capacity: usize,
 }
 
-/// Adds the prints of `graph`, which runs at most so many `times`, in the order in which they are written.
-pub(super) fn find_prints(graph: &Graph, times: usize, found: &mut Vec<Print>) -> Result<()> {
-    for step in &graph.steps {
-        if let Primitive::Effect(effect) = &step.primitive
+/// Adds the prints of `graph`, which runs at most so many `max_runs`, in the order in which they are written.
+pub(super) fn find_prints(graph: &Graph, max_runs: usize, prints: &mut Vec<Print>) -> Result<()> {
+    for equation in &graph.equations {
+        if let Primitive::Effect(effect) = &equation.primitive
             && matches!(effect.action, Action::Print { .. })
         {
-            let (values, guards) = step.args.split_at(effect.values());
+            let (values, guards) = equation.args.split_at(effect.values());
             let live = guards.iter().try_fold(Type::scalar(DType::Bool), |all, &guard| {
                 Primitive::Binary(Binary::And).result_types(&[&all, &graph.types[guard]]).map(|mut both| both.remove(0))
             })?;
             let types: Vec<Type> =
                 [live].into_iter().chain(values.iter().map(|&var| graph.types[var].clone())).collect();
-            let fitting = MOST_BYTES / types.iter().map(Type::bytes).sum::<usize>().max(1);
-            found.push(Print { effect: effect.clone(), types, room: times.clamp(1, fitting.clamp(2, MOST_RECORDS)) });
+            let fitting = MAX_BYTES / types.iter().map(Type::bytes).sum::<usize>().max(1);
+            prints.push(Print {
+                effect: effect.clone(),
+                types,
+                capacity: max_runs.clamp(1, fitting.clamp(2, MAX_RECORDS)),
+            });
         }
-        let times = match step.primitive.control() {
-            Some(Control::Scan(scan)) => times.saturating_mul(scan.over.axis.size),
+        let max_runs = match equation.primitive.control() {
+            Some(Control::Scan(scan)) => max_runs.saturating_mul(scan.over.axis.size),
             Some(Control::While(_)) => usize::MAX,
-            _ => times,
+            _ => max_runs,
         };
-        step.primitive.running_graphs().iter().try_for_each(|inner| find_prints(inner, times, found))?;
+        equation.primitive.running_graphs().iter().try_for_each(|inner| find_prints(inner, max_runs, prints))?;
     }
     Ok(())
 }

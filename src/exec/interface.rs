@@ -33,18 +33,18 @@ impl Interface {
 /// Leaves as the graph's outputs only the distinct values that need computing, and tells where
 /// each of the original outputs comes from.
 fn forward_inputs(graph: &mut Graph) -> Vec<(OutputSource, Type)> {
-    let mut origins: Vec<usize> = (0..graph.types.len()).collect();
-    for step in &graph.steps {
-        if matches!(step.primitive, Primitive::Rename(_) | Primitive::StopGradient) {
-            origins[step.results.start] = origins[step.args[0]];
+    let mut underlying: Vec<usize> = (0..graph.types.len()).collect();
+    for equation in &graph.equations {
+        if matches!(equation.primitive, Primitive::Rename(_) | Primitive::StopGradient) {
+            underlying[equation.results.start] = underlying[equation.args[0]];
         }
     }
     let mut sources: FxHashMap<usize, OutputSource> =
         graph.inputs.iter().enumerate().map(|(input, &var)| (var, OutputSource::Input(input))).collect();
     let mut results = Vec::new();
     let locate = |&var: &usize| {
-        let source = *sources.entry(origins[var]).or_insert_with(|| {
-            results.push(origins[var]);
+        let source = *sources.entry(underlying[var]).or_insert_with(|| {
+            results.push(underlying[var]);
             OutputSource::Result(results.len() - 1)
         });
         (source, graph.types[var].clone())

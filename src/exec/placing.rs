@@ -14,17 +14,17 @@ use crate::runtime::{Constraint, DeviceGrid, Placement, Split};
 
 /// All constraints in `graph`, each with the type that it is put on.
 pub(super) fn constraints(graph: &Graph) -> Vec<(&Type, &Constraint)> {
-    let mut found = Vec::new();
-    graph.each_step(&mut |graph, step| {
-        if let Primitive::Shard(constraint) = &step.primitive {
-            found.push((&graph.types[step.results.start], &**constraint));
+    let mut constraints = Vec::new();
+    graph.for_each_equation(&mut |graph, equation| {
+        if let Primitive::Shard(constraint) = &equation.primitive {
+            constraints.push((&graph.types[equation.results.start], &**constraint));
         }
     });
-    found
+    constraints
 }
 
 /// What the inputs and constraints of a graph say about how axes are split.
-pub(super) struct Hints {
+pub(super) struct ShardingHints {
     pub grid: DeviceGrid,
     /// A type that lies on the grid, for messages.
     pub first_sharded: Type,
@@ -35,7 +35,7 @@ pub(super) struct Hints {
     constrained: FxHashMap<usize, Arc<Constraint>>,
 }
 
-impl Hints {
+impl ShardingHints {
     /// `None` if all of `graph` runs on the first device.
     pub fn gather(graph: &Graph, inputs: &[Option<Placement>]) -> Result<Option<Self>> {
         let placed =
@@ -45,18 +45,18 @@ impl Hints {
         let inside = constraints(graph).into_iter().map(|(ty, constraint)| (ty, constraint.clone()));
         let (types, examples): (Vec<_>, Vec<_>) = placed.chain(inside).unzip();
         let Some(grid) = examples.first().map(|first| first.grid) else { return Ok(None) };
-        if let Some(other) = examples.iter().position(|example| example.grid != grid) {
-            return Err(grid.mixed(types[0], (types[other], Some(examples[other].grid))));
+        if let Some(mismatch) = examples.iter().position(|example| example.grid != grid) {
+            return Err(grid.mixed(types[0], (types[mismatch], Some(examples[mismatch].grid))));
         }
         let (mut renames, mut constrained) = (Vec::new(), FxHashMap::default());
-        graph.each_step(&mut |_, step| {
-            if let Primitive::Rename(pairs) = &step.primitive {
+        graph.for_each_equation(&mut |_, equation| {
+            if let Primitive::Rename(pairs) = &equation.primitive {
                 renames.extend(pairs.iter().filter(|pair| !pair.0.is_private()).map(|&(old, new)| (new, old)));
             }
         });
-        for step in &graph.steps {
-            if let Primitive::Shard(constraint) = &step.primitive {
-                constrained.insert(step.results.start, constraint.clone());
+        for equation in &graph.equations {
+            if let Primitive::Shard(constraint) = &equation.primitive {
+                constrained.insert(equation.results.start, constraint.clone());
             }
         }
         Ok(Some(Self { grid, first_sharded: types[0].clone(), examples, renames, constrained }))
@@ -81,19 +81,20 @@ impl Hints {
         if ty.len() == 0 {
             return Placement::whole(self.grid);
         }
-        let twin = || {
-            let is_twin = |example: &&Constraint| {
+        let best_example = || {
+            let has_same_axes = |example: &&Constraint| {
                 example.splits.len() == output.axes().len() && output.names().all(|name| example.split(name).is_some())
             };
-            let shards = |example: &&Constraint| example.splits.iter().map(|(_, split)| split.len()).sum::<usize>();
-            self.examples.iter().rev().filter(is_twin).max_by_key(shards)
+            let mesh_axis_count =
+                |example: &&Constraint| example.splits.iter().map(|(_, split)| split.len()).sum::<usize>();
+            self.examples.iter().rev().filter(has_same_axes).max_by_key(mesh_axis_count)
         };
         let mut splits: Vec<Option<Split>> = match (self.constrained.get(&var), replaces) {
             (Some(constraint), _) => ty.names().map(|name| constraint.split(name).cloned()).collect(),
             (None, Some(placement)) => return placement,
             (None, None) => {
-                let twin = twin();
-                output.names().map(|name| twin?.split(name).cloned()).collect()
+                let best_example = best_example();
+                output.names().map(|name| best_example?.split(name).cloned()).collect()
             }
         };
         for (dim, axis) in output.axes().iter().enumerate() {
@@ -115,7 +116,7 @@ impl Hints {
 
 /// Where each output of `graph` would lie, if it ran on inputs with these placements.
 pub(crate) fn output_placements(graph: &Graph, inputs: &[Option<Placement>]) -> Result<Vec<Option<Placement>>> {
-    let hints = Hints::gather(graph, inputs)?;
+    let hints = ShardingHints::gather(graph, inputs)?;
     let place = |&var: &usize| Some(hints.as_ref()?.place(var, &graph.types[var], &graph.types[var], None));
     Ok(graph.outputs.iter().map(place).collect())
 }

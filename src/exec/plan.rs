@@ -9,7 +9,7 @@ use super::announcement::announcement;
 use super::array::{Array, ArrayData};
 use super::code::Code;
 use super::interface::{Interface, OutputSource};
-use super::placing::Hints;
+use super::placing::ShardingHints;
 use crate::axis::Type;
 use crate::error::{Result, ensure};
 use crate::ir::Primitive;
@@ -26,7 +26,7 @@ pub(super) struct LaunchPlan {
     /// On the CPU, each large result is written into memory of ours, donated after the arguments.
     scratch: Vec<Type>,
     /// How many arguments stand before the last large buffer that is donated.
-    before_large: usize,
+    copied_prefix: usize,
     results: Vec<Option<Placement>>,
 }
 
@@ -61,7 +61,7 @@ impl LaunchPlan {
             }
         }
 
-        let hints = Hints::gather(graph, inputs)?;
+        let hints = ShardingHints::gather(graph, inputs)?;
         let on_first_cpu = compiler.backend == Backend::Cpu && hints.is_none();
         let place = |result: usize| {
             let replaces = replaced[result].and_then(|input| inputs[input]);
@@ -74,8 +74,8 @@ impl LaunchPlan {
             input.iter().for_each(|&input| aliases[input] = Some(result));
         }
 
-        let sharded = graph.steps.iter().filter(|step| matches!(step.primitive, Primitive::Shard(_)));
-        let may_reshard: FxHashSet<usize> = sharded.map(|step| step.args[0]).collect();
+        let sharded = graph.equations.iter().filter(|equation| matches!(equation.primitive, Primitive::Shard(_)));
+        let may_reshard: FxHashSet<usize> = sharded.map(|equation| equation.args[0]).collect();
         let (mut arguments, mut parameters, mut scratch) = (Vec::new(), Vec::new(), Vec::new());
         for (input, (&var, alias)) in graph.inputs.iter().zip(aliases).enumerate() {
             if live[var] || alias.is_some() {
@@ -97,10 +97,11 @@ impl LaunchPlan {
         }
         let devices = hints.as_ref().map_or(&[0][..], |hints| hints.grid.positions());
         let code = Code::new(compiler, devices, &|compiler| {
-            lower(graph, &parameters, &results, hints.as_ref().map(Hints::spread), compiler)
+            lower(graph, &parameters, &results, hints.as_ref().map(ShardingHints::spread), compiler)
         });
-        let last_large = || arguments.iter().rposition(|own| own.donated && Storage::is_large(&own.ty)).unwrap_or(0);
-        let before_large = if !on_first_cpu {
+        let last_large =
+            || arguments.iter().rposition(|argument| argument.donated && Storage::is_large(&argument.ty)).unwrap_or(0);
+        let copied_prefix = if !on_first_cpu {
             0
         } else if scratch.is_empty() {
             last_large()
@@ -108,7 +109,7 @@ impl LaunchPlan {
             arguments.len()
         };
         let grid = hints.map(|hints| (hints.grid, hints.first_sharded));
-        Ok(Self { code, grid, arguments, scratch, before_large, results })
+        Ok(Self { code, grid, arguments, scratch, copied_prefix, results })
     }
 
     pub fn devices(&self) -> &'static [usize] {
@@ -129,30 +130,30 @@ impl LaunchPlan {
     /// step count that is a host scalar would double an optimizer's memory. So such an argument is
     /// copied first, and the copy is donated.
     pub fn inputs_to_copy<A: Array>(&self, inputs: &[&A]) -> impl Iterator<Item = usize> {
-        let is_sole =
+        let is_uniquely_owned =
             |input: &A| matches!(input.contents(), Ok(ArrayData::Device(storage)) if Arc::strong_count(storage) == 1);
-        let donated = self.arguments[..self.before_large].iter().filter(|argument| argument.donated);
-        donated.map(|argument| argument.input).filter(move |&input| !is_sole(inputs[input]))
+        let donated = self.arguments[..self.copied_prefix].iter().filter(|argument| argument.donated);
+        donated.map(|argument| argument.input).filter(move |&input| !is_uniquely_owned(inputs[input]))
     }
 
     pub fn launch<A: Array>(&self, inputs: &[&A]) -> Result<SmallVec<[Arc<Storage>; 2]>> {
         let grid = self.grid.as_ref().map(|(grid, _)| grid.present().map(|_| *grid)).transpose()?;
         let devices = self.devices();
-        let is_here = |storage: &Storage| storage.placement.is_some() || matches!(devices, [0]);
+        let is_on_grid = |storage: &Storage| storage.placement.is_some() || matches!(devices, [0]);
         // Scalars, and copies of arrays that follow the others here.
-        let mut brought = SmallVec::<[Arc<Storage>; 2]>::new();
-        let mut kept = SmallVec::<[i64; 4]>::new();
+        let mut transferred = SmallVec::<[Arc<Storage>; 2]>::new();
+        let mut not_donated = SmallVec::<[i64; 4]>::new();
         let mut follows = grid.is_none();
         for (index, argument) in self.arguments.iter().enumerate() {
             let input = inputs[argument.input];
             // XLA would accept any buffer of the right byte size.
             ensure!(*input.ty() == argument.ty, DType, "a program for {} was given {}", argument.ty, input.ty());
-            let shared = match (input.contents()?, &self.grid) {
-                (ArrayData::Device(storage), Some((grid, first_sharded))) if !is_here(storage) => {
+            let is_shared = match (input.contents()?, &self.grid) {
+                (ArrayData::Device(storage), Some((grid, first_sharded))) if !is_on_grid(storage) => {
                     if !storage.follows && !argument.may_reshard {
                         return Err(grid.mixed(first_sharded, (input.ty(), None)));
                     }
-                    brought.push(Arc::new(storage.moved(input.ty(), Some(Placement::whole(*grid)))?));
+                    transferred.push(Arc::new(storage.moved(input.ty(), Some(Placement::whole(*grid)))?));
                     true
                 }
                 (ArrayData::Device(storage), _) => {
@@ -160,32 +161,32 @@ impl LaunchPlan {
                     Arc::strong_count(storage) > 1
                 }
                 (ArrayData::Scalar(bits), _) => {
-                    brought.push(Storage::scalar(input.ty(), bits, grid)?);
+                    transferred.push(Storage::scalar(input.ty(), bits, grid)?);
                     true
                 }
             };
-            if argument.donated && shared {
-                kept.push(index as i64);
+            if argument.donated && is_shared {
+                not_donated.push(index as i64);
             }
         }
         let executable = self.code.executable(devices)?;
         let scratch = self.scratch.iter().map(|ty| Storage::filled(ty, |_| Ok(()))).collect::<Result<Vec<_>>>()?;
         let on_device = |device: usize| {
-            let mut brought = brought.iter();
+            let mut transferred = transferred.iter();
             let arguments = self.arguments.iter().filter_map(move |argument| match inputs[argument.input].contents() {
-                Ok(ArrayData::Device(storage)) if is_here(storage) => Some(&**storage),
-                _ => brought.next().map(|storage| &**storage),
+                Ok(ArrayData::Device(storage)) if is_on_grid(storage) => Some(&**storage),
+                _ => transferred.next().map(|storage| &**storage),
             });
             arguments.chain(&scratch).map(move |storage| &storage.buffers[device])
         };
         if devices.len() == 1 {
-            let buffers = executable.execute(1, on_device(0), &kept, None)?;
+            let buffers = executable.execute(1, on_device(0), &not_donated, None)?;
             let stored = |(buffer, &placement)| Arc::new(Storage { buffers: smallvec![buffer], placement, follows });
             return Ok(buffers.into_iter().zip(&self.results).map(stored).collect());
         }
-        let here = grid.map_or(Ok(1), |grid| grid.here().map(<[_]>::len))?;
-        let job = member().filter(|_| here < devices.len());
-        let execute = || executable.execute(here, (0..here).flat_map(on_device), &kept, job);
+        let local_count = grid.map_or(Ok(1), |grid| grid.local_count().map(<[_]>::len))?;
+        let job = member().filter(|_| local_count < devices.len());
+        let execute = || executable.execute(local_count, (0..local_count).flat_map(on_device), &not_donated, job);
         let buffers = match job {
             Some(member) => {
                 let arguments = self.arguments.iter().map(|argument| inputs[argument.input]);
@@ -193,7 +194,7 @@ impl LaunchPlan {
             }
             None => execute()?,
         };
-        let empty = |&placement| Storage { buffers: SmallVec::with_capacity(here), placement, follows };
+        let empty = |&placement| Storage { buffers: SmallVec::with_capacity(local_count), placement, follows };
         let mut results: Vec<Storage> = self.results.iter().map(empty).collect();
         for (buffer, result) in buffers.into_iter().zip((0..self.results.len()).cycle()) {
             results[result].buffers.push(buffer);

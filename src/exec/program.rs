@@ -19,32 +19,32 @@ use crate::runtime::{Placement, Storage, runtime};
 use crate::stablehlo::{Backend, Compiler, Module};
 
 /// How many placements of its inputs one program remembers.
-const MOST_PLANS: usize = 32;
+const MAX_PLANS: usize = 32;
 /// How many programs [`Program::cached`] remembers.
-const MOST_CACHED: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
+const MAX_CACHED_PROGRAMS: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
 
 type Placements = Vec<Option<Placement>>;
 
 pub(crate) struct Program {
     interface: Interface,
-    constrained: bool,
+    has_constraints: bool,
     /// The plan for the first device, where nearly all programs run.
-    home: OnceLock<LaunchPlan>,
-    placed: Mutex<Vec<(Placements, Arc<LaunchPlan>)>>,
+    first_device_plan: OnceLock<LaunchPlan>,
+    placed_plans: Mutex<Vec<(Placements, Arc<LaunchPlan>)>>,
 }
 
 impl Program {
     /// `donations` are the inputs whose memory may be reused, each with the output that replaces it.
     pub fn new(graph: Graph, donations: &[(usize, usize)]) -> Self {
         let interface = Interface::new(graph, donations);
-        let constrained = !constraints(&interface.graph).is_empty();
-        Self { interface, constrained, home: OnceLock::new(), placed: Mutex::default() }
+        let has_constraints = !constraints(&interface.graph).is_empty();
+        Self { interface, has_constraints, first_device_plan: OnceLock::new(), placed_plans: Mutex::default() }
     }
 
     /// The program of `graph`, with no donations, from a cache of those of recent graphs.
     pub fn cached(graph: Graph) -> Arc<Self> {
         static PROGRAMS: LazyLock<Mutex<LruCache<Graph, Arc<Program>, FxBuildHasher>>> =
-            LazyLock::new(|| Mutex::new(LruCache::with_hasher(MOST_CACHED, FxBuildHasher)));
+            LazyLock::new(|| Mutex::new(LruCache::with_hasher(MAX_CACHED_PROGRAMS, FxBuildHasher)));
         let programs = || PROGRAMS.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(program) = programs().get(&graph) {
             return program.clone();
@@ -74,10 +74,10 @@ impl Program {
     pub fn run<A: Array, R: FromIterator<A>>(&self, inputs: &[&A]) -> Result<R> {
         let results = if self.interface.graph.outputs.is_empty() {
             SmallVec::new()
-        } else if self.constrained || inputs.iter().any(|input| input.placement().is_some()) {
+        } else if self.has_constraints || inputs.iter().any(|input| input.placement().is_some()) {
             launch(&*self.plan_for(inputs.iter().map(|input| input.placement()).collect())?, inputs)?
         } else {
-            launch(self.home()?, inputs)?
+            launch(self.first_device_plan()?, inputs)?
         };
         let output = |(source, ty): &(OutputSource, Type)| match *source {
             OutputSource::Input(input) => inputs[input].relabeled(ty.clone()),
@@ -89,27 +89,27 @@ impl Program {
     /// Makes the program for the first device one that is written for `compiler`, whatever that device is.
     pub fn write_for(&self, compiler: Compiler) -> Result<()> {
         let plan = LaunchPlan::new(&self.interface, &vec![None; self.interface.graph.inputs.len()], compiler)?;
-        self.home.get_or_init(|| plan);
+        self.first_device_plan.get_or_init(|| plan);
         Ok(())
     }
 
-    fn home(&self) -> Result<&LaunchPlan> {
-        if let Some(plan) = self.home.get() {
+    fn first_device_plan(&self) -> Result<&LaunchPlan> {
+        if let Some(plan) = self.first_device_plan.get() {
             return Ok(plan);
         }
         let inputs = vec![None; self.interface.graph.inputs.len()];
         let plan = LaunchPlan::new(&self.interface, &inputs, compiler()?)?;
-        Ok(self.home.get_or_init(|| plan))
+        Ok(self.first_device_plan.get_or_init(|| plan))
     }
 
     fn plan_for(&self, placements: Placements) -> Result<Arc<LaunchPlan>> {
-        let mut known = self.placed.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some((_, plan)) = known.iter().find(|known| known.0 == placements) {
+        let mut plans = self.placed_plans.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((_, plan)) = plans.iter().find(|plans| plans.0 == placements) {
             return Ok(plan.clone());
         }
         let plan = Arc::new(LaunchPlan::new(&self.interface, &placements, compiler()?)?);
-        known.truncate(MOST_PLANS - 1);
-        known.insert(0, (placements, plan.clone()));
+        plans.truncate(MAX_PLANS - 1);
+        plans.insert(0, (placements, plan.clone()));
         Ok(plan)
     }
 }
@@ -135,6 +135,6 @@ fn launch<A: Array>(plan: &LaunchPlan, inputs: &[&A]) -> Result<SmallVec<[Arc<St
 fn copy<A: Array>(array: &A) -> Result<A> {
     let mut graph = Graph::default();
     let input = graph.add_input(array.ty().clone());
-    graph.outputs = graph.add_step(Primitive::Barrier, smallvec![input], [array.ty().clone()]).collect();
+    graph.outputs = graph.add_equation(Primitive::Barrier, smallvec![input], [array.ty().clone()]).collect();
     Ok(Program::cached(graph).run::<A, Vec<A>>(&[array])?.remove(0))
 }

@@ -27,8 +27,8 @@ impl Primitive {
     }
 
     /// Whether it has effects, or its gradient has.
-    fn holds_effects(&self) -> bool {
-        matches!(self, Self::Effect(_)) || self.subgraphs().iter().any(|graph| graph.holds_effects())
+    fn has_effects_in_any_pass(&self) -> bool {
+        matches!(self, Self::Effect(_)) || self.subgraphs().iter().any(|graph| graph.has_effects_in_any_pass())
     }
 }
 
@@ -41,8 +41,8 @@ impl Equation {
     /// Takes the effects out, and tells whether anything is left. Those of a gradient stay.
     fn silence(&mut self) -> bool {
         if self.primitive.has_effects() {
-            let running = self.primitive.running_graphs().len();
-            self.primitive.subgraphs_mut()[..running].iter_mut().for_each(|graph| *graph = graph.silenced());
+            let running_count = self.primitive.running_graphs().len();
+            self.primitive.subgraphs_mut()[..running_count].iter_mut().for_each(|graph| *graph = graph.silenced());
         }
         !self.results.is_empty()
     }
@@ -50,54 +50,54 @@ impl Equation {
 
 impl Graph {
     pub fn has_effects(&self) -> bool {
-        self.steps.iter().any(|step| step.primitive.has_effects())
+        self.equations.iter().any(|equation| equation.primitive.has_effects())
     }
 
-    fn holds_effects(&self) -> bool {
-        self.steps.iter().any(|step| step.primitive.holds_effects())
+    fn has_effects_in_any_pass(&self) -> bool {
+        self.equations.iter().any(|equation| equation.primitive.has_effects_in_any_pass())
     }
 
     /// The graph for computing the same values again, without showing or checking them again.
     pub fn silenced(self: &Arc<Self>) -> Arc<Self> {
         let mut graph = self.clone();
         if self.has_effects() {
-            Arc::make_mut(&mut graph).steps.retain_mut(Equation::silence);
+            Arc::make_mut(&mut graph).equations.retain_mut(Equation::silence);
         }
         graph
     }
 
     /// Two graphs that share the effects out: the steps that read nothing `late`, and all steps with only the
     /// effects of the others.
-    pub fn early_and_late(&self, late: &[bool]) -> (Self, Self) {
+    pub fn split_effects(&self, late: &[bool]) -> (Self, Self) {
         let (mut early, mut all) = (self.clone(), self.clone());
-        early.steps.retain(|step| !step.reads(late));
-        all.steps.retain_mut(|step| step.reads(late) || step.silence());
+        early.equations.retain(|equation| !equation.reads(late));
+        all.equations.retain_mut(|equation| equation.reads(late) || equation.silence());
         (early, all)
     }
 
     /// Tells each effect that the axis `private` of a `vmap` stands for `public`.
     pub fn name_mapped_axis(&mut self, private: Name, public: Name) {
-        for step in self.steps.iter_mut().filter(|step| step.primitive.holds_effects()) {
-            if let Primitive::Effect(effect) = &mut step.primitive {
+        for equation in self.equations.iter_mut().filter(|equation| equation.primitive.has_effects_in_any_pass()) {
+            if let Primitive::Effect(effect) = &mut equation.primitive {
                 Arc::make_mut(effect).mapped.push((private, public));
             }
-            let graphs = step.primitive.subgraphs_mut().iter_mut();
+            let graphs = equation.primitive.subgraphs_mut().iter_mut();
             graphs.for_each(|graph| Arc::make_mut(graph).name_mapped_axis(private, public));
         }
     }
 
     /// The graph with one more input, a boolean scalar that guards all its effects, if it has any.
     pub fn guarded(&self) -> Option<Self> {
-        self.holds_effects().then(|| self.with_guard())
+        self.has_effects_in_any_pass().then(|| self.with_guard())
     }
 
     /// Every graph of a primitive takes the primitive's last operand last.
     fn with_guard(&self) -> Self {
         let mut graph = self.clone();
         let guard = graph.add_input(Type::scalar(DType::Bool));
-        for step in graph.steps.iter_mut().filter(|step| step.primitive.holds_effects()) {
-            step.args.push(guard);
-            step.primitive.subgraphs_mut().iter_mut().for_each(|inner| *inner = Arc::new(inner.with_guard()));
+        for equation in graph.equations.iter_mut().filter(|equation| equation.primitive.has_effects_in_any_pass()) {
+            equation.args.push(guard);
+            equation.primitive.subgraphs_mut().iter_mut().for_each(|inner| *inner = Arc::new(inner.with_guard()));
         }
         graph
     }

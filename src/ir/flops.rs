@@ -1,6 +1,6 @@
 //! Counting a graph's floating-point operations. XLA's own count takes a loop for one step, and a kernel for nothing.
 
-use super::attention::Attend;
+use super::attention_flops::Attend;
 use super::linalg::Linalg;
 use super::primitive::{Control, Equation, Graph, Primitive, ScatterMode};
 use crate::axis::{Name, Type};
@@ -13,26 +13,27 @@ fn size_along(ty: &Type, names: &[Name]) -> f64 {
 impl Graph {
     /// See [`Cost::flops`](crate::Cost::flops) for what counts.
     pub fn flops(&self) -> f64 {
-        self.steps.iter().fold(0.0, |sum, step| sum + self.flops_of(step))
+        self.equations.iter().fold(0.0, |sum, equation| sum + self.flops_of(equation))
     }
 
-    fn flops_of(&self, step: &Equation) -> f64 {
-        let operand = |index: usize| &self.types[step.args[index]];
-        if let Some(control) = step.primitive.control() {
-            let graphs = step.primitive.subgraphs();
+    fn flops_of(&self, equation: &Equation) -> f64 {
+        let operand = |index: usize| &self.types[equation.args[index]];
+        if let Some(control) = equation.primitive.control() {
+            let graphs = equation.primitive.subgraphs();
             return match control {
                 Control::Scan(scan) => scan.over.axis.size as f64 * scan.body.flops(),
                 Control::Switch(branches) => branches.iter().map(|branch| branch.flops()).fold(0.0, f64::max),
-                Control::Attention(attend, _) => attention(attend, operand(0), operand(1)),
+                Control::Attention(attend, _) => attention_flops(attend, operand(0), operand(1)),
                 Control::While(_) => graphs.iter().map(|graph| graph.flops()).sum(),
                 Control::Remat(..) | Control::CustomVjp(_) | Control::Lists(..) => graphs[0].flops(),
             };
         }
-        let Some(result) = self.types[step.results.clone()].first().filter(|result| result.dtype().is_float()) else {
+        let Some(result) = self.types[equation.results.clone()].first().filter(|result| result.dtype().is_float())
+        else {
             return 0.0;
         };
         let elements = result.len() as f64;
-        match &step.primitive {
+        match &equation.primitive {
             Primitive::Unary(_) | Primitive::Binary(_) => elements,
             Primitive::CumulativeSum { .. } | Primitive::CumulativeMax(_) => elements,
             Primitive::Reduce(..) | Primitive::Pool(..) => operand(0).len() as f64,
@@ -61,7 +62,7 @@ impl Graph {
 }
 
 /// Two products for each query and each key that it is known to see, and five in the backward pass.
-fn attention(attend: &Attend, query: &Type, key: &Type) -> f64 {
+fn attention_flops(attend: &Attend, query: &Type, key: &Type) -> f64 {
     let (queries, keys) = (size_along(query, &[attend.queries]), size_along(key, &[attend.keys]));
     // The number of pairs in which the key stands at least `distance` before the query.
     let pairs_from = |distance: f64| {

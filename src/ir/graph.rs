@@ -15,7 +15,7 @@ impl Graph {
         self.types.len() - 1
     }
 
-    pub fn add_step(
+    pub fn add_equation(
         &mut self,
         primitive: Primitive,
         args: SmallVec<[usize; 3]>,
@@ -23,7 +23,7 @@ impl Graph {
     ) -> Range<usize> {
         let first = self.types.len();
         self.types.extend(types);
-        self.steps.push(Equation { primitive, args, results: first..self.types.len(), origin: Origin::current() });
+        self.equations.push(Equation { primitive, args, results: first..self.types.len(), origin: Origin::current() });
         first..self.types.len()
     }
 
@@ -35,9 +35,9 @@ impl Graph {
     pub fn downstream_of(&self, sources: &[usize]) -> Vec<bool> {
         let mut marked = vec![false; self.types.len()];
         sources.iter().for_each(|&var| marked[var] = true);
-        for step in &self.steps {
-            let depends = step.args.iter().any(|&var| marked[var]);
-            marked[step.results.clone()].fill(depends);
+        for equation in &self.equations {
+            let depends = equation.args.iter().any(|&var| marked[var]);
+            marked[equation.results.clone()].fill(depends);
         }
         marked
     }
@@ -46,76 +46,77 @@ impl Graph {
     pub fn prune(&mut self) -> Vec<bool> {
         let mut live = vec![false; self.types.len()];
         self.outputs.iter().for_each(|&var| live[var] = true);
-        let stays =
-            |step: &Equation, live: &[bool]| live[step.results.clone()].contains(&true) || step.primitive.has_effects();
-        for step in self.steps.iter().rev() {
-            if stays(step, &live) {
-                step.args.iter().for_each(|&var| live[var] = true);
+        let is_needed = |equation: &Equation, live: &[bool]| {
+            live[equation.results.clone()].contains(&true) || equation.primitive.has_effects()
+        };
+        for equation in self.equations.iter().rev() {
+            if is_needed(equation, &live) {
+                equation.args.iter().for_each(|&var| live[var] = true);
             }
         }
-        self.steps.retain(|step| stays(step, &live));
+        self.equations.retain(|equation| is_needed(equation, &live));
         live
     }
 
-    /// Marks the variables that the marked inputs reach, through the results that `passes` allows.
-    pub fn reached(&self, inputs: &[bool], passes: &dyn Fn(&Primitive, &Type) -> bool) -> Vec<bool> {
+    /// Marks the variables that the marked inputs reach, through the results that `propagates` allows.
+    pub fn reached(&self, inputs: &[bool], propagates: &dyn Fn(&Primitive, &Type) -> bool) -> Vec<bool> {
         let mut marked = vec![false; self.types.len()];
         self.inputs.iter().zip(inputs).for_each(|(&var, &mark)| marked[var] = mark);
-        for step in &self.steps {
-            let args: SmallVec<[bool; 4]> = step.args.iter().map(|&var| marked[var]).collect();
-            let results = step.primitive.control().map(|control| control.reached_results(&args, passes));
-            for (index, var) in step.results.clone().enumerate() {
+        for equation in &self.equations {
+            let args: SmallVec<[bool; 4]> = equation.args.iter().map(|&var| marked[var]).collect();
+            let results = equation.primitive.control().map(|control| control.reached_results(&args, propagates));
+            for (index, var) in equation.results.clone().enumerate() {
                 let reached = results.as_ref().map_or_else(|| args.contains(&true), |results| results[index]);
-                marked[var] = reached && passes(&step.primitive, &self.types[var]);
+                marked[var] = reached && propagates(&equation.primitive, &self.types[var]);
             }
         }
         marked
     }
 
-    pub fn reached_outputs(&self, inputs: &[bool], passes: &dyn Fn(&Primitive, &Type) -> bool) -> Vec<bool> {
-        let marked = self.reached(inputs, passes);
+    pub fn reached_outputs(&self, inputs: &[bool], propagates: &dyn Fn(&Primitive, &Type) -> bool) -> Vec<bool> {
+        let marked = self.reached(inputs, propagates);
         self.outputs.iter().map(|&var| marked[var]).collect()
     }
 
     /// Whether any value here, or in a graph inside, has an axis called `name`.
     pub fn mentions(&self, name: Name) -> bool {
         self.types.iter().any(|ty| ty.has(name))
-            || self.steps.iter().any(
-                |step| matches!(step.primitive.control(), Some(Control::Scan(scan)) if scan.over.axis.name == name),
+            || self.equations.iter().any(
+                |equation| matches!(equation.primitive.control(), Some(Control::Scan(scan)) if scan.over.axis.name == name),
             )
-            || self.steps.iter().flat_map(|step| step.primitive.subgraphs()).any(|graph| graph.mentions(name))
+            || self.equations.iter().flat_map(|equation| equation.primitive.subgraphs()).any(|graph| graph.mentions(name))
     }
 
-    /// Shows `meet` each step here and in the graphs inside, with the graph that it is in.
-    pub fn each_step<'g>(&'g self, meet: &mut impl FnMut(&'g Self, &'g Equation)) {
-        for step in &self.steps {
-            meet(self, step);
-            step.primitive.subgraphs().iter().for_each(|graph| graph.each_step(meet));
+    /// Shows `visit` each step here and in the graphs inside, with the graph that it is in.
+    pub fn for_each_equation<'g>(&'g self, visit: &mut impl FnMut(&'g Self, &'g Equation)) {
+        for equation in &self.equations {
+            visit(self, equation);
+            equation.primitive.subgraphs().iter().for_each(|graph| graph.for_each_equation(visit));
         }
     }
 }
 
 impl Control {
     /// Marks the results that the marked operands reach.
-    pub fn reached_results(&self, args: &[bool], passes: &dyn Fn(&Primitive, &Type) -> bool) -> Vec<bool> {
+    pub fn reached_results(&self, args: &[bool], propagates: &dyn Fn(&Primitive, &Type) -> bool) -> Vec<bool> {
         match self {
             Self::Scan(scan) => {
-                let settled = scan.settled(args, passes);
-                let mut results = scan.body.reached_outputs(&settled, passes);
+                let fixed_point = scan.fixed_point(args, propagates);
+                let mut results = scan.body.reached_outputs(&fixed_point, propagates);
                 // A loop of no steps hands its carries on.
-                results[..scan.carries].copy_from_slice(&settled[..scan.carries]);
+                results[..scan.carries].copy_from_slice(&fixed_point[..scan.carries]);
                 results
             }
-            Self::While(looped) => looped.settled(args, passes)[..looped.carries].to_vec(),
+            Self::While(while_loop) => while_loop.fixed_point(args, propagates)[..while_loop.carries].to_vec(),
             Self::Switch(branches) => {
                 let mut results = vec![args[0]; branches[0].outputs.len()];
                 for branch in branches {
-                    let reached = branch.reached_outputs(&args[1..], passes);
+                    let reached = branch.reached_outputs(&args[1..], propagates);
                     results.iter_mut().zip(reached).for_each(|(result, reached)| *result |= reached);
                 }
                 results
             }
-            Self::Remat(body, _) | Self::Lists(_, body) => body.reached_outputs(args, passes),
+            Self::Remat(body, _) | Self::Lists(_, body) => body.reached_outputs(args, propagates),
             Self::Attention(_, body) => vec![args.contains(&true); body.outputs.len()],
             // The user's gradient need not follow the forward pass.
             Self::CustomVjp(custom) => vec![args.contains(&true); custom.graphs[0].outputs.len()],
@@ -125,31 +126,36 @@ impl Control {
 
 impl Scan {
     /// The marks on the operands, with those that the carries pick up in any later step.
-    pub fn settled(&self, args: &[bool], passes: &dyn Fn(&Primitive, &Type) -> bool) -> Vec<bool> {
-        settle(&self.body, self.carries, args, passes)
+    pub fn fixed_point(&self, args: &[bool], propagates: &dyn Fn(&Primitive, &Type) -> bool) -> Vec<bool> {
+        carry_fixed_point(&self.body, self.carries, args, propagates)
     }
 }
 
 impl While {
-    /// As [`Scan::settled`]. A mark on the condition reaches every carry, through the number of steps.
-    pub fn settled(&self, args: &[bool], passes: &dyn Fn(&Primitive, &Type) -> bool) -> Vec<bool> {
+    /// As [`Scan::fixed_point`]. A mark on the condition reaches every carry, through the number of steps.
+    pub fn fixed_point(&self, args: &[bool], propagates: &dyn Fn(&Primitive, &Type) -> bool) -> Vec<bool> {
         let [condition, body] = &self.graphs;
-        let mut marks = settle(body, self.carries, args, passes);
-        if condition.reached_outputs(&marks, passes)[0] {
+        let mut marks = carry_fixed_point(body, self.carries, args, propagates);
+        if condition.reached_outputs(&marks, propagates)[0] {
             marks[..self.carries].fill(true);
         }
         marks
     }
 }
 
-fn settle(body: &Graph, carries: usize, args: &[bool], passes: &dyn Fn(&Primitive, &Type) -> bool) -> Vec<bool> {
+fn carry_fixed_point(
+    body: &Graph,
+    carries: usize,
+    args: &[bool],
+    propagates: &dyn Fn(&Primitive, &Type) -> bool,
+) -> Vec<bool> {
     let mut marks = args.to_vec();
     loop {
-        let outputs = body.reached_outputs(&marks, passes);
-        let gained: Vec<usize> = (0..carries).filter(|&carry| outputs[carry] && !marks[carry]).collect();
-        if gained.is_empty() {
+        let outputs = body.reached_outputs(&marks, propagates);
+        let newly_marked: Vec<usize> = (0..carries).filter(|&carry| outputs[carry] && !marks[carry]).collect();
+        if newly_marked.is_empty() {
             return marks;
         }
-        gained.into_iter().for_each(|carry| marks[carry] = true);
+        newly_marked.into_iter().for_each(|carry| marks[carry] = true);
     }
 }

@@ -55,7 +55,7 @@ impl Graph {
     /// The names of the primitives here and in the graphs inside.
     pub fn primitive_names(&self) -> Vec<String> {
         let mut names = BTreeSet::new();
-        self.each_step(&mut |_, step| names.extend([step.primitive.name()]));
+        self.for_each_equation(&mut |_, equation| names.extend([equation.primitive.name()]));
         names.into_iter().collect()
     }
 }

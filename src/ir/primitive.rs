@@ -21,7 +21,7 @@ use crate::runtime::Constraint;
 pub(crate) struct Graph {
     pub types: Vec<Type>,
     pub inputs: Vec<usize>,
-    pub steps: Vec<Equation>,
+    pub equations: Vec<Equation>,
     pub outputs: Vec<usize>,
 }
 
@@ -114,9 +114,9 @@ impl Primitive {
 
     /// Whether [`RematPolicy::KeepProducts`] keeps its results.
     pub fn is_product(&self) -> bool {
-        let is_attention = |step: &Equation| matches!(step.primitive, Self::Control(Control::Attention(..)));
+        let is_attention = |equation: &Equation| matches!(equation.primitive, Self::Control(Control::Attention(..)));
         match self {
-            Self::Control(Control::CustomVjp(custom)) => custom.graphs[0].steps.iter().any(is_attention),
+            Self::Control(Control::CustomVjp(custom)) => custom.graphs[0].equations.iter().any(is_attention),
             other => matches!(other, Self::Dot(..) | Self::Convolution(_)),
         }
     }

@@ -12,7 +12,7 @@ use crate::error::{Result, ensure, list};
 impl Primitive {
     /// Checks the operands, and gives the types of the results.
     pub fn result_types(&self, args: &[&Type]) -> Result<SmallVec<[Type; 1]>> {
-        let single = match self {
+        let result_type = match self {
             Self::Constant(dtype, _) => Type::scalar(*dtype),
             Self::Iota(axis, dtype) => {
                 let ty = Type::new([*axis], *dtype)?;
@@ -22,26 +22,28 @@ impl Primitive {
                 ty
             }
             Self::Unary(op) => {
-                let kind = match op {
+                let class = match op {
                     Unary::Neg | Unary::Abs => NUMBERS,
                     Unary::Sign => SIGNED,
                     Unary::Not => BITS,
                     _ => FLOATS,
                 };
-                expect(args[0], kind)?.clone()
+                expect(args[0], class)?.clone()
             }
             Self::Binary(op) => {
-                let kind = match op {
+                let class = match op {
                     Binary::Max | Binary::Min => ORDERED,
                     Binary::Atan2 => FLOATS,
                     Binary::And | Binary::Or | Binary::Xor => BITS,
                     Binary::ShiftLeft | Binary::ShiftRight => INTEGERS,
                     _ => NUMBERS,
                 };
-                union(args, one_dtype(args, kind)?)?
+                broadcast_type(args, common_dtype(args, class)?)?
             }
-            Self::Compare(_) => one_dtype(args, ORDERED).and_then(|_| union(args, DType::Bool))?,
-            Self::Select => expect(args[0], BOOLEANS).and_then(|_| union(args, one_dtype(&args[1..], ANY)?))?,
+            Self::Compare(_) => common_dtype(args, ORDERED).and_then(|_| broadcast_type(args, DType::Bool))?,
+            Self::Select => {
+                expect(args[0], BOOLEANS).and_then(|_| broadcast_type(args, common_dtype(&args[1..], ANY)?))?
+            }
             Self::Convert(dtype) => {
                 let ty = expect(args[0], ORDERED)?.with_dtype(*dtype)?;
                 ensure!(*dtype != DType::Key, DType, "cannot cast {} to a key; use `Key::new`", args[0]);
@@ -85,7 +87,7 @@ impl Primitive {
             }
             Self::Dot(Product { summed: names, dtype, .. }) => {
                 check_factors(args, *dtype)?;
-                agree(args[0], args[1], None)?;
+                check_shared_sizes(args[0], args[1], None)?;
                 names.iter().try_for_each(|&name| axis(args[0], name).and(axis(args[1], name)).map(drop))?;
                 let new = args[1].without(names).filter(|axis| !args[0].has(axis.name));
                 Type::new(args[0].without(names).chain(new), *dtype)?
@@ -98,10 +100,10 @@ impl Primitive {
                 args[0].resized(*part)?
             }
             Self::Pad(margins, _) => margins.iter().try_fold(args[0].clone(), |ty, margin| margin.padded(&ty))?,
-            Self::Convolution(conv) => one_dtype(args, FLOATS).and_then(|_| conv.result_type(args[0], args[1]))?,
-            Self::Pool(op, spans) => one_dtype(args, ORDERED).and_then(|_| op.result_type(spans, args))?,
+            Self::Convolution(conv) => common_dtype(args, FLOATS).and_then(|_| conv.result_type(args[0], args[1]))?,
+            Self::Pool(op, windows) => common_dtype(args, ORDERED).and_then(|_| op.result_type(windows, args))?,
             Self::Concatenate(name) => {
-                one_dtype(args, ANY)?;
+                common_dtype(args, ANY)?;
                 let mut size = 0;
                 for part in args {
                     let along = axis(part, *name)?;
@@ -114,34 +116,35 @@ impl Primitive {
             Self::Reverse(name) => axis(args[0], *name).map(|_| args[0].clone())?,
             Self::CumulativeSum { axis: name, .. } => axis(args[0], *name).and(expect(args[0], NUMBERS))?.clone(),
             Self::CumulativeMax(name) => axis(args[0], *name).and(expect(args[0], ORDERED))?.clone(),
-            Self::TopK(top) => window(&Self::Argsort(top.name).result_types(args)?[0], *top)?,
+            Self::TopK(top) => slice_type(&Self::Argsort(top.name).result_types(args)?[0], *top)?,
             Self::Argsort(name) => {
                 Self::Iota(axis(args[0], *name)?, DType::I32).result_types(&[])?;
                 expect(args[0], ORDERED)?.with_dtype(DType::I32)?
             }
             Self::Gather(name) => {
                 ensure!(axis(args[0], *name)?.size > 0, Axis, "axis `{name}` of {} is empty", args[0]);
-                gathered(args[0], *name, args[1])?
+                gather_type(args[0], *name, args[1])?
             }
             Self::Scatter(name, mode) => {
-                let kind = match mode {
+                let class = match mode {
                     ScatterMode::Add => NUMBERS,
                     ScatterMode::Set => ANY,
                     ScatterMode::Min | ScatterMode::Max => ORDERED,
                 };
-                one_dtype(&[args[0], args[2]], kind)?;
-                let expected = gathered(args[0], *name, args[1])?;
+                common_dtype(&[args[0], args[2]], class)?;
+                let expected = gather_type(args[0], *name, args[1])?;
                 ensure!(expected.includes(args[2]), Axis, "the updates {} do not fit into {expected}", args[2]);
                 args[0].clone()
             }
             Self::DynamicSlice(axes) => {
-                starts(&args[1..])?;
-                axes.iter().try_fold(args[0].clone(), |ty, part| window(&ty, *part))?
+                check_scalar_starts(&args[1..])?;
+                axes.iter().try_fold(args[0].clone(), |ty, part| slice_type(&ty, *part))?
             }
             Self::DynamicUpdate(names) => {
-                row_starts(args[0], names, &args[2..])?;
-                one_dtype(&args[..2], ANY)?;
-                let expected = names.iter().try_fold(args[0].clone(), |ty, &name| window(&ty, axis(args[1], name)?))?;
+                check_row_starts(args[0], names, &args[2..])?;
+                common_dtype(&args[..2], ANY)?;
+                let expected =
+                    names.iter().try_fold(args[0].clone(), |ty, &name| slice_type(&ty, axis(args[1], name)?))?;
                 ensure!(expected.includes(args[1]), Axis, "the update {} does not fit into {expected}", args[1]);
                 args[0].clone()
             }
@@ -152,7 +155,7 @@ impl Primitive {
             Self::Effect(_) => return Ok(SmallVec::new()),
             Self::Control(control) => return control_results(control),
         };
-        Ok(smallvec![single])
+        Ok(smallvec![result_type])
     }
 }
 
@@ -167,15 +170,15 @@ const INTEGERS: DTypeClass = ("integers", DType::is_integer);
 const BITS: DTypeClass = ("booleans or integers", |dtype| dtype == DType::Bool || dtype.is_integer());
 const BOOLEANS: DTypeClass = ("booleans", |dtype| dtype == DType::Bool);
 
-fn expect(ty: &Type, (wanted, accepts): DTypeClass) -> Result<&Type> {
-    let mend = if ty.dtype() == DType::Key { "keys only go to the `random` functions" } else { "cast it first" };
-    ensure!(accepts(ty.dtype()), DType, "expected {wanted}, found {ty}; {mend}");
+fn expect(ty: &Type, (description, accepts): DTypeClass) -> Result<&Type> {
+    let remedy = if ty.dtype() == DType::Key { "keys only go to the `random` functions" } else { "cast it first" };
+    ensure!(accepts(ty.dtype()), DType, "expected {description}, found {ty}; {remedy}");
     Ok(ty)
 }
 
-fn one_dtype(args: &[&Type], kind: DTypeClass) -> Result<DType> {
+fn common_dtype(args: &[&Type], class: DTypeClass) -> Result<DType> {
     for ty in args {
-        expect(ty, kind)?;
+        expect(ty, class)?;
         ensure!(ty.dtype() == args[0].dtype(), DType, "{} and {ty} differ in dtype; cast one of them", args[0]);
     }
     Ok(args[0].dtype())
@@ -184,7 +187,7 @@ fn one_dtype(args: &[&Type], kind: DTypeClass) -> Result<DType> {
 /// The operands of a product have one dtype, or are 8-bit floats of both kinds, and fit into its `dtype`.
 pub(crate) fn check_factors(args: &[&Type], dtype: DType) -> Result<()> {
     if dtype.is_float8() || !args.iter().all(|ty| ty.dtype().is_float8()) {
-        one_dtype(args, NUMBERS)?;
+        common_dtype(args, NUMBERS)?;
     }
     let wider = if args[0].dtype().is_float() { "float" } else { "integer" };
     ensure!(
@@ -201,7 +204,7 @@ fn axis(ty: &Type, name: Name) -> Result<Axis> {
 }
 
 /// Checks that the axes that both have, but for one, have the same sizes.
-fn agree(a: &Type, b: &Type, except: Option<Name>) -> Result<()> {
+fn check_shared_sizes(a: &Type, b: &Type, except: Option<Name>) -> Result<()> {
     for axis in a.axes().iter().filter(|axis| Some(axis.name) != except) {
         let agrees = !b.has(axis.name) || b.axes().contains(axis);
         ensure!(agrees, Axis, "{a} and {b} disagree about the size of `{}`", axis.name);
@@ -210,18 +213,18 @@ fn agree(a: &Type, b: &Type, except: Option<Name>) -> Result<()> {
 }
 
 /// The axes of the operand with the most, then any others.
-fn union(args: &[&Type], dtype: DType) -> Result<Type> {
-    let mut all =
-        args.iter().fold(args[0], |most, ty| if ty.axes().len() > most.axes().len() { ty } else { most }).clone();
+fn broadcast_type(args: &[&Type], dtype: DType) -> Result<Type> {
+    let mut result =
+        args.iter().fold(args[0], |widest, ty| if ty.axes().len() > widest.axes().len() { ty } else { widest }).clone();
     for (index, ty) in args.iter().enumerate() {
-        if !all.includes(ty) {
-            args[..index].iter().try_for_each(|earlier| agree(earlier, ty, None))?;
-            agree(&all, ty, None)?;
-            let new = ty.axes().iter().filter(|axis| !all.has(axis.name));
-            all = Type::new(all.axes().iter().chain(new).copied(), dtype)?;
+        if !result.includes(ty) {
+            args[..index].iter().try_for_each(|earlier| check_shared_sizes(earlier, ty, None))?;
+            check_shared_sizes(&result, ty, None)?;
+            let new = ty.axes().iter().filter(|axis| !result.has(axis.name));
+            result = Type::new(result.axes().iter().chain(new).copied(), dtype)?;
         }
     }
-    all.with_dtype(dtype)
+    result.with_dtype(dtype)
 }
 
 /// The axes of `ty` with `to` where the earliest of `from` stood, and the rest of `from` gone.
@@ -232,10 +235,10 @@ pub(crate) fn replaced(ty: &Type, from: &[Name], to: &[Axis]) -> AxisList {
 }
 
 /// The index's axes stand where the indexed axis was or, if it shares others, its new ones lead.
-fn gathered(x: &Type, name: Name, index: &Type) -> Result<Type> {
+fn gather_type(x: &Type, name: Name, index: &Type) -> Result<Type> {
     axis(x, name)?;
     expect(index, INTEGERS)?;
-    agree(x, index, Some(name))?;
+    check_shared_sizes(x, index, Some(name))?;
     let new: AxisList = index.axes().iter().copied().filter(|axis| axis.name == name || !x.has(axis.name)).collect();
     match new.len() == index.axes().len() {
         true => Type::new(replaced(x, &[name], &new), x.dtype()),
@@ -243,20 +246,20 @@ fn gathered(x: &Type, name: Name, index: &Type) -> Result<Type> {
     }
 }
 
-fn window(ty: &Type, part: Axis) -> Result<Type> {
+fn slice_type(ty: &Type, part: Axis) -> Result<Type> {
     let whole = axis(ty, part.name)?;
     ensure!(part.size <= whole.size, Axis, "a window of {part} does not fit into {whole}");
     ty.resized(part)
 }
 
-fn starts(args: &[&Type]) -> Result<()> {
+fn check_scalar_starts(args: &[&Type]) -> Result<()> {
     for start in args {
         ensure!(expect(start, INTEGERS)?.axes().is_empty(), Axis, "a start must be a scalar, not {start}");
     }
     Ok(())
 }
 
-fn row_starts(x: &Type, names: &[Name], starts: &[&Type]) -> Result<()> {
+fn check_row_starts(x: &Type, names: &[Name], starts: &[&Type]) -> Result<()> {
     let rows: AxisList = x.without(names).collect();
     for start in starts {
         let fits = expect(start, INTEGERS)?.axes().iter().all(|axis| rows.contains(axis));

@@ -89,9 +89,9 @@ impl Convolution {
             ensure!(agrees, Axis, "{x} and the kernel {kernel} disagree about the size of `{}`", axis.name);
         }
         let mut axes: AxisList = x.without(&self.summed).collect();
-        let place = x.names().position(|name| self.summed.contains(&name)).unwrap_or(axes.len());
-        axes.insert_from_slice(place, &Self::only_in(kernel.axes(), x.axes()));
-        let resized = |axis: Axis| self.slides.iter().map(|slide| slide.output).find(|own| own.name == axis.name);
+        let channel_dim = x.names().position(|name| self.summed.contains(&name)).unwrap_or(axes.len());
+        axes.insert_from_slice(channel_dim, &Self::only_in(kernel.axes(), x.axes()));
+        let resized = |axis: Axis| self.slides.iter().map(|slide| slide.output).find(|output| output.name == axis.name);
         Type::new(axes.into_iter().map(|axis| resized(axis).unwrap_or(axis)), x.dtype())
     }
 }
@@ -116,16 +116,16 @@ pub(crate) struct PoolWindow {
 }
 
 impl Pooling {
-    pub(super) fn result_type(self, spans: &[PoolWindow], args: &[&Type]) -> Result<Type> {
+    pub(super) fn result_type(self, windows: &[PoolWindow], args: &[&Type]) -> Result<Type> {
         let x = args[0];
-        let pooled = spans.iter().try_fold(x.clone(), |ty, PoolWindow { window, stride }| {
+        let pooled = windows.iter().try_fold(x.clone(), |ty, PoolWindow { window, stride }| {
             let whole = ty.axis(window.name())?;
             ensure!(window.size <= whole.size, Axis, "a window of {window} does not fit into {whole}");
             ty.resized(window.name.sized((whole.size - window.size) / stride + 1))
         })?;
         let (values, result) = if self == Self::ToMax { (&pooled, x) } else { (x, &pooled) };
-        if let Some(given) = args.get(1) {
-            ensure!(given.same_axes(values), Axis, "expected values like {values}, found {given}");
+        if let Some(operand) = args.get(1) {
+            ensure!(operand.same_axes(values), Axis, "expected values like {values}, found {operand}");
         }
         Ok(result.clone())
     }

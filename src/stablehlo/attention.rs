@@ -8,7 +8,7 @@ use crate::ir::{Attend, AttentionOperands};
 pub(super) type Operands<'a> = AttentionOperands<'a, &'a Value>;
 
 /// The parts that the axes of an attention play.
-pub(super) struct Roles {
+pub(super) struct AttentionAxes {
     /// Those that the query and the key both have, such as the batch and the key-value heads.
     pub shared: AxisList,
     /// The query's others, besides its positions: they share keys.
@@ -18,7 +18,7 @@ pub(super) struct Roles {
     pub features: Axis,
 }
 
-impl Roles {
+impl AttentionAxes {
     pub fn new(attend: &Attend, &Operands { query, key, .. }: &Operands) -> Self {
         let axis = |value: &Value, name| value.axes[value.position(name)];
         Self {
@@ -53,12 +53,12 @@ impl Writer {
         self.reshape(&ordered, merged)
     }
 
-    pub(super) fn i32_along(&mut self, axes: &[Axis], value: usize) -> Value {
+    pub(super) fn i32_filled(&mut self, axes: &[Axis], value: usize) -> Value {
         let scalar = self.constant(DType::I32, value as u64);
         self.align(&scalar, axes)
     }
 
-    pub(super) fn count_along(&mut self, axis: Axis) -> Value {
+    pub(super) fn iota_along(&mut self, axis: Axis) -> Value {
         self.op("iota", &[], "{iota_dimension = 0 : i64}", &[axis], DType::I32)
     }
 
@@ -67,21 +67,21 @@ impl Writer {
         &mut self,
         attend: &Attend,
         operands: &Operands,
-        roles: &Roles,
+        attention_axes: &AttentionAxes,
         axes: &[Axis],
     ) -> [Value; 2] {
         let [mut first, mut end] =
-            [(operands.first, 0), (operands.end, roles.keys.size)].map(|(given, default)| match given {
-                Some(given) => self.align(given, axes),
-                None => self.i32_along(axes, default),
+            [(operands.first, 0), (operands.end, attention_axes.keys.size)].map(|(bound, default)| match bound {
+                Some(bound) => self.align(bound, axes),
+                None => self.i32_filled(axes, default),
             });
         if attend.is_causal {
-            let (positions, one) = (self.count_along(roles.queries), self.i32_along(axes, 1));
+            let (positions, one) = (self.iota_along(attention_axes.queries), self.i32_filled(axes, 1));
             let positions = self.align(&positions, axes);
             let next = self.like("add", &[&positions, &one], "");
             end = self.like("minimum", &[&end, &next], "");
             if let Some(window) = attend.window {
-                let window = self.i32_along(axes, window);
+                let window = self.i32_filled(axes, window);
                 let start = self.like("subtract", &[&next, &window], "");
                 first = self.like("maximum", &[&first, &start], "");
             }

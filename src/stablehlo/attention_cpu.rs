@@ -2,7 +2,7 @@
 
 use axtree_kernels::attention::FEATURE_STEP;
 
-use super::attention::{Operands, Roles, merged};
+use super::attention::{AttentionAxes, Operands, merged};
 use super::writer::{Value, Writer};
 use crate::axis::{Axis, AxisList, Type};
 use crate::dtype::DType;
@@ -11,7 +11,7 @@ use crate::pjrt::Kernel;
 use crate::runtime::kernels::{AttentionBackward, AttentionForward};
 
 /// The kernel works on 64 queries at a time, so with far fewer most of its work is idle.
-const FEWEST_ROWS: usize = 24;
+const MIN_ROWS: usize = 24;
 
 impl Writer {
     /// The results of one pass, unless the portable form suits it better.
@@ -21,11 +21,11 @@ impl Writer {
         operands: &Operands,
         types: &[Type],
     ) -> Option<Vec<Value>> {
-        let roles = Roles::new(attend, operands);
-        let Roles { shared, keys, features, .. } = &roles;
-        let row_axes = [shared, &roles.group, &[roles.queries][..]].concat();
+        let attention_axes = AttentionAxes::new(attend, operands);
+        let AttentionAxes { shared, keys, features, .. } = &attention_axes;
+        let row_axes = [shared, &attention_axes.group, &[attention_axes.queries][..]].concat();
         let (rows, splits) = (merged("rows", &row_axes[shared.len()..]), self.known_splits(shared));
-        if rows.size < FEWEST_ROWS || operands.query.dtype == DType::F64 || (self.partitioned && splits.is_empty()) {
+        if rows.size < MIN_ROWS || operands.query.dtype == DType::F64 || (self.partitioned && splits.is_empty()) {
             return None;
         }
         // For an array like `x`: its axes in the kernel's order, and those with the rows merged.
@@ -36,19 +36,19 @@ impl Writer {
             ([&before, last].concat(), [shared, &[merged][..], last].concat())
         };
         let padded = features.name.sized(features.size.next_multiple_of(FEATURE_STEP));
-        let mut float = |x: &&Value| {
+        let mut prepare = |x: &&Value| {
             let ((axes, merged), wide) = (layout(&x.axes), self.convert(x, DType::F32));
             let arranged = self.arranged(&wide, &axes, &merged);
-            self.lengthened(&arranged, padded)
+            self.zero_padded(&arranged, padded)
         };
-        let inputs = [operands.query, operands.key, operands.value].map(&mut float);
-        let saved: Vec<Value> = operands.saved.iter().map(float).collect();
+        let inputs = [operands.query, operands.key, operands.value].map(&mut prepare);
+        let saved: Vec<Value> = operands.saved.iter().map(prepare).collect();
 
         let (masks, mask_of_row) = match operands.mask {
             Some(mask) => {
                 let others: AxisList = mask.axes.iter().copied().filter(|axis| axis != keys).collect();
                 let (count, bytes) = (merged("masks", &others), self.convert(mask, DType::U8));
-                let numbers = self.count_along(count);
+                let numbers = self.iota_along(count);
                 (
                     self.arranged(&bytes, &[&others, &[*keys][..]].concat(), &[count, *keys]),
                     self.reshape(&numbers, &others),
@@ -56,20 +56,20 @@ impl Writer {
             }
             None => {
                 let none = self.constant(DType::U8, 0);
-                (self.align(&none, &[keys.name.sized(0)]), self.i32_along(&[], 0))
+                (self.align(&none, &[keys.name.sized(0)]), self.i32_filled(&[], 0))
             }
         };
-        let [first, end] = self.key_range(attend, operands, &roles, &row_axes);
+        let [first, end] = self.key_range(attend, operands, &attention_axes, &row_axes);
         let [first, end, mask_of_row] = [first, end, mask_of_row].map(|x| self.arranged(&x, &row_axes, &layout(&[]).1));
         let scale = self.constant(DType::F32, (f64::from_bits(attend.scale) as f32).to_bits().into());
 
         let log_sums = first.relabeled(&first.axes, DType::F32);
-        let (name, like) = match attend.is_backward {
+        let (name, result_types) = match attend.is_backward {
             true => (AttentionBackward::NAME, inputs.to_vec()),
             false => (AttentionForward::NAME, vec![inputs[0].clone(), log_sums]),
         };
         let args = [&[scale][..], &inputs, &[first, end, masks, mask_of_row], &saved].concat();
-        let results = self.on_each_device(&splits, &args, &like, |writer, args, results| {
+        let results = self.on_each_device(&splits, &args, &result_types, |writer, args, results| {
             writer.call_kernel(name, args, &results);
             results
         });
@@ -83,7 +83,7 @@ impl Writer {
     }
 
     /// `x` with zeros up to the size of `axis`, if it has that.
-    fn lengthened(&mut self, x: &Value, axis: Axis) -> Value {
+    fn zero_padded(&mut self, x: &Value, axis: Axis) -> Value {
         let (dim, mut axes) = (x.position(axis.name), x.axes.clone());
         if !x.has(axis.name) || axes[dim] == axis {
             return x.clone();

@@ -3,7 +3,7 @@
 
 use serde_json::json;
 
-use super::attention::{Operands, Roles, merged};
+use super::attention::{AttentionAxes, Operands, merged};
 use super::custom_call::{layout, row_major};
 use super::writer::{Value, Writer};
 use crate::axis::{Axis, AxisList, Type};
@@ -12,7 +12,7 @@ use crate::error::list;
 use crate::ir::{Attend, Reduction};
 
 /// What a bias adds to the score of a key that is not seen.
-const HIDDEN: f64 = -30_000.0;
+const MASKED_BIAS: f64 = -30_000.0;
 
 /// How cuDNN is told which keys a query sees, beyond its own causal mask and window.
 #[derive(Clone, Copy, PartialEq)]
@@ -25,20 +25,20 @@ enum Masking {
 }
 
 /// The axes of a call. The heads of the queries are `kv_heads` and then the group, merged.
-struct Dimensions {
-    roles: Roles,
+struct CudnnAxes {
+    attention_axes: AttentionAxes,
     batch: AxisList,
     kv_heads: AxisList,
 }
 
-impl Dimensions {
+impl CudnnAxes {
     fn merged_batch(&self) -> Axis {
         merged("batch", &self.batch)
     }
 
     /// For an array with the axes of `x`: those in cuDNN's order, and then as its dimensions.
     fn of(&self, x: &[Axis]) -> (Vec<Axis>, Vec<Axis>) {
-        let Roles { group, queries, keys, features, .. } = &self.roles;
+        let AttentionAxes { group, queries, keys, features, .. } = &self.attention_axes;
         let (positions, heads) = if x.contains(keys) {
             (*keys, self.kv_heads.to_vec())
         } else {
@@ -63,32 +63,32 @@ impl Writer {
         operands: &Operands,
         types: &[Type],
     ) -> Option<Vec<Value>> {
-        let roles = Roles::new(attend, operands);
-        let (queries, keys, dtype) = (roles.queries, roles.keys, operands.query.dtype);
-        let is_limited_by = |axis: &Axis| {
+        let attention_axes = AttentionAxes::new(attend, operands);
+        let (queries, keys, dtype) = (attention_axes.queries, attention_axes.keys, operands.query.dtype);
+        let varies_mask = |axis: &Axis| {
             [operands.first, operands.end, operands.mask].into_iter().flatten().any(|limit| limit.has(axis.name))
         };
         // A query past the end of a window sees no key, which cuDNN has not been tried on.
-        let window_empties = attend.window.is_some_and(|window| queries.size >= keys.size + window);
+        let has_empty_windows = attend.window.is_some_and(|window| queries.size >= keys.size + window);
         let masking = match (operands.first, operands.end, operands.mask) {
-            (None, None, None) if !window_empties => Masking::None,
-            (None, Some(_), None) if attend.window.is_none() && (queries.size == 1 || !is_limited_by(&queries)) => {
+            (None, None, None) if !has_empty_windows => Masking::None,
+            (None, Some(_), None) if attend.window.is_none() && (queries.size == 1 || !varies_mask(&queries)) => {
                 Masking::Lengths
             }
             _ => Masking::Bias,
         };
-        let is_covered = matches!(dtype, DType::BF16 | DType::F16)
-            && roles.features.size.is_multiple_of(8)
-            && roles.features.size <= 256
-            && !roles.group.iter().any(is_limited_by)
+        let is_supported = matches!(dtype, DType::BF16 | DType::F16)
+            && attention_axes.features.size.is_multiple_of(8)
+            && attention_axes.features.size <= 256
+            && !attention_axes.group.iter().any(varies_mask)
             && (masking != Masking::Bias || (queries.size.is_multiple_of(2) && keys.size.is_multiple_of(2)));
-        let mut splits = self.known_splits(&roles.shared);
-        if !is_covered || (self.partitioned && splits.is_empty()) {
+        let mut splits = self.known_splits(&attention_axes.shared);
+        if !is_supported || (self.partitioned && splits.is_empty()) {
             return None;
         }
 
-        let mut batch = roles.shared.clone();
-        let kv_heads: AxisList = batch.last().filter(|last| !is_limited_by(last)).copied().into_iter().collect();
+        let mut batch = attention_axes.shared.clone();
+        let kv_heads: AxisList = batch.last().filter(|last| !varies_mask(last)).copied().into_iter().collect();
         batch.truncate(batch.len() - kv_heads.len());
         // Of axes that are merged, only the slowest can stay split.
         batch.sort_by_key(|axis| !splits.iter().any(|split| split.0 == axis.name));
@@ -97,15 +97,15 @@ impl Writer {
             let part = parts.find(|(_, axes)| axes.first().is_some_and(|axis| axis.name == *name));
             part.map(|(part, _)| *name = merged(part, &[]).name).is_some()
         });
-        let dimensions = Dimensions { roles, batch, kv_heads };
-        let (limits, sees_any) = self.cudnn_limits(attend, operands, &dimensions, masking);
+        let cudnn_axes = CudnnAxes { attention_axes, batch, kv_heads };
+        let (limits, has_keys) = self.cudnn_limits(attend, operands, &cudnn_axes, masking);
 
         // A query that sees no key gets some weights all the same, so its output and its cotangent are cleared.
-        let cleared = |writer: &mut Self, x: &Value| match &sees_any {
-            Some(sees_any) => {
+        let cleared = |writer: &mut Self, x: &Value| match &has_keys {
+            Some(has_keys) => {
                 let zero = writer.constant(x.dtype, 0);
-                let [sees_any, zero] = [sees_any, &zero].map(|operand| writer.align(operand, &x.axes));
-                writer.op("select", &[&sees_any, x, &zero], "", &x.axes, x.dtype)
+                let [has_keys, zero] = [has_keys, &zero].map(|operand| writer.align(operand, &x.axes));
+                writer.op("select", &[&has_keys, x, &zero], "", &x.axes, x.dtype)
             }
             None => x.clone(),
         };
@@ -115,19 +115,19 @@ impl Writer {
         }
         let mut args: Vec<Value> = Vec::new();
         for x in &floats {
-            let (axes, merged) = dimensions.of(&x.axes);
+            let (axes, merged) = cudnn_axes.of(&x.axes);
             args.push(self.arranged(x, &axes, &merged));
         }
-        let place = if masking == Masking::Bias && attend.is_backward { args.len() - 1 } else { args.len() };
-        args.splice(place..place, limits);
+        let limits_index = if masking == Masking::Bias && attend.is_backward { args.len() - 1 } else { args.len() };
+        args.splice(limits_index..limits_index, limits);
 
         let like: Vec<Value> =
-            types.iter().map(|ty| Value::unset().relabeled(&dimensions.of(ty.axes()).1, ty.dtype())).collect();
+            types.iter().map(|ty| Value::unset().relabeled(&cudnn_axes.of(ty.axes()).1, ty.dtype())).collect();
         let results = self.on_each_device(&splits, &args, &like, |writer, args, like| {
             writer.call_cudnn(attend, masking, args, &like)
         });
         let restore = |(result, ty): (&Value, &Type)| {
-            let result = self.reshape(result, &dimensions.of(ty.axes()).0);
+            let result = self.reshape(result, &cudnn_axes.of(ty.axes()).0);
             self.align(&result, ty.axes())
         };
         let mut results: Vec<Value> = results.iter().zip(types).map(restore).collect();
@@ -142,23 +142,23 @@ impl Writer {
         &mut self,
         attend: &Attend,
         operands: &Operands,
-        dimensions: &Dimensions,
+        cudnn_axes: &CudnnAxes,
         masking: Masking,
     ) -> (Vec<Value>, Option<Value>) {
-        let (Roles { queries, keys, .. }, batch) = (&dimensions.roles, dimensions.merged_batch());
-        let rows = [&dimensions.batch[..], &[*queries]].concat();
+        let (AttentionAxes { queries, keys, .. }, batch) = (&cudnn_axes.attention_axes, cudnn_axes.merged_batch());
+        let rows = [&cudnn_axes.batch[..], &[*queries]].concat();
         match (masking, operands.end) {
             (Masking::Lengths, Some(end)) => {
-                let axes = if end.has(queries.name) { &rows[..] } else { &dimensions.batch };
-                let (lengths, one) = (self.align(end, axes), self.i32_along(axes, 1));
+                let axes = if end.has(queries.name) { &rows[..] } else { &cudnn_axes.batch };
+                let (lengths, one) = (self.align(end, axes), self.i32_filled(axes, 1));
                 let at_least_one = self.like("maximum", &[&lengths, &one], "");
-                let limits = vec![self.i32_along(&[batch], queries.size), self.reshape(&at_least_one, &[batch])];
+                let limits = vec![self.i32_filled(&[batch], queries.size), self.reshape(&at_least_one, &[batch])];
                 (limits, Some(self.compare("GE", &lengths, &one)))
             }
             (Masking::Bias, _) => {
                 let (scores, dtype) = ([&rows[..], &[*keys]].concat(), operands.query.dtype);
                 let ([first, end], positions) =
-                    (self.key_range(attend, operands, &dimensions.roles, &rows), self.count_along(*keys));
+                    (self.key_range(attend, operands, &cudnn_axes.attention_axes, &rows), self.iota_along(*keys));
                 let [first, end, positions] = [first, end, positions].map(|x| self.align(&x, &scores));
                 let (from_first, before_end) =
                     (self.compare("GE", &positions, &first), self.compare("LT", &positions, &end));
@@ -167,7 +167,7 @@ impl Writer {
                     let mask = self.align(mask, &scores);
                     visible = self.like("and", &[&visible, &mask], "");
                 }
-                let [seen, hidden] = [0.0, HIDDEN].map(|bias| {
+                let [seen, hidden] = [0.0, MASKED_BIAS].map(|bias| {
                     let scalar = self.constant(dtype, Number::Float(bias).bits(dtype).unwrap_or(0));
                     self.align(&scalar, &scores)
                 });

@@ -27,7 +27,7 @@ impl ConvLayout {
     }
 
     /// Puts the dimensions in the order in which `axes` has them, so that nothing is transposed.
-    fn follow(&mut self, axes: &[Axis]) {
+    fn reorder_like(&mut self, axes: &[Axis]) {
         self.0.sort_by_key(|(_, merged)| axes.iter().position(|axis| merged.last() == Some(axis)));
     }
 }
@@ -37,17 +37,17 @@ fn layouts(conv: &Convolution, x: &Value, kernel: &Value, result: &[Axis]) -> [C
     let (batch, outputs) = (Convolution::only_in(&x.axes, &kernel.axes), Convolution::only_in(&kernel.axes, &x.axes));
     let inputs: AxisList = x.axes.iter().copied().filter(|axis| conv.summed.contains(&axis.name)).collect();
     let groups = conv.groups(&x.axes, &kernel.axes);
-    let alone = |label: &str, axes: &[Axis]| vec![(label.to_string(), AxisList::from(axes))];
-    let grouped = |label: &str, axes: &[Axis]| alone(label, &[&groups, axes].concat());
+    let ungrouped = |label: &str, axes: &[Axis]| vec![(label.to_string(), AxisList::from(axes))];
+    let grouped = |label: &str, axes: &[Axis]| ungrouped(label, &[&groups, axes].concat());
     let numbered = |axes: &[Axis]| -> Vec<ConvDimension> {
         conv.spatial(axes).iter().enumerate().map(|(index, axis)| (index.to_string(), [*axis][..].into())).collect()
     };
     let input = match conv.groups_in_batch {
-        true => [grouped("b", &batch), numbered(&x.axes), alone("f", &inputs)],
-        false => [alone("b", &batch), numbered(&x.axes), grouped("f", &inputs)],
+        true => [grouped("b", &batch), numbered(&x.axes), ungrouped("f", &inputs)],
+        false => [ungrouped("b", &batch), numbered(&x.axes), grouped("f", &inputs)],
     };
-    let kernel = [numbered(&kernel.axes), alone("i", &inputs), grouped("o", &outputs)];
-    let result = [alone("b", &batch), numbered(result), grouped("f", &outputs)];
+    let kernel = [numbered(&kernel.axes), ungrouped("i", &inputs), grouped("o", &outputs)];
+    let result = [ungrouped("b", &batch), numbered(result), grouped("f", &outputs)];
     [input, kernel, result].map(|dimensions| ConvLayout(dimensions.concat()))
 }
 
@@ -70,20 +70,24 @@ impl Writer {
         let mut layouts = layouts(conv, x, kernel, axes);
         // The CPU's fast kernel takes channels last only, and XLA does not see to that inside a loop.
         if self.backend != Backend::Cpu {
-            layouts.iter_mut().zip([&x.axes[..], &kernel.axes, axes]).for_each(|(layout, axes)| layout.follow(axes));
+            layouts
+                .iter_mut()
+                .zip([&x.axes[..], &kernel.axes, axes])
+                .for_each(|(layout, axes)| layout.reorder_like(axes));
         }
         let groups: usize = conv.groups(&x.axes, &kernel.axes).iter().map(Axis::size).product();
         // The partitioner gives wrong sums where it splits a spatial dimension, or the channels of groups.
-        let splittable: [&[&str]; 3] = match (groups > 1, conv.groups_in_batch) {
+        let shardable: [&[&str]; 3] = match (groups > 1, conv.groups_in_batch) {
             (false, _) => [&["b", "f"], &["i", "o"], &["b", "f"]],
             (true, false) => [&["b"], &[], &["b"]],
             (true, true) => [&["f"], &["i"], &[]],
         };
-        let is_whole = |which: usize| move |label: Name| !splittable[which].contains(&label.as_str());
-        let [input, mut filter] = [(x, 0), (kernel, 1)].map(|(operand, which)| {
-            let ordered = self.align(operand, &layouts[which].axes());
-            let merged = self.reshape(&ordered, &layouts[which].merged());
-            self.whole_along(&merged, is_whole(which))
+        let must_replicate =
+            |layout_index: usize| move |label: Name| !shardable[layout_index].contains(&label.as_str());
+        let [input, mut filter] = [(x, 0), (kernel, 1)].map(|(operand, layout_index)| {
+            let ordered = self.align(operand, &layouts[layout_index].axes());
+            let merged = self.reshape(&ordered, &layouts[layout_index].merged());
+            self.whole_along(&merged, must_replicate(layout_index))
         });
         if conv.flipped {
             // XLA takes a single reversal, right before the convolution, for the gradient of an input.
@@ -97,7 +101,7 @@ impl Writer {
             .iter()
             .zip(sizes)
             .map(|(slide, (axis, taps))| (slide.before, slide.after(axis.size, taps.size)));
-        let each = |field: fn(&Slide) -> usize| integers(conv.slides.iter().map(field));
+        let per_slide = |field: fn(&Slide) -> usize| integers(conv.slides.iter().map(field));
         let precision = self.precision_config(conv.precision, x.dtype);
         let detail = format!(
             "{{dimension_numbers = #stablehlo.conv<[{}]x[{}]->[{}]>, window_strides = {}, lhs_dilation = {}, \
@@ -106,14 +110,14 @@ impl Writer {
             layouts[0].labels(),
             layouts[1].labels(),
             layouts[2].labels(),
-            each(|slide| slide.stride),
-            each(|slide| slide.spacing),
-            each(|slide| slide.dilation),
+            per_slide(|slide| slide.stride),
+            per_slide(|slide| slide.spacing),
+            per_slide(|slide| slide.dilation),
             list(pads.map(|(before, after)| format!("[{before}, {after}]"))),
             conv.slides.len(),
         );
         let result = self.op("convolution", &[&input, &filter], &detail, &layouts[2].merged(), x.dtype);
-        let result = self.whole_along(&result, is_whole(2));
+        let result = self.whole_along(&result, must_replicate(2));
         self.reshape(&result, &layouts[2].axes())
     }
 }

@@ -5,7 +5,7 @@
 //! without those are put in its best forms.
 
 use super::backend::Backend;
-use super::matvec_cpu::{FEWEST_WEIGHTS, MOST_VECTORS, SHORTEST_SUM};
+use super::matvec_cpu::{MAX_VECTORS, MIN_INNER_SIZE, MIN_WEIGHTS};
 use super::writer::{StoredMatrix, Value, Writer};
 use crate::axis::{Axis, AxisList, Name};
 use crate::dtype::DType;
@@ -16,9 +16,9 @@ use crate::runtime::kernels::Matmul;
 /// Products of matrices with fewer terms than this, and of vectors with a sixteenth, are left as they are.
 pub(super) const FEWEST_TERMS: usize = 1 << 20;
 /// The kernel keeps a repacked copy of its right side for as long as the executable lives, and reads
-/// it whole for every few rows. One with more elements than this is taken `BLOCK` rows at a time.
-const LARGEST_RIGHT: usize = 4 << 20;
-const BLOCK: usize = 256;
+/// it whole for every few rows. One with more elements than this is taken `BLOCK_ROWS` rows at a time.
+const MAX_RIGHT_ELEMENTS: usize = 4 << 20;
+const BLOCK_ROWS: usize = 256;
 
 pub(super) fn count(axes: &[Axis]) -> usize {
     axes.iter().map(Axis::size).product()
@@ -30,18 +30,18 @@ fn merged(axes: &[Axis]) -> Axis {
 }
 
 /// The axes of `x` that `other` lacks.
-fn free(x: &Value, other: &Value) -> AxisList {
+fn free_axes(x: &Value, other: &Value) -> AxisList {
     x.axes.iter().copied().filter(|axis| !other.has(axis.name)).collect()
 }
 
 /// Whether the elements of `axes` lie as those of `first` and then `second` do.
 pub(super) fn lies_as(axes: &[Axis], first: &[Axis], second: &[Axis]) -> bool {
-    let long = |axis: &&Axis| axis.size > 1;
-    axes.iter().filter(long).eq(first.iter().chain(second).filter(long))
+    let is_nontrivial = |axis: &&Axis| axis.size > 1;
+    axes.iter().filter(is_nontrivial).eq(first.iter().chain(second).filter(is_nontrivial))
 }
 
 /// A part of a tuned product.
-fn in_f32(inner: Axis) -> Product {
+fn f32_contraction(inner: Axis) -> Product {
     Product { summed: [inner.name][..].into(), dtype: DType::F32, precision: Precision::Full }
 }
 
@@ -58,53 +58,53 @@ impl<'a> Matrices<'a> {
     fn new(left: &'a Value, right: &'a Value) -> Self {
         let (larger, smaller) = if count(&left.axes) < count(&right.axes) { (right, left) } else { (left, right) };
         let inner = larger.axes.iter().copied().filter(|axis| smaller.has(axis.name)).collect();
-        Self { left, right, rows: free(left, right), inner, columns: free(right, left) }
+        Self { left, right, rows: free_axes(left, right), inner, columns: free_axes(right, left) }
     }
 
     /// The time that goes into moving elements, in transposes of one. The kernel repacks the right
     /// side, which takes about half as long.
-    fn overhead(&self, wanted: &[Axis]) -> usize {
+    fn overhead(&self, result_axes: &[Axis]) -> usize {
         let moved = |axes, first, second| if lies_as(axes, first, second) { 0 } else { count(axes) };
         moved(&self.left.axes, &self.rows, &self.inner)
             + moved(&self.right.axes, &self.inner, &self.columns)
-            + moved(wanted, &self.rows, &self.columns)
+            + moved(result_axes, &self.rows, &self.columns)
             + count(&self.right.axes) / 2
     }
 
     /// The same for our kernel. It computes whole tiles, of which a few columns fill only a part.
-    fn kernel_overhead(&self, wanted: &[Axis]) -> usize {
+    fn kernel_overhead(&self, result_axes: &[Axis]) -> usize {
         const TILE_COLUMNS: usize = 16;
-        const TERMS_IN_A_MOVE: usize = 32;
+        const TERMS_PER_COPY: usize = 32;
         let idle_columns = count(&self.columns).next_multiple_of(TILE_COLUMNS) - count(&self.columns);
-        let moved = if lies_as(wanted, &self.rows, &self.columns) { 0 } else { count(wanted) };
-        moved + idle_columns.saturating_mul(count(&self.left.axes)) / TERMS_IN_A_MOVE
+        let moved = if lies_as(result_axes, &self.rows, &self.columns) { 0 } else { count(result_axes) };
+        moved + idle_columns.saturating_mul(count(&self.left.axes)) / TERMS_PER_COPY
     }
 }
 
 impl Writer {
-    pub(super) fn dot(&mut self, a: &Value, b: &Value, product: &Product, wanted: &[Axis]) -> Value {
-        let (a, b) = (&self.factor(a, product.dtype), &self.factor(b, product.dtype));
+    pub(super) fn dot(&mut self, a: &Value, b: &Value, product: &Product, result_axes: &[Axis]) -> Value {
+        let (a, b) = (&self.dot_operand(a, product.dtype), &self.dot_operand(b, product.dtype));
         if self.backend == Backend::Tpu && a.dtype.is_integer() && a.dtype.size() == 8 {
-            return self.sum_of_products(a, b, product, wanted);
+            return self.sum_of_products(a, b, product, result_axes);
         }
-        let batch: AxisList = wanted.iter().copied().filter(|axis| a.has(axis.name) && b.has(axis.name)).collect();
-        let tuned = self.is_one_cpu() && a.dtype.accumulator() == DType::F32 && batch.is_empty();
-        let sums = tuned.then(|| self.tuned_product(a, b, wanted)).flatten();
+        let batch: AxisList = result_axes.iter().copied().filter(|axis| a.has(axis.name) && b.has(axis.name)).collect();
+        let is_tunable = self.is_one_cpu() && a.dtype.accumulator() == DType::F32 && batch.is_empty();
+        let sums = is_tunable.then(|| self.cpu_product(a, b, result_axes)).flatten();
         let sums = sums.unwrap_or_else(|| self.dot_general(a, b, product, &batch));
         self.convert(&sums, product.dtype)
     }
 
     /// A TPU has no `dot_general` of 64-bit integers, but it multiplies and adds them.
-    fn sum_of_products(&mut self, a: &Value, b: &Value, product: &Product, wanted: &[Axis]) -> Value {
+    fn sum_of_products(&mut self, a: &Value, b: &Value, product: &Product, result_axes: &[Axis]) -> Value {
         let summed = a.axes.iter().filter(|axis| product.summed.contains(&axis.name));
-        let axes: AxisList = wanted.iter().chain(summed).copied().collect();
+        let axes: AxisList = result_axes.iter().chain(summed).copied().collect();
         let (a, b) = (self.align(a, &axes), self.align(b, &axes));
         let products = self.like("multiply", &[&a, &b], "");
-        self.reduce(Reduction::Sum, &products, &product.summed, wanted)
+        self.reduce(Reduction::Sum, &products, &product.summed, result_axes)
     }
 
     /// An operand of a product of `dtype`. It stays narrow only where hardware multiplies it so.
-    fn factor(&mut self, x: &Value, dtype: DType) -> Value {
+    fn dot_operand(&mut self, x: &Value, dtype: DType) -> Value {
         let sums = dtype.accumulator();
         let is_native = match x.dtype {
             DType::F8E4M3FN | DType::F8E5M2 | DType::F16 | DType::BF16 => sums == DType::F32,
@@ -127,24 +127,24 @@ impl Writer {
         format!("precision_config = [#stablehlo<precision {name}>, #stablehlo<precision {name}>]")
     }
 
-    fn tuned_product(&mut self, a: &Value, b: &Value, wanted: &[Axis]) -> Option<Value> {
-        let ways = [Matrices::new(a, b), Matrices::new(b, a)];
-        if let Some(sums) = ways.iter().find_map(|way| self.narrow_vector_product(way)) {
+    fn cpu_product(&mut self, a: &Value, b: &Value, result_axes: &[Axis]) -> Option<Value> {
+        let orders = [Matrices::new(a, b), Matrices::new(b, a)];
+        if let Some(sums) = orders.iter().find_map(|order| self.bf16_vector_product(order)) {
             return Some(sums);
         }
-        let inner = count(&ways[0].inner);
-        let terms = count(wanted).saturating_mul(inner);
-        if let Some(way) = ways.iter().find(|way| count(&way.rows) == 1) {
-            let by_rows = count(&way.columns) > 1 && lies_as(&way.right.axes, &way.inner, &way.columns);
+        let inner = count(&orders[0].inner);
+        let terms = count(result_axes).saturating_mul(inner);
+        if let Some(order) = orders.iter().find(|order| count(&order.rows) == 1) {
+            let by_rows = count(&order.columns) > 1 && lies_as(&order.right.axes, &order.inner, &order.columns);
             let parts = (2..=7).find(|&parts| inner.is_multiple_of(parts) && inner > parts)?;
-            return (by_rows && terms >= FEWEST_TERMS / 16).then(|| self.vector_product(way, parts));
+            return (by_rows && terms >= FEWEST_TERMS / 16).then(|| self.vector_product(order, parts));
         }
         if inner < 2 || terms < FEWEST_TERMS {
             return None;
         }
         Some(match self.has_matmul_kernel() {
-            true => self.kernel_product(ways.iter().min_by_key(|way| way.kernel_overhead(wanted))?),
-            false => self.matrix_product(ways.iter().min_by_key(|way| way.overhead(wanted))?),
+            true => self.kernel_product(orders.iter().min_by_key(|order| order.kernel_overhead(result_axes))?),
+            false => self.matrix_product(orders.iter().min_by_key(|order| order.overhead(result_axes))?),
         })
     }
 
@@ -174,13 +174,13 @@ impl Writer {
     }
 
     /// The product by our own kernel, if the left side is a few vectors and the right side is stored as bf16.
-    fn narrow_vector_product(&mut self, product: &Matrices) -> Option<Value> {
+    fn bf16_vector_product(&mut self, product: &Matrices) -> Option<Value> {
         let Matrices { left, right, rows, inner, columns } = product;
         let along_rows = lies_as(&right.axes, columns, inner);
         let fits = self.fuses
-            && count(rows) <= MOST_VECTORS.min(count(columns))
-            && count(inner) >= SHORTEST_SUM
-            && count(&right.axes) >= FEWEST_WEIGHTS
+            && count(rows) <= MAX_VECTORS.min(count(columns))
+            && count(inner) >= MIN_INNER_SIZE
+            && count(&right.axes) >= MIN_WEIGHTS
             && (along_rows || lies_as(&right.axes, inner, columns));
         let matrix = self.stored(right).filter(|stored| fits && stored.array.dtype == DType::BF16)?;
         let vectors = self.align(left, &[&rows[..], inner].concat());
@@ -198,7 +198,7 @@ impl Writer {
         let vector = self.align(product.left, &[&product.rows[..], &product.inner].concat());
         let (vector, matrix) =
             (self.reshape(&vector, &[batch, part]), self.reshape(product.right, &[batch, part, columns]));
-        let terms = self.dot_general(&vector, &matrix, &in_f32(part), &[batch]);
+        let terms = self.dot_general(&vector, &matrix, &f32_contraction(part), &[batch]);
         let sum = self.reduce(Reduction::Sum, &terms, &[batch.name], &[columns]);
         self.reshape(&sum, &[&product.rows[..], &product.columns].concat())
     }
@@ -209,14 +209,14 @@ impl Writer {
         let mut matrix = |x: &Value, first: &[Axis], second: &[Axis]| {
             let ordered = self.align(x, &[first, second].concat());
             let flat = self.reshape(&ordered, &[merged(first), merged(second)]);
-            if lies_as(&x.axes, first, second) { flat } else { self.pinned(&flat) }
+            if lies_as(&x.axes, first, second) { flat } else { self.with_barrier(&flat) }
         };
         let (left, right) = (matrix(product.left, rows, inner), matrix(product.right, inner, columns));
-        let result = match count(&right.axes) > LARGEST_RIGHT && count(inner) >= count(columns) {
+        let result = match count(&right.axes) > MAX_RIGHT_ELEMENTS && count(inner) >= count(columns) {
             true => self.sum_of_blocks(&left, &right),
-            false => self.dot_general(&left, &right, &in_f32(inner[0]), &[]),
+            false => self.dot_general(&left, &right, &f32_contraction(inner[0]), &[]),
         };
-        let result = self.pinned(&result);
+        let result = self.with_barrier(&result);
         self.reshape(&result, &[&rows[..], columns].concat())
     }
 
@@ -225,27 +225,27 @@ impl Writer {
         let inner = right.axes[0];
         let term = |writer: &mut Self, start: &Value, len: usize| {
             let [left, right] = [left, right].map(|x| writer.dynamic_slice(x, &[inner.name.sized(len)], &[start]));
-            writer.dot_general(&left, &right, &in_f32(inner), &[])
+            writer.dot_general(&left, &right, &f32_contraction(inner), &[])
         };
-        let blocks = (inner.size - 1) / BLOCK;
-        let start = self.constant(DType::I64, (blocks * BLOCK) as u64);
-        let last = term(self, &start, inner.size - blocks * BLOCK);
+        let blocks = (inner.size - 1) / BLOCK_ROWS;
+        let start = self.constant(DType::I64, (blocks * BLOCK_ROWS) as u64);
+        let last = term(self, &start, inner.size - blocks * BLOCK_ROWS);
         let mut sum = self.repeat(blocks, &[last], |writer, count, sum| {
-            let (count, len) = (writer.convert(count, DType::I64), writer.constant(DType::I64, BLOCK as u64));
+            let (count, len) = (writer.convert(count, DType::I64), writer.constant(DType::I64, BLOCK_ROWS as u64));
             let start = writer.like("multiply", &[&count, &len], "");
-            let term = term(writer, &start, BLOCK);
+            let term = term(writer, &start, BLOCK_ROWS);
             vec![writer.like("add", &[&sum[0], &term], "")]
         });
         sum.remove(0)
     }
 
     /// Keeps XLA from folding a transpose back into the product.
-    fn pinned(&mut self, x: &Value) -> Value {
+    fn with_barrier(&mut self, x: &Value) -> Value {
         self.like("optimization_barrier", &[x], "")
     }
 
     fn dot_general(&mut self, a: &Value, b: &Value, product: &Product, batch: &[Axis]) -> Value {
-        let axes = [batch, &free(a, b), &free(b, a)].concat();
+        let axes = [batch, &free_axes(a, b), &free_axes(b, a)].concat();
         let batched = |x: &Value| x.positions(batch.iter().map(|axis| axis.name));
         let summed = |x: &Value| x.positions(a.names().filter(|name| product.summed.contains(name)));
         let precision = self.precision_config(product.precision, a.dtype);

@@ -38,7 +38,7 @@ fn takes_float8(primitive: &Primitive) -> bool {
 
 impl Writer {
     /// Writes a step in f32, if it computes with 8-bit floats.
-    pub(super) fn widened_step(
+    pub(super) fn lower_float8_in_f32(
         &mut self,
         primitive: &Primitive,
         args: &[&Value],
@@ -52,7 +52,7 @@ impl Writer {
         let wide_types: Vec<Type> =
             types.iter().map(|ty| ty.with_dtype(wide(ty.dtype())).ok()).collect::<Option<_>>()?;
         let args: Vec<Value> = args.iter().map(|arg| self.convert(arg, wide(arg.dtype))).collect();
-        let results = self.step(primitive, &args.iter().collect::<Vec<_>>(), &wide_types);
+        let results = self.lower_equation(primitive, &args.iter().collect::<Vec<_>>(), &wide_types);
         Some(results.iter().zip(types).map(|(result, ty)| self.convert(result, ty.dtype())).collect())
     }
 }

@@ -8,7 +8,7 @@ use crate::error::list;
 use crate::ir::ScatterMode;
 
 /// How an index along one axis lines up with the array that it indexes.
-struct Indexing {
+struct GatherDimensions {
     /// The gathered values or the updates: the index's axes, then the array's others.
     axes: AxisList,
     /// The positions of those others among `axes`.
@@ -17,11 +17,11 @@ struct Indexing {
     batch: (String, String),
 }
 
-impl Indexing {
+impl GatherDimensions {
     fn new(x: &Value, name: Name, index: &Value) -> Self {
-        let shared = || x.names().filter(|&own| own != name && index.has(own));
-        let rest = x.axes.iter().filter(|axis| axis.name != name && !index.has(axis.name));
-        let axes: AxisList = index.axes.iter().chain(rest).copied().collect();
+        let shared = || x.names().filter(|&axis_name| axis_name != name && index.has(axis_name));
+        let window_axes = x.axes.iter().filter(|axis| axis.name != name && !index.has(axis.name));
+        let axes: AxisList = index.axes.iter().chain(window_axes).copied().collect();
         Self {
             window: list(index.axes.len()..axes.len()),
             batch: (x.positions(shared()), index.positions(shared())),
@@ -32,7 +32,7 @@ impl Indexing {
 
 impl Writer {
     pub(super) fn gather(&mut self, x: &Value, name: Name, index: &Value) -> Value {
-        let Indexing { axes, window, batch } = Indexing::new(x, name, index);
+        let GatherDimensions { axes, window, batch } = GatherDimensions::new(x, name, index);
         let sizes =
             integers(x.axes.iter().map(|axis| if axis.name == name || index.has(axis.name) { 1 } else { axis.size }));
         let (dim, rank) = (x.position(name), index.axes.len());
@@ -45,9 +45,9 @@ impl Writer {
         // The CPU gathers bf16 by way of f32, and would convert the whole table before a loop that reads a few rows.
         // Behind a barrier with the index, the table seems to change in each pass.
         if self.is_one_cpu() && self.is_in_region && x.dtype == DType::BF16 {
-            let tied = [x, index].map(|value| self.fresh(&value.axes, value.dtype));
-            self.define(&tied, "optimization_barrier", &[x, index], "");
-            return self.op("gather", &tied.each_ref(), &detail, &axes, x.dtype);
+            let behind_barrier = [x, index].map(|value| self.fresh(&value.axes, value.dtype));
+            self.define(&behind_barrier, "optimization_barrier", &[x, index], "");
+            return self.op("gather", &behind_barrier.each_ref(), &detail, &axes, x.dtype);
         }
         self.op("gather", &[x, index], &detail, &axes, x.dtype)
     }
@@ -60,14 +60,14 @@ impl Writer {
         index: &Value,
         updates: &Value,
     ) -> Value {
-        let Indexing { axes, window, batch } = Indexing::new(x, name, index);
+        let GatherDimensions { axes, window, batch } = GatherDimensions::new(x, name, index);
         let dtype = if mode == ScatterMode::Add { x.dtype.accumulator() } else { x.dtype };
         let updates = self.align(updates, &axes);
         let (wide, mut updates, mut index) = (self.convert(x, dtype), self.convert(&updates, dtype), index.clone());
         if matches!(mode, ScatterMode::Min | ScatterMode::Max) {
             // Devices that each had some of the updates would lose a NaN when they join their results.
-            let counts_updates = |own| index.has(own) && (own == name || !x.has(own));
-            (updates, index) = (self.whole_along(&updates, counts_updates), self.whole_along(&index, counts_updates));
+            let is_update_axis = |axis_name| index.has(axis_name) && (axis_name == name || !x.has(axis_name));
+            (updates, index) = (self.whole_along(&updates, is_update_axis), self.whole_along(&index, is_update_axis));
         }
         let operation = match mode {
             ScatterMode::Add => Some("add"),
@@ -92,15 +92,15 @@ impl Writer {
     pub(super) fn materialize(&mut self, x: &Value) -> Value {
         let longest = x.axes.iter().max_by_key(|axis| axis.size);
         let Some(along) = longest.filter(|_| self.backend == Backend::Cpu) else { return x.clone() };
-        let (nowhere, zero) = (self.constant(DType::I32, u32::MAX.into()), self.constant(x.dtype, 0));
-        let index = self.align(&nowhere, &[along.name.sized(2)]);
+        let (out_of_range, zero) = (self.constant(DType::I32, u32::MAX.into()), self.constant(x.dtype, 0));
+        let index = self.align(&out_of_range, &[along.name.sized(2)]);
         // Without this analysis, which takes time, a write that is free to come before a read copies the buffer.
         self.require(("xla_cpu_copy_insertion_use_region_analysis", "true"));
         self.scatter(x, along.name, ScatterMode::Set, &index, &zero)
     }
 
     pub(super) fn dynamic_slice(&mut self, x: &Value, parts: &[Axis], starts: &[&Value]) -> Value {
-        let (axes, starts) = self.window(x, parts, starts);
+        let (axes, starts) = self.slice_bounds(x, parts, starts);
         let detail = format!("{{slice_sizes = {}}}", integers(axes.iter().map(Axis::size)));
         self.op("dynamic_slice", &[x].into_iter().chain(&starts).collect::<Vec<_>>(), &detail, &axes, x.dtype)
     }
@@ -114,7 +114,7 @@ impl Writer {
                 false => self.update_rows(x, &parts, update, starts),
             };
         }
-        let (axes, starts) = self.window(x, &parts, starts);
+        let (axes, starts) = self.slice_bounds(x, &parts, starts);
         let update = self.align(update, &axes);
         self.like("dynamic_update_slice", &[x, &update].into_iter().chain(&starts).collect::<Vec<_>>(), "")
     }
@@ -123,10 +123,10 @@ impl Writer {
     fn update_each_row(&mut self, x: &Value, row: Axis, names: &[Name], update: &Value, starts: &[&Value]) -> Value {
         let mut written = self.repeat(row.size, std::slice::from_ref(x), |writer, index, state| {
             let mut of_row = |value: &Value| {
-                if value.has(row.name) { writer.step_of(value, row.name, index) } else { value.clone() }
+                if value.has(row.name) { writer.slice_at(value, row.name, index) } else { value.clone() }
             };
             let (update, starts) = (of_row(update), starts.iter().copied().map(of_row).collect::<Vec<_>>());
-            vec![writer.with_step(&state[0], row, index, &update, names, &starts.iter().collect::<Vec<_>>())]
+            vec![writer.update_at(&state[0], row, index, &update, names, &starts.iter().collect::<Vec<_>>())]
         });
         written.remove(0)
     }
@@ -140,8 +140,8 @@ impl Writer {
         let needs_index = |axis: &Axis| part_of(axis).is_some() || starts.iter().any(|start| start.has(axis.name));
         let leading = &x.axes[..x.axes.iter().rposition(needs_index).map_or(0, |last| last + 1)];
         let rows: AxisList = leading.iter().copied().filter(|axis| part_of(axis).is_none()).collect();
-        let is_narrow = leading.iter().all(|axis| i32::try_from(axis.size).is_ok());
-        let dtype = if is_narrow { DType::I32 } else { DType::I64 };
+        let fits_i32 = leading.iter().all(|axis| i32::try_from(axis.size).is_ok());
+        let dtype = if fits_i32 { DType::I32 } else { DType::I64 };
 
         // The partitioner keeps a row on its device if it is a batching dimension, which needs no index.
         let indexed: AxisList =
@@ -190,7 +190,7 @@ impl Writer {
     }
 
     /// The axes of a window of `x`, and a start of one common type for every dimension.
-    fn window(&mut self, x: &Value, parts: &[Axis], starts: &[&Value]) -> (AxisList, Vec<Value>) {
+    fn slice_bounds(&mut self, x: &Value, parts: &[Axis], starts: &[&Value]) -> (AxisList, Vec<Value>) {
         let dtype = if starts.iter().all(|start| start.dtype == DType::I32) { DType::I32 } else { DType::I64 };
         let zero = self.constant(dtype, 0);
         let along = |axis: &Axis| match parts.iter().position(|part| part.name == axis.name) {

@@ -8,15 +8,15 @@ use crate::dtype::DType;
 use crate::ir::{Linalg, Matrix, Precision, Product, Triangle};
 
 /// The largest rotation that refines eigenvectors. Its fourth power is lost in an f64.
-const LARGEST_ANGLE: f64 = 1e-4;
+const MAX_ANGLE: f64 = 1e-4;
 
 /// The axes of a batch of matrices in the order that XLA wants, which ends with `rows` and `columns`.
-fn matrices(batch: &[Axis], rows: Axis, columns: Axis) -> AxisList {
+fn matrix_axes(batch: &[Axis], rows: Axis, columns: Axis) -> AxisList {
     batch.iter().copied().chain([rows, columns]).collect()
 }
 
 /// The batch axes, rows and columns of a value that is in that order.
-fn parts(x: &Value) -> (&[Axis], Axis, Axis) {
+fn split_matrix_axes(x: &Value) -> (&[Axis], Axis, Axis) {
     let (batch, matrix) = x.axes.split_at(x.axes.len() - 2);
     (batch, matrix[0], matrix[1])
 }
@@ -26,12 +26,12 @@ impl Writer {
         let (a, names) = (args[0], [matrix.rows, matrix.columns]);
         let batch: AxisList = a.axes.iter().copied().filter(|axis| !names.contains(&axis.name)).collect();
         let [rows, columns] = names.map(|name| a.axes[a.position(name)]);
-        let a = self.align(a, &matrices(&batch, rows, columns));
+        let a = self.align(a, &matrix_axes(&batch, rows, columns));
         let results = match op {
             Linalg::Cholesky => {
                 // What XLA leaves above the diagonal is unspecified.
                 let factor = self.like("cholesky", &[&a], "{lower = true}");
-                vec![self.keep_where_row(&factor, "GE")]
+                vec![self.keep_triangle(&factor, "GE")]
             }
             Linalg::Solve(triangle) => vec![self.solve(&a, triangle, args[1])],
             Linalg::Qr => self.qr(&a),
@@ -42,11 +42,12 @@ impl Writer {
 
     /// The axes of `b` that `a` lacks become the columns of one right side, so `a` is not copied for them.
     fn solve(&mut self, a: &Value, triangle: Triangle, b: &Value) -> Value {
-        let (batch, rows, columns) = parts(a);
-        let sides: AxisList = b.axes.iter().copied().filter(|axis| !a.has(axis.name)).collect();
-        let axes = [batch, &[rows], &sides].concat();
+        let (batch, rows, columns) = split_matrix_axes(a);
+        let right_sides: AxisList = b.axes.iter().copied().filter(|axis| !a.has(axis.name)).collect();
+        let axes = [batch, &[rows], &right_sides].concat();
         let b = self.align(b, &axes);
-        let b = self.reshape(&b, &matrices(batch, rows, columns.name.sized(sides.iter().map(Axis::size).product())));
+        let b = self
+            .reshape(&b, &matrix_axes(batch, rows, columns.name.sized(right_sides.iter().map(Axis::size).product())));
         let x = self.solve_for_columns(a, triangle, &b);
         self.reshape(&x, &axes)
     }
@@ -65,10 +66,10 @@ impl Writer {
     /// 10 GB. So `Q` is made here, as the first columns of `I − Y T Yᵀ`, where
     /// `T = (I + diag(τ) U)⁻¹ diag(τ)` and `U` is `Yᵀ Y` above its diagonal.
     fn qr(&mut self, a: &Value) -> Vec<Value> {
-        let (_, rows, columns) = parts(a);
+        let (_, rows, columns) = split_matrix_axes(a);
         let [packed, taus] = self.expanded_by_xla("Qr", "", a);
         let r = self.slice(&packed, rows.name.sized(columns.size), 0);
-        let r = self.keep_where_row(&r, "LE");
+        let r = self.keep_triangle(&r, "LE");
 
         let y = self.with_unit_diagonal(&packed, "GT");
         let y_transposed = self.transposed(&y);
@@ -78,40 +79,40 @@ impl Writer {
         let coefficients = self.with_unit_diagonal(&overlaps, "LT");
         let right_side = self.slice(&weighted, columns, 0);
         let weights = self.solve_for_columns(&coefficients, Triangle::Upper, &right_side);
-        let (identity, reflected) = (self.unit_matrix(a), self.matrix_multiply(&y, &weights));
+        let (identity, reflected) = (self.identity_like(a), self.matrix_multiply(&y, &weights));
         vec![self.like("subtract", &[&identity, &reflected], ""), r]
     }
 
     fn eigh(&mut self, a: &Value) -> Vec<Value> {
         // Jacobi's sweeps end when what is off the diagonal is `tolerance` of the whole, after about ten.
-        // In f64 they may never get there: see `refined`.
-        let (most_sweeps, tolerance) = if a.dtype == DType::F64 { (30, 1e-15) } else { (100, 1e-6) };
+        // In f64 they may never get there: see `refine_eigenvectors`.
+        let (max_sweeps, tolerance) = if a.dtype == DType::F64 { (30, 1e-15) } else { (100, 1e-6) };
         let (reads_lower, sorts) = (1, 1);
-        let config = format!("{reads_lower},{sorts},{most_sweeps},{tolerance:e}");
+        let config = format!("{reads_lower},{sorts},{max_sweeps},{tolerance:e}");
         let [vectors, values] = self.expanded_by_xla("Eigh", &config, a);
-        let vectors = if a.dtype == DType::F64 { self.refined(a, &values, &vectors) } else { vectors };
+        let vectors = if a.dtype == DType::F64 { self.refine_eigenvectors(a, &values, &vectors) } else { vectors };
         vec![values, vectors]
     }
 
     /// In any dtype, XLA skips the rotations that would not show in f32, so `Vᵀ A V` keeps entries of
     /// 1e-8 off its diagonal. This makes all of those rotations at once, to first order, and then makes
     /// the vectors orthonormal again by one step of Newton's method.
-    fn refined(&mut self, a: &Value, values: &Value, v: &Value) -> Value {
+    fn refine_eigenvectors(&mut self, a: &Value, values: &Value, v: &Value) -> Value {
         let (v_transposed, images) = (self.transposed(v), self.matrix_multiply(a, v));
-        let rest = self.matrix_multiply(&v_transposed, &images);
+        let projected = self.matrix_multiply(&v_transposed, &images);
         // Rounding would otherwise give the two halves angles that do not match.
-        let rest_transposed = self.transposed(&rest);
-        let upper = self.where_row(a, "LT");
-        let rest = self.select(&upper, &rest, &rest_transposed, &a.axes);
+        let rest_transposed = self.transposed(&projected);
+        let upper = self.triangle_mask(a, "LT");
+        let projected = self.select(&upper, &projected, &rest_transposed, &a.axes);
         let (of_column, of_row) = (self.align(values, &a.axes), self.along_rows(values, a));
         let gaps = self.like("subtract", &[&of_column, &of_row], "");
-        let angles = self.like("divide", &[&rest, &gaps], "");
+        let angles = self.like("divide", &[&projected, &gaps], "");
         // First order is too little for the large angles between values that are nearly equal.
-        let (sizes, limit) = (self.like("abs", &[&angles], ""), self.filled(a, LARGEST_ANGLE.to_bits()));
+        let (sizes, limit) = (self.like("abs", &[&angles], ""), self.filled(a, MAX_ANGLE.to_bits()));
         let (is_small, zeros) = (self.compare("LT", &sizes, &limit), self.filled(a, 0));
         let angles = self.select(&is_small, &angles, &zeros, &a.axes);
-        let turns = self.matrix_multiply(v, &angles);
-        let v = self.like("add", &[v, &turns], "");
+        let rotations = self.matrix_multiply(v, &angles);
+        let v = self.like("add", &[v, &rotations], "");
 
         let v_transposed = self.transposed(&v);
         let overlaps = self.matrix_multiply(&v_transposed, &v);
@@ -123,7 +124,7 @@ impl Writer {
 
     /// A custom call that gives a matrix like `a`, and a number for each of its columns.
     fn expanded_by_xla(&mut self, target: &str, config: &str, a: &Value) -> [Value; 2] {
-        let (batch, _, columns) = parts(a);
+        let (batch, _, columns) = split_matrix_axes(a);
         let results = [self.fresh(&a.axes, a.dtype), self.fresh(&[batch, &[columns]].concat(), a.dtype)];
         let detail = format!("{{call_target_name = \"{target}\", backend_config = \"{config}\"}}");
         self.define(&results, "custom_call", &[a], &detail);
@@ -131,20 +132,20 @@ impl Writer {
     }
 
     fn matrix_multiply(&mut self, a: &Value, b: &Value) -> Value {
-        let ((batch, rows, inner), (_, _, columns)) = (parts(a), parts(b));
+        let ((batch, rows, inner), (_, _, columns)) = (split_matrix_axes(a), split_matrix_axes(b));
         let inner = Name::fresh(|name| a.has(name)).sized(inner.size);
-        let left = a.relabeled(&matrices(batch, rows, inner), a.dtype);
-        let right = b.relabeled(&matrices(batch, inner, columns), b.dtype);
+        let left = a.relabeled(&matrix_axes(batch, rows, inner), a.dtype);
+        let right = b.relabeled(&matrix_axes(batch, inner, columns), b.dtype);
         let product = Product { summed: [inner.name][..].into(), dtype: a.dtype, precision: Precision::Full };
-        let axes = matrices(batch, rows, columns);
+        let axes = matrix_axes(batch, rows, columns);
         let sums = self.dot(&left, &right, &product, &axes);
         self.align(&sums, &axes)
     }
 
     fn transposed(&mut self, x: &Value) -> Value {
-        let (batch, rows, columns) = parts(x);
+        let (batch, rows, columns) = split_matrix_axes(x);
         let (rows, columns) = (rows.name.sized(columns.size), columns.name.sized(rows.size));
-        self.align(&x.relabeled(&matrices(batch, columns, rows), x.dtype), &matrices(batch, rows, columns))
+        self.align(&x.relabeled(&matrix_axes(batch, columns, rows), x.dtype), &matrix_axes(batch, rows, columns))
     }
 
     /// A matrix like `like`, each of whose rows repeats one of `numbers`.
@@ -152,13 +153,13 @@ impl Writer {
         self.align(&numbers.relabeled(&like.axes[..like.axes.len() - 1], numbers.dtype), &like.axes)
     }
 
-    fn unit_matrix(&mut self, like: &Value) -> Value {
-        let diagonal = self.where_row(like, "EQ");
+    fn identity_like(&mut self, like: &Value) -> Value {
+        let diagonal = self.triangle_mask(like, "EQ");
         self.convert(&diagonal, like.dtype)
     }
 
     /// Where the index of the row of `x` compares in this `direction` with that of the column.
-    fn where_row(&mut self, x: &Value, direction: &str) -> Value {
+    fn triangle_mask(&mut self, x: &Value, direction: &str) -> Value {
         let [row, column] = [2, 1].map(|from_end| {
             let detail = format!("{{iota_dimension = {} : i64}}", x.axes.len() - from_end);
             self.op("iota", &[], &detail, &x.axes, DType::I32)
@@ -167,14 +168,14 @@ impl Writer {
     }
 
     /// `x` there, and zeros elsewhere.
-    fn keep_where_row(&mut self, x: &Value, direction: &str) -> Value {
-        let (kept, zeros) = (self.where_row(x, direction), self.filled(x, 0));
+    fn keep_triangle(&mut self, x: &Value, direction: &str) -> Value {
+        let (kept, zeros) = (self.triangle_mask(x, direction), self.filled(x, 0));
         self.select(&kept, x, &zeros, &x.axes)
     }
 
     /// What lies on one side of the diagonal of `x`, with ones on the diagonal.
     fn with_unit_diagonal(&mut self, x: &Value, direction: &str) -> Value {
-        let (triangle, identity) = (self.keep_where_row(x, direction), self.unit_matrix(x));
+        let (triangle, identity) = (self.keep_triangle(x, direction), self.identity_like(x));
         self.like("add", &[&triangle, &identity], "")
     }
 }

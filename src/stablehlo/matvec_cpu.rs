@@ -7,11 +7,11 @@ use crate::pjrt::Kernel;
 use crate::runtime::kernels::{MatvecAlongColumns, MatvecAlongRows};
 
 /// With more vectors, converting the matrix once for XLA's own kernel pays.
-pub(super) const MOST_VECTORS: usize = 32;
+pub(super) const MAX_VECTORS: usize = 32;
 /// A smaller matrix is better fused with what surrounds it.
-pub(super) const FEWEST_WEIGHTS: usize = 1 << 14;
+pub(super) const MIN_WEIGHTS: usize = 1 << 14;
 /// Shorter sums do not fill the kernel's vector registers.
-pub(super) const SHORTEST_SUM: usize = 32;
+pub(super) const MIN_INNER_SIZE: usize = 32;
 
 impl Writer {
     /// The product of `vectors`, which lie as `[count, inner]`, with a matrix. It lies as `[outputs, count]` if the

@@ -38,7 +38,7 @@ pub(crate) use location::without_locations;
 use writer::{Value, Writer, tensor};
 
 /// A TPU takes only so many arguments. Beyond this number, which is JAX's, they go as one tuple.
-const MOST_TPU_ARGUMENTS: usize = 2000;
+const MAX_TPU_ARGUMENTS: usize = 2000;
 
 /// An argument of the program's entry function.
 pub(crate) struct Parameter {
@@ -78,7 +78,7 @@ pub(crate) fn lower(
         }
     };
     let mut writer = Writer::new(compiler, spread);
-    if compiler.backend == Backend::Tpu && parameters.len() > MOST_TPU_ARGUMENTS {
+    if compiler.backend == Backend::Tpu && parameters.len() > MAX_TPU_ARGUMENTS {
         writer.flags.push(TUPLED_ARGUMENTS);
     }
     let mut inputs = Vec::new();
@@ -104,22 +104,23 @@ impl Writer {
         self.graph_with(graph, inputs, |_, _, _| None)
     }
 
-    /// As [`Self::graph`], where `special` may write a step in its own way.
+    /// As [`Self::graph`], where `custom_rule` may write a step in its own way.
     fn graph_with(
         &mut self,
         graph: &Graph,
         inputs: impl IntoIterator<Item = (usize, Value)>,
-        mut special: impl FnMut(&mut Self, &Equation, &[&Value]) -> Option<Vec<Value>>,
+        mut custom_rule: impl FnMut(&mut Self, &Equation, &[&Value]) -> Option<Vec<Value>>,
     ) -> Vec<Value> {
         let mut values = vec![Value::unset(); graph.types.len()];
         inputs.into_iter().for_each(|(var, value)| values[var] = value);
         let outer = self.origin;
-        for step in &graph.steps {
-            self.origin = step.origin;
-            let args: Vec<&Value> = step.args.iter().map(|&var| &values[var]).collect();
-            let results = special(self, step, &args)
-                .unwrap_or_else(|| self.step(&step.primitive, &args, &graph.types[step.results.clone()]));
-            step.results.clone().zip(results).for_each(|(var, value)| values[var] = value);
+        for equation in &graph.equations {
+            self.origin = equation.origin;
+            let args: Vec<&Value> = equation.args.iter().map(|&var| &values[var]).collect();
+            let results = custom_rule(self, equation, &args).unwrap_or_else(|| {
+                self.lower_equation(&equation.primitive, &args, &graph.types[equation.results.clone()])
+            });
+            equation.results.clone().zip(results).for_each(|(var, value)| values[var] = value);
         }
         self.origin = outer;
         graph.outputs.iter().map(|&var| values[var].clone()).collect()

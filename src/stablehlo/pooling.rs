@@ -8,7 +8,7 @@ use crate::error::list;
 use crate::ir::{Margin, PoolWindow, Pooling, Reduction, extent};
 
 /// On the CPU, the gradient of a window with at most this many entries is written out entry by entry.
-const MOST_TAPS: usize = 27;
+const MAX_TAPS: usize = 27;
 
 impl Writer {
     pub(super) fn pad(&mut self, x: &Value, margins: &[Margin], bits: u64) -> Value {
@@ -52,9 +52,9 @@ impl Writer {
         self.reduce_window(op, x, &attributes, &x.axes)
     }
 
-    pub(super) fn pool(&mut self, op: Pooling, spans: &[PoolWindow], args: &[&Value], axes: &[Axis]) -> Value {
+    pub(super) fn pool(&mut self, op: Pooling, windows: &[PoolWindow], args: &[&Value], axes: &[Axis]) -> Value {
         // The partitioner's exchange of borders between devices gives wrong results for some windows.
-        let is_pooled = |name| spans.iter().any(|span| span.window.name == name);
+        let is_pooled = |name| windows.iter().any(|pool_window| pool_window.window.name == name);
         let mut args: Vec<Value> = args.iter().map(|arg| self.whole_along(arg, is_pooled)).collect();
         if matches!(op, Pooling::ToMax | Pooling::AtMax) {
             // A NaN is the maximum of its window, but would lose every comparison.
@@ -62,25 +62,31 @@ impl Writer {
             args[0] = self.select(&is_nan, &greatest, &args[0], &is_nan.axes);
         }
         // Of equal entries, `select_and_scatter` takes the first in the order of the axes.
-        let spans = &mut spans.to_vec();
-        spans.sort_by_key(|span| args[0].position(span.window.name));
-        let (x, taps) = (&args[0], spans.iter().map(|span| span.window.size).product::<usize>());
-        let each = |field: fn(&PoolWindow) -> usize| {
-            integers(x.names().map(|name| spans.iter().find(|span| span.window.name == name).map_or(1, field)))
+        let windows = &mut windows.to_vec();
+        windows.sort_by_key(|pool_window| args[0].position(pool_window.window.name));
+        let (x, taps) = (&args[0], windows.iter().map(|pool_window| pool_window.window.size).product::<usize>());
+        let per_axis = |field: fn(&PoolWindow) -> usize| {
+            integers(
+                x.names()
+                    .map(|name| windows.iter().find(|pool_window| pool_window.window.name == name).map_or(1, field)),
+            )
         };
-        let (sizes, strides) = (each(|span| span.window.size), each(|span| span.stride));
+        let (sizes, strides) =
+            (per_axis(|pool_window| pool_window.window.size), per_axis(|pool_window| pool_window.stride));
         let attributes = format!("window_dimensions = {sizes}, window_strides = {strides}");
         // A TPU has `select_and_scatter` only for an array with two more axes than the window.
-        let other_axes =
-            x.axes.iter().filter(|axis| axis.size > 1 && !spans.iter().any(|span| span.window.name == axis.name));
+        let other_axes = x
+            .axes
+            .iter()
+            .filter(|axis| axis.size > 1 && !windows.iter().any(|pool_window| pool_window.window.name == axis.name));
         let by_taps =
-            (self.is_one_cpu() && taps <= MOST_TAPS) || (self.backend == Backend::Tpu && other_axes.count() < 2);
+            (self.is_one_cpu() && taps <= MAX_TAPS) || (self.backend == Backend::Tpu && other_axes.count() < 2);
         let result = match op {
             Pooling::Sum => self.reduce_window(Reduction::Sum, x, &attributes, axes),
             Pooling::Max => self.reduce_window(Reduction::Max, x, &attributes, axes),
-            Pooling::ToMax if by_taps => self.add_to_maxima_by_taps(x, &args[1], spans),
+            Pooling::ToMax if by_taps => self.add_to_maxima_by_taps(x, &args[1], windows),
             Pooling::ToMax => self.add_to_maxima(x, &args[1], &attributes),
-            Pooling::AtMax => self.read_at_maxima(x, &args[1], spans, axes),
+            Pooling::AtMax => self.read_at_maxima(x, &args[1], windows, axes),
         };
         self.whole_along(&result, is_pooled)
     }
@@ -106,14 +112,14 @@ impl Writer {
     }
 
     /// The CPU runs `select_and_scatter` one element at a time.
-    fn add_to_maxima_by_taps(&mut self, x: &Value, values: &Value, spans: &[PoolWindow]) -> Value {
+    fn add_to_maxima_by_taps(&mut self, x: &Value, values: &Value, windows: &[PoolWindow]) -> Value {
         let order: AxisList = x.names().map(|name| values.axes[values.position(name)]).collect();
-        let windows = |name: Name| order[x.position(name)];
-        let taps = positions(&spans.iter().map(|span| span.window).collect::<AxisList>());
+        let output_axis = |name: Name| order[x.position(name)];
+        let taps = positions(&windows.iter().map(|pool_window| pool_window.window).collect::<AxisList>());
         let entries = |writer: &mut Self, tap: &[usize]| {
-            let along = spans.iter().zip(tap);
-            along.fold(x.clone(), |x, (span, &start)| {
-                writer.strided_slice(&x, windows(span.window.name), start, span.stride)
+            let along = windows.iter().zip(tap);
+            along.fold(x.clone(), |x, (pool_window, &start)| {
+                writer.strided_slice(&x, output_axis(pool_window.window.name), start, pool_window.stride)
             })
         };
         let (mut greatest, mut choice) = (entries(self, &taps[0]), self.constant(DType::I32, 0));
@@ -131,21 +137,22 @@ impl Writer {
             let index = self.filled(&choice, index as u64);
             let is_chosen = self.compare("EQ", &choice, &index);
             let share = self.select(&is_chosen, &values, &zero, &order);
-            let spread = self.pad_by(&share, 0, |axis| {
-                let (span, &start) = spans.iter().zip(tap).find(|(span, _)| span.window.name == axis.name)?;
-                let after = x.axes[x.position(axis.name)].size - start - extent(axis.size, span.stride);
-                Some((start as i64, after as i64, span.stride))
+            let padded = self.pad_by(&share, 0, |axis| {
+                let (pool_window, &start) =
+                    windows.iter().zip(tap).find(|(pool_window, _)| pool_window.window.name == axis.name)?;
+                let after = x.axes[x.position(axis.name)].size - start - extent(axis.size, pool_window.stride);
+                Some((start as i64, after as i64, pool_window.stride))
             });
-            sum = self.like("add", &[&sum, &spread], "");
+            sum = self.like("add", &[&sum, &padded], "");
         }
         self.convert(&sum, x.dtype)
     }
 
     /// Doubles the width of the windows until they are wide enough. A `reduce_window` of two operands
     /// would do, but it can make the partitioner abort.
-    fn read_at_maxima(&mut self, x: &Value, values: &Value, spans: &[PoolWindow], axes: &[Axis]) -> Value {
+    fn read_at_maxima(&mut self, x: &Value, values: &Value, windows: &[PoolWindow], axes: &[Axis]) -> Value {
         let mut best = [x.clone(), self.align(values, &x.axes)];
-        for &PoolWindow { window, stride } in spans.iter().rev() {
+        for &PoolWindow { window, stride } in windows.iter().rev() {
             let (dim, mut width) = (x.position(window.name), 1);
             while width < window.size {
                 let shift = width.min(window.size - width);

@@ -10,20 +10,20 @@ use crate::runtime::kernels::ColumnSums;
 
 /// How many slices a large sum starts by adding. With 16, XLA stops fusing what feeds them.
 const SLICES: usize = 8;
-const LARGE: usize = 1 << 20;
+const LARGE_SUM: usize = 1 << 20;
 /// The least matrix whose columns our kernel sums.
-const FEWEST_ROWS: usize = 64;
-const FEWEST_COLUMNS: usize = 16;
+const MIN_ROWS: usize = 64;
+const MIN_COLUMNS: usize = 16;
 
 impl Writer {
     /// Reduces `x` along `names`, which leaves `axes`.
     pub(super) fn reduce(&mut self, op: Reduction, x: &Value, names: &[Name], axes: &[Axis]) -> Value {
         let wide = self.convert(x, op.accumulator(x.dtype));
-        let large = x.axes.iter().map(Axis::size).product::<usize>() >= LARGE;
-        let long = x.axes.iter().find(|axis| names.contains(&axis.name) && axis.size >= SLICES * SLICES);
-        let reduced = match long {
+        let is_large = x.axes.iter().map(Axis::size).product::<usize>() >= LARGE_SUM;
+        let long_axis = x.axes.iter().find(|axis| names.contains(&axis.name) && axis.size >= SLICES * SLICES);
+        let reduced = match long_axis {
             _ if op == Reduction::Sum && self.has_column_kernel(&wide, names) => self.column_sums(&wide, names),
-            Some(&along) if op == Reduction::Sum && large && self.is_one_cpu() => {
+            Some(&along) if op == Reduction::Sum && is_large && self.is_one_cpu() => {
                 self.sum_by_slices(&wide, along, names, axes)
             }
             _ if matches!(op, Reduction::Max | Reduction::Min) && x.dtype.is_float() && self.partitioned => {
@@ -42,9 +42,9 @@ impl Writer {
             && self.is_one_cpu()
             && x.dtype == DType::F32
             && rows.iter().all(|axis| names.contains(&axis.name))
-            && count(rows) >= FEWEST_ROWS
-            && count(columns) >= FEWEST_COLUMNS
-            && count(&x.axes) >= LARGE / 16
+            && count(rows) >= MIN_ROWS
+            && count(columns) >= MIN_COLUMNS
+            && count(&x.axes) >= LARGE_SUM / 16
     }
 
     fn column_sums(&mut self, x: &Value, names: &[Name]) -> Value {
@@ -68,9 +68,9 @@ impl Writer {
         if along.size.is_multiple_of(SLICES) {
             return sum;
         }
-        let rest = self.slice(x, along.name.sized(along.size % SLICES), SLICES * part.size);
-        let rest = self.plain_reduce(Reduction::Sum, &rest, names, axes);
-        self.like("add", &[&sum, &rest], "")
+        let remainder = self.slice(x, along.name.sized(along.size % SLICES), SLICES * part.size);
+        let remainder = self.plain_reduce(Reduction::Sum, &remainder, names, axes);
+        self.like("add", &[&sum, &remainder], "")
     }
 
     /// The maximum and minimum that join the devices' results lose a NaN, so it is looked for separately.
@@ -113,23 +113,23 @@ impl Writer {
         // The start loses every tie, since XLA may bring it in more than once.
         let worst = self.identity(if greatest { Reduction::Max } else { Reduction::Min }, x.dtype);
         let last = self.identity(Reduction::Min, DType::I32);
-        let better = self.region(&[&worst, &last, &worst, &last], |writer, args| {
+        let combiner = self.region(&[&worst, &last, &worst, &last], |writer, args| {
             let [a, a_position, b, b_position] = [0, 1, 2, 3].map(|index| &args[index]);
             let is_earlier = writer.compare("LT", a_position, b_position);
             let mut beats = writer.compare(if greatest { "GT" } else { "LT" }, a, b);
-            let mut holds = writer.compare("EQ", a, b);
+            let mut ties = writer.compare("EQ", a, b);
             if x.dtype.is_float() {
                 let (a_is_nan, b_is_number) = (writer.is_nan(a), writer.compare("EQ", b, b));
                 let only_a_is_nan = writer.like("and", &[&a_is_nan, &b_is_number], "");
                 beats = writer.like("or", &[&beats, &only_a_is_nan], "");
-                holds = writer.like("or", &[&holds, &a_is_nan], "");
+                ties = writer.like("or", &[&ties, &a_is_nan], "");
             }
-            let wins_tie = writer.like("and", &[&holds, &is_earlier], "");
+            let wins_tie = writer.like("and", &[&ties, &is_earlier], "");
             let wins = writer.like("or", &[&beats, &wins_tie], "");
             vec![writer.select(&wins, a, b, &[]), writer.select(&wins, a_position, b_position, &[])]
         });
         let results = [self.fresh(axes, x.dtype), self.fresh(axes, DType::I32)];
-        let detail = format!("({better}) {{dimensions = {}}}", integers([dim]));
+        let detail = format!("({combiner}) {{dimensions = {}}}", integers([dim]));
         self.define(&results, "reduce", &[x, &positions, &worst, &last], &detail);
         results[1].clone()
     }

@@ -9,8 +9,8 @@ use crate::ir::{Binary, Primitive, Reduction, Unary};
 
 impl Writer {
     /// Writes one step, whose results have `types`.
-    pub(super) fn step(&mut self, primitive: &Primitive, args: &[&Value], types: &[Type]) -> Vec<Value> {
-        if let Some(results) = self.widened_step(primitive, args, types) {
+    pub(super) fn lower_equation(&mut self, primitive: &Primitive, args: &[&Value], types: &[Type]) -> Vec<Value> {
+        if let Some(results) = self.lower_float8_in_f32(primitive, args, types) {
             return results;
         }
         // A primitive with several results returns them from its own arm.
@@ -32,7 +32,7 @@ impl Writer {
                     && let Ok(ty) = types[0].with_dtype(if dtype.is_float8() { DType::U8 } else { DType::U16 }) =>
             {
                 let bits: Vec<Value> = args.iter().map(|arg| self.bitcast(arg, ty.dtype())).collect();
-                let moved = self.step(primitive, &bits.iter().collect::<Vec<_>>(), &[ty]);
+                let moved = self.lower_equation(primitive, &bits.iter().collect::<Vec<_>>(), &[ty]);
                 self.bitcast(&moved[0], dtype)
             }
             Primitive::Constant(_, bits) => self.constant(dtype, *bits),
@@ -76,8 +76,8 @@ impl Writer {
             Primitive::Rename(_) => args[0].relabeled(axes, dtype),
             Primitive::Reshape { from, to } => {
                 let old: AxisList = from.iter().map(|&name| args[0].axes[args[0].position(name)]).collect();
-                let gone: Vec<Name> = to.iter().map(|axis| axis.name).collect();
-                let order = if to.is_empty() { args[0].axes.clone() } else { replaced(&types[0], &gone, &old) };
+                let new_names: Vec<Name> = to.iter().map(|axis| axis.name).collect();
+                let order = if to.is_empty() { args[0].axes.clone() } else { replaced(&types[0], &new_names, &old) };
                 let ordered = self.align(args[0], &order);
                 let reshaped = self.reshape(&ordered, axes);
                 self.note_same_elements(&reshaped, &ordered);
@@ -90,7 +90,7 @@ impl Writer {
             Primitive::Slice { axis, start, step } => self.strided_slice(args[0], *axis, *start, *step),
             Primitive::Pad(margins, bits) => self.pad(args[0], margins, *bits),
             Primitive::Convolution(conv) => self.convolution(conv, args[0], args[1], axes),
-            Primitive::Pool(op, spans) => self.pool(*op, spans, args, axes),
+            Primitive::Pool(op, windows) => self.pool(*op, windows, args, axes),
             Primitive::Concatenate(name) => {
                 let align = |part: &&Value| {
                     let order: AxisList = axes.iter().map(|axis| part.axes[part.position(axis.name)]).collect();

@@ -41,10 +41,10 @@ impl Writer {
     pub(super) fn known_splits(&self, axes: &[Axis]) -> Vec<(Name, Split)> {
         let mut splits: Vec<(Name, Split)> = Vec::new();
         for (axis, spread) in axes.iter().filter_map(|axis| Some((axis, self.spread.as_ref()?))) {
-            let is_free =
+            let is_unused =
                 |split: &&Split| splits.iter().all(|(_, taken)| !taken.iter().any(|axis| split.contains(axis)));
             let split = spread.split(axis.name).filter(|split| axis.size.is_multiple_of(spread.grid.ways(split)));
-            splits.extend(split.filter(is_free).map(|split| (axis.name, split.clone())));
+            splits.extend(split.filter(is_unused).map(|split| (axis.name, split.clone())));
         }
         splits
     }
@@ -67,15 +67,15 @@ impl Writer {
             return body(self, args, results);
         };
         let split = |name: Name| splits.iter().find(|split| split.0 == name).map_or(&[][..], |split| &split.1);
-        let share = |value: &Value| {
+        let shard = |value: &Value| {
             let axes: AxisList =
                 value.axes.iter().map(|axis| axis.name.sized(axis.size / grid.ways(split(axis.name)))).collect();
             value.relabeled(&axes, value.dtype)
         };
-        let [shares, result_shares] =
-            [args, like].map(|values| fresh(self, &values.iter().map(share).collect::<Vec<_>>()));
+        let [shards, result_shards] =
+            [args, like].map(|values| fresh(self, &values.iter().map(shard).collect::<Vec<_>>()));
         let outer = std::mem::take(&mut self.text);
-        let returned = body(self, &shares, result_shares);
+        let returned = body(self, &shards, result_shards);
         self.terminate("sdy.return", &returned);
         let (inner, results) = (std::mem::replace(&mut self.text, outer), fresh(self, like));
         let shardings =
@@ -88,7 +88,7 @@ impl Writer {
             shardings(args),
             shardings(like),
             list((0..grid.axes.len()).map(|axis| format!("\"m{axis}\""))),
-            list(shares.iter().map(|share| format!("{share}: {}", tensor(share)))),
+            list(shards.iter().map(|shard| format!("{shard}: {}", tensor(shard)))),
             types(args),
             types(like),
         );

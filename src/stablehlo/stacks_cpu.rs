@@ -9,13 +9,16 @@ use crate::pjrt::Kernel;
 use crate::runtime::kernels::{BlankStack, WriteEntry};
 
 /// A smaller step is better fused with what makes it.
-const FEWEST_ELEMENTS: usize = 1 << 18;
+const MIN_ELEMENTS: usize = 1 << 18;
 
 impl Writer {
     /// Whether the kernels take a stack whose first axis is the loop's.
     pub(super) fn has_stack_kernels(&self, stack: &Type) -> bool {
-        let steps = stack.axes()[0].size;
-        self.fuses && self.is_one_cpu() && stack.dtype() == DType::F32 && stack.len() / steps.max(1) >= FEWEST_ELEMENTS
+        let iterations = stack.axes()[0].size;
+        self.fuses
+            && self.is_one_cpu()
+            && stack.dtype() == DType::F32
+            && stack.len() / iterations.max(1) >= MIN_ELEMENTS
     }
 
     /// A stack with arbitrary contents, for a loop that writes all of it.

@@ -106,7 +106,7 @@ pub(super) struct Writer {
     pub stored: HashMap<usize, StoredMatrix>,
     /// By their ids, the values that are the product of two others of their own shape.
     pub factors: HashMap<usize, [Value; 2]>,
-    values: usize,
+    value_count: usize,
 }
 
 impl Writer {
@@ -124,7 +124,7 @@ impl Writer {
             origin: Origin::default(),
             stored: HashMap::new(),
             factors: HashMap::new(),
-            values: 0,
+            value_count: 0,
         }
     }
 
@@ -140,8 +140,8 @@ impl Writer {
     }
 
     pub fn fresh(&mut self, axes: &[Axis], dtype: DType) -> Value {
-        self.values += 1;
-        Value { id: self.values - 1, axes: axes.into(), dtype }
+        self.value_count += 1;
+        Value { id: self.value_count - 1, axes: axes.into(), dtype }
     }
 
     /// Writes an operation that defines `results`. `detail` is its regions and attributes.
@@ -222,9 +222,9 @@ impl Writer {
 
     /// `part.size` entries from `start`, `step` apart.
     pub fn strided_slice(&mut self, x: &Value, part: Axis, start: usize, step: usize) -> Value {
-        let axes: AxisList = x.axes.iter().map(|&own| if own.name == part.name { part } else { own }).collect();
-        let starts = || axes.iter().map(|own| if own.name == part.name { start } else { 0 });
-        let steps = || axes.iter().map(|own| if own.name == part.name { step } else { 1 });
+        let axes: AxisList = x.axes.iter().map(|&axis| if axis.name == part.name { part } else { axis }).collect();
+        let starts = || axes.iter().map(|axis| if axis.name == part.name { start } else { 0 });
+        let steps = || axes.iter().map(|axis| if axis.name == part.name { step } else { 1 });
         let limits = starts().zip(steps()).zip(&axes).map(|((start, step), axis)| start + extent(axis.size, step));
         let (limits, starts, strides) = (integers(limits), integers(starts()), integers(steps()));
         let detail = format!("{{start_indices = {starts}, limit_indices = {limits}, strides = {strides}}}");
@@ -256,13 +256,14 @@ impl Writer {
 
     /// Transposes and broadcasts `value` so that it has exactly `axes`.
     pub fn align(&mut self, value: &Value, axes: &[Axis]) -> Value {
-        let own: AxisList = axes.iter().copied().filter(|axis| value.has(axis.name)).collect();
+        let reordered: AxisList = axes.iter().copied().filter(|axis| value.has(axis.name)).collect();
         let mut value = value.clone();
-        if own != value.axes {
-            let permutation = integers(own.iter().map(|axis| value.position(axis.name)));
-            value = self.op("transpose", &[&value], &format!("{{permutation = {permutation}}}"), &own, value.dtype);
+        if reordered != value.axes {
+            let permutation = integers(reordered.iter().map(|axis| value.position(axis.name)));
+            value =
+                self.op("transpose", &[&value], &format!("{{permutation = {permutation}}}"), &reordered, value.dtype);
         }
-        if own.len() < axes.len() {
+        if reordered.len() < axes.len() {
             let dims = integers((0..axes.len()).filter(|&dim| value.has(axes[dim].name)));
             value = self.op(
                 "broadcast_in_dim",

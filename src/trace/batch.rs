@@ -5,7 +5,7 @@
 
 use smallvec::smallvec;
 
-use super::batch_control::Mapped;
+use super::batch_control::Batcher;
 use super::stack::{ReplayValues, Results, apply};
 use super::value::NamedArray;
 use crate::axis::Axis;
@@ -18,34 +18,38 @@ pub(crate) fn batch<'a>(
     axis: Axis,
     inputs: impl IntoIterator<Item = &'a NamedArray>,
 ) -> Result<Vec<NamedArray>> {
-    let values = ReplayValues::replay(graph, inputs, |step, args| {
+    let values = ReplayValues::replay(graph, inputs, |equation, args| {
         if !args.iter().any(|arg| arg.ty.has(axis.name)) {
-            return apply(step.primitive.clone(), args);
+            return apply(equation.primitive.clone(), args);
         }
         // Later steps were traced for this order of the axes.
         let in_order = |(result, var): (NamedArray, usize)| match result.ty.has(axis.name) {
             true => result.expanded(graph.types[var].stacked(axis)?.axes()),
             false => Ok(result),
         };
-        rule(&step.primitive, args, axis)?.into_iter().zip(step.results.clone()).map(in_order).collect()
+        batching_rule(&equation.primitive, args, axis)?
+            .into_iter()
+            .zip(equation.results.clone())
+            .map(in_order)
+            .collect()
     })?;
     Ok(values.of(&graph.outputs))
 }
 
-fn rule(primitive: &Primitive, args: &[&NamedArray], axis: Axis) -> Result<Results> {
-    let is_mapped = |arg: &&NamedArray| arg.ty.has(axis.name);
-    let mapped = |arg: &NamedArray| if is_mapped(&arg) { Ok(arg.clone()) } else { arg.led_by(axis) };
+fn batching_rule(primitive: &Primitive, args: &[&NamedArray], axis: Axis) -> Result<Results> {
+    let is_batched = |arg: &&NamedArray| arg.ty.has(axis.name);
+    let batched = |arg: &NamedArray| if is_batched(&arg) { Ok(arg.clone()) } else { arg.led_by(axis) };
     let result = match primitive {
         Primitive::Broadcast(axes) => args[0].expanded(&[&[axis], &axes[..]].concat())?,
         Primitive::Concatenate(_) | Primitive::Pool(..) => {
-            let parts = args.iter().map(|part| mapped(part)).collect::<Result<Vec<_>>>()?;
+            let parts = args.iter().map(|part| batched(part)).collect::<Result<Vec<_>>>()?;
             return apply(primitive.clone(), &parts.iter().collect::<Vec<_>>());
         }
-        Primitive::Scatter(name, mode) => mapped(args[0])?.scatter(*name, *mode, args[1], args[2])?,
+        Primitive::Scatter(name, mode) => batched(args[0])?.scatter(*name, *mode, args[1], args[2])?,
         Primitive::DynamicSlice(axes) => args[0].window(axes, &args[1..])?,
-        Primitive::DynamicUpdate(names) => mapped(args[0])?.with_window(names, args[1], &args[2..])?,
+        Primitive::DynamicUpdate(names) => batched(args[0])?.with_window(names, args[1], &args[2..])?,
         Primitive::Control(control) => {
-            return Ok(Mapped { axis, replay: |graph, axis, inputs| batch(graph, axis, inputs) }
+            return Ok(Batcher { axis, replay: |graph, axis, inputs| batch(graph, axis, inputs) }
                 .control(control, args)?
                 .into());
         }

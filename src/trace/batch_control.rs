@@ -11,30 +11,30 @@ use crate::error::Result;
 use crate::ir::{Compare, Control, CustomVjp, Graph, Reduction, Scan, While};
 
 /// The axis of a `vmap`, and the way to replay a graph with it.
-pub(super) struct Mapped {
+pub(super) struct Batcher {
     pub axis: Axis,
     pub replay: fn(&Graph, Axis, &[NamedArray]) -> Result<Vec<NamedArray>>,
 }
 
-impl Mapped {
+impl Batcher {
     pub fn control(&self, control: &Control, args: &[&NamedArray]) -> Result<Vec<NamedArray>> {
         let args: Vec<NamedArray> = args.iter().copied().cloned().collect();
         // Which results must have the axis, so that every branch and every step gives the same types.
         let marks =
-            control.reached_results(&args.iter().map(|arg| self.has_axis(arg)).collect::<Vec<_>>(), &|_, _| true);
+            control.reached_results(&args.iter().map(|arg| self.is_batched(arg)).collect::<Vec<_>>(), &|_, _| true);
         match control {
-            Control::Scan(looped) => self.scan(looped, &args, &marks),
-            Control::While(looped) => self.while_loop(looped, &args, &marks),
-            Control::Switch(branches) if self.has_axis(&args[0]) => {
-                self.choose_by_entry(branches, &args[0], &args[1..])
+            Control::Scan(loop_op) => self.scan(loop_op, &args, &marks),
+            Control::While(loop_op) => self.while_loop(loop_op, &args, &marks),
+            Control::Switch(branches) if self.is_batched(&args[0]) => {
+                self.switch_with_batched_index(branches, &args[0], &args[1..])
             }
             Control::Switch(branches) => switch(&args[0], branches.len(), |branch| {
-                self.where_marked(&self.call(&branches[branch], &[&args[1..]])?, &marks)
+                self.batch_marked(&self.call(&branches[branch], &[&args[1..]])?, &marks)
             }),
-            Control::Remat(body, keep) => remat(*keep, || self.call(body, &[&args])),
+            Control::Remat(body, policy) => remat(*policy, || self.call(body, &[&args])),
             Control::Attention(attend, portable) => {
                 let (floats, limits) = args.split_at(attend.floats());
-                attention(*attend, &[&self.with_axis(floats)?, limits].concat(), |inputs| {
+                attention(*attend, &[&self.batch_all(floats)?, limits].concat(), |inputs| {
                     self.call(portable, &[&inputs])
                 })
             }
@@ -47,23 +47,23 @@ impl Mapped {
         (self.replay)(graph, self.axis, &inputs.concat())
     }
 
-    /// As [`Self::call`], where only the entries that are `live` print and are checked.
-    fn call_for(&self, live: &NamedArray, graph: &Graph, inputs: &[NamedArray]) -> Result<Vec<NamedArray>> {
+    /// As [`Self::call`], where only the entries that are `active` print and are checked.
+    fn call_guarded(&self, active: &NamedArray, graph: &Graph, inputs: &[NamedArray]) -> Result<Vec<NamedArray>> {
         match graph.guarded() {
-            Some(guarded) => self.call(&guarded, &[inputs, std::slice::from_ref(live)]),
+            Some(guarded) => self.call(&guarded, &[inputs, std::slice::from_ref(active)]),
             None => self.call(graph, &[inputs]),
         }
     }
 
-    fn has_axis(&self, array: &NamedArray) -> bool {
+    fn is_batched(&self, array: &NamedArray) -> bool {
         array.ty.has(self.axis.name)
     }
 
-    fn with_axis(&self, arrays: &[NamedArray]) -> Result<Vec<NamedArray>> {
+    fn batch_all(&self, arrays: &[NamedArray]) -> Result<Vec<NamedArray>> {
         arrays.iter().map(|array| array.led_by(self.axis)).collect()
     }
 
-    fn where_marked(&self, arrays: &[NamedArray], marks: &[bool]) -> Result<Vec<NamedArray>> {
+    fn batch_marked(&self, arrays: &[NamedArray], marks: &[bool]) -> Result<Vec<NamedArray>> {
         arrays
             .iter()
             .zip(marks)
@@ -80,58 +80,60 @@ impl Mapped {
         new.iter().zip(old).map(|(new, old)| chosen.select(new, old)?.expanded(old.ty.axes())).collect()
     }
 
-    /// `arrays`, where the entries that are not `live` are copies of the first that is. Code that runs on
+    /// `arrays`, where the entries that are not `active` are copies of the first that is. Code that runs on
     /// them then meets only values that it was meant for: it makes no NaN for a gradient to multiply by
     /// zero, and no loop in it runs for ever. Arrays without the axis, such as weights, stay shared.
-    fn only_live_values(&self, live: &NamedArray, arrays: &[NamedArray]) -> Result<Vec<NamedArray>> {
+    fn replace_inactive(&self, active: &NamedArray, arrays: &[NamedArray]) -> Result<Vec<NamedArray>> {
         let name = self.axis.name;
         let positions = iota(self.axis, DType::I64)?;
-        let first = live.select(&positions, &positions.constant(self.axis.size)?)?.reduce(Reduction::Min, &[name])?;
+        let first = active.select(&positions, &positions.constant(self.axis.size)?)?.reduce(Reduction::Min, &[name])?;
         let replace = |array: &NamedArray| {
-            if !self.has_axis(array) {
+            if !self.is_batched(array) {
                 return Ok(array.clone());
             }
-            let stand_in = array.detached()?.window(&[name.sized(1)], &[&first])?.reshaped(&[name], &[])?;
-            live.select(array, &stand_in)?.expanded(array.ty.axes())
+            let substitute = array.detached()?.window(&[name.sized(1)], &[&first])?.reshaped(&[name], &[])?;
+            active.select(array, &substitute)?.expanded(array.ty.axes())
         };
         arrays.iter().map(replace).collect()
     }
 
-    fn scan(&self, looped: &Scan, args: &[NamedArray], marks: &[bool]) -> Result<Vec<NamedArray>> {
-        let (carries, rest) = args.split_at(looped.carries);
-        let (sliced, constants) = rest.split_at(looped.sliced);
-        let (carries, outputs) = scan(looped.over, &self.where_marked(carries, marks)?, sliced, |carries, steps| {
-            let mut next = self.call(&looped.body, &[&carries, &steps, constants])?;
-            let outputs = next.split_off(looped.carries);
+    fn scan(&self, loop_op: &Scan, args: &[NamedArray], marks: &[bool]) -> Result<Vec<NamedArray>> {
+        let (carries, others) = args.split_at(loop_op.carries);
+        let (sliced, constants) = others.split_at(loop_op.sliced);
+        let (carries, outputs) = scan(loop_op.over, &self.batch_marked(carries, marks)?, sliced, |carries, slices| {
+            let mut next = self.call(&loop_op.body, &[&carries, &slices, constants])?;
+            let outputs = next.split_off(loop_op.carries);
             Ok((next, outputs))
         })?;
         Ok([carries, outputs].concat())
     }
 
     /// The loop runs until every entry has finished, and those that have keep their carries.
-    fn while_loop(&self, looped: &While, args: &[NamedArray], marks: &[bool]) -> Result<Vec<NamedArray>> {
-        let ([condition, body], (init, constants)) = (&looped.graphs, args.split_at(looped.carries));
+    fn while_loop(&self, loop_op: &While, args: &[NamedArray], marks: &[bool]) -> Result<Vec<NamedArray>> {
+        let ([condition, body], (init, constants)) = (&loop_op.graphs, args.split_at(loop_op.carries));
         let running = |condition: &Graph, carries: &[NamedArray]| {
             self.call(condition, &[carries, constants]).map(|mut outputs| outputs.remove(0))
         };
         let any_running = |carries: Vec<NamedArray>| {
             let running = running(condition, &carries)?;
-            if self.has_axis(&running) { self.any(&running) } else { Ok(running) }
+            if self.is_batched(&running) { self.any(&running) } else { Ok(running) }
         };
         let mut has_inner_loop = false;
-        body.each_step(&mut |_, step| has_inner_loop |= matches!(step.primitive.control(), Some(Control::While(_))));
-        while_loop(&self.where_marked(init, marks)?, any_running, |carries| {
+        body.for_each_equation(&mut |_, equation| {
+            has_inner_loop |= matches!(equation.primitive.control(), Some(Control::While(_)))
+        });
+        while_loop(&self.batch_marked(init, marks)?, any_running, |carries| {
             let (running, inputs) = (running(&condition.silenced(), &carries)?, [&carries[..], constants].concat());
-            if !self.has_axis(&running) || self.axis.size == 0 {
+            if !self.is_batched(&running) || self.axis.size == 0 {
                 return self.call(body, &[&inputs]);
             }
-            let inputs = if has_inner_loop { self.only_live_values(&running, &inputs)? } else { inputs };
-            self.merge(&running, &self.call_for(&running, body, &inputs)?, &carries)
+            let inputs = if has_inner_loop { self.replace_inactive(&running, &inputs)? } else { inputs };
+            self.merge(&running, &self.call_guarded(&running, body, &inputs)?, &carries)
         })
     }
 
     /// Each branch that some entry takes runs on all entries, and each entry keeps the results of its own.
-    fn choose_by_entry(
+    fn switch_with_batched_index(
         &self,
         branches: &[Arc<Graph>],
         index: &NamedArray,
@@ -145,7 +147,7 @@ impl Mapped {
                 0 => Ok(results.clone()),
                 _ => self.merge(
                     &taken,
-                    &self.call_for(&taken, branch, &self.only_live_values(&taken, operands)?)?,
+                    &self.call_guarded(&taken, branch, &self.replace_inactive(&taken, operands)?)?,
                     &results,
                 ),
             })?;
@@ -159,16 +161,18 @@ impl Mapped {
         let forward = |inputs: Vec<NamedArray>| {
             let mut outputs = self.call(forward, &[&inputs, constants])?;
             let residuals = outputs.split_off(custom.outputs);
-            Ok((self.with_axis(&outputs)?, residuals))
+            Ok((self.batch_all(&outputs)?, residuals))
         };
         let backward = |residuals: Vec<NamedArray>, cotangents: Vec<NamedArray>| {
-            let terms = self.with_axis(&self.call(backward, &[&residuals, &cotangents, constants])?)?;
-            let total =
-                |(term, input): (NamedArray, &NamedArray)| match (self.has_axis(input), input.ty.dtype().is_float()) {
-                    (true, _) => Ok(term),
-                    (false, true) => term.reduce(Reduction::Sum, &[self.axis.name]),
-                    (false, false) => NamedArray::cleared(&input.ty),
-                };
+            let terms = self.batch_all(&self.call(backward, &[&residuals, &cotangents, constants])?)?;
+            let total = |(term, input): (NamedArray, &NamedArray)| match (
+                self.is_batched(input),
+                input.ty.dtype().is_float(),
+            ) {
+                (true, _) => Ok(term),
+                (false, true) => term.reduce(Reduction::Sum, &[self.axis.name]),
+                (false, false) => NamedArray::cleared(&input.ty),
+            };
             terms.into_iter().zip(inputs).map(total).collect()
         };
         let (outputs, residuals) = custom_vjp(inputs, forward, backward)?;

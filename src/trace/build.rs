@@ -14,23 +14,23 @@ use crate::ir::{
     Binary, Compare, Convolution, Margin, PoolWindow, Pooling, Primitive, Product, Reduction, ScatterMode, Unary,
 };
 
-fn one(primitive: Primitive, args: &[&NamedArray]) -> Result<NamedArray> {
+fn apply_one(primitive: Primitive, args: &[&NamedArray]) -> Result<NamedArray> {
     Ok(apply(primitive, args)?.swap_remove(0))
 }
 
 /// A scalar that is part of the program, for values that do not change from call to call.
 pub(crate) fn constant(dtype: DType, value: impl Into<Number>) -> Result<NamedArray> {
     let bits = value.into().bits(dtype)?;
-    if is_tracing() { one(Primitive::Constant(dtype, bits), &[]) } else { Ok(NamedArray::from_bits(dtype, bits)) }
+    if is_tracing() { apply_one(Primitive::Constant(dtype, bits), &[]) } else { Ok(NamedArray::from_bits(dtype, bits)) }
 }
 
 pub(crate) fn iota(axis: Axis, dtype: DType) -> Result<NamedArray> {
-    one(Primitive::Iota(axis, dtype), &[])
+    apply_one(Primitive::Iota(axis, dtype), &[])
 }
 
 /// `parts` must not be empty.
 pub(crate) fn concatenate(axis: Name, parts: &[&NamedArray]) -> Result<NamedArray> {
-    one(Primitive::Concatenate(axis), parts)
+    apply_one(Primitive::Concatenate(axis), parts)
 }
 
 impl NamedArray {
@@ -42,18 +42,18 @@ impl NamedArray {
     /// An array of `ty` with every bit clear.
     pub(crate) fn cleared(ty: &Type) -> Result<Self> {
         match is_tracing() {
-            true => one(Primitive::Constant(ty.dtype(), 0), &[]),
+            true => apply_one(Primitive::Constant(ty.dtype(), 0), &[]),
             false => Ok(Self::from_bits(ty.dtype(), 0)),
         }?
         .expanded(ty.axes())
     }
 
     pub(crate) fn unary(&self, op: Unary) -> Result<Self> {
-        one(Primitive::Unary(op), &[self])
+        apply_one(Primitive::Unary(op), &[self])
     }
 
     pub(crate) fn binary(&self, op: Binary, other: &Self) -> Result<Self> {
-        one(Primitive::Binary(op), &[self, other])
+        apply_one(Primitive::Binary(op), &[self, other])
     }
 
     /// [`Self::binary`] with a constant on the right.
@@ -62,24 +62,24 @@ impl NamedArray {
     }
 
     pub(crate) fn compare(&self, op: Compare, other: &Self) -> Result<Self> {
-        one(Primitive::Compare(op), &[self, other])
+        apply_one(Primitive::Compare(op), &[self, other])
     }
 
     pub(crate) fn select(&self, if_true: &Self, if_false: &Self) -> Result<Self> {
-        one(Primitive::Select, &[self, if_true, if_false])
+        apply_one(Primitive::Select, &[self, if_true, if_false])
     }
 
     pub(crate) fn convert(&self, dtype: DType) -> Result<Self> {
-        if dtype == self.ty.dtype() { Ok(self.clone()) } else { one(Primitive::Convert(dtype), &[self]) }
+        if dtype == self.ty.dtype() { Ok(self.clone()) } else { apply_one(Primitive::Convert(dtype), &[self]) }
     }
 
     pub(crate) fn bitcast(&self, dtype: DType) -> Result<Self> {
-        if dtype == self.ty.dtype() { Ok(self.clone()) } else { one(Primitive::Bitcast(dtype), &[self]) }
+        if dtype == self.ty.dtype() { Ok(self.clone()) } else { apply_one(Primitive::Bitcast(dtype), &[self]) }
     }
 
     /// This array with exactly `axes`, which include its own.
     pub(crate) fn expanded(&self, axes: &[Axis]) -> Result<Self> {
-        if axes == self.ty.axes() { Ok(self.clone()) } else { one(Primitive::Broadcast(axes.into()), &[self]) }
+        if axes == self.ty.axes() { Ok(self.clone()) } else { apply_one(Primitive::Broadcast(axes.into()), &[self]) }
     }
 
     /// This array with `axis` in front: moved there, or added.
@@ -89,15 +89,15 @@ impl NamedArray {
     }
 
     pub(crate) fn renamed(&self, pairs: &[(Name, Name)]) -> Result<Self> {
-        one(Primitive::Rename(pairs.into()), &[self])
+        apply_one(Primitive::Rename(pairs.into()), &[self])
     }
 
     pub(crate) fn reshaped(&self, from: &[Name], to: &[Axis]) -> Result<Self> {
-        one(Primitive::Reshape { from: from.into(), to: to.into() }, &[self])
+        apply_one(Primitive::Reshape { from: from.into(), to: to.into() }, &[self])
     }
 
     pub(crate) fn reduce(&self, op: Reduction, axes: &[Name]) -> Result<Self> {
-        if axes.is_empty() { Ok(self.clone()) } else { one(Primitive::Reduce(op, axes.into()), &[self]) }
+        if axes.is_empty() { Ok(self.clone()) } else { apply_one(Primitive::Reduce(op, axes.into()), &[self]) }
     }
 
     /// Where the elements equal their maximum or minimum along `axes`.
@@ -110,7 +110,7 @@ impl NamedArray {
     }
 
     pub(crate) fn arg_extreme(&self, axis: Name, greatest: bool) -> Result<Self> {
-        one(Primitive::ArgExtreme { axis, greatest }, &[self])
+        apply_one(Primitive::ArgExtreme { axis, greatest }, &[self])
     }
 
     /// A product in the operands' dtype, at the precision that the user has chosen.
@@ -119,7 +119,7 @@ impl NamedArray {
     }
 
     pub(crate) fn product(&self, other: &Self, product: Product) -> Result<Self> {
-        one(Primitive::Dot(product), &[self, other])
+        apply_one(Primitive::Dot(product), &[self, other])
     }
 
     /// `axis.size` entries from `start`.
@@ -133,50 +133,50 @@ impl NamedArray {
         if (start, step) == (0, 1) && self.ty.axes().contains(&axis) {
             return Ok(self.clone());
         }
-        one(Primitive::Slice { axis, start, step }, &[self])
+        apply_one(Primitive::Slice { axis, start, step }, &[self])
     }
 
     pub(crate) fn padded(&self, margins: &[Margin], value: impl Into<Number>) -> Result<Self> {
         if margins.iter().all(|margin| (margin.before, margin.after, margin.spacing) == (0, 0, 1)) {
             return Ok(self.clone());
         }
-        one(Primitive::Pad(margins.into(), value.into().bits(self.ty.dtype())?), &[self])
+        apply_one(Primitive::Pad(margins.into(), value.into().bits(self.ty.dtype())?), &[self])
     }
 
     pub(crate) fn convolved(&self, kernel: &Self, conv: Convolution) -> Result<Self> {
-        one(Primitive::Convolution(conv), &[self, kernel])
+        apply_one(Primitive::Convolution(conv), &[self, kernel])
     }
 
-    pub(crate) fn pooled(&self, op: Pooling, spans: &[PoolWindow], values: Option<&Self>) -> Result<Self> {
-        one(Primitive::Pool(op, spans.into()), &[&[self], values.as_slice()].concat())
+    pub(crate) fn pooled(&self, op: Pooling, windows: &[PoolWindow], values: Option<&Self>) -> Result<Self> {
+        apply_one(Primitive::Pool(op, windows.into()), &[&[self], values.as_slice()].concat())
     }
 
     pub(crate) fn reversed(&self, axis: Name) -> Result<Self> {
-        one(Primitive::Reverse(axis), &[self])
+        apply_one(Primitive::Reverse(axis), &[self])
     }
 
     pub(crate) fn cumulative_sum(&self, axis: Name, reverse: bool) -> Result<Self> {
-        one(Primitive::CumulativeSum { axis, reverse }, &[self])
+        apply_one(Primitive::CumulativeSum { axis, reverse }, &[self])
     }
 
     pub(crate) fn cumulative_max(&self, axis: Name) -> Result<Self> {
-        one(Primitive::CumulativeMax(axis), &[self])
+        apply_one(Primitive::CumulativeMax(axis), &[self])
     }
 
     pub(crate) fn top_positions(&self, top: Axis) -> Result<Self> {
-        one(Primitive::TopK(top), &[self])
+        apply_one(Primitive::TopK(top), &[self])
     }
 
     pub(crate) fn sorting_order(&self, axis: Name) -> Result<Self> {
-        one(Primitive::Argsort(axis), &[self])
+        apply_one(Primitive::Argsort(axis), &[self])
     }
 
     pub(crate) fn gather(&self, axis: Name, index: &Self) -> Result<Self> {
-        one(Primitive::Gather(axis), &[self, index])
+        apply_one(Primitive::Gather(axis), &[self, index])
     }
 
     pub(crate) fn scatter(&self, axis: Name, mode: ScatterMode, index: &Self, updates: &Self) -> Result<Self> {
-        one(Primitive::Scatter(axis, mode), &[self, index, updates])
+        apply_one(Primitive::Scatter(axis, mode), &[self, index, updates])
     }
 
     /// A start that has axes gives each of their entries its own window. Those that are new go first.
@@ -184,7 +184,7 @@ impl NamedArray {
         let (fixed, varying): (Vec<_>, Vec<_>) =
             axes.iter().zip(starts).partition(|(_, start)| start.ty.axes().is_empty());
         let (parts, args): (AxisList, Vec<&Self>) = fixed.into_iter().map(|(part, start)| (*part, *start)).unzip();
-        let window = one(Primitive::DynamicSlice(parts), &[&[self], &args[..]].concat())?;
+        let window = apply_one(Primitive::DynamicSlice(parts), &[&[self], &args[..]].concat())?;
         varying.into_iter().try_fold(window, |x, (&part, start)| x.window_of_rows(part, start))
     }
 
@@ -201,15 +201,15 @@ impl NamedArray {
     }
 
     pub(crate) fn with_window(&self, axes: &[Name], update: &Self, starts: &[&Self]) -> Result<Self> {
-        one(Primitive::DynamicUpdate(axes.into()), &[&[self, update], starts].concat())
+        apply_one(Primitive::DynamicUpdate(axes.into()), &[&[self, update], starts].concat())
     }
 
     pub(crate) fn materialized(&self) -> Result<Self> {
-        one(Primitive::Materialize, &[self])
+        apply_one(Primitive::Materialize, &[self])
     }
 
     pub(crate) fn detached(&self) -> Result<Self> {
-        one(Primitive::StopGradient, &[self])
+        apply_one(Primitive::StopGradient, &[self])
     }
 }
 

@@ -32,16 +32,16 @@ fn shaped_as<'a>(arrays: &[NamedArray], types: impl IntoIterator<Item = &'a Type
 
 /// The graphs of `closures`, each taking all that any of them captured; and those arrays, each once.
 fn share_captures(closures: Vec<Closure>) -> (Vec<Arc<Graph>>, Vec<NamedArray>) {
-    let (mut shared, mut known) = (Vec::new(), FxHashMap::default());
+    let (mut shared, mut position_by_identity) = (Vec::new(), FxHashMap::default());
     let mut position_of = |array: &NamedArray| {
         let next = shared.len();
-        let position = array.identity().map_or(next, |identity| *known.entry(identity).or_insert(next));
+        let position = array.identity().map_or(next, |identity| *position_by_identity.entry(identity).or_insert(next));
         shared.extend((position == next).then(|| array.clone()));
         position
     };
     let positions: Vec<Vec<usize>> =
         closures.iter().map(|closure| closure.captured.iter().map(&mut position_of).collect()).collect();
-    let widen = |(Closure { mut graph, captured }, positions): (Closure, Vec<usize>)| {
+    let with_shared_inputs = |(Closure { mut graph, captured }, positions): (Closure, Vec<usize>)| {
         let vars = graph.inputs.split_off(graph.inputs.len() - captured.len());
         let mut vars: FxHashMap<usize, usize> = positions.into_iter().zip(vars).collect();
         for (position, array) in shared.iter().enumerate() {
@@ -52,7 +52,7 @@ fn share_captures(closures: Vec<Closure>) -> (Vec<Arc<Graph>>, Vec<NamedArray>) 
         }
         Arc::new(graph)
     };
-    (closures.into_iter().zip(positions).map(widen).collect(), shared)
+    (closures.into_iter().zip(positions).map(with_shared_inputs).collect(), shared)
 }
 
 fn apply_control(control: Control, args: &[&[NamedArray]]) -> Result<Vec<NamedArray>> {
@@ -74,10 +74,10 @@ pub(crate) fn scan(
     sliced: &[NamedArray],
     body: impl FnOnce(Vec<NamedArray>, Vec<NamedArray>) -> Result<Scanned>,
 ) -> Result<Scanned> {
-    let steps = sliced.iter().map(|x| x.ty.unstacked(over.axis.name)).collect::<Result<Vec<_>>>()?;
-    let Closure { graph, captured } = traced(types_of(init).chain(&steps), |mut carries| {
-        let steps = carries.split_off(init.len());
-        let (next, outputs) = body(carries, steps)?;
+    let slice_types = sliced.iter().map(|x| x.ty.unstacked(over.axis.name)).collect::<Result<Vec<_>>>()?;
+    let Closure { graph, captured } = traced(types_of(init).chain(&slice_types), |mut carries| {
+        let slices = carries.split_off(init.len());
+        let (next, outputs) = body(carries, slices)?;
         Ok([shaped_as(&next, types_of(init))?, outputs].concat())
     })?;
     let scan = Scan { body: Arc::new(graph), over, carries: init.len(), sliced: sliced.len() };
@@ -96,8 +96,8 @@ pub(crate) fn while_loop(
     let condition = traced(types_of(init), |carries| Ok(vec![condition(carries)?]))?;
     let body = traced(types_of(init), |carries| shaped_as(&body(carries)?, types_of(init)))?;
     let (graphs, constants) = share_captures(vec![condition, body]);
-    let looped = While { graphs: [graphs[0].clone(), graphs[1].clone()], carries: init.len() };
-    apply_control(Control::While(looped), &[init, &constants])
+    let loop_op = While { graphs: [graphs[0].clone(), graphs[1].clone()], carries: init.len() };
+    apply_control(Control::While(loop_op), &[init, &constants])
 }
 
 /// The results of the branch that `index`, an i32 scalar below `count`, chooses. Those of later
@@ -117,9 +117,9 @@ pub(crate) fn switch(
 }
 
 /// Marks `work` as something that a gradient computes again.
-pub(crate) fn remat(keep: RematPolicy, work: impl FnOnce() -> Result<Vec<NamedArray>>) -> Result<Vec<NamedArray>> {
+pub(crate) fn remat(policy: RematPolicy, work: impl FnOnce() -> Result<Vec<NamedArray>>) -> Result<Vec<NamedArray>> {
     let Closure { graph, captured } = traced([], |_| work())?;
-    apply_control(Control::Remat(Arc::new(graph), keep), &[&captured])
+    apply_control(Control::Remat(Arc::new(graph), policy), &[&captured])
 }
 
 /// One pass of an attention, whose portable form is `portable`.

@@ -13,9 +13,9 @@ pub(super) fn run<R: FromIterator<NamedArray>>(graph: Graph, inputs: &[&NamedArr
     }
     if inputs.iter().any(|input| input.is_placeholder()) {
         let placements = output_placements(&graph, &inputs.iter().map(|input| input.placement()).collect::<Vec<_>>())?;
-        let shape =
+        let placeholder =
             |(&var, placement): (&usize, _)| NamedArray::new(graph.types[var].clone(), Data::Placeholder(placement));
-        return Ok(graph.outputs.iter().zip(placements).map(shape).collect());
+        return Ok(graph.outputs.iter().zip(placements).map(placeholder).collect());
     }
     if is_watched(&graph)? {
         let (graph, watch) = instrument(graph, &|_| "an operand".into())?;

@@ -42,9 +42,9 @@ impl Matrix {
 
     /// `a⁻¹ b`, for a triangular `a` and a matrix `b`.
     pub(super) fn solve(self, a: &NamedArray, triangle: Triangle, b: &NamedArray) -> Result<NamedArray> {
-        let each = unused_name([a, b]);
-        self.apply(Linalg::Solve(triangle), &[a, &b.renamed(&[(self.columns, each)])?])?[0]
-            .renamed(&[(each, self.columns)])
+        let right_sides = unused_name([a, b]);
+        self.apply(Linalg::Solve(triangle), &[a, &b.renamed(&[(self.columns, right_sides)])?])?[0]
+            .renamed(&[(right_sides, self.columns)])
     }
 
     /// Where the index of the row of `x` compares in this way with that of the column.

@@ -32,12 +32,18 @@ impl NamedArray {
     /// Moves the array or, in a trace, says how it lies at this point.
     pub(crate) fn sharded(&self, constraint: Constraint) -> Result<Self> {
         let placement = constraint.placement(&self.ty)?;
-        let other_grid = self.placement().filter(|own| own.grid != placement.grid && placement.grid.spans_hosts());
-        if let Some(own) = other_grid.filter(|_| self.spans_hosts() && !is_tracing()) {
-            return self.regridded(own, placement)?.sharded(constraint);
+        let on_other_grid =
+            self.placement().filter(|current| current.grid != placement.grid && placement.grid.spans_hosts());
+        if let Some(current) = on_other_grid.filter(|_| self.spans_hosts() && !is_tracing()) {
+            return self.regridded(current, placement)?.sharded(constraint);
         }
-        let on_its_grid = self.placement().is_some_and(|own| own != placement && own.grid == placement.grid);
-        if is_tracing() || on_its_grid { self.constrained(Arc::new(constraint)) } else { self.moved(Some(placement)) }
+        let reshards_on_same_grid =
+            self.placement().is_some_and(|current| current != placement && current.grid == placement.grid);
+        if is_tracing() || reshards_on_same_grid {
+            self.constrained(Arc::new(constraint))
+        } else {
+            self.moved(Some(placement))
+        }
     }
 
     pub(crate) fn moved(&self, placement: Option<Placement>) -> Result<Self> {
@@ -75,8 +81,8 @@ impl NamedArray {
     /// in one order, that is one axis split over all. Otherwise it is the whole array on each.
     fn regridded(&self, from: Placement, to: Placement) -> Result<Self> {
         let (devices, axes) = (from.grid.positions(), self.ty.axes());
-        let can_stay_split = devices == to.grid.positions() && self.ty.len() > 0;
-        let dim = axes.iter().position(|axis| can_stay_split && axis.size.is_multiple_of(devices.len()));
+        let can_stay_sharded = devices == to.grid.positions() && self.ty.len() > 0;
+        let dim = axes.iter().position(|axis| can_stay_sharded && axis.size.is_multiple_of(devices.len()));
         let [from, to] = [from.grid, to.grid]
             .map(|grid| dim.map_or_else(|| Placement::whole(grid), |dim| Placement::slabs(grid, dim)));
         self.replaced(from, Some(to))

@@ -24,7 +24,7 @@ thread_local! {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Purpose {
+enum TracePurpose {
     RunOnce,
     Keep,
     Shapes,
@@ -32,18 +32,18 @@ enum Purpose {
 
 struct TraceFrame {
     id: TraceId,
-    purpose: Purpose,
+    purpose: TracePurpose,
     graph: Graph,
     /// Whether host scalars are written into the program. If not, they are arguments, so that
     /// work that is traced anew on every call compiles once for all their values.
     inlines_scalars: bool,
     /// Arrays from outside, each with the variable that stands for it.
     captured: Vec<(usize, NamedArray)>,
-    known: FxHashMap<Identity, usize>,
+    captured_vars: FxHashMap<Identity, usize>,
 }
 
 impl TraceFrame {
-    fn array(&self, var: usize) -> NamedArray {
+    fn tracer(&self, var: usize) -> NamedArray {
         NamedArray::new(
             self.graph.types[var].clone(),
             Data::Traced { trace: self.id, var: var as u32, made_at: Origin::current().location },
@@ -58,15 +58,15 @@ impl TraceFrame {
             Data::Traced { .. } | Data::Hole => return Err(array.no_values()),
             &Data::Scalar(bits) if self.inlines_scalars && array.ty.dtype() != DType::Key => {
                 let constant = Primitive::Constant(array.ty.dtype(), bits);
-                return Ok(self.graph.add_step(constant, SmallVec::new(), [array.ty.clone()]).start);
+                return Ok(self.graph.add_equation(constant, SmallVec::new(), [array.ty.clone()]).start);
             }
             Data::Device(_) | Data::Scalar(_) | Data::Placeholder(_) => {}
         }
         let var = self.graph.types.len();
         if let Some(identity) = array.identity() {
-            let known = *self.known.entry(identity).or_insert(var);
-            if known != var {
-                return Ok(known);
+            let captured_vars = *self.captured_vars.entry(identity).or_insert(var);
+            if captured_vars != var {
+                return Ok(captured_vars);
             }
         }
         self.graph.types.push(array.ty.clone());
@@ -117,20 +117,20 @@ pub(crate) struct Trace {
 
 impl Trace {
     pub fn begin() -> Result<Self> {
-        Self::open(Purpose::RunOnce)
+        Self::open(TracePurpose::RunOnce)
     }
 
     /// A trace whose program is kept, and may as well know its scalars.
     pub fn begin_inlining_scalars() -> Result<Self> {
-        Self::open(Purpose::Keep)
+        Self::open(TracePurpose::Keep)
     }
 
     /// A trace that will be dropped, and never run.
     pub fn begin_for_shapes() -> Result<Self> {
-        Self::open(Purpose::Shapes)
+        Self::open(TracePurpose::Shapes)
     }
 
-    fn open(purpose: Purpose) -> Result<Self> {
+    fn open(purpose: TracePurpose) -> Result<Self> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         let (nesting, id) = (Nesting::enter()?, NEXT_ID.fetch_add(1, Ordering::Relaxed));
         set_innermost(id);
@@ -138,10 +138,11 @@ impl Trace {
             stack.push(TraceFrame {
                 id,
                 graph: Graph::default(),
-                inlines_scalars: purpose == Purpose::Keep || stack.last().is_some_and(|outer| outer.inlines_scalars),
+                inlines_scalars: purpose == TracePurpose::Keep
+                    || stack.last().is_some_and(|outer| outer.inlines_scalars),
                 purpose,
                 captured: Vec::new(),
-                known: FxHashMap::default(),
+                captured_vars: FxHashMap::default(),
             });
             Ok(Self { depth: stack.len() - 1, _nesting: nesting })
         })
@@ -152,7 +153,7 @@ impl Trace {
         STACK.with_borrow_mut(|stack| {
             let frame = &mut stack[self.depth];
             let var = frame.graph.add_input(ty);
-            frame.array(var)
+            frame.tracer(var)
         })
     }
 
@@ -180,7 +181,7 @@ impl Drop for Trace {
 
 /// Whether the innermost trace is that of `eval_shape`.
 pub(crate) fn only_shapes_matter() -> bool {
-    STACK.with_borrow(|stack| stack.last().is_some_and(|frame| frame.purpose == Purpose::Shapes))
+    STACK.with_borrow(|stack| stack.last().is_some_and(|frame| frame.purpose == TracePurpose::Shapes))
 }
 
 /// The primitive and the operands that gave `array`, if an open trace recorded them.
@@ -189,19 +190,19 @@ pub(crate) fn producer(array: &NamedArray) -> Option<(Primitive, Vec<NamedArray>
     let (var, by_trace) = (var as usize, |frame: &&TraceFrame| frame.id == trace);
     STACK.with_borrow(|stack| {
         let frame = stack.iter().find(by_trace)?;
-        let steps = &frame.graph.steps;
-        let step = steps
-            .get(steps.partition_point(|step| step.results.end <= var))
-            .filter(|step| step.results.contains(&var))?;
+        let equations = &frame.graph.equations;
+        let equation = equations
+            .get(equations.partition_point(|equation| equation.results.end <= var))
+            .filter(|equation| equation.results.contains(&var))?;
         // An operand from an outer trace is given as that trace knows it, so that it can be followed further.
         let operand = |&var: &usize| {
             frame
                 .captured
                 .iter()
                 .find(|captured| captured.0 == var)
-                .map_or_else(|| frame.array(var), |captured| captured.1.clone())
+                .map_or_else(|| frame.tracer(var), |captured| captured.1.clone())
         };
-        Some((step.primitive.clone(), step.args.iter().map(operand).collect()))
+        Some((equation.primitive.clone(), equation.args.iter().map(operand).collect()))
     })
 }
 
@@ -211,12 +212,12 @@ pub(super) fn apply(primitive: Primitive, args: &[&NamedArray]) -> Result<Result
     STACK.with_borrow_mut(|stack| match stack.split_last_mut() {
         Some((frame, outer)) => {
             let vars = args.iter().map(|arg| frame.var(arg, outer)).collect::<Result<_>>()?;
-            Ok(frame.graph.add_step(primitive, vars, types).map(|var| frame.array(var)).collect())
+            Ok(frame.graph.add_equation(primitive, vars, types).map(|var| frame.tracer(var)).collect())
         }
         None => {
             let mut graph = Graph::default();
             let vars = args.iter().map(|arg| graph.add_input(arg.ty.clone())).collect();
-            graph.outputs = graph.add_step(primitive, vars, types).collect();
+            graph.outputs = graph.add_equation(primitive, vars, types).collect();
             eager::run(graph, args)
         }
     })
@@ -270,17 +271,17 @@ impl ReplayValues {
     ) -> Result<Self> {
         let mut values: Vec<_> = graph.types.iter().cloned().map(NamedArray::hole).collect();
         graph.inputs.iter().zip(inputs).for_each(|(&var, input)| values[var] = input.clone());
-        for step in &graph.steps {
-            let _origin = step.origin.enter();
-            let results = rule(step, &step.args.iter().map(|&var| &values[var]).collect::<SmallVec<[_; 4]>>())?;
-            step.results.clone().zip(results).for_each(|(var, result)| values[var] = result);
+        for equation in &graph.equations {
+            let _origin = equation.origin.enter();
+            let results = rule(equation, &equation.args.iter().map(|&var| &values[var]).collect::<SmallVec<[_; 4]>>())?;
+            equation.results.clone().zip(results).for_each(|(var, result)| values[var] = result);
         }
         Ok(Self(values))
     }
 
     /// The outputs of `graph` for these inputs.
     pub fn call<'a>(graph: &Graph, inputs: impl IntoIterator<Item = &'a NamedArray>) -> Result<Vec<NamedArray>> {
-        Ok(Self::replay(graph, inputs, |step, args| apply(step.primitive.clone(), args))?.of(&graph.outputs))
+        Ok(Self::replay(graph, inputs, |equation, args| apply(equation.primitive.clone(), args))?.of(&graph.outputs))
     }
 
     pub fn of(&self, vars: &[usize]) -> Vec<NamedArray> {

@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use super::cotangents::{Cotangents, accumulate, carries_gradient, pack, present, unpack};
-use super::reverse::{pull_back, step_back};
+use super::reverse::{equation_vjp, pull_back};
 use crate::error::Result;
 use crate::ir::{Control, Graph, Primitive, Scan, While};
 use crate::trace::control::{remat, scan, switch, traced, while_loop};
@@ -22,23 +22,24 @@ pub(crate) fn push_forward(
     inputs: &[NamedArray],
     tangents: &[Option<NamedArray>],
 ) -> Result<(Vec<NamedArray>, Tangents)> {
-    let mut known: Tangents = vec![None; graph.types.len()];
-    graph.inputs.iter().zip(tangents).for_each(|(&var, tangent)| known[var] = tangent.clone());
-    let values = ReplayValues::replay(graph, inputs, |step, args| {
-        let tangents: Tangents = step.args.iter().map(|&var| known[var].clone()).collect();
-        let passes = graph.types[step.results.clone()].iter().any(|ty| carries_gradient(&step.primitive, ty));
-        if !passes || tangents.iter().all(Option::is_none) {
-            return apply(step.primitive.clone(), args);
+    let mut tangent_of: Tangents = vec![None; graph.types.len()];
+    graph.inputs.iter().zip(tangents).for_each(|(&var, tangent)| tangent_of[var] = tangent.clone());
+    let values = ReplayValues::replay(graph, inputs, |equation, args| {
+        let tangents: Tangents = equation.args.iter().map(|&var| tangent_of[var].clone()).collect();
+        let is_differentiable =
+            graph.types[equation.results.clone()].iter().any(|ty| carries_gradient(&equation.primitive, ty));
+        if !is_differentiable || tangents.iter().all(Option::is_none) {
+            return apply(equation.primitive.clone(), args);
         }
         let (results, tangents) =
-            step_forward(&step.primitive, &args.iter().copied().cloned().collect::<Vec<_>>(), &tangents)?;
-        step.results.clone().zip(tangents).for_each(|(var, tangent)| known[var] = tangent);
+            equation_jvp(&equation.primitive, &args.iter().copied().cloned().collect::<Vec<_>>(), &tangents)?;
+        equation.results.clone().zip(tangents).for_each(|(var, tangent)| tangent_of[var] = tangent);
         Ok(results.into())
     })?;
-    Ok((values.of(&graph.outputs), graph.outputs.iter().map(|&var| known[var].clone()).collect()))
+    Ok((values.of(&graph.outputs), graph.outputs.iter().map(|&var| tangent_of[var].clone()).collect()))
 }
 
-fn step_forward(
+fn equation_jvp(
     primitive: &Primitive,
     args: &[NamedArray],
     tangents: &[Option<NamedArray>],
@@ -46,27 +47,28 @@ fn step_forward(
     let results = || Ok(apply(primitive.clone(), &args.iter().collect::<Vec<_>>())?.into_vec());
     let Some(control) = primitive.control() else {
         let results = results()?;
-        let tangents = transposed(primitive, args, tangents, &results, results.len())?;
+        let tangents = transposed_vjp(primitive, args, tangents, &results, results.len())?;
         return Ok((results, tangents));
     };
     // Which results have a tangent, in every branch and at every step.
     let marks = control.reached_results(&present(tangents), &carries_gradient);
     let mut packed = match control {
-        Control::Scan(looped) => return through_scan(looped, args, tangents, &marks),
-        Control::While(looped) => through_while(looped, args, tangents, &marks)?,
+        Control::Scan(loop_op) => return scan_jvp(loop_op, args, tangents, &marks),
+        Control::While(loop_op) => while_jvp(loop_op, args, tangents, &marks)?,
         Control::Switch(branches) => switch(&args[0], branches.len(), |branch| {
             with_tangents(&branches[branch], &args[1..], &tangents[1..], &marks)
         })?,
-        Control::Remat(body, keep) => remat(*keep, || with_tangents(body, args, tangents, &marks))?,
+        Control::Remat(body, policy) => remat(*policy, || with_tangents(body, args, tangents, &marks))?,
         Control::Attention(_, portable) | Control::Lists(_, portable) => {
             return Ok((results()?, push_forward(&portable.silenced(), args, tangents)?.1));
         }
         Control::CustomVjp(custom) => {
             let results: Vec<NamedArray> = results()?;
-            let mut by_rule = transposed(primitive, args, tangents, &results, custom.outputs)?;
+            let mut result_tangents = transposed_vjp(primitive, args, tangents, &results, custom.outputs)?;
             // The residuals follow the forward pass. They are used only by a gradient.
-            by_rule.extend(push_forward(&custom.graphs[0].silenced(), args, tangents)?.1.drain(custom.outputs..));
-            return Ok((results, by_rule));
+            result_tangents
+                .extend(push_forward(&custom.graphs[0].silenced(), args, tangents)?.1.drain(custom.outputs..));
+            return Ok((results, result_tangents));
         }
     };
     let tangents = unpack(packed.split_off(marks.len()), &marks);
@@ -74,7 +76,7 @@ fn step_forward(
 }
 
 /// The tangents of a step's first `count` results, by transposing its reverse rule.
-fn transposed(
+fn transposed_vjp(
     primitive: &Primitive,
     args: &[NamedArray],
     tangents: &[Option<NamedArray>],
@@ -82,11 +84,11 @@ fn transposed(
     count: usize,
 ) -> Result<Tangents> {
     let wanted = present(tangents);
-    let floats: Vec<bool> =
+    let has_tangent: Vec<bool> =
         results.iter().enumerate().map(|(index, result)| index < count && result.ty.dtype().is_float()).collect();
-    let zeros = pack(&vec![None; results.len()], results, &floats)?;
+    let zeros = pack(&vec![None; results.len()], results, &has_tangent)?;
     let Closure { graph, captured } = traced(zeros.iter().map(NamedArray::ty), |cotangents| {
-        let terms = step_back(primitive, args, &wanted, results, unpack(cotangents, &floats))?;
+        let terms = equation_vjp(primitive, args, &wanted, results, unpack(cotangents, &has_tangent))?;
         let mut conformed = vec![None; args.len()];
         for ((sum, term), arg) in conformed.iter_mut().zip(terms).zip(args) {
             term.map_or(Ok(()), |term| accumulate(sum, &term, &arg.ty))?;
@@ -96,7 +98,7 @@ fn transposed(
     let (linear, seeds) = (vec![true; zeros.len()], tangents.iter().flatten().cloned().map(Some).collect());
     let mut tangents =
         pull_back(&Arc::new(graph).silenced(), &[zeros, captured].concat(), &linear, seeds)?.1.into_iter();
-    Ok(floats[..count].iter().map(|&is_float| if is_float { tangents.next().flatten() } else { None }).collect())
+    Ok(has_tangent[..count].iter().map(|&is_float| if is_float { tangents.next().flatten() } else { None }).collect())
 }
 
 /// The outputs of `graph`, then the tangents of those that are marked.
@@ -112,47 +114,50 @@ fn with_tangents(
 }
 
 /// The carries, then their marked tangents.
-fn through_while(
-    looped: &While,
+fn while_jvp(
+    loop_op: &While,
     args: &[NamedArray],
     tangents: &[Option<NamedArray>],
     marks: &[bool],
 ) -> Result<Vec<NamedArray>> {
-    let ([condition, body], carries) = (&looped.graphs, looped.carries);
+    let ([condition, body], carries) = (&loop_op.graphs, loop_op.carries);
     let (init, constants) = args.split_at(carries);
     while_loop(
         &[init, &pack(tangents, init, marks)?].concat(),
         |state| Ok(ReplayValues::call(condition, state[..carries].iter().chain(constants))?.remove(0)),
         |mut state| {
-            let carried = unpack(state.split_off(carries), marks);
+            let carry_tangents = unpack(state.split_off(carries), marks);
             with_tangents(
                 body,
                 &[&state[..], constants].concat(),
-                &[&carried[..], &tangents[carries..]].concat(),
+                &[&carry_tangents[..], &tangents[carries..]].concat(),
                 marks,
             )
         },
     )
 }
 
-fn through_scan(
-    looped: &Scan,
+fn scan_jvp(
+    loop_op: &Scan,
     args: &[NamedArray],
     tangents: &[Option<NamedArray>],
     marks: &[bool],
 ) -> Result<(Vec<NamedArray>, Tangents)> {
-    let (carries, first_constant) = (looped.carries, looped.carries + looped.sliced);
+    let (carries, first_constant) = (loop_op.carries, loop_op.carries + loop_op.sliced);
     let (init, sliced, constants) = (&args[..carries], &args[carries..first_constant], &args[first_constant..]);
     let ((carry_marks, output_marks), sliced_marks) =
         (marks.split_at(carries), present(&tangents[carries..first_constant]));
     let init = [init, &pack(tangents, init, carry_marks)?].concat();
-    let per_step = [sliced, &pack(&tangents[carries..], sliced, &sliced_marks)?].concat();
-    let (mut last, mut stacks) = scan(looped.over, &init, &per_step, |mut state, mut step| {
-        let (carried, stepped) =
-            (unpack(state.split_off(carries), carry_marks), unpack(step.split_off(sliced.len()), &sliced_marks));
-        let inputs = [&state[..], &step, constants].concat();
-        let (outputs, tangents) =
-            push_forward(&looped.body, &inputs, &[&carried[..], &stepped, &tangents[first_constant..]].concat())?;
+    let scanned = [sliced, &pack(&tangents[carries..], sliced, &sliced_marks)?].concat();
+    let (mut last, mut stacks) = scan(loop_op.over, &init, &scanned, |mut state, mut slices| {
+        let (carry_tangents, slice_tangents) =
+            (unpack(state.split_off(carries), carry_marks), unpack(slices.split_off(sliced.len()), &sliced_marks));
+        let inputs = [&state[..], &slices, constants].concat();
+        let (outputs, tangents) = push_forward(
+            &loop_op.body,
+            &inputs,
+            &[&carry_tangents[..], &slice_tangents, &tangents[first_constant..]].concat(),
+        )?;
         let (next, outputs) = outputs.split_at(carries);
         Ok((
             [next, &pack(&tangents, next, carry_marks)?].concat(),

@@ -75,8 +75,9 @@ fn eigh(
         Some(v_bar) => {
             let diagonal = matrix.positions(v, Compare::Eq)?;
             let gaps = w.binary(Sub, &w.renamed(&[(matrix.columns, matrix.rows)])?)?;
-            let turns = matrix.transpose_times(v, v_bar)?.binary(Div, &diagonal.select(&w.constant(1)?, &gaps)?)?;
-            matrix.multiply(v, &diagonal.select(w_bar, &turns)?)?
+            let off_diagonal =
+                matrix.transpose_times(v, v_bar)?.binary(Div, &diagonal.select(&w.constant(1)?, &gaps)?)?;
+            matrix.multiply(v, &diagonal.select(w_bar, &off_diagonal)?)?
         }
     };
     matrix.multiply(&left, &matrix.transpose(v)?)

@@ -12,12 +12,12 @@ use crate::trace::stack::{ReplayValues, Trace};
 use crate::trace::value::NamedArray;
 
 /// What the forward scan leaves for the backward one.
-pub(super) struct Tape {
+pub(super) struct ScanResiduals {
     /// From the seeds, the per-step values and the constants to the operands' cotangents.
     backward: Graph,
     /// The loop under a private name, since saved values may have an axis of the user's name.
     over: ScanSettings,
-    public: Axis,
+    public_axis: Axis,
     carries: usize,
     sliced: usize,
     /// The operands and results that take part in the gradient, by position.
@@ -26,10 +26,10 @@ pub(super) struct Tape {
     args: Vec<NamedArray>,
     results: Vec<NamedArray>,
     /// The per-step inputs, then the saved values.
-    per_step: Vec<NamedArray>,
+    scanned: Vec<NamedArray>,
 }
 
-fn positions(marks: impl IntoIterator<Item = bool>) -> Vec<usize> {
+fn marked_indices(marks: impl IntoIterator<Item = bool>) -> Vec<usize> {
     marks.into_iter().enumerate().filter_map(|(index, marked)| marked.then_some(index)).collect()
 }
 
@@ -37,21 +37,21 @@ fn renamed(arrays: &[NamedArray], old: Axis, new: Axis) -> Result<Vec<NamedArray
     arrays.iter().map(|array| array.renamed(&[(old.name, new.name)])).collect()
 }
 
-impl Tape {
+impl ScanResiduals {
     /// Runs the scan, whose `active` operands will want cotangents.
     pub fn record(
-        looped: &Scan,
+        scan_op: &Scan,
         args: &[&NamedArray],
         active: &[bool],
         pull_back: PullBack,
     ) -> Result<(Vec<NamedArray>, Self)> {
-        let (body, carries, sliced) = (&*looped.body, looped.carries, looped.sliced);
-        let active = looped.settled(active, &carries_gradient);
+        let (body, carries, sliced) = (&*scan_op.body, scan_op.carries, scan_op.sliced);
+        let active = scan_op.fixed_point(active, &carries_gradient);
         let reached = body.reached(&active, &carries_gradient);
-        let active_args = positions(active.iter().copied());
+        let active_args = marked_indices(active.iter().copied());
         let outputs = body.outputs.iter().enumerate();
         let active_results =
-            positions(outputs.map(|(index, &var)| if index < carries { active[index] } else { reached[var] }));
+            marked_indices(outputs.map(|(index, &var)| if index < carries { active[index] } else { reached[var] }));
 
         let trace = Trace::begin()?;
         let inputs: Vec<_> = body.inputs.iter().map(|&var| trace.input(body.types[var].clone())).collect();
@@ -64,51 +64,51 @@ impl Tape {
             outputs.push(or_zeros(cotangents[index].take(), &inputs[index])?);
         }
         let joint = trace.finish(&outputs)?.graph;
-        let (forward, backward) = cut(&joint, looped);
+        let (forward, backward) = split_joint(&joint, scan_op);
 
-        let public = looped.over.axis;
+        let public_axis = scan_op.over.axis;
         let over = ScanSettings {
-            axis: Name::fresh(|name| name == public.name || joint.mentions(name)).sized(public.size),
-            ..looped.over
+            axis: Name::fresh(|name| name == public_axis.name || joint.mentions(name)).sized(public_axis.size),
+            ..scan_op.over
         };
         let args: Vec<NamedArray> = args.iter().copied().cloned().collect();
-        let mut per_step = renamed(&args[carries..][..sliced], public, over.axis)?;
-        let (mut results, mut stacks) = scan(over, &args[..carries], &per_step, |state, step| {
-            let mut next = ReplayValues::call(&forward, state.iter().chain(&step).chain(&args[carries + sliced..]))?;
+        let mut scanned = renamed(&args[carries..][..sliced], public_axis, over.axis)?;
+        let (mut results, mut stacks) = scan(over, &args[..carries], &scanned, |state, slices| {
+            let mut next = ReplayValues::call(&forward, state.iter().chain(&slices).chain(&args[carries + sliced..]))?;
             let outputs = next.split_off(carries);
             Ok((next, outputs))
         })?;
-        per_step.extend(stacks.split_off(body.outputs.len() - carries));
-        results.extend(renamed(&stacks, over.axis, public)?);
-        let tape =
-            Self { backward, over, public, carries, sliced, active_args, active_results, args, results, per_step };
-        Ok((tape.results.clone(), tape))
+        scanned.extend(stacks.split_off(body.outputs.len() - carries));
+        results.extend(renamed(&stacks, over.axis, public_axis)?);
+        let residuals =
+            Self { backward, over, public_axis, carries, sliced, active_args, active_results, args, results, scanned };
+        Ok((residuals.results.clone(), residuals))
     }
 
     /// The cotangents of the scan's operands, from those of its results.
-    pub fn rewind(self, mut cotangents: Cotangents) -> Result<Cotangents> {
+    pub fn backward_pass(self, mut cotangents: Cotangents) -> Result<Cotangents> {
         let seed = |&index: &usize| or_zeros(cotangents[index].take(), &self.results[index]);
         let mut state = self.active_results.iter().map(seed).collect::<Result<Vec<_>>>()?;
         let first_constant = self.carries + self.sliced;
-        let carried = self.active_args.partition_point(|&index| index < self.carries);
-        let stepped = self.active_args.partition_point(|&index| index < first_constant);
-        let mut per_step = renamed(&state.split_off(carried), self.public, self.over.axis)?;
-        per_step.extend(self.per_step);
+        let carries_end = self.active_args.partition_point(|&index| index < self.carries);
+        let scanned_end = self.active_args.partition_point(|&index| index < first_constant);
+        let mut scanned = renamed(&state.split_off(carries_end), self.public_axis, self.over.axis)?;
+        scanned.extend(self.scanned);
         // A constant's cotangent is a sum over the steps, so it is carried too.
-        for &index in &self.active_args[stepped..] {
+        for &index in &self.active_args[scanned_end..] {
             state.push(NamedArray::cleared(&self.args[index].ty)?);
         }
         let over = ScanSettings { reverse: !self.over.reverse, ..self.over };
-        let (mut state, stacks) = scan(over, &state, &per_step, |state, step| {
-            let inputs = state[..carried].iter().chain(&step).chain(&self.args[first_constant..]);
+        let (mut state, stacks) = scan(over, &state, &scanned, |state, slices| {
+            let inputs = state[..carries_end].iter().chain(&slices).chain(&self.args[first_constant..]);
             let mut next = ReplayValues::call(&self.backward, inputs)?;
-            let outputs = next.drain(carried..stepped).collect();
-            for (term, sum) in next.iter_mut().zip(&state).skip(carried) {
+            let outputs = next.drain(carries_end..scanned_end).collect();
+            for (term, sum) in next.iter_mut().zip(&state).skip(carries_end) {
                 *term = sum.binary(Binary::Add, term)?;
             }
             Ok((next, outputs))
         })?;
-        state.splice(carried..carried, renamed(&stacks, over.axis, self.public)?);
+        state.splice(carries_end..carries_end, renamed(&stacks, over.axis, self.public_axis)?);
         let mut terms = vec![None; self.args.len()];
         self.active_args.iter().zip(state).for_each(|(&index, term)| terms[index] = Some(term));
         Ok(terms)
@@ -117,26 +117,26 @@ impl Tape {
 
 /// Cuts a step and its gradient in two. The forward half also gives the saved values, and the
 /// backward half takes the seeds, the per-step inputs, the saved values and the constants.
-fn cut(joint: &Graph, looped: &Scan) -> (Graph, Graph) {
-    let (operands, seeds) = joint.inputs.split_at(looped.body.inputs.len());
-    let (varying, constants) = operands.split_at(looped.carries + looped.sliced);
-    let (carries, sliced) = varying.split_at(looped.carries);
-    let (results, cotangents) = joint.outputs.split_at(looped.body.outputs.len());
-    let (late, varies) = (joint.downstream_of(seeds), joint.downstream_of(varying));
+fn split_joint(joint: &Graph, scan_op: &Scan) -> (Graph, Graph) {
+    let (operands, seeds) = joint.inputs.split_at(scan_op.body.inputs.len());
+    let (varying, constants) = operands.split_at(scan_op.carries + scan_op.sliced);
+    let (carries, sliced) = varying.split_at(scan_op.carries);
+    let (results, cotangents) = joint.outputs.split_at(scan_op.body.outputs.len());
+    let (needs_seeds, varies) = (joint.downstream_of(seeds), joint.downstream_of(varying));
 
-    let (early, all) = joint.early_and_late(&late);
-    let mut backward = Graph { outputs: cotangents.into(), ..all };
-    let mut savable = carries.to_vec();
-    backward.steps.retain(|step| {
-        let redo = step.reads(&late) || !step.reads(&varies) || is_cheap(&step.primitive);
-        savable.extend(step.results.clone().filter(|_| !redo));
-        redo
+    let (early, full) = joint.split_effects(&needs_seeds);
+    let mut backward = Graph { outputs: cotangents.into(), ..full };
+    let mut residuals = carries.to_vec();
+    backward.equations.retain(|equation| {
+        let in_backward = equation.reads(&needs_seeds) || !equation.reads(&varies) || is_cheap(&equation.primitive);
+        residuals.extend(equation.results.clone().filter(|_| !in_backward));
+        in_backward
     });
     let needed = backward.prune();
-    savable.retain(|&var| needed[var]);
-    backward.inputs = [seeds, sliced, &savable, constants].concat();
+    residuals.retain(|&var| needed[var]);
+    backward.inputs = [seeds, sliced, &residuals, constants].concat();
 
-    let mut forward = Graph { inputs: operands.into(), outputs: [results, &savable].concat(), ..early };
+    let mut forward = Graph { inputs: operands.into(), outputs: [results, &residuals].concat(), ..early };
     forward.prune();
     (forward, backward)
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::cotangents::{Cotangents, accumulate, carries_gradient, or_zeros, pack, present, unpack};
-use super::loops::Tape;
+use super::loops::ScanResiduals;
 use super::{linalg, rules};
 use crate::error::{Result, bail, ensure};
 use crate::ir::{Control, CustomVjp, Graph, Primitive, RematPolicy, Scan};
@@ -20,7 +20,7 @@ type KnownValues = FxHashMap<usize, NamedArray>;
 
 /// What the forward pass of a step leaves for its backward pass, beyond its operands and results.
 enum Residuals {
-    Tape(Box<Tape>),
+    ScanResiduals(Box<ScanResiduals>),
     Products(Vec<(usize, NamedArray)>),
 }
 
@@ -31,10 +31,10 @@ pub(crate) fn pull_back(
     wanted: &[bool],
     seeds: Cotangents,
 ) -> Result<(Vec<NamedArray>, Cotangents)> {
-    pull_back_knowing(graph, inputs, wanted, seeds, &KnownValues::default())
+    pull_back_with_known(graph, inputs, wanted, seeds, &KnownValues::default())
 }
 
-fn pull_back_knowing(
+fn pull_back_with_known(
     graph: &Graph,
     inputs: &[NamedArray],
     wanted: &[bool],
@@ -44,32 +44,33 @@ fn pull_back_knowing(
     let active = graph.reached(wanted, &carries_gradient);
     let active_among = |vars: &[usize]| vars.iter().map(|&var| active[var]).collect::<Vec<_>>();
     let mut saved = FxHashMap::default();
-    let values = ReplayValues::replay(graph, inputs, |step, args| {
-        if step.results.clone().any(|var| known.contains_key(&var)) {
-            return Ok(step.results.clone().map(|var| known[&var].clone()).collect());
+    let values = ReplayValues::replay(graph, inputs, |equation, args| {
+        if equation.results.clone().any(|var| known.contains_key(&var)) {
+            return Ok(equation.results.clone().map(|var| known[&var].clone()).collect());
         }
-        let (results, for_later) = match step
-            .primitive
-            .control()
-            .filter(|_| active[step.results.clone()].contains(&true))
-        {
-            Some(Control::Scan(scan)) => {
-                let (results, tape) = Tape::record(scan, args, &active_among(&step.args), pull_back)?;
-                (results, Residuals::Tape(Box::new(tape)))
-            }
-            Some(Control::Remat(body, RematPolicy::KeepProducts)) => {
-                let inside =
-                    ReplayValues::replay(body, args.iter().copied(), |step, args| apply(step.primitive.clone(), args))?;
-                let products =
-                    body.steps.iter().filter(|step| step.primitive.is_product()).flat_map(|step| step.results.clone());
-                (
-                    inside.of(&body.outputs),
-                    Residuals::Products(products.map(|var| (var, inside.0[var].clone())).collect()),
-                )
-            }
-            _ => return apply(step.primitive.clone(), args),
-        };
-        saved.insert(step.results.start, for_later);
+        let (results, residuals) =
+            match equation.primitive.control().filter(|_| active[equation.results.clone()].contains(&true)) {
+                Some(Control::Scan(scan)) => {
+                    let (results, tape) = ScanResiduals::record(scan, args, &active_among(&equation.args), pull_back)?;
+                    (results, Residuals::ScanResiduals(Box::new(tape)))
+                }
+                Some(Control::Remat(body, RematPolicy::KeepProducts)) => {
+                    let inside = ReplayValues::replay(body, args.iter().copied(), |equation, args| {
+                        apply(equation.primitive.clone(), args)
+                    })?;
+                    let products = body
+                        .equations
+                        .iter()
+                        .filter(|equation| equation.primitive.is_product())
+                        .flat_map(|equation| equation.results.clone());
+                    (
+                        inside.of(&body.outputs),
+                        Residuals::Products(products.map(|var| (var, inside.0[var].clone())).collect()),
+                    )
+                }
+                _ => return apply(equation.primitive.clone(), args),
+            };
+        saved.insert(equation.results.start, residuals);
         Ok(results.into())
     })?;
 
@@ -79,29 +80,29 @@ fn pull_back_knowing(
         terms.try_for_each(|(var, term)| accumulate(&mut sums[var], &term, &graph.types[var]))
     };
     add(&mut sums, &graph.outputs, seeds)?;
-    for step in graph.steps.iter().rev() {
-        let cotangents: Cotangents = step.results.clone().map(|var| sums[var].take()).collect();
+    for equation in graph.equations.iter().rev() {
+        let cotangents: Cotangents = equation.results.clone().map(|var| sums[var].take()).collect();
         if cotangents.iter().all(Option::is_none) {
             continue;
         }
-        let operation = step.origin.operation.or(Some(step.primitive.member()));
-        let _origin = Origin { operation, is_backward: true, ..step.origin }.enter();
-        let (args, wanted) = (values.of(&step.args), active_among(&step.args));
-        let terms = match saved.remove(&step.results.start) {
-            Some(Residuals::Tape(tape)) => tape.rewind(cotangents)?,
+        let operation = equation.origin.operation.or(Some(equation.primitive.member()));
+        let _origin = Origin { operation, is_backward: true, ..equation.origin }.enter();
+        let (args, wanted) = (values.of(&equation.args), active_among(&equation.args));
+        let terms = match saved.remove(&equation.results.start) {
+            Some(Residuals::ScanResiduals(tape)) => tape.backward_pass(cotangents)?,
             Some(Residuals::Products(products)) => {
-                recompute(&step.primitive.subgraphs()[0], &args, &wanted, cotangents, products)?
+                remat_vjp(&equation.primitive.subgraphs()[0], &args, &wanted, cotangents, products)?
             }
-            None => step_back(&step.primitive, &args, &wanted, &values.0[step.results.clone()], cotangents)?,
+            None => equation_vjp(&equation.primitive, &args, &wanted, &values.0[equation.results.clone()], cotangents)?,
         };
-        add(&mut sums, &step.args, terms)?;
+        add(&mut sums, &equation.args, terms)?;
     }
     Ok((values.of(&graph.outputs), graph.inputs.iter().map(|&var| sums[var].take()).collect()))
 }
 
 /// The cotangents of one step's `wanted` operands, from those of its results. They may have other axes
 /// than the operands.
-pub(super) fn step_back(
+pub(super) fn equation_vjp(
     primitive: &Primitive,
     args: &[NamedArray],
     wanted: &[bool],
@@ -111,20 +112,22 @@ pub(super) fn step_back(
     match primitive.control() {
         Some(Control::Scan(scan)) => {
             let scan = Scan { body: scan.body.silenced(), ..*scan };
-            Tape::record(&scan, &args.iter().collect::<Vec<_>>(), wanted, pull_back)?.1.rewind(cotangents)
+            ScanResiduals::record(&scan, &args.iter().collect::<Vec<_>>(), wanted, pull_back)?
+                .1
+                .backward_pass(cotangents)
         }
         Some(Control::While(_)) => bail!(
             InvalidArgument,
             "a `while_loop` has no reverse-mode gradient, since the number of steps to save is not known; use `scan` with a \
              fixed number of steps, or `jvp`, `custom_vjp` or `stop_gradient`"
         ),
-        Some(Control::Switch(branches)) => through_branch(branches, args, wanted, cotangents),
-        Some(Control::Remat(body, _)) => recompute(body, args, wanted, cotangents, Vec::new()),
+        Some(Control::Switch(branches)) => switch_vjp(branches, args, wanted, cotangents),
+        Some(Control::Remat(body, _)) => remat_vjp(body, args, wanted, cotangents, Vec::new()),
         // A first derivative is a `CustomVjp` around this, so only higher ones come here.
         Some(Control::Attention(_, portable) | Control::Lists(_, portable)) => {
             Ok(pull_back(&portable.silenced(), args, wanted, cotangents)?.1)
         }
-        Some(Control::CustomVjp(custom)) => by_custom_rule(custom, args, wanted, results, cotangents),
+        Some(Control::CustomVjp(custom)) => custom_rule_vjp(custom, args, wanted, results, cotangents),
         None if let Primitive::Linalg(op, matrix) = primitive => {
             linalg::cotangents(*op, *matrix, args, results, cotangents)
         }
@@ -140,23 +143,23 @@ pub(super) fn step_back(
 }
 
 /// The barrier ties the second computation to the cotangents, or XLA would merge it with the first.
-fn recompute(
+fn remat_vjp(
     body: &Arc<Graph>,
     args: &[NamedArray],
     wanted: &[bool],
     cotangents: Cotangents,
-    kept: Vec<(usize, NamedArray)>,
+    saved: Vec<(usize, NamedArray)>,
 ) -> Result<Cotangents> {
-    let (kept_vars, kept): (Vec<_>, Vec<_>) = kept.into_iter().unzip();
-    let mut inputs = barrier(&args.iter().chain(&kept).chain(cotangents.iter().flatten()).collect::<Vec<_>>())?;
-    let seeds = unpack(inputs.split_off(args.len() + kept.len()), &present(&cotangents));
-    let known = kept_vars.into_iter().zip(inputs.split_off(args.len())).collect();
-    Ok(pull_back_knowing(&body.silenced(), &inputs, wanted, seeds, &known)?.1)
+    let (saved_vars, saved): (Vec<_>, Vec<_>) = saved.into_iter().unzip();
+    let mut inputs = barrier(&args.iter().chain(&saved).chain(cotangents.iter().flatten()).collect::<Vec<_>>())?;
+    let seeds = unpack(inputs.split_off(args.len() + saved.len()), &present(&cotangents));
+    let known = saved_vars.into_iter().zip(inputs.split_off(args.len())).collect();
+    Ok(pull_back_with_known(&body.silenced(), &inputs, wanted, seeds, &known)?.1)
 }
 
 /// Only the branch that was taken is differentiated, so the others can leave no NaN. It runs forward
 /// again, which spares every branch the memory for the residuals of all.
-fn through_branch(
+fn switch_vjp(
     branches: &[Arc<Graph>],
     args: &[NamedArray],
     wanted: &[bool],
@@ -173,7 +176,7 @@ fn through_branch(
     Ok(unpack(terms, wanted))
 }
 
-fn by_custom_rule(
+fn custom_rule_vjp(
     custom: &CustomVjp,
     args: &[NamedArray],
     wanted: &[bool],
@@ -182,12 +185,12 @@ fn by_custom_rule(
 ) -> Result<Cotangents> {
     let ([forward, backward], (outputs, residuals)) = (&custom.graphs, results.split_at(custom.outputs));
     // Only a derivative of the gradient reaches the residuals. They follow the forward pass.
-    let of_outputs: Cotangents = cotangents[..custom.outputs].iter_mut().map(Option::take).collect();
+    let output_cotangents: Cotangents = cotangents[..custom.outputs].iter_mut().map(Option::take).collect();
     let mut terms = match cotangents.iter().any(Option::is_some) {
         true => pull_back(&forward.silenced(), args, wanted, cotangents)?.1,
         false => vec![None; args.len()],
     };
-    if of_outputs.iter().all(Option::is_none) {
+    if output_cotangents.iter().all(Option::is_none) {
         return Ok(terms);
     }
     let captured: Vec<bool> =
@@ -198,16 +201,16 @@ fn by_custom_rule(
         "custom_vjp: the function captures an array that is being differentiated, and the rule gives no gradient \
          for it; pass it in the first argument, or use `stop_gradient`"
     );
-    let seeds = pack(&of_outputs, outputs, &vec![true; outputs.len()])?;
+    let seeds = pack(&output_cotangents, outputs, &vec![true; outputs.len()])?;
     let inputs: Vec<&NamedArray> = residuals.iter().chain(&seeds).chain(&args[custom.inputs..]).collect();
     // As one step, all its effects depend on the cotangents, and so stay in the backward half of a loop.
-    let by_rule = match backward.has_effects() {
+    let input_cotangents = match backward.has_effects() {
         true => {
             apply(Primitive::Control(Control::Remat(backward.clone(), RematPolicy::KeepNothing)), &inputs)?.into_vec()
         }
         false => ReplayValues::call(backward, inputs)?,
     };
-    for (index, term) in by_rule.iter().enumerate().filter(|(index, _)| wanted[*index]) {
+    for (index, term) in input_cotangents.iter().enumerate().filter(|(index, _)| wanted[*index]) {
         accumulate(&mut terms[index], term, &args[index].ty)?;
     }
     Ok(terms)

@@ -45,9 +45,9 @@ pub(super) fn cotangent(
             let share = ct.convert(wide)?.binary(Div, &hits.reduce(Reduction::Sum, names)?)?;
             hits.binary(Mul, &share)?.convert(x.ty.dtype())?
         }
-        Primitive::Dot(product) => factor(product, x, &args[1 - index], ct)?,
+        Primitive::Dot(product) => dot_cotangent(product, x, &args[1 - index], ct)?,
         Primitive::Convolution(conv) => windows::convolution(conv, args, index, ct)?,
-        Primitive::Pool(op, spans) => return windows::pool(*op, spans, args, index, ct),
+        Primitive::Pool(op, windows) => return windows::pool(*op, windows, args, index, ct),
         Primitive::Pad(margins, _) => windows::pad(margins, x, ct)?,
         Primitive::Slice { axis, start, step: step @ 2.. } => {
             ct.padded(&[windows::margin_within(&x.ty, &ct.ty, axis.name, *start, *step)?], 0)?
@@ -97,7 +97,7 @@ pub(super) fn cotangent(
 }
 
 /// The cotangent of the operand `x` of a product, computed in that product's dtype and precision.
-fn factor(product: &Product, x: &NamedArray, other: &NamedArray, ct: &NamedArray) -> Result<NamedArray> {
+fn dot_cotangent(product: &Product, x: &NamedArray, other: &NamedArray, ct: &NamedArray) -> Result<NamedArray> {
     let other = &other.convert(product.dtype)?;
     let summed = other.ty.names().filter(|&name| !x.ty.has(name)).collect();
     // The side with the operand's leading free axis goes first, which spares a transpose.
@@ -107,8 +107,8 @@ fn factor(product: &Product, x: &NamedArray, other: &NamedArray, ct: &NamedArray
 }
 
 fn unary(op: Unary, x: &NamedArray, y: &NamedArray, ct: &NamedArray) -> Result<Option<NamedArray>> {
-    let one_less = |y: &NamedArray| y.constant(1)?.binary(Sub, y);
-    let slope = match op {
+    let one_minus = |y: &NamedArray| y.constant(1)?.binary(Sub, y);
+    let derivative = match op {
         Unary::Neg => return ct.unary(Unary::Neg).map(Some),
         Unary::Log => return ct.binary(Div, x).map(Some),
         Unary::Log1p => return ct.binary(Div, &x.with(Add, 1)?).map(Some),
@@ -117,36 +117,36 @@ fn unary(op: Unary, x: &NamedArray, y: &NamedArray, ct: &NamedArray) -> Result<O
         Unary::Expm1 => y.with(Add, 1)?,
         Unary::Sqrt => y.constant(0.5)?.binary(Div, y)?,
         Unary::Rsqrt => y.binary(Div, x)?.with(Mul, -0.5)?,
-        Unary::Tanh => one_less(y)?.binary(Mul, &y.with(Add, 1)?)?,
+        Unary::Tanh => one_minus(y)?.binary(Mul, &y.with(Add, 1)?)?,
         Unary::Sin => x.unary(Unary::Cos)?,
         Unary::Cos => x.unary(Unary::Sin)?.unary(Unary::Neg)?,
         Unary::Tan => y.binary(Mul, y)?.with(Add, 1)?,
-        Unary::Sigmoid => y.binary(Mul, &one_less(y)?)?,
+        Unary::Sigmoid => y.binary(Mul, &one_minus(y)?)?,
         Unary::Erf => x.binary(Mul, x)?.unary(Unary::Neg)?.unary(Unary::Exp)?.with(Mul, FRAC_2_SQRT_PI)?,
         Unary::ErfInv => y.binary(Mul, y)?.unary(Unary::Exp)?.with(Mul, 1.0 / FRAC_2_SQRT_PI)?,
         Unary::Sign | Unary::Floor | Unary::Ceil | Unary::Round | Unary::Not => return Ok(None),
     };
-    ct.binary(Mul, &slope).map(Some)
+    ct.binary(Mul, &derivative).map(Some)
 }
 
 fn binary(
     op: Binary,
     a: &NamedArray,
     b: &NamedArray,
-    left: bool,
+    is_left: bool,
     y: &NamedArray,
     ct: &NamedArray,
 ) -> Result<Option<NamedArray>> {
-    let (own, other) = if left { (a, b) } else { (b, a) };
+    let (operand, other) = if is_left { (a, b) } else { (b, a) };
     // Keeps 0 * infinity out of the slope of a power at zero.
     let one_where_zero =
         |test: &NamedArray, x: &NamedArray| test.compare(Compare::Eq, &x.constant(0)?)?.select(&x.constant(1)?, x);
-    let slope = match (op, left) {
+    let derivative = match (op, is_left) {
         (Add, _) | (Sub | Rem, true) => return Ok(Some(ct.clone())),
         // Summing first leaves less to negate, as for the mean in a norm.
         (Sub, false) if b.axes().len() < ct.axes().len() => {
-            let lacking: NameList = ct.ty.names().filter(|&name| !b.ty.has(name)).collect();
-            return ct.constant(0)?.binary(Sub, &ct.reduce(Reduction::Sum, &lacking)?).map(Some);
+            let broadcast_axes: NameList = ct.ty.names().filter(|&name| !b.ty.has(name)).collect();
+            return ct.constant(0)?.binary(Sub, &ct.reduce(Reduction::Sum, &broadcast_axes)?).map(Some);
         }
         (Sub, false) => return ct.unary(Unary::Neg).map(Some),
         (Div, true) => return ct.binary(Div, b).map(Some),
@@ -160,15 +160,15 @@ fn binary(
             let wide = a.ty.dtype().accumulator();
             let (a, b) = (a.convert(wide)?, b.convert(wide)?);
             let squares = a.binary(Mul, &a)?.binary(Add, &b.binary(Mul, &b)?)?;
-            if left { b } else { a.unary(Unary::Neg)? }.binary(Div, &squares)?.convert(ct.ty.dtype())?
+            if is_left { b } else { a.unary(Unary::Neg)? }.binary(Div, &squares)?.convert(ct.ty.dtype())?
         }
         // The operands are compared with each other, and not with `y`, which may come from another rounding of them.
         (Max | Min, _) => {
-            let wins = own.compare(if op == Max { Compare::Gt } else { Compare::Lt }, other)?;
-            let share_of_tie = own.compare(Compare::Eq, other)?.select(&y.constant(0.5)?, &y.constant(0)?)?;
+            let wins = operand.compare(if op == Max { Compare::Gt } else { Compare::Lt }, other)?;
+            let share_of_tie = operand.compare(Compare::Eq, other)?.select(&y.constant(0.5)?, &y.constant(0)?)?;
             wins.select(&y.constant(1)?, &share_of_tie)?
         }
         (And | Binary::Or | Binary::Xor | Binary::ShiftLeft | Binary::ShiftRight, _) => return Ok(None),
     };
-    ct.binary(Mul, &slope).map(Some)
+    ct.binary(Mul, &derivative).map(Some)
 }

@@ -57,8 +57,8 @@ pub(super) fn scatter_extreme(
 ) -> Result<NamedArray> {
     let (positions, dtype) = (&args[1], ct.ty.dtype());
     // XLA may compute an operand twice and round it differently, unless it is stored first.
-    let held = barrier(&[&args[0].detached()?.materialized()?, &args[2].detached()?.materialized()?])?;
-    let (x, updates, wide) = (&held[0], &held[1], dtype.accumulator());
+    let materialized = barrier(&[&args[0].detached()?.materialized()?, &args[2].detached()?.materialized()?])?;
+    let (x, updates, wide) = (&materialized[0], &materialized[1], dtype.accumulator());
     let result = x.scatter(name, mode, positions, updates)?;
     let kept = x.compare(Compare::Eq, &result)?;
     let won = updates.compare(Compare::Eq, &result.gather(name, positions)?)?;

@@ -32,13 +32,13 @@ impl Backward {
 
         let ((operands, seeds), (outputs, cotangents)) =
             (joint.inputs.split_at(inputs.len()), joint.outputs.split_at(floats.len()));
-        let (late, mut saved) = (joint.downstream_of(seeds), operands.to_vec());
-        let (early, all) = joint.early_and_late(&late);
-        let mut backward = Graph { outputs: cotangents.into(), ..all };
-        backward.steps.retain(|step| {
-            let stays = step.reads(&late) || step.args.is_empty() || is_cheap(&step.primitive);
-            saved.extend(step.results.clone().filter(|_| !stays));
-            stays
+        let (needs_seeds, mut saved) = (joint.downstream_of(seeds), operands.to_vec());
+        let (early, full) = joint.split_effects(&needs_seeds);
+        let mut backward = Graph { outputs: cotangents.into(), ..full };
+        backward.equations.retain(|equation| {
+            let in_backward = equation.reads(&needs_seeds) || equation.args.is_empty() || is_cheap(&equation.primitive);
+            saved.extend(equation.results.clone().filter(|_| !in_backward));
+            in_backward
         });
         let needed = backward.prune();
         saved.retain(|&var| needed[var]);

@@ -28,16 +28,19 @@ pub(super) fn convolution(
             Convolution { slides, summed, flipped: !conv.flipped, groups_in_batch: false, ..*conv },
         );
     }
-    let slopes = x.convolved(
+    let kernel_ct = x.convolved(
         ct,
         Convolution { slides, summed, flipped: false, groups_in_batch: !conv.groups_in_batch, ..*conv },
     )?;
-    conv.slides.iter().filter(|_| conv.flipped).try_fold(slopes, |slopes, slide| slopes.reversed(slide.output.name))
+    conv.slides
+        .iter()
+        .filter(|_| conv.flipped)
+        .try_fold(kernel_ct, |kernel_ct, slide| kernel_ct.reversed(slide.output.name))
 }
 
 pub(super) fn pool(
     op: Pooling,
-    spans: &[PoolWindow],
+    windows: &[PoolWindow],
     args: &[NamedArray],
     index: usize,
     ct: &NamedArray,
@@ -50,15 +53,15 @@ pub(super) fn pool(
                 let margin = margin_within(&x.ty, &ct.ty, window.name, 0, stride)?;
                 Ok(Margin { before: window.size - 1, ..margin })
             };
-            let spread = ct.padded(&spans.iter().map(margin).collect::<Result<Vec<_>>>()?, 0)?;
-            spread.pooled(
+            let padded = ct.padded(&windows.iter().map(margin).collect::<Result<Vec<_>>>()?, 0)?;
+            padded.pooled(
                 Pooling::Sum,
-                &spans.iter().map(|&span| PoolWindow { stride: 1, ..span }).collect::<Vec<_>>(),
+                &windows.iter().map(|&pool_window| PoolWindow { stride: 1, ..pool_window }).collect::<Vec<_>>(),
                 None,
             )?
         }
-        (Pooling::Max, _) | (Pooling::AtMax, 1) => x.pooled(Pooling::ToMax, spans, Some(ct))?,
-        (Pooling::ToMax, 1) => x.pooled(Pooling::AtMax, spans, Some(ct))?,
+        (Pooling::Max, _) | (Pooling::AtMax, 1) => x.pooled(Pooling::ToMax, windows, Some(ct))?,
+        (Pooling::ToMax, 1) => x.pooled(Pooling::AtMax, windows, Some(ct))?,
         (Pooling::ToMax | Pooling::AtMax, _) => return Ok(None),
     }))
 }
