@@ -1,17 +1,18 @@
-//! What a host tells the others before it launches a program with them.
+//! The description of a launch, which hosts compare before they run a program together.
 //!
-//! XLA checks nothing: devices that run different programs wait for each other for ever, or mix up their data.
+//! XLA does not check this itself: devices that run different programs deadlock, or mix up their data.
 
 use super::array::{Array, ArrayData};
 use crate::dtype::Number;
 use crate::error::list;
 use crate::runtime::ProgramId;
 
-/// How many arguments are shown at each end, to tell which call it was. The digest covers the rest.
+/// How many argument types are shown at each end of the list, to help identify the call. The digest covers all of them.
 const SHOWN: usize = 2;
 
-/// It is the same on two hosts only if they launch one program, with the same values for the arguments that are
-/// scalars. A scalar is copied from each host to its own devices, and XLA takes the copies to be equal.
+/// Describes a launch. Two hosts get the same text only if they launch the same program with the same scalar arguments.
+///
+/// The scalars matter because each host copies them to its local devices, and XLA assumes that they are replicated.
 pub(super) fn announcement<'a, A: Array + 'a>(
     program: ProgramId,
     arguments: impl ExactSizeIterator<Item = &'a A> + Clone,

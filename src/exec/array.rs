@@ -1,4 +1,4 @@
-//! What a launch needs to know of the arrays that it takes and gives.
+//! The interface through which a launch reads its arguments and builds its results.
 
 use std::sync::Arc;
 
@@ -6,7 +6,7 @@ use crate::axis::Type;
 use crate::error::Result;
 use crate::runtime::{Placement, Storage};
 
-/// The elements of an argument.
+/// Where the elements of an argument are.
 #[derive(Clone, Copy)]
 pub(crate) enum ArrayData<'a> {
     Device(&'a Arc<Storage>),
@@ -14,16 +14,17 @@ pub(crate) enum ArrayData<'a> {
     Scalar(u64),
 }
 
-/// An argument or a result of a program.
+/// An argument or a result of a program. This is a trait because `NamedArray` is defined in a higher module.
 pub(crate) trait Array: Sized {
     fn ty(&self) -> &Type;
 
-    /// `None` is the first device.
+    /// The devices and sharding of the array. `None` means the first device.
     fn placement(&self) -> Option<Placement>;
 
-    /// The elements, or an error that says why there are none.
+    /// The elements, or an error that explains why the array has none.
     fn contents(&self) -> Result<ArrayData<'_>>;
 
+    /// Wraps the buffers of a result.
     fn stored(ty: Type, storage: Arc<Storage>) -> Self;
 
     /// The same elements under the axis names of `ty`.

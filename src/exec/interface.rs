@@ -1,23 +1,26 @@
-//! How the inputs and outputs of a graph relate to the arguments and results that XLA sees.
+//! The mapping from a graph's inputs and outputs to the arguments and results that XLA sees.
 
 use rustc_hash::FxHashMap;
 
 use crate::axis::Type;
 use crate::ir::{Graph, Primitive};
 
+/// A graph that is pruned to what XLA must compute, and the way to recover its original outputs.
 pub(super) struct Interface {
-    /// Its outputs are the results: the distinct values that need computing.
+    /// The pruned graph. Its outputs are XLA's results: the distinct values that need computing.
     pub graph: Graph,
-    /// For each variable, whether a result needs it.
+    /// For each variable, whether a result depends on it.
     pub live: Vec<bool>,
-    /// The inputs whose memory may be reused, each with the output that replaces it.
+    /// The donated inputs, as pairs of an input and the output that may reuse its buffer.
     pub donations: Vec<(usize, usize)>,
+    /// The source and type of each output of the original graph.
     pub outputs: Vec<(OutputSource, Type)>,
 }
 
+/// Where an output of the original graph comes from.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum OutputSource {
-    /// An input as it is, or renamed: XLA never sees it, so it is not copied.
+    /// An input that is returned unchanged or only renamed. It bypasses XLA, so it is not copied.
     Input(usize),
     Result(usize),
 }
@@ -30,9 +33,10 @@ impl Interface {
     }
 }
 
-/// Leaves as the graph's outputs only the distinct values that need computing, and tells where
-/// each of the original outputs comes from.
+/// Reduces the graph's outputs to the distinct values that need computing, and returns the source of each original
+/// output.
 fn forward_inputs(graph: &mut Graph) -> Vec<(OutputSource, Type)> {
+    // For each variable, the earliest variable that has the same elements.
     let mut underlying: Vec<usize> = (0..graph.types.len()).collect();
     for equation in &graph.equations {
         if matches!(equation.primitive, Primitive::Rename(_) | Primitive::StopGradient) {

@@ -1,7 +1,7 @@
-//! Choosing where a program's results go.
+//! Choosing the shardings of a program's results.
 //!
-//! Shardy lays out what lies inside a program. The results are placed here, by axis name, so that
-//! they are known without compiling, and are the same on every platform and version of XLA.
+//! Shardy propagates shardings to the intermediate values. The results' shardings are chosen here, by axis name, so
+//! that they are known without compiling, and are the same on every platform and version of XLA.
 
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use crate::error::Result;
 use crate::ir::{Graph, Primitive};
 use crate::runtime::{Constraint, DeviceGrid, Placement, Split};
 
-/// All constraints in `graph`, each with the type that it is put on.
+/// All sharding constraints in `graph` and its subgraphs, each with the type of the value that it constrains.
 pub(super) fn constraints(graph: &Graph) -> Vec<(&Type, &Constraint)> {
     let mut constraints = Vec::new();
     graph.for_each_equation(&mut |graph, equation| {
@@ -23,20 +23,21 @@ pub(super) fn constraints(graph: &Graph) -> Vec<(&Type, &Constraint)> {
     constraints
 }
 
-/// What the inputs and constraints of a graph say about how axes are split.
+/// The evidence about how axes are sharded, collected from a graph's inputs and sharding constraints.
 pub(super) struct ShardingHints {
     pub grid: DeviceGrid,
-    /// A type that lies on the grid, for messages.
+    /// The type of one array on the grid, for error messages.
     pub first_sharded: Type,
-    /// Those of the inputs, then those inside.
+    /// The shardings of the inputs, followed by the constraints in the graph.
     examples: Vec<Constraint>,
-    /// From new names to old.
+    /// The axis renamings in the graph, as `(new, old)`.
     renames: Vec<(Name, Name)>,
+    /// The constraints on variables of the top-level graph.
     constrained: FxHashMap<usize, Arc<Constraint>>,
 }
 
 impl ShardingHints {
-    /// `None` if all of `graph` runs on the first device.
+    /// Collects the hints. Returns `None` if the whole graph runs on the first device.
     pub fn gather(graph: &Graph, inputs: &[Option<Placement>]) -> Result<Option<Self>> {
         let placed =
             graph.inputs.iter().zip(inputs).filter_map(|(&var, &placement)| {
@@ -51,7 +52,7 @@ impl ShardingHints {
         let (mut renames, mut constrained) = (Vec::new(), FxHashMap::default());
         graph.for_each_equation(&mut |_, equation| {
             if let Primitive::Rename(pairs) = &equation.primitive {
-                renames.extend(pairs.iter().filter(|pair| !pair.0.is_private()).map(|&(old, new)| (new, old)));
+                renames.extend(pairs.iter().filter(|(old, _)| !old.is_private()).map(|&(old, new)| (new, old)));
             }
         });
         for equation in &graph.equations {
@@ -62,21 +63,23 @@ impl ShardingHints {
         Ok(Some(Self { grid, first_sharded: types[0].clone(), examples, renames, constrained }))
     }
 
-    /// The first split that each axis is known to have, under its own name or the one that it had before.
+    /// The known shardings of all axes. A renamed axis inherits that of its old name. Lookups use the first match.
     pub fn spread(&self) -> Constraint {
         let known = self.examples.iter().flat_map(|example| &example.splits).filter(|(_, split)| !split.is_empty());
-        let renamed = self
-            .renames
-            .iter()
-            .filter_map(|&(new, old)| Some((new, known.clone().find(|split| split.0 == old)?.1.clone())));
+        let renamed = self.renames.iter().filter_map(|&(new, old)| {
+            let (_, split) = known.clone().find(|(name, _)| *name == old)?;
+            Some((new, split.clone()))
+        });
         Constraint { grid: self.grid, splits: known.clone().cloned().chain(renamed).collect() }
     }
 
-    /// Where the result `var` goes. It is computed as a `ty` and returned as an `output`, which is
-    /// that renamed, and it may replace a donated input.
+    /// Chooses the placement of the result `var`. It is computed with the type `ty`, and returned with the type
+    /// `output`, which differs only in axis names. `replaces` is the placement of the donated input that it replaces,
+    /// if any.
     ///
-    /// A constraint on it comes first, then the input that it replaces, then the most divided example
-    /// with its axes. What is still open is split as any axis of the same name is, if it can be.
+    /// The first of these that exists decides: a constraint on `var`, the replaced input, or the most sharded example
+    /// that has the same axis names. Any axis that is still undecided is then sharded like another axis of the same
+    /// name, if its size allows that and the mesh axes are unused.
     pub fn place(&self, var: usize, ty: &Type, output: &Type, replaces: Option<Placement>) -> Placement {
         if ty.len() == 0 {
             return Placement::whole(self.grid);
@@ -103,18 +106,20 @@ impl ShardingHints {
                 continue;
             }
             splits[dim] = None;
-            let own = [axis.name, ty.axes()[dim].name];
-            let older = self.renames.iter().filter(|rename| own.contains(&rename.0)).map(|rename| rename.1);
-            let is_free = |split: &&Split| !splits.iter().flatten().flatten().any(|axis| split.contains(axis));
-            let known = own.into_iter().chain(older).filter(|name| !name.is_private());
-            let mut known = known.flat_map(|name| self.examples.iter().filter_map(move |example| example.split(name)));
-            splits[dim] = known.find(|split| !split.is_empty() && divides(split) && is_free(split)).cloned();
+            let names = [axis.name, ty.axes()[dim].name];
+            let former_names = self.renames.iter().filter(|(new, _)| names.contains(new)).map(|&(_, old)| old);
+            let is_unused =
+                |split: &&Split| !splits.iter().flatten().flatten().any(|mesh_axis| split.contains(mesh_axis));
+            let public_names = names.into_iter().chain(former_names).filter(|name| !name.is_private());
+            let mut candidates =
+                public_names.flat_map(|name| self.examples.iter().filter_map(move |example| example.split(name)));
+            splits[dim] = candidates.find(|split| !split.is_empty() && divides(split) && is_unused(split)).cloned();
         }
         Placement::spread(self.grid, splits.into_iter().map(Option::unwrap_or_default).collect())
     }
 }
 
-/// Where each output of `graph` would lie, if it ran on inputs with these placements.
+/// The placement that each output of `graph` would have if it ran on inputs with these placements.
 pub(crate) fn output_placements(graph: &Graph, inputs: &[Option<Placement>]) -> Result<Vec<Option<Placement>>> {
     let hints = ShardingHints::gather(graph, inputs)?;
     let place = |&var: &usize| Some(hints.as_ref()?.place(var, &graph.types[var], &graph.types[var], None));

@@ -1,4 +1,4 @@
-//! A program for one placement of its inputs: its text, and where each argument and result lies.
+//! A program specialized to one placement of its inputs, and the code that launches it.
 
 use std::sync::Arc;
 
@@ -18,23 +18,26 @@ use crate::pjrt::Statistics;
 use crate::runtime::{DeviceGrid, Placement, Storage};
 use crate::stablehlo::{Backend, Compiler, Parameter, lower};
 
+/// The lowered code of a program, with the placement of each argument and result.
 pub(super) struct LaunchPlan {
     pub code: Code,
-    /// Where it runs, and a type that lies there. `None` is the first device.
+    /// The devices that the program runs on, and the type of one array there, for error messages. `None` means the
+    /// first device.
     grid: Option<(DeviceGrid, Type)>,
     arguments: Vec<ProgramArgument>,
-    /// On the CPU, each large result is written into memory of ours, donated after the arguments.
+    /// On the CPU, each large result is written into a buffer that we allocate, and donate after the real arguments.
     scratch: Vec<Type>,
-    /// How many arguments stand before the last large buffer that is donated.
+    /// The number of arguments before the last large donated buffer. See [`Self::inputs_to_copy`].
     copied_prefix: usize,
     results: Vec<Option<Placement>>,
 }
 
+/// An input of the graph that is passed to the executable. Unused inputs are not passed.
 struct ProgramArgument {
     input: usize,
     ty: Type,
     donated: bool,
-    /// Whether the program itself shards it, and so may take it from the first device.
+    /// Whether the program puts a sharding constraint on this argument. If so, it may be passed from the first device.
     may_reshard: bool,
 }
 
@@ -49,7 +52,7 @@ impl LaunchPlan {
                 OutputSource::Result(result) => returned_as[result] = ty,
             }
         }
-        // For each result, the donated input of its shape that it replaces.
+        // For each result, the donated input of the same shape and dtype that it replaces.
         let mut replaced = vec![None; types.len()];
         for &(input, output) in donations {
             let ty = &graph.types[graph.inputs[input]];
@@ -68,6 +71,7 @@ impl LaunchPlan {
             Some(hints.as_ref()?.place(graph.outputs[result], types[result], returned_as[result], replaces))
         };
         let results: Vec<_> = (0..types.len()).map(place).collect();
+        // A buffer can be reused only if the result has the same placement as the input.
         let mut aliases = vec![None; graph.inputs.len()];
         for (result, input) in replaced.iter_mut().enumerate() {
             *input = input.filter(|&input| inputs[input] == results[result]);
@@ -116,7 +120,7 @@ impl LaunchPlan {
         self.grid.as_ref().map_or(&[0], |(grid, _)| grid.positions())
     }
 
-    /// Compiles the program, and tells what it needs. The memory that we donate for results is no argument of the user's.
+    /// Compiles the program and returns its statistics. Our scratch buffers are not counted as arguments.
     pub fn statistics(&self) -> Result<Statistics> {
         self.grid.iter().try_for_each(|(grid, _)| grid.present().map(drop))?;
         let mut statistics = self.code.executable(self.devices())?.statistics(self.devices().len())?;
@@ -126,9 +130,10 @@ impl LaunchPlan {
         Ok(statistics)
     }
 
-    /// Once the CPU plugin is told to keep one argument, it copies all donated ones after it too: a
-    /// step count that is a host scalar would double an optimizer's memory. So such an argument is
-    /// copied first, and the copy is donated.
+    /// The donated inputs that must be copied before the launch, so that the copy can be donated instead.
+    ///
+    /// Once the CPU plugin is told not to donate one argument, it also copies all later donated arguments. A step count
+    /// that is a host scalar would then double an optimizer's memory.
     pub fn inputs_to_copy<A: Array>(&self, inputs: &[&A]) -> impl Iterator<Item = usize> {
         let is_uniquely_owned =
             |input: &A| matches!(input.contents(), Ok(ArrayData::Device(storage)) if Arc::strong_count(storage) == 1);
@@ -136,17 +141,20 @@ impl LaunchPlan {
         donated.map(|argument| argument.input).filter(move |&input| !is_uniquely_owned(inputs[input]))
     }
 
+    /// Starts the program, and returns the buffers of its results without waiting for them.
     pub fn launch<A: Array>(&self, inputs: &[&A]) -> Result<SmallVec<[Arc<Storage>; 2]>> {
         let grid = self.grid.as_ref().map(|(grid, _)| grid.present().map(|_| *grid)).transpose()?;
         let devices = self.devices();
         let is_on_grid = |storage: &Storage| storage.placement.is_some() || matches!(devices, [0]);
-        // Scalars, and copies of arrays that follow the others here.
+        // Host scalars, and replicated copies of arrays from the first device.
         let mut transferred = SmallVec::<[Arc<Storage>; 2]>::new();
         let mut not_donated = SmallVec::<[i64; 4]>::new();
+        // Results are uncommitted, in JAX's terms, if the program runs on the first device and all its inputs are
+        // uncommitted.
         let mut follows = grid.is_none();
         for (index, argument) in self.arguments.iter().enumerate() {
             let input = inputs[argument.input];
-            // XLA would accept any buffer of the right byte size.
+            // XLA would accept any buffer of the right byte size, even with the wrong dtype.
             ensure!(*input.ty() == argument.ty, DType, "a program for {} was given {}", argument.ty, input.ty());
             let is_shared = match (input.contents()?, &self.grid) {
                 (ArrayData::Device(storage), Some((grid, first_sharded))) if !is_on_grid(storage) => {
@@ -184,7 +192,7 @@ impl LaunchPlan {
             let stored = |(buffer, &placement)| Arc::new(Storage { buffers: smallvec![buffer], placement, follows });
             return Ok(buffers.into_iter().zip(&self.results).map(stored).collect());
         }
-        let local_count = grid.map_or(Ok(1), |grid| grid.local_count().map(<[_]>::len))?;
+        let local_count = grid.map_or(Ok(1), |grid| grid.here().map(<[_]>::len))?;
         let job = member().filter(|_| local_count < devices.len());
         let execute = || executable.execute(local_count, (0..local_count).flat_map(on_device), &not_donated, job);
         let buffers = match job {
@@ -196,6 +204,7 @@ impl LaunchPlan {
         };
         let empty = |&placement| Storage { buffers: SmallVec::with_capacity(local_count), placement, follows };
         let mut results: Vec<Storage> = self.results.iter().map(empty).collect();
+        // The buffers arrive device by device, with one for each result.
         for (buffer, result) in buffers.into_iter().zip((0..self.results.len()).cycle()) {
             results[result].buffers.push(buffer);
         }

@@ -1,4 +1,4 @@
-//! A graph made ready to launch, wherever its inputs lie.
+//! A graph that is ready to launch on inputs with any placement.
 
 use std::num::NonZeroUsize;
 use std::sync::{Arc, LazyLock, Mutex, OnceLock, PoisonError};
@@ -18,30 +18,32 @@ use crate::pjrt::Statistics;
 use crate::runtime::{Placement, Storage, runtime};
 use crate::stablehlo::{Backend, Compiler, Module};
 
-/// How many placements of its inputs one program remembers.
+/// How many launch plans one program caches, one for each placement of its inputs.
 const MAX_PLANS: usize = 32;
-/// How many programs [`Program::cached`] remembers.
+/// The capacity of the cache behind [`Program::cached`].
 const MAX_CACHED_PROGRAMS: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
 
 type Placements = Vec<Option<Placement>>;
 
+/// A graph, with the launch plans that have been built for it so far.
 pub(crate) struct Program {
     interface: Interface,
     has_constraints: bool,
     /// The plan for the first device, where nearly all programs run.
     first_device_plan: OnceLock<LaunchPlan>,
+    /// The plans for other placements, newest first.
     placed_plans: Mutex<Vec<(Placements, Arc<LaunchPlan>)>>,
 }
 
 impl Program {
-    /// `donations` are the inputs whose memory may be reused, each with the output that replaces it.
+    /// `donations` lists the donated inputs, as pairs of an input and the output that may reuse its buffer.
     pub fn new(graph: Graph, donations: &[(usize, usize)]) -> Self {
         let interface = Interface::new(graph, donations);
         let has_constraints = !constraints(&interface.graph).is_empty();
         Self { interface, has_constraints, first_device_plan: OnceLock::new(), placed_plans: Mutex::default() }
     }
 
-    /// The program of `graph`, with no donations, from a cache of those of recent graphs.
+    /// The program for `graph` without donations, from an LRU cache that is keyed by the graph.
     pub fn cached(graph: Graph) -> Arc<Self> {
         static PROGRAMS: LazyLock<Mutex<LruCache<Graph, Arc<Program>, FxBuildHasher>>> =
             LazyLock::new(|| Mutex::new(LruCache::with_hasher(MAX_CACHED_PROGRAMS, FxBuildHasher)));
@@ -54,7 +56,7 @@ impl Program {
         program
     }
 
-    /// The StableHLO for inputs with these placements, and the devices that it runs on. It needs no plugin.
+    /// The StableHLO for inputs with these placements, and the devices that it runs on. No plugin is needed.
     pub fn lower(&self, inputs: &[Option<Placement>], compiler: Compiler) -> Result<(Module, &'static [usize])> {
         let plan = LaunchPlan::new(&self.interface, inputs, compiler)?;
         let devices = plan.devices();
@@ -69,8 +71,8 @@ impl Program {
         &self.interface.graph
     }
 
-    /// Launches the program. If that succeeds, the donated inputs that nothing else holds are
-    /// consumed, and the caller must replace them.
+    /// Launches the program. On success, each donated input whose buffers have no other owner is consumed, and the
+    /// caller must replace it.
     pub fn run<A: Array, R: FromIterator<A>>(&self, inputs: &[&A]) -> Result<R> {
         let results = if self.interface.graph.outputs.is_empty() {
             SmallVec::new()
@@ -86,7 +88,7 @@ impl Program {
         Ok(self.interface.outputs.iter().map(output).collect())
     }
 
-    /// Makes the program for the first device one that is written for `compiler`, whatever that device is.
+    /// Lowers the first device's plan for `compiler`, regardless of that device's real platform. This is for tests.
     pub fn write_for(&self, compiler: Compiler) -> Result<()> {
         let plan = LaunchPlan::new(&self.interface, &vec![None; self.interface.graph.inputs.len()], compiler)?;
         self.first_device_plan.get_or_init(|| plan);
@@ -104,7 +106,7 @@ impl Program {
 
     fn plan_for(&self, placements: Placements) -> Result<Arc<LaunchPlan>> {
         let mut plans = self.placed_plans.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some((_, plan)) = plans.iter().find(|plans| plans.0 == placements) {
+        if let Some((_, plan)) = plans.iter().find(|(planned, _)| *planned == placements) {
             return Ok(plan.clone());
         }
         let plan = Arc::new(LaunchPlan::new(&self.interface, &placements, compiler()?)?);
@@ -120,7 +122,7 @@ fn compiler() -> Result<Compiler> {
     Ok(Compiler { backend: Backend::of_platform(&runtime.client.platform), fuses: runtime.fuses })
 }
 
-/// Launches `plan`, with copies in place of the inputs that it cannot keep.
+/// Launches `plan`, after copying the inputs that [`LaunchPlan::inputs_to_copy`] lists.
 fn launch<A: Array>(plan: &LaunchPlan, inputs: &[&A]) -> Result<SmallVec<[Arc<Storage>; 2]>> {
     let copies = plan.inputs_to_copy(inputs).map(|input| Ok((input, copy(inputs[input])?)));
     let copies = copies.collect::<Result<Vec<_>>>()?;
@@ -132,6 +134,7 @@ fn launch<A: Array>(plan: &LaunchPlan, inputs: &[&A]) -> Result<SmallVec<[Arc<St
     plan.launch(&inputs)
 }
 
+/// Copies an array into a new buffer. The barrier keeps the input from simply being forwarded.
 fn copy<A: Array>(array: &A) -> Result<A> {
     let mut graph = Graph::default();
     let input = graph.add_input(array.ty().clone());

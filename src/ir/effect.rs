@@ -1,28 +1,31 @@
-//! A step that has no results, and shows or checks its operands.
+//! Effects: equations that print or check their operands, and have no results.
 
 use crate::axis::{Axis, Name};
 
-/// Its operands are some values, and then any guards: booleans that are false for the entries of a `vmap` that
-/// only run along with the others.
+/// A print or a check.
+///
+/// Its operands are the values to print or check, followed by any number of boolean guards. Under `vmap`, a branch or
+/// loop body runs for the whole batch, and a guard is false for the batch entries that should not have run it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Effect {
     pub action: Action,
-    /// The private name of each `vmap` around it, innermost first, with the name that the user knows.
+    /// For each enclosing `vmap`, innermost first: the private name of its axis, and the name that the user gave.
     pub mapped: Vec<(Name, Name)>,
 }
 
+/// What an effect does with its values.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Action {
-    /// Shows each value under its label. With no values, it shows the `title`.
+    /// Prints each value under its label. If there are no values, prints only the `title`.
     Print { title: String, labels: Vec<String> },
-    /// Fails with this message unless its value is true throughout.
+    /// Fails with this message unless every element of the value is true.
     Check(String),
-    /// Fails unless `len` entries from each of its positions lie in `axis`.
+    /// Fails unless `start..start + len` is within `axis` for every element `start` of the value.
     InRange { axis: Axis, len: usize },
 }
 
 impl Effect {
-    /// How many operands stand before the guards.
+    /// The number of value operands, which come before the guards.
     pub fn values(&self) -> usize {
         match &self.action {
             Action::Print { labels, .. } => labels.len(),
@@ -30,7 +33,8 @@ impl Effect {
         }
     }
 
+    /// The user's name for an axis, which differs from `name` only for the private axis of a `vmap`.
     pub fn public_name(&self, name: Name) -> Name {
-        self.mapped.iter().rev().find(|pair| pair.0 == name).map_or(name, |pair| pair.1)
+        self.mapped.iter().rev().find(|&&(private, _)| private == name).map_or(name, |&(_, public)| public)
     }
 }

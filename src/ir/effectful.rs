@@ -1,4 +1,4 @@
-//! What transforms do with the effects in a graph, so that each happens once and for the right entries.
+//! Helpers that let transforms run each effect exactly once, and only for the right batch entries.
 
 use std::sync::Arc;
 
@@ -7,7 +7,7 @@ use crate::axis::{Name, Type};
 use crate::dtype::DType;
 
 impl Primitive {
-    /// The graphs that run when this does: all but the backward pass of a custom gradient.
+    /// The subgraphs that execute when this primitive does. That is all of them, except a custom VJP's backward pass.
     pub fn running_graphs(&self) -> &[Arc<Graph>] {
         match self.control() {
             Some(Control::CustomVjp(custom)) => &custom.graphs[..1],
@@ -15,6 +15,7 @@ impl Primitive {
         }
     }
 
+    /// Whether executing this primitive prints or checks anything.
     pub fn has_effects(&self) -> bool {
         matches!(self, Self::Effect(_)) || self.running_graphs().iter().any(|graph| graph.has_effects())
     }
@@ -26,19 +27,20 @@ impl Primitive {
         }
     }
 
-    /// Whether it has effects, or its gradient has.
+    /// Like [`Self::has_effects`], but also counts effects in the backward pass of a custom VJP.
     fn has_effects_in_any_pass(&self) -> bool {
         matches!(self, Self::Effect(_)) || self.subgraphs().iter().any(|graph| graph.has_effects_in_any_pass())
     }
 }
 
 impl Equation {
-    /// Whether any operand is marked.
+    /// Whether any operand is one of the `marked` variables.
     pub fn reads(&self, marked: &[bool]) -> bool {
         self.args.iter().any(|&var| marked[var])
     }
 
-    /// Takes the effects out, and tells whether anything is left. Those of a gradient stay.
+    /// Removes the effects from the subgraphs that execute, and returns whether the equation has results and should be
+    /// kept. Effects in the backward pass of a custom VJP are not removed.
     fn silence(&mut self) -> bool {
         if self.primitive.has_effects() {
             let running_count = self.primitive.running_graphs().len();
@@ -57,7 +59,7 @@ impl Graph {
         self.equations.iter().any(|equation| equation.primitive.has_effects_in_any_pass())
     }
 
-    /// The graph for computing the same values again, without showing or checking them again.
+    /// This graph without its effects, for recomputing values without printing or checking them a second time.
     pub fn silenced(self: &Arc<Self>) -> Arc<Self> {
         let mut graph = self.clone();
         if self.has_effects() {
@@ -66,16 +68,18 @@ impl Graph {
         graph
     }
 
-    /// Two graphs that share the effects out: the steps that read nothing `late`, and all steps with only the
-    /// effects of the others.
+    /// Returns two copies of the graph, such that each effect is in exactly one of them.
+    ///
+    /// The first has only the equations that read no `late` variable. The second has all computations, but only the
+    /// effects of equations that do read a `late` variable.
     pub fn split_effects(&self, late: &[bool]) -> (Self, Self) {
-        let (mut early, mut all) = (self.clone(), self.clone());
+        let (mut early, mut full) = (self.clone(), self.clone());
         early.equations.retain(|equation| !equation.reads(late));
-        all.equations.retain_mut(|equation| equation.reads(late) || equation.silence());
-        (early, all)
+        full.equations.retain_mut(|equation| equation.reads(late) || equation.silence());
+        (early, full)
     }
 
-    /// Tells each effect that the axis `private` of a `vmap` stands for `public`.
+    /// Records in every effect that the user knows the `private` axis of a `vmap` as `public`.
     pub fn name_mapped_axis(&mut self, private: Name, public: Name) {
         for equation in self.equations.iter_mut().filter(|equation| equation.primitive.has_effects_in_any_pass()) {
             if let Primitive::Effect(effect) = &mut equation.primitive {
@@ -86,12 +90,13 @@ impl Graph {
         }
     }
 
-    /// The graph with one more input, a boolean scalar that guards all its effects, if it has any.
+    /// This graph with an extra last input, a boolean scalar that guards all its effects. `None` if it has no effects.
     pub fn guarded(&self) -> Option<Self> {
         self.has_effects_in_any_pass().then(|| self.with_guard())
     }
 
-    /// Every graph of a primitive takes the primitive's last operand last.
+    /// Appends the guard to each equation with effects. This works for control flow too, because every subgraph takes
+    /// its primitive's last operand as its last input.
     fn with_guard(&self) -> Self {
         let mut graph = self.clone();
         let guard = graph.add_input(Type::scalar(DType::Bool));

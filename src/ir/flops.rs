@@ -1,11 +1,13 @@
-//! Counting a graph's floating-point operations. XLA's own count takes a loop for one step, and a kernel for nothing.
+//! Counting a graph's floating-point operations.
+//!
+//! XLA's count is not used, because it counts only one iteration of a loop, and counts custom calls as zero.
 
-use super::attention_flops::Attend;
+use super::attention::Attend;
 use super::linalg::Linalg;
 use super::primitive::{Control, Equation, Graph, Primitive, ScatterMode};
 use crate::axis::{Name, Type};
 
-/// The product of the sizes of those of `names` that `ty` has.
+/// The product of the sizes of the axes of `ty` that are listed in `names`.
 fn size_along(ty: &Type, names: &[Name]) -> f64 {
     ty.axes().iter().filter(|axis| names.contains(&axis.name)).map(|axis| axis.size as f64).product()
 }
@@ -41,7 +43,7 @@ impl Graph {
             Primitive::Dot(product) if product.summed.is_empty() => elements,
             Primitive::Dot(product) => 2.0 * elements * size_along(operand(0), &product.summed),
             Primitive::Convolution(conv) => {
-                // The zeros between spaced entries are not multiplied.
+                // Input dilation inserts zeros, and multiplications by those are not counted.
                 let taps =
                     conv.slides.iter().map(|slide| size_along(operand(1), &[slide.output.name]) / slide.spacing as f64);
                 2.0 * elements * size_along(operand(0), &conv.summed) * taps.product::<f64>()
@@ -61,10 +63,11 @@ impl Graph {
     }
 }
 
-/// Two products for each query and each key that it is known to see, and five in the backward pass.
+/// Counts two dot products (five in the backward pass) for each query-key pair that the causal mask and the sliding
+/// window allow.
 fn attention_flops(attend: &Attend, query: &Type, key: &Type) -> f64 {
     let (queries, keys) = (size_along(query, &[attend.queries]), size_along(key, &[attend.keys]));
-    // The number of pairs in which the key stands at least `distance` before the query.
+    // The number of pairs in which the key is at least `distance` positions before the query.
     let pairs_from = |distance: f64| {
         let rows = (queries - distance).max(0.0);
         let growing = rows.min(keys);

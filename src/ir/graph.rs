@@ -1,4 +1,7 @@
-//! Building and analysing graphs.
+//! Building graphs, and dataflow analyses on them.
+//!
+//! The analyses work on marks: one boolean for each variable, operand or result. Autodiff marks the values that have a
+//! tangent, and `vmap` marks the values that are batched.
 
 use std::ops::Range;
 
@@ -9,12 +12,14 @@ use crate::axis::{Name, Type};
 use crate::origin::Origin;
 
 impl Graph {
+    /// Declares the next input, and returns its variable.
     pub fn add_input(&mut self, ty: Type) -> usize {
         self.inputs.push(self.types.len());
         self.types.push(ty);
         self.types.len() - 1
     }
 
+    /// Appends an equation whose results have `types`, and returns their variables.
     pub fn add_equation(
         &mut self,
         primitive: Primitive,
@@ -31,7 +36,7 @@ impl Graph {
         self.outputs.iter().map(|&var| &self.types[var])
     }
 
-    /// Marks `sources` and all that is computed from them.
+    /// Marks `sources` and every variable that depends on them.
     pub fn downstream_of(&self, sources: &[usize]) -> Vec<bool> {
         let mut marked = vec![false; self.types.len()];
         sources.iter().for_each(|&var| marked[var] = true);
@@ -42,7 +47,7 @@ impl Graph {
         marked
     }
 
-    /// Removes the steps that no output or effect needs, and tells which variables are needed.
+    /// Removes dead equations, which no output or effect depends on. Returns whether each variable is live.
     pub fn prune(&mut self) -> Vec<bool> {
         let mut live = vec![false; self.types.len()];
         self.outputs.iter().for_each(|&var| live[var] = true);
@@ -58,7 +63,8 @@ impl Graph {
         live
     }
 
-    /// Marks the variables that the marked inputs reach, through the results that `propagates` allows.
+    /// Marks the variables that depend on the marked inputs. A mark spreads only to results for which `propagates` is
+    /// true.
     pub fn reached(&self, inputs: &[bool], propagates: &dyn Fn(&Primitive, &Type) -> bool) -> Vec<bool> {
         let mut marked = vec![false; self.types.len()];
         self.inputs.iter().zip(inputs).for_each(|(&var, &mark)| marked[var] = mark);
@@ -73,21 +79,23 @@ impl Graph {
         marked
     }
 
+    /// Like [`Self::reached`], but returns only the marks of the outputs.
     pub fn reached_outputs(&self, inputs: &[bool], propagates: &dyn Fn(&Primitive, &Type) -> bool) -> Vec<bool> {
         let marked = self.reached(inputs, propagates);
         self.outputs.iter().map(|&var| marked[var]).collect()
     }
 
-    /// Whether any value here, or in a graph inside, has an axis called `name`.
+    /// Whether any variable or scan, in this graph or its subgraphs, has an axis called `name`.
     pub fn mentions(&self, name: Name) -> bool {
-        self.types.iter().any(|ty| ty.has(name))
-            || self.equations.iter().any(
-                |equation| matches!(equation.primitive.control(), Some(Control::Scan(scan)) if scan.over.axis.name == name),
-            )
-            || self.equations.iter().flat_map(|equation| equation.primitive.subgraphs()).any(|graph| graph.mentions(name))
+        let in_equation = |equation: &Equation| {
+            let is_scanned =
+                matches!(equation.primitive.control(), Some(Control::Scan(scan)) if scan.over.axis.name == name);
+            is_scanned || equation.primitive.subgraphs().iter().any(|graph| graph.mentions(name))
+        };
+        self.types.iter().any(|ty| ty.has(name)) || self.equations.iter().any(in_equation)
     }
 
-    /// Shows `visit` each step here and in the graphs inside, with the graph that it is in.
+    /// Calls `visit` on each equation of this graph and its subgraphs, along with the graph that contains the equation.
     pub fn for_each_equation<'g>(&'g self, visit: &mut impl FnMut(&'g Self, &'g Equation)) {
         for equation in &self.equations {
             visit(self, equation);
@@ -97,13 +105,13 @@ impl Graph {
 }
 
 impl Control {
-    /// Marks the results that the marked operands reach.
+    /// Marks the results that depend on the marked operands.
     pub fn reached_results(&self, args: &[bool], propagates: &dyn Fn(&Primitive, &Type) -> bool) -> Vec<bool> {
         match self {
             Self::Scan(scan) => {
                 let fixed_point = scan.fixed_point(args, propagates);
                 let mut results = scan.body.reached_outputs(&fixed_point, propagates);
-                // A loop of no steps hands its carries on.
+                // A scan of zero iterations returns its initial carries, so their marks count too.
                 results[..scan.carries].copy_from_slice(&fixed_point[..scan.carries]);
                 results
             }
@@ -118,21 +126,21 @@ impl Control {
             }
             Self::Remat(body, _) | Self::Lists(_, body) => body.reached_outputs(args, propagates),
             Self::Attention(_, body) => vec![args.contains(&true); body.outputs.len()],
-            // The user's gradient need not follow the forward pass.
+            // A custom VJP may have dependencies that its forward pass does not have.
             Self::CustomVjp(custom) => vec![args.contains(&true); custom.graphs[0].outputs.len()],
         }
     }
 }
 
 impl Scan {
-    /// The marks on the operands, with those that the carries pick up in any later step.
+    /// The marks of the operands, plus those that the carries acquire in any iteration.
     pub fn fixed_point(&self, args: &[bool], propagates: &dyn Fn(&Primitive, &Type) -> bool) -> Vec<bool> {
         carry_fixed_point(&self.body, self.carries, args, propagates)
     }
 }
 
 impl While {
-    /// As [`Scan::fixed_point`]. A mark on the condition reaches every carry, through the number of steps.
+    /// Like [`Scan::fixed_point`]. A marked condition marks every carry, because it decides the number of iterations.
     pub fn fixed_point(&self, args: &[bool], propagates: &dyn Fn(&Primitive, &Type) -> bool) -> Vec<bool> {
         let [condition, body] = &self.graphs;
         let mut marks = carry_fixed_point(body, self.carries, args, propagates);
@@ -143,6 +151,7 @@ impl While {
     }
 }
 
+/// Propagates marks through a loop body repeatedly, until no further carry becomes marked.
 fn carry_fixed_point(
     body: &Graph,
     carries: usize,

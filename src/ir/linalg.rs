@@ -1,4 +1,4 @@
-//! The primitives of linear algebra, and their shape rules.
+//! The linear algebra primitives and their shape rules.
 
 use smallvec::{SmallVec, smallvec};
 use strum::{IntoStaticStr, VariantNames};
@@ -7,26 +7,27 @@ use crate::axis::{Axis, Name, Type};
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
 
-/// An operation on a matrix `a` of f32 or f64, the first operand.
+/// An operation on an f32 or f64 matrix `a`, which is the first operand.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, IntoStaticStr, VariantNames)]
 pub(crate) enum Linalg {
     /// The lower triangular factor of a symmetric `a`.
     Cholesky,
-    /// `(a, b)` to the `x` with `a x = b`. Both `b` and `x` lie along the rows' axis, and lack the columns'.
+    /// Takes `(a, b)` and returns the `x` with `a x = b`, for a triangular `a`. Both `b` and `x` have the row axis of
+    /// `a`, and not its column axis.
     Solve(Triangle),
-    /// `(q, r)` of an `a` that has at least as many rows as columns. `r` is square.
+    /// Returns `(q, r)` for an `a` that has at least as many rows as columns. `r` is square.
     Qr,
-    /// `(values, vectors)` of a symmetric `a`, in ascending order along the columns' axis.
+    /// Returns the eigenvalues and eigenvectors of a symmetric `a`, in ascending order along the column axis.
     Eigh,
 }
 
-/// The half of a square matrix that holds its entries, with the diagonal.
+/// The half of a square matrix that a triangular operation reads. Both halves include the diagonal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Triangle {
-    /// Where the row's index is at least the column's.
+    /// The entries on and below the diagonal.
     Lower,
-    /// Where the row's index is at most the column's.
+    /// The entries on and above the diagonal.
     Upper,
 }
 
@@ -39,7 +40,7 @@ impl Triangle {
     }
 }
 
-/// The two axes that make matrices of an array. All its others are batched.
+/// The names of an array's row and column axes. All its other axes are batch axes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Matrix {
     pub rows: Name,
@@ -47,7 +48,7 @@ pub(crate) struct Matrix {
 }
 
 impl Matrix {
-    /// The two axes of `ty`.
+    /// The row and column axes of `ty`.
     pub fn axes(self, ty: &Type) -> Result<(Axis, Axis)> {
         ensure!(self.rows != self.columns, Axis, "the rows and the columns are both `{}`; name two axes", self.rows);
         Ok((ty.axis(self.rows.as_str())?, ty.axis(self.columns.as_str())?))
@@ -59,7 +60,7 @@ impl Matrix {
         Ok(())
     }
 
-    /// Checks that `b` can be the right side of equations whose coefficients are `a`.
+    /// Checks that `b` is a valid right-hand side for a linear system with the coefficient matrix `a`.
     pub fn check_right_side(self, a: &Type, b: &Type) -> Result<()> {
         let (rows, columns) = self.axes(a)?;
         ensure!(a.dtype() == b.dtype(), DType, "{a} and {b} differ in dtype; cast one of them");

@@ -1,6 +1,10 @@
-//! The small language in which all computation is written down: graphs, primitives and shape rules.
+//! The intermediate representation (IR) of all computation. It plays the role of JAX's jaxpr.
 //!
-//! Its primitives speak axis names; only lowering knows positions. Nothing here runs.
+//! A [`Graph`] is a list of [`Equation`]s, each of which applies a [`Primitive`] to earlier variables. Control-flow
+//! primitives contain subgraphs. Primitives refer to axes by name, and only lowering deals with their positions.
+//!
+//! Start with `primitive.rs` for the data types, and `shape.rs` for the rules that validate operands and infer result
+//! types. Nothing in this module executes a graph.
 
 mod attention;
 mod effect;

@@ -1,4 +1,4 @@
-//! The names of the primitives, by which the tests check that each has a case.
+//! The names of the primitives. Tests use them to check that every primitive has a test case.
 
 use std::collections::BTreeSet;
 
@@ -8,7 +8,7 @@ use super::linalg::Linalg;
 use super::primitive::{Binary, Compare, Control, Graph, Primitive, Reduction, ScatterMode, Unary};
 use super::window::Pooling;
 
-/// The primitives that stand for several operations, each with the names of those.
+/// The primitives that cover a family of operations, each with the names of its operations.
 const FAMILIES: [(&str, &[&str]); 8] = [
     ("Unary", Unary::VARIANTS),
     ("Binary", Binary::VARIANTS),
@@ -35,7 +35,8 @@ impl Primitive {
         if name == member { name.into() } else { format!("{name}({member})") }
     }
 
-    /// The operation within its family, such as `Exp`, or else the primitive's own name.
+    /// The name of the operation within its family, such as `Exp`. For a primitive without a family, its variant's
+    /// name.
     pub fn member(&self) -> &'static str {
         match self {
             Self::Unary(op) => op.into(),
@@ -52,7 +53,7 @@ impl Primitive {
 }
 
 impl Graph {
-    /// The names of the primitives here and in the graphs inside.
+    /// The sorted, distinct names of the primitives in this graph and its subgraphs.
     pub fn primitive_names(&self) -> Vec<String> {
         let mut names = BTreeSet::new();
         self.for_each_equation(&mut |_, equation| names.extend([equation.primitive.name()]));

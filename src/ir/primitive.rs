@@ -16,7 +16,7 @@ use crate::dtype::{DType, Number};
 use crate::origin::Origin;
 use crate::runtime::Constraint;
 
-/// A straight-line program. Each variable is an index into `types`, and is assigned once.
+/// A straight-line program in SSA form, like a jaxpr. A variable is an index into `types`, and is assigned once.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Graph {
     pub types: Vec<Type>,
@@ -25,6 +25,7 @@ pub(crate) struct Graph {
     pub outputs: Vec<usize>,
 }
 
+/// One application of a primitive. `args` and `results` are variables of the enclosing graph.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Equation {
     pub primitive: Primitive,
@@ -33,38 +34,39 @@ pub(crate) struct Equation {
     pub origin: Origin,
 }
 
-/// One operation. Elementwise ones broadcast their operands by name to the union of their axes.
+/// An operation of the IR. Elementwise primitives broadcast their operands by name, to the union of their axes.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, IntoStaticStr, VariantNames)]
 pub(crate) enum Primitive {
-    /// A scalar, by its bits.
+    /// A scalar, given by its bits.
     Constant(DType, u64),
     Iota(Axis, DType),
     Unary(Unary),
     Binary(Binary),
     Compare(Compare),
-    /// `(condition, if true, if false)`.
+    /// Takes `(condition, if true, if false)`.
     Select,
     Convert(DType),
-    /// The same bits as another type of the same size.
+    /// Reinterprets the bits as another dtype of the same size.
     Bitcast(DType),
-    /// Adds axes and reorders them, to give exactly these.
+    /// Broadcasts and transposes the operand, so that it has exactly these axes.
     Broadcast(AxisList),
-    /// Renames all at once, from old to new.
+    /// Applies these `(old, new)` renamings simultaneously.
     Rename(Vec<(Name, Name)>),
-    /// Replaces axes, slowest first, by others of the same total size, where the earliest stood.
+    /// Replaces the axes `from` (major to minor) by the axes `to`, which have the same total size. The new axes go
+    /// where the first replaced axis of the operand was.
     Reshape {
         from: NameList,
         to: AxisList,
     },
     Reduce(Reduction, NameList),
-    /// The i32 position of the first greatest or least element, or of the first NaN.
+    /// The i32 index of the first maximum or minimum, or of the first NaN if there is one.
     ArgExtreme {
         axis: Name,
         greatest: bool,
     },
     Dot(Product),
     Linalg(Linalg, Matrix),
-    /// `axis.size` entries from `start`, `step` apart.
+    /// Takes `axis.size` entries, beginning at `start`, with a stride of `step`.
     Slice {
         axis: Axis,
         start: usize,
@@ -81,38 +83,40 @@ pub(crate) enum Primitive {
         reverse: bool,
     },
     CumulativeMax(Name),
-    /// The i32 positions of the `axis.size` greatest entries, floats by their total order. Ties keep their order.
+    /// The i32 indices of the `axis.size` largest entries. Floats are compared by total order, and ties keep their
+    /// order.
     TopK(Axis),
-    /// The i32 positions that sort the operand stably, floats by their total order.
+    /// The i32 indices that sort the operand stably. Floats are compared by total order.
     Argsort(Name),
-    /// `(x, index)`. The index is clamped; its axes that `x` also has are batched.
+    /// Takes `(x, index)`. Indices are clamped. Axes that `index` shares with `x` are batch axes.
     Gather(Name),
-    /// `(x, index, updates)`, the updates shaped like the gather. Those out of range are dropped.
+    /// Takes `(x, index, updates)`, where `updates` is shaped like the matching gather. Out-of-range updates are
+    /// dropped.
     Scatter(Name, ScatterMode),
-    /// `(x, one scalar start for each axis)`. The starts are clamped so that the window fits.
+    /// Takes `(x, one scalar start for each axis)`. The starts are clamped so that the slice fits.
     DynamicSlice(AxisList),
-    /// `(x, update, one start for each axis)`, clamped likewise. A start may vary along the other axes of `x`.
+    /// Takes `(x, update, one start for each axis)`. The starts are clamped, and may vary along the other axes of `x`.
     DynamicUpdate(NameList),
     StopGradient,
-    /// The identity, with the result spread over a mesh in this way.
+    /// The identity, with a sharding constraint on the result.
     Shard(Arc<Constraint>),
-    /// The identity on all operands, which XLA may not look through.
+    /// An optimization barrier: the identity on all operands, which XLA may not optimize across.
     Barrier,
-    /// The identity, with the result written to memory of its own and not fused into its users.
+    /// The identity, with the result written to a buffer instead of being fused into its consumers.
     Materialize,
     /// A print or a check. It is rewritten into other primitives before lowering.
     Effect(Arc<Effect>),
-    /// The only primitive that holds graphs.
+    /// Control flow and calls. This is the only primitive that contains subgraphs.
     Control(Control),
 }
 
 impl Primitive {
-    /// The graphs inside. Every walk over a program goes through here.
+    /// The subgraphs of this primitive. Every recursive walk over a program uses this method.
     pub fn subgraphs(&self) -> &[Arc<Graph>] {
         self.control().map_or(&[], Control::graphs)
     }
 
-    /// Whether [`RematPolicy::KeepProducts`] keeps its results.
+    /// Whether [`RematPolicy::KeepProducts`] saves the results of this primitive as residuals.
     pub fn is_product(&self) -> bool {
         let is_attention = |equation: &Equation| matches!(equation.primitive, Self::Control(Control::Attention(..)));
         match self {
@@ -121,7 +125,8 @@ impl Primitive {
         }
     }
 
-    /// This primitive, if it holds graphs. A new primitive must be listed here, on one side or the other.
+    /// The control-flow operation, if this is one. The match is exhaustive, so that each new primitive must be
+    /// classified.
     pub fn control(&self) -> Option<&Control> {
         match self {
             Self::Control(control) => Some(control),
@@ -163,30 +168,32 @@ impl Primitive {
     }
 }
 
+/// The primitives that contain subgraphs.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, IntoStaticStr, VariantNames)]
 pub(crate) enum Control {
-    /// `(carries, per-step inputs, constants)` to `(carries, per-step outputs)`.
+    /// Maps `(carries, scanned inputs, constants)` to `(carries, stacked outputs)`.
     Scan(Scan),
-    /// `(carries, constants)` to the carries, once the condition is false.
+    /// Maps `(carries, constants)` to the final carries, iterating until the condition is false.
     While(While),
-    /// `(index, operands)` to the outputs of that branch. The index is an i32 scalar, and is in range.
+    /// Maps `(index, operands)` to the outputs of the chosen branch. The index is an i32 scalar, and must be in range.
     Switch(Vec<Arc<Graph>>),
-    /// Calls the graph. Its gradient computes again the values that it does not keep.
+    /// Calls the graph. The backward pass rematerializes the values that the policy does not save.
     Remat(Arc<Graph>, RematPolicy),
-    /// `(inputs, constants)` to `(outputs, residuals)`, with a gradient that the user wrote.
+    /// Maps `(inputs, constants)` to `(outputs, residuals)`, and has a user-defined backward pass.
     CustomVjp(CustomVjp),
-    /// Calls the graph, which is the portable form of this attention, or a fused kernel in its place.
+    /// Attention, lowered to a fused kernel where there is one. The graph is the portable implementation.
     Attention(Attend, Arc<Graph>),
-    /// Calls the graph, which is the portable form of this operation, or a kernel in its place.
+    /// An operation on ragged lists, lowered to a kernel where there is one. The graph is the portable implementation.
     Lists(ListOperation, Arc<Graph>),
 }
 
-/// Work on ragged lists. The operands are vectors, of which the last two are the lists' i32 starts and stops.
+/// An operation on ragged lists. All operands are vectors, and the last two are the lists' i32 starts and stops.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum ListOperation {
-    /// `(flags, starts, stops)` to the starts and the stops whose flags are true, followed by -1, and their number.
+    /// Takes `(flags, starts, stops)`. Returns the starts and stops of the flagged lists, padded with -1, and their
+    /// count.
     Select,
-    /// `(content, starts, stops)` to the sum of each list.
+    /// Takes `(content, starts, stops)`, and returns the sum of each list.
     Sum,
 }
 
@@ -212,48 +219,56 @@ impl Control {
     }
 }
 
-/// What a gradient keeps of the values inside a [`remat_with`](crate::remat_with), or inside the steps
-/// of a loop. It computes the others again.
+/// Which values are saved as residuals for the backward pass, inside a [`remat_with`](crate::remat_with) or a loop
+/// body. All other values are rematerialized.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum RematPolicy {
-    /// Only what goes in: the least memory, for a second forward pass.
+    /// Saves only the inputs. This uses the least memory, and costs a second forward pass.
     KeepNothing,
-    /// The results of matrix products and convolutions too, which take most of the time.
+    /// Also saves the results of matrix products and convolutions, which are the most expensive to recompute.
     KeepProducts,
 }
 
+/// A while loop. Its first `carries` operands are the loop state, and the remaining ones are constants.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct While {
-    /// The condition, which gives a boolean scalar, and the body. Both take all the operands.
+    /// The condition, which returns a boolean scalar, and the body. Both take all the operands.
     pub graphs: [Arc<Graph>; 2],
     pub carries: usize,
 }
 
+/// A function with a user-defined backward pass, as in `jax.custom_vjp`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct CustomVjp {
-    /// The forward pass, which takes the operands and gives the results; and the backward pass, from
+    /// The forward pass, which maps the operands to `(outputs, residuals)`, and the backward pass, which maps
     /// `(residuals, cotangents of the outputs, constants)` to the cotangents of the inputs.
     pub graphs: [Arc<Graph>; 2],
+    /// The number of operands that are inputs. The remaining operands are captured constants.
     pub inputs: usize,
+    /// The number of results that are outputs. The remaining results are residuals.
     pub outputs: usize,
 }
 
+/// A loop along an axis, as in `jax.lax.scan`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Scan {
-    /// Takes and gives the scan's operands and results, the per-step ones without the axis.
+    /// One iteration. It has the scan's operands and results, except that scanned inputs and stacked outputs lack the
+    /// axis.
     pub body: Arc<Graph>,
     pub over: ScanSettings,
+    /// The number of carries, which come first among both the operands and the results.
     pub carries: usize,
+    /// The number of scanned inputs, which follow the carries. Each iteration gets one slice of each.
     pub sliced: usize,
 }
 
-/// How a scan goes along its axis.
+/// The axis of a scan, and how to iterate along it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct ScanSettings {
     pub axis: Axis,
     pub reverse: bool,
-    /// How many steps are written out in each pass of XLA's loop: at least 1.
+    /// How many iterations are unrolled into the body of XLA's loop. At least 1.
     pub unroll: usize,
 }
 
@@ -296,7 +311,7 @@ pub(crate) enum Binary {
     Or,
     Xor,
     ShiftLeft,
-    /// Shifts zeros in, whatever the sign.
+    /// A logical shift: it shifts in zeros, even for negative numbers.
     ShiftRight,
 }
 
@@ -317,12 +332,12 @@ pub(crate) enum Reduction {
     Product,
     Max,
     Min,
-    /// `Max`, except that it may overlook a NaN, which spares a sharded softmax a second reduction.
+    /// Like `Max`, but allowed to miss a NaN. This saves a second reduction in a sharded softmax.
     Peak,
 }
 
 impl Reduction {
-    /// The result for no terms.
+    /// The identity element, which is the result of an empty reduction.
     pub fn identity(self, dtype: DType) -> Number {
         match self {
             Self::Sum => Number::Integer(0),
@@ -341,10 +356,12 @@ impl Reduction {
     }
 }
 
+/// How a scatter combines an update with the existing entry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, IntoStaticStr, VariantNames)]
 pub(crate) enum ScatterMode {
     Add,
-    /// Where an index repeats, the value and its gradient are unspecified: that place must be overwritten.
+    /// Overwrites the entry. Where an index repeats, the value and its gradient are unspecified, so the caller must
+    /// overwrite that entry afterwards.
     Set,
     Min,
     Max,

@@ -1,12 +1,12 @@
-//! What a sum of products asks for besides its operands.
+//! The parameters of a dot product: contracted axes, result dtype and precision.
 
 use crate::axis::NameList;
 use crate::dtype::DType;
 
-/// How many bits of its f32 operands a product keeps on a GPU or TPU. Choose with
+/// How many mantissa bits of its f32 operands a matrix product uses on a GPU or TPU. Set it with
 /// [`with_precision`](crate::with_precision).
 ///
-/// Sums are kept in f32 either way. The CPU always keeps all bits, and so do products of other dtypes.
+/// Accumulation is always in f32. The setting has no effect on the CPU or on other dtypes, which always use all bits.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Precision {
@@ -19,11 +19,11 @@ pub enum Precision {
     Fast,
 }
 
-/// Sums products over some axes, which both operands have. Other shared axes are batched.
+/// A contraction over the axes `summed`, which both operands must have. Other shared axes are batch axes.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Product {
     pub summed: NameList,
-    /// The dtype of the result, which holds every value of the operands' dtype.
+    /// The dtype of the result. It must be able to represent every value of the operands' dtype.
     pub dtype: DType,
     pub precision: Precision,
 }

@@ -1,4 +1,6 @@
-//! The shape rule of each primitive. Whatever passes here is a valid program for XLA.
+//! The shape rule of each primitive: it validates the operands, and infers the result types.
+//!
+//! XLA aborts on some invalid programs, so everything that these rules accept must be valid for XLA.
 
 use smallvec::{SmallVec, smallvec};
 
@@ -10,7 +12,7 @@ use crate::dtype::DType;
 use crate::error::{Result, ensure, list};
 
 impl Primitive {
-    /// Checks the operands, and gives the types of the results.
+    /// Validates the operand types, and returns the result types.
     pub fn result_types(&self, args: &[&Type]) -> Result<SmallVec<[Type; 1]>> {
         let result_type = match self {
             Self::Constant(dtype, _) => Type::scalar(*dtype),
@@ -62,10 +64,11 @@ impl Primitive {
             Self::Rename(pairs) => {
                 for (index, (old, _)) in pairs.iter().enumerate() {
                     axis(args[0], *old)?;
-                    ensure!(pairs[..index].iter().all(|pair| pair.0 != *old), Axis, "axis `{old}` is named twice");
+                    let is_repeated = pairs[..index].iter().any(|(earlier, _)| earlier == old);
+                    ensure!(!is_repeated, Axis, "axis `{old}` is named twice");
                 }
-                let new = |old: Name| pairs.iter().find(|pair| pair.0 == old).map_or(old, |pair| pair.1);
-                Type::new(args[0].axes().iter().map(|axis| new(axis.name).sized(axis.size)), args[0].dtype())?
+                let renamed = |name: Name| pairs.iter().find(|&&(old, _)| old == name).map_or(name, |&(_, new)| new);
+                Type::new(args[0].axes().iter().map(|axis| renamed(axis.name).sized(axis.size)), args[0].dtype())?
             }
             Self::Reshape { from, to } => {
                 let old = from.iter().map(|&name| axis(args[0], name)).collect::<Result<AxisList>>()?;
@@ -159,6 +162,7 @@ impl Primitive {
     }
 }
 
+/// A set of dtypes: its description for error messages, and its membership test.
 type DTypeClass = (&'static str, fn(DType) -> bool);
 
 const ANY: DTypeClass = ("any array", |_| true);
@@ -170,12 +174,14 @@ const INTEGERS: DTypeClass = ("integers", DType::is_integer);
 const BITS: DTypeClass = ("booleans or integers", |dtype| dtype == DType::Bool || dtype.is_integer());
 const BOOLEANS: DTypeClass = ("booleans", |dtype| dtype == DType::Bool);
 
+/// Returns `ty` if its dtype is in the class.
 fn expect(ty: &Type, (description, accepts): DTypeClass) -> Result<&Type> {
     let remedy = if ty.dtype() == DType::Key { "keys only go to the `random` functions" } else { "cast it first" };
     ensure!(accepts(ty.dtype()), DType, "expected {description}, found {ty}; {remedy}");
     Ok(ty)
 }
 
+/// The dtype of `args`, which must be the same for all of them and must be in `class`.
 fn common_dtype(args: &[&Type], class: DTypeClass) -> Result<DType> {
     for ty in args {
         expect(ty, class)?;
@@ -184,7 +190,8 @@ fn common_dtype(args: &[&Type], class: DTypeClass) -> Result<DType> {
     Ok(args[0].dtype())
 }
 
-/// The operands of a product have one dtype, or are 8-bit floats of both kinds, and fit into its `dtype`.
+/// Checks the operands of a dot product. They must have the same dtype, except that the two 8-bit floats may be mixed,
+/// and the result's `dtype` must be able to represent their values.
 pub(crate) fn check_factors(args: &[&Type], dtype: DType) -> Result<()> {
     if dtype.is_float8() || !args.iter().all(|ty| ty.dtype().is_float8()) {
         common_dtype(args, NUMBERS)?;
@@ -203,7 +210,7 @@ fn axis(ty: &Type, name: Name) -> Result<Axis> {
     ty.axis(name.as_str())
 }
 
-/// Checks that the axes that both have, but for one, have the same sizes.
+/// Checks that every axis that `a` and `b` share has the same size in both, ignoring the axis `except`.
 fn check_shared_sizes(a: &Type, b: &Type, except: Option<Name>) -> Result<()> {
     for axis in a.axes().iter().filter(|axis| Some(axis.name) != except) {
         let agrees = !b.has(axis.name) || b.axes().contains(axis);
@@ -212,7 +219,7 @@ fn check_shared_sizes(a: &Type, b: &Type, except: Option<Name>) -> Result<()> {
     Ok(())
 }
 
-/// The axes of the operand with the most, then any others.
+/// The type that `args` broadcast to: the axes of the highest-rank operand, followed by any others.
 fn broadcast_type(args: &[&Type], dtype: DType) -> Result<Type> {
     let mut result =
         args.iter().fold(args[0], |widest, ty| if ty.axes().len() > widest.axes().len() { ty } else { widest }).clone();
@@ -227,14 +234,15 @@ fn broadcast_type(args: &[&Type], dtype: DType) -> Result<Type> {
     result.with_dtype(dtype)
 }
 
-/// The axes of `ty` with `to` where the earliest of `from` stood, and the rest of `from` gone.
+/// The axes of `ty` without `from`, and with `to` inserted where the first removed axis was.
 pub(crate) fn replaced(ty: &Type, from: &[Name], to: &[Axis]) -> AxisList {
     let mut axes: AxisList = ty.without(from).collect();
     axes.insert_from_slice(ty.names().position(|name| from.contains(&name)).unwrap_or(0), to);
     axes
 }
 
-/// The index's axes stand where the indexed axis was or, if it shares others, its new ones lead.
+/// The result type of a gather along `name`. The axes of `index` replace the indexed axis in place. If `index` shares
+/// batch axes with `x`, its new axes go first instead.
 fn gather_type(x: &Type, name: Name, index: &Type) -> Result<Type> {
     axis(x, name)?;
     expect(index, INTEGERS)?;
@@ -246,6 +254,7 @@ fn gather_type(x: &Type, name: Name, index: &Type) -> Result<Type> {
     }
 }
 
+/// The type of a slice of `ty` that has the size of `part` along that axis.
 fn slice_type(ty: &Type, part: Axis) -> Result<Type> {
     let whole = axis(ty, part.name)?;
     ensure!(part.size <= whole.size, Axis, "a window of {part} does not fit into {whole}");
@@ -259,6 +268,7 @@ fn check_scalar_starts(args: &[&Type]) -> Result<()> {
     Ok(())
 }
 
+/// Checks that each start index varies only along axes of `x` other than the updated axes `names`.
 fn check_row_starts(x: &Type, names: &[Name], starts: &[&Type]) -> Result<()> {
     let rows: AxisList = x.without(names).collect();
     for start in starts {
@@ -268,7 +278,7 @@ fn check_row_starts(x: &Type, names: &[Name], starts: &[&Type]) -> Result<()> {
     Ok(())
 }
 
-/// The graphs were traced for these operands, so only the results are left to work out.
+/// The result types of a control-flow primitive. Its subgraphs were traced for these operands, so those need no check.
 fn control_results(control: &Control) -> Result<SmallVec<[Type; 1]>> {
     let graph = match control {
         Control::Scan(scan) => {

@@ -1,4 +1,4 @@
-//! The primitives that slide a window over some axes, and the shapes that they give.
+//! Convolution, pooling and padding: their parameters and shape rules.
 
 use strum::{IntoStaticStr, VariantNames};
 
@@ -6,51 +6,57 @@ use super::product::Precision;
 use crate::axis::{Axis, AxisList, Name, NameList, Type};
 use crate::error::{Result, ensure};
 
-/// A `Dot` of `(x, kernel)` at each position of a window.
+/// A convolution: a `Dot` of `(x, kernel)` at each position of a sliding window.
 ///
-/// Apart from the spatial and summed axes, those of `x` alone are the batch, those of the kernel
-/// alone are the output channels, and those of both are groups. So both gradients are convolutions
-/// again, in which the axes have traded roles.
+/// Apart from the spatial and summed axes, the axes that only `x` has are the batch, those that only the kernel has are
+/// the output channels, and those that both have are groups. With this definition, both gradients are again
+/// convolutions, in which the axes have exchanged roles.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Convolution {
     pub slides: Vec<Slide>,
     pub summed: NameList,
     pub precision: Precision,
-    /// Whether the kernel is read backwards.
+    /// Whether the kernel is reversed along its spatial axes.
     pub flipped: bool,
-    /// Whether XLA should find the groups in the batch of `x`, and not in its channels. The result is
-    /// the same; cuDNN's kernels for the gradient of a grouped kernel are reached only in this form.
+    /// Whether the groups are lowered as XLA's `batch_group_count` instead of its `feature_group_count`. The result is
+    /// the same, but only this form reaches cuDNN's kernels for the gradient of a grouped kernel.
     pub groups_in_batch: bool,
 }
 
-/// How a kernel moves along one axis: `y[i] = Σ x[(i * stride + k * dilation - before) / spacing] * kernel[k]`,
-/// over the positions that `x` has.
+/// How a kernel moves along one spatial axis.
+///
+/// `y[i] = Σ x[(i * stride + k * dilation - before) / spacing] * kernel[k]`, summed over the `k` for which that entry
+/// of `x` exists.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Slide {
     /// The axis, with its size in the result.
     pub output: Axis,
     pub stride: usize,
     pub dilation: usize,
-    /// The distance between the entries of `x`, with zeros in between.
+    /// The input dilation: the entries of `x` are placed this far apart, with zeros in between.
     pub spacing: usize,
+    /// The padding before the first entry. Negative padding crops.
     pub before: i64,
 }
 
-/// The length that `count` entries cover if they lie `distance` apart. It saturates.
+/// The length covered by `count` entries that are `distance` apart. Saturates instead of overflowing.
 pub(crate) fn extent(count: usize, distance: usize) -> usize {
     count.checked_sub(1).map_or(0, |gaps| gaps.saturating_mul(distance).saturating_add(1))
 }
 
 impl Slide {
-    /// The padding after an axis of `size` entries, which may be negative. A stride leaves a choice, and
-    /// cuDNN needs no padded copy if both sides are equal.
+    /// The padding after an input axis of `size` entries, for a kernel of `taps` entries. It may be negative.
+    ///
+    /// With a stride, several amounts give the same result. This picks the one closest to `before`, because cuDNN needs
+    /// no padded copy when the padding is symmetric.
     pub fn after(&self, size: usize, taps: usize) -> i64 {
         let covered = extent(self.output.size, self.stride) + extent(taps, self.dilation) - 1;
         let least = covered as i64 - extent(size, self.spacing) as i64 - self.before;
         self.before.clamp(least, least + self.stride as i64 - 1)
     }
 
-    /// The slide that takes the result back to `input`, with a flipped kernel of `taps` entries.
+    /// The slide of the transposed convolution, which maps the result back to `input` with a flipped kernel of `taps`
+    /// entries.
     pub fn transposed(self, input: Axis, taps: usize) -> Self {
         let before = extent(taps, self.dilation) as i64 - 1 - self.before;
         Self { output: input, stride: self.spacing, spacing: self.stride, before, ..self }
@@ -68,18 +74,19 @@ impl Convolution {
         self.slides.iter().filter_map(find).collect()
     }
 
+    /// The group axes: those that the input and the kernel share, and that are neither spatial nor summed.
     pub fn groups(&self, x: &[Axis], kernel: &[Axis]) -> AxisList {
         let is_group =
             |axis: &Axis| kernel.contains(axis) && !self.is_spatial(axis.name) && !self.summed.contains(&axis.name);
         x.iter().copied().filter(is_group).collect()
     }
 
-    /// The axes of `own` that `other` lacks, which are neither spatial nor summed.
-    pub fn only_in(own: &[Axis], other: &[Axis]) -> AxisList {
-        own.iter().copied().filter(|axis| other.iter().all(|theirs| theirs.name != axis.name)).collect()
+    /// The entries of `axes` that `others` lacks. For an input and a kernel, these are never spatial or summed axes.
+    pub fn only_in(axes: &[Axis], others: &[Axis]) -> AxisList {
+        axes.iter().copied().filter(|axis| others.iter().all(|other| other.name != axis.name)).collect()
     }
 
-    /// The output channels stand where the first summed axis was, or else last.
+    /// The output channels go where the first summed axis was, or last if no axis is summed.
     pub(super) fn result_type(&self, x: &Type, kernel: &Type) -> Result<Type> {
         for name in self.slides.iter().map(|slide| slide.output.name).chain(self.summed.iter().copied()) {
             x.axis(name.as_str()).and(kernel.axis(name.as_str()))?;
@@ -96,14 +103,15 @@ impl Convolution {
     }
 }
 
-/// What is done with each window of `x`. The windows lie wholly inside it.
+/// The operation that is applied to each window of `x`. There is no padding: every window is entirely inside `x`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, IntoStaticStr, VariantNames)]
 pub(crate) enum Pooling {
     Sum,
     Max,
-    /// `(x, one value for each window)`: adds each value where its window has its first maximum.
+    /// Takes `(x, one value for each window)`, and adds each value at the position of its window's first maximum.
     ToMax,
-    /// `(x, values like x)`: the value where each window has its first maximum. The transpose of `ToMax`.
+    /// Takes `(x, values shaped like x)`, and reads the value at each window's first maximum. This is the transpose of
+    /// `ToMax`.
     AtMax,
 }
 
@@ -131,13 +139,13 @@ impl Pooling {
     }
 }
 
-/// The entries that padding adds along one axis.
+/// The padding along one axis.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Margin {
     pub axis: Name,
     pub before: usize,
     pub after: usize,
-    /// The distance between the old entries: 1 adds none in between.
+    /// The distance between the original entries in the result. With 1, there is no interior padding.
     pub spacing: usize,
 }
 
