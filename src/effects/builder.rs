@@ -1,4 +1,4 @@
-//! Writing a graph step by step. A value is the number of its variable.
+//! A small helper for building a graph equation by equation. Values are referred to by their variable numbers.
 
 use std::ops::Range;
 
@@ -14,7 +14,7 @@ pub(super) struct Builder {
     pub graph: Graph,
 }
 
-/// The one axis of a flattened array. No sharding names it, so an output with it is whole on every device.
+/// The only axis of a flattened array. No sharding mentions this name, so an output with this axis is replicated.
 pub(super) fn flat(len: usize) -> Axis {
     Name::new("#element").sized(len)
 }
@@ -24,11 +24,13 @@ impl Builder {
         &self.graph.types[var]
     }
 
+    /// Appends an equation after checking its operands, and returns the variables of its results.
     pub fn apply(&mut self, primitive: Primitive, args: &[usize]) -> Result<Range<usize>> {
         let types = primitive.result_types(&args.iter().map(|&arg| self.ty(arg)).collect::<SmallVec<[_; 4]>>())?;
         Ok(self.graph.add_equation(primitive, args.into(), types))
     }
 
+    /// Like [`Self::apply`], for a primitive with a single result.
     pub fn apply_one(&mut self, primitive: Primitive, args: &[usize]) -> Result<usize> {
         Ok(self.apply(primitive, args)?.start)
     }
@@ -37,6 +39,7 @@ impl Builder {
         self.graph.add_equation(Primitive::Constant(dtype, bits), SmallVec::new(), [Type::scalar(dtype)]).start
     }
 
+    /// An i64 constant.
     pub fn integer(&mut self, value: i64) -> usize {
         self.constant(DType::I64, value as u64)
     }
@@ -50,13 +53,13 @@ impl Builder {
         self.apply_one(Primitive::Binary(op), &[a, b])
     }
 
-    /// [`Self::binary`] of i64s, with a constant on the right.
+    /// Like [`Self::binary`], for an i64 operand on the left and a constant on the right.
     pub fn binary_with(&mut self, op: Binary, a: usize, value: i64) -> Result<usize> {
         let b = self.integer(value);
         self.binary(op, a, b)
     }
 
-    /// Compares i64s with a constant.
+    /// Compares an i64 operand with a constant.
     pub fn compare_with(&mut self, a: usize, op: Compare, value: i64) -> Result<usize> {
         let b = self.integer(value);
         self.apply_one(Primitive::Compare(op), &[a, b])
@@ -66,11 +69,19 @@ impl Builder {
         self.apply_one(Primitive::Select, &[condition, if_true, if_false])
     }
 
-    /// All of `vars` combined by `op`, if there are any.
+    /// Combines all of `vars` with `op`. Returns `None` if `vars` is empty.
     pub fn fold(&mut self, op: Binary, vars: impl IntoIterator<Item = usize>) -> Result<Option<usize>> {
-        vars.into_iter().try_fold(None, |all, var| all.map_or(Ok(var), |all| self.binary(op, all, var)).map(Some))
+        let mut combined = None;
+        for var in vars {
+            combined = Some(match combined {
+                Some(earlier) => self.binary(op, earlier, var)?,
+                None => var,
+            });
+        }
+        Ok(combined)
     }
 
+    /// The maximum over all axes.
     pub fn max_element(&mut self, var: usize) -> Result<usize> {
         let names = self.ty(var).names().collect();
         if self.ty(var).axes().is_empty() {
@@ -80,7 +91,7 @@ impl Builder {
         }
     }
 
-    /// The elements of `var` in row-major order, under `axes`.
+    /// The elements of `var` in row-major order, reshaped to `axes`.
     pub fn reshaped(&mut self, var: usize, axes: &[Axis]) -> Result<usize> {
         self.apply_one(Primitive::Reshape { from: self.ty(var).names().collect(), to: axes.into() }, &[var])
     }

@@ -1,11 +1,12 @@
-//! Following NaN and infinities from where they arise to a program's results.
+//! Tracking NaN and infinity from the equation that produces them to a program's results.
 //!
-//! Beside each array goes an i64 scalar, its status: the code of the earliest step to blame for what is not finite
-//! in it. An array that is finite is clean again, so a NaN that `where_` discards is never reported. Integers carry
-//! the blame for the floats that they were chosen by.
+//! Each array is paired with an i64 scalar, its status. The status is the code of the earliest equation that is to
+//! blame for the array's non-finite elements. A finite array is clean whatever its operands were, so a NaN that
+//! `where_` discards is never reported. An integer array inherits the blame of the floats that it was computed from, as
+//! in `argmax`.
 //!
-//! That takes many times longer to compile than the program. So a program only screens its results, and the search
-//! is a second program, for when that finds something.
+//! Full tracking takes many times longer to compile than the program itself. So the program only screens its results
+//! for non-finite values. If it finds any, a second program searches for their source.
 
 use super::builder::Builder;
 use super::sites::{CLEAN, IS_NAN};
@@ -13,28 +14,33 @@ use crate::dtype::{DType, Number};
 use crate::error::Result;
 use crate::ir::{Binary, Compare, Primitive, Unary};
 
-/// The statuses of arrays that no step is blamed for, such as a mask of infinities. All codes are less.
+/// The statuses of non-finite arrays for which no equation is to blame, such as a mask of infinities. Every error code
+/// is smaller than these.
 pub(super) const HOLDS_INFINITY: i64 = CLEAN - 1;
 pub(super) const HOLDS_NAN: i64 = CLEAN - 2;
 
-/// How closely a program looks at its floats.
+/// How thoroughly a program checks for non-finite floats.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum FloatCheck {
     None,
-    /// Only at its results and at what becomes integers. Only integers have a status, and no step is blamed.
+    /// Checks only the results, and floats from which integers are computed. Only integers have a status, and no
+    /// equation is blamed.
     Screen,
+    /// Tracks the status of every numeric array, to find the equation that is to blame.
     Search,
 }
 
+/// A variable of the rewritten graph, and the variable that holds its status.
 #[derive(Clone, Copy)]
 pub(super) struct CheckedValue {
     pub var: usize,
-    /// `None` if it is known to be clean, or floats are not checked.
+    /// `None` if the value is known to be clean, or if floats are not checked.
     pub status: Option<usize>,
 }
 
-/// The status of `var` if nobody is to blame. It reads the bits, since XLA may otherwise skip a rounding to a
-/// narrow float, and its overflow.
+/// Classifies the elements of `var` as [`CLEAN`], [`HOLDS_INFINITY`] or [`HOLDS_NAN`].
+///
+/// This inspects the bits, because XLA may otherwise skip a rounding to a narrow float, and hide its overflow.
 pub(super) fn unblamed_status(builder: &mut Builder, var: usize) -> Result<usize> {
     let dtype = builder.ty(var).dtype();
     let unsigned = [DType::U8, DType::U16, DType::U32, DType::U64][dtype.size().ilog2() as usize];
@@ -44,7 +50,7 @@ pub(super) fn unblamed_status(builder: &mut Builder, var: usize) -> Result<usize
     let magnitudes = builder.binary(Binary::And, bits, mask)?;
     let greatest = builder.max_element(magnitudes)?;
     let greatest = builder.apply_one(Primitive::Convert(DType::I64), &[greatest])?;
-    // The bits of all NaNs lie above those of the greatest value, which is infinity if the dtype has one.
+    // As an integer, every NaN is greater than the largest value, which is infinity if the dtype has one.
     let extreme = dtype.extremes().1;
     let limit = extreme.bits(dtype)? as i64;
     let [clean, infinity, nan] = [CLEAN, HOLDS_INFINITY, HOLDS_NAN].map(|status| builder.integer(status));
@@ -54,8 +60,10 @@ pub(super) fn unblamed_status(builder: &mut Builder, var: usize) -> Result<usize
     builder.select(is_nan, nan, otherwise)
 }
 
-/// The status of a float that was computed from arrays whose least status is `inherited`. If it is worse than they
-/// are, it gets `code`.
+/// The status of the float array `var`, where `inherited` is the smallest status among its operands.
+///
+/// A non-finite array keeps any blame that it inherits. Otherwise, it gets `code` if it is worse than its operands: a
+/// NaN is worse than an infinity, which is worse than a finite value.
 pub(super) fn status(
     builder: &mut Builder,
     var: usize,
@@ -77,13 +85,14 @@ pub(super) fn status(
     builder.select(inherits, inherited, status_if_new)
 }
 
-/// The status of a float that is given: `code` if it has a NaN. An infinity is taken to be meant.
+/// The status of a float input, which is `code` if the input contains a NaN. Infinities are assumed to be intentional.
 pub(super) fn input_status(builder: &mut Builder, var: usize, code: Option<usize>) -> Result<usize> {
     let infinity = builder.integer(HOLDS_INFINITY);
     status(builder, var, Some(infinity), code)
 }
 
-/// The status of the float result `var` of a step. `blame` gives the code of that step, if it may have one.
+/// The status of `var`, a float result of an equation. `blame` returns the equation's code, or `None` if the equation
+/// is not checked.
 pub(super) fn float_result_status(
     builder: &mut Builder,
     primitive: &Primitive,
@@ -100,7 +109,7 @@ pub(super) fn float_result_status(
         {
             None
         }
-        // Padding is finite, or an infinity that is meant.
+        // An infinite constant or padding value is assumed to be intentional.
         Primitive::Constant(..) | Primitive::Pad(..) => {
             let (code, mut statuses) = (blame(builder)?, statuses);
             statuses.push(builder.integer(HOLDS_INFINITY));
@@ -124,12 +133,13 @@ pub(super) fn float_result_status(
     })
 }
 
-/// Each side answers only for the elements that are taken from it.
+/// The status of a `Select`. Each branch contributes only the elements that are selected from it.
 fn select_status(builder: &mut Builder, condition: usize, branches: [CheckedValue; 2]) -> Result<Option<usize>> {
     let (zero, mut statuses) = (builder.constant(builder.ty(branches[0].var).dtype(), 0), Vec::new());
     for (index, branch) in branches.into_iter().enumerate() {
         let Some(mut inherited) = branch.status else { continue };
-        // A scalar NaN often stands in for one on the other side, as in the keys of a sort.
+        // A scalar NaN often replaces a NaN of the other branch, as in the keys of a sort. Blame the earlier of the
+        // two.
         if let Some(other) = branches[1 - index].status.filter(|_| builder.ty(branch.var).axes().is_empty()) {
             let is_blamed = builder.compare_with(inherited, Compare::Lt, HOLDS_NAN)?;
             let earlier = builder.binary(Binary::Min, inherited, other)?;
@@ -142,7 +152,8 @@ fn select_status(builder: &mut Builder, condition: usize, branches: [CheckedValu
     builder.fold(Binary::Min, statuses)
 }
 
-/// The status of the integer results of a step. An order is spoilt by a NaN, and a cast by an infinity too.
+/// The status of the integer results of an equation. A NaN corrupts an ordering, and a cast is corrupted by infinity as
+/// well.
 pub(super) fn integer_result_status(
     builder: &mut Builder,
     primitive: &Primitive,

@@ -1,4 +1,4 @@
-//! The state that goes through a whole program, and that each effect writes to.
+//! The log: state that is threaded through a whole program, and that every effect writes to.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -12,17 +12,18 @@ use crate::dtype::DType;
 use crate::error::Result;
 use crate::ir::{Action, Binary, Compare, Effect, Primitive, Reduction, Unary};
 
-/// Variables of one graph. The scalars are i64.
+/// The variables that hold the current log in one graph. All scalars are i64.
 #[derive(Clone)]
 pub(super) struct Log {
-    /// How many prints have run.
+    /// The number of prints that have run so far. It serves as the timestamp of each record.
     clock: usize,
-    /// Of the first check that failed: its code, the row-major position of the element, and the element.
+    /// The first failed check: its code, the row-major index of the failing element, and that element's value.
     pub failure: [usize; 3],
-    /// For each print: how often it ran; and for each record the clock, the guards and the values.
+    /// For each print: its run count, followed by the buffers for its records' timestamps, guards and values.
     pub prints: BTreeMap<usize, Vec<usize>>,
 }
 
+/// The axis along which a print's records are stored.
 fn records(count: usize) -> Axis {
     Name::new("#record").sized(count)
 }
@@ -41,20 +42,20 @@ impl Log {
         Ok(Self { clock: zero, failure: [clean, zero, zero], prints })
     }
 
-    /// The variables that a graph with these `prints` needs.
+    /// The log's variables that must be passed to a subgraph that contains the given range of `prints`.
     pub fn vars(&self, prints: &Range<usize>) -> Vec<usize> {
         let buffers = self.prints.range(prints.clone()).flat_map(|(_, vars)| vars);
         [self.clock].iter().chain(&self.failure).chain(buffers).copied().collect()
     }
 
-    /// Replaces those variables by the next ones of `vars`.
+    /// Replaces the variables that [`Self::vars`] lists with the next items of `vars`.
     pub fn replace(&mut self, prints: &Range<usize>, vars: &mut impl Iterator<Item = usize>) {
         let buffers = self.prints.range_mut(prints.clone()).flat_map(|(_, vars)| vars);
         let old = [&mut self.clock].into_iter().chain(&mut self.failure).chain(buffers);
         old.zip(vars).for_each(|(old, new)| *old = new);
     }
 
-    /// Writes a record of print `index`.
+    /// Appends a record to the buffers of print number `index`.
     pub fn print(&mut self, builder: &mut Builder, index: usize, print: &Print, args: &[usize]) -> Result<()> {
         let (values, guards) = args.split_at(print.effect.values());
         let always = builder.constant(DType::Bool, 1);
@@ -62,6 +63,7 @@ impl Log {
         let Some((count, buffers)) = self.prints.get_mut(&index).and_then(|vars| vars.split_first_mut()) else {
             unreachable!("a graph is given the buffers of all its prints")
         };
+        // The first half of the slots keeps the earliest records. The second half is a ring buffer of the latest ones.
         let (fixed_slots, ring_slots) = ((print.capacity / 2) as i64, print.capacity.div_ceil(2) as i64);
         let overflow = builder.binary_with(Binary::Sub, *count, fixed_slots)?;
         let in_ring = builder.binary_with(Binary::Rem, overflow, ring_slots)?;
@@ -80,7 +82,7 @@ impl Log {
         Ok(())
     }
 
-    /// Notes the first element that is `failing` under `code`, unless a check has failed already.
+    /// Records the first `failing` element with the error `code`, unless an earlier check has already failed.
     pub fn check(&mut self, builder: &mut Builder, code: usize, failing: usize, value: usize) -> Result<()> {
         let ty = builder.ty(failing).clone();
         let (flat_axis, value) = (flat(ty.len()), builder.apply_one(Primitive::Broadcast(ty.axes().into()), &[value])?);
@@ -103,7 +105,7 @@ impl Log {
     }
 }
 
-/// The elements for which a check fails.
+/// A mask of the elements that fail the check, among those whose guards are all true.
 pub(super) fn failing_elements(builder: &mut Builder, effect: &Effect, args: &[usize]) -> Result<usize> {
     let failing = match effect.action {
         Action::InRange { axis, len } => {

@@ -1,4 +1,4 @@
-//! Reading a program's extra outputs: its prints are shown, and its first fault becomes an error.
+//! Decoding a program's extra outputs: prints are displayed, and the first failed check becomes an error.
 
 use std::cell::RefCell;
 use std::fmt::{Display, Write as _};
@@ -12,15 +12,16 @@ use crate::error::{Error, ErrorKind, Result, list};
 use crate::host::HostArray;
 use crate::ir::{Action, Effect};
 
+/// Printed arrays with their labels.
 type Captured = Vec<(String, HostArray)>;
 
 thread_local! {
     static CAPTURED: RefCell<Option<Captured>> = const { RefCell::new(None) };
 }
 
-/// Runs `f`, and keeps the arrays that it would have shown.
+/// Runs `f`, and returns the arrays that it prints instead of displaying them.
 pub(crate) fn capturing<R>(f: impl FnOnce() -> R) -> (R, Captured) {
-    /// Puts the outer capture back, after a panic too.
+    /// Restores the outer capture, even after a panic.
     struct RestoreCapture(Option<Captured>);
     impl Drop for RestoreCapture {
         fn drop(&mut self) {
@@ -31,12 +32,12 @@ pub(crate) fn capturing<R>(f: impl FnOnce() -> R) -> (R, Captured) {
     (f(), CAPTURED.take().unwrap_or_default())
 }
 
-/// A closed standard error is no reason to fail a program.
+/// Writes to standard error. Failures are ignored, because a closed stream should not fail a program.
 fn write_line(line: impl Display) {
     _ = std::io::stderr().write_all(format!("{line}\n").as_bytes());
 }
 
-/// Shows one line of a print.
+/// Displays one line of a print, or captures its value inside [`capturing`].
 pub(crate) fn show(label: String, value: Option<HostArray>) {
     CAPTURED.with_borrow_mut(|captured| match (captured, value) {
         (Some(captured), value) => captured.extend(value.map(|value| (label, value))),
@@ -49,14 +50,27 @@ fn read_i64(bytes: &[u8]) -> i64 {
     bits_of(&bytes[..8]) as i64
 }
 
+/// One execution of a print, as read back from the log.
+struct PrintRecord<'a> {
+    timestamp: i64,
+    print: &'a Print,
+    /// The print's buffers of guards and values, and this record's slot in them.
+    buffers: &'a [Vec<u8>],
+    slot: usize,
+    /// How many records just before this one were dropped because the buffers were full.
+    dropped: usize,
+}
+
 impl Watch {
-    /// Shows the prints among the extra `outputs`, and gives the first fault. With none, it tells whether
-    /// the program has met a NaN or an infinity that it blames on nothing.
+    /// Displays the prints in the extra `outputs`, and returns the first failure as an error.
+    ///
+    /// Otherwise, returns whether the program found a NaN or an infinity without blaming an equation for it. The caller
+    /// should then run [`Self::search`].
     pub fn report(&self, outputs: impl Iterator<Item = Result<Vec<u8>>>) -> Result<bool> {
         let outputs = match outputs.collect::<Result<Vec<_>>>() {
             Ok(outputs) => outputs,
             Err(error) if self.may_fail() => return Err(error),
-            // The inputs may have been donated, so the error is left to whoever reads the results.
+            // The inputs may have been donated, so the error is left for whoever reads the results.
             Err(error) => {
                 write_line(format_args!("debug::print: the values cannot be read: {error}"));
                 return Ok(false);
@@ -64,6 +78,7 @@ impl Watch {
         };
         let (failures, logs) = outputs.split_at(if self.may_fail() { 4 } else { 0 });
         self.show_prints(logs)?;
+        // These four outputs are the three of `Log::failure`, and the worst status among the results.
         match failures.iter().map(|bytes| read_i64(bytes)).collect::<Vec<_>>()[..] {
             [code, position, element, _] if code != CLEAN => Err(self.decode_error(code, position as usize, element)),
             [.., code] if code < HOLDS_NAN => Err(self.decode_error(code, 0, 0)),
@@ -72,25 +87,35 @@ impl Watch {
         }
     }
 
+    /// Displays all records in the order in which their prints ran.
     fn show_prints(&self, mut logs: &[Vec<u8>]) -> Result<()> {
         let mut records = Vec::new();
         for print in &self.prints {
-            let (log, rest) = logs.split_at(2 + print.types.len());
-            let (count, first) = (read_i64(&log[0]) as usize, records.len());
-            let record = |slot: usize| (read_i64(&log[1][8 * slot..]), print, &log[2..], slot, 0);
-            records.extend((0..count.min(print.capacity)).map(record));
-            records[first..].sort_by_key(|record| record.0);
-            if count > print.capacity {
-                records[first + print.capacity / 2].4 = count - print.capacity;
+            let (log, later_logs) = logs.split_at(2 + print.types.len());
+            let (run_count, timestamps, buffers) = (read_i64(&log[0]) as usize, &log[1], &log[2..]);
+            let record = |slot: usize| PrintRecord {
+                timestamp: read_i64(&timestamps[8 * slot..]),
+                print,
+                buffers,
+                slot,
+                dropped: 0,
+            };
+            let first = records.len();
+            records.extend((0..run_count.min(print.capacity)).map(record));
+            records[first..].sort_by_key(|record| record.timestamp);
+            if run_count > print.capacity {
+                records[first + print.capacity / 2].dropped = run_count - print.capacity;
             }
-            logs = rest;
+            logs = later_logs;
         }
-        records.sort_by_key(|record| record.0);
-        records.into_iter().try_for_each(|(_, print, buffers, slot, dropped)| print.show(buffers, slot, dropped))
+        records.sort_by_key(|record| record.timestamp);
+        records.iter().try_for_each(|record| record.print.show(record.buffers, record.slot, record.dropped))
     }
 
+    /// The error for a failure `code`. For a check, `position` and `element` are the index and value of the failing
+    /// element.
     fn decode_error(&self, code: i64, position: usize, element: i64) -> Error {
-        let Site { site_kind, ty, origin } = &self.sites[(code / code_of(1)) as usize];
+        let Site { kind: site_kind, ty, origin } = &self.sites[(code / code_of(1)) as usize];
         let problem = if code & IS_NAN != 0 { "a NaN" } else { "an infinity" };
         let at = |effect: &Effect| match ty.axes() {
             [] => String::new(),
@@ -140,13 +165,16 @@ fn coordinates(axes: &[Axis], mut position: usize) -> Vec<(Name, usize)> {
     indices
 }
 
+/// Formats indices as `batch=2, time=0`, with the user's axis names.
 fn describe_indices(effect: &Effect, indices: &[(Name, usize)]) -> String {
     list(indices.iter().map(|&(name, index)| format!("{}={index}", effect.public_name(name))))
 }
 
 impl Print {
-    /// Shows the record in `slot`, before which some may be `dropped`. Under `vmap` it is shown whole if it is meant
-    /// for all entries, and otherwise once for each entry that it is meant for.
+    /// Displays the record in `slot`, after a note about any records that were `dropped` before it.
+    ///
+    /// Under `vmap`, the batched value is displayed once if the guards are true for all batch entries. Otherwise, each
+    /// entry whose guards are true is displayed separately.
     fn show(&self, buffers: &[Vec<u8>], slot: usize, dropped: usize) -> Result<()> {
         let Action::Print { title, labels } = &self.effect.action else { return Ok(()) };
         if dropped > 0 {
@@ -179,7 +207,7 @@ impl Print {
         Ok(())
     }
 
-    /// The part of an array that belongs to `entry`, under the user's names.
+    /// The slice of an array that belongs to one batch `entry`, with the user's axis names.
     fn entry_slice(&self, ty: &Type, bytes: &[u8], entry: &[(Name, usize)]) -> Result<HostArray> {
         let fixed: Vec<Name> = entry.iter().map(|(name, _)| *name).collect();
         let mut axes: Vec<Axis> = ty.without(&fixed).collect();
@@ -190,10 +218,8 @@ impl Print {
             }
         }
         let belongs = |position: usize| {
-            entry.is_empty()
-                || coordinates(ty.axes(), position)
-                    .iter()
-                    .all(|index| !fixed.contains(&index.0) || entry.contains(index))
+            let matches_entry = |index: &(Name, usize)| !fixed.contains(&index.0) || entry.contains(index);
+            entry.is_empty() || coordinates(ty.axes(), position).iter().all(matches_entry)
         };
         let elements = bytes.chunks_exact(ty.dtype().size()).enumerate().filter(|(position, _)| belongs(*position));
         Ok(HostArray::from_bytes(

@@ -1,4 +1,4 @@
-//! Copying a graph, with the log and the statuses of floats threaded through its loops and branches.
+//! The pass that rewrites a graph without effects, threading the log and the float statuses through its control flow.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -14,25 +14,29 @@ use crate::error::Result;
 use crate::ir::{Action, Binary, Compare, Control, Effect, Graph, Primitive, Scan, While};
 use crate::origin::Origin;
 
+/// Whether float checks are enabled for any equation that `graph` executes.
 fn checks_floats(graph: &Graph) -> Result<bool> {
     for equation in &graph.equations {
-        let mut inside = equation.primitive.running_graphs().iter();
-        if checks_at(&equation.origin)?.floats()
-            || inside.try_fold(false, |any, inner| Ok(any || checks_floats(inner)?))?
-        {
+        if checks_at(&equation.origin)?.floats() {
             return Ok(true);
+        }
+        for subgraph in equation.primitive.running_graphs() {
+            if checks_floats(subgraph)? {
+                return Ok(true);
+            }
         }
     }
     Ok(false)
 }
 
-/// Whether `graph` must go through [`instrument`] before it can run.
+/// Whether `graph` has effects or float checks, and so must go through [`instrument`] before it can run.
 pub(crate) fn is_watched(graph: &Graph) -> Result<bool> {
     Ok(graph.has_effects() || checks_floats(graph)?)
 }
 
-/// A graph with no effects and with more outputs, and the way to read those. `describe` names an input, in case it
-/// holds a NaN.
+/// Rewrites `graph` so that its effects become extra outputs, and returns it with the [`Watch`] that decodes them.
+///
+/// `describe` names an input by its index, for the error that is raised if that input contains a NaN.
 pub(crate) fn instrument(graph: Graph, describe: &dyn Fn(usize) -> String) -> Result<(Graph, Watch)> {
     if !checks_floats(&graph)? {
         return rewrite(&graph, Watch::default(), FloatCheck::None, &[]);
@@ -42,7 +46,8 @@ pub(crate) fn instrument(graph: Graph, describe: &dyn Fn(usize) -> String) -> Re
 }
 
 impl Watch {
-    /// The graph that finds the step to blame for what this one's screening has found. It takes the same inputs.
+    /// The second program, which finds the equation that produced the non-finite values that screening detected. It
+    /// takes the same inputs. Returns `None` if this program does no screening.
     pub fn search(&self) -> Result<Option<(Graph, Self)>> {
         self.screened
             .as_ref()
@@ -51,6 +56,8 @@ impl Watch {
     }
 }
 
+/// Rewrites the top-level graph. Its outputs become the original outputs, then four scalars that describe failures (if
+/// the program can fail), then the buffers of the prints.
 fn rewrite(
     graph: &Graph,
     mut watch: Watch,
@@ -96,19 +103,21 @@ fn rewrite(
     Ok((builder.graph, rewriter.watch))
 }
 
-/// One graph that is being written.
+/// A graph or subgraph under construction.
 struct GraphRewrite {
     builder: Builder,
     log: Log,
-    /// The step of the innermost loop, which stops counting at [`NO_ITERATION`].
+    /// The variable that counts the iterations of the innermost loop. It saturates at [`NO_ITERATION`].
     iteration: usize,
     float_check: FloatCheck,
 }
 
+/// A flat list of variables, which the `unpack` methods consume from the front.
 type Vars = std::vec::IntoIter<usize>;
 
 impl GraphRewrite {
-    /// A graph inside this one, and its inputs. Its log and its step are yet to be taken from those.
+    /// Starts a subgraph, and returns it with its inputs. The caller must set its log and its iteration from those
+    /// inputs.
     fn inner(&self, types: impl IntoIterator<Item = Type>) -> (Self, Vars) {
         let mut builder = Builder::default();
         let inputs: Vec<usize> = types.into_iter().map(|ty| builder.graph.add_input(ty)).collect();
@@ -125,10 +134,12 @@ impl GraphRewrite {
         Arc::new(self.builder.graph)
     }
 
+    /// The error code of a site, with the current iteration added.
     fn code(&mut self, site_code: i64) -> Result<usize> {
         self.builder.binary_with(Binary::Add, self.iteration, site_code)
     }
 
+    /// Whether values of this type have a status.
     fn has_status(&self, ty: &Type) -> bool {
         match self.float_check {
             FloatCheck::None => false,
@@ -137,14 +148,14 @@ impl GraphRewrite {
         }
     }
 
-    /// The statuses of those of `values` that have one when they pass between graphs.
+    /// The statuses to pass to or from a subgraph along with `values`: one for each value whose type has a status.
     fn statuses(&mut self, values: &[CheckedValue]) -> Vec<usize> {
         let clean = self.builder.integer(CLEAN);
         let tracked = values.iter().filter(|value| self.has_status(self.builder.ty(value.var)));
         tracked.map(|value| value.status.unwrap_or(clean)).collect()
     }
 
-    /// `vars` with the statuses that come next.
+    /// Pairs `vars` with the next items of `statuses`. This is the inverse of [`Self::statuses`].
     fn with_statuses(&self, vars: Vec<usize>, statuses: &mut Vars) -> Vec<CheckedValue> {
         let value = |var| CheckedValue {
             var,
@@ -153,20 +164,22 @@ impl GraphRewrite {
         vars.into_iter().map(value).collect()
     }
 
-    /// The variables of `values`, and then their statuses.
+    /// Flattens `values` to their variables, followed by their statuses.
     fn pack(&mut self, values: &[CheckedValue]) -> Vec<usize> {
         values.iter().map(|value| value.var).chain(self.statuses(values)).collect()
     }
 
+    /// The inverse of [`Self::pack`], for `count` values.
     fn unpack(&self, count: usize, vars: &mut Vars) -> Vec<CheckedValue> {
         self.with_statuses(vars.take(count).collect(), vars)
     }
 
-    /// What goes into and out of a loop or a branch: some values, and the log of the `prints` inside.
+    /// Flattens the state that enters or leaves a loop or a branch: `values`, and the log of the `prints` inside.
     fn pack_state(&mut self, values: &[CheckedValue], prints: &Range<usize>) -> Vec<usize> {
         [self.pack(values), self.log.vars(prints)].concat()
     }
 
+    /// The inverse of [`Self::pack_state`]. It updates the log, and returns the `count` values.
     fn unpack_state(&mut self, count: usize, prints: &Range<usize>, vars: &mut Vars) -> Vec<CheckedValue> {
         let values = self.unpack(count, vars);
         self.log.replace(prints, vars);
@@ -178,12 +191,15 @@ impl GraphRewrite {
     }
 }
 
+/// The state that is shared by the rewrites of all subgraphs.
 struct Rewriter {
     watch: Watch,
+    /// The index in `watch.prints` of the next print that the rewrite will meet.
     next_print: usize,
 }
 
 impl Rewriter {
+    /// Rewrites `graph` inline into `scope`, and returns its outputs.
     fn call(&mut self, scope: &mut GraphRewrite, graph: &Graph, inputs: &[CheckedValue]) -> Result<Vec<CheckedValue>> {
         let mut values = vec![CheckedValue { var: usize::MAX, status: None }; graph.types.len()];
         graph.inputs.iter().zip(inputs).for_each(|(&var, &input)| values[var] = input);
@@ -209,7 +225,7 @@ impl Rewriter {
         if let Primitive::Effect(effect) = primitive {
             return self.effect(scope, effect, &vars).map(|()| Vec::new());
         }
-        // What may have a kernel stays whole, so that it keeps it.
+        // Primitives that may lower to a kernel are left intact unless they have effects, so that they keep the kernel.
         let needs_rewrite = |control: &&Control| {
             primitive.has_effects()
                 || scope.float_check != FloatCheck::None
@@ -271,7 +287,7 @@ impl Rewriter {
         scope.log.check(&mut scope.builder, code, failing, args[0])
     }
 
-    /// A per-step output has one status for its whole stack, which is carried.
+    /// Rewrites a scan. Each stacked output has one status for all its iterations, which becomes an extra carry.
     fn scan(
         &mut self,
         outer: &mut GraphRewrite,
@@ -317,7 +333,8 @@ impl Rewriter {
         Ok([last, outer.with_statuses(vars.collect(), &mut statuses.into_iter())].concat())
     }
 
-    /// XLA's condition can change no state, so ours runs before the loop and after each step, and is carried.
+    /// Rewrites a while loop. XLA's loop condition cannot update the log, so the original condition is evaluated before
+    /// the loop and at the end of each iteration, and its result becomes a carry.
     fn while_loop(
         &mut self,
         outer: &mut GraphRewrite,
@@ -335,10 +352,11 @@ impl Rewriter {
         let state = scope.unpack_state(while_loop.carries, prints, &mut vars);
         let constants = scope.unpack(constants.len(), &mut vars);
         let next = self.call(&mut scope, body, &[&state[..], &constants].concat())?;
+        // The condition is rewritten a second time, and must write to the same print buffers.
         self.next_print = prints.start;
         let continues = self.call(&mut scope, condition, &[&next[..], &constants].concat())?[0].var;
         self.next_print = prints.end;
-        // A loop whose check has failed might never end.
+        // Stop at the first failed check, because the loop might otherwise never end.
         let has_not_failed = scope.builder.compare_with(scope.log.failure[0], Compare::Eq, CLEAN)?;
         let continues = scope.builder.binary(Binary::And, continues, has_not_failed)?;
         let iteration = scope.builder.binary_with(Binary::Add, scope.iteration, 1)?;

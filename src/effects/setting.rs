@@ -1,4 +1,4 @@
-//! Which automatic checks are on.
+//! Which automatic checks are enabled.
 
 use std::sync::LazyLock;
 
@@ -7,7 +7,7 @@ use crate::origin::{Checks, Origin};
 
 const VARIABLE: &str = "AXTREE_CHECK";
 
-/// The checks for work that comes from `origin`.
+/// The checks for an operation from `origin`: those of the enclosing `with_checks`, or else those of `AXTREE_CHECK`.
 pub(super) fn checks_at(origin: &Origin) -> Result<Checks> {
     static FROM_ENVIRONMENT: LazyLock<Result<Checks, String>> = LazyLock::new(|| {
         let value = std::env::var_os(VARIABLE).unwrap_or_default().to_string_lossy().into_owned();

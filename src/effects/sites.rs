@@ -1,4 +1,7 @@
-//! The places in a program that may print or fail, and the codes by which its outputs name them.
+//! The sites in a program that can print or fail, and the error codes that identify them.
+//!
+//! An error code is an i64. Bits 33 and up hold the index of the site, bit 32 is [`IS_NAN`], and the low 32 bits hold
+//! the iteration of the innermost loop.
 
 use std::sync::Arc;
 
@@ -8,46 +11,48 @@ use crate::error::Result;
 use crate::ir::{Action, Binary, Control, Effect, Graph, Primitive};
 use crate::origin::Origin;
 
-/// The most times that one print is kept for each run of its program, and the most memory that it takes for that.
+/// The limits on the number of records and on the memory that one print keeps in one run of its program.
 const MAX_RECORDS: usize = 1000;
 const MAX_BYTES: usize = 64 << 20;
 
-/// The code for no fault. It is the greatest, so the least of some codes is the earliest fault among them.
+/// The code for no failure. It is the largest code, so the minimum of several codes is the earliest failure among them.
 pub(super) const CLEAN: i64 = i64::MAX;
-/// What a code has for the step of a loop, outside all loops.
+/// The iteration in a code from outside any loop.
 pub(super) const NO_ITERATION: i64 = u32::MAX as i64;
-/// What a code has added if the fault is a NaN.
+/// The bit that is set in a code for a NaN, as opposed to an infinity.
 pub(super) const IS_NAN: i64 = 1 << 32;
 
-/// The code of a fault at a site, before the step of its loop is added.
+/// The code of a failure at `site`, before the iteration is added.
 pub(super) fn code_of(site: usize) -> i64 {
     (site as i64) << 33
 }
 
-/// What is needed to make sense of a program's extra outputs.
+/// The tables that are needed to decode a program's extra outputs.
 #[derive(Default)]
 pub(crate) struct Watch {
-    /// How many outputs come before the extra ones.
+    /// The number of ordinary outputs, which come before the extra ones.
     pub results: usize,
     pub(super) prints: Vec<Print>,
     pub(super) sites: Vec<Site>,
-    /// If the program only screens its floats: its graph, and a description of each input, for the search.
+    /// If the program only screens its floats: the original graph and a description of each input, for building the
+    /// search.
     pub(super) screened: Option<(Arc<Graph>, Vec<String>)>,
 }
 
 impl Watch {
-    /// Whether reading the outputs may show a fault. The program must then leave its inputs as they are.
+    /// Whether the program can report a failure. If so, its inputs must not be donated.
     pub fn may_fail(&self) -> bool {
         !self.sites.is_empty() || self.screened.is_some()
     }
 
-    /// Adds a site at the current origin, and gives its code.
+    /// Registers a site at the current origin, and returns its code.
     pub(super) fn add(&mut self, kind: SiteKind, ty: &Type) -> i64 {
         self.sites.push(Site { kind, ty: ty.clone(), origin: Origin::current() });
         code_of(self.sites.len() - 1)
     }
 }
 
+/// A place where the program can fail.
 pub(super) struct Site {
     pub kind: SiteKind,
     pub ty: Type,
@@ -55,23 +60,24 @@ pub(super) struct Site {
 }
 
 pub(super) enum SiteKind {
-    /// A check, or a check of positions.
+    /// A `debug::check`, or a bounds check on indices.
     Effect(Arc<Effect>),
-    /// A step that may make a NaN or an infinity, by the name of its primitive.
-    Step(&'static str),
-    /// An input that may hold a NaN, by its description.
+    /// An equation that may produce a NaN or an infinity, with the name of its primitive.
+    Equation(&'static str),
+    /// An input that may contain a NaN, with its description.
     Input(String),
 }
 
+/// A print, and the layout of its buffers in the log.
 pub(super) struct Print {
     pub effect: Arc<Effect>,
-    /// The type of all guards together, and then those of the values.
+    /// The type of the combined guard, followed by the types of the values.
     pub types: Vec<Type>,
-    /// How many records fit. The first half of them keeps the first ones, and the rest the latest.
+    /// The number of records that the buffers hold. Half of them are the earliest records, and the others the latest.
     pub capacity: usize,
 }
 
-/// Adds the prints of `graph`, which runs at most so many `max_runs`, in the order in which they are written.
+/// Appends the prints of `graph` in program order. `max_runs` is an upper bound on how often the graph runs.
 pub(super) fn find_prints(graph: &Graph, max_runs: usize, prints: &mut Vec<Print>) -> Result<()> {
     for equation in &graph.equations {
         if let Primitive::Effect(effect) = &equation.primitive

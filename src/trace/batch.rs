@@ -1,7 +1,7 @@
-//! The batching rule of each primitive: a graph replayed with one more axis.
+//! The batching rule of each primitive. `vmap` uses these rules to replay a graph with one more axis.
 //!
-//! The axis has a name that the graph does not mention, and a value is mapped if it has that
-//! axis. Primitives that go by name carry it along by themselves.
+//! The batch axis has a name that the graph does not use, and a value is batched if it has that axis. Primitives find
+//! their axes by name, so most of them handle the extra axis with no special rule.
 
 use smallvec::smallvec;
 
@@ -12,7 +12,8 @@ use crate::axis::Axis;
 use crate::error::Result;
 use crate::ir::{Graph, Primitive};
 
-/// Replays `graph` on inputs that may also have `axis`. Outputs that depend on it have it first.
+/// Replays `graph` on inputs that may also have the batch `axis`. Outputs that depend on a batched input have that axis
+/// first.
 pub(crate) fn batch<'a>(
     graph: &Graph,
     axis: Axis,
@@ -22,7 +23,7 @@ pub(crate) fn batch<'a>(
         if !args.iter().any(|arg| arg.ty.has(axis.name)) {
             return apply(equation.primitive.clone(), args);
         }
-        // Later steps were traced for this order of the axes.
+        // Later equations were traced for this order of the axes, so restore it.
         let in_order = |(result, var): (NamedArray, usize)| match result.ty.has(axis.name) {
             true => result.expanded(graph.types[var].stacked(axis)?.axes()),
             false => Ok(result),
@@ -36,6 +37,7 @@ pub(crate) fn batch<'a>(
     Ok(values.of(&graph.outputs))
 }
 
+/// Applies `primitive` to operands of which at least one is batched.
 fn batching_rule(primitive: &Primitive, args: &[&NamedArray], axis: Axis) -> Result<Results> {
     let is_batched = |arg: &&NamedArray| arg.ty.has(axis.name);
     let batched = |arg: &NamedArray| if is_batched(&arg) { Ok(arg.clone()) } else { arg.led_by(axis) };
@@ -49,11 +51,10 @@ fn batching_rule(primitive: &Primitive, args: &[&NamedArray], axis: Axis) -> Res
         Primitive::DynamicSlice(axes) => args[0].window(axes, &args[1..])?,
         Primitive::DynamicUpdate(names) => batched(args[0])?.with_window(names, args[1], &args[2..])?,
         Primitive::Control(control) => {
-            return Ok(Batcher { axis, replay: |graph, axis, inputs| batch(graph, axis, inputs) }
-                .control(control, args)?
-                .into());
+            let batcher = Batcher { axis, replay: |graph, axis, inputs| batch(graph, axis, inputs) };
+            return Ok(batcher.control(control, args)?.into());
         }
-        // These skip the broadcast, so weights that are not mapped are not copied.
+        // These accept unbatched operands as they are, so shared weights are not copied for each batch entry.
         Primitive::Constant(..)
         | Primitive::Iota(..)
         | Primitive::Unary(_)

@@ -1,4 +1,4 @@
-//! The batching rules of the primitives that hold graphs.
+//! The batching rules of the control-flow primitives.
 
 use std::sync::Arc;
 
@@ -10,16 +10,17 @@ use crate::dtype::DType;
 use crate::error::Result;
 use crate::ir::{Compare, Control, CustomVjp, Graph, Reduction, Scan, While};
 
-/// The axis of a `vmap`, and the way to replay a graph with it.
+/// The batch axis of a `vmap`, and the function that replays a subgraph with it.
 pub(super) struct Batcher {
     pub axis: Axis,
+    /// This is `batch::batch`, passed as a pointer so that the two files do not import each other.
     pub replay: fn(&Graph, Axis, &[NamedArray]) -> Result<Vec<NamedArray>>,
 }
 
 impl Batcher {
     pub fn control(&self, control: &Control, args: &[&NamedArray]) -> Result<Vec<NamedArray>> {
         let args: Vec<NamedArray> = args.iter().copied().cloned().collect();
-        // Which results must have the axis, so that every branch and every step gives the same types.
+        // The results that must be batched, so that all branches and all iterations return the same types.
         let marks =
             control.reached_results(&args.iter().map(|arg| self.is_batched(arg)).collect::<Vec<_>>(), &|_, _| true);
         match control {
@@ -47,7 +48,7 @@ impl Batcher {
         (self.replay)(graph, self.axis, &inputs.concat())
     }
 
-    /// As [`Self::call`], where only the entries that are `active` print and are checked.
+    /// Like [`Self::call`], but prints and checks apply only to the `active` batch entries.
     fn call_guarded(&self, active: &NamedArray, graph: &Graph, inputs: &[NamedArray]) -> Result<Vec<NamedArray>> {
         match graph.guarded() {
             Some(guarded) => self.call(&guarded, &[inputs, std::slice::from_ref(active)]),
@@ -59,10 +60,12 @@ impl Batcher {
         array.ty.has(self.axis.name)
     }
 
+    /// Gives every array the batch axis, in front.
     fn batch_all(&self, arrays: &[NamedArray]) -> Result<Vec<NamedArray>> {
         arrays.iter().map(|array| array.led_by(self.axis)).collect()
     }
 
+    /// Gives each marked array the batch axis, in front.
     fn batch_marked(&self, arrays: &[NamedArray], marks: &[bool]) -> Result<Vec<NamedArray>> {
         arrays
             .iter()
@@ -71,18 +74,20 @@ impl Batcher {
             .collect()
     }
 
+    /// Whether the flag is true for any batch entry.
     fn any(&self, flags: &NamedArray) -> Result<NamedArray> {
         flags.reduce(Reduction::Max, &[self.axis.name])
     }
 
-    /// `new` in the entries that are `chosen`, and `old` in the others.
+    /// Takes `new` for the `chosen` batch entries, and `old` for the others.
     fn merge(&self, chosen: &NamedArray, new: &[NamedArray], old: &[NamedArray]) -> Result<Vec<NamedArray>> {
         new.iter().zip(old).map(|(new, old)| chosen.select(new, old)?.expanded(old.ty.axes())).collect()
     }
 
-    /// `arrays`, where the entries that are not `active` are copies of the first that is. Code that runs on
-    /// them then meets only values that it was meant for: it makes no NaN for a gradient to multiply by
-    /// zero, and no loop in it runs for ever. Arrays without the axis, such as weights, stay shared.
+    /// Replaces the inactive batch entries of `arrays` with copies of the first active entry.
+    ///
+    /// A branch or loop body then sees only inputs that it was meant to get. So it produces no NaN that the backward
+    /// pass would multiply by zero, and its inner loops terminate. Unbatched arrays, such as weights, are not copied.
     fn replace_inactive(&self, active: &NamedArray, arrays: &[NamedArray]) -> Result<Vec<NamedArray>> {
         let name = self.axis.name;
         let positions = iota(self.axis, DType::I64)?;
@@ -108,7 +113,7 @@ impl Batcher {
         Ok([carries, outputs].concat())
     }
 
-    /// The loop runs until every entry has finished, and those that have keep their carries.
+    /// The loop runs until every batch entry has finished. Entries that finish early keep their carries unchanged.
     fn while_loop(&self, loop_op: &While, args: &[NamedArray], marks: &[bool]) -> Result<Vec<NamedArray>> {
         let ([condition, body], (init, constants)) = (&loop_op.graphs, args.split_at(loop_op.carries));
         let running = |condition: &Graph, carries: &[NamedArray]| {
@@ -132,7 +137,8 @@ impl Batcher {
         })
     }
 
-    /// Each branch that some entry takes runs on all entries, and each entry keeps the results of its own.
+    /// Each branch that any batch entry takes is run on the whole batch. Each entry then selects the results of its
+    /// branch.
     fn switch_with_batched_index(
         &self,
         branches: &[Arc<Graph>],
@@ -155,7 +161,8 @@ impl Batcher {
         Ok(results)
     }
 
-    /// The user's gradient sees each entry by itself. An input that the entries share gets their sum.
+    /// Batches both passes. The user's backward pass sees each batch entry separately, and an unbatched input gets the
+    /// sum of the entries' cotangents.
     fn custom_vjp(&self, custom: &CustomVjp, args: &[NamedArray]) -> Result<Vec<NamedArray>> {
         let ([forward, backward], (inputs, constants)) = (&custom.graphs, args.split_at(custom.inputs));
         let forward = |inputs: Vec<NamedArray>| {

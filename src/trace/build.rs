@@ -1,5 +1,7 @@
-//! One function for each primitive. They broadcast freely and take names on trust: the rules and
-//! messages that users meet are in `array`.
+//! Internal constructors, roughly one for each primitive, like `jax.lax`.
+//!
+//! They broadcast freely and apply only the IR's shape rules. The stricter rules and friendlier errors of the public
+//! operations are in `array`.
 
 use smallvec::SmallVec;
 
@@ -14,11 +16,12 @@ use crate::ir::{
     Binary, Compare, Convolution, Margin, PoolWindow, Pooling, Primitive, Product, Reduction, ScatterMode, Unary,
 };
 
+/// Applies a primitive that has a single result.
 fn apply_one(primitive: Primitive, args: &[&NamedArray]) -> Result<NamedArray> {
     Ok(apply(primitive, args)?.swap_remove(0))
 }
 
-/// A scalar that is part of the program, for values that do not change from call to call.
+/// A scalar that is embedded in the program. Use it only for values that are the same in every call.
 pub(crate) fn constant(dtype: DType, value: impl Into<Number>) -> Result<NamedArray> {
     let bits = value.into().bits(dtype)?;
     if is_tracing() { apply_one(Primitive::Constant(dtype, bits), &[]) } else { Ok(NamedArray::from_bits(dtype, bits)) }
@@ -28,7 +31,7 @@ pub(crate) fn iota(axis: Axis, dtype: DType) -> Result<NamedArray> {
     apply_one(Primitive::Iota(axis, dtype), &[])
 }
 
-/// `parts` must not be empty.
+/// Concatenates `parts`, which must not be empty, along `axis`.
 pub(crate) fn concatenate(axis: Name, parts: &[&NamedArray]) -> Result<NamedArray> {
     apply_one(Primitive::Concatenate(axis), parts)
 }
@@ -39,13 +42,13 @@ impl NamedArray {
         constant(self.ty.dtype(), value)
     }
 
-    /// An array of `ty` with every bit clear.
+    /// An array of type `ty` whose bits are all zero. Unlike a numeric zero, this also works for keys.
     pub(crate) fn cleared(ty: &Type) -> Result<Self> {
-        match is_tracing() {
-            true => apply_one(Primitive::Constant(ty.dtype(), 0), &[]),
-            false => Ok(Self::from_bits(ty.dtype(), 0)),
-        }?
-        .expanded(ty.axes())
+        let zero = match is_tracing() {
+            true => apply_one(Primitive::Constant(ty.dtype(), 0), &[])?,
+            false => Self::from_bits(ty.dtype(), 0),
+        };
+        zero.expanded(ty.axes())
     }
 
     pub(crate) fn unary(&self, op: Unary) -> Result<Self> {
@@ -56,7 +59,7 @@ impl NamedArray {
         apply_one(Primitive::Binary(op), &[self, other])
     }
 
-    /// [`Self::binary`] with a constant on the right.
+    /// Like [`Self::binary`], with a constant as the right operand.
     pub(crate) fn with(&self, op: Binary, value: impl Into<Number>) -> Result<Self> {
         self.binary(op, &self.constant(value)?)
     }
@@ -77,12 +80,12 @@ impl NamedArray {
         if dtype == self.ty.dtype() { Ok(self.clone()) } else { apply_one(Primitive::Bitcast(dtype), &[self]) }
     }
 
-    /// This array with exactly `axes`, which include its own.
+    /// Broadcasts and transposes this array to exactly `axes`, which must include all its current axes.
     pub(crate) fn expanded(&self, axes: &[Axis]) -> Result<Self> {
         if axes == self.ty.axes() { Ok(self.clone()) } else { apply_one(Primitive::Broadcast(axes.into()), &[self]) }
     }
 
-    /// This array with `axis` in front: moved there, or added.
+    /// Moves `axis` to the front, or broadcasts along it if this array does not have it.
     pub(crate) fn led_by(&self, axis: Axis) -> Result<Self> {
         let axes: SmallVec<[Axis; 4]> = [axis].into_iter().chain(self.ty.without(&[axis.name])).collect();
         self.expanded(&axes)
@@ -100,10 +103,10 @@ impl NamedArray {
         if axes.is_empty() { Ok(self.clone()) } else { apply_one(Primitive::Reduce(op, axes.into()), &[self]) }
     }
 
-    /// Where the elements equal their maximum or minimum along `axes`.
+    /// A mask of the elements that equal the maximum or minimum along `axes`.
     ///
-    /// XLA may compute a value once for the reduction and again for the comparison, with different
-    /// rounding, and then nothing is equal. So both read it from memory.
+    /// XLA may compute a value once for the reduction and again for the comparison, with different rounding, and then
+    /// no element is equal. So the operand is materialized, and both read the same buffer.
     pub(crate) fn is_extreme(&self, op: Reduction, axes: &[Name]) -> Result<Self> {
         let stored = barrier(&[&self.detached()?.materialized()?])?.remove(0);
         stored.compare(Compare::Eq, &stored.reduce(op, axes)?)
@@ -113,7 +116,7 @@ impl NamedArray {
         apply_one(Primitive::ArgExtreme { axis, greatest }, &[self])
     }
 
-    /// A product in the operands' dtype, at the precision that the user has chosen.
+    /// Contracts over `axes` in the operands' dtype, at the precision that `with_precision` has set.
     pub(crate) fn contract(&self, other: &Self, axes: &[Name]) -> Result<Self> {
         self.product(other, Product { summed: axes.into(), dtype: self.ty.dtype(), precision: current_precision() })
     }
@@ -122,12 +125,12 @@ impl NamedArray {
         apply_one(Primitive::Dot(product), &[self, other])
     }
 
-    /// `axis.size` entries from `start`.
+    /// Takes `axis.size` consecutive entries, beginning at `start`.
     pub(crate) fn sliced(&self, axis: Axis, start: usize) -> Result<Self> {
         self.strided(axis, start, 1)
     }
 
-    /// `axis.size` entries from `start`, `step` apart.
+    /// Takes `axis.size` entries, beginning at `start`, with a stride of `step`.
     pub(crate) fn strided(&self, axis: Axis, start: usize, step: usize) -> Result<Self> {
         let step = if axis.size > 1 { step } else { 1 };
         if (start, step) == (0, 1) && self.ty.axes().contains(&axis) {
@@ -163,10 +166,12 @@ impl NamedArray {
         apply_one(Primitive::CumulativeMax(axis), &[self])
     }
 
+    /// The indices of the `top.size` largest entries.
     pub(crate) fn top_positions(&self, top: Axis) -> Result<Self> {
         apply_one(Primitive::TopK(top), &[self])
     }
 
+    /// The indices that sort this array along `axis`.
     pub(crate) fn sorting_order(&self, axis: Name) -> Result<Self> {
         apply_one(Primitive::Argsort(axis), &[self])
     }
@@ -179,7 +184,8 @@ impl NamedArray {
         apply_one(Primitive::Scatter(axis, mode), &[self, index, updates])
     }
 
-    /// A start that has axes gives each of their entries its own window. Those that are new go first.
+    /// A dynamic slice with the sizes of `axes`. A start that is not a scalar gives each of its entries a separate
+    /// slice, and any of its axes that this array lacks go first in the result.
     pub(crate) fn window(&self, axes: &[Axis], starts: &[&Self]) -> Result<Self> {
         let (fixed, varying): (Vec<_>, Vec<_>) =
             axes.iter().zip(starts).partition(|(_, start)| start.ty.axes().is_empty());
@@ -188,6 +194,7 @@ impl NamedArray {
         varying.into_iter().try_fold(window, |x, (&part, start)| x.window_of_rows(part, start))
     }
 
+    /// A dynamic slice along one axis whose start differs from row to row, written as a gather.
     fn window_of_rows(&self, part: Axis, start: &Self) -> Result<Self> {
         let whole = self.ty.axis(part.name())?;
         ensure!(part.size <= whole.size, Axis, "a window of {part} does not fit into {whole}");
@@ -200,20 +207,23 @@ impl NamedArray {
         self.gather(part.name, &start.binary(Binary::Add, &iota(part, start.ty.dtype())?)?)?.expanded(&axes)
     }
 
+    /// A dynamic update: this array with `update` written at `starts` along `axes`.
     pub(crate) fn with_window(&self, axes: &[Name], update: &Self, starts: &[&Self]) -> Result<Self> {
         apply_one(Primitive::DynamicUpdate(axes.into()), &[&[self, update], starts].concat())
     }
 
+    /// Forces XLA to write this array to a buffer, instead of fusing it into its consumers.
     pub(crate) fn materialized(&self) -> Result<Self> {
         apply_one(Primitive::Materialize, &[self])
     }
 
+    /// Stops the gradient.
     pub(crate) fn detached(&self) -> Result<Self> {
         apply_one(Primitive::StopGradient, &[self])
     }
 }
 
-/// The same arrays, behind a wall that XLA does not optimize across.
+/// Passes the arrays through an optimization barrier.
 pub(crate) fn barrier(arrays: &[&NamedArray]) -> Result<Vec<NamedArray>> {
     Ok(apply(Primitive::Barrier, arrays)?.into_vec())
 }

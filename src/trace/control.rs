@@ -1,4 +1,4 @@
-//! Tracing functions into the primitives that hold graphs.
+//! Tracing closures into subgraphs, and building the control-flow primitives from them.
 
 use std::sync::Arc;
 
@@ -11,7 +11,7 @@ use crate::error::Result;
 use crate::ir::{Attend, Control, CustomVjp, Graph, ListOperation, Primitive, RematPolicy, Scan, ScanSettings, While};
 use crate::origin::Origin;
 
-/// Traces `f` on inputs of these types.
+/// Calls `f` on tracers of these types, and returns the graph that it records.
 pub(crate) fn traced<'a>(
     inputs: impl IntoIterator<Item = &'a Type>,
     f: impl FnOnce(Vec<NamedArray>) -> Result<Vec<NamedArray>>,
@@ -25,12 +25,13 @@ pub(crate) fn types_of(arrays: &[NamedArray]) -> impl Iterator<Item = &Type> {
     arrays.iter().map(NamedArray::ty)
 }
 
-/// `arrays`, broadcast and reordered to the axes of `types`.
+/// Broadcasts and transposes each array to the axes of the corresponding type.
 fn shaped_as<'a>(arrays: &[NamedArray], types: impl IntoIterator<Item = &'a Type>) -> Result<Vec<NamedArray>> {
     arrays.iter().zip(types).map(|(array, ty)| array.expanded(ty.axes())).collect()
 }
 
-/// The graphs of `closures`, each taking all that any of them captured; and those arrays, each once.
+/// Gives several closures the same signature. Returns their graphs, and the distinct arrays that any of them captured.
+/// Every graph takes all those arrays as its last inputs.
 fn share_captures(closures: Vec<Closure>) -> (Vec<Arc<Graph>>, Vec<NamedArray>) {
     let (mut shared, mut position_by_identity) = (Vec::new(), FxHashMap::default());
     let mut position_of = |array: &NamedArray| {
@@ -55,6 +56,7 @@ fn share_captures(closures: Vec<Closure>) -> (Vec<Arc<Graph>>, Vec<NamedArray>) 
     (closures.into_iter().zip(positions).map(with_shared_inputs).collect(), shared)
 }
 
+/// Applies a control-flow primitive to the concatenation of `args`, unless it has neither results nor effects.
 fn apply_control(control: Control, args: &[&[NamedArray]]) -> Result<Vec<NamedArray>> {
     let primitive = Primitive::Control(control);
     if primitive.result_types(&[])?.is_empty() && !primitive.has_effects() {
@@ -63,11 +65,12 @@ fn apply_control(control: Control, args: &[&[NamedArray]]) -> Result<Vec<NamedAr
     Ok(apply(primitive, &args.iter().copied().flatten().collect::<Vec<_>>())?.into_vec())
 }
 
-/// The carries, and the per-step outputs.
+/// The carries and the other outputs of a scan, or of one of its iterations.
 pub(crate) type Scanned = (Vec<NamedArray>, Vec<NamedArray>);
 
-/// Traces `body` once, on the carries and one step of `sliced`, and runs it along an axis.
-/// The carries that it returns are broadcast to the axes of `init`.
+/// Traces `body` once, on the carries and one slice of each array in `sliced`, and runs it along an axis.
+///
+/// The carries that `body` returns are broadcast to the axes of `init`.
 pub(crate) fn scan(
     over: ScanSettings,
     init: &[NamedArray],
@@ -86,8 +89,8 @@ pub(crate) fn scan(
     Ok((results, outputs))
 }
 
-/// Passes the carries through `body` for as long as `condition`, a boolean scalar, holds. They are
-/// broadcast as in [`scan`].
+/// Applies `body` to the carries for as long as `condition` returns a true scalar. The carries are broadcast as in
+/// [`scan`].
 pub(crate) fn while_loop(
     init: &[NamedArray],
     condition: impl FnOnce(Vec<NamedArray>) -> Result<NamedArray>,
@@ -100,8 +103,8 @@ pub(crate) fn while_loop(
     apply_control(Control::While(loop_op), &[init, &constants])
 }
 
-/// The results of the branch that `index`, an i32 scalar below `count`, chooses. Those of later
-/// branches are broadcast to the axes of the first one's.
+/// Runs the branch that `index` selects, which must be an i32 scalar less than `count`. The results of every branch are
+/// broadcast to the axes of the first branch's results.
 pub(crate) fn switch(
     index: &NamedArray,
     count: usize,
@@ -116,13 +119,13 @@ pub(crate) fn switch(
     apply_control(Control::Switch(branches), &[std::slice::from_ref(index), &operands])
 }
 
-/// Marks `work` as something that a gradient computes again.
+/// Runs `work`, and marks it to be rematerialized in the backward pass.
 pub(crate) fn remat(policy: RematPolicy, work: impl FnOnce() -> Result<Vec<NamedArray>>) -> Result<Vec<NamedArray>> {
     let Closure { graph, captured } = traced([], |_| work())?;
     apply_control(Control::Remat(Arc::new(graph), policy), &[&captured])
 }
 
-/// One pass of an attention, whose portable form is `portable`.
+/// The forward or backward pass of an attention. `portable` implements it for targets without a fused kernel.
 pub(crate) fn attention(
     attend: Attend,
     operands: &[NamedArray],
@@ -132,7 +135,7 @@ pub(crate) fn attention(
     apply_control(Control::Attention(attend, Arc::new(graph)), &[operands, &captured])
 }
 
-/// An operation on ragged lists, whose portable form is `portable`.
+/// An operation on ragged lists. `portable` implements it for targets without a kernel.
 pub(crate) fn on_lists(
     operation: ListOperation,
     operands: &[NamedArray],
@@ -142,8 +145,8 @@ pub(crate) fn on_lists(
     apply_control(Control::Lists(operation, Arc::new(graph)), &[operands, &captured])
 }
 
-/// The outputs and the residuals that `forward` gives. Their gradient is `backward`, which takes the
-/// residuals and the outputs' cotangents.
+/// Returns the outputs and residuals of `forward`, with `backward` as its VJP rule. `backward` takes the residuals and
+/// the cotangents of the outputs.
 pub(crate) fn custom_vjp(
     inputs: &[NamedArray],
     forward: impl FnOnce(Vec<NamedArray>) -> Result<(Vec<NamedArray>, Vec<NamedArray>)>,

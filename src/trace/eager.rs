@@ -1,4 +1,4 @@
-//! Running a graph at once.
+//! Eager execution: running a graph immediately.
 
 use super::value::{Data, NamedArray};
 use crate::effects::{Watch, instrument, is_watched};
@@ -6,7 +6,7 @@ use crate::error::Result;
 use crate::exec::{Program, output_placements};
 use crate::ir::Graph;
 
-/// Runs `graph`. If an input is a shape alone, so are the results.
+/// Runs `graph`. If any input is a placeholder, nothing runs, and the results are placeholders too.
 pub(super) fn run<R: FromIterator<NamedArray>>(graph: Graph, inputs: &[&NamedArray]) -> Result<R> {
     if let Some(input) = inputs.iter().find(|input| matches!(input.data, Data::Traced { .. } | Data::Hole)) {
         return Err(input.no_values());
@@ -24,18 +24,20 @@ pub(super) fn run<R: FromIterator<NamedArray>>(graph: Graph, inputs: &[&NamedArr
     Program::cached(graph).run(inputs)
 }
 
-/// Runs a program that prints or checks, waits for it, and gives its own results.
+/// Runs an instrumented program and waits for it. Displays its prints, and returns its ordinary results or its first
+/// failure.
 pub(crate) fn run_watched(program: &Program, watch: &Watch, inputs: &[&NamedArray]) -> Result<Vec<NamedArray>> {
     let mut outputs: Vec<NamedArray> = run_program(program, inputs)?;
-    if watch.report(outputs.split_off(watch.results).iter().map(NamedArray::read))?
-        && let Some((graph, watch)) = watch.search()?
-    {
+    let extra_outputs = outputs.split_off(watch.results);
+    let needs_search = watch.report(extra_outputs.iter().map(NamedArray::read))?;
+    drop(extra_outputs);
+    if needs_search && let Some((graph, watch)) = watch.search()? {
         run_watched(&Program::cached(graph), &watch, inputs)?;
     }
     Ok(outputs)
 }
 
-/// Launches `program`, unless an input has escaped from a trace.
+/// Launches `program`. Fails if an input is a tracer that has escaped from its trace.
 pub(crate) fn run_program<R: FromIterator<NamedArray>>(program: &Program, inputs: &[&NamedArray]) -> Result<R> {
     match inputs.iter().find(|input| matches!(input.data, Data::Traced { .. })) {
         Some(escaped) => Err(escaped.no_values()),

@@ -1,8 +1,8 @@
-//! Which trace is the innermost on this thread. Every array notes that when it is made or cloned.
+//! The id of the innermost trace on this thread. Every array records it when it is created or cloned.
 
 use std::cell::Cell;
 
-/// Traces are numbered from 1 in the order in which they begin; 0 is no trace.
+/// Traces are numbered from 1 in the order in which they begin. 0 means that no trace is open.
 pub(super) type TraceId = u64;
 
 thread_local! {

@@ -1,6 +1,6 @@
-//! Arithmetic on matrices, for linear algebra and its gradients.
+//! Matrix arithmetic for the linear algebra functions and their gradients.
 //!
-//! Every matrix here has its rows and its columns under the same two names, whatever their sizes.
+//! All matrices here use the same two names for their row and column axes, whatever their sizes.
 
 use super::build::iota;
 use super::stack::{Results, apply};
@@ -10,13 +10,13 @@ use crate::dtype::DType;
 use crate::error::Result;
 use crate::ir::{Compare, Linalg, Matrix, Precision, Primitive, Product, Triangle};
 
-/// A name that none of `arrays` has.
+/// An axis name that neither array uses.
 fn unused_name(arrays: [&NamedArray; 2]) -> Name {
     Name::fresh(|name| arrays.iter().any(|array| array.ty.has(name)))
 }
 
-/// A product that keeps all bits, whatever the user has chosen for others: an ill-conditioned
-/// matrix magnifies each error.
+/// A dot product at full precision, regardless of `with_precision`, because an ill-conditioned matrix amplifies
+/// rounding errors.
 pub(super) fn exact_product(a: &NamedArray, b: &NamedArray, summed: &[Name]) -> Result<NamedArray> {
     a.product(b, Product { summed: summed.into(), dtype: a.ty.dtype(), precision: Precision::Full })
 }
@@ -47,7 +47,7 @@ impl Matrix {
             .renamed(&[(right_sides, self.columns)])
     }
 
-    /// Where the index of the row of `x` compares in this way with that of the column.
+    /// A mask of the entries of `x` for which `row op column` is true of their indices.
     pub(super) fn positions(self, x: &NamedArray, op: Compare) -> Result<NamedArray> {
         let (rows, columns) = self.axes(&x.ty)?;
         iota(rows, DType::I32)?.compare(op, &iota(columns, DType::I32)?)

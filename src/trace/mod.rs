@@ -1,7 +1,12 @@
-//! Arrays, and what happens when a primitive is applied to them.
+//! [`NamedArray`], tracing, and the transforms that work on graphs.
 //!
-//! It is recorded if a trace is open on this thread, and is otherwise run as a graph of one step.
-//! Batching and derivatives replay a recorded graph into the open trace, rule by rule.
+//! Every array operation ends in `stack::apply`. If a [`Trace`] is open on this thread, `apply` records an equation in
+//! it and returns tracers. Otherwise, it runs a graph of that one equation immediately (`eager.rs`). Unlike in JAX, the
+//! open trace records every operation, and only the innermost trace sees it.
+//!
+//! Transforms work in two stages. They first trace the user's function to a graph. Then they replay that graph into the
+//! enclosing trace, applying a rule to each equation: a batching rule for `vmap` (`batch.rs`), or a VJP rule for
+//! derivatives (`grad/`).
 
 mod batch;
 mod batch_control;

@@ -1,4 +1,4 @@
-//! Putting arrays on devices.
+//! Moving arrays between devices, and changing their shardings.
 
 use std::sync::Arc;
 
@@ -12,16 +12,17 @@ use crate::runtime::{Constraint, Placement, Storage};
 
 impl NamedArray {
     pub(crate) fn from_storage(ty: Type, mut storage: Storage) -> Self {
-        // A table that a traced function makes is a constant of its program, wherever that runs.
+        // An array that is created during tracing is a constant of the program, so it must be usable on any device.
         storage.follows |= storage.placement.is_none() && is_tracing();
         Self::new(ty, Data::Device(Arc::new(storage)))
     }
 
+    /// Applies a sharding constraint. Outside a trace, this runs a program that reshards the array.
     pub(crate) fn constrained(&self, constraint: Arc<Constraint>) -> Result<Self> {
         Ok(apply(Primitive::Shard(constraint), &[self])?.swap_remove(0))
     }
 
-    /// This array with its axes split as those of `other` are, if it is known where that lies.
+    /// Shards this array's axes like the same axes of `other`, if the placement of `other` is known.
     pub(crate) fn spread_like(self, other: &Self) -> Result<Self> {
         match other.placement() {
             Some(placement) => self.sharded(Constraint::of(&other.ty, placement)),
@@ -29,7 +30,7 @@ impl NamedArray {
         }
     }
 
-    /// Moves the array or, in a trace, says how it lies at this point.
+    /// Reshards the array. Inside a trace, adds a sharding constraint instead.
     pub(crate) fn sharded(&self, constraint: Constraint) -> Result<Self> {
         let placement = constraint.placement(&self.ty)?;
         let on_other_grid =
@@ -46,6 +47,7 @@ impl NamedArray {
         }
     }
 
+    /// Transfers the array to `placement` without running a program. `None` means the first device.
     pub(crate) fn moved(&self, placement: Option<Placement>) -> Result<Self> {
         let storage = match &self.data {
             Data::Device(storage) if storage.placement == placement && !storage.follows => return Ok(self.clone()),
@@ -57,14 +59,15 @@ impl NamedArray {
     }
 }
 
-/// An array that is spread over hosts is moved by programs, since no host could do it alone.
+/// An array that is sharded across hosts is moved by running programs, because no single host has all its data.
 impl NamedArray {
-    /// Whether it has values, on the devices of several hosts.
+    /// Whether the array has buffers on the devices of several hosts.
     pub(crate) fn spans_hosts(&self) -> bool {
         self.storage().and_then(|storage| storage.placement).is_some_and(|placement| placement.grid.spans_hosts())
     }
 
-    /// Has a program put the array at `from`, on its own mesh, and takes that memory for the same array at `to`.
+    /// Reshards the array to `from` on its current mesh, and then reinterprets the resulting buffers as having the
+    /// placement `to`.
     pub(crate) fn replaced(&self, from: Placement, to: Option<Placement>) -> Result<Self> {
         let storage = match self.constrained(Arc::new(Constraint::of(&self.ty, from)))?.data {
             Data::Device(storage) => Arc::into_inner(storage),
@@ -75,10 +78,10 @@ impl NamedArray {
         Ok(Self::new(self.ty.clone(), Data::Device(Arc::new(storage.replaced(to)?))))
     }
 
-    /// The array on the mesh of `to`, in some placement, when it now lies at `from`.
+    /// Moves the array from the placement `from` to the mesh of `to`. The caller must still reshard it there.
     ///
-    /// A program has one mesh, so the array crosses in a form that both meshes can describe. If they have their devices
-    /// in one order, that is one axis split over all. Otherwise it is the whole array on each.
+    /// A program has only one mesh, so the array crosses over in a sharding that both meshes can express. If the meshes
+    /// list their devices in the same order, one axis is sharded over all devices. Otherwise, the array is replicated.
     fn regridded(&self, from: Placement, to: Placement) -> Result<Self> {
         let (devices, axes) = (from.grid.positions(), self.ty.axes());
         let can_stay_sharded = devices == to.grid.positions() && self.ty.len() > 0;

@@ -1,4 +1,4 @@
-//! The stack of open traces on this thread, and the one place where operations are recorded or run.
+//! The stack of open traces on this thread, and [`apply`], which records or runs every operation.
 
 use std::cell::{Cell, RefCell};
 use std::marker::PhantomData;
@@ -16,6 +16,7 @@ use crate::error::{Result, ensure};
 use crate::ir::{Equation, Graph, Primitive};
 use crate::origin::Origin;
 
+/// The results of one equation. Most primitives have exactly one.
 pub(super) type Results = SmallVec<[NamedArray; 1]>;
 
 thread_local! {
@@ -23,22 +24,28 @@ thread_local! {
     static NESTING: Cell<usize> = const { Cell::new(0) };
 }
 
+/// How the graph of a trace will be used.
 #[derive(Clone, Copy, PartialEq)]
 enum TracePurpose {
+    /// It is run or replayed once, and traced again on the next call.
     RunOnce,
+    /// It is compiled and cached, as by `jit`.
     Keep,
+    /// Only its output types are needed, as by `eval_shape`.
     Shapes,
 }
 
+/// The state of one open trace.
 struct TraceFrame {
     id: TraceId,
     purpose: TracePurpose,
     graph: Graph,
-    /// Whether host scalars are written into the program. If not, they are arguments, so that
-    /// work that is traced anew on every call compiles once for all their values.
+    /// Whether host scalars are embedded in the program as constants. Otherwise they become arguments, so that code
+    /// that is traced on every call compiles only once for all their values.
     inlines_scalars: bool,
-    /// Arrays from outside, each with the variable that stands for it.
+    /// The arrays from outside this trace that it uses, each with its variable.
     captured: Vec<(usize, NamedArray)>,
+    /// The variables of the captured arrays, so that an array that is used twice is captured once.
     captured_vars: FxHashMap<Identity, usize>,
 }
 
@@ -50,7 +57,8 @@ impl TraceFrame {
         )
     }
 
-    /// The variable that stands for `array`. `outer` are the traces around this one.
+    /// The variable for `array`, which is captured if it comes from outside this trace. `outer` are the enclosing
+    /// traces.
     fn var(&mut self, array: &NamedArray, outer: &[TraceFrame]) -> Result<usize> {
         match &array.data {
             &Data::Traced { trace, var, .. } if trace == self.id => return Ok(var as usize),
@@ -64,9 +72,9 @@ impl TraceFrame {
         }
         let var = self.graph.types.len();
         if let Some(identity) = array.identity() {
-            let captured_vars = *self.captured_vars.entry(identity).or_insert(var);
-            if captured_vars != var {
-                return Ok(captured_vars);
+            let existing = *self.captured_vars.entry(identity).or_insert(var);
+            if existing != var {
+                return Ok(existing);
             }
         }
         self.graph.types.push(array.ty.clone());
@@ -75,14 +83,14 @@ impl TraceFrame {
     }
 }
 
-/// A graph, with the arrays from outside that it takes after its declared inputs.
+/// A graph and the arrays that it captured, which it takes after its declared inputs.
 pub(crate) struct Closure {
     pub graph: Graph,
     pub captured: Vec<NamedArray>,
 }
 
-/// One level of transforms inside transforms. Tracing, the rules and XLA all recurse through them,
-/// so their number is bounded.
+/// A guard that counts one level of nested transforms. The depth is limited, because tracing, the transform rules and
+/// XLA all recurse through the levels, and could overflow the stack.
 pub(crate) struct Nesting {
     stays_on_this_thread: PhantomData<*const ()>,
 }
@@ -116,16 +124,17 @@ pub(crate) struct Trace {
 }
 
 impl Trace {
+    /// Begins a trace whose graph is run or replayed once.
     pub fn begin() -> Result<Self> {
         Self::open(TracePurpose::RunOnce)
     }
 
-    /// A trace whose program is kept, and may as well know its scalars.
+    /// Begins a trace whose program will be cached, so host scalars can be embedded as constants.
     pub fn begin_inlining_scalars() -> Result<Self> {
         Self::open(TracePurpose::Keep)
     }
 
-    /// A trace that will be dropped, and never run.
+    /// Begins a trace that only infers types, and is never run.
     pub fn begin_for_shapes() -> Result<Self> {
         Self::open(TracePurpose::Shapes)
     }
@@ -148,7 +157,7 @@ impl Trace {
         })
     }
 
-    /// Declares the next input.
+    /// Declares the next input, and returns its tracer.
     pub fn input(&self, ty: Type) -> NamedArray {
         STACK.with_borrow_mut(|stack| {
             let frame = &mut stack[self.depth];
@@ -157,7 +166,7 @@ impl Trace {
         })
     }
 
-    /// Closes the trace, keeping only what `outputs` need.
+    /// Closes the trace, and drops the equations and captured arrays that `outputs` and the effects do not need.
     pub fn finish<'a>(self, outputs: impl IntoIterator<Item = &'a NamedArray>) -> Result<Closure> {
         STACK.with_borrow_mut(|stack| {
             let mut frame = stack.remove(self.depth);
@@ -179,34 +188,31 @@ impl Drop for Trace {
     }
 }
 
-/// Whether the innermost trace is that of `eval_shape`.
+/// Whether the innermost trace belongs to `eval_shape`.
 pub(crate) fn only_shapes_matter() -> bool {
     STACK.with_borrow(|stack| stack.last().is_some_and(|frame| frame.purpose == TracePurpose::Shapes))
 }
 
-/// The primitive and the operands that gave `array`, if an open trace recorded them.
+/// The primitive and operands of the equation that produced `array`, if it is a tracer of an open trace.
 pub(crate) fn producer(array: &NamedArray) -> Option<(Primitive, Vec<NamedArray>)> {
     let Data::Traced { trace, var, .. } = array.data else { return None };
-    let (var, by_trace) = (var as usize, |frame: &&TraceFrame| frame.id == trace);
+    let var = var as usize;
     STACK.with_borrow(|stack| {
-        let frame = stack.iter().find(by_trace)?;
+        let frame = stack.iter().find(|frame| frame.id == trace)?;
+        // Variables are numbered in order, so the equations are sorted by their results.
         let equations = &frame.graph.equations;
-        let equation = equations
-            .get(equations.partition_point(|equation| equation.results.end <= var))
-            .filter(|equation| equation.results.contains(&var))?;
-        // An operand from an outer trace is given as that trace knows it, so that it can be followed further.
-        let operand = |&var: &usize| {
-            frame
-                .captured
-                .iter()
-                .find(|captured| captured.0 == var)
-                .map_or_else(|| frame.tracer(var), |captured| captured.1.clone())
+        let index = equations.partition_point(|equation| equation.results.end <= var);
+        let equation = equations.get(index).filter(|equation| equation.results.contains(&var))?;
+        // A captured operand is returned as the original array, so that its producer can be looked up in turn.
+        let operand = |&var: &usize| match frame.captured.iter().find(|(captured_var, _)| *captured_var == var) {
+            Some((_, array)) => array.clone(),
+            None => frame.tracer(var),
         };
         Some((equation.primitive.clone(), equation.args.iter().map(operand).collect()))
     })
 }
 
-/// Applies a primitive: records it in the innermost trace or, with none open, runs it.
+/// Applies a primitive. It is recorded in the innermost trace, or run immediately if no trace is open.
 pub(super) fn apply(primitive: Primitive, args: &[&NamedArray]) -> Result<Results> {
     let types = primitive.result_types(&args.iter().map(|arg| &arg.ty).collect::<SmallVec<[_; 4]>>())?;
     STACK.with_borrow_mut(|stack| match stack.split_last_mut() {
@@ -223,7 +229,7 @@ pub(super) fn apply(primitive: Primitive, args: &[&NamedArray]) -> Result<Result
     })
 }
 
-/// Computes the arrays that `work` returns in one program, unless a trace is open already.
+/// Traces `work` and runs it as a single program. If a trace is already open, `work` is simply recorded there.
 pub(crate) fn fused<A: Arrays>(work: impl FnOnce() -> Result<A>) -> Result<A> {
     if is_tracing() {
         return work();
@@ -236,7 +242,7 @@ pub(crate) fn fused<A: Arrays>(work: impl FnOnce() -> Result<A>) -> Result<A> {
     Ok(outputs)
 }
 
-/// One array or several.
+/// A single array or a list of arrays, viewed as a slice.
 pub trait Arrays {
     fn arrays(&mut self) -> &mut [NamedArray];
 }
@@ -260,10 +266,12 @@ impl<const N: usize> Arrays for [NamedArray; N] {
 }
 
 /// The values of a graph's variables while it is replayed.
-pub(super) struct ReplayValues(pub Vec<NamedArray>);
+pub(super) struct ReplayValues {
+    pub by_var: Vec<NamedArray>,
+}
 
 impl ReplayValues {
-    /// Goes through `graph`, with `rule` in place of each step.
+    /// Interprets `graph`, calling `rule` to compute the results of each equation from its operands.
     pub fn replay<'a>(
         graph: &Graph,
         inputs: impl IntoIterator<Item = &'a NamedArray>,
@@ -276,15 +284,21 @@ impl ReplayValues {
             let results = rule(equation, &equation.args.iter().map(|&var| &values[var]).collect::<SmallVec<[_; 4]>>())?;
             equation.results.clone().zip(results).for_each(|(var, result)| values[var] = result);
         }
-        Ok(Self(values))
+        Ok(Self { by_var: values })
     }
 
-    /// The outputs of `graph` for these inputs.
+    /// Replays `graph` with every equation unchanged.
+    pub fn evaluate<'a>(graph: &Graph, inputs: impl IntoIterator<Item = &'a NamedArray>) -> Result<Self> {
+        Self::replay(graph, inputs, |equation, args| apply(equation.primitive.clone(), args))
+    }
+
+    /// Like [`Self::evaluate`], but returns only the outputs.
     pub fn call<'a>(graph: &Graph, inputs: impl IntoIterator<Item = &'a NamedArray>) -> Result<Vec<NamedArray>> {
-        Ok(Self::replay(graph, inputs, |equation, args| apply(equation.primitive.clone(), args))?.of(&graph.outputs))
+        Ok(Self::evaluate(graph, inputs)?.of(&graph.outputs))
     }
 
+    /// The values of `vars`.
     pub fn of(&self, vars: &[usize]) -> Vec<NamedArray> {
-        vars.iter().map(|&var| self.0[var].clone()).collect()
+        vars.iter().map(|&var| self.by_var[var].clone()).collect()
     }
 }

@@ -1,4 +1,4 @@
-//! The one leaf type, and what can be behind it.
+//! [`NamedArray`], the only leaf type, and the kinds of data that it can hold.
 
 use std::fmt;
 use std::panic::Location;
@@ -10,10 +10,11 @@ use crate::error::{Error, Result, err};
 use crate::exec::{self, ArrayData};
 use crate::runtime::{Placement, Storage};
 
-/// An array whose axes have names, in XLA's memory.
+/// An array with named axes, stored in device memory that XLA manages.
 ///
-/// Operations match axes by name, whatever their order. Arrays are immutable, and a clone only
-/// counts a reference. Results are computed in the background; reading one waits for it.
+/// Operations match axes by name, regardless of their order. Arrays are immutable, so cloning one only increments a
+/// reference count. Dispatch is asynchronous, as in JAX: an operation returns immediately, and reading the result waits
+/// for it.
 ///
 /// ```
 /// use axtree::prelude::*;
@@ -26,8 +27,8 @@ use crate::runtime::{Placement, Storage};
 pub struct NamedArray {
     pub(super) ty: Type,
     pub(super) data: Data,
-    /// The innermost trace when this handle was made. It tells a traced function's own variables
-    /// from state that will outlive the trace.
+    /// The innermost trace when this handle was created. It distinguishes a traced function's local variables from
+    /// state that will outlive the trace.
     made_in: TraceId,
 }
 
@@ -38,24 +39,25 @@ impl Clone for NamedArray {
     }
 }
 
+/// The contents of an array.
 #[derive(Clone)]
 pub(super) enum Data {
     Device(Arc<Storage>),
-    /// The bits of a scalar that no program has needed yet.
+    /// The bits of a scalar that is still on the host.
     Scalar(u64),
-    /// A variable of the trace with this id.
+    /// A tracer: the variable `var` of the trace with this id.
     Traced {
         trace: TraceId,
         var: u32,
         made_at: Option<&'static Location<'static>>,
     },
-    /// A shape alone, and where its values would lie.
+    /// A shape and dtype without values, like `jax.ShapeDtypeStruct`, and the placement that the values would have.
     Placeholder(Option<Placement>),
-    /// A leaf that `partition` gave to the other part.
+    /// The gap that `partition` leaves where a leaf went to the other part.
     Hole,
 }
 
-/// Equal for two handles of one value.
+/// A key that is equal for two handles to the same value.
 #[derive(PartialEq, Eq, Hash)]
 pub(super) enum Identity {
     Device(usize, Type),
@@ -68,10 +70,12 @@ impl NamedArray {
         Self { ty, data, made_in: innermost() }
     }
 
+    /// A host scalar with these bits.
     pub(crate) fn from_bits(dtype: crate::dtype::DType, bits: u64) -> Self {
         Self::new(Type::scalar(dtype), Data::Scalar(bits))
     }
 
+    /// A placeholder of this type.
     #[inline]
     pub(crate) fn from_type(ty: Type) -> Self {
         Self::new(ty, Data::Placeholder(None))
@@ -90,17 +94,28 @@ impl NamedArray {
         matches!(self.data, Data::Hole)
     }
 
-    /// Whether this is a shape with no values, as from [`eval_shape`](crate::eval_shape).
+    /// Whether this array has only a shape and dtype, and no values.
+    ///
+    /// That is true for the results of [`eval_shape`](crate::eval_shape), and for the holes that `partition` leaves.
     pub fn is_placeholder(&self) -> bool {
         matches!(self.data, Data::Placeholder(_) | Data::Hole)
     }
 
-    /// Whether both arrays are views of the same device memory.
+    /// Whether both arrays refer to the same device buffers, as an array and its clone do.
+    ///
+    /// ```
+    /// use axtree::prelude::*;
+    ///
+    /// let x = NamedArray::from_slice(&[1.0f32, 2.0], [("i", 2)])?;
+    /// assert!(x.shares_memory(&x.clone()));
+    /// assert!(!x.shares_memory(&(&x + 1.0)?));
+    /// # Ok::<(), axtree::Error>(())
+    /// ```
     pub fn shares_memory(&self, other: &Self) -> bool {
         matches!((&self.data, &other.data), (Data::Device(a), Data::Device(b)) if Arc::ptr_eq(a, b))
     }
 
-    /// Where the array lies, if that is known and is not the first device.
+    /// The array's devices and sharding. `None` if it is on the first device, or if its placement is unknown.
     pub(crate) fn placement(&self) -> Option<Placement> {
         match &self.data {
             Data::Device(storage) => storage.placement,
@@ -125,12 +140,12 @@ impl NamedArray {
         self.made_in
     }
 
-    /// The trace that this is a variable of.
+    /// The trace that this array is a tracer of, if any.
     pub(crate) fn traced_by(&self) -> Option<TraceId> {
         if let Data::Traced { trace, .. } = self.data { Some(trace) } else { None }
     }
 
-    /// Lets go of the values, and keeps the shape.
+    /// Releases the values, and turns this array into a placeholder with the same type and placement.
     pub(crate) fn forget_values(&mut self) {
         self.data = Data::Placeholder(self.placement());
     }
@@ -153,7 +168,7 @@ impl NamedArray {
         }
     }
 
-    /// Says why an array that is not in memory can't be read or run on.
+    /// The error for reading or computing with an array that has no values: a tracer, a hole or a placeholder.
     pub(super) fn no_values(&self) -> Error {
         let ty = &self.ty;
         match self.data {

@@ -1,34 +1,36 @@
-//! What both modes need to handle lists of cotangents or tangents.
+//! Helpers for lists of cotangents or tangents, shared by reverse and forward mode.
 
 use crate::axis::{NameList, Type};
 use crate::error::Result;
 use crate::ir::{Binary, Graph, Primitive, Reduction};
 use crate::trace::value::NamedArray;
 
-/// A cotangent, or a tangent, for each of some values; `None` is zero.
+/// An optional cotangent or tangent for each of several values. `None` is a symbolic zero.
 pub(super) type Cotangents = Vec<Option<NamedArray>>;
 
 /// The type of [`pull_back`](super::pull_back).
 pub(super) type PullBack = fn(&Graph, &[NamedArray], &[bool], Cotangents) -> Result<(Vec<NamedArray>, Cotangents)>;
 
+/// Whether derivatives flow through a result of `primitive` that has the type `ty`.
 pub(super) fn carries_gradient(primitive: &Primitive, ty: &Type) -> bool {
     ty.dtype().is_float() && *primitive != Primitive::StopGradient
 }
 
+/// Instantiates a symbolic zero with the type of `like`.
 pub(super) fn or_zeros(cotangent: Option<NamedArray>, like: &NamedArray) -> Result<NamedArray> {
     cotangent.map_or_else(|| NamedArray::cleared(&like.ty), Ok)
 }
 
-/// Adds `term` to `sum`, which belongs to a value of type `ty`.
+/// Adds `term` to `sum`, which is the cotangent of a primal of type `ty`.
 pub(super) fn accumulate(sum: &mut Option<NamedArray>, term: &NamedArray, ty: &Type) -> Result<()> {
-    // Undoing broadcasts and reorderings here means that no rule has to.
+    // Broadcasts and transposes are undone here, so that the individual rules can ignore them.
     let extra: NameList = term.ty.names().filter(|&name| !ty.has(name)).collect();
     let term = term.reduce(Reduction::Sum, &extra)?.expanded(ty.axes())?;
     *sum = Some(sum.take().map_or(Ok(term.clone()), |sum| sum.binary(Binary::Add, &term))?);
     Ok(())
 }
 
-/// The marked ones among `cotangents`, with zeros like `values` where there is none.
+/// Keeps only the marked `cotangents`, and instantiates symbolic zeros with the types of the primals `values`.
 pub(super) fn pack(
     cotangents: &[Option<NamedArray>],
     values: &[NamedArray],
@@ -38,12 +40,13 @@ pub(super) fn pack(
     marked.map(|((cotangent, value), _)| or_zeros(cotangent.clone(), value)).collect()
 }
 
-/// The opposite of [`pack`].
+/// The inverse of [`pack`]: unmarked positions become `None`.
 pub(super) fn unpack(packed: impl IntoIterator<Item = NamedArray>, marks: &[bool]) -> Cotangents {
     let mut packed = packed.into_iter();
     marks.iter().map(|&marked| if marked { packed.next() } else { None }).collect()
 }
 
+/// Marks the cotangents that are not symbolic zeros.
 pub(super) fn present(cotangents: &[Option<NamedArray>]) -> Vec<bool> {
     cotangents.iter().map(Option::is_some).collect()
 }

@@ -1,8 +1,8 @@
-//! Forward mode: a graph is replayed with a tangent beside each value.
+//! Forward mode (JVP): a graph is replayed with a tangent next to each primal.
 //!
-//! A step's reverse rule is a linear map from the cotangents of its results to those of its operands.
-//! Its transpose, which reverse mode itself finds, takes the operands' tangents to the results'. So only
-//! the primitives that hold graphs have rules here.
+//! An equation's VJP rule is a linear map from the cotangents of its results to those of its operands. Applying reverse
+//! mode to that map transposes it, which gives the map from operand tangents to result tangents. So only the
+//! control-flow primitives need JVP rules of their own.
 
 use std::sync::Arc;
 
@@ -16,7 +16,7 @@ use crate::trace::value::NamedArray;
 
 type Tangents = Cotangents;
 
-/// The outputs of `graph`, and their tangents. Inputs past the end of `tangents` have none.
+/// The JVP of `graph`: its outputs and their tangents. Inputs beyond the end of `tangents` have zero tangents.
 pub(crate) fn push_forward(
     graph: &Graph,
     inputs: &[NamedArray],
@@ -39,6 +39,7 @@ pub(crate) fn push_forward(
     Ok((values.of(&graph.outputs), graph.outputs.iter().map(|&var| tangent_of[var].clone()).collect()))
 }
 
+/// The results of one equation, and their tangents.
 fn equation_jvp(
     primitive: &Primitive,
     args: &[NamedArray],
@@ -50,7 +51,7 @@ fn equation_jvp(
         let tangents = transposed_vjp(primitive, args, tangents, &results, results.len())?;
         return Ok((results, tangents));
     };
-    // Which results have a tangent, in every branch and at every step.
+    // The results that need a tangent, so that all branches and all iterations have the same signature.
     let marks = control.reached_results(&present(tangents), &carries_gradient);
     let mut packed = match control {
         Control::Scan(loop_op) => return scan_jvp(loop_op, args, tangents, &marks),
@@ -65,7 +66,7 @@ fn equation_jvp(
         Control::CustomVjp(custom) => {
             let results: Vec<NamedArray> = results()?;
             let mut result_tangents = transposed_vjp(primitive, args, tangents, &results, custom.outputs)?;
-            // The residuals follow the forward pass. They are used only by a gradient.
+            // The residuals, which only the backward pass uses, get their tangents from the forward graph.
             result_tangents
                 .extend(push_forward(&custom.graphs[0].silenced(), args, tangents)?.1.drain(custom.outputs..));
             return Ok((results, result_tangents));
@@ -75,7 +76,7 @@ fn equation_jvp(
     Ok((packed, tangents))
 }
 
-/// The tangents of a step's first `count` results, by transposing its reverse rule.
+/// The tangents of an equation's first `count` results, computed by transposing its VJP rule.
 fn transposed_vjp(
     primitive: &Primitive,
     args: &[NamedArray],
@@ -86,6 +87,7 @@ fn transposed_vjp(
     let wanted = present(tangents);
     let has_tangent: Vec<bool> =
         results.iter().enumerate().map(|(index, result)| index < count && result.ty.dtype().is_float()).collect();
+    // The rule is linear, so it can be differentiated at any point. These zeros end up as dead code.
     let zeros = pack(&vec![None; results.len()], results, &has_tangent)?;
     let Closure { graph, captured } = traced(zeros.iter().map(NamedArray::ty), |cotangents| {
         let terms = equation_vjp(primitive, args, &wanted, results, unpack(cotangents, &has_tangent))?;
@@ -101,7 +103,7 @@ fn transposed_vjp(
     Ok(has_tangent[..count].iter().map(|&is_float| if is_float { tangents.next().flatten() } else { None }).collect())
 }
 
-/// The outputs of `graph`, then the tangents of those that are marked.
+/// The outputs of `graph`, followed by the tangents of the marked outputs.
 fn with_tangents(
     graph: &Graph,
     inputs: &[NamedArray],
@@ -113,7 +115,7 @@ fn with_tangents(
     Ok([outputs, tangents].concat())
 }
 
-/// The carries, then their marked tangents.
+/// The JVP of a while loop: the final carries, followed by the tangents of the marked carries.
 fn while_jvp(
     loop_op: &While,
     args: &[NamedArray],
@@ -137,6 +139,7 @@ fn while_jvp(
     )
 }
 
+/// The JVP of a scan: a single scan over both the primals and the tangents.
 fn scan_jvp(
     loop_op: &Scan,
     args: &[NamedArray],

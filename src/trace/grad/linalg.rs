@@ -1,7 +1,7 @@
-//! The gradient rules of linear algebra. A bar, as in `x̄`, marks a cotangent.
+//! The VJP rules of linear algebra. A bar, as in `x̄`, denotes a cotangent.
 //!
-//! The rules for a symmetric operand are right up to a skew-symmetric term, which cancels where the
-//! operand was made symmetric.
+//! The rules for a symmetric operand are correct up to a skew-symmetric term. That term cancels in the gradient of the
+//! symmetrization that produced the operand.
 
 use super::cotangents::{Cotangents, or_zeros};
 use crate::axis::NameList;
@@ -11,7 +11,7 @@ use crate::ir::{Compare, Linalg, Matrix, Triangle, Unary};
 use crate::trace::matrix::exact_product;
 use crate::trace::value::NamedArray;
 
-/// The cotangents of the operands, from those of the `results`.
+/// Computes the cotangents of the operands from the cotangents of the `results`.
 pub(super) fn cotangents(
     op: Linalg,
     matrix: Matrix,
@@ -31,7 +31,7 @@ pub(super) fn cotangents(
     Ok(terms.into_iter().map(Some).collect())
 }
 
-/// `Ā = L⁻ᵀ Φ(Lᵀ L̄) L⁻¹`, where `Φ` keeps the lower triangle and halves the diagonal. This gives its transpose.
+/// `Ā = L⁻ᵀ Φ(Lᵀ L̄) L⁻¹`, where `Φ` keeps the lower triangle and halves the diagonal. Returns the transpose of `Ā`.
 fn cholesky(matrix: Matrix, l: &NamedArray, l_bar: &NamedArray) -> Result<NamedArray> {
     let lower = matrix.triangle(&matrix.transpose_times(l, l_bar)?, Triangle::Lower)?;
     let phi = matrix.positions(l, Compare::Eq)?.select(&lower.with(Mul, 0.5)?, &lower)?;
@@ -61,8 +61,9 @@ fn qr(matrix: Matrix, q: &NamedArray, r: &NamedArray, q_bar: &NamedArray, r_bar:
     matrix.transpose(&matrix.solve(r, Triangle::Upper, &matrix.transpose(&sum)?)?)
 }
 
-/// `Ā = V M Vᵀ`, where `M` has `w̄` on its diagonal, and `(Vᵀ V̄)ᵢⱼ / (wⱼ − wᵢ)` off it. Without a `V̄`
-/// nothing is divided, so the gradient of the values alone is finite even where they repeat.
+/// `Ā = V M Vᵀ`, where `M` has `w̄` on its diagonal, and `(Vᵀ V̄)ᵢⱼ / (wⱼ − wᵢ)` elsewhere.
+///
+/// Without a `V̄` there is no division, so the gradient of the eigenvalues alone is finite even when they repeat.
 fn eigh(
     matrix: Matrix,
     w: &NamedArray,

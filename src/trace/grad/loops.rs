@@ -1,7 +1,8 @@
-//! The gradient of a scan: a forward scan that saves values, and a reversed one that uses them.
+//! The VJP of a scan: a forward scan that saves residuals, and a reversed scan that consumes them.
 //!
-//! One step and its gradient are traced together, and then cut in two where the cotangents come
-//! in. What is cheap to compute again is not saved.
+//! One iteration and its VJP are traced together as a joint graph. That graph is then split into the part that depends
+//! on the cotangents and the part that does not, as in JAX's partial evaluation. Values that are cheap to recompute are
+//! not saved.
 
 use super::cotangents::{Cotangents, PullBack, carries_gradient, or_zeros};
 use crate::axis::{Axis, Name};
@@ -11,21 +12,21 @@ use crate::trace::control::scan;
 use crate::trace::stack::{ReplayValues, Trace};
 use crate::trace::value::NamedArray;
 
-/// What the forward scan leaves for the backward one.
+/// Everything that the backward scan needs from the forward scan.
 pub(super) struct ScanResiduals {
-    /// From the seeds, the per-step values and the constants to the operands' cotangents.
+    /// One backward iteration. It maps the seeds, the `scanned` slices and the constants to the operands' cotangents.
     backward: Graph,
-    /// The loop under a private name, since saved values may have an axis of the user's name.
+    /// The scan's settings with a private axis name, because a residual may itself have an axis with the user's name.
     over: ScanSettings,
     public_axis: Axis,
     carries: usize,
     sliced: usize,
-    /// The operands and results that take part in the gradient, by position.
+    /// The indices of the operands and results that are differentiated.
     active_args: Vec<usize>,
     active_results: Vec<usize>,
     args: Vec<NamedArray>,
     results: Vec<NamedArray>,
-    /// The per-step inputs, then the saved values.
+    /// The scanned inputs, followed by the stacked residuals.
     scanned: Vec<NamedArray>,
 }
 
@@ -38,7 +39,7 @@ fn renamed(arrays: &[NamedArray], old: Axis, new: Axis) -> Result<Vec<NamedArray
 }
 
 impl ScanResiduals {
-    /// Runs the scan, whose `active` operands will want cotangents.
+    /// Runs the forward scan, and saves the residuals that are needed for the cotangents of the `active` operands.
     pub fn record(
         scan_op: &Scan,
         args: &[&NamedArray],
@@ -85,7 +86,7 @@ impl ScanResiduals {
         Ok((residuals.results.clone(), residuals))
     }
 
-    /// The cotangents of the scan's operands, from those of its results.
+    /// Runs the backward scan, which computes the cotangents of the operands from those of the results.
     pub fn backward_pass(self, mut cotangents: Cotangents) -> Result<Cotangents> {
         let seed = |&index: &usize| or_zeros(cotangents[index].take(), &self.results[index]);
         let mut state = self.active_results.iter().map(seed).collect::<Result<Vec<_>>>()?;
@@ -94,7 +95,7 @@ impl ScanResiduals {
         let scanned_end = self.active_args.partition_point(|&index| index < first_constant);
         let mut scanned = renamed(&state.split_off(carries_end), self.public_axis, self.over.axis)?;
         scanned.extend(self.scanned);
-        // A constant's cotangent is a sum over the steps, so it is carried too.
+        // A constant's cotangent is a sum over all iterations, so it becomes a carry too.
         for &index in &self.active_args[scanned_end..] {
             state.push(NamedArray::cleared(&self.args[index].ty)?);
         }
@@ -115,8 +116,10 @@ impl ScanResiduals {
     }
 }
 
-/// Cuts a step and its gradient in two. The forward half also gives the saved values, and the
-/// backward half takes the seeds, the per-step inputs, the saved values and the constants.
+/// Splits the joint graph of one iteration into its forward and backward halves.
+///
+/// The forward half returns the residuals after its ordinary outputs. The backward half takes the seeds, the scanned
+/// inputs, the residuals and the constants.
 fn split_joint(joint: &Graph, scan_op: &Scan) -> (Graph, Graph) {
     let (operands, seeds) = joint.inputs.split_at(scan_op.body.inputs.len());
     let (varying, constants) = operands.split_at(scan_op.carries + scan_op.sliced);
@@ -141,7 +144,7 @@ fn split_joint(joint: &Graph, scan_op: &Scan) -> (Graph, Graph) {
     (forward, backward)
 }
 
-/// Whether XLA can fold the primitive into its user for less than a trip to memory.
+/// Whether recomputing the primitive, fused into its consumer, is cheaper than saving and loading its result.
 pub(super) fn is_cheap(primitive: &Primitive) -> bool {
     match primitive {
         Primitive::Unary(op) => matches!(op, Unary::Neg | Unary::Abs | Unary::Sign | Unary::Not),

@@ -1,6 +1,10 @@
-//! Derivatives. Each primitive has one rule, for reverse mode; forward mode transposes it.
+//! Automatic differentiation.
 //!
-//! The steps of a derivative are ordinary primitives, so every transform applies to them again.
+//! Reverse mode (`reverse.rs`) replays a graph, and then applies each equation's VJP rule (`rules.rs`) from last to
+//! first. The cotangents that are given for the graph's outputs are called seeds. Forward mode (`forward.rs`)
+//! transposes the same rules, so each primitive needs only one.
+//!
+//! The rules emit ordinary primitives, so a derivative can be batched, compiled or differentiated again.
 
 mod cotangents;
 mod forward;

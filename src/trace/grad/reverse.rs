@@ -1,4 +1,4 @@
-//! Reverse mode: a graph is replayed, and then walked backwards, in the open trace.
+//! Reverse mode (VJP): a graph is replayed into the open trace, and then walked backwards.
 
 use std::sync::Arc;
 
@@ -15,16 +15,18 @@ use crate::trace::control::switch;
 use crate::trace::stack::{ReplayValues, apply};
 use crate::trace::value::NamedArray;
 
-/// Values of a graph's variables that are known, and need not be computed again.
+/// Saved values of a graph's variables, which need not be recomputed.
 type KnownValues = FxHashMap<usize, NamedArray>;
 
-/// What the forward pass of a step leaves for its backward pass, beyond its operands and results.
+/// The values that an equation's forward pass saves for its backward pass, besides its operands and results.
 enum Residuals {
-    ScanResiduals(Box<ScanResiduals>),
+    Scan(Box<ScanResiduals>),
+    /// The variables and values of the products inside a remat with [`RematPolicy::KeepProducts`].
     Products(Vec<(usize, NamedArray)>),
 }
 
-/// The outputs of `graph` and, given their cotangents, those of the inputs that are `wanted`.
+/// The VJP of `graph`. Returns its outputs, and the cotangents of the `wanted` inputs, given the cotangents `seeds` of
+/// the outputs.
 pub(crate) fn pull_back(
     graph: &Graph,
     inputs: &[NamedArray],
@@ -34,6 +36,7 @@ pub(crate) fn pull_back(
     pull_back_with_known(graph, inputs, wanted, seeds, &KnownValues::default())
 }
 
+/// Like [`pull_back`], but the forward pass skips the equations whose results are `known`.
 fn pull_back_with_known(
     graph: &Graph,
     inputs: &[NamedArray],
@@ -48,36 +51,34 @@ fn pull_back_with_known(
         if equation.results.clone().any(|var| known.contains_key(&var)) {
             return Ok(equation.results.clone().map(|var| known[&var].clone()).collect());
         }
-        let (results, residuals) =
-            match equation.primitive.control().filter(|_| active[equation.results.clone()].contains(&true)) {
-                Some(Control::Scan(scan)) => {
-                    let (results, tape) = ScanResiduals::record(scan, args, &active_among(&equation.args), pull_back)?;
-                    (results, Residuals::ScanResiduals(Box::new(tape)))
-                }
-                Some(Control::Remat(body, RematPolicy::KeepProducts)) => {
-                    let inside = ReplayValues::replay(body, args.iter().copied(), |equation, args| {
-                        apply(equation.primitive.clone(), args)
-                    })?;
-                    let products = body
-                        .equations
-                        .iter()
-                        .filter(|equation| equation.primitive.is_product())
-                        .flat_map(|equation| equation.results.clone());
-                    (
-                        inside.of(&body.outputs),
-                        Residuals::Products(products.map(|var| (var, inside.0[var].clone())).collect()),
-                    )
-                }
-                _ => return apply(equation.primitive.clone(), args),
-            };
+        let is_active = active[equation.results.clone()].contains(&true);
+        let (results, residuals) = match equation.primitive.control().filter(|_| is_active) {
+            Some(Control::Scan(scan)) => {
+                let (results, residuals) = ScanResiduals::record(scan, args, &active_among(&equation.args), pull_back)?;
+                (results, Residuals::Scan(Box::new(residuals)))
+            }
+            Some(Control::Remat(body, RematPolicy::KeepProducts)) => {
+                let body_values = ReplayValues::evaluate(body, args.iter().copied())?;
+                let products = body.equations.iter().filter(|inner| inner.primitive.is_product());
+                let product_vars = products.flat_map(|product| product.results.clone());
+                let product_values = product_vars.map(|var| (var, body_values.by_var[var].clone())).collect();
+                (body_values.of(&body.outputs), Residuals::Products(product_values))
+            }
+            _ => return apply(equation.primitive.clone(), args),
+        };
         saved.insert(equation.results.start, residuals);
         Ok(results.into())
     })?;
 
+    // The backward pass. `sums` accumulates the cotangent of each variable.
     let mut sums: Cotangents = vec![None; graph.types.len()];
     let add = |sums: &mut Cotangents, vars: &[usize], terms: Cotangents| {
-        let mut terms = vars.iter().zip(terms).filter_map(|(&var, term)| Some((var, term.filter(|_| active[var])?)));
-        terms.try_for_each(|(var, term)| accumulate(&mut sums[var], &term, &graph.types[var]))
+        for (&var, term) in vars.iter().zip(terms) {
+            if let Some(term) = term.filter(|_| active[var]) {
+                accumulate(&mut sums[var], &term, &graph.types[var])?;
+            }
+        }
+        Result::<()>::Ok(())
     };
     add(&mut sums, &graph.outputs, seeds)?;
     for equation in graph.equations.iter().rev() {
@@ -89,19 +90,21 @@ fn pull_back_with_known(
         let _origin = Origin { operation, is_backward: true, ..equation.origin }.enter();
         let (args, wanted) = (values.of(&equation.args), active_among(&equation.args));
         let terms = match saved.remove(&equation.results.start) {
-            Some(Residuals::ScanResiduals(tape)) => tape.backward_pass(cotangents)?,
+            Some(Residuals::Scan(residuals)) => residuals.backward_pass(cotangents)?,
             Some(Residuals::Products(products)) => {
                 remat_vjp(&equation.primitive.subgraphs()[0], &args, &wanted, cotangents, products)?
             }
-            None => equation_vjp(&equation.primitive, &args, &wanted, &values.0[equation.results.clone()], cotangents)?,
+            None => {
+                equation_vjp(&equation.primitive, &args, &wanted, &values.by_var[equation.results.clone()], cotangents)?
+            }
         };
         add(&mut sums, &equation.args, terms)?;
     }
     Ok((values.of(&graph.outputs), graph.inputs.iter().map(|&var| sums[var].take()).collect()))
 }
 
-/// The cotangents of one step's `wanted` operands, from those of its results. They may have other axes
-/// than the operands.
+/// Computes the cotangents of an equation's `wanted` operands from those of its results. A cotangent may have different
+/// axes than its operand, which [`accumulate`] corrects.
 pub(super) fn equation_vjp(
     primitive: &Primitive,
     args: &[NamedArray],
@@ -123,7 +126,7 @@ pub(super) fn equation_vjp(
         ),
         Some(Control::Switch(branches)) => switch_vjp(branches, args, wanted, cotangents),
         Some(Control::Remat(body, _)) => remat_vjp(body, args, wanted, cotangents, Vec::new()),
-        // A first derivative is a `CustomVjp` around this, so only higher ones come here.
+        // The first derivative uses a `CustomVjp` that wraps this primitive, so only higher derivatives get here.
         Some(Control::Attention(_, portable) | Control::Lists(_, portable)) => {
             Ok(pull_back(&portable.silenced(), args, wanted, cotangents)?.1)
         }
@@ -142,7 +145,10 @@ pub(super) fn equation_vjp(
     }
 }
 
-/// The barrier ties the second computation to the cotangents, or XLA would merge it with the first.
+/// Rematerializes `body`, except for the `saved` values, and differentiates it.
+///
+/// The barrier makes the recomputation depend on the cotangents. Without it, XLA would merge the recomputation with the
+/// forward pass.
 fn remat_vjp(
     body: &Arc<Graph>,
     args: &[NamedArray],
@@ -157,8 +163,10 @@ fn remat_vjp(
     Ok(pull_back_with_known(&body.silenced(), &inputs, wanted, seeds, &known)?.1)
 }
 
-/// Only the branch that was taken is differentiated, so the others can leave no NaN. It runs forward
-/// again, which spares every branch the memory for the residuals of all.
+/// Differentiates only the branch that was taken, so the other branches cannot contribute a NaN.
+///
+/// The branch's forward pass is recomputed. Otherwise, every branch would have to allocate the residuals of all
+/// branches.
 fn switch_vjp(
     branches: &[Arc<Graph>],
     args: &[NamedArray],
@@ -167,15 +175,13 @@ fn switch_vjp(
 ) -> Result<Cotangents> {
     let operands = &args[1..];
     let terms = switch(&args[0], branches.len(), |branch| {
-        pack(
-            &pull_back(&branches[branch].silenced(), operands, &wanted[1..], cotangents.clone())?.1,
-            operands,
-            &wanted[1..],
-        )
+        let (_, terms) = pull_back(&branches[branch].silenced(), operands, &wanted[1..], cotangents.clone())?;
+        pack(&terms, operands, &wanted[1..])
     })?;
     Ok(unpack(terms, wanted))
 }
 
+/// Applies the user's backward pass of a `custom_vjp`.
 fn custom_rule_vjp(
     custom: &CustomVjp,
     args: &[NamedArray],
@@ -184,7 +190,7 @@ fn custom_rule_vjp(
     mut cotangents: Cotangents,
 ) -> Result<Cotangents> {
     let ([forward, backward], (outputs, residuals)) = (&custom.graphs, results.split_at(custom.outputs));
-    // Only a derivative of the gradient reaches the residuals. They follow the forward pass.
+    // The residuals have cotangents only in a higher derivative. Those are pulled back through the forward graph.
     let output_cotangents: Cotangents = cotangents[..custom.outputs].iter_mut().map(Option::take).collect();
     let mut terms = match cotangents.iter().any(Option::is_some) {
         true => pull_back(&forward.silenced(), args, wanted, cotangents)?.1,
@@ -203,7 +209,8 @@ fn custom_rule_vjp(
     );
     let seeds = pack(&output_cotangents, outputs, &vec![true; outputs.len()])?;
     let inputs: Vec<&NamedArray> = residuals.iter().chain(&seeds).chain(&args[custom.inputs..]).collect();
-    // As one step, all its effects depend on the cotangents, and so stay in the backward half of a loop.
+    // Wrapped in a single equation, all the rule's effects depend on the cotangents. That keeps them in the backward
+    // half when a scan's joint graph is split.
     let input_cotangents = match backward.has_effects() {
         true => {
             apply(Primitive::Control(Control::Remat(backward.clone(), RematPolicy::KeepNothing)), &inputs)?.into_vec()

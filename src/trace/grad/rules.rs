@@ -1,4 +1,6 @@
-//! The gradient rule of each primitive that holds no graph.
+//! The VJP rule of each primitive that has no subgraphs.
+//!
+//! In these rules, `x` is the operand that is differentiated, `y` is the result, and `ct` is the result's cotangent.
 
 use std::f64::consts::FRAC_2_SQRT_PI;
 
@@ -10,8 +12,10 @@ use crate::ir::{Binary, Compare, Primitive, Product, Reduction, ScatterMode, Una
 use crate::trace::build::concatenate;
 use crate::trace::value::NamedArray;
 
-/// What operand `index` gets of the `cotangents` of the `results`. It may have more axes than the
-/// operand, or fewer. It must be linear in the cotangents, since forward mode transposes it.
+/// Computes the cotangent of operand number `index` from the `cotangents` of the `results`.
+///
+/// It may have more or fewer axes than the operand. It must be linear in `cotangents`, because forward mode transposes
+/// it.
 pub(super) fn cotangent(
     primitive: &Primitive,
     args: &[NamedArray],
@@ -38,7 +42,7 @@ pub(super) fn cotangent(
             ct.reshaped(&to.iter().map(|axis| axis.name).collect::<NameList>(), &axes_of(x, from)?)?
         }
         Primitive::Reduce(Reduction::Product, names) => selecting::product(x, names, ct)?,
-        // Tied extremes share the gradient equally.
+        // Elements that tie for the maximum or minimum share the cotangent equally.
         Primitive::Reduce(op, names) => {
             let wide = x.ty.dtype().accumulator();
             let hits = x.is_extreme(*op, names)?.convert(wide)?;
@@ -81,7 +85,7 @@ pub(super) fn cotangent(
             ct.with_window(names, &NamedArray::cleared(&args[1].ty)?, &starts(2))?
         }
         Primitive::DynamicUpdate(names) => ct.window(&axes_of(x, names)?, &starts(2))?,
-        // No gradient reaches these, or the caller has dealt with them.
+        // These have no gradient, or are handled by the caller.
         Primitive::Constant(..)
         | Primitive::Iota(..)
         | Primitive::Compare(_)
@@ -96,11 +100,11 @@ pub(super) fn cotangent(
     }))
 }
 
-/// The cotangent of the operand `x` of a product, computed in that product's dtype and precision.
+/// The cotangent of the operand `x` of a dot product, computed with that product's dtype and precision.
 fn dot_cotangent(product: &Product, x: &NamedArray, other: &NamedArray, ct: &NamedArray) -> Result<NamedArray> {
     let other = &other.convert(product.dtype)?;
     let summed = other.ty.names().filter(|&name| !x.ty.has(name)).collect();
-    // The side with the operand's leading free axis goes first, which spares a transpose.
+    // The factor that has the leading free axis of `x` goes on the left, which avoids a transpose.
     let leading = x.ty.names().find(|&name| ct.ty.has(name) != other.ty.has(name));
     let (left, right) = if leading.is_some_and(|name| other.ty.has(name)) { (other, ct) } else { (ct, other) };
     left.product(right, Product { summed, ..*product })?.convert(x.ty.dtype())
@@ -138,12 +142,12 @@ fn binary(
     ct: &NamedArray,
 ) -> Result<Option<NamedArray>> {
     let (operand, other) = if is_left { (a, b) } else { (b, a) };
-    // Keeps 0 * infinity out of the slope of a power at zero.
+    // Avoids 0 * infinity in the derivative of a power at zero.
     let one_where_zero =
         |test: &NamedArray, x: &NamedArray| test.compare(Compare::Eq, &x.constant(0)?)?.select(&x.constant(1)?, x);
     let derivative = match (op, is_left) {
         (Add, _) | (Sub | Rem, true) => return Ok(Some(ct.clone())),
-        // Summing first leaves less to negate, as for the mean in a norm.
+        // Summing first leaves fewer elements to negate, as when a norm subtracts the mean.
         (Sub, false) if b.axes().len() < ct.axes().len() => {
             let broadcast_axes: NameList = ct.ty.names().filter(|&name| !b.ty.has(name)).collect();
             return ct.constant(0)?.binary(Sub, &ct.reduce(Reduction::Sum, &broadcast_axes)?).map(Some);
@@ -156,13 +160,14 @@ fn binary(
         (Pow, true) => a.binary(Pow, &one_where_zero(b, b)?.with(Sub, 1)?)?.binary(Mul, b)?,
         (Pow, false) => y.binary(Mul, &one_where_zero(a, a)?.unary(Unary::Log)?)?,
         (Binary::Atan2, _) => {
-            // The squares of 16-bit floats soon overflow.
+            // The squares of 16-bit floats overflow easily, so they are computed in a wider dtype.
             let wide = a.ty.dtype().accumulator();
             let (a, b) = (a.convert(wide)?, b.convert(wide)?);
             let squares = a.binary(Mul, &a)?.binary(Add, &b.binary(Mul, &b)?)?;
             if is_left { b } else { a.unary(Unary::Neg)? }.binary(Div, &squares)?.convert(ct.ty.dtype())?
         }
-        // The operands are compared with each other, and not with `y`, which may come from another rounding of them.
+        // Compare the operands with each other, not with `y`: XLA may have rounded them differently when it computed
+        // `y`.
         (Max | Min, _) => {
             let wins = operand.compare(if op == Max { Compare::Gt } else { Compare::Lt }, other)?;
             let share_of_tie = operand.compare(Compare::Eq, other)?.select(&y.constant(0.5)?, &y.constant(0)?)?;

@@ -1,4 +1,5 @@
-//! The gradients of products, running maxima and scatters, in which a term's share depends on the other terms.
+//! The VJP rules of product reductions, cumulative maxima and scatters, where one element's cotangent depends on the
+//! other elements.
 
 use crate::axis::{Axis, AxisList, Name};
 use crate::dtype::DType;
@@ -8,7 +9,8 @@ use crate::ir::{Compare, Margin, ScatterMode};
 use crate::trace::build::{barrier, concatenate, iota};
 use crate::trace::value::NamedArray;
 
-/// Each factor's slope is the product of the others. Dividing the whole product would fail at zero.
+/// The derivative for each factor is the product of the other factors. Dividing the full product by the factor would
+/// fail at zero.
 pub(super) fn product(x: &NamedArray, names: &[Name], ct: &NamedArray) -> Result<NamedArray> {
     let axes = names.iter().map(|name| x.ty.axis(name.as_str())).collect::<Result<AxisList>>()?;
     let flat = names[0].sized(axes.iter().map(Axis::size).product());
@@ -17,7 +19,8 @@ pub(super) fn product(x: &NamedArray, names: &[Name], ct: &NamedArray) -> Result
     others.reshaped(&[flat.name], &axes)?.binary(Mul, &ct.convert(wide)?)?.convert(x.ty.dtype())
 }
 
-/// Pairs the factors up: the others of one are its partner, and the others of the pair.
+/// For each element, the product of all others along `axis`. The elements are paired up, and each one's result is its
+/// partner times the product of all other pairs, which is computed recursively.
 fn product_of_others(x: &NamedArray, axis: Axis) -> Result<NamedArray> {
     if axis.size <= 1 {
         return x.constant(1)?.expanded(x.ty.axes());
@@ -29,10 +32,11 @@ fn product_of_others(x: &NamedArray, axis: Axis) -> Result<NamedArray> {
     concatenate(axis.name, &[&others.binary(Mul, &right)?, &others.binary(Mul, &left)?])?.sliced(axis, 0)
 }
 
-/// Each running maximum's cotangent goes to the entry that first reached it.
+/// The cotangent of each running maximum goes to the entry that first reached that maximum.
 pub(super) fn cumulative_max(x: &NamedArray, name: Name, ct: &NamedArray) -> Result<NamedArray> {
     let axis = x.ty.axis(name.as_str())?;
-    // The maxima are stored and compared with each other, since XLA may compute `x` twice and round it differently.
+    // The maxima are materialized and compared with each other, because XLA may compute `x` twice with different
+    // rounding.
     let maxima = barrier(&[&x.detached()?.cumulative_max(name)?.materialized()?])?.remove(0);
     let earlier = maxima.padded(&[Margin { axis: name, before: 1, after: 0, spacing: 1 }], 0)?.sliced(axis, 0)?;
     let positions = iota(axis, if i32::try_from(axis.size).is_ok() { DType::I32 } else { DType::I64 })?;
@@ -40,14 +44,15 @@ pub(super) fn cumulative_max(x: &NamedArray, name: Name, ct: &NamedArray) -> Res
     NamedArray::cleared(&x.ty)?.scatter(name, ScatterMode::Add, &records.cumulative_max(name)?, ct)
 }
 
-/// The entries of `x` at `positions`, and zero for those out of range, which a scatter drops.
+/// Gathers `x` at `positions`, with zero for out-of-range positions, because a scatter drops those updates.
 pub(super) fn gather_inside(x: &NamedArray, name: Name, positions: &NamedArray) -> Result<NamedArray> {
     let bound = |op, bound| positions.compare(op, &positions.constant(bound)?);
     let inside = bound(Compare::Ge, 0)?.binary(And, &bound(Compare::Lt, x.ty.axis(name.as_str())?.size)?)?;
     inside.select(&x.gather(name, positions)?, &x.constant(0)?)
 }
 
-/// The old entry and the updates that equal the result share its cotangent equally, as in JAX.
+/// The VJP of a min or max scatter. The original entry and the updates that equal the result share its cotangent
+/// equally, as in JAX.
 pub(super) fn scatter_extreme(
     name: Name,
     mode: ScatterMode,
@@ -56,7 +61,7 @@ pub(super) fn scatter_extreme(
     ct: &NamedArray,
 ) -> Result<NamedArray> {
     let (positions, dtype) = (&args[1], ct.ty.dtype());
-    // XLA may compute an operand twice and round it differently, unless it is stored first.
+    // XLA may compute an operand twice with different rounding, unless it is materialized first.
     let materialized = barrier(&[&args[0].detached()?.materialized()?, &args[2].detached()?.materialized()?])?;
     let (x, updates, wide) = (&materialized[0], &materialized[1], dtype.accumulator());
     let result = x.scatter(name, mode, positions, updates)?;

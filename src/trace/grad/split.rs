@@ -1,4 +1,4 @@
-//! A function and its gradient as two programs, for a cotangent that is known only later.
+//! Splitting a function and its VJP into two programs, for when the cotangents arrive only after the forward pass.
 
 use super::cotangents::{pack, unpack};
 use super::loops::is_cheap;
@@ -9,16 +9,16 @@ use crate::trace::control::{traced, types_of};
 use crate::trace::stack::{ReplayValues, fused};
 use crate::trace::value::NamedArray;
 
-/// The backward pass of a graph whose forward pass has run.
+/// The backward pass of a graph whose forward pass has already run.
 #[derive(Clone)]
 pub(crate) struct Backward {
-    /// From the cotangents of the float outputs, and the residuals.
+    /// Maps the cotangents of the float outputs, followed by the residuals, to the cotangents of the inputs.
     graph: Graph,
     residuals: Vec<NamedArray>,
 }
 
 impl Backward {
-    /// The outputs of `graph`, and the backward pass to its first `differentiated` inputs.
+    /// Runs `graph`. Returns its outputs, and the backward pass for its first `differentiated` inputs.
     pub fn record(graph: &Graph, inputs: &[NamedArray], differentiated: usize) -> Result<(Vec<NamedArray>, Self)> {
         let wanted: Vec<bool> = inputs[..differentiated].iter().map(|input| input.ty.dtype().is_float()).collect();
         let floats: Vec<bool> = graph.output_types().map(|ty| ty.dtype().is_float()).collect();
@@ -51,7 +51,7 @@ impl Backward {
         Ok((outputs, Self { graph: backward, residuals }))
     }
 
-    /// The cotangents of the inputs, from those of the outputs. Those of outputs that are not floats are ignored.
+    /// Computes the cotangents of the inputs from those of the outputs. Cotangents of non-float outputs are ignored.
     pub fn call(&self, cotangents: &[NamedArray]) -> Result<Vec<NamedArray>> {
         fused(|| {
             let floats = cotangents.iter().filter(|cotangent| cotangent.ty.dtype().is_float());

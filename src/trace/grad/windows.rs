@@ -1,11 +1,11 @@
-//! The gradients of convolution, pooling and padding.
+//! The VJP rules of convolution, pooling and padding.
 
 use crate::axis::{Name, Type};
 use crate::error::Result;
 use crate::ir::{Convolution, Margin, PoolWindow, Pooling, Slide, extent};
 use crate::trace::value::NamedArray;
 
-/// The cotangent of the input, or else that of the kernel.
+/// The cotangent of the input if `index` is 0, and otherwise of the kernel. Both are convolutions.
 pub(super) fn convolution(
     conv: &Convolution,
     args: &[NamedArray],
@@ -48,7 +48,7 @@ pub(super) fn pool(
     let x = &args[0];
     Ok(Some(match (op, index) {
         (Pooling::Sum, _) => {
-            // Each entry gets the sum over the windows that it is in.
+            // Each entry gets the sum of the cotangents of the windows that contain it.
             let margin = |&PoolWindow { window, stride }: &PoolWindow| {
                 let margin = margin_within(&x.ty, &ct.ty, window.name, 0, stride)?;
                 Ok(Margin { before: window.size - 1, ..margin })
@@ -66,7 +66,7 @@ pub(super) fn pool(
     }))
 }
 
-/// The margin that puts `part` back into `whole`, from which it was sliced.
+/// The padding that puts the slice `part` back at its original positions in `whole`.
 pub(super) fn margin_within(whole: &Type, part: &Type, axis: Name, start: usize, step: usize) -> Result<Margin> {
     let after = whole.axis(axis.as_str())?.size - start - extent(part.axis(axis.as_str())?.size, step);
     Ok(Margin { axis, before: start, after, spacing: step })
