@@ -1,4 +1,4 @@
-//! What the fused forms of attention share.
+//! Helpers that the CPU and CUDA lowerings of fused attention share.
 
 use super::writer::{Value, Writer};
 use crate::axis::{Axis, AxisList, Name};
@@ -7,11 +7,12 @@ use crate::ir::{Attend, AttentionOperands};
 
 pub(super) type Operands<'a> = AttentionOperands<'a, &'a Value>;
 
-/// The parts that the axes of an attention play.
+/// The axes of an attention, sorted by their role.
 pub(super) struct AttentionAxes {
-    /// Those that the query and the key both have, such as the batch and the key-value heads.
+    /// The axes that the query and the key both have, such as the batch and the KV heads.
     pub shared: AxisList,
-    /// The query's others, besides its positions: they share keys.
+    /// The query's remaining axes, apart from its positions. Queries along these share keys, as in grouped-query
+    /// attention.
     pub group: AxisList,
     pub queries: Axis,
     pub keys: Axis,
@@ -21,19 +22,11 @@ pub(super) struct AttentionAxes {
 impl AttentionAxes {
     pub fn new(attend: &Attend, &Operands { query, key, .. }: &Operands) -> Self {
         let axis = |value: &Value, name| value.axes[value.position(name)];
+        let shared = key.axes.iter().filter(|axis| ![attend.keys, attend.features].contains(&axis.name));
+        let group = query.axes.iter().filter(|axis| !key.has(axis.name) && axis.name != attend.queries);
         Self {
-            shared: key
-                .axes
-                .iter()
-                .copied()
-                .filter(|axis| ![attend.keys, attend.features].contains(&axis.name))
-                .collect(),
-            group: query
-                .axes
-                .iter()
-                .copied()
-                .filter(|axis| !key.has(axis.name) && axis.name != attend.queries)
-                .collect(),
+            shared: shared.copied().collect(),
+            group: group.copied().collect(),
             queries: axis(query, attend.queries),
             keys: axis(key, attend.keys),
             features: axis(key, attend.features),
@@ -41,18 +34,19 @@ impl AttentionAxes {
     }
 }
 
-/// One axis, of a name that no user's has, in place of `axes`.
+/// A single axis with the total size of `axes`, and a private name that cannot clash with a user's.
 pub(super) fn merged(name: &str, axes: &[Axis]) -> Axis {
     Name::new(&format!("#{name}")).sized(axes.iter().map(Axis::size).product())
 }
 
 impl Writer {
-    /// `x`, broadcast and ordered to `axes`, and then reshaped to `merged`.
+    /// Broadcasts and transposes `x` to `axes`, and then reshapes it to `merged`.
     pub(super) fn arranged(&mut self, x: &Value, axes: &[Axis], merged: &[Axis]) -> Value {
         let ordered = self.align(x, axes);
         self.reshape(&ordered, merged)
     }
 
+    /// An i32 array with `axes`, filled with `value`.
     pub(super) fn i32_filled(&mut self, axes: &[Axis], value: usize) -> Value {
         let scalar = self.constant(DType::I32, value as u64);
         self.align(&scalar, axes)
@@ -62,7 +56,7 @@ impl Writer {
         self.op("iota", &[], "{iota_dimension = 0 : i64}", &[axis], DType::I32)
     }
 
-    /// For each query, the first key that it may see and the one after the last. Both have `axes`.
+    /// For each query, the start and the exclusive end of the range of keys that it may attend to. Both have `axes`.
     pub(super) fn key_range(
         &mut self,
         attend: &Attend,

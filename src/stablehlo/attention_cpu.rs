@@ -1,4 +1,4 @@
-//! Attention on the CPU, by our own kernel.
+//! Lowering of attention to our CPU kernel.
 
 use axtree_kernels::attention::FEATURE_STEP;
 
@@ -10,11 +10,11 @@ use crate::ir::Attend;
 use crate::pjrt::Kernel;
 use crate::runtime::kernels::{AttentionBackward, AttentionForward};
 
-/// The kernel works on 64 queries at a time, so with far fewer most of its work is idle.
+/// The kernel processes 64 queries at a time, so with far fewer than that, most of its work is wasted.
 const MIN_ROWS: usize = 24;
 
 impl Writer {
-    /// The results of one pass, unless the portable form suits it better.
+    /// Lowers one pass to the kernel. Returns `None` if the portable implementation should be used instead.
     pub(super) fn attention_kernel(
         &mut self,
         attend: &Attend,
@@ -28,7 +28,7 @@ impl Writer {
         if rows.size < MIN_ROWS || operands.query.dtype == DType::F64 || (self.partitioned && splits.is_empty()) {
             return None;
         }
-        // For an array like `x`: its axes in the kernel's order, and those with the rows merged.
+        // For an array with the axes `x`: its axes in the kernel's order, and the same with the row axes merged.
         let layout = |x: &[Axis]| {
             let (before, merged) =
                 if x.contains(keys) { ([shared, &[*keys][..]].concat(), *keys) } else { (row_axes.clone(), rows) };
@@ -44,6 +44,7 @@ impl Writer {
         let inputs = [operands.query, operands.key, operands.value].map(&mut prepare);
         let saved: Vec<Value> = operands.saved.iter().map(prepare).collect();
 
+        // The kernel takes a table of distinct mask rows, and for each query the index of its row in that table.
         let (masks, mask_of_row) = match operands.mask {
             Some(mask) => {
                 let others: AxisList = mask.axes.iter().copied().filter(|axis| axis != keys).collect();
@@ -82,7 +83,7 @@ impl Writer {
         Some(results.iter().zip(types).map(restore).collect())
     }
 
-    /// `x` with zeros up to the size of `axis`, if it has that.
+    /// Pads `x` with zeros to the size of `axis`. If `x` lacks that axis, it is returned unchanged.
     fn zero_padded(&mut self, x: &Value, axis: Axis) -> Value {
         let (dim, mut axes) = (x.position(axis.name), x.axes.clone());
         if !x.has(axis.name) || axes[dim] == axis {

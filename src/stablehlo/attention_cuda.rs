@@ -1,5 +1,5 @@
-//! Attention on a GPU, by cuDNN. Only the forms of call that are known to run are written:
-//! `tests/data/cudnn` has them.
+//! Lowering of attention to cuDNN. We emit only the forms of the call that are known to run, which are recorded in
+//! `tests/data/cudnn`.
 
 use serde_json::json;
 
@@ -11,20 +11,20 @@ use crate::dtype::{DType, Number};
 use crate::error::list;
 use crate::ir::{Attend, Reduction};
 
-/// What a bias adds to the score of a key that is not seen.
+/// The bias that is added to the score of a masked key.
 const MASKED_BIAS: f64 = -30_000.0;
 
-/// How cuDNN is told which keys a query sees, beyond its own causal mask and window.
+/// How masking is passed to cuDNN, in addition to its built-in causal mask and sliding window.
 #[derive(Clone, Copy, PartialEq)]
 enum Masking {
     None,
-    /// The number of keys in each batch entry.
+    /// As the number of valid keys in each batch entry.
     Lengths,
-    /// An array of `[batch, 1, queries, keys]`.
+    /// As an additive bias of shape `[batch, 1, queries, keys]`.
     Bias,
 }
 
-/// The axes of a call. The heads of the queries are `kv_heads` and then the group, merged.
+/// The axes of a cuDNN call. Its query heads are `kv_heads` and the group axes, merged in that order.
 struct CudnnAxes {
     attention_axes: AttentionAxes,
     batch: AxisList,
@@ -36,7 +36,7 @@ impl CudnnAxes {
         merged("batch", &self.batch)
     }
 
-    /// For an array with the axes of `x`: those in cuDNN's order, and then as its dimensions.
+    /// For an array with the axes `x`: those axes in cuDNN's order, and the dimensions that they are merged into.
     fn of(&self, x: &[Axis]) -> (Vec<Axis>, Vec<Axis>) {
         let AttentionAxes { group, queries, keys, features, .. } = &self.attention_axes;
         let (positions, heads) = if x.contains(keys) {
@@ -56,7 +56,7 @@ impl CudnnAxes {
 }
 
 impl Writer {
-    /// The results of one pass, if cuDNN takes it.
+    /// Lowers one pass to cuDNN. Returns `None` if cuDNN does not support this case.
     pub(super) fn cudnn_attention(
         &mut self,
         attend: &Attend,
@@ -68,7 +68,8 @@ impl Writer {
         let varies_mask = |axis: &Axis| {
             [operands.first, operands.end, operands.mask].into_iter().flatten().any(|limit| limit.has(axis.name))
         };
-        // A query past the end of a window sees no key, which cuDNN has not been tried on.
+        // A query whose window begins after the last key attends to nothing. cuDNN's sliding window is untested for
+        // that case.
         let has_empty_windows = attend.window.is_some_and(|window| queries.size >= keys.size + window);
         let masking = match (operands.first, operands.end, operands.mask) {
             (None, None, None) if !has_empty_windows => Masking::None,
@@ -90,17 +91,21 @@ impl Writer {
         let mut batch = attention_axes.shared.clone();
         let kv_heads: AxisList = batch.last().filter(|last| !varies_mask(last)).copied().into_iter().collect();
         batch.truncate(batch.len() - kv_heads.len());
-        // Of axes that are merged, only the slowest can stay split.
-        batch.sort_by_key(|axis| !splits.iter().any(|split| split.0 == axis.name));
+        // When axes are merged, only the most major one can stay sharded.
+        batch.sort_by_key(|axis| !splits.iter().any(|(name, _)| *name == axis.name));
         splits.retain_mut(|(name, _)| {
-            let mut parts = [("batch", &batch), ("heads", &kv_heads)].into_iter();
-            let part = parts.find(|(_, axes)| axes.first().is_some_and(|axis| axis.name == *name));
-            part.map(|(part, _)| *name = merged(part, &[]).name).is_some()
+            for (dimension, axes) in [("batch", &batch), ("heads", &kv_heads)] {
+                if axes.first().is_some_and(|axis| axis.name == *name) {
+                    *name = merged(dimension, &[]).name;
+                    return true;
+                }
+            }
+            false
         });
         let cudnn_axes = CudnnAxes { attention_axes, batch, kv_heads };
         let (limits, has_keys) = self.cudnn_limits(attend, operands, &cudnn_axes, masking);
 
-        // A query that sees no key gets some weights all the same, so its output and its cotangent are cleared.
+        // cuDNN gives a fully masked query nonzero weights anyway, so its output and its cotangent are zeroed here.
         let cleared = |writer: &mut Self, x: &Value| match &has_keys {
             Some(has_keys) => {
                 let zero = writer.constant(x.dtype, 0);
@@ -137,7 +142,8 @@ impl Writer {
         Some(results)
     }
 
-    /// The operands that `masking` takes, and where a query sees any key, if some may see none.
+    /// The extra operands that `masking` needs. If some queries may be fully masked, also returns a mask of those that
+    /// are not.
     fn cudnn_limits(
         &mut self,
         attend: &Attend,
@@ -179,9 +185,9 @@ impl Writer {
         }
     }
 
-    /// Writes the call, and gives results that are `like` these.
+    /// Emits the custom call, and returns results with the same types as `like`.
     fn call_cudnn(&mut self, attend: &Attend, masking: Masking, args: &[Value], like: &[Value]) -> Vec<Value> {
-        // cuDNN's results have the heads before the positions, in a layout that makes the transpose free.
+        // cuDNN's results have the heads before the positions, with a layout that makes transposing them back free.
         let heads_first = |like: &Value| match like.axes[..] {
             [batch, positions, heads, features] => {
                 (self.fresh(&[batch, heads, positions, features], like.dtype), layout(&[3, 1, 2, 0]))
@@ -207,6 +213,7 @@ impl Writer {
     }
 }
 
+/// The `backend_config` of the custom call.
 fn config(attend: &Attend, masking: Masking, query: &Value, key: &Value) -> serde_json::Value {
     let mask_type = match (masking == Masking::Lengths, attend.is_causal) {
         (true, true) => "PADDING_CAUSAL",
@@ -218,7 +225,7 @@ fn config(attend: &Attend, masking: Masking, query: &Value, key: &Value) -> serd
         "fmha_scale": f64::from_bits(attend.scale),
         "is_flash_attention": true,
         "mask_type": mask_type,
-        // A bias holds the window itself.
+        // A bias already includes the sliding window.
         "sliding_window_length": attend.window.filter(|_| masking == Masking::None).unwrap_or(0),
         "max_seg_per_batch": 1,
         "intermediate_tensor_shape": {
@@ -228,7 +235,8 @@ fn config(attend: &Attend, masking: Masking, query: &Value, key: &Value) -> serd
             "is_dynamic_dimension": [false, false, false, false],
         },
     });
-    // Each product: the dimension that it sums on each side, and the one that holds the heads on the left.
+    // For each matmul: its name, the contracting dimensions on the left and the right, and the left side's head
+    // dimension.
     let products: &[(&str, usize, usize, usize)] = match attend.is_backward {
         false => &[("bmm1", 3, 3, 2), ("bmm2", 3, 1, 1)],
         true => &[

@@ -1,4 +1,4 @@
-//! Lowering of the primitives that hold graphs.
+//! Lowering of the control-flow primitives.
 
 use super::backend::Backend;
 use super::writer::{Value, Writer};
@@ -45,6 +45,7 @@ impl Writer {
         }
     }
 
+    /// Emits an operation whose results have `types`.
     fn with_results(&mut self, types: &[Type], name: &str, args: &[&Value], detail: &str) -> Vec<Value> {
         let results: Vec<Value> = types.iter().map(|ty| self.fresh(ty.axes(), ty.dtype())).collect();
         self.define(&results, name, args, detail);

@@ -6,29 +6,31 @@ use crate::axis::{Axis, AxisList, Name};
 use crate::error::list;
 use crate::ir::{Convolution, Slide};
 
-/// One of XLA's dimensions: its label, such as `b` for the batch, and the axes that are merged into it.
+/// One dimension of XLA's convolution: its label, such as `b` for the batch, and the axes that are merged into it.
 type ConvDimension = (String, AxisList);
 
-/// The dimensions of an operand or a result.
-struct ConvLayout(Vec<ConvDimension>);
+/// The dimensions of an operand or a result, in order.
+struct ConvLayout {
+    dimensions: Vec<ConvDimension>,
+}
 
 impl ConvLayout {
     fn axes(&self) -> AxisList {
-        self.0.iter().flat_map(|(_, axes)| axes).copied().collect()
+        self.dimensions.iter().flat_map(|(_, axes)| axes).copied().collect()
     }
 
     /// One axis for each dimension, named by its label.
     fn merged(&self) -> AxisList {
-        self.0.iter().map(|(label, axes)| Axis::new(label, axes.iter().map(Axis::size).product())).collect()
+        self.dimensions.iter().map(|(label, axes)| Axis::new(label, axes.iter().map(Axis::size).product())).collect()
     }
 
     fn labels(&self) -> String {
-        list(self.0.iter().map(|(label, _)| label))
+        list(self.dimensions.iter().map(|(label, _)| label))
     }
 
-    /// Puts the dimensions in the order in which `axes` has them, so that nothing is transposed.
+    /// Sorts the dimensions into the order of `axes`, so that no transpose is needed.
     fn reorder_like(&mut self, axes: &[Axis]) {
-        self.0.sort_by_key(|(_, merged)| axes.iter().position(|axis| merged.last() == Some(axis)));
+        self.dimensions.sort_by_key(|(_, merged)| axes.iter().position(|axis| merged.last() == Some(axis)));
     }
 }
 
@@ -48,7 +50,7 @@ fn layouts(conv: &Convolution, x: &Value, kernel: &Value, result: &[Axis]) -> [C
     };
     let kernel = [numbered(&kernel.axes), ungrouped("i", &inputs), grouped("o", &outputs)];
     let result = [ungrouped("b", &batch), numbered(result), grouped("f", &outputs)];
-    [input, kernel, result].map(|dimensions| ConvLayout(dimensions.concat()))
+    [input, kernel, result].map(|dimensions| ConvLayout { dimensions: dimensions.concat() })
 }
 
 impl Writer {
@@ -56,7 +58,7 @@ impl Writer {
         if x.axes.iter().chain(&kernel.axes).any(|axis| axis.size == 0) {
             return self.constant(x.dtype, 0);
         }
-        // cuDNN and the TPU add 16-bit products up in f32 by themselves.
+        // cuDNN and the TPU already accumulate 16-bit products in f32. The CPU needs its operands widened.
         let dtype = if self.backend == Backend::Cpu { x.dtype.accumulator() } else { x.dtype };
         let [wide, kernel] = [x, kernel].map(|operand| self.convert(operand, dtype));
         let result = match self.backend {
@@ -66,9 +68,10 @@ impl Writer {
         self.convert(&result, x.dtype)
     }
 
+    /// Emits a single `stablehlo.convolution`.
     pub(super) fn plain_convolution(&mut self, conv: &Convolution, x: &Value, kernel: &Value, axes: &[Axis]) -> Value {
         let mut layouts = layouts(conv, x, kernel, axes);
-        // The CPU's fast kernel takes channels last only, and XLA does not see to that inside a loop.
+        // The CPU's fast kernel needs the channels last, and XLA does not arrange that itself inside a loop.
         if self.backend != Backend::Cpu {
             layouts
                 .iter_mut()
@@ -76,7 +79,8 @@ impl Writer {
                 .for_each(|(layout, axes)| layout.reorder_like(axes));
         }
         let groups: usize = conv.groups(&x.axes, &kernel.axes).iter().map(Axis::size).product();
-        // The partitioner gives wrong sums where it splits a spatial dimension, or the channels of groups.
+        // The partitioner computes wrong sums if it shards a spatial dimension, or the channels of a grouped
+        // convolution.
         let shardable: [&[&str]; 3] = match (groups > 1, conv.groups_in_batch) {
             (false, _) => [&["b", "f"], &["i", "o"], &["b", "f"]],
             (true, false) => [&["b"], &[], &["b"]],
@@ -90,7 +94,7 @@ impl Writer {
             self.whole_along(&merged, must_replicate(layout_index))
         });
         if conv.flipped {
-            // XLA takes a single reversal, right before the convolution, for the gradient of an input.
+            // XLA recognizes the gradient of an input by a single `reverse` directly before the convolution.
             filter = self.reverse(&filter, (0..conv.slides.len()).map(|index| Name::new(&index.to_string())));
         }
 

@@ -1,4 +1,4 @@
-//! Calls of kernels.
+//! Emitting custom calls to kernels.
 
 use std::fmt::Display;
 
@@ -7,7 +7,7 @@ use crate::axis::Axis;
 use crate::dtype::DType;
 use crate::error::list;
 
-/// A layout, by its dimensions from the fastest to the slowest.
+/// A layout attribute, given the dimensions from minor to major.
 pub(super) fn layout(minor_to_major: &[usize]) -> String {
     let dimensions = if minor_to_major.len() < 2 { list(minor_to_major) } else { format!("{minor_to_major:?}") };
     format!("dense<{dimensions}> : tensor<{}xindex>", minor_to_major.len())
@@ -18,18 +18,18 @@ pub(super) fn row_major(value: &Value) -> String {
 }
 
 impl Writer {
-    /// The sizes and flags that a kernel takes, as one i64 operand.
+    /// Packs the sizes and flags that a kernel takes into one i64 operand.
     pub(super) fn settings(&mut self, settings: &[impl Display]) -> Value {
         let detail = format!("{{value = dense<[{}]> : tensor<{}xi64>}}", list(settings), settings.len());
         self.op("constant", &[], &detail, &[Axis::new("#setting", settings.len())], DType::I64)
     }
 
-    /// Defines `results` by a kernel of `runtime::kernels`.
+    /// Emits a call to one of the kernels in `runtime::kernels`, which defines `results`.
     pub(super) fn call_kernel(&mut self, name: &str, args: &[Value], results: &[Value]) {
         self.call_kernel_with(name, args, results, "");
     }
 
-    /// Calls a kernel whose result starts as its first operand, and takes over that one's memory.
+    /// Emits a call to a kernel that updates its first operand in place. The result aliases that operand's buffer.
     pub(super) fn call_kernel_in_place(&mut self, name: &str, args: &[Value]) -> Value {
         let result = self.fresh(&args[0].axes, args[0].dtype);
         let alias = ", output_operand_aliases = [#stablehlo.output_operand_alias<output_tuple_indices = [], \

@@ -1,8 +1,8 @@
-//! Lowering of sums of products.
+//! Lowering of dot products.
 //!
-//! A GPU or TPU gets one `dot_general`, and lays it out itself. The CPU plugin's speed depends on the
-//! form that it is given, by factors of two to ten, so large products go to kernels of ours, and
-//! without those are put in its best forms.
+//! A GPU or TPU gets a single `dot_general`, and chooses the layouts itself. The CPU plugin's speed varies by a factor
+//! of two to ten with the form of the product. So large products on the CPU use our kernels, or, where those are
+//! unavailable, are rewritten into the forms that the plugin runs fastest.
 
 use super::backend::Backend;
 use super::matvec_cpu::{MAX_VECTORS, MIN_INNER_SIZE, MIN_WEIGHTS};
@@ -13,18 +13,20 @@ use crate::ir::{Precision, Product, Reduction};
 use crate::pjrt::Kernel;
 use crate::runtime::kernels::Matmul;
 
-/// Products of matrices with fewer terms than this, and of vectors with a sixteenth, are left as they are.
+/// Matrix products with fewer multiplications than this get no special lowering. For vector products, the threshold is
+/// a sixteenth of this.
 pub(super) const FEWEST_TERMS: usize = 1 << 20;
-/// The kernel keeps a repacked copy of its right side for as long as the executable lives, and reads
-/// it whole for every few rows. One with more elements than this is taken `BLOCK_ROWS` rows at a time.
+/// The plugin's kernel keeps a repacked copy of its right operand for as long as the executable lives, and reads all of
+/// it for every few rows. A right operand with more elements than this is processed `BLOCK_ROWS` rows at a time.
 const MAX_RIGHT_ELEMENTS: usize = 4 << 20;
 const BLOCK_ROWS: usize = 256;
 
+/// The number of elements in an array with these axes.
 pub(super) fn count(axes: &[Axis]) -> usize {
     axes.iter().map(Axis::size).product()
 }
 
-/// One axis for a group of them, under the name of the first.
+/// A single axis with the total size of `axes`, named after the first of them.
 fn merged(axes: &[Axis]) -> Axis {
     axes[0].name.sized(count(axes))
 }
@@ -34,18 +36,18 @@ fn free_axes(x: &Value, other: &Value) -> AxisList {
     x.axes.iter().copied().filter(|axis| !other.has(axis.name)).collect()
 }
 
-/// Whether the elements of `axes` lie as those of `first` and then `second` do.
+/// Whether `axes` has the same memory order as `first` followed by `second`. Axes of size 1 are ignored.
 pub(super) fn lies_as(axes: &[Axis], first: &[Axis], second: &[Axis]) -> bool {
     let is_nontrivial = |axis: &&Axis| axis.size > 1;
     axes.iter().filter(is_nontrivial).eq(first.iter().chain(second).filter(is_nontrivial))
 }
 
-/// A part of a tuned product.
+/// A full-precision f32 contraction over `inner`, for the pieces of a rewritten product.
 fn f32_contraction(inner: Axis) -> Product {
     Product { summed: [inner.name][..].into(), dtype: DType::F32, precision: Precision::Full }
 }
 
-/// A product with no batch axes, as `[rows, inner] × [inner, columns]`.
+/// A product without batch axes, viewed as `[rows, inner] × [inner, columns]`.
 struct Matrices<'a> {
     left: &'a Value,
     right: &'a Value,
@@ -61,8 +63,8 @@ impl<'a> Matrices<'a> {
         Self { left, right, rows: free_axes(left, right), inner, columns: free_axes(right, left) }
     }
 
-    /// The time that goes into moving elements, in transposes of one. The kernel repacks the right
-    /// side, which takes about half as long.
+    /// Estimates the cost of data movement with the plugin's kernel, in units of transposing one element. The kernel
+    /// also repacks the right operand, which costs about half as much per element.
     fn overhead(&self, result_axes: &[Axis]) -> usize {
         let moved = |axes, first, second| if lies_as(axes, first, second) { 0 } else { count(axes) };
         moved(&self.left.axes, &self.rows, &self.inner)
@@ -71,7 +73,8 @@ impl<'a> Matrices<'a> {
             + count(&self.right.axes) / 2
     }
 
-    /// The same for our kernel. It computes whole tiles, of which a few columns fill only a part.
+    /// The same estimate for our kernel. It computes whole tiles, so the unused columns of the last tile are wasted
+    /// work.
     fn kernel_overhead(&self, result_axes: &[Axis]) -> usize {
         const TILE_COLUMNS: usize = 16;
         const TERMS_PER_COPY: usize = 32;
@@ -82,6 +85,7 @@ impl<'a> Matrices<'a> {
 }
 
 impl Writer {
+    /// Lowers a `Dot`. The result has the axes `result_axes`, but possibly in another order.
     pub(super) fn dot(&mut self, a: &Value, b: &Value, product: &Product, result_axes: &[Axis]) -> Value {
         let (a, b) = (&self.dot_operand(a, product.dtype), &self.dot_operand(b, product.dtype));
         if self.backend == Backend::Tpu && a.dtype.is_integer() && a.dtype.size() == 8 {
@@ -94,7 +98,7 @@ impl Writer {
         self.convert(&sums, product.dtype)
     }
 
-    /// A TPU has no `dot_general` of 64-bit integers, but it multiplies and adds them.
+    /// Lowers a product as a multiply and a reduce, because a TPU has no `dot_general` for 64-bit integers.
     fn sum_of_products(&mut self, a: &Value, b: &Value, product: &Product, result_axes: &[Axis]) -> Value {
         let summed = a.axes.iter().filter(|axis| product.summed.contains(&axis.name));
         let axes: AxisList = result_axes.iter().chain(summed).copied().collect();
@@ -103,7 +107,8 @@ impl Writer {
         self.reduce(Reduction::Sum, &products, &product.summed, result_axes)
     }
 
-    /// An operand of a product of `dtype`. It stays narrow only where hardware multiplies it so.
+    /// Prepares an operand of a product whose result has `dtype`. It is widened, unless hardware can multiply its
+    /// narrow dtype directly.
     fn dot_operand(&mut self, x: &Value, dtype: DType) -> Value {
         let sums = dtype.accumulator();
         let is_native = match x.dtype {
@@ -114,9 +119,9 @@ impl Writer {
         if is_native { x.clone() } else { self.convert(x, sums) }
     }
 
-    /// The attribute that asks for `precision` in a product or convolution of operands of `dtype`.
+    /// The attribute that requests `precision` for a product or convolution whose operands have `dtype`.
     pub(super) fn precision_config(&self, precision: Precision, dtype: DType) -> String {
-        // The CPU has one precision, so there all choices share an executable.
+        // The CPU has only one precision, so all settings share one executable there.
         let precision = if dtype == DType::F32 && self.backend != Backend::Cpu { precision } else { Precision::Full };
         let name = match precision {
             _ if dtype.size() < 4 => "DEFAULT",
@@ -127,6 +132,7 @@ impl Writer {
         format!("precision_config = [#stablehlo<precision {name}>, #stablehlo<precision {name}>]")
     }
 
+    /// Picks a faster form for an unbatched product on one CPU device. Returns `None` if a plain `dot_general` will do.
     fn cpu_product(&mut self, a: &Value, b: &Value, result_axes: &[Axis]) -> Option<Value> {
         let orders = [Matrices::new(a, b), Matrices::new(b, a)];
         if let Some(sums) = orders.iter().find_map(|order| self.bf16_vector_product(order)) {
@@ -152,7 +158,7 @@ impl Writer {
         self.fuses && axtree_kernels::matmul::is_fast()
     }
 
-    /// The product by our own kernel, which reads each factor in either order, as f32 or bf16.
+    /// Lowers the product to our matmul kernel, which reads each operand as f32 or bf16, transposed or not.
     fn kernel_product(&mut self, product: &Matrices) -> Value {
         let Matrices { left, right, rows, inner, columns } = product;
         let (mut args, mut settings) = (Vec::new(), vec![count(inner)]);
@@ -173,7 +179,8 @@ impl Writer {
         self.reshape(&result, &[&rows[..], columns].concat())
     }
 
-    /// The product by our own kernel, if the left side is a few vectors and the right side is stored as bf16.
+    /// Lowers the product to our matvec kernel, if the left operand is a few vectors and the right one is stored as
+    /// bf16.
     fn bf16_vector_product(&mut self, product: &Matrices) -> Option<Value> {
         let Matrices { left, right, rows, inner, columns } = product;
         let along_rows = lies_as(&right.axes, columns, inner);
@@ -189,8 +196,10 @@ impl Writer {
         Some(self.reshape(&sums, &order.concat()))
     }
 
-    /// XLA folds whatever makes a matrix, such as a slice of a stack, into its product with a vector,
-    /// and that loop then walks down the columns. It does not do so for a batch of products.
+    /// Lowers a vector-matrix product as a batch of `parts` smaller products, which are then summed.
+    ///
+    /// XLA fuses the producer of a matrix, such as a slice of a stack, into its product with a vector, and the fused
+    /// loop then reads the matrix column by column. It does not fuse batched products in that way.
     fn vector_product(&mut self, product: &Matrices, parts: usize) -> Value {
         let (inner, columns) = (merged(&product.inner), merged(&product.columns));
         let batch = Name::fresh(|name| name == inner.name || name == columns.name).sized(parts);
@@ -203,7 +212,7 @@ impl Writer {
         self.reshape(&sum, &[&product.rows[..], &product.columns].concat())
     }
 
-    /// The plugin's fast kernel takes only two row-major matrices.
+    /// Lowers the product as one of two row-major matrices, which is the only form that the plugin's fast kernel takes.
     fn matrix_product(&mut self, product: &Matrices) -> Value {
         let [rows, inner, columns] = [&product.rows, &product.inner, &product.columns];
         let mut matrix = |x: &Value, first: &[Axis], second: &[Axis]| {
@@ -220,7 +229,7 @@ impl Writer {
         self.reshape(&result, &[&rows[..], columns].concat())
     }
 
-    /// The product of two matrices, a block of the inner axis at a time.
+    /// Multiplies two matrices in a loop over blocks of the inner axis.
     fn sum_of_blocks(&mut self, left: &Value, right: &Value) -> Value {
         let inner = right.axes[0];
         let term = |writer: &mut Self, start: &Value, len: usize| {
@@ -239,7 +248,7 @@ impl Writer {
         sum.remove(0)
     }
 
-    /// Keeps XLA from folding a transpose back into the product.
+    /// Adds an optimization barrier, which keeps XLA from folding a transpose back into the product.
     fn with_barrier(&mut self, x: &Value) -> Value {
         self.like("optimization_barrier", &[x], "")
     }
@@ -257,7 +266,8 @@ impl Writer {
             summed(a),
             summed(b),
         );
-        // The CPU keeps bf16 operands for a kernel that then takes only some layouts, and fails on the rest as it runs.
+        // Given bf16 operands, the CPU picks a kernel that supports only some layouts, and fails at run time on the
+        // others.
         let widens = self.backend == Backend::Cpu;
         let [a, b] = [a, b].map(|x| self.convert(x, if widens { x.dtype.accumulator() } else { x.dtype }));
         self.op("dot_general", &[&a, &b], &detail, &axes, product.dtype.accumulator())

@@ -1,4 +1,4 @@
-//! Lowering of the elementwise operations whose plain forms XLA gets wrong.
+//! Lowering of the elementwise operations that XLA gets wrong in their plain form.
 
 use super::writer::{Value, Writer};
 use crate::axis::Axis;
@@ -6,13 +6,14 @@ use crate::dtype::{DType, Number};
 use crate::ir::Binary;
 
 impl Writer {
-    /// A constant with the axes and dtype of `like`. Integers are cut to its width, so `u64::MAX` is -1.
+    /// A constant with the axes and dtype of `like`. Integers are truncated to that dtype's width, so `u64::MAX` gives
+    /// -1.
     pub(super) fn filled(&mut self, like: &Value, bits: u64) -> Value {
         let scalar = self.constant(like.dtype, bits);
         self.align(&scalar, &like.axes)
     }
 
-    /// Picks by `condition`, with all three operands broadcast to `axes`.
+    /// Emits a `select`, after broadcasting all three operands to `axes`.
     pub(super) fn select(&mut self, condition: &Value, if_true: &Value, if_false: &Value, axes: &[Axis]) -> Value {
         let [condition, if_true, if_false] = [condition, if_true, if_false].map(|value| self.align(value, axes));
         self.op("select", &[&condition, &if_true, &if_false], "", axes, if_true.dtype)
@@ -26,27 +27,30 @@ impl Writer {
         self.compare("NE", x, x)
     }
 
-    /// `maximum` or `minimum` of floats, which have the same axes. The constant folder keeps a NaN only on the right.
+    /// The `maximum` or `minimum` of two float arrays with the same axes. XLA's constant folder propagates a NaN only
+    /// from the right operand, so the left one is handled here.
     pub(super) fn extreme_of_floats(&mut self, name: &str, a: &Value, b: &Value) -> Value {
         let (extreme, is_nan) = (self.like(name, &[a, b], ""), self.is_nan(a));
         self.select(&is_nan, a, &extreme, &a.axes)
     }
 
-    /// The constant folder goes by the sign bit, even of a zero or a NaN.
+    /// XLA's constant folder looks only at the sign bit, even for zero and NaN, so those are passed through here.
     pub(super) fn sign_of_floats(&mut self, x: &Value) -> Value {
         let (sign, magnitude, zero) = (self.like("sign", &[x], ""), self.like("abs", &[x], ""), self.filled(x, 0));
         let has_sign = self.compare("GT", &magnitude, &zero);
         self.select(&has_sign, &sign, x, &x.axes)
     }
 
-    /// XLA rewrites `log(pow(a, b))` as `b * log(|a|)`, which is a number where the power is NaN or negative.
+    /// XLA rewrites `log(pow(a, b))` as `b * log(|a|)`, which loses the NaN when the power is NaN or negative. The
+    /// select restores it.
     pub(super) fn logarithm(&mut self, x: &Value) -> Value {
         let (logarithm, zero) = (self.like("log", &[x], ""), self.filled(x, 0));
         let (is_defined, nan) = (self.compare("GE", x, &zero), self.nan(x.dtype));
         self.select(&is_defined, &logarithm, &nan, &x.axes)
     }
 
-    /// XLA rewrites `pow(exp(a), b)` as `exp(a * b)`, which is NaN if one is zero and the other infinite.
+    /// XLA rewrites `pow(exp(a), b)` as `exp(a * b)`, which is NaN if one of them is zero and the other is infinite.
+    /// The select restores the correct result, 1.
     pub(super) fn power_of_floats(&mut self, base: &Value, exponent: &Value) -> Value {
         let (zero, one) = (self.filled(base, 0), self.filled(base, Number::Integer(1).bits(base.dtype).unwrap_or(0)));
         let (base_is_one, exponent_is_zero) = (self.compare("EQ", base, &one), self.compare("EQ", exponent, &zero));
@@ -55,16 +59,19 @@ impl Writer {
         self.select(&gives_one, &one, &power, &base.axes)
     }
 
-    /// XLA multiplies by the reciprocal of a constant divisor, and that of a small f16 is infinite.
+    /// Divides in f32. XLA multiplies by the reciprocal of a constant divisor, and the reciprocal of a small f16
+    /// overflows.
     pub(super) fn divide_f16(&mut self, dividend: &Value, divisor: &Value) -> Value {
         let [dividend, divisor] = [dividend, divisor].map(|value| self.convert(value, DType::F32));
         let quotient = self.like("divide", &[&dividend, &divisor], "");
         self.convert(&quotient, DType::F16)
     }
 
-    /// The quotient or remainder of integers. XLA's kernels define both for every divisor, but its
-    /// constant folder uses the host's instruction, which traps on zero and on `MIN / -1`. So those
-    /// divisors never reach it. For a constant divisor, all but the division folds away.
+    /// The quotient or remainder of integers.
+    ///
+    /// XLA's kernels define both for every divisor. But its constant folder uses the host's instruction, which traps on
+    /// zero and on `MIN / -1`, so those divisors are replaced first. For a constant divisor, the extra operations fold
+    /// away.
     pub(super) fn divide_integers(&mut self, op: Binary, dividend: &Value, divisor: &Value, axes: &[Axis]) -> Value {
         let [zero, one, all_ones] = [0, 1, u64::MAX].map(|bits| self.filled(divisor, bits));
         let is_zero = self.compare("EQ", divisor, &zero);

@@ -1,14 +1,15 @@
-//! Operations on 8-bit floats are computed in f32, and rounded back.
+//! Arithmetic on 8-bit floats, which is computed in f32 and rounded back.
 //!
-//! Left to themselves, XLA's compilers differ in which operations they widen, and to what. And
-//! e4m3fn has no infinity for a maximum to start from.
+//! XLA's back ends otherwise differ in which operations they widen, and to which dtype. Also, e4m3fn has no infinity to
+//! serve as the identity of a maximum.
 
 use super::writer::{Value, Writer};
 use crate::axis::Type;
 use crate::dtype::DType;
 use crate::ir::{Primitive, ScatterMode};
 
-/// Whether a primitive takes 8-bit floats as they are. Widening any other costs time, and changes no value.
+/// Whether the primitive is lowered directly on 8-bit floats. Widening these primitives would cost time, and change no
+/// value.
 fn takes_float8(primitive: &Primitive) -> bool {
     matches!(
         primitive,
@@ -37,7 +38,7 @@ fn takes_float8(primitive: &Primitive) -> bool {
 }
 
 impl Writer {
-    /// Writes a step in f32, if it computes with 8-bit floats.
+    /// Lowers an equation in f32 if it does arithmetic on 8-bit floats. Returns `None` for any other equation.
     pub(super) fn lower_float8_in_f32(
         &mut self,
         primitive: &Primitive,

@@ -1,4 +1,4 @@
-//! Lowering of reads and writes at positions that are known only at run time.
+//! Lowering of gathers, scatters, dynamic slices and dynamic updates.
 
 use super::backend::Backend;
 use super::writer::{Value, Writer, integers};
@@ -7,14 +7,15 @@ use crate::dtype::DType;
 use crate::error::list;
 use crate::ir::ScatterMode;
 
-/// How an index along one axis lines up with the array that it indexes.
+/// The dimension numbers of a gather or scatter along one axis.
 struct GatherDimensions {
-    /// The gathered values or the updates: the index's axes, then the array's others.
+    /// The axes of the gathered values or the updates: those of the index, followed by the array's remaining axes.
     axes: AxisList,
-    /// The positions of those others among `axes`.
+    /// The positions of those remaining axes within `axes`.
     window: String,
-    /// The axes that both have: their positions in the array, and in the index.
-    batch: (String, String),
+    /// The positions of the batch axes, which the array and the index share, in the array and in the index.
+    operand_batch: String,
+    index_batch: String,
 }
 
 impl GatherDimensions {
@@ -24,7 +25,8 @@ impl GatherDimensions {
         let axes: AxisList = index.axes.iter().chain(window_axes).copied().collect();
         Self {
             window: list(index.axes.len()..axes.len()),
-            batch: (x.positions(shared()), index.positions(shared())),
+            operand_batch: x.positions(shared()),
+            index_batch: index.positions(shared()),
             axes,
         }
     }
@@ -32,18 +34,17 @@ impl GatherDimensions {
 
 impl Writer {
     pub(super) fn gather(&mut self, x: &Value, name: Name, index: &Value) -> Value {
-        let GatherDimensions { axes, window, batch } = GatherDimensions::new(x, name, index);
+        let GatherDimensions { axes, window, operand_batch, index_batch } = GatherDimensions::new(x, name, index);
         let sizes =
             integers(x.axes.iter().map(|axis| if axis.name == name || index.has(axis.name) { 1 } else { axis.size }));
         let (dim, rank) = (x.position(name), index.axes.len());
         let detail = format!(
             "{{dimension_numbers = #stablehlo.gather<offset_dims = [{window}], collapsed_slice_dims = [{dim}], \
-             operand_batching_dims = [{}], start_indices_batching_dims = [{}], start_index_map = [{dim}], \
-             index_vector_dim = {rank}>, slice_sizes = {sizes}}}",
-            batch.0, batch.1
+             operand_batching_dims = [{operand_batch}], start_indices_batching_dims = [{index_batch}], \
+             start_index_map = [{dim}], index_vector_dim = {rank}>, slice_sizes = {sizes}}}"
         );
-        // The CPU gathers bf16 by way of f32, and would convert the whole table before a loop that reads a few rows.
-        // Behind a barrier with the index, the table seems to change in each pass.
+        // The CPU gathers bf16 via f32, and would hoist the conversion of the whole table out of a loop that reads only
+        // a few rows. Passing the table through a barrier together with the index makes it look loop-variant.
         if self.is_one_cpu() && self.is_in_region && x.dtype == DType::BF16 {
             let behind_barrier = [x, index].map(|value| self.fresh(&value.axes, value.dtype));
             self.define(&behind_barrier, "optimization_barrier", &[x, index], "");
@@ -60,12 +61,13 @@ impl Writer {
         index: &Value,
         updates: &Value,
     ) -> Value {
-        let GatherDimensions { axes, window, batch } = GatherDimensions::new(x, name, index);
+        let GatherDimensions { axes, window, operand_batch, index_batch } = GatherDimensions::new(x, name, index);
         let dtype = if mode == ScatterMode::Add { x.dtype.accumulator() } else { x.dtype };
         let updates = self.align(updates, &axes);
         let (wide, mut updates, mut index) = (self.convert(x, dtype), self.convert(&updates, dtype), index.clone());
         if matches!(mode, ScatterMode::Min | ScatterMode::Max) {
-            // Devices that each had some of the updates would lose a NaN when they join their results.
+            // If the updates were sharded, combining the devices' partial results would lose a NaN. So they are
+            // replicated.
             let is_update_axis = |axis_name| index.has(axis_name) && (axis_name == name || !x.has(axis_name));
             (updates, index) = (self.whole_along(&updates, is_update_axis), self.whole_along(&index, is_update_axis));
         }
@@ -79,22 +81,25 @@ impl Writer {
         let (dim, rank) = (x.position(name), index.axes.len());
         let detail = format!(
             "({combiner}) {{scatter_dimension_numbers = #stablehlo.scatter<update_window_dims = [{window}], \
-             inserted_window_dims = [{dim}], input_batching_dims = [{}], scatter_indices_batching_dims = [{}], \
-             scatter_dims_to_operand_dims = [{dim}], index_vector_dim = {rank}>}}",
-            batch.0, batch.1
+             inserted_window_dims = [{dim}], input_batching_dims = [{operand_batch}], \
+             scatter_indices_batching_dims = [{index_batch}], scatter_dims_to_operand_dims = [{dim}], \
+             index_vector_dim = {rank}>}}"
         );
         let result = self.like("scatter", &[&wide, &index, &updates], &detail);
         self.convert(&result, x.dtype)
     }
 
-    /// The CPU removes a barrier before it fuses, but fuses no scatter. This one writes nothing; with a
-    /// single index, XLA would make it an update that it can fuse. The other compilers need no such help.
+    /// Forces `x` into a buffer on the CPU. The other back ends need nothing here.
+    ///
+    /// The CPU removes barriers before fusion, but it never fuses a scatter. So this emits a scatter that writes
+    /// nothing. It has two indices, because XLA would turn a scatter with one index into an update that it can fuse.
     pub(super) fn materialize(&mut self, x: &Value) -> Value {
         let longest = x.axes.iter().max_by_key(|axis| axis.size);
         let Some(along) = longest.filter(|_| self.backend == Backend::Cpu) else { return x.clone() };
         let (out_of_range, zero) = (self.constant(DType::I32, u32::MAX.into()), self.constant(x.dtype, 0));
         let index = self.align(&out_of_range, &[along.name.sized(2)]);
-        // Without this analysis, which takes time, a write that is free to come before a read copies the buffer.
+        // Without this analysis, which slows compilation, XLA copies the buffer whenever a write could be scheduled
+        // before a read.
         self.require(("xla_cpu_copy_insertion_use_region_analysis", "true"));
         self.scatter(x, along.name, ScatterMode::Set, &index, &zero)
     }
@@ -108,7 +113,8 @@ impl Writer {
     pub(super) fn dynamic_update(&mut self, x: &Value, names: &[Name], update: &Value, starts: &[&Value]) -> Value {
         let parts: AxisList = names.iter().map(|&name| update.axes[update.position(name)]).collect();
         if let Some(&row) = starts.iter().flat_map(|start| &start.axes).next() {
-            // The CPU widens all of `x` to update a part in these dtypes, which costs a scatter four times as much.
+            // For these dtypes, a scatter on the CPU widens all of `x` to update a part of it, which takes four times
+            // as long.
             return match self.is_one_cpu() && (x.dtype == DType::BF16 || x.dtype.is_float8()) {
                 true => self.update_each_row(x, row, names, update, starts),
                 false => self.update_rows(x, &parts, update, starts),
@@ -119,7 +125,7 @@ impl Writer {
         self.like("dynamic_update_slice", &[x, &update].into_iter().chain(&starts).collect::<Vec<_>>(), "")
     }
 
-    /// Writes a window with its own start in each row, in a loop along `row`.
+    /// A dynamic update whose start differs from row to row, lowered as a loop along `row`.
     fn update_each_row(&mut self, x: &Value, row: Axis, names: &[Name], update: &Value, starts: &[&Value]) -> Value {
         let mut written = self.repeat(row.size, std::slice::from_ref(x), |writer, index, state| {
             let mut of_row = |value: &Value| {
@@ -131,10 +137,10 @@ impl Writer {
         written.remove(0)
     }
 
-    /// Writes a window with its own start in each row, as one scatter.
+    /// A dynamic update whose start differs from row to row, lowered as one scatter.
     ///
-    /// XLA transposes the operand of a scatter, which copies it, unless the indices name its leading
-    /// dimensions in order. So every dimension before the last that needs an index gets one too.
+    /// XLA transposes, and therefore copies, the operand of a scatter unless the indices refer to its leading
+    /// dimensions in order. So every dimension up to the last one that needs an index is given an index.
     fn update_rows(&mut self, x: &Value, parts: &[Axis], update: &Value, starts: &[&Value]) -> Value {
         let part_of = |axis: &Axis| parts.iter().position(|part| part.name == axis.name);
         let needs_index = |axis: &Axis| part_of(axis).is_some() || starts.iter().any(|start| start.has(axis.name));
@@ -143,7 +149,8 @@ impl Writer {
         let fits_i32 = leading.iter().all(|axis| i32::try_from(axis.size).is_ok());
         let dtype = if fits_i32 { DType::I32 } else { DType::I64 };
 
-        // The partitioner keeps a row on its device if it is a batching dimension, which needs no index.
+        // In a sharded program, the rows are batching dimensions instead, so the partitioner keeps each row on its
+        // device.
         let indexed: AxisList =
             leading.iter().copied().filter(|axis| !self.partitioned || !rows.contains(axis)).collect();
         let vector = |size| [&rows[..], &[parts[0].name.sized(size)]].concat();
@@ -182,22 +189,22 @@ impl Writer {
         self.like("scatter", &[x, &index, &update], &detail)
     }
 
-    /// Limits a start to `0..=last`.
+    /// Clamps a start index to `0..=last`.
     fn clamp_start(&mut self, start: &Value, last: usize) -> Value {
         let last = (last as i128).min(start.dtype.integer_range().1) as u64;
         let (first, last) = (self.constant(start.dtype, 0), self.constant(start.dtype, last));
         self.op("clamp", &[&first, start, &last], "", &start.axes, start.dtype)
     }
 
-    /// The axes of a window of `x`, and a start of one common type for every dimension.
+    /// The axes of a dynamic slice of `x`, and a start index for every dimension. All the starts have the same dtype.
     fn slice_bounds(&mut self, x: &Value, parts: &[Axis], starts: &[&Value]) -> (AxisList, Vec<Value>) {
         let dtype = if starts.iter().all(|start| start.dtype == DType::I32) { DType::I32 } else { DType::I64 };
         let zero = self.constant(dtype, 0);
         let along = |axis: &Axis| match parts.iter().position(|part| part.name == axis.name) {
             Some(index) => {
                 let start = self.convert(starts[index], dtype);
-                // XLA clamps the start so that the window fits, but its partitioner does not, and then
-                // reads and writes the wrong entries.
+                // XLA clamps the start so that the slice fits, but its partitioner does not, and then reads and writes
+                // the wrong entries.
                 let last = axis.size - parts[index].size;
                 (parts[index], if self.partitioned { self.clamp_start(&start, last) } else { start })
             }

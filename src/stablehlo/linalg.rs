@@ -1,21 +1,21 @@
-//! Lowering of linear algebra. XLA expands each of these into loops of its own, so no platform needs LAPACK.
+//! Lowering of linear algebra. XLA expands these operations into loops itself, so no platform needs LAPACK.
 //!
-//! Every matrix here ends with its rows and its columns, under the same two names whatever their sizes.
+//! Every matrix here has its row and column axes last, and uses the same two names for them, whatever their sizes.
 
 use super::writer::{Value, Writer};
 use crate::axis::{Axis, AxisList, Name, Type};
 use crate::dtype::DType;
 use crate::ir::{Linalg, Matrix, Precision, Product, Triangle};
 
-/// The largest rotation that refines eigenvectors. Its fourth power is lost in an f64.
+/// The largest rotation angle that is used to refine eigenvectors. Its fourth power is below the precision of an f64.
 const MAX_ANGLE: f64 = 1e-4;
 
-/// The axes of a batch of matrices in the order that XLA wants, which ends with `rows` and `columns`.
+/// The axes of a batch of matrices in the order that XLA needs: `batch`, then `rows`, then `columns`.
 fn matrix_axes(batch: &[Axis], rows: Axis, columns: Axis) -> AxisList {
     batch.iter().copied().chain([rows, columns]).collect()
 }
 
-/// The batch axes, rows and columns of a value that is in that order.
+/// The inverse of [`matrix_axes`]: the batch, row and column axes of `x`.
 fn split_matrix_axes(x: &Value) -> (&[Axis], Axis, Axis) {
     let (batch, matrix) = x.axes.split_at(x.axes.len() - 2);
     (batch, matrix[0], matrix[1])
@@ -29,7 +29,7 @@ impl Writer {
         let a = self.align(a, &matrix_axes(&batch, rows, columns));
         let results = match op {
             Linalg::Cholesky => {
-                // What XLA leaves above the diagonal is unspecified.
+                // XLA leaves the entries above the diagonal unspecified, so they are zeroed.
                 let factor = self.like("cholesky", &[&a], "{lower = true}");
                 vec![self.keep_triangle(&factor, "GE")]
             }
@@ -40,7 +40,8 @@ impl Writer {
         results.iter().zip(types).map(|(result, ty)| self.align(result, ty.axes())).collect()
     }
 
-    /// The axes of `b` that `a` lacks become the columns of one right side, so `a` is not copied for them.
+    /// A triangular solve. The axes of `b` that `a` lacks are merged into the columns of one right-hand side, so `a` is
+    /// not broadcast along them.
     fn solve(&mut self, a: &Value, triangle: Triangle, b: &Value) -> Value {
         let (batch, rows, columns) = split_matrix_axes(a);
         let right_sides: AxisList = b.axes.iter().copied().filter(|axis| !a.has(axis.name)).collect();
@@ -60,11 +61,11 @@ impl Writer {
         self.op("triangular_solve", &[a, b], &detail, &b.axes, b.dtype)
     }
 
-    /// `Qr` gives `R`, with the Householder vectors `Y` below its diagonal, and their factors `τ`.
+    /// XLA's `Qr` returns `R` with the Householder vectors `Y` packed below its diagonal, and their scale factors `τ`.
     ///
-    /// XLA's own product of those reflections starts from a square matrix, which for 50,000 rows takes
-    /// 10 GB. So `Q` is made here, as the first columns of `I − Y T Yᵀ`, where
-    /// `T = (I + diag(τ) U)⁻¹ diag(τ)` and `U` is `Yᵀ Y` above its diagonal.
+    /// XLA's routine for multiplying those reflections starts from a square matrix, which takes 10 GB for 50,000 rows.
+    /// So `Q` is computed here, as the first columns of `I − Y T Yᵀ`.
+    /// In that formula, `T = (I + diag(τ) U)⁻¹ diag(τ)`, and `U` is the strict upper triangle of `Yᵀ Y`.
     fn qr(&mut self, a: &Value) -> Vec<Value> {
         let (_, rows, columns) = split_matrix_axes(a);
         let [packed, taus] = self.expanded_by_xla("Qr", "", a);
@@ -84,8 +85,8 @@ impl Writer {
     }
 
     fn eigh(&mut self, a: &Value) -> Vec<Value> {
-        // Jacobi's sweeps end when what is off the diagonal is `tolerance` of the whole, after about ten.
-        // In f64 they may never get there: see `refine_eigenvectors`.
+        // The Jacobi method stops when the off-diagonal norm is `tolerance` times the total, after about ten sweeps. In
+        // f64 it may never get there: see `refine_eigenvectors`.
         let (max_sweeps, tolerance) = if a.dtype == DType::F64 { (30, 1e-15) } else { (100, 1e-6) };
         let (reads_lower, sorts) = (1, 1);
         let config = format!("{reads_lower},{sorts},{max_sweeps},{tolerance:e}");
@@ -94,20 +95,22 @@ impl Writer {
         vec![values, vectors]
     }
 
-    /// In any dtype, XLA skips the rotations that would not show in f32, so `Vᵀ A V` keeps entries of
-    /// 1e-8 off its diagonal. This makes all of those rotations at once, to first order, and then makes
-    /// the vectors orthonormal again by one step of Newton's method.
+    /// Improves the eigenvectors `v` to f64 precision.
+    ///
+    /// Whatever the dtype, XLA skips rotations that are too small to matter in f32, so `Vᵀ A V` keeps off-diagonal
+    /// entries of about 1e-8. This applies all those rotations at once, to first order, and then restores
+    /// orthonormality with one step of Newton's method.
     fn refine_eigenvectors(&mut self, a: &Value, values: &Value, v: &Value) -> Value {
         let (v_transposed, images) = (self.transposed(v), self.matrix_multiply(a, v));
         let projected = self.matrix_multiply(&v_transposed, &images);
-        // Rounding would otherwise give the two halves angles that do not match.
+        // Mirror the upper triangle. Otherwise, rounding would give the two triangles angles that do not match.
         let rest_transposed = self.transposed(&projected);
         let upper = self.triangle_mask(a, "LT");
         let projected = self.select(&upper, &projected, &rest_transposed, &a.axes);
         let (of_column, of_row) = (self.align(values, &a.axes), self.along_rows(values, a));
         let gaps = self.like("subtract", &[&of_column, &of_row], "");
         let angles = self.like("divide", &[&projected, &gaps], "");
-        // First order is too little for the large angles between values that are nearly equal.
+        // A first-order update is not accurate for the large angles between nearly equal eigenvalues, so skip those.
         let (sizes, limit) = (self.like("abs", &[&angles], ""), self.filled(a, MAX_ANGLE.to_bits()));
         let (is_small, zeros) = (self.compare("LT", &sizes, &limit), self.filled(a, 0));
         let angles = self.select(&is_small, &angles, &zeros, &a.axes);
@@ -122,7 +125,8 @@ impl Writer {
         self.like("add", &[&v, &correction], "")
     }
 
-    /// A custom call that gives a matrix like `a`, and a number for each of its columns.
+    /// Emits a custom call that XLA expands itself. It returns a matrix shaped like `a`, and one number for each
+    /// column.
     fn expanded_by_xla(&mut self, target: &str, config: &str, a: &Value) -> [Value; 2] {
         let (batch, _, columns) = split_matrix_axes(a);
         let results = [self.fresh(&a.axes, a.dtype), self.fresh(&[batch, &[columns]].concat(), a.dtype)];
@@ -148,7 +152,7 @@ impl Writer {
         self.align(&x.relabeled(&matrix_axes(batch, columns, rows), x.dtype), &matrix_axes(batch, rows, columns))
     }
 
-    /// A matrix like `like`, each of whose rows repeats one of `numbers`.
+    /// A matrix shaped like `like`, in which row `i` is filled with `numbers[i]`.
     fn along_rows(&mut self, numbers: &Value, like: &Value) -> Value {
         self.align(&numbers.relabeled(&like.axes[..like.axes.len() - 1], numbers.dtype), &like.axes)
     }
@@ -158,7 +162,7 @@ impl Writer {
         self.convert(&diagonal, like.dtype)
     }
 
-    /// Where the index of the row of `x` compares in this `direction` with that of the column.
+    /// A mask of the entries of `x` whose row index compares to their column index in this `direction`, such as `"GE"`.
     fn triangle_mask(&mut self, x: &Value, direction: &str) -> Value {
         let [row, column] = [2, 1].map(|from_end| {
             let detail = format!("{{iota_dimension = {} : i64}}", x.axes.len() - from_end);
@@ -167,13 +171,13 @@ impl Writer {
         self.compare(direction, &row, &column)
     }
 
-    /// `x` there, and zeros elsewhere.
+    /// Zeroes the entries of `x` outside [`Self::triangle_mask`].
     fn keep_triangle(&mut self, x: &Value, direction: &str) -> Value {
         let (kept, zeros) = (self.triangle_mask(x, direction), self.filled(x, 0));
         self.select(&kept, x, &zeros, &x.axes)
     }
 
-    /// What lies on one side of the diagonal of `x`, with ones on the diagonal.
+    /// The strict upper or lower triangle of `x`, with ones on the diagonal.
     fn with_unit_diagonal(&mut self, x: &Value, direction: &str) -> Value {
         let (triangle, identity) = (self.keep_triangle(x, direction), self.identity_like(x));
         self.like("add", &[&triangle, &identity], "")

@@ -1,4 +1,4 @@
-//! Work on ragged lists on the CPU, by our own kernels.
+//! Lowering of operations on ragged lists to our CPU kernels.
 
 use super::writer::{Value, Writer};
 use crate::axis::Type;
@@ -8,7 +8,7 @@ use crate::pjrt::Kernel;
 use crate::runtime::kernels::{SelectLists, SumLists};
 
 impl Writer {
-    /// The results, unless the kernel does not take these operands.
+    /// Lowers the operation to a kernel. Returns `None` if no kernel supports this target or these operands.
     pub(super) fn lists_kernel(
         &mut self,
         operation: ListOperation,

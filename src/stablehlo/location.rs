@@ -2,10 +2,10 @@
 
 use crate::origin::Origin;
 
-/// What begins the location at the end of an operation's last line.
+/// The text that starts the location, at the end of an operation's last line.
 const MARK: &str = " loc(";
 
-/// The text that follows the operation `name`, which came from `origin`.
+/// The location suffix for the operation `name`, which the user's code at `origin` created.
 pub(super) fn location(name: &str, origin: Origin) -> String {
     let place = origin.location.map(|place| format!("{}:{}:{}", quoted(place.file()), place.line(), place.column()));
     match (origin.scope.map(|scope| quoted(&format!("{scope}/{name}"))), place) {
@@ -15,11 +15,13 @@ pub(super) fn location(name: &str, origin: Origin) -> String {
     }
 }
 
-/// `text` as it would be with no locations. That is what identifies a program.
+/// Strips the locations from `text`. A program is identified by the stripped text, so moving code does not recompile
+/// it.
 pub(crate) fn without_locations(text: &str) -> String {
     text.lines().flat_map(|line| [line.split_once(MARK).map_or(line, |(operation, _)| operation), "\n"]).collect()
 }
 
+/// An MLIR string literal.
 fn quoted(text: &str) -> String {
     let escape = |byte: u8| match byte {
         b' '..=b'~' if byte != b'"' && byte != b'\\' => char::from(byte).to_string(),

@@ -1,21 +1,23 @@
-//! Lowering of a scan: to one `while` loop, to its steps written out, or to some of each.
+//! Lowering of a scan to a `while` loop, which may be partly or fully unrolled.
 
 use super::writer::{Value, Writer};
 use crate::axis::{Axis, AxisList, Name, NameList, Type};
 use crate::dtype::DType;
 use crate::ir::{Primitive, Scan, ScanSettings};
 
-/// A per-step output that is a per-step input with a window replaced, as one layer of a KV cache
-/// is. The loop carries the input's whole stack and writes only the window, where it would
-/// otherwise copy every slice twice.
+/// A stacked output that is a scanned input with one slice overwritten, such as one layer of a KV cache.
+///
+/// The loop carries the input's whole stack, and writes only the updated part. Otherwise, it would copy every layer
+/// twice.
 struct InPlaceOutput {
-    /// The position among the per-step inputs, and that among the per-step outputs.
+    /// The index among the scanned inputs, and the index among the stacked outputs.
     input: usize,
     output: usize,
     /// The body's variable for the output.
     var: usize,
 }
 
+/// Finds the outputs of `scan` that can be updated in place.
 fn in_place_outputs(scan: &Scan, sliced: &[&Value], stacks: &[Type]) -> Vec<InPlaceOutput> {
     let body = &*scan.body;
     let uses = |var| {
@@ -32,7 +34,7 @@ fn in_place_outputs(scan: &Scan, sliced: &[&Value], stacks: &[Type]) -> Vec<InPl
         let input = body.inputs[scan.carries..][..scan.sliced]
             .iter()
             .position(|candidate| equation.args.first() == Some(candidate))?;
-        // Any other reader of the old slice would make XLA copy the whole stack in every step.
+        // If anything else read the old slice, XLA would copy the whole stack in every iteration.
         let fits = matches!(equation.primitive, Primitive::DynamicUpdate(_))
             && uses(equation.args[0]) == 1
             && !outputs[..output].contains(&var)
@@ -44,7 +46,7 @@ fn in_place_outputs(scan: &Scan, sliced: &[&Value], stacks: &[Type]) -> Vec<InPl
     outputs.iter().enumerate().filter_map(find).collect()
 }
 
-/// A scan, with the operands that stay the same from step to step.
+/// A scan that is being lowered, with the operands that are the same in every iteration.
 struct ScanLowering<'a> {
     scan: &'a Scan,
     sliced: &'a [&'a Value],
@@ -53,12 +55,12 @@ struct ScanLowering<'a> {
 }
 
 impl ScanLowering<'_> {
-    /// The per-step input that a per-step output is written into.
+    /// The scanned input that the stacked `output` updates in place, if any.
     fn in_place_input(&self, output: usize) -> Option<usize> {
         self.in_place.iter().find(|pair| pair.output == output).map(|pair| pair.input)
     }
 
-    /// The positions in the loop's state of the per-step outputs that are not written in place.
+    /// The indices in the loop state of the stacked outputs that are not updated in place.
     fn stacked_outputs(&self) -> impl Iterator<Item = usize> {
         let carries = self.scan.carries;
         (carries..self.scan.body.outputs.len()).filter(move |output| self.in_place_input(output - carries).is_none())
@@ -70,7 +72,8 @@ fn counter_dtype(iterations: usize) -> DType {
 }
 
 impl Writer {
-    /// Passes `state` through `body` for each count below `times`.
+    /// Emits a loop that applies `body` to `state` the given number of `times`. `body` also receives the iteration
+    /// number.
     pub(super) fn repeat(
         &mut self,
         times: usize,
@@ -108,7 +111,7 @@ impl Writer {
         let is_unrolled = unroll > 1 && unroll >= axis.size;
         let uses_kernel: Vec<bool> = stacks.iter().map(|ty| !is_unrolled && self.has_stack_kernels(ty)).collect();
 
-        // The state is the carries, and the per-step outputs so far.
+        // The loop state is the carries, followed by the stacked outputs as written so far.
         let mut state: Vec<Value> = carries.iter().copied().cloned().collect();
         for (output, ty) in stacks.iter().enumerate() {
             state.push(match lowering.in_place_input(output) {
@@ -150,14 +153,15 @@ impl Writer {
                 advance(writer, &count, state)
             })
         });
+        // The iterations that are left over when `unroll` does not divide the length.
         (trips * unroll..axis.size).fold(state, |state, count| {
             let count = self.constant(counter, count as u64);
             advance(self, &count, state)
         })
     }
 
-    /// Every step in line. The per-step outputs are joined at the end, so that XLA can hand a later
-    /// slice of one straight to its reader.
+    /// Emits every iteration inline. The stacked outputs are concatenated at the end, so that XLA can forward a later
+    /// slice of one directly to its consumer.
     fn unrolled(&mut self, lowering: &ScanLowering, mut state: Vec<Value>) -> Vec<Value> {
         let ScanSettings { axis, reverse, .. } = lowering.scan.over;
         let (stacks, mut iterations) = (state.clone(), vec![Vec::new(); axis.size]);
@@ -178,8 +182,8 @@ impl Writer {
         state
     }
 
-    /// The step at `position`: the next carries, then for each per-step output its whole stack if that is
-    /// written in place, and otherwise this step's value.
+    /// Emits the iteration at `position`. Returns the next carries, followed by one value for each stacked output: the
+    /// whole stack if it is updated in place, and otherwise this iteration's slice.
     fn scan_iteration(&mut self, lowering: &ScanLowering, position: &Value, state: &[Value]) -> Vec<Value> {
         let ScanLowering { scan, sliced, constants, in_place } = lowering;
         let (axis, mut stacks) = (scan.over.axis, state[scan.carries..].to_vec());
@@ -201,6 +205,7 @@ impl Writer {
         next
     }
 
+    /// The slice of `stack` at `position` along `axis`, without that axis.
     pub(super) fn slice_at(&mut self, stack: &Value, axis: Name, position: &Value) -> Value {
         let slice = self.dynamic_slice(stack, &[axis.sized(1)], &[position]);
         let axes: AxisList = stack.axes.iter().copied().filter(|candidate| candidate.name != axis).collect();
@@ -211,7 +216,7 @@ impl Writer {
         slice
     }
 
-    /// `stack` with `update` in one of its steps, at `starts` along the axes `names`.
+    /// Writes `update` into the slice of `stack` at `position`, beginning at `starts` along the axes `names`.
     pub(super) fn update_at(
         &mut self,
         stack: &Value,

@@ -1,4 +1,4 @@
-//! A bf16 matrix times a few vectors on the CPU, by our own kernel.
+//! Lowering of the product of a bf16 matrix and a few vectors to our CPU kernel.
 
 use super::writer::{StoredMatrix, Value, Writer};
 use crate::axis::{Axis, Name};
@@ -6,16 +6,18 @@ use crate::dtype::DType;
 use crate::pjrt::Kernel;
 use crate::runtime::kernels::{MatvecAlongColumns, MatvecAlongRows};
 
-/// With more vectors, converting the matrix once for XLA's own kernel pays.
+/// With more vectors than this, it is faster to convert the matrix once and use XLA's kernel.
 pub(super) const MAX_VECTORS: usize = 32;
-/// A smaller matrix is better fused with what surrounds it.
+/// A smaller matrix is faster when XLA fuses its product with the surrounding operations.
 pub(super) const MIN_WEIGHTS: usize = 1 << 14;
-/// Shorter sums do not fill the kernel's vector registers.
+/// A shorter inner axis does not fill the kernel's vector registers.
 pub(super) const MIN_INNER_SIZE: usize = 32;
 
 impl Writer {
-    /// The product of `vectors`, which lie as `[count, inner]`, with a matrix. It lies as `[outputs, count]` if the
-    /// matrix lies as `[outputs, inner]`, and otherwise as `[count, outputs]`.
+    /// Multiplies `vectors`, laid out as `[count, inner]`, by a matrix.
+    ///
+    /// If `along_rows` is true, the matrix is `[outputs, inner]` and the result is `[outputs, count]`. Otherwise, the
+    /// matrix is `[inner, outputs]` and the result is `[count, outputs]`.
     pub(super) fn matvec(
         &mut self,
         matrix: &StoredMatrix,

@@ -1,6 +1,11 @@
-//! Lowering graphs to StableHLO text and compile flags. Only this module knows the positions of axes.
+//! Lowers a graph to StableHLO text and compile flags. This is the only module that deals with the positions of axes.
 //!
-//! The text holds no axis names, so programs that differ only in them share an executable.
+//! [`lower`] passes each equation to its lowering rule (`rules.rs`), which appends operations to a `Writer`
+//! (`writer.rs`). Values keep their axis names during lowering, and `Writer::align` inserts the transposes and
+//! broadcasts that line them up. Files that end in `_cpu` or `_cuda` hold faster lowerings for one platform. Many rules
+//! also work around bugs in XLA, which `docs/design.md` lists.
+//!
+//! The text contains no axis names, so programs that differ only in those names share an executable.
 
 mod attention;
 mod attention_cpu;
@@ -37,7 +42,8 @@ pub(crate) use backend::{Backend, Compiler, Flag};
 pub(crate) use location::without_locations;
 use writer::{Value, Writer, tensor};
 
-/// A TPU takes only so many arguments. Beyond this number, which is JAX's, they go as one tuple.
+/// A TPU limits the number of arguments. Above this threshold, which is the one that JAX uses, they are passed as one
+/// tuple.
 const MAX_TPU_ARGUMENTS: usize = 2000;
 
 /// An argument of the program's entry function.
@@ -45,21 +51,23 @@ pub(crate) struct Parameter {
     /// The graph's variable, if the program reads this argument.
     pub var: Option<usize>,
     pub ty: Type,
-    /// The result that takes over its memory.
+    /// If the argument is donated, the result that reuses its buffer.
     pub alias: Option<usize>,
     pub placement: Option<Placement>,
 }
 
-/// A program, and what its compiler must be told.
+/// A lowered program, and the flags that it must be compiled with.
 pub(crate) struct Module {
     pub text: String,
     pub flags: Vec<Flag>,
-    /// Whether it calls a kernel that the compiler may refuse.
+    /// Whether the program calls a fused kernel that the compiler may reject.
     pub may_be_refused: bool,
 }
 
-/// `results` has the placement of each output. Without one, an array is whole on every device.
-/// `spread` has the devices, and the way in which each axis is known to be split among them.
+/// Lowers `graph` to a module whose entry function takes `parameters`.
+///
+/// `results` has the placement of each output, where `None` means replicated. `spread` has the mesh, and the known
+/// sharding of each axis name.
 pub(crate) fn lower(
     graph: &Graph,
     parameters: &[Parameter],
@@ -99,12 +107,12 @@ pub(crate) fn lower(
 }
 
 impl Writer {
-    /// Writes the steps of `graph`, given the values of its input variables.
+    /// Lowers the equations of `graph`, given the values of its input variables.
     fn graph(&mut self, graph: &Graph, inputs: impl IntoIterator<Item = (usize, Value)>) -> Vec<Value> {
         self.graph_with(graph, inputs, |_, _, _| None)
     }
 
-    /// As [`Self::graph`], where `custom_rule` may write a step in its own way.
+    /// Like [`Self::graph`], but `custom_rule` may override the lowering of an equation by returning its results.
     fn graph_with(
         &mut self,
         graph: &Graph,
@@ -126,7 +134,7 @@ impl Writer {
         graph.outputs.iter().map(|&var| values[var].clone()).collect()
     }
 
-    /// Writes `graph` in line.
+    /// Lowers `graph` inline, with `args` as its inputs.
     fn call(&mut self, graph: &Graph, args: impl IntoIterator<Item = Value>) -> Vec<Value> {
         self.graph(graph, graph.inputs.iter().copied().zip(args))
     }

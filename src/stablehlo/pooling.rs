@@ -1,4 +1,4 @@
-//! Lowering of reductions over windows, and of padding.
+//! Lowering of pooling, cumulative reductions and padding.
 
 use super::backend::Backend;
 use super::writer::{Value, Writer, integers, positions};
@@ -7,7 +7,8 @@ use crate::dtype::DType;
 use crate::error::list;
 use crate::ir::{Margin, PoolWindow, Pooling, Reduction, extent};
 
-/// On the CPU, the gradient of a window with at most this many entries is written out entry by entry.
+/// On the CPU, the max-pooling gradient is unrolled over the window's entries (its taps) if there are at most this
+/// many.
 const MAX_TAPS: usize = 27;
 
 impl Writer {
@@ -18,7 +19,8 @@ impl Writer {
         })
     }
 
-    /// `margins` gives the padding before and after an axis, which may be negative, and its spacing.
+    /// Pads with the value that has these `bits`. For each padded axis, `margins` returns `(before, after, spacing)`.
+    /// Negative padding crops.
     pub(super) fn pad_by(
         &mut self,
         x: &Value,
@@ -39,7 +41,8 @@ impl Writer {
         self.op("pad", &[x, &value], &detail, &axes, x.dtype)
     }
 
-    /// XLA knows this form of window, and rewrites it to take linear time.
+    /// Lowers a cumulative reduction as a `reduce_window`. XLA recognizes this form, and rewrites it to take linear
+    /// time.
     pub(super) fn cumulative(&mut self, op: Reduction, x: &Value, name: Name, reverse: bool) -> Value {
         let window = || x.axes.iter().map(|axis| if axis.name == name { axis.size } else { 1 });
         let pad = |size: usize| if reverse { format!("[0, {}]", size - 1) } else { format!("[{}, 0]", size - 1) };
@@ -53,15 +56,17 @@ impl Writer {
     }
 
     pub(super) fn pool(&mut self, op: Pooling, windows: &[PoolWindow], args: &[&Value], axes: &[Axis]) -> Value {
-        // The partitioner's exchange of borders between devices gives wrong results for some windows.
+        // The partitioner's halo exchange gives wrong results for some windows, so the pooled axes are replicated.
         let is_pooled = |name| windows.iter().any(|pool_window| pool_window.window.name == name);
         let mut args: Vec<Value> = args.iter().map(|arg| self.whole_along(arg, is_pooled)).collect();
         if matches!(op, Pooling::ToMax | Pooling::AtMax) {
-            // A NaN is the maximum of its window, but would lose every comparison.
+            // A NaN counts as the maximum of its window, but would lose every comparison. Replace it with the largest
+            // value.
             let (is_nan, greatest) = (self.is_nan(&args[0]), self.identity(Reduction::Min, args[0].dtype));
             args[0] = self.select(&is_nan, &greatest, &args[0], &is_nan.axes);
         }
-        // Of equal entries, `select_and_scatter` takes the first in the order of the axes.
+        // Among ties, `select_and_scatter` takes the first in the order of the axes. The other lowerings must agree
+        // with it.
         let windows = &mut windows.to_vec();
         windows.sort_by_key(|pool_window| args[0].position(pool_window.window.name));
         let (x, taps) = (&args[0], windows.iter().map(|pool_window| pool_window.window.size).product::<usize>());
@@ -74,7 +79,7 @@ impl Writer {
         let (sizes, strides) =
             (per_axis(|pool_window| pool_window.window.size), per_axis(|pool_window| pool_window.stride));
         let attributes = format!("window_dimensions = {sizes}, window_strides = {strides}");
-        // A TPU has `select_and_scatter` only for an array with two more axes than the window.
+        // A TPU supports `select_and_scatter` only if the array has at least two axes besides the pooled ones.
         let other_axes = x
             .axes
             .iter()
@@ -99,6 +104,7 @@ impl Writer {
         self.convert(&reduced, x.dtype)
     }
 
+    /// Lowers [`Pooling::ToMax`] to a `select_and_scatter`.
     fn add_to_maxima(&mut self, x: &Value, values: &Value, attributes: &str) -> Value {
         let dtype = x.dtype.accumulator();
         let order: Vec<Axis> = x.names().map(|name| values.axes[values.position(name)]).collect();
@@ -111,7 +117,8 @@ impl Writer {
         self.convert(&sums, x.dtype)
     }
 
-    /// The CPU runs `select_and_scatter` one element at a time.
+    /// Lowers [`Pooling::ToMax`] to strided slices and pads, because the CPU runs `select_and_scatter` one element at a
+    /// time.
     fn add_to_maxima_by_taps(&mut self, x: &Value, values: &Value, windows: &[PoolWindow]) -> Value {
         let order: AxisList = x.names().map(|name| values.axes[values.position(name)]).collect();
         let output_axis = |name: Name| order[x.position(name)];
@@ -148,8 +155,8 @@ impl Writer {
         self.convert(&sum, x.dtype)
     }
 
-    /// Doubles the width of the windows until they are wide enough. A `reduce_window` of two operands
-    /// would do, but it can make the partitioner abort.
+    /// Lowers [`Pooling::AtMax`] by repeatedly doubling the width of the windows until they have their full size. A
+    /// `reduce_window` with two operands would be simpler, but it can make the partitioner abort.
     fn read_at_maxima(&mut self, x: &Value, values: &Value, windows: &[PoolWindow], axes: &[Axis]) -> Value {
         let mut best = [x.clone(), self.align(values, &x.axes)];
         for &PoolWindow { window, stride } in windows.iter().rev() {

@@ -8,15 +8,16 @@ use crate::ir::Reduction;
 use crate::pjrt::Kernel;
 use crate::runtime::kernels::ColumnSums;
 
-/// How many slices a large sum starts by adding. With 16, XLA stops fusing what feeds them.
+/// A large sum first adds up this many slices elementwise. With 16, XLA stops fusing their producers.
 const SLICES: usize = 8;
+/// The number of elements from which a sum counts as large.
 const LARGE_SUM: usize = 1 << 20;
-/// The least matrix whose columns our kernel sums.
+/// The smallest matrix for which our column-sum kernel is used.
 const MIN_ROWS: usize = 64;
 const MIN_COLUMNS: usize = 16;
 
 impl Writer {
-    /// Reduces `x` along `names`, which leaves `axes`.
+    /// Reduces `x` along `names`. `axes` are the remaining axes, which the result has.
     pub(super) fn reduce(&mut self, op: Reduction, x: &Value, names: &[Name], axes: &[Axis]) -> Value {
         let wide = self.convert(x, op.accumulator(x.dtype));
         let is_large = x.axes.iter().map(Axis::size).product::<usize>() >= LARGE_SUM;
@@ -34,8 +35,8 @@ impl Writer {
         self.convert(&reduced, x.dtype)
     }
 
-    /// Whether this is a large sum over the leading axes, as for a bias's gradient or in a batch norm. XLA would go
-    /// down each column in turn, a number at a time.
+    /// Whether to use our kernel for a large sum over the leading axes, as in a bias gradient or a batch norm. XLA
+    /// would sum one column after another, one element at a time.
     fn has_column_kernel(&self, x: &Value, names: &[Name]) -> bool {
         let (rows, columns) = x.axes.split_at(names.len());
         self.fuses
@@ -47,6 +48,8 @@ impl Writer {
             && count(&x.axes) >= LARGE_SUM / 16
     }
 
+    /// Calls the column-sum kernel. If `x` is an elementwise product, the kernel takes its factors, so `x` is never
+    /// materialized.
     fn column_sums(&mut self, x: &Value, names: &[Name]) -> Value {
         let args = self.factors.get(&x.id).map_or_else(|| vec![x.clone()], |factors| factors.to_vec());
         let sums = self.fresh(&x.axes[names.len()..], DType::F32);
@@ -54,9 +57,11 @@ impl Writer {
         sums
     }
 
-    /// The CPU's reductions are not vectorized, and their operand is first written out whole: for a
-    /// sum of squares, that is a temporary as large as the input. An elementwise sum of slices has
-    /// neither fault, and leaves the reduction an eighth of the work.
+    /// Adds up slices of `x` elementwise, and then reduces that sum.
+    ///
+    /// The CPU's reductions are not vectorized, and they materialize their whole operand: a sum of squares needs a
+    /// temporary as large as its input. An elementwise sum has neither problem, and leaves only an eighth of the work
+    /// to the reduction.
     fn sum_by_slices(&mut self, x: &Value, along: Axis, names: &[Name], axes: &[Axis]) -> Value {
         let part = along.name.sized(along.size / SLICES);
         let mut folded = self.slice(x, part, 0);
@@ -73,7 +78,8 @@ impl Writer {
         self.like("add", &[&sum, &remainder], "")
     }
 
-    /// The maximum and minimum that join the devices' results lose a NaN, so it is looked for separately.
+    /// A sharded maximum or minimum. The all-reduce that combines the devices' results loses NaN, so a second reduction
+    /// looks for it.
     fn extreme_across_devices(&mut self, op: Reduction, x: &Value, names: &[Name], axes: &[Axis]) -> Value {
         let (extreme, is_nan) = (self.plain_reduce(op, x, names, axes), self.is_nan(x));
         let has_nan = self.plain_reduce(Reduction::Max, &is_nan, names, axes);
@@ -91,7 +97,7 @@ impl Writer {
         self.constant(dtype, op.identity(dtype).bits(dtype).unwrap_or(0))
     }
 
-    /// The region that joins two terms, and the value to start from.
+    /// The region that combines two elements, and the initial value of the reduction.
     pub(super) fn reducer(&mut self, op: Reduction, dtype: DType) -> (String, Value) {
         let name = match (op, dtype == DType::Bool) {
             (Reduction::Sum, _) => "add",
@@ -105,12 +111,12 @@ impl Writer {
         (self.combiner(Some(name), dtype), identity)
     }
 
-    /// One reduction over values and their positions, so that each value is read once. XLA may compute
-    /// a value twice with different rounding, and then no element equals the maximum.
+    /// Lowers argmax or argmin to one reduction over values and indices, so that each value is read only once.
+    /// Comparing with the maximum would be wrong, because XLA may compute a value twice with different rounding.
     pub(super) fn arg_extreme(&mut self, x: &Value, name: Name, greatest: bool, axes: &[Axis]) -> Value {
         let dim = x.position(name);
         let positions = self.op("iota", &[], &format!("{{iota_dimension = {dim} : i64}}"), &x.axes, DType::I32);
-        // The start loses every tie, since XLA may bring it in more than once.
+        // The initial value must lose every tie, because XLA may include it more than once.
         let worst = self.identity(if greatest { Reduction::Max } else { Reduction::Min }, x.dtype);
         let last = self.identity(Reduction::Min, DType::I32);
         let combiner = self.region(&[&worst, &last, &worst, &last], |writer, args| {

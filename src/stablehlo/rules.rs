@@ -1,4 +1,4 @@
-//! The lowering of each primitive.
+//! The lowering rule of each primitive.
 
 use super::backend::Backend;
 use super::writer::{Value, Writer};
@@ -8,12 +8,12 @@ use crate::ir::replaced;
 use crate::ir::{Binary, Primitive, Reduction, Unary};
 
 impl Writer {
-    /// Writes one step, whose results have `types`.
+    /// Lowers one equation, whose results have `types`.
     pub(super) fn lower_equation(&mut self, primitive: &Primitive, args: &[&Value], types: &[Type]) -> Vec<Value> {
         if let Some(results) = self.lower_float8_in_f32(primitive, args, types) {
             return results;
         }
-        // A primitive with several results returns them from its own arm.
+        // Primitives with several results return early from their match arms.
         let (axes, dtype) = (types[0].axes(), types[0].dtype());
         let result = match primitive {
             Primitive::Control(control) => return self.control(control, args, types),
@@ -23,9 +23,10 @@ impl Writer {
                 self.define(&results, "optimization_barrier", args, "");
                 return results;
             }
-            // An empty result needs no work, and some operations reject empty windows.
+            // An empty result needs no computation, and some StableHLO operations reject empty windows.
             _ if types.iter().all(|ty| ty.len() == 0) => return types.iter().map(|ty| self.zeros(ty)).collect(),
-            // The CPU moves bf16 and 8-bit floats by way of wider ones, which changes the bits of a NaN.
+            // The CPU copies bf16 and 8-bit floats via wider floats, which changes the bits of a NaN. Copy them as
+            // integers.
             Primitive::Slice { .. } | Primitive::Concatenate(_) | Primitive::Materialize
                 if (dtype == DType::BF16 || dtype.is_float8())
                     && self.backend == Backend::Cpu
@@ -70,6 +71,7 @@ impl Writer {
             }
             Primitive::Convert(_) => self.convert(args[0], dtype),
             Primitive::Bitcast(_) => self.bitcast(args[0], dtype),
+            // The `align` at the end of this function does the broadcast.
             Primitive::Broadcast(_) | Primitive::StopGradient => args[0].clone(),
             Primitive::Materialize => self.materialize(args[0]),
             Primitive::Shard(constraint) => self.constrain(args[0], constraint),
@@ -117,7 +119,8 @@ impl Writer {
         self.op("bitcast_convert", &[x], "", &x.axes, dtype)
     }
 
-    /// XLA's fast kernels take the rows of an f32 matrix, and it sorts anything else.
+    /// Flattens the operand to a matrix, and widens narrow dtypes to f32. XLA's fast top-k kernels take only the rows
+    /// of an f32 matrix, and it falls back to a full sort otherwise.
     fn top_k(&mut self, x: &Value, top: Axis) -> Value {
         let along = x.axes[x.position(top.name)];
         let rows: AxisList = x.axes.iter().copied().filter(|&axis| axis != along).collect();

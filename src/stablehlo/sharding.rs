@@ -1,16 +1,19 @@
-//! Shardings in the syntax of Shardy, XLA's partitioner. The axes of a mesh go by position too.
+//! Sharding annotations for Shardy, XLA's partitioner. Mesh axes are named by position (`m0`, `m1`), so their names do
+//! not affect the text.
 
 use super::writer::{Value, Writer, tensor};
 use crate::axis::{Axis, AxisList, Name};
 use crate::error::list;
 use crate::runtime::{Constraint, DeviceGrid, Placement, Split};
 
+/// The declaration of the program's mesh.
 pub(super) fn mesh(grid: DeviceGrid) -> String {
     let axes = grid.axes.iter().enumerate().map(|(index, axis)| format!("\"m{index}\"={}", axis.size));
     format!("sdy.mesh @mesh = <[{}]>\n", list(axes))
 }
 
-/// `None` leaves a dimension to the partitioner.
+/// A sharding attribute, given the mesh axes of each dimension. `None` leaves a dimension open for the partitioner to
+/// decide.
 fn attribute<'a>(splits: impl Iterator<Item = Option<&'a [usize]>>) -> String {
     format!("#sdy.sharding{}", dimensions(splits))
 }
@@ -23,12 +26,13 @@ fn dimensions<'a>(splits: impl Iterator<Item = Option<&'a [usize]>>) -> String {
     format!("<@mesh, [{}]>", list(splits.map(dimension)))
 }
 
+/// The sharding attribute of an argument or a result. Without a placement, the value is replicated.
 pub(super) fn placed(value: &Value, placement: Option<Placement>) -> String {
     attribute((0..value.axes.len()).map(|dim| Some(placement.map_or(&[][..], |placement| placement.split(dim)))))
 }
 
 impl Writer {
-    /// Has each device hold all of the `chosen` axes, and leaves the others to the partitioner.
+    /// Constrains `x` to be replicated along the `chosen` axes, and leaves the other axes to the partitioner.
     pub(super) fn whole_along(&mut self, x: &Value, chosen: impl Fn(Name) -> bool) -> Value {
         if !self.partitioned {
             return x.clone();
@@ -37,7 +41,8 @@ impl Writer {
         self.like("sdy.sharding_constraint", &[x], &format!("{{sharding = {sharding}}}"))
     }
 
-    /// The splits of those of `axes` that are known to be split, with no mesh axis used twice.
+    /// The known shardings of `axes`, skipping any that does not divide its axis or would use a mesh axis a second
+    /// time.
     pub(super) fn known_splits(&self, axes: &[Axis]) -> Vec<(Name, Split)> {
         let mut splits: Vec<(Name, Split)> = Vec::new();
         for (axis, spread) in axes.iter().filter_map(|axis| Some((axis, self.spread.as_ref()?))) {
@@ -49,9 +54,11 @@ impl Writer {
         splits
     }
 
-    /// Runs `body` on each device's share of `args`, split by name as `splits` says. The partitioner cannot
-    /// look into a kernel, and would otherwise give it whole arrays on every device. `body` gets the
-    /// arguments, and fresh values for its results, which are shares of arrays like `like`.
+    /// Runs `body` on each device's shard of `args`, like `jax.shard_map`. `splits` gives the sharding of each axis
+    /// name.
+    ///
+    /// The partitioner cannot see into a custom call, and would otherwise replicate its operands. `body` receives the
+    /// argument shards, and fresh values for the result shards. `like` gives the global types of the results.
     pub(super) fn on_each_device(
         &mut self,
         splits: &[(Name, Split)],
@@ -66,7 +73,8 @@ impl Writer {
             let results = fresh(self, like);
             return body(self, args, results);
         };
-        let split = |name: Name| splits.iter().find(|split| split.0 == name).map_or(&[][..], |split| &split.1);
+        let split =
+            |name: Name| splits.iter().find(|(sharded, _)| *sharded == name).map_or(&[][..], |(_, split)| split);
         let shard = |value: &Value| {
             let axes: AxisList =
                 value.axes.iter().map(|axis| axis.name.sized(axis.size / grid.ways(split(axis.name)))).collect();
@@ -95,6 +103,7 @@ impl Writer {
         results
     }
 
+    /// Lowers a user's sharding constraint. Axes that it does not mention are left to the partitioner.
     pub(super) fn constrain(&mut self, x: &Value, constraint: &Constraint) -> Value {
         if constraint.grid.devices.len() == 1 {
             return x.clone();

@@ -1,6 +1,7 @@
-//! The large per-step outputs of a loop on the CPU, such as the gradient of stacked weights.
+//! CPU kernels for the large stacked outputs of a scan, such as the gradient of stacked weights.
 //!
-//! XLA would fill the stack with zeros, in fresh small pages, and then copy each step into it on one core.
+//! XLA would fill the stack with zeros in freshly allocated small pages, and then copy each slice into it on a single
+//! core.
 
 use super::writer::{Value, Writer};
 use crate::axis::Type;
@@ -8,11 +9,11 @@ use crate::dtype::DType;
 use crate::pjrt::Kernel;
 use crate::runtime::kernels::{BlankStack, WriteEntry};
 
-/// A smaller step is better fused with what makes it.
+/// A smaller slice is faster when XLA fuses its write with its producer.
 const MIN_ELEMENTS: usize = 1 << 18;
 
 impl Writer {
-    /// Whether the kernels take a stack whose first axis is the loop's.
+    /// Whether to use the kernels for this stack, whose first axis is the scanned one.
     pub(super) fn has_stack_kernels(&self, stack: &Type) -> bool {
         let iterations = stack.axes()[0].size;
         self.fuses
@@ -21,15 +22,16 @@ impl Writer {
             && stack.len() / iterations.max(1) >= MIN_ELEMENTS
     }
 
-    /// A stack with arbitrary contents, for a loop that writes all of it.
+    /// An uninitialized stack, for a loop that overwrites all of it.
     pub(super) fn blank_stack(&mut self, ty: &Type) -> Value {
         let stack = self.fresh(ty.axes(), ty.dtype());
-        // XLA would merge equal calls, and then copy the result for each use.
+        // A unique operand keeps XLA from merging identical calls, and then copying the result for each use.
         let unique = self.settings(&[stack.id]);
         self.call_kernel(BlankStack::NAME, &[unique], std::slice::from_ref(&stack));
         stack
     }
 
+    /// Overwrites the slice of `stack` at `position`, in place.
     pub(super) fn write_entry(&mut self, stack: &Value, position: &Value, entry: &Value) -> Value {
         let position = self.convert(position, DType::I64);
         self.call_kernel_in_place(WriteEntry::NAME, &[stack.clone(), position, entry.clone()])

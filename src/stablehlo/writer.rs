@@ -1,4 +1,5 @@
-//! Writing operations in MLIR's generic syntax, which changes least between plugin versions.
+//! Emitting StableHLO operations as text. We use MLIR's generic syntax, because it changes least between plugin
+//! versions.
 
 use std::collections::HashMap;
 use std::fmt::{self, Write};
@@ -21,7 +22,7 @@ pub(super) struct Value {
 }
 
 impl Value {
-    /// Stands in for a variable that has no value yet.
+    /// A dummy for a variable that has no value yet.
     pub fn unset() -> Self {
         Self { id: usize::MAX, axes: AxisList::new(), dtype: DType::Bool }
     }
@@ -30,11 +31,12 @@ impl Value {
         self.axes.iter().any(|axis| axis.name == name)
     }
 
-    /// The position of an axis that the shape rule has found here.
+    /// The position of the axis `name`. The shape rules guarantee that it exists.
     pub fn position(&self, name: Name) -> usize {
         self.axes.iter().take_while(|axis| axis.name != name).count()
     }
 
+    /// The positions of several axes, as a comma-separated list.
     pub fn positions(&self, names: impl IntoIterator<Item = Name>) -> String {
         list(names.into_iter().map(|name| self.position(name)))
     }
@@ -43,7 +45,7 @@ impl Value {
         self.axes.iter().map(|axis| axis.name)
     }
 
-    /// The same value under other names.
+    /// The same SSA value, described with other axes and dtype. No operation is emitted.
     pub fn relabeled(&self, axes: &[Axis], dtype: DType) -> Self {
         Self { id: self.id, axes: axes.into(), dtype }
     }
@@ -73,38 +75,41 @@ pub(super) fn integers<T: fmt::Display>(items: impl IntoIterator<Item = T>) -> S
     if items.is_empty() { "array<i64>".into() } else { format!("array<i64: {items}>") }
 }
 
-/// Every position in an array of `axes`, in row-major order.
+/// Every multi-index of an array with `axes`, in row-major order.
 pub(super) fn positions(axes: &[Axis]) -> Vec<Vec<usize>> {
     axes.iter().fold(vec![Vec::new()], |outer, axis| {
         outer.iter().flat_map(|start| (0..axis.size).map(move |index| [&start[..], &[index]].concat())).collect()
     })
 }
 
-/// A bf16 or f32 array, or one entry along its first axis.
+/// Where a kernel can read a matrix: a bf16 or f32 array, or its slice at `index` along the first axis.
 #[derive(Clone)]
 pub(super) struct StoredMatrix {
     pub array: Value,
     pub index: Option<Value>,
 }
 
+/// The text of a function body under construction, and the state that the lowering rules share.
 pub(super) struct Writer {
     pub text: String,
     pub backend: Backend,
+    /// Whether fused kernels may be used.
     pub fuses: bool,
+    /// Whether the text calls a fused kernel that the compiler may reject.
     pub may_be_refused: bool,
-    /// Whether the program is spread over several devices.
+    /// Whether the program is partitioned over several devices.
     pub partitioned: bool,
-    /// If so, how the axes of its inputs and constraints are split.
+    /// For a partitioned program, the known sharding of each axis name, from its inputs and constraints.
     pub spread: Option<Constraint>,
-    /// What the text needs of the compiler.
+    /// The flags that the text must be compiled with.
     pub flags: Vec<Flag>,
-    /// Whether what is being written is inside a loop or a branch.
+    /// Whether operations are currently being emitted inside a region, such as a loop body or a branch.
     pub is_in_region: bool,
-    /// Of the step that is being written.
+    /// The origin of the equation that is being lowered.
     pub origin: Origin,
-    /// By their ids, the values whose elements can be read out of another array.
+    /// The values whose elements can be read from another array, by value id.
     pub stored: HashMap<usize, StoredMatrix>,
-    /// By their ids, the values that are the product of two others of their own shape.
+    /// The two factors of each elementwise product that involves no broadcast, by the product's value id.
     pub factors: HashMap<usize, [Value; 2]>,
     value_count: usize,
 }
@@ -128,23 +133,25 @@ impl Writer {
         }
     }
 
-    /// Whether the program runs on one CPU device, and may be shaped to suit its kernels.
+    /// Whether the program runs on a single CPU device, where the CPU-specific lowerings apply.
     pub fn is_one_cpu(&self) -> bool {
         self.backend == Backend::Cpu && !self.partitioned
     }
 
+    /// Adds a compile flag, unless it is already present.
     pub fn require(&mut self, flag: Flag) {
         if !self.flags.contains(&flag) {
             self.flags.push(flag);
         }
     }
 
+    /// Allocates a new SSA value. The caller must emit the operation that defines it.
     pub fn fresh(&mut self, axes: &[Axis], dtype: DType) -> Value {
         self.value_count += 1;
         Value { id: self.value_count - 1, axes: axes.into(), dtype }
     }
 
-    /// Writes an operation that defines `results`. `detail` is its regions and attributes.
+    /// Emits an operation that defines `results`. `detail` is the text of its regions and attributes.
     pub fn define(&mut self, results: &[Value], name: &str, args: &[&Value], detail: &str) {
         let dialect = if name.contains('.') { "" } else { "stablehlo." };
         let (from, to) = (list(args.iter().copied().map(tensor)), list(results.iter().map(tensor)));
@@ -153,23 +160,24 @@ impl Writer {
             writeln!(self.text, "  {results} = \"{dialect}{name}\"({args}) {detail} : ({from}) -> ({to}){location}");
     }
 
-    /// Writes an operation with one result.
+    /// Emits an operation with one result.
     pub fn op(&mut self, name: &str, args: &[&Value], detail: &str, axes: &[Axis], dtype: DType) -> Value {
         let result = self.fresh(axes, dtype);
         self.define(std::slice::from_ref(&result), name, args, detail);
         result
     }
 
-    /// Writes an operation whose result has the type of its first operand.
+    /// Emits an operation whose result has the same type as its first operand.
     pub fn like(&mut self, name: &str, args: &[&Value], detail: &str) -> Value {
         self.op(name, args, detail, &args[0].axes, args[0].dtype)
     }
 
+    /// Emits the terminator of a function or a region, which returns `values`.
     pub fn terminate(&mut self, name: &str, values: &[Value]) {
         let _ = writeln!(self.text, "  \"{name}\"({}) : ({}) -> ()", list(values), list(values.iter().map(tensor)));
     }
 
-    /// The text of a region whose arguments are typed like `like`.
+    /// Returns the text of a region that `body` fills. Its block arguments have the same types as `like`.
     pub fn region(&mut self, like: &[&Value], body: impl FnOnce(&mut Self, &[Value]) -> Vec<Value>) -> String {
         let outer = std::mem::take(&mut self.text);
         let args: Vec<Value> = like.iter().map(|value| self.fresh(&value.axes, value.dtype)).collect();
@@ -181,7 +189,7 @@ impl Writer {
         format!("{{\n  ^bb0({}):\n{inner}  }}", list(args.iter().map(|arg| format!("{arg}: {}", tensor(arg)))))
     }
 
-    /// A region that joins two scalars by the operation `name`, or keeps the second.
+    /// A region that combines two scalars with the operation `name`. With `None`, it returns the second scalar.
     pub fn combiner(&mut self, name: Option<&str>, dtype: DType) -> String {
         let scalar = Value::unset().relabeled(&[], dtype);
         self.region(&[&scalar, &scalar], |writer, args| match name {
@@ -215,12 +223,12 @@ impl Writer {
         self.op("reshape", &[value], "", axes, value.dtype)
     }
 
-    /// `part.size` entries from `start`.
+    /// Takes `part.size` consecutive entries, beginning at `start`.
     pub fn slice(&mut self, x: &Value, part: Axis, start: usize) -> Value {
         self.strided_slice(x, part, start, 1)
     }
 
-    /// `part.size` entries from `start`, `step` apart.
+    /// Takes `part.size` entries, beginning at `start`, with a stride of `step`.
     pub fn strided_slice(&mut self, x: &Value, part: Axis, start: usize, step: usize) -> Value {
         let axes: AxisList = x.axes.iter().map(|&axis| if axis.name == part.name { part } else { axis }).collect();
         let starts = || axes.iter().map(|axis| if axis.name == part.name { start } else { 0 });
@@ -236,7 +244,8 @@ impl Writer {
         self.like("reverse", &[x], &format!("{{dimensions = {dims}}}"))
     }
 
-    /// Compares numbers by their values. Unless it is told their kind, XLA folds constants as unsigned.
+    /// Compares two arrays. The comparison type is always stated, because XLA otherwise folds constants as if they were
+    /// unsigned.
     pub fn compare(&mut self, direction: &str, a: &Value, b: &Value) -> Value {
         let order = match a.dtype.class() {
             Class::Float => "FLOAT",
