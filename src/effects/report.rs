@@ -72,7 +72,7 @@ impl Watch {
             Err(error) if self.may_fail() => return Err(error),
             // The inputs may have been donated, so the error is left for whoever reads the results.
             Err(error) => {
-                write_line(format_args!("debug::print: the values cannot be read: {error}"));
+                write_line(format_args!("debug::print: cannot read the printed values from the device: {error}"));
                 return Ok(false);
             }
         };
@@ -143,12 +143,12 @@ impl Watch {
                 (ErrorKind::NotFinite, origin.operation.or(Some(primitive)), message)
             }
             SiteKind::Input(input) => {
-                let message = format!("{input}, {ty}, already held a NaN, which reached the result");
+                let message = format!("{input}, {ty}, already contained a NaN, which reached the result");
                 (ErrorKind::NotFinite, origin.operation, message)
             }
         };
         if code & NO_ITERATION != NO_ITERATION {
-            _ = write!(message, ", in step {} of its loop", code & NO_ITERATION);
+            _ = write!(message, ", in iteration {} of its loop", code & NO_ITERATION);
         }
         origin.scope.iter().for_each(|scope| _ = write!(message, ", in the scope `{scope}`"));
         let _origin = origin.enter();
@@ -179,7 +179,7 @@ impl Print {
         let Action::Print { title, labels } = &self.effect.action else { return Ok(()) };
         if dropped > 0 {
             write_line(format_args!(
-                "{title}: {dropped} more are left out here, since there is room for {}",
+                "{title}: {dropped} more are left out here, because a print keeps at most {} values in one call",
                 self.capacity
             ));
         }

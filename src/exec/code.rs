@@ -60,7 +60,7 @@ impl Code {
         if !fallback.is_active.load(Ordering::Relaxed) {
             match compile() {
                 Err(error) if error.kind() == ErrorKind::Xla => {
-                    tracing::warn!(%error, "XLA refused a fused kernel, so the program takes its portable form");
+                    tracing::warn!(%error, "XLA rejected a fused kernel; falling back to the portable implementation");
                     fallback.is_active.store(true, Ordering::Relaxed);
                 }
                 compiled => return compiled,

@@ -155,7 +155,13 @@ impl LaunchPlan {
         for (index, argument) in self.arguments.iter().enumerate() {
             let input = inputs[argument.input];
             // XLA would accept any buffer of the right byte size, even with the wrong dtype.
-            ensure!(*input.ty() == argument.ty, DType, "a program for {} was given {}", argument.ty, input.ty());
+            ensure!(
+                *input.ty() == argument.ty,
+                DType,
+                "the program was compiled for an argument of type {}, but was given {}",
+                argument.ty,
+                input.ty()
+            );
             let is_shared = match (input.contents()?, &self.grid) {
                 (ArrayData::Device(storage), Some((grid, first_sharded))) if !is_on_grid(storage) => {
                     if !storage.follows && !argument.may_reshard {

@@ -50,7 +50,12 @@ pub(crate) struct Matrix {
 impl Matrix {
     /// The row and column axes of `ty`.
     pub fn axes(self, ty: &Type) -> Result<(Axis, Axis)> {
-        ensure!(self.rows != self.columns, Axis, "the rows and the columns are both `{}`; name two axes", self.rows);
+        ensure!(
+            self.rows != self.columns,
+            Axis,
+            "the rows and the columns are both `{}`; name two different axes",
+            self.rows
+        );
         Ok((ty.axis(self.rows.as_str())?, ty.axis(self.columns.as_str())?))
     }
 
@@ -63,12 +68,12 @@ impl Matrix {
     /// Checks that `b` is a valid right-hand side for a linear system with the coefficient matrix `a`.
     pub fn check_right_side(self, a: &Type, b: &Type) -> Result<()> {
         let (rows, columns) = self.axes(a)?;
-        ensure!(a.dtype() == b.dtype(), DType, "{a} and {b} differ in dtype; cast one of them");
-        ensure!(b.axes().contains(&rows), Axis, "the right side {b} lacks {rows}, the rows of {a}");
+        ensure!(a.dtype() == b.dtype(), DType, "{a} and {b} differ in dtype; cast one of them to match the other");
+        ensure!(b.axes().contains(&rows), Axis, "the right-hand side {b} must have {rows}, the row axis of {a}");
         ensure!(
             !b.has(columns.name),
             Axis,
-            "the right side {b} has `{}`, which the solution needs for its own entries; `rename` it",
+            "the right-hand side {b} has the column axis `{}`, which is reserved for the solution; `rename` that axis",
             columns.name
         );
         for axis in a.axes().iter().filter(|axis| b.has(axis.name)) {
@@ -94,7 +99,11 @@ impl Linalg {
                 smallvec![Type::new(batch.chain(b.axes()).copied(), a.dtype())?]
             }
             Self::Qr => {
-                ensure!(rows.size >= columns.size, Axis, "{a} has fewer rows than columns");
+                ensure!(
+                    rows.size >= columns.size,
+                    Axis,
+                    "expected a square or tall matrix, but {a} has fewer rows ({rows}) than columns ({columns})"
+                );
                 smallvec![a.clone(), a.resized(rows.name.sized(columns.size))?]
             }
             Self::Eigh => smallvec![a.unstacked(rows.name)?, a.clone()],

@@ -20,7 +20,7 @@ impl Primitive {
                 let ty = Type::new([*axis], *dtype)?;
                 expect(&ty, NUMBERS)?;
                 let fits = dtype.is_float() || axis.size as i128 - 1 <= dtype.integer_range().1;
-                ensure!(fits, DType, "{dtype} cannot count to the end of {axis}");
+                ensure!(fits, DType, "{dtype} cannot represent every index of {axis}; use a wider integer dtype");
                 ty
             }
             Self::Unary(op) => {
@@ -53,12 +53,23 @@ impl Primitive {
             }
             Self::Bitcast(dtype) => {
                 let fits = dtype.size() == args[0].dtype().size() && ![*dtype, args[0].dtype()].contains(&DType::Bool);
-                ensure!(fits, DType, "the bits of {} are not those of {dtype}", args[0]);
+                ensure!(
+                    fits,
+                    DType,
+                    "cannot bitcast {} to {dtype}: both dtypes must have the same size, and neither may be bool",
+                    args[0]
+                );
                 args[0].with_dtype(*dtype)?
             }
             Self::Broadcast(axes) => {
                 let ty = Type::new(axes.iter().copied(), args[0].dtype())?;
-                ensure!(ty.includes(args[0]), Axis, "{} does not fit into [{}]", args[0], list(axes));
+                ensure!(
+                    ty.includes(args[0]),
+                    Axis,
+                    "cannot broadcast {} to [{}]: the target must include every axis of the array, with the same size",
+                    args[0],
+                    list(axes)
+                );
                 ty
             }
             Self::Rename(pairs) => {
@@ -74,7 +85,15 @@ impl Primitive {
                 let old = from.iter().map(|&name| axis(args[0], name)).collect::<Result<AxisList>>()?;
                 let ty = Type::new(replaced(args[0], from, to), args[0].dtype())?;
                 let size = |axes: &[Axis]| axes.iter().map(Axis::size).product::<usize>();
-                ensure!(size(&old) == size(to), Axis, "[{}] and [{}] differ in size", list(&old), list(to));
+                ensure!(
+                    size(&old) == size(to),
+                    Axis,
+                    "cannot reshape [{}] to [{}]: they differ in size, with {} and {} elements",
+                    list(&old),
+                    list(to),
+                    size(&old),
+                    size(to)
+                );
                 ty
             }
             Self::Reduce(op, names) => {
@@ -84,7 +103,7 @@ impl Primitive {
             }
             Self::ArgExtreme { axis: name, .. } => {
                 let along = axis(expect(args[0], ORDERED)?, *name)?;
-                ensure!(along.size > 0, Axis, "axis `{name}` of {} is empty", args[0]);
+                ensure!(along.size > 0, Axis, "axis `{name}` of {} is empty, so it has no maximum or minimum", args[0]);
                 Self::Iota(along, DType::I32).result_types(&[])?;
                 Type::new(args[0].without(&[*name]), DType::I32)?
             }
@@ -125,7 +144,12 @@ impl Primitive {
                 expect(args[0], ORDERED)?.with_dtype(DType::I32)?
             }
             Self::Gather(name) => {
-                ensure!(axis(args[0], *name)?.size > 0, Axis, "axis `{name}` of {} is empty", args[0]);
+                ensure!(
+                    axis(args[0], *name)?.size > 0,
+                    Axis,
+                    "axis `{name}` of {} is empty, so it cannot be indexed",
+                    args[0]
+                );
                 gather_type(args[0], *name, args[1])?
             }
             Self::Scatter(name, mode) => {
@@ -136,7 +160,12 @@ impl Primitive {
                 };
                 common_dtype(&[args[0], args[2]], class)?;
                 let expected = gather_type(args[0], *name, args[1])?;
-                ensure!(expected.includes(args[2]), Axis, "the updates {} do not fit into {expected}", args[2]);
+                ensure!(
+                    expected.includes(args[2]),
+                    Axis,
+                    "the updates {} cannot be broadcast to {expected}, the shape of the indexed entries",
+                    args[2]
+                );
                 args[0].clone()
             }
             Self::DynamicSlice(axes) => {
@@ -148,7 +177,12 @@ impl Primitive {
                 common_dtype(&args[..2], ANY)?;
                 let expected =
                     names.iter().try_fold(args[0].clone(), |ty, &name| slice_type(&ty, axis(args[1], name)?))?;
-                ensure!(expected.includes(args[1]), Axis, "the update {} does not fit into {expected}", args[1]);
+                ensure!(
+                    expected.includes(args[1]),
+                    Axis,
+                    "the update {} cannot be broadcast to {expected}, the shape of the slice that it replaces",
+                    args[1]
+                );
                 args[0].clone()
             }
             Self::Shard(constraint) => constraint.check(args[0]).map(|()| args[0].clone())?,
@@ -176,7 +210,8 @@ const BOOLEANS: DTypeClass = ("booleans", |dtype| dtype == DType::Bool);
 
 /// Returns `ty` if its dtype is in the class.
 fn expect(ty: &Type, (description, accepts): DTypeClass) -> Result<&Type> {
-    let remedy = if ty.dtype() == DType::Key { "keys only go to the `random` functions" } else { "cast it first" };
+    let remedy =
+        if ty.dtype() == DType::Key { "keys can only be passed to the `random` functions" } else { "cast it first" };
     ensure!(accepts(ty.dtype()), DType, "expected {description}, found {ty}; {remedy}");
     Ok(ty)
 }
@@ -185,7 +220,12 @@ fn expect(ty: &Type, (description, accepts): DTypeClass) -> Result<&Type> {
 fn common_dtype(args: &[&Type], class: DTypeClass) -> Result<DType> {
     for ty in args {
         expect(ty, class)?;
-        ensure!(ty.dtype() == args[0].dtype(), DType, "{} and {ty} differ in dtype; cast one of them", args[0]);
+        ensure!(
+            ty.dtype() == args[0].dtype(),
+            DType,
+            "{} and {ty} differ in dtype; cast one of them to match the other",
+            args[0]
+        );
     }
     Ok(args[0].dtype())
 }
@@ -257,13 +297,17 @@ fn gather_type(x: &Type, name: Name, index: &Type) -> Result<Type> {
 /// The type of a slice of `ty` that has the size of `part` along that axis.
 fn slice_type(ty: &Type, part: Axis) -> Result<Type> {
     let whole = axis(ty, part.name)?;
-    ensure!(part.size <= whole.size, Axis, "a window of {part} does not fit into {whole}");
+    ensure!(
+        part.size <= whole.size,
+        Axis,
+        "a window of {part} does not fit into {whole}; use a window no larger than the axis"
+    );
     ty.resized(part)
 }
 
 fn check_scalar_starts(args: &[&Type]) -> Result<()> {
     for start in args {
-        ensure!(expect(start, INTEGERS)?.axes().is_empty(), Axis, "a start must be a scalar, not {start}");
+        ensure!(expect(start, INTEGERS)?.axes().is_empty(), Axis, "a start index must be a scalar, but found {start}");
     }
     Ok(())
 }
@@ -273,7 +317,12 @@ fn check_row_starts(x: &Type, names: &[Name], starts: &[&Type]) -> Result<()> {
     let rows: AxisList = x.without(names).collect();
     for start in starts {
         let fits = expect(start, INTEGERS)?.axes().iter().all(|axis| rows.contains(axis));
-        ensure!(fits, Axis, "a start in {x} may vary only along [{}], but it is {start}", list(&rows));
+        ensure!(
+            fits,
+            Axis,
+            "a start index into {x} may vary only along [{}], the axes that are not sliced, but found {start}",
+            list(&rows)
+        );
     }
     Ok(())
 }

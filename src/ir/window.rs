@@ -128,12 +128,16 @@ impl Pooling {
         let x = args[0];
         let pooled = windows.iter().try_fold(x.clone(), |ty, PoolWindow { window, stride }| {
             let whole = ty.axis(window.name())?;
-            ensure!(window.size <= whole.size, Axis, "a window of {window} does not fit into {whole}");
+            ensure!(
+                window.size <= whole.size,
+                Axis,
+                "a window of {window} does not fit into {whole}; use a smaller window, or add padding"
+            );
             ty.resized(window.name.sized((whole.size - window.size) / stride + 1))
         })?;
         let (values, result) = if self == Self::ToMax { (&pooled, x) } else { (x, &pooled) };
         if let Some(operand) = args.get(1) {
-            ensure!(operand.same_axes(values), Axis, "expected values like {values}, found {operand}");
+            ensure!(operand.same_axes(values), Axis, "expected values with the axes of {values}, found {operand}");
         }
         Ok(result.clone())
     }

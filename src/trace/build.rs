@@ -197,7 +197,11 @@ impl NamedArray {
     /// A dynamic slice along one axis whose start differs from row to row, written as a gather.
     fn window_of_rows(&self, part: Axis, start: &Self) -> Result<Self> {
         let whole = self.ty.axis(part.name())?;
-        ensure!(part.size <= whole.size, Axis, "a window of {part} does not fit into {whole}");
+        ensure!(
+            part.size <= whole.size,
+            Axis,
+            "a window of {part} does not fit into {whole}; use a window no larger than the axis"
+        );
         let mut axes: AxisList = start.ty.axes().iter().copied().filter(|axis| !self.ty.has(axis.name)).collect();
         axes.extend_from_slice(self.ty.resized(part)?.axes());
         if part.size == 0 {

@@ -73,8 +73,13 @@ impl NamedArray {
             Data::Device(storage) => Arc::into_inner(storage),
             _ => None,
         };
-        let storage =
-            storage.ok_or_else(|| err!(Device, "{} cannot leave its mesh inside a traced function", self.ty))?;
+        let storage = storage.ok_or_else(|| {
+            err!(
+                Device,
+                "cannot move {} off its mesh inside a traced function; move it before or after the call",
+                self.ty
+            )
+        })?;
         Ok(Self::new(self.ty.clone(), Data::Device(Arc::new(storage.replaced(to)?))))
     }
 

@@ -103,7 +103,8 @@ impl Nesting {
         ensure!(
             depth < Self::LIMIT,
             InvalidArgument,
-            "transforms are nested more than {} deep, which is the limit; write recursion as a loop",
+            "transforms are nested more than {} levels deep, which is the limit; rewrite the recursion as a loop, \
+             such as `scan` or `while_loop`",
             Self::LIMIT
         );
         NESTING.set(depth + 1);

@@ -174,12 +174,13 @@ impl NamedArray {
         match self.data {
             Data::Traced { made_at, .. } => err!(
                 NoValues,
-                "{ty} is a traced value{}: it has no elements inside `jit`, `vmap`, `grad` or the like, and cannot be \
-                 used after it has escaped from there, or on another thread. Return it from the traced function",
+                "{ty} is a traced value (a tracer){}. Its elements cannot be read inside `jit`, `vmap`, `grad` or \
+                 another transform, and it cannot be used on another thread or after it has escaped from the \
+                 transform. Return it from the traced function instead",
                 made_at.map(|location| format!(", made at {location}")).unwrap_or_default()
             ),
             Data::Hole => err!(NoValues, "{ty} is a hole left by `partition`; `combine` the parts first"),
-            _ => err!(NoValues, "{ty} is a shape with no values; load or compute it first"),
+            _ => err!(NoValues, "{ty} is a placeholder, which has a shape but no values; load or compute it first"),
         }
     }
 }

@@ -135,7 +135,7 @@ fn a_number_takes_the_arrays_dtype_and_must_fit_it() -> Result<()> {
     assert_fails(&bytes + f64::NAN, ErrorKind::DType, &["NaN"]);
     assert_fails(bytes.exp(), ErrorKind::DType, &["exp: expected floats", "cast"]);
     assert_fails(bytes.to_vec::<f32>(), ErrorKind::DType, &["u8[i=1]", "f32"]);
-    assert_fails(NamedArray::arange(("i", 300), DType::U8), ErrorKind::DType, &["cannot count"]);
+    assert_fails(NamedArray::arange(("i", 300), DType::U8), ErrorKind::DType, &["cannot represent every index"]);
     assert_eq!(bytes.gt(1)?.where_(1, 0.5)?.to_vec::<f32>()?, [1.0]);
     Ok(())
 }

@@ -150,8 +150,8 @@ fn wrong_axes_and_dtypes_are_named() -> Result<()> {
     assert_fails(cholesky(&a.cast(DType::I32)?, "i", "j"), ErrorKind::DType, &["expected floats"]);
 
     let solve = |b: &NamedArray| solve_triangular(&a, "i", "j", Upper, b);
-    assert_fails(solve(&shape(&[("i", 3)])), ErrorKind::Axis, &["lacks i=2"]);
-    assert_fails(solve(&a), ErrorKind::Axis, &["has `j`", "`rename`"]);
+    assert_fails(solve(&shape(&[("i", 3)])), ErrorKind::Axis, &["must have i=2"]);
+    assert_fails(solve(&a), ErrorKind::Axis, &["has the column axis `j`", "`rename`"]);
     assert_fails(solve(&shape(&[("i", 2), ("n", 5)])), ErrorKind::Axis, &["size of `n`"]);
     assert_fails(solve(&shape(&[("i", 2)]).cast(DType::BF16)?), ErrorKind::DType, &["differ in dtype"]);
     Ok(())

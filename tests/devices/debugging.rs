@@ -26,7 +26,7 @@ fn a_sharded_program_prints_whole_arrays_and_finds_faults_on_any_device() -> Res
     assert_share(&sum?, [("batch", 1)]);
     let lines: Vec<String> = arrays.iter().map(|(_, value)| value.to_string()).collect();
     assert_eq!(lines, ["f32[batch=4] [0.0, 1.0, 2.0, 3.0]", "f32[batch=4] [4.0, 5.0, 6.0, 7.0]"]);
-    assert_fails(call(&(&x + 4.0)?, 20.0).0, ErrorKind::CheckFailed, &["too large, at [batch=2], in step 1"]);
+    assert_fails(call(&(&x + 4.0)?, 20.0).0, ErrorKind::CheckFailed, &["too large, at [batch=2], in iteration 1"]);
     assert_fails(debug::with_checks(Checks::All, || call(&x, 6.5).0), ErrorKind::NotFinite, &["sqrt: it gave a NaN"]);
     Ok(())
 }

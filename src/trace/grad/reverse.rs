@@ -121,8 +121,8 @@ pub(super) fn equation_vjp(
         }
         Some(Control::While(_)) => bail!(
             InvalidArgument,
-            "a `while_loop` has no reverse-mode gradient, since the number of steps to save is not known; use `scan` with a \
-             fixed number of steps, or `jvp`, `custom_vjp` or `stop_gradient`"
+            "a `while_loop` has no reverse-mode gradient, because the number of iterations to save residuals for is \
+             unknown; use `scan` with a fixed number of iterations, or use `jvp`, `custom_vjp` or `stop_gradient`"
         ),
         Some(Control::Switch(branches)) => switch_vjp(branches, args, wanted, cotangents),
         Some(Control::Remat(body, _)) => remat_vjp(body, args, wanted, cotangents, Vec::new()),
@@ -204,8 +204,8 @@ fn custom_rule_vjp(
     ensure!(
         !forward.reached_outputs(&captured, &carries_gradient)[..custom.outputs].contains(&true),
         InvalidArgument,
-        "custom_vjp: the function captures an array that is being differentiated, and the rule gives no gradient \
-         for it; pass it in the first argument, or use `stop_gradient`"
+        "custom_vjp: the function captures an array that is being differentiated, but the backward rule returns no \
+         cotangent for captured arrays; pass the array in the first argument, or apply `stop_gradient` to it"
     );
     let seeds = pack(&output_cotangents, outputs, &vec![true; outputs.len()])?;
     let inputs: Vec<&NamedArray> = residuals.iter().chain(&seeds).chain(&args[custom.inputs..]).collect();

@@ -40,11 +40,11 @@ fn a_check_works_eagerly_and_takes_only_booleans() -> Result<()> {
 fn a_check_names_the_step_of_its_loop_and_ends_a_loop_that_would_not() {
     let small = |(): &(), x: &NamedArray| check(&x.lt(2.5)?, "too large");
     let result = fold("time", &(), &along("time", &[1.0, 2.0, 3.0, 4.0]), small);
-    assert_fails(result, ErrorKind::CheckFailed, &["too large, in step 2 of its loop"]);
+    assert_fails(result, ErrorKind::CheckFailed, &["too large, in iteration 2 of its loop"]);
 
     let count = |x: &NamedArray| check(&x.lt(5)?, "no end in sight").and_then(|()| x + 1);
     let result = while_loop(&NamedArray::scalar(0), |_| Ok(NamedArray::scalar(true)), count);
-    assert_fails(result, ErrorKind::CheckFailed, &["in step 5 of its loop"]);
+    assert_fails(result, ErrorKind::CheckFailed, &["in iteration 5 of its loop"]);
 }
 
 #[test]
@@ -55,7 +55,7 @@ fn under_vmap_a_check_concerns_only_the_entries_that_reach_it() -> Result<()> {
     });
     assert_eq!(floats(&count_down.call(&along("batch", &[1.0, -4.0, 3.0]))?), [0.0, 4.0, 0.0]);
     let result = count_down.call(&along("batch", &[1.0, -4.0, 2.5]));
-    assert_fails(result, ErrorKind::CheckFailed, &["a fraction, at [batch=2], in step 2"]);
+    assert_fails(result, ErrorKind::CheckFailed, &["a fraction, at [batch=2], in iteration 2"]);
     Ok(())
 }
 

@@ -64,7 +64,10 @@ fn the_first_fault_that_reaches_a_result_is_named_with_its_line() -> Result<()> 
     run.call(&mut x)?;
     assert!(floats(&x)[1].is_nan());
     assert_eq!(run.retrace_reason().unwrap(), "the checks Floats became Off");
-    assert_not_finite(with_checks(Checks::Floats, || run.call(&mut x)), "argument 0, f32[i=2], already held a NaN");
+    assert_not_finite(
+        with_checks(Checks::Floats, || run.call(&mut x)),
+        "argument 0, f32[i=2], already contained a NaN",
+    );
     Ok(())
 }
 
@@ -95,12 +98,12 @@ fn faults_are_found_in_loops_branches_and_backward_passes() {
     let result = checked(&x, |x| grad(x, |x| sum_of(x, |x| x.sqrt())));
     assert_not_finite(
         result,
-        "sqrt: its gradient gave an infinity in f32[], which reached the result, in step 1 of its loop",
+        "sqrt: its gradient gave an infinity in f32[], which reached the result, in iteration 1 of its loop",
     );
     let result = checked(&x, |x| scan("layer", &(), x, |(), x| Ok(((), cond(&x.lt(2.0)?, || x.log(), || x.abs())?))));
-    assert_not_finite(result, "log: it gave an infinity in f32[], which reached the result, in step 1");
+    assert_not_finite(result, "log: it gave an infinity in f32[], which reached the result, in iteration 1");
     let result = checked(&x, |x| while_loop(x, |x| x.is_finite()?.all(..), |x| x.square()));
-    assert_not_finite(result, "square: it gave an infinity in f32[layer=3], which reached the result, in step 5");
+    assert_not_finite(result, "square: it gave an infinity in f32[layer=3], which reached the result, in iteration 5");
     // The value is finite, but the gradient multiplies the NaN by zero.
     let result = checked(&(x - 1.0).unwrap(), |x| grad(x, |x| x.gt(0.0)?.where_(x.sqrt(), 0.0)?.sum(..)));
     assert_not_finite(result, "sqrt: it gave a NaN");
