@@ -45,8 +45,8 @@ pub(super) fn unblamed_status(builder: &mut Builder, var: usize) -> Result<usize
     let dtype = builder.ty(var).dtype();
     let unsigned = [DType::U8, DType::U16, DType::U32, DType::U64][dtype.size().ilog2() as usize];
     let all_but_sign = u64::MAX >> (65 - 8 * dtype.size());
-    let (bits, mask) =
-        (builder.apply_one(Primitive::Bitcast(unsigned), &[var])?, builder.constant(unsigned, all_but_sign));
+    let bits = builder.apply_one(Primitive::Bitcast(unsigned), &[var])?;
+    let mask = builder.constant(unsigned, all_but_sign);
     let magnitudes = builder.binary(Binary::And, bits, mask)?;
     let greatest = builder.max_element(magnitudes)?;
     let greatest = builder.apply_one(Primitive::Convert(DType::I64), &[greatest])?;
@@ -54,8 +54,8 @@ pub(super) fn unblamed_status(builder: &mut Builder, var: usize) -> Result<usize
     let extreme = dtype.extremes().1;
     let limit = extreme.bits(dtype)? as i64;
     let [clean, infinity, nan] = [CLEAN, HOLDS_INFINITY, HOLDS_NAN].map(|status| builder.integer(status));
-    let (is_nan, is_extreme) =
-        (builder.compare_with(greatest, Compare::Gt, limit)?, builder.compare_with(greatest, Compare::Eq, limit)?);
+    let is_nan = builder.compare_with(greatest, Compare::Gt, limit)?;
+    let is_extreme = builder.compare_with(greatest, Compare::Eq, limit)?;
     let otherwise = builder.select(is_extreme, if extreme.to_f64().is_finite() { clean } else { infinity }, clean)?;
     builder.select(is_nan, nan, otherwise)
 }
@@ -70,17 +70,18 @@ pub(super) fn status(
     inherited: Option<usize>,
     code: Option<usize>,
 ) -> Result<usize> {
-    let (observed, inherited) = (unblamed_status(builder, var)?, inherited.unwrap_or_else(|| builder.integer(CLEAN)));
+    let observed = unblamed_status(builder, var)?;
+    let inherited = inherited.unwrap_or_else(|| builder.integer(CLEAN));
     let mut status_if_new = observed;
     if let Some(code) = code {
-        let (is_nan, nan_code) =
-            (builder.compare_with(observed, Compare::Eq, HOLDS_NAN)?, builder.binary_with(Binary::Add, code, IS_NAN)?);
+        let is_nan = builder.compare_with(observed, Compare::Eq, HOLDS_NAN)?;
+        let nan_code = builder.binary_with(Binary::Add, code, IS_NAN)?;
         let code = builder.select(is_nan, nan_code, code)?;
         let is_worse = builder.apply_one(Primitive::Compare(Compare::Lt), &[observed, inherited])?;
         status_if_new = builder.select(is_worse, code, observed)?;
     }
-    let (is_blamed, is_non_finite) =
-        (builder.compare_with(inherited, Compare::Lt, HOLDS_NAN)?, builder.compare_with(observed, Compare::Ne, CLEAN)?);
+    let is_blamed = builder.compare_with(inherited, Compare::Lt, HOLDS_NAN)?;
+    let is_non_finite = builder.compare_with(observed, Compare::Ne, CLEAN)?;
     let inherits = builder.binary(Binary::And, is_blamed, is_non_finite)?;
     builder.select(inherits, inherited, status_if_new)
 }
@@ -127,7 +128,8 @@ pub(super) fn float_result_status(
         | Primitive::Unary(Unary::Neg | Unary::Abs) => builder.fold(Binary::Min, statuses)?,
         Primitive::Select => select_status(builder, args[0].var, [args[1], args[2]])?,
         _ => {
-            let (code, inherited) = (blame(builder)?, builder.fold(Binary::Min, statuses)?);
+            let code = blame(builder)?;
+            let inherited = builder.fold(Binary::Min, statuses)?;
             Some(status(builder, var, inherited, code)?)
         }
     })
@@ -135,7 +137,8 @@ pub(super) fn float_result_status(
 
 /// The status of a `Select`. Each branch contributes only the elements that are selected from it.
 fn select_status(builder: &mut Builder, condition: usize, branches: [CheckedValue; 2]) -> Result<Option<usize>> {
-    let (zero, mut statuses) = (builder.constant(builder.ty(branches[0].var).dtype(), 0), Vec::new());
+    let zero = builder.constant(builder.ty(branches[0].var).dtype(), 0);
+    let mut statuses = Vec::new();
     for (index, branch) in branches.into_iter().enumerate() {
         let Some(mut inherited) = branch.status else { continue };
         // A scalar NaN often replaces a NaN of the other branch, as in the keys of a sort. Blame the earlier of the
@@ -170,7 +173,8 @@ pub(super) fn integer_result_status(
             Primitive::Convert(_) => HOLDS_INFINITY,
             _ => continue,
         };
-        let (observed, clean) = (unblamed_status(builder, var)?, builder.integer(CLEAN));
+        let observed = unblamed_status(builder, var)?;
+        let clean = builder.integer(CLEAN);
         let is_corrupted = builder.compare_with(observed, Compare::Le, threshold)?;
         statuses.push(builder.select(is_corrupted, status.unwrap_or(observed), clean)?);
     }

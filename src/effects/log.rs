@@ -42,6 +42,11 @@ impl Log {
         Ok(Self { clock: zero, failure: [clean, zero, zero], prints })
     }
 
+    /// The variable that holds the code of the first failed check, which is [`CLEAN`] until one fails.
+    pub fn failure_code(&self) -> usize {
+        self.failure[0]
+    }
+
     /// The log's variables that must be passed to a subgraph that contains the given range of `prints`.
     pub fn vars(&self, prints: &Range<usize>) -> Vec<usize> {
         let buffers = self.prints.range(prints.clone()).flat_map(|(_, vars)| vars);
@@ -64,13 +69,12 @@ impl Log {
             unreachable!("a graph is given the buffers of all its prints")
         };
         // The first half of the slots keeps the earliest records. The second half is a ring buffer of the latest ones.
-        let (fixed_slots, ring_slots) = ((print.capacity / 2) as i64, print.capacity.div_ceil(2) as i64);
+        let fixed_slots = (print.capacity / 2) as i64;
+        let ring_slots = print.capacity.div_ceil(2) as i64;
         let overflow = builder.binary_with(Binary::Sub, *count, fixed_slots)?;
         let in_ring = builder.binary_with(Binary::Rem, overflow, ring_slots)?;
-        let (in_ring, is_early) = (
-            builder.binary_with(Binary::Add, in_ring, fixed_slots)?,
-            builder.compare_with(*count, Compare::Lt, fixed_slots)?,
-        );
+        let in_ring = builder.binary_with(Binary::Add, in_ring, fixed_slots)?;
+        let is_early = builder.compare_with(*count, Compare::Lt, fixed_slots)?;
         let slot = builder.select(is_early, *count, in_ring)?;
         for (buffer, &value) in buffers.iter_mut().zip([self.clock, live].iter().chain(values)) {
             let record = builder.reshaped(value, &[records(1), flat(builder.ty(value).len())])?;
@@ -85,18 +89,19 @@ impl Log {
     /// Records the first `failing` element with the error `code`, unless an earlier check has already failed.
     pub fn check(&mut self, builder: &mut Builder, code: usize, failing: usize, value: usize) -> Result<()> {
         let ty = builder.ty(failing).clone();
-        let (flat_axis, value) = (flat(ty.len()), builder.apply_one(Primitive::Broadcast(ty.axes().into()), &[value])?);
-        let (failing, values) = (builder.reshaped(failing, &[flat_axis])?, builder.reshaped(value, &[flat_axis])?);
+        let flat_axis = flat(ty.len());
+        let value = builder.apply_one(Primitive::Broadcast(ty.axes().into()), &[value])?;
+        let failing = builder.reshaped(failing, &[flat_axis])?;
+        let values = builder.reshaped(value, &[flat_axis])?;
         let positions = builder.apply_one(Primitive::Iota(flat_axis, DType::I64), &[])?;
-        let (none, values) = (builder.integer(CLEAN), builder.apply_one(Primitive::Convert(DType::I64), &[values])?);
+        let none = builder.integer(CLEAN);
+        let values = builder.apply_one(Primitive::Convert(DType::I64), &[values])?;
         let candidates = builder.select(failing, positions, none)?;
         let position =
             builder.apply_one(Primitive::Reduce(Reduction::Min, smallvec![flat_axis.name]), &[candidates])?;
         let element = builder.apply_one(Primitive::Gather(flat_axis.name), &[values, position])?;
-        let (fails, is_first) = (
-            builder.compare_with(position, Compare::Ne, CLEAN)?,
-            builder.compare_with(self.failure[0], Compare::Eq, CLEAN)?,
-        );
+        let fails = builder.compare_with(position, Compare::Ne, CLEAN)?;
+        let is_first = builder.compare_with(self.failure_code(), Compare::Eq, CLEAN)?;
         let is_recorded = builder.binary(Binary::And, fails, is_first)?;
         for (old, new) in self.failure.iter_mut().zip([code, position, element]) {
             *old = builder.select(is_recorded, new, *old)?;

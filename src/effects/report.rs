@@ -92,7 +92,9 @@ impl Watch {
         let mut records = Vec::new();
         for print in &self.prints {
             let (log, later_logs) = logs.split_at(2 + print.types.len());
-            let (run_count, timestamps, buffers) = (read_i64(&log[0]) as usize, &log[1], &log[2..]);
+            let run_count = read_i64(&log[0]) as usize;
+            let timestamps = &log[1];
+            let buffers = &log[2..];
             let record = |slot: usize| PrintRecord {
                 timestamp: read_i64(&timestamps[8 * slot..]),
                 print,
@@ -138,7 +140,8 @@ impl Watch {
             SiteKind::Equation(primitive) => {
                 let subject = if origin.is_backward { "its gradient" } else { "it" };
                 // Inside a `vmap`, the user sees the array without the mapped axis.
-                let (dtype, axes) = (ty.dtype(), list(ty.axes().iter().filter(|axis| !axis.name.is_private())));
+                let dtype = ty.dtype();
+                let axes = list(ty.axes().iter().filter(|axis| !axis.name.is_private()));
                 let message = format!("{subject} gave {problem} in {dtype}[{axes}], which reached the result");
                 (ErrorKind::NotFinite, origin.operation.or(Some(primitive)), message)
             }

@@ -41,7 +41,8 @@ pub(crate) fn instrument(graph: Graph, describe: &dyn Fn(usize) -> String) -> Re
     if !checks_floats(&graph)? {
         return rewrite(&graph, Watch::default(), FloatCheck::None, &[]);
     }
-    let (inputs, graph) = ((0..graph.inputs.len()).map(describe).collect(), Arc::new(graph));
+    let inputs = (0..graph.inputs.len()).map(describe).collect();
+    let graph = Arc::new(graph);
     rewrite(&graph, Watch { screened: Some((graph.silenced(), inputs)), ..Watch::default() }, FloatCheck::Screen, &[])
 }
 
@@ -68,7 +69,8 @@ fn rewrite(
     find_prints(graph, 1, &mut watch.prints)?;
     let mut builder = Builder::default();
     let vars: Vec<usize> = graph.inputs.iter().map(|&var| builder.graph.add_input(graph.types[var].clone())).collect();
-    let (log, iteration) = (Log::empty(&mut builder, &watch.prints)?, builder.integer(NO_ITERATION));
+    let log = Log::empty(&mut builder, &watch.prints)?;
+    let iteration = builder.integer(NO_ITERATION);
     let mut scope = GraphRewrite { builder, log, iteration, float_check };
 
     let mut inputs = Vec::new();
@@ -298,11 +300,13 @@ impl Rewriter {
         let (init, others) = args.split_at(scan.carries);
         let (stacks, constants) = others.split_at(scan.sliced);
         let status_count = scan.body.output_types().skip(scan.carries).filter(|ty| outer.has_status(ty)).count();
+        // The operands of the new scan. It also scans over the positions, which give the iteration number.
         let carries = [outer.pack_state(init, prints), vec![outer.builder.integer(CLEAN); status_count]].concat();
         let positions = outer.builder.apply_one(Primitive::Iota(scan.over.axis, DType::I64), &[])?;
         let sliced: Vec<usize> = [positions].into_iter().chain(stacks.iter().map(|stack| stack.var)).collect();
         let invariants = [outer.statuses(stacks), outer.pack(constants)].concat();
 
+        // The new body.
         let slice_types = outer.types(&sliced).into_iter().map(|ty| ty.unstacked(scan.over.axis.name));
         let types = [outer.types(&carries), slice_types.collect::<Result<_>>()?, outer.types(&invariants)].concat();
         let (mut scope, mut vars) = outer.inner(types);
@@ -311,6 +315,7 @@ impl Rewriter {
         let mut slices: Vec<usize> = vars.by_ref().take(sliced.len()).collect();
         scope.iteration = scope.builder.binary_with(Binary::Min, slices.remove(0), NO_ITERATION)?;
         let mut slices = scope.with_statuses(slices, &mut vars);
+        // A stack has one status for all its slices, so each slice is checked again: this one may be finite.
         for CheckedValue { var, status } in &mut slices {
             if status.is_some() && scope.builder.ty(*var).dtype().is_float() {
                 *status = Some(floats::status(&mut scope.builder, *var, *status, None)?);
@@ -342,8 +347,10 @@ impl Rewriter {
         args: &[CheckedValue],
         prints: &Range<usize>,
     ) -> Result<Vec<CheckedValue>> {
-        let ([condition, body], (init, constants)) = (&while_loop.graphs, args.split_at(while_loop.carries));
+        let [condition, body] = &while_loop.graphs;
+        let (init, constants) = args.split_at(while_loop.carries);
         let continues = self.call(outer, condition, args)?[0].var;
+        // The first two carries are the result of the condition, and the iteration number.
         let carries = [vec![continues, outer.builder.integer(0)], outer.pack_state(init, prints)].concat();
         let operands = [carries.clone(), outer.pack(constants)].concat();
 
@@ -357,7 +364,7 @@ impl Rewriter {
         let continues = self.call(&mut scope, condition, &[&next[..], &constants].concat())?[0].var;
         self.next_print = prints.end;
         // Stop at the first failed check, because the loop might otherwise never end.
-        let has_not_failed = scope.builder.compare_with(scope.log.failure[0], Compare::Eq, CLEAN)?;
+        let has_not_failed = scope.builder.compare_with(scope.log.failure_code(), Compare::Eq, CLEAN)?;
         let continues = scope.builder.binary(Binary::And, continues, has_not_failed)?;
         let iteration = scope.builder.binary_with(Binary::Add, scope.iteration, 1)?;
         let outputs = [

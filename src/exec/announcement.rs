@@ -26,7 +26,8 @@ pub(super) fn announcement<'a, A: Array + 'a>(
         (Ok(ArrayData::Scalar(bits)), ty) => Some(Number::read(&bits.to_le_bytes()[..ty.bytes()], ty.dtype())),
         _ => None,
     };
-    let (types, scalars) = (list(arguments.clone().enumerate().filter_map(shown)), list(arguments.filter_map(scalar)));
+    let types = list(arguments.clone().enumerate().filter_map(shown));
+    let scalars = list(arguments.filter_map(scalar));
     let with = if scalars.is_empty() { "" } else { " with the scalars " };
     format!("the program {program} of ({types}){with}{scalars}")
 }

@@ -64,7 +64,7 @@ impl ShardingHints {
     }
 
     /// The known shardings of all axes. A renamed axis inherits that of its old name. Lookups use the first match.
-    pub fn spread(&self) -> Constraint {
+    pub fn axis_shardings(&self) -> Constraint {
         let known = self.examples.iter().flat_map(|example| &example.splits).filter(|(_, split)| !split.is_empty());
         let renamed = self.renames.iter().filter_map(|&(new, old)| {
             let (_, split) = known.clone().find(|(name, _)| *name == old)?;

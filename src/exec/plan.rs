@@ -80,7 +80,10 @@ impl LaunchPlan {
 
         let sharded = graph.equations.iter().filter(|equation| matches!(equation.primitive, Primitive::Shard(_)));
         let may_reshard: FxHashSet<usize> = sharded.map(|equation| equation.args[0]).collect();
-        let (mut arguments, mut parameters, mut scratch) = (Vec::new(), Vec::new(), Vec::new());
+        // XLA gets the inputs that are read or donated, followed by the scratch buffers.
+        let mut arguments = Vec::new();
+        let mut parameters = Vec::new();
+        let mut scratch = Vec::new();
         for (input, (&var, alias)) in graph.inputs.iter().zip(aliases).enumerate() {
             if live[var] || alias.is_some() {
                 let ty = graph.types[var].clone();
@@ -101,7 +104,7 @@ impl LaunchPlan {
         }
         let devices = hints.as_ref().map_or(&[0][..], |hints| hints.grid.positions());
         let code = Code::new(compiler, devices, &|compiler| {
-            lower(graph, &parameters, &results, hints.as_ref().map(ShardingHints::spread), compiler)
+            lower(graph, &parameters, &results, hints.as_ref().map(ShardingHints::axis_shardings), compiler)
         });
         let last_large =
             || arguments.iter().rposition(|argument| argument.donated && Storage::is_large(&argument.ty)).unwrap_or(0);

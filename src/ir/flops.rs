@@ -49,7 +49,8 @@ impl Graph {
                 2.0 * elements * size_along(operand(0), &conv.summed) * taps.product::<f64>()
             }
             Primitive::Linalg(op, matrix) => {
-                let (entries, columns) = (operand(0).len() as f64, size_along(operand(0), &[matrix.columns]));
+                let entries = operand(0).len() as f64;
+                let columns = size_along(operand(0), &[matrix.columns]);
                 let rows = size_along(operand(0), &[matrix.rows]).max(1.0);
                 match op {
                     Linalg::Cholesky => entries * columns / 3.0,
@@ -66,7 +67,8 @@ impl Graph {
 /// Counts two dot products (five in the backward pass) for each query-key pair that the causal mask and the sliding
 /// window allow.
 fn attention_flops(attend: &Attend, query: &Type, key: &Type) -> f64 {
-    let (queries, keys) = (size_along(query, &[attend.queries]), size_along(key, &[attend.keys]));
+    let queries = size_along(query, &[attend.queries]);
+    let keys = size_along(key, &[attend.keys]);
     // The number of pairs in which the key is at least `distance` positions before the query.
     let pairs_from = |distance: f64| {
         let rows = (queries - distance).max(0.0);

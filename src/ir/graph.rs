@@ -127,7 +127,7 @@ impl Control {
             Self::Remat(body, _) | Self::Lists(_, body) => body.reached_outputs(args, propagates),
             Self::Attention(_, body) => vec![args.contains(&true); body.outputs.len()],
             // A custom VJP may have dependencies that its forward pass does not have.
-            Self::CustomVjp(custom) => vec![args.contains(&true); custom.graphs[0].outputs.len()],
+            Self::CustomVjp(custom) => vec![args.contains(&true); custom.forward().outputs.len()],
         }
     }
 }

@@ -85,7 +85,8 @@ impl Matrix {
 
 impl Linalg {
     pub(super) fn result_types(self, matrix: Matrix, args: &[&Type]) -> Result<SmallVec<[Type; 1]>> {
-        let (a, (rows, columns)) = (args[0], matrix.axes(args[0])?);
+        let a = args[0];
+        let (rows, columns) = matrix.axes(args[0])?;
         ensure!(matches!(a.dtype(), DType::F32 | DType::F64), DType, "expected f32 or f64, found {a}");
         if self != Self::Qr {
             matrix.check_square(a)?;

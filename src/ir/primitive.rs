@@ -120,7 +120,7 @@ impl Primitive {
     pub fn is_product(&self) -> bool {
         let is_attention = |equation: &Equation| matches!(equation.primitive, Self::Control(Control::Attention(..)));
         match self {
-            Self::Control(Control::CustomVjp(custom)) => custom.graphs[0].equations.iter().any(is_attention),
+            Self::Control(Control::CustomVjp(custom)) => custom.forward().equations.iter().any(is_attention),
             other => matches!(other, Self::Dot(..) | Self::Convolution(_)),
         }
     }
@@ -248,6 +248,12 @@ pub(crate) struct CustomVjp {
     pub inputs: usize,
     /// The number of results that are outputs. The remaining results are residuals.
     pub outputs: usize,
+}
+
+impl CustomVjp {
+    pub fn forward(&self) -> &Arc<Graph> {
+        &self.graphs[0]
+    }
 }
 
 /// A loop along an axis, as in `jax.lax.scan`.

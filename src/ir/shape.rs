@@ -4,7 +4,7 @@
 
 use smallvec::{SmallVec, smallvec};
 
-use super::primitive::{Binary, Control, Primitive, Reduction, ScatterMode, Unary};
+use super::primitive::{Binary, Control, Primitive, Reduction, ScatterMode, Unary, While};
 use super::product::Product;
 use super::window::extent;
 use crate::axis::{Axis, AxisList, Name, Type};
@@ -331,15 +331,15 @@ fn check_row_starts(x: &Type, names: &[Name], starts: &[&Type]) -> Result<()> {
 fn control_results(control: &Control) -> Result<SmallVec<[Type; 1]>> {
     let graph = match control {
         Control::Scan(scan) => {
-            let stacked = |(index, ty): (usize, &Type)| {
+            let result_type = |(index, ty): (usize, &Type)| {
                 if index < scan.carries { Ok(ty.clone()) } else { ty.stacked(scan.over.axis) }
             };
-            return scan.body.output_types().enumerate().map(stacked).collect();
+            return scan.body.output_types().enumerate().map(result_type).collect();
         }
-        Control::While(looped) => &looped.graphs[1],
+        Control::While(While { graphs: [_, body], .. }) => body,
         Control::Switch(branches) => &branches[0],
         Control::Remat(body, _) | Control::Attention(_, body) | Control::Lists(_, body) => body,
-        Control::CustomVjp(custom) => &custom.graphs[0],
+        Control::CustomVjp(custom) => custom.forward(),
     };
     Ok(graph.output_types().cloned().collect())
 }

@@ -70,7 +70,8 @@ impl Writer {
                 None => self.i32_filled(axes, default),
             });
         if attend.is_causal {
-            let (positions, one) = (self.iota_along(attention_axes.queries), self.i32_filled(axes, 1));
+            let positions = self.iota_along(attention_axes.queries);
+            let one = self.i32_filled(axes, 1);
             let positions = self.align(&positions, axes);
             let next = self.like("add", &[&positions, &one], "");
             end = self.like("minimum", &[&end, &next], "");

@@ -24,7 +24,8 @@ impl Writer {
         let attention_axes = AttentionAxes::new(attend, operands);
         let AttentionAxes { shared, keys, features, .. } = &attention_axes;
         let row_axes = [shared, &attention_axes.group, &[attention_axes.queries][..]].concat();
-        let (rows, splits) = (merged("rows", &row_axes[shared.len()..]), self.known_splits(shared));
+        let rows = merged("rows", &row_axes[shared.len()..]);
+        let splits = self.known_splits(shared);
         if rows.size < MIN_ROWS || operands.query.dtype == DType::F64 || (self.partitioned && splits.is_empty()) {
             return None;
         }
@@ -37,7 +38,8 @@ impl Writer {
         };
         let padded = features.name.sized(features.size.next_multiple_of(FEATURE_STEP));
         let mut prepare = |x: &&Value| {
-            let ((axes, merged), wide) = (layout(&x.axes), self.convert(x, DType::F32));
+            let (axes, merged) = layout(&x.axes);
+            let wide = self.convert(x, DType::F32);
             let arranged = self.arranged(&wide, &axes, &merged);
             self.zero_padded(&arranged, padded)
         };
@@ -48,7 +50,8 @@ impl Writer {
         let (masks, mask_of_row) = match operands.mask {
             Some(mask) => {
                 let others: AxisList = mask.axes.iter().copied().filter(|axis| axis != keys).collect();
-                let (count, bytes) = (merged("masks", &others), self.convert(mask, DType::U8));
+                let count = merged("masks", &others);
+                let bytes = self.convert(mask, DType::U8);
                 let numbers = self.iota_along(count);
                 (
                     self.arranged(&bytes, &[&others, &[*keys][..]].concat(), &[count, *keys]),

@@ -64,7 +64,9 @@ impl Writer {
         types: &[Type],
     ) -> Option<Vec<Value>> {
         let attention_axes = AttentionAxes::new(attend, operands);
-        let (queries, keys, dtype) = (attention_axes.queries, attention_axes.keys, operands.query.dtype);
+        let queries = attention_axes.queries;
+        let keys = attention_axes.keys;
+        let dtype = operands.query.dtype;
         let varies_mask = |axis: &Axis| {
             [operands.first, operands.end, operands.mask].into_iter().flatten().any(|limit| limit.has(axis.name))
         };
@@ -151,7 +153,8 @@ impl Writer {
         cudnn_axes: &CudnnAxes,
         masking: Masking,
     ) -> (Vec<Value>, Option<Value>) {
-        let (AttentionAxes { queries, keys, .. }, batch) = (&cudnn_axes.attention_axes, cudnn_axes.merged_batch());
+        let AttentionAxes { queries, keys, .. } = &cudnn_axes.attention_axes;
+        let batch = cudnn_axes.merged_batch();
         let rows = [&cudnn_axes.batch[..], &[*queries]].concat();
         match (masking, operands.end) {
             (Masking::Lengths, Some(end)) => {
@@ -162,12 +165,13 @@ impl Writer {
                 (limits, Some(self.compare("GE", &lengths, &one)))
             }
             (Masking::Bias, _) => {
-                let (scores, dtype) = ([&rows[..], &[*keys]].concat(), operands.query.dtype);
-                let ([first, end], positions) =
-                    (self.key_range(attend, operands, &cudnn_axes.attention_axes, &rows), self.iota_along(*keys));
+                let scores = [&rows[..], &[*keys]].concat();
+                let dtype = operands.query.dtype;
+                let [first, end] = self.key_range(attend, operands, &cudnn_axes.attention_axes, &rows);
+                let positions = self.iota_along(*keys);
                 let [first, end, positions] = [first, end, positions].map(|x| self.align(&x, &scores));
-                let (from_first, before_end) =
-                    (self.compare("GE", &positions, &first), self.compare("LT", &positions, &end));
+                let from_first = self.compare("GE", &positions, &first);
+                let before_end = self.compare("LT", &positions, &end);
                 let mut visible = self.like("and", &[&from_first, &before_end], "");
                 if let Some(mask) = operands.mask {
                     let mask = self.align(mask, &scores);

@@ -12,7 +12,7 @@ impl Writer {
         match control {
             Control::Scan(scan) => self.scan(scan, args, types),
             Control::Remat(body, _) => call(self, body, args),
-            Control::CustomVjp(custom) => call(self, &custom.graphs[0], args),
+            Control::CustomVjp(custom) => call(self, custom.forward(), args),
             Control::Attention(attend, portable) => {
                 let operands = attend.operands(args);
                 let fused = match self.backend {

@@ -36,7 +36,8 @@ impl ConvLayout {
 
 /// The layouts of the input, the kernel and the result, each with its channels last.
 fn layouts(conv: &Convolution, x: &Value, kernel: &Value, result: &[Axis]) -> [ConvLayout; 3] {
-    let (batch, outputs) = (Convolution::only_in(&x.axes, &kernel.axes), Convolution::only_in(&kernel.axes, &x.axes));
+    let batch = Convolution::only_in(&x.axes, &kernel.axes);
+    let outputs = Convolution::only_in(&kernel.axes, &x.axes);
     let inputs: AxisList = x.axes.iter().copied().filter(|axis| conv.summed.contains(&axis.name)).collect();
     let groups = conv.groups(&x.axes, &kernel.axes);
     let ungrouped = |label: &str, axes: &[Axis]| vec![(label.to_string(), AxisList::from(axes))];

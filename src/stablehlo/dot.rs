@@ -87,7 +87,8 @@ impl<'a> Matrices<'a> {
 impl Writer {
     /// Lowers a `Dot`. The result has the axes `result_axes`, but possibly in another order.
     pub(super) fn dot(&mut self, a: &Value, b: &Value, product: &Product, result_axes: &[Axis]) -> Value {
-        let (a, b) = (&self.dot_operand(a, product.dtype), &self.dot_operand(b, product.dtype));
+        let a = &self.dot_operand(a, product.dtype);
+        let b = &self.dot_operand(b, product.dtype);
         if self.backend == Backend::Tpu && a.dtype.is_integer() && a.dtype.size() == 8 {
             return self.sum_of_products(a, b, product, result_axes);
         }
@@ -205,8 +206,8 @@ impl Writer {
         let batch = Name::fresh(|name| name == inner.name || name == columns.name).sized(parts);
         let part = inner.name.sized(inner.size / parts);
         let vector = self.align(product.left, &[&product.rows[..], &product.inner].concat());
-        let (vector, matrix) =
-            (self.reshape(&vector, &[batch, part]), self.reshape(product.right, &[batch, part, columns]));
+        let vector = self.reshape(&vector, &[batch, part]);
+        let matrix = self.reshape(product.right, &[batch, part, columns]);
         let terms = self.dot_general(&vector, &matrix, &f32_contraction(part), &[batch]);
         let sum = self.reduce(Reduction::Sum, &terms, &[batch.name], &[columns]);
         self.reshape(&sum, &[&product.rows[..], &product.columns].concat())
@@ -220,7 +221,8 @@ impl Writer {
             let flat = self.reshape(&ordered, &[merged(first), merged(second)]);
             if lies_as(&x.axes, first, second) { flat } else { self.with_barrier(&flat) }
         };
-        let (left, right) = (matrix(product.left, rows, inner), matrix(product.right, inner, columns));
+        let left = matrix(product.left, rows, inner);
+        let right = matrix(product.right, inner, columns);
         let result = match count(&right.axes) > MAX_RIGHT_ELEMENTS && count(inner) >= count(columns) {
             true => self.sum_of_blocks(&left, &right),
             false => self.dot_general(&left, &right, &f32_contraction(inner[0]), &[]),
@@ -240,7 +242,8 @@ impl Writer {
         let start = self.constant(DType::I64, (blocks * BLOCK_ROWS) as u64);
         let last = term(self, &start, inner.size - blocks * BLOCK_ROWS);
         let mut sum = self.repeat(blocks, &[last], |writer, count, sum| {
-            let (count, len) = (writer.convert(count, DType::I64), writer.constant(DType::I64, BLOCK_ROWS as u64));
+            let count = writer.convert(count, DType::I64);
+            let len = writer.constant(DType::I64, BLOCK_ROWS as u64);
             let start = writer.like("multiply", &[&count, &len], "");
             let term = term(writer, &start, BLOCK_ROWS);
             vec![writer.like("add", &[&sum[0], &term], "")]

@@ -36,7 +36,9 @@ impl Writer {
 
     /// XLA's constant folder looks only at the sign bit, even for zero and NaN, so those are passed through here.
     pub(super) fn sign_of_floats(&mut self, x: &Value) -> Value {
-        let (sign, magnitude, zero) = (self.like("sign", &[x], ""), self.like("abs", &[x], ""), self.filled(x, 0));
+        let sign = self.like("sign", &[x], "");
+        let magnitude = self.like("abs", &[x], "");
+        let zero = self.filled(x, 0);
         let has_sign = self.compare("GT", &magnitude, &zero);
         self.select(&has_sign, &sign, x, &x.axes)
     }
@@ -52,8 +54,10 @@ impl Writer {
     /// XLA rewrites `pow(exp(a), b)` as `exp(a * b)`, which is NaN if one of them is zero and the other is infinite.
     /// The select restores the correct result, 1.
     pub(super) fn power_of_floats(&mut self, base: &Value, exponent: &Value) -> Value {
-        let (zero, one) = (self.filled(base, 0), self.filled(base, Number::Integer(1).bits(base.dtype).unwrap_or(0)));
-        let (base_is_one, exponent_is_zero) = (self.compare("EQ", base, &one), self.compare("EQ", exponent, &zero));
+        let zero = self.filled(base, 0);
+        let one = self.filled(base, Number::Integer(1).bits(base.dtype).unwrap_or(0));
+        let base_is_one = self.compare("EQ", base, &one);
+        let exponent_is_zero = self.compare("EQ", exponent, &zero);
         let gives_one = self.like("or", &[&base_is_one, &exponent_is_zero], "");
         let power = self.like("power", &[base, exponent], "");
         self.select(&gives_one, &one, &power, &base.axes)

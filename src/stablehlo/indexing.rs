@@ -64,7 +64,9 @@ impl Writer {
         let GatherDimensions { axes, window, operand_batch, index_batch } = GatherDimensions::new(x, name, index);
         let dtype = if mode == ScatterMode::Add { x.dtype.accumulator() } else { x.dtype };
         let updates = self.align(updates, &axes);
-        let (wide, mut updates, mut index) = (self.convert(x, dtype), self.convert(&updates, dtype), index.clone());
+        let wide = self.convert(x, dtype);
+        let mut updates = self.convert(&updates, dtype);
+        let mut index = index.clone();
         if matches!(mode, ScatterMode::Min | ScatterMode::Max) {
             // If the updates were sharded, combining the devices' partial results would lose a NaN. So they are
             // replicated.
@@ -96,7 +98,8 @@ impl Writer {
     pub(super) fn materialize(&mut self, x: &Value) -> Value {
         let longest = x.axes.iter().max_by_key(|axis| axis.size);
         let Some(along) = longest.filter(|_| self.backend == Backend::Cpu) else { return x.clone() };
-        let (out_of_range, zero) = (self.constant(DType::I32, u32::MAX.into()), self.constant(x.dtype, 0));
+        let out_of_range = self.constant(DType::I32, u32::MAX.into());
+        let zero = self.constant(x.dtype, 0);
         let index = self.align(&out_of_range, &[along.name.sized(2)]);
         // Without this analysis, which slows compilation, XLA copies the buffer whenever a write could be scheduled
         // before a read.
@@ -131,7 +134,8 @@ impl Writer {
             let mut of_row = |value: &Value| {
                 if value.has(row.name) { writer.slice_at(value, row.name, index) } else { value.clone() }
             };
-            let (update, starts) = (of_row(update), starts.iter().copied().map(of_row).collect::<Vec<_>>());
+            let update = of_row(update);
+            let starts = starts.iter().copied().map(of_row).collect::<Vec<_>>();
             vec![writer.update_at(&state[0], row, index, &update, names, &starts.iter().collect::<Vec<_>>())]
         });
         written.remove(0)
@@ -192,7 +196,8 @@ impl Writer {
     /// Clamps a start index to `0..=last`.
     fn clamp_start(&mut self, start: &Value, last: usize) -> Value {
         let last = (last as i128).min(start.dtype.integer_range().1) as u64;
-        let (first, last) = (self.constant(start.dtype, 0), self.constant(start.dtype, last));
+        let first = self.constant(start.dtype, 0);
+        let last = self.constant(start.dtype, last);
         self.op("clamp", &[&first, start, &last], "", &start.axes, start.dtype)
     }
 

@@ -80,7 +80,8 @@ impl Writer {
         let coefficients = self.with_unit_diagonal(&overlaps, "LT");
         let right_side = self.slice(&weighted, columns, 0);
         let weights = self.solve_for_columns(&coefficients, Triangle::Upper, &right_side);
-        let (identity, reflected) = (self.identity_like(a), self.matrix_multiply(&y, &weights));
+        let identity = self.identity_like(a);
+        let reflected = self.matrix_multiply(&y, &weights);
         vec![self.like("subtract", &[&identity, &reflected], ""), r]
     }
 
@@ -107,19 +108,23 @@ impl Writer {
         let rest_transposed = self.transposed(&projected);
         let upper = self.triangle_mask(a, "LT");
         let projected = self.select(&upper, &projected, &rest_transposed, &a.axes);
-        let (of_column, of_row) = (self.align(values, &a.axes), self.along_rows(values, a));
+        let of_column = self.align(values, &a.axes);
+        let of_row = self.along_rows(values, a);
         let gaps = self.like("subtract", &[&of_column, &of_row], "");
         let angles = self.like("divide", &[&projected, &gaps], "");
         // A first-order update is not accurate for the large angles between nearly equal eigenvalues, so skip those.
-        let (sizes, limit) = (self.like("abs", &[&angles], ""), self.filled(a, MAX_ANGLE.to_bits()));
-        let (is_small, zeros) = (self.compare("LT", &sizes, &limit), self.filled(a, 0));
+        let sizes = self.like("abs", &[&angles], "");
+        let limit = self.filled(a, MAX_ANGLE.to_bits());
+        let is_small = self.compare("LT", &sizes, &limit);
+        let zeros = self.filled(a, 0);
         let angles = self.select(&is_small, &angles, &zeros, &a.axes);
         let rotations = self.matrix_multiply(v, &angles);
         let v = self.like("add", &[v, &rotations], "");
 
         let v_transposed = self.transposed(&v);
         let overlaps = self.matrix_multiply(&v_transposed, &v);
-        let (cubed, half) = (self.matrix_multiply(&v, &overlaps), self.filled(a, 0.5f64.to_bits()));
+        let cubed = self.matrix_multiply(&v, &overlaps);
+        let half = self.filled(a, 0.5f64.to_bits());
         let error = self.like("subtract", &[&v, &cubed], "");
         let correction = self.like("multiply", &[&half, &error], "");
         self.like("add", &[&v, &correction], "")
@@ -136,7 +141,8 @@ impl Writer {
     }
 
     fn matrix_multiply(&mut self, a: &Value, b: &Value) -> Value {
-        let ((batch, rows, inner), (_, _, columns)) = (split_matrix_axes(a), split_matrix_axes(b));
+        let (batch, rows, inner) = split_matrix_axes(a);
+        let (_, _, columns) = split_matrix_axes(b);
         let inner = Name::fresh(|name| a.has(name)).sized(inner.size);
         let left = a.relabeled(&matrix_axes(batch, rows, inner), a.dtype);
         let right = b.relabeled(&matrix_axes(batch, inner, columns), b.dtype);
@@ -179,7 +185,8 @@ impl Writer {
 
     /// The strict upper or lower triangle of `x`, with ones on the diagonal.
     fn with_unit_diagonal(&mut self, x: &Value, direction: &str) -> Value {
-        let (triangle, identity) = (self.keep_triangle(x, direction), self.identity_like(x));
+        let triangle = self.keep_triangle(x, direction);
+        let identity = self.identity_like(x);
         self.like("add", &[&triangle, &identity], "")
     }
 }

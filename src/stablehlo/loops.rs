@@ -107,7 +107,8 @@ impl Writer {
         let stacks = &types[scan.carries..];
         let lowering = ScanLowering { scan, sliced, constants, in_place: in_place_outputs(scan, sliced, stacks) };
 
-        let (ScanSettings { axis, reverse, unroll }, counter) = (scan.over, counter_dtype(scan.over.axis.size));
+        let ScanSettings { axis, reverse, unroll } = scan.over;
+        let counter = counter_dtype(scan.over.axis.size);
         let is_unrolled = unroll > 1 && unroll >= axis.size;
         let uses_kernel: Vec<bool> = stacks.iter().map(|ty| !is_unrolled && self.has_stack_kernels(ty)).collect();
 
@@ -145,7 +146,8 @@ impl Writer {
             if unroll == 1 {
                 return advance(writer, trip, state.to_vec());
             }
-            let (trip, stride) = (writer.convert(trip, counter), writer.constant(counter, unroll as u64));
+            let trip = writer.convert(trip, counter);
+            let stride = writer.constant(counter, unroll as u64);
             let first = writer.like("multiply", &[&trip, &stride], "");
             (0..unroll).fold(state.to_vec(), |state, offset| {
                 let offset = writer.constant(counter, offset as u64);

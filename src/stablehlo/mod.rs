@@ -66,17 +66,17 @@ pub(crate) struct Module {
 
 /// Lowers `graph` to a module whose entry function takes `parameters`.
 ///
-/// `results` has the placement of each output, where `None` means replicated. `spread` has the mesh, and the known
+/// `results` has the placement of each output, where `None` means replicated. `shardings` has the mesh, and the known
 /// sharding of each axis name.
 pub(crate) fn lower(
     graph: &Graph,
     parameters: &[Parameter],
     results: &[Option<Placement>],
-    spread: Option<Constraint>,
+    shardings: Option<Constraint>,
     compiler: Compiler,
 ) -> Module {
-    let spread = spread.filter(|spread| spread.grid.devices.len() > 1);
-    let grid = spread.as_ref().map(|spread| spread.grid);
+    let shardings = shardings.filter(|shardings| shardings.grid.devices.len() > 1);
+    let grid = shardings.as_ref().map(|shardings| shardings.grid);
     let typed = |value: &Value, alias: Option<usize>, placement: Option<Placement>| {
         let alias = alias.map(|result| format!("tf.aliasing_output = {result} : i32"));
         let sharding = grid.map(|_| format!("sdy.sharding = {}", sharding::placed(value, placement)));
@@ -85,7 +85,7 @@ pub(crate) fn lower(
             attributes => format!("{} {{{attributes}}}", tensor(value)),
         }
     };
-    let mut writer = Writer::new(compiler, spread);
+    let mut writer = Writer::new(compiler, shardings);
     if compiler.backend == Backend::Tpu && parameters.len() > MAX_TPU_ARGUMENTS {
         writer.flags.push(TUPLED_ARGUMENTS);
     }

@@ -27,7 +27,10 @@ impl Writer {
         bits: u64,
         margins: impl Fn(Axis) -> Option<(i64, i64, usize)>,
     ) -> Value {
-        let (mut axes, mut low, mut high, mut interior) = (AxisList::new(), Vec::new(), Vec::new(), Vec::new());
+        let mut axes = AxisList::new();
+        let mut low = Vec::new();
+        let mut high = Vec::new();
+        let mut interior = Vec::new();
         for &axis in &x.axes {
             let (before, after, spacing) = margins(axis).unwrap_or((0, 0, 1));
             axes.push(axis.name.sized((before + extent(axis.size, spacing) as i64 + after) as usize));
@@ -35,7 +38,9 @@ impl Writer {
             high.push(after);
             interior.push(spacing - 1);
         }
-        let (low, high, interior) = (integers(low), integers(high), integers(interior));
+        let low = integers(low);
+        let high = integers(high);
+        let interior = integers(interior);
         let detail = format!("{{edge_padding_low = {low}, edge_padding_high = {high}, interior_padding = {interior}}}");
         let value = self.constant(x.dtype, bits);
         self.op("pad", &[x, &value], &detail, &axes, x.dtype)
@@ -62,22 +67,24 @@ impl Writer {
         if matches!(op, Pooling::ToMax | Pooling::AtMax) {
             // A NaN counts as the maximum of its window, but would lose every comparison. Replace it with the largest
             // value.
-            let (is_nan, greatest) = (self.is_nan(&args[0]), self.identity(Reduction::Min, args[0].dtype));
+            let is_nan = self.is_nan(&args[0]);
+            let greatest = self.identity(Reduction::Min, args[0].dtype);
             args[0] = self.select(&is_nan, &greatest, &args[0], &is_nan.axes);
         }
         // Among ties, `select_and_scatter` takes the first in the order of the axes. The other lowerings must agree
         // with it.
         let windows = &mut windows.to_vec();
         windows.sort_by_key(|pool_window| args[0].position(pool_window.window.name));
-        let (x, taps) = (&args[0], windows.iter().map(|pool_window| pool_window.window.size).product::<usize>());
+        let x = &args[0];
+        let taps = windows.iter().map(|pool_window| pool_window.window.size).product::<usize>();
         let per_axis = |field: fn(&PoolWindow) -> usize| {
             integers(
                 x.names()
                     .map(|name| windows.iter().find(|pool_window| pool_window.window.name == name).map_or(1, field)),
             )
         };
-        let (sizes, strides) =
-            (per_axis(|pool_window| pool_window.window.size), per_axis(|pool_window| pool_window.stride));
+        let sizes = per_axis(|pool_window| pool_window.window.size);
+        let strides = per_axis(|pool_window| pool_window.stride);
         let attributes = format!("window_dimensions = {sizes}, window_strides = {strides}");
         // A TPU supports `select_and_scatter` only if the array has at least two axes besides the pooled ones.
         let other_axes = x
@@ -129,15 +136,18 @@ impl Writer {
                 writer.strided_slice(&x, output_axis(pool_window.window.name), start, pool_window.stride)
             })
         };
-        let (mut greatest, mut choice) = (entries(self, &taps[0]), self.constant(DType::I32, 0));
+        let mut greatest = entries(self, &taps[0]);
+        let mut choice = self.constant(DType::I32, 0);
         for (index, tap) in taps.iter().enumerate().skip(1) {
-            let (next, index) = (entries(self, tap), self.constant(DType::I32, index as u64));
+            let next = entries(self, tap);
+            let index = self.constant(DType::I32, index as u64);
             let keeps_first = self.compare("GE", &greatest, &next);
             greatest = self.select(&keeps_first, &greatest, &next, &order);
             choice = self.select(&keeps_first, &choice, &index, &order);
         }
         let choice = self.align(&choice, &order);
-        let (choice, values) = (self.materialize(&choice), self.convert(values, x.dtype.accumulator()));
+        let choice = self.materialize(&choice);
+        let values = self.convert(values, x.dtype.accumulator());
         let zero = self.constant(values.dtype, 0);
         let mut sum = self.align(&zero, &x.axes);
         for (index, tap) in taps.iter().enumerate() {

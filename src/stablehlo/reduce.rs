@@ -81,7 +81,8 @@ impl Writer {
     /// A sharded maximum or minimum. The all-reduce that combines the devices' results loses NaN, so a second reduction
     /// looks for it.
     fn extreme_across_devices(&mut self, op: Reduction, x: &Value, names: &[Name], axes: &[Axis]) -> Value {
-        let (extreme, is_nan) = (self.plain_reduce(op, x, names, axes), self.is_nan(x));
+        let extreme = self.plain_reduce(op, x, names, axes);
+        let is_nan = self.is_nan(x);
         let has_nan = self.plain_reduce(Reduction::Max, &is_nan, names, axes);
         let nan = self.nan(x.dtype);
         self.select(&has_nan, &nan, &extreme, axes)
@@ -125,7 +126,8 @@ impl Writer {
             let mut beats = writer.compare(if greatest { "GT" } else { "LT" }, a, b);
             let mut ties = writer.compare("EQ", a, b);
             if x.dtype.is_float() {
-                let (a_is_nan, b_is_number) = (writer.is_nan(a), writer.compare("EQ", b, b));
+                let a_is_nan = writer.is_nan(a);
+                let b_is_number = writer.compare("EQ", b, b);
                 let only_a_is_nan = writer.like("and", &[&a_is_nan, &b_is_number], "");
                 beats = writer.like("or", &[&beats, &only_a_is_nan], "");
                 ties = writer.like("or", &[&ties, &a_is_nan], "");

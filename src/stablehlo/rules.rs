@@ -136,7 +136,8 @@ impl Writer {
     fn argsort(&mut self, x: &Value, name: Name) -> Value {
         let dim = x.position(name);
         let order = self.op("iota", &[], &format!("{{iota_dimension = {dim} : i64}}"), &x.axes, DType::I32);
-        let (key, index) = (x.relabeled(&[], x.dtype), order.relabeled(&[], DType::I32));
+        let key = x.relabeled(&[], x.dtype);
+        let index = order.relabeled(&[], DType::I32);
         let less = self.region(&[&key, &key, &index, &index], |writer, args| match x.dtype.is_float() {
             true => vec![writer.compare_by("TOTALORDER", "LT", &args[0], &args[1])],
             false => vec![writer.compare("LT", &args[0], &args[1])],

@@ -45,10 +45,10 @@ impl Writer {
     /// time.
     pub(super) fn known_splits(&self, axes: &[Axis]) -> Vec<(Name, Split)> {
         let mut splits: Vec<(Name, Split)> = Vec::new();
-        for (axis, spread) in axes.iter().filter_map(|axis| Some((axis, self.spread.as_ref()?))) {
+        for (axis, shardings) in axes.iter().filter_map(|axis| Some((axis, self.shardings.as_ref()?))) {
             let is_unused =
                 |split: &&Split| splits.iter().all(|(_, taken)| !taken.iter().any(|axis| split.contains(axis)));
-            let split = spread.split(axis.name).filter(|split| axis.size.is_multiple_of(spread.grid.ways(split)));
+            let split = shardings.split(axis.name).filter(|split| axis.size.is_multiple_of(shardings.grid.ways(split)));
             splits.extend(split.filter(is_unused).map(|split| (axis.name, split.clone())));
         }
         splits
@@ -69,7 +69,7 @@ impl Writer {
         let fresh = |writer: &mut Self, like: &[Value]| {
             like.iter().map(|value| writer.fresh(&value.axes, value.dtype)).collect::<Vec<_>>()
         };
-        let Some(grid) = self.spread.as_ref().map(|spread| spread.grid) else {
+        let Some(grid) = self.shardings.as_ref().map(|shardings| shardings.grid) else {
             let results = fresh(self, like);
             return body(self, args, results);
         };
@@ -85,7 +85,8 @@ impl Writer {
         let outer = std::mem::take(&mut self.text);
         let returned = body(self, &shards, result_shards);
         self.terminate("sdy.return", &returned);
-        let (inner, results) = (std::mem::replace(&mut self.text, outer), fresh(self, like));
+        let inner = std::mem::replace(&mut self.text, outer);
+        let results = fresh(self, like);
         let shardings =
             |values: &[Value]| list(values.iter().map(|value| dimensions(value.names().map(|name| Some(split(name))))));
         let types = |values: &[Value]| list(values.iter().map(tensor));

@@ -100,7 +100,7 @@ pub(super) struct Writer {
     /// Whether the program is partitioned over several devices.
     pub partitioned: bool,
     /// For a partitioned program, the known sharding of each axis name, from its inputs and constraints.
-    pub spread: Option<Constraint>,
+    pub shardings: Option<Constraint>,
     /// The flags that the text must be compiled with.
     pub flags: Vec<Flag>,
     /// Whether operations are currently being emitted inside a region, such as a loop body or a branch.
@@ -115,15 +115,15 @@ pub(super) struct Writer {
 }
 
 impl Writer {
-    pub fn new(Compiler { backend, fuses }: Compiler, spread: Option<Constraint>) -> Self {
-        let partitioned = spread.is_some();
+    pub fn new(Compiler { backend, fuses }: Compiler, shardings: Option<Constraint>) -> Self {
+        let partitioned = shardings.is_some();
         Self {
             text: String::new(),
             backend,
             fuses,
             may_be_refused: false,
             partitioned,
-            spread,
+            shardings,
             flags: backend.flags(),
             is_in_region: false,
             origin: Origin::default(),
@@ -154,8 +154,11 @@ impl Writer {
     /// Emits an operation that defines `results`. `detail` is the text of its regions and attributes.
     pub fn define(&mut self, results: &[Value], name: &str, args: &[&Value], detail: &str) {
         let dialect = if name.contains('.') { "" } else { "stablehlo." };
-        let (from, to) = (list(args.iter().copied().map(tensor)), list(results.iter().map(tensor)));
-        let (results, args, location) = (list(results), list(args), location(name, self.origin));
+        let from = list(args.iter().copied().map(tensor));
+        let to = list(results.iter().map(tensor));
+        let results = list(results);
+        let args = list(args);
+        let location = location(name, self.origin);
         let _ =
             writeln!(self.text, "  {results} = \"{dialect}{name}\"({args}) {detail} : ({from}) -> ({to}){location}");
     }
@@ -234,7 +237,9 @@ impl Writer {
         let starts = || axes.iter().map(|axis| if axis.name == part.name { start } else { 0 });
         let steps = || axes.iter().map(|axis| if axis.name == part.name { step } else { 1 });
         let limits = starts().zip(steps()).zip(&axes).map(|((start, step), axis)| start + extent(axis.size, step));
-        let (limits, starts, strides) = (integers(limits), integers(starts()), integers(steps()));
+        let limits = integers(limits);
+        let starts = integers(starts());
+        let strides = integers(steps());
         let detail = format!("{{start_indices = {starts}, limit_indices = {limits}, strides = {strides}}}");
         self.op("slice", &[x], &detail, &axes, x.dtype)
     }

@@ -115,7 +115,8 @@ impl Batcher {
 
     /// The loop runs until every batch entry has finished. Entries that finish early keep their carries unchanged.
     fn while_loop(&self, loop_op: &While, args: &[NamedArray], marks: &[bool]) -> Result<Vec<NamedArray>> {
-        let ([condition, body], (init, constants)) = (&loop_op.graphs, args.split_at(loop_op.carries));
+        let [condition, body] = &loop_op.graphs;
+        let (init, constants) = args.split_at(loop_op.carries);
         let running = |condition: &Graph, carries: &[NamedArray]| {
             self.call(condition, &[carries, constants]).map(|mut outputs| outputs.remove(0))
         };
@@ -128,7 +129,8 @@ impl Batcher {
             has_inner_loop |= matches!(equation.primitive.control(), Some(Control::While(_)))
         });
         while_loop(&self.batch_marked(init, marks)?, any_running, |carries| {
-            let (running, inputs) = (running(&condition.silenced(), &carries)?, [&carries[..], constants].concat());
+            let running = running(&condition.silenced(), &carries)?;
+            let inputs = [&carries[..], constants].concat();
             if !self.is_batched(&running) || self.axis.size == 0 {
                 return self.call(body, &[&inputs]);
             }
@@ -164,7 +166,8 @@ impl Batcher {
     /// Batches both passes. The user's backward pass sees each batch entry separately, and an unbatched input gets the
     /// sum of the entries' cotangents.
     fn custom_vjp(&self, custom: &CustomVjp, args: &[NamedArray]) -> Result<Vec<NamedArray>> {
-        let ([forward, backward], (inputs, constants)) = (&custom.graphs, args.split_at(custom.inputs));
+        let [forward, backward] = &custom.graphs;
+        let (inputs, constants) = args.split_at(custom.inputs);
         let forward = |inputs: Vec<NamedArray>| {
             let mut outputs = self.call(forward, &[&inputs, constants])?;
             let residuals = outputs.split_off(custom.outputs);

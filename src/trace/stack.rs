@@ -142,7 +142,8 @@ impl Trace {
 
     fn open(purpose: TracePurpose) -> Result<Self> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
-        let (nesting, id) = (Nesting::enter()?, NEXT_ID.fetch_add(1, Ordering::Relaxed));
+        let nesting = Nesting::enter()?;
+        let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
         set_innermost(id);
         STACK.with_borrow_mut(|stack| {
             stack.push(TraceFrame {

@@ -68,7 +68,7 @@ fn equation_jvp(
             let mut result_tangents = transposed_vjp(primitive, args, tangents, &results, custom.outputs)?;
             // The residuals, which only the backward pass uses, get their tangents from the forward graph.
             result_tangents
-                .extend(push_forward(&custom.graphs[0].silenced(), args, tangents)?.1.drain(custom.outputs..));
+                .extend(push_forward(&custom.forward().silenced(), args, tangents)?.1.drain(custom.outputs..));
             return Ok((results, result_tangents));
         }
     };
@@ -122,7 +122,8 @@ fn while_jvp(
     tangents: &[Option<NamedArray>],
     marks: &[bool],
 ) -> Result<Vec<NamedArray>> {
-    let ([condition, body], carries) = (&loop_op.graphs, loop_op.carries);
+    let [condition, body] = &loop_op.graphs;
+    let carries = loop_op.carries;
     let (init, constants) = args.split_at(carries);
     while_loop(
         &[init, &pack(tangents, init, marks)?].concat(),
@@ -146,15 +147,18 @@ fn scan_jvp(
     tangents: &[Option<NamedArray>],
     marks: &[bool],
 ) -> Result<(Vec<NamedArray>, Tangents)> {
-    let (carries, first_constant) = (loop_op.carries, loop_op.carries + loop_op.sliced);
-    let (init, sliced, constants) = (&args[..carries], &args[carries..first_constant], &args[first_constant..]);
-    let ((carry_marks, output_marks), sliced_marks) =
-        (marks.split_at(carries), present(&tangents[carries..first_constant]));
+    let carries = loop_op.carries;
+    let first_constant = loop_op.carries + loop_op.sliced;
+    let init = &args[..carries];
+    let sliced = &args[carries..first_constant];
+    let constants = &args[first_constant..];
+    let (carry_marks, output_marks) = marks.split_at(carries);
+    let sliced_marks = present(&tangents[carries..first_constant]);
     let init = [init, &pack(tangents, init, carry_marks)?].concat();
     let scanned = [sliced, &pack(&tangents[carries..], sliced, &sliced_marks)?].concat();
     let (mut last, mut stacks) = scan(loop_op.over, &init, &scanned, |mut state, mut slices| {
-        let (carry_tangents, slice_tangents) =
-            (unpack(state.split_off(carries), carry_marks), unpack(slices.split_off(sliced.len()), &sliced_marks));
+        let carry_tangents = unpack(state.split_off(carries), carry_marks);
+        let slice_tangents = unpack(slices.split_off(sliced.len()), &sliced_marks);
         let inputs = [&state[..], &slices, constants].concat();
         let (outputs, tangents) = push_forward(
             &loop_op.body,

@@ -46,7 +46,9 @@ impl ScanResiduals {
         active: &[bool],
         pull_back: PullBack,
     ) -> Result<(Vec<NamedArray>, Self)> {
-        let (body, carries, sliced) = (&*scan_op.body, scan_op.carries, scan_op.sliced);
+        let body = &*scan_op.body;
+        let carries = scan_op.carries;
+        let sliced = scan_op.sliced;
         let active = scan_op.fixed_point(active, &carries_gradient);
         let reached = body.reached(&active, &carries_gradient);
         let active_args = marked_indices(active.iter().copied());
@@ -54,6 +56,7 @@ impl ScanResiduals {
         let active_results =
             marked_indices(outputs.map(|(index, &var)| if index < carries { active[index] } else { reached[var] }));
 
+        // Trace one iteration together with its VJP.
         let trace = Trace::begin()?;
         let inputs: Vec<_> = body.inputs.iter().map(|&var| trace.input(body.types[var].clone())).collect();
         let mut seeds = vec![None; body.outputs.len()];
@@ -67,6 +70,7 @@ impl ScanResiduals {
         let joint = trace.finish(&outputs)?.graph;
         let (forward, backward) = split_joint(&joint, scan_op);
 
+        // Run the forward half as a scan, which stacks the residuals.
         let public_axis = scan_op.over.axis;
         let over = ScanSettings {
             axis: Name::fresh(|name| name == public_axis.name || joint.mentions(name)).sized(public_axis.size),
@@ -91,6 +95,7 @@ impl ScanResiduals {
         let seed = |&index: &usize| or_zeros(cotangents[index].take(), &self.results[index]);
         let mut state = self.active_results.iter().map(seed).collect::<Result<Vec<_>>>()?;
         let first_constant = self.carries + self.sliced;
+        // The active operands are in order: carries, then scanned inputs, then constants.
         let carries_end = self.active_args.partition_point(|&index| index < self.carries);
         let scanned_end = self.active_args.partition_point(|&index| index < first_constant);
         let mut scanned = renamed(&state.split_off(carries_end), self.public_axis, self.over.axis)?;
@@ -125,7 +130,8 @@ fn split_joint(joint: &Graph, scan_op: &Scan) -> (Graph, Graph) {
     let (varying, constants) = operands.split_at(scan_op.carries + scan_op.sliced);
     let (carries, sliced) = varying.split_at(scan_op.carries);
     let (results, cotangents) = joint.outputs.split_at(scan_op.body.outputs.len());
-    let (needs_seeds, varies) = (joint.downstream_of(seeds), joint.downstream_of(varying));
+    let needs_seeds = joint.downstream_of(seeds);
+    let varies = joint.downstream_of(varying);
 
     let (early, full) = joint.split_effects(&needs_seeds);
     let mut backward = Graph { outputs: cotangents.into(), ..full };

@@ -189,7 +189,8 @@ fn custom_rule_vjp(
     results: &[NamedArray],
     mut cotangents: Cotangents,
 ) -> Result<Cotangents> {
-    let ([forward, backward], (outputs, residuals)) = (&custom.graphs, results.split_at(custom.outputs));
+    let [forward, backward] = &custom.graphs;
+    let (outputs, residuals) = results.split_at(custom.outputs);
     // The residuals have cotangents only in a higher derivative. Those are pulled back through the forward graph.
     let output_cotangents: Cotangents = cotangents[..custom.outputs].iter_mut().map(Option::take).collect();
     let mut terms = match cotangents.iter().any(Option::is_some) {

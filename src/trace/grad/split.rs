@@ -30,8 +30,8 @@ impl Backward {
         })?
         .graph;
 
-        let ((operands, seeds), (outputs, cotangents)) =
-            (joint.inputs.split_at(inputs.len()), joint.outputs.split_at(floats.len()));
+        let (operands, seeds) = joint.inputs.split_at(inputs.len());
+        let (outputs, cotangents) = joint.outputs.split_at(floats.len());
         let (needs_seeds, mut saved) = (joint.downstream_of(seeds), operands.to_vec());
         let (early, full) = joint.split_effects(&needs_seeds);
         let mut backward = Graph { outputs: cotangents.into(), ..full };

@@ -14,7 +14,8 @@ pub(super) fn convolution(
 ) -> Result<NamedArray> {
     let (x, kernel) = (&args[0], &args[1]);
     let slide = |slide: &Slide| {
-        let (input, taps) = (x.ty.axis(slide.output.name())?, kernel.ty.axis(slide.output.name())?);
+        let input = x.ty.axis(slide.output.name())?;
+        let taps = kernel.ty.axis(slide.output.name())?;
         Ok(match index {
             0 => slide.transposed(input, taps.size),
             _ => Slide { output: taps, stride: slide.dilation, dilation: slide.stride, ..*slide },
