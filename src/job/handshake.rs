@@ -1,4 +1,4 @@
-//! How a connection begins: each side proves that it knows the job's token, without sending it.
+//! The handshake that opens a connection: each side proves that it knows the job's token, without sending the token.
 
 use std::io::{self, Read};
 use std::net::TcpStream;
@@ -9,12 +9,15 @@ use sha2::{Digest, Sha256};
 use super::settings::JobSettings;
 use super::wire::{receive, send};
 
-/// All that a stranger can make either side read.
-const MOST_BYTES: usize = 256;
+/// The most that an unauthenticated peer can make either side read in one message.
+const MAX_GREETING_BYTES: usize = 256;
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-/// The three messages have one form. The coordinator sends a challenge, the host its place, a proof and a challenge of
-/// its own, and the coordinator a proof, or none if the host's was wrong.
+/// All three messages of the handshake use this type:
+///
+/// 1. The coordinator sends a challenge.
+/// 2. The host sends its rank, the host count, its version, its proof, and a challenge for the coordinator.
+/// 3. The coordinator sends its proof, which is empty if the host's proof was wrong.
 #[derive(Message)]
 pub(super) struct Greeting {
     #[prost(bytes, tag = "1")]
@@ -30,8 +33,8 @@ pub(super) struct Greeting {
 }
 
 impl Greeting {
-    /// Why a host that greets in this way does not fit in the job, if it does not.
-    pub fn misfit(&self, hosts: usize) -> Option<String> {
+    /// Why the host that sent this greeting cannot join a job of `hosts` hosts, or `None` if it can.
+    pub fn mismatch(&self, hosts: usize) -> Option<String> {
         let rank = self.rank;
         if self.hosts != hosts as u64 || rank >= self.hosts {
             return Some(format!(
@@ -44,31 +47,32 @@ impl Greeting {
     }
 }
 
+/// Random bytes for the peer to hash with the token.
 fn challenge() -> io::Result<Vec<u8>> {
     let mut bytes = vec![0; 32];
     std::fs::File::open("/dev/urandom")?.read_exact(&mut bytes).map(|()| bytes)
 }
 
-/// The side is in it, so that one side's proof is of no use as the other's.
+/// The answer to a challenge. The hash includes `side`, so that one side's proof cannot be replayed as the other's.
 fn proof(side: &str, challenge: &[u8], token: &str) -> Vec<u8> {
     let parts = [side.as_bytes(), challenge, token.as_bytes()];
     parts.iter().fold(Sha256::new(), |proof, part| proof.chain_update(Sha256::digest(part))).finalize().to_vec()
 }
 
-/// The coordinator's side. It gives the host's greeting, if the host knows the token.
-pub(super) fn admit(stream: &TcpStream, token: &str) -> io::Result<Option<Greeting>> {
+/// Runs the coordinator's side of the handshake. Returns the host's greeting if the host knows the token.
+pub(super) fn authenticate_as_coordinator(stream: &TcpStream, token: &str) -> io::Result<Option<Greeting>> {
     let challenge = challenge()?;
     send(stream, &Greeting { challenge: challenge.clone(), ..Default::default() })?;
-    let host: Greeting = receive(stream, MOST_BYTES)?;
+    let host: Greeting = receive(stream, MAX_GREETING_BYTES)?;
     let knows_token = host.proof == proof("host", &challenge, token);
     let proof = if knows_token { proof("coordinator", &host.challenge, token) } else { Vec::new() };
     send(stream, &Greeting { proof, ..Default::default() })?;
     Ok(knows_token.then_some(host))
 }
 
-/// A host's side. It tells whether the coordinator has the same token.
-pub(super) fn introduce(stream: &TcpStream, settings: &JobSettings) -> io::Result<bool> {
-    let (coordinator, challenge): (Greeting, _) = (receive(stream, MOST_BYTES)?, challenge()?);
+/// Runs a host's side of the handshake. Returns whether the coordinator has the same token.
+pub(super) fn authenticate_as_host(stream: &TcpStream, settings: &JobSettings) -> io::Result<bool> {
+    let (coordinator, challenge): (Greeting, _) = (receive(stream, MAX_GREETING_BYTES)?, challenge()?);
     let greeting = Greeting {
         challenge: challenge.clone(),
         proof: proof("host", &coordinator.challenge, &settings.token),
@@ -77,5 +81,5 @@ pub(super) fn introduce(stream: &TcpStream, settings: &JobSettings) -> io::Resul
         version: VERSION.into(),
     };
     send(stream, &greeting)?;
-    Ok(receive::<Greeting>(stream, MOST_BYTES)?.proof == proof("coordinator", &challenge, &settings.token))
+    Ok(receive::<Greeting>(stream, MAX_GREETING_BYTES)?.proof == proof("coordinator", &challenge, &settings.token))
 }

@@ -1,4 +1,8 @@
-//! A host's side of the job: the store, steps that all hosts take together, and the knowledge that all are alive.
+//! A host's side of the job: the key-value store, steps that all hosts take together, and checks that all hosts are
+//! alive.
+//!
+//! A step is a named rendezvous, like a barrier that also exchanges a small value. A roll call is a round in which the
+//! coordinator asks every host to prove that it is still alive.
 
 use std::collections::HashMap;
 use std::io::{self, BufReader};
@@ -11,24 +15,30 @@ use std::time::{Duration, Instant};
 use super::coordinator::{self, spawn};
 use super::handshake;
 use super::settings::JobSettings;
-use super::wire::{self, HEARTBEAT, Named, Request, ToCoordinator, ToHost};
+use super::wire::{self, HEARTBEAT_INTERVAL, NamedBytes, Request, ToCoordinator, ToHost};
 use crate::error::{Error, Result, bail, ensure, err};
 
+/// The values in a reply: one for each host after a step, and at most one after a read from the store.
 type HostPayloads = Vec<Vec<u8>>;
 
+/// One host's connection to the coordinator.
 pub(crate) struct Member {
     settings: JobSettings,
     stream: Mutex<TcpStream>,
     last_id: AtomicU64,
-    /// Where the answer to each open request goes. A failure empties it, which wakes all who wait.
+    /// The channel for the reply to each pending request, by request id. A failure clears the map, which wakes every
+    /// waiting thread.
     waiting: Mutex<HashMap<u64, Sender<HostPayloads>>>,
+    /// The first cause of the job's failure.
     failure: OnceLock<String>,
-    /// Held through a step, since all hosts must take theirs in one order.
-    turn: Mutex<()>,
-    /// How many launches across hosts have begun, and how many of those are known to have ended with all hosts alive.
+    /// Held during a step, since all hosts must take their steps in the same order.
+    step_lock: Mutex<()>,
+    /// How many multi-host launches have started.
     launched: AtomicU64,
+    /// How many of those launches are known to have finished with all hosts alive.
     confirmed: AtomicU64,
-    /// What is left of those launches: one for each that is being made, and one for each device that runs one.
+    /// The unfinished work of those launches: one for each launch being submitted, and one for each device that is
+    /// running one.
     running: AtomicUsize,
 }
 
@@ -44,7 +54,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Tries until host 0 answers, since it may start later than this one.
+/// Connects to the coordinator. It retries until the join timeout, since host 0 may start later than this host.
 fn connect(settings: &JobSettings) -> Result<TcpStream> {
     let JobSettings { rank, coordinator, join_timeout, heartbeat_timeout, .. } = settings;
     let attempt = |address| {
@@ -52,13 +62,16 @@ fn connect(settings: &JobSettings) -> Result<TcpStream> {
         stream.set_nodelay(true)?;
         stream.set_read_timeout(Some(*heartbeat_timeout))?;
         stream.set_write_timeout(Some(*heartbeat_timeout))?;
-        handshake::introduce(&stream, settings).map(|is_ours| is_ours.then_some(stream))
+        handshake::authenticate_as_host(&stream, settings).map(|has_same_token| has_same_token.then_some(stream))
     };
     let (started, mut pause) = (Instant::now(), Duration::from_millis(10));
     loop {
         let first_to_answer = |addresses: Vec<_>| {
-            let untried = Err(io::ErrorKind::NotFound.into());
-            addresses.into_iter().fold(untried, |so_far: io::Result<_>, address| so_far.or_else(|_| attempt(address)))
+            let mut outcome: io::Result<_> = Err(io::ErrorKind::NotFound.into());
+            for address in addresses {
+                outcome = outcome.or_else(|_| attempt(address));
+            }
+            outcome
         };
         match wire::resolve(coordinator).and_then(first_to_answer) {
             Ok(Some(stream)) => return Ok(stream),
@@ -74,12 +87,12 @@ fn connect(settings: &JobSettings) -> Result<TcpStream> {
             ),
             Err(_) => std::thread::sleep(pause),
         }
-        pause = HEARTBEAT.min(pause * 2);
+        pause = HEARTBEAT_INTERVAL.min(pause * 2);
     }
 }
 
 impl Member {
-    /// Waits until all hosts have joined.
+    /// Joins the job, and waits until all hosts have joined. Host 0 starts the coordinator first.
     pub fn join(settings: JobSettings) -> Result<Arc<Self>> {
         if settings.rank == 0 {
             coordinator::start(&settings)?;
@@ -92,18 +105,19 @@ impl Member {
             last_id: AtomicU64::new(0),
             waiting: Mutex::default(),
             failure: OnceLock::new(),
-            turn: Mutex::new(()),
+            step_lock: Mutex::new(()),
             launched: AtomicU64::new(0),
             confirmed: AtomicU64::new(0),
             running: AtomicUsize::new(0),
         });
-        let ((roll_calls, heard), listener, beater) = (channel(), member.clone(), member.clone());
-        spawn(move || listener.listen(incoming, &roll_calls)).map_err(failed)?;
-        spawn(move || beater.beat(&heard)).map_err(failed)?;
+        let (roll_call_sender, roll_call_receiver) = channel();
+        let (for_listener, for_heartbeats) = (member.clone(), member.clone());
+        spawn(move || for_listener.listen(incoming, &roll_call_sender)).map_err(failed)?;
+        spawn(move || for_heartbeats.send_heartbeats(&roll_call_receiver)).map_err(failed)?;
         member.exchange("the start", &[]).map(|_| member)
     }
 
-    /// Makes this the membership of the whole process, for good.
+    /// Makes this the membership that [`member`] returns, for the rest of the process.
     pub fn install(self: Arc<Self>) -> &'static Self {
         MEMBER.get_or_init(|| self)
     }
@@ -116,33 +130,35 @@ impl Member {
         self.settings.hosts
     }
 
-    /// It never writes, so the coordinator can always get its messages through.
+    /// Reads the coordinator's messages until the job fails. This thread never writes, so it cannot block, and the
+    /// coordinator can always deliver a message.
     fn listen(&self, stream: TcpStream, roll_calls: &Sender<u64>) {
         let mut stream = BufReader::new(stream);
         let cause = loop {
-            match wire::receive::<ToHost>(&mut stream, wire::MOST_MESSAGE_BYTES) {
-                Err(cause) => break wire::lost(0, &cause, self.settings.heartbeat_timeout),
+            match wire::receive::<ToHost>(&mut stream, wire::MAX_MESSAGE_BYTES) {
+                Err(cause) => break wire::describe_lost_host(0, &cause, self.settings.heartbeat_timeout),
                 Ok(ToHost { failure: Some(cause), .. }) => break cause,
                 Ok(ToHost { roll_call: roll_call @ 1.., .. }) => _ = roll_calls.send(roll_call),
-                Ok(ToHost { id, values, .. }) => _ = lock(&self.waiting).remove(&id).map(|asker| asker.send(values)),
+                Ok(ToHost { id, values, .. }) => _ = lock(&self.waiting).remove(&id).map(|reply| reply.send(values)),
             }
         };
-        self.note_failure(&cause);
+        self.record_failure(&cause);
     }
 
-    fn beat(&self, roll_calls: &Receiver<u64>) {
-        let mut last_heard = 0;
+    /// Sends a heartbeat at each interval, and immediately after each roll call.
+    fn send_heartbeats(&self, roll_calls: &Receiver<u64>) {
+        let mut last_roll_call = 0;
         loop {
-            match roll_calls.recv_timeout(HEARTBEAT) {
-                Ok(roll_call) => last_heard = roll_call,
+            match roll_calls.recv_timeout(HEARTBEAT_INTERVAL) {
+                Ok(roll_call) => last_roll_call = roll_call,
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => return,
             }
-            self.send(0, Request::Heartbeat(last_heard));
+            self.send(0, Request::Heartbeat(last_roll_call));
         }
     }
 
-    /// If it cannot be sent, the connection is closed. The listener then reports why, which it knows best.
+    /// Sends a request. If that fails, it closes the connection, so that the listening thread reports the cause.
     fn send(&self, id: u64, request: Request) {
         let stream = lock(&self.stream);
         if wire::send(&*stream, &ToCoordinator { id, request: Some(request) }).is_err() {
@@ -150,80 +166,87 @@ impl Member {
         }
     }
 
-    /// The answer, or `None` if it does not come in time.
-    fn ask_within(&self, request: Request, timeout: Duration) -> Result<Option<HostPayloads>> {
-        let (id, (asker, answer)) = (self.last_id.fetch_add(1, SeqCst) + 1, channel());
-        lock(&self.waiting).insert(id, asker);
-        // Only after the insertion: a failure is either seen here, or drops the sender.
+    /// Sends a request and returns the reply, or `None` if no reply arrives within `timeout`.
+    fn request_within(&self, request: Request, timeout: Duration) -> Result<Option<HostPayloads>> {
+        let id = self.last_id.fetch_add(1, SeqCst) + 1;
+        let (reply_sender, reply_receiver) = channel();
+        lock(&self.waiting).insert(id, reply_sender);
+        // The check must follow the insertion: an earlier failure is seen here, and a later one drops the sender.
         self.check()?;
         self.send(id, request);
-        let answer = answer.recv_timeout(timeout);
+        let reply = reply_receiver.recv_timeout(timeout);
         lock(&self.waiting).remove(&id);
-        answer.map(Some).or_else(|_| self.check().map(|()| None))
+        reply.map(Some).or_else(|_| self.check().map(|()| None))
     }
 
-    fn ask(&self, request: Request) -> Result<HostPayloads> {
-        self.ask_within(request, Duration::MAX)?.ok_or_else(|| err!(Job, "host 0 did not answer"))
+    fn request(&self, request: Request) -> Result<HostPayloads> {
+        self.request_within(request, Duration::MAX)?.ok_or_else(|| err!(Job, "host 0 did not answer"))
     }
 
-    fn note_failure(&self, cause: &str) {
+    fn record_failure(&self, cause: &str) {
         self.failure.get_or_init(|| cause.into());
         lock(&self.waiting).clear();
     }
 
-    /// Ends the job on all hosts. `what` follows this host's name in their error.
-    pub fn fail(&self, what: impl std::fmt::Display) {
-        let cause = format!("host {} {what}", self.rank());
-        self.send(0, Request::Fail(wire::note(&cause).into()));
-        self.note_failure(&cause);
+    /// Fails the job on all hosts. Their error reads "host N", followed by `predicate`.
+    pub fn fail(&self, predicate: impl std::fmt::Display) {
+        let cause = format!("host {} {predicate}", self.rank());
+        self.send(0, Request::Fail(wire::truncate_note(&cause).into()));
+        self.record_failure(&cause);
     }
 
-    /// Fails if the job is known to have.
+    /// Returns an error if the job is known to have failed.
     pub fn check(&self) -> Result<()> {
         self.failure.get().map_or(Ok(()), |_| Err(self.wait_for_failure()))
     }
 
+    /// Blocks until the job fails, and returns the error.
     pub fn wait_for_failure(&self) -> Error {
         err!(Job, "the job has failed: {}", self.failure.wait())
     }
 
+    /// Writes a value to the job's key-value store.
     pub fn put(&self, key: &[u8], value: &[u8]) -> Result<()> {
-        let (len, most) = (value.len(), wire::MOST_VALUE_BYTES);
-        ensure!(len <= most, Job, "a value of {len} bytes is too long for the job's store; the limit is {most}");
-        self.ask(Request::Put(Named { name: checked(key)?, value: value.into() })).map(drop)
+        let (len, limit) = (value.len(), wire::MAX_VALUE_BYTES);
+        ensure!(len <= limit, Job, "a value of {len} bytes is too long for the job's store; the limit is {limit}");
+        self.request(Request::Put(NamedBytes { name: checked_key(key)?, value: value.into() })).map(drop)
     }
 
-    /// The value of `key`, if some host has put one before `timeout` is over.
+    /// Waits for some host to put a value for `key`, and returns it, or `None` after `timeout`.
     pub fn get(&self, key: &[u8], timeout: Duration) -> Result<Option<Vec<u8>>> {
-        match self.ask_within(Request::Get(checked(key)?), timeout)? {
+        match self.request_within(Request::Get(checked_key(key)?), timeout)? {
             Some(mut values) => Ok(values.pop()),
-            // The time may have been too short even for an answer that was at hand.
+            // The timeout may have been shorter than one round trip, even though the value was there.
             None => self.try_get(key),
         }
     }
 
+    /// The current value of `key`, without waiting for one.
     pub fn try_get(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
-        self.ask(Request::TryGet(checked(key)?)).map(|mut values| values.pop())
+        self.request(Request::TryGet(checked_key(key)?)).map(|mut values| values.pop())
     }
 
-    /// Waits until all hosts have come to a step of this `name`, and gives the `value` of each, cut to 4000 bytes. If a
-    /// host comes to another step, or ends, the job fails. The name completes the sentence "host 1 came to".
+    /// Waits until all hosts have reached a step with this `name`, and returns each host's `value` by rank, truncated
+    /// to 4000 bytes.
+    ///
+    /// The job fails if a host reaches a different step, or exits. In messages, `name` completes the sentence "host 1
+    /// reached ...".
     pub fn exchange(&self, name: &str, value: &[u8]) -> Result<HostPayloads> {
-        let _turn = lock(&self.turn);
-        self.ask(Request::Step(step(name, value)))
+        let _in_order = lock(&self.step_lock);
+        self.request(Request::Step(step(name, value)))
     }
 
-    /// As [`Self::exchange`], in a sequence of its own, for the one thread at a time that finishes a save. That may be
-    /// in the background, where it is in no order with the launches.
+    /// Like [`Self::exchange`], but in a second, independent sequence of steps. It is for the thread that finishes a
+    /// save, of which there is one at a time. A background save has no fixed order relative to the launches.
     pub fn exchange_aside(&self, name: &str, value: &[u8]) -> Result<HostPayloads> {
-        self.ask(Request::SideStep(step(name, value)))
+        self.request(Request::SideStep(step(name, value)))
     }
 
-    /// Calls `start` once all hosts are about to launch the program with this `name`. Each device that it sets to work
-    /// must be reported to [`Self::device_started`] and [`Self::device_finished`].
+    /// Calls `start` once all hosts are about to launch the program with this `name`. Each device that `start` puts to
+    /// work must be reported to [`Self::device_started`] and [`Self::device_finished`].
     pub fn launch<T>(&self, name: &str, start: impl FnOnce() -> Result<T>) -> Result<T> {
-        let _turn = lock(&self.turn);
-        self.ask(Request::Step(step(name, &[])))?;
+        let _in_order = lock(&self.step_lock);
+        self.request(Request::Step(step(name, &[])))?;
         self.device_started();
         self.launched.fetch_add(1, SeqCst);
         let started = start();
@@ -235,7 +258,8 @@ impl Member {
         self.running.fetch_add(1, SeqCst);
     }
 
-    /// The other hosts' devices would wait for ever for one that has failed, so that ends the job.
+    /// Records that a device has finished. A failure fails the job, since the other hosts' devices would wait for this
+    /// one forever.
     pub fn device_finished(&self, failure: Option<&Error>) {
         if let Some(error) = failure {
             self.fail(format_args!("could not run a program: {error}"));
@@ -243,47 +267,47 @@ impl Member {
         self.running.fetch_sub(1, SeqCst);
     }
 
-    /// Whether a launch across hosts has not finished here.
+    /// Whether a multi-host launch is still running on this host.
     pub fn is_running(&self) -> bool {
         self.running.load(SeqCst) > 0
     }
 
-    /// Vouches for the results that are ready now, by hearing from every host.
+    /// Confirms that the results that are ready now are valid, by a roll call of all hosts.
     ///
-    /// When a process dies, XLA's collectives on the others may end with a partial result and no error. A heartbeat
-    /// would tell of that only later, so it is not enough that no failure is known.
+    /// When a process dies, XLA's collectives on the other hosts may return a partial result and no error. The
+    /// heartbeats would reveal the death only later, so the absence of a known failure is not enough.
     pub fn confirm(&self) -> Result<()> {
         let launched = self.launched.load(SeqCst);
         if self.confirmed.load(SeqCst) == launched {
             return self.check();
         }
         let all_have_finished = !self.is_running();
-        self.ask(Request::RollCall(()))?;
+        self.request(Request::RollCall(()))?;
         if all_have_finished {
             self.confirmed.fetch_max(launched, SeqCst);
         }
         Ok(())
     }
 
-    /// Waits until all hosts are done, or the job fails. Until then the others may still need this one's devices, its
-    /// answer to a roll call, or its coordinator.
+    /// Waits until all hosts have finished, or the job fails. Until then the other hosts may still need this host's
+    /// devices, its reply to a roll call, or its coordinator.
     pub fn leave(&self) -> Result<()> {
-        self.ask(Request::Leave(())).map(drop)
+        self.request(Request::Leave(())).map(drop)
     }
 
-    /// Cuts the connection, as the end of the process would.
+    /// Closes the connection, as the death of the process would.
     #[cfg(test)]
     pub(super) fn die(&self) {
         lock(&self.stream).shutdown(std::net::Shutdown::Both).unwrap();
     }
 }
 
-fn step(name: &str, value: &[u8]) -> Named {
-    Named { name: name.into(), value: value[..value.len().min(wire::MOST_NOTE_BYTES)].into() }
+fn step(name: &str, value: &[u8]) -> NamedBytes {
+    NamedBytes { name: name.into(), value: value[..value.len().min(wire::MAX_NOTE_BYTES)].into() }
 }
 
-fn checked(key: &[u8]) -> Result<Vec<u8>> {
-    let (len, most) = (key.len(), wire::MOST_KEY_BYTES);
-    ensure!(len <= most, Job, "a key of {len} bytes is too long for the job's store; the limit is {most}");
+fn checked_key(key: &[u8]) -> Result<Vec<u8>> {
+    let (len, limit) = (key.len(), wire::MAX_KEY_BYTES);
+    ensure!(len <= limit, Job, "a key of {len} bytes is too long for the job's store; the limit is {limit}");
     Ok(key.into())
 }

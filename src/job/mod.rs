@@ -1,7 +1,8 @@
-//! A job: processes that run one program together. It knows nothing of XLA.
+//! Jobs: processes, called hosts, that run one program together. This module does not depend on XLA.
 //!
-//! Host 0 runs the [coordinator](coordinator), and every host, that one too, is a [`Member`] with one connection to it.
-//! Only keys, signs of life and the names of steps pass through it. Arrays go by XLA's own collectives.
+//! Host 0 runs the [coordinator](coordinator). Every host, including host 0, is a [`Member`] with one connection to it.
+//! Only the key-value store, heartbeats and the names of steps go through the coordinator. Arrays move by XLA's
+//! collectives.
 
 mod coordinator;
 mod gpus;

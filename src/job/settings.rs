@@ -1,4 +1,4 @@
-//! How a process is told which job to join.
+//! The settings with which a process joins a job.
 
 use std::fmt;
 use std::time::Duration;
@@ -6,18 +6,20 @@ use std::time::Duration;
 use super::launcher::{self, variable};
 use crate::error::{Result, bail, ensure, err};
 
-/// The answer to a step holds a value of each host, and must fit in one message.
-const MOST_HOSTS: usize = 8192;
-/// Four heartbeats.
-const LEAST_HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(2);
+/// The reply to a step holds one value from each host, and must fit in one message.
+const MAX_HOSTS: usize = 8192;
+/// Four heartbeat intervals.
+const MIN_HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// A process's place among those that run one program together. Each process is called a host, even if several share a
-/// machine. Give it to [`Config::join`](crate::devices::Config::join).
+/// The settings with which this process joins a multi-process job: its rank, the number of processes, and the
+/// coordinator's address. Each process is called a host, even if several share a machine.
+///
+/// Pass it to [`Config::join`](crate::devices::Config::join), the counterpart of `jax.distributed.initialize`.
 ///
 /// ```
 /// use axtree::devices::{Config, Job, host_count, host_rank};
 ///
-/// // Under `srun`, `mpirun` or `torchrun` this waits for the other hosts. Alone, it is a job of one.
+/// // Under `srun`, `mpirun` or `torchrun` this waits for the other hosts. Otherwise the job has one host.
 /// Config::new().join(Job::from_environment()?).apply()?;
 /// assert_eq!((host_rank(), host_count()), (0, 1));
 /// # Ok::<(), axtree::Error>(())
@@ -34,7 +36,7 @@ pub struct Job {
     heartbeat_timeout: Option<Duration>,
 }
 
-/// A job of several hosts, with all its choices made and checked.
+/// The settings of a job of several hosts, validated and with the defaults filled in.
 #[derive(Clone)]
 pub(crate) struct JobSettings {
     pub rank: usize,
@@ -47,52 +49,69 @@ pub(crate) struct JobSettings {
 }
 
 impl Job {
-    /// This process is number `rank` of `hosts`. Host 0 listens at `coordinator`, such as `10.0.0.1:7000`, and nowhere
-    /// else. A job of several hosts also needs a [`token`](Self::token).
+    /// A job in which this process is host `rank` of `hosts`. Host 0 listens only at the address `coordinator`, such as
+    /// `10.0.0.1:7000`. A job of several hosts also needs a [`token`](Self::token).
+    ///
+    /// The settings are validated by [`Config::apply`](crate::devices::Config::apply).
+    ///
+    /// ```no_run
+    /// use std::time::Duration;
+    /// use axtree::devices::{Config, Job, host_count, host_rank};
+    ///
+    /// let job = Job::new(1, 4, "10.0.0.1:7000").token("secret").join_timeout(Duration::from_secs(60));
+    /// Config::new().join(job).apply()?;
+    /// assert_eq!((host_rank(), host_count()), (1, 4));
+    /// # Ok::<(), axtree::Error>(())
+    /// ```
     pub fn new(rank: usize, hosts: usize, coordinator: impl Into<String>) -> Self {
         let coordinator = coordinator.into();
         Self { rank, hosts, coordinator, token: None, join_timeout: None, step_timeout: None, heartbeat_timeout: None }
     }
 
-    /// The job that `AXTREE_RANK`, `AXTREE_HOSTS` and `AXTREE_COORDINATOR` describe, or else the one that torchrun,
-    /// Open MPI or Slurm started this process in. With none of them, it is a job of this host alone.
+    /// The job that `AXTREE_RANK`, `AXTREE_HOSTS` and `AXTREE_COORDINATOR` describe, or else the job in which torchrun,
+    /// Open MPI or Slurm started this process. Without any of these, the job has one host. See the example of [`Job`].
+    ///
+    /// # Errors
+    /// - Only one of the rank and the host count is set, or either is not a whole number.
+    /// - There are several hosts, and neither the launcher nor `AXTREE_COORDINATOR` gives the address of host 0.
     pub fn from_environment() -> Result<Self> {
-        let Some(launch) = launcher::detect(&variable)? else { return Ok(Self::new(0, 1, "")) };
-        Ok(Self { token: launch.token, ..Self::new(launch.rank, launch.hosts, launch.coordinator) })
+        let Some(detected) = launcher::detect(&variable)? else { return Ok(Self::new(0, 1, "")) };
+        Ok(Self { token: detected.token, ..Self::new(detected.rank, detected.hosts, detected.coordinator) })
     }
 
-    /// The secret that all hosts must know to join. It is never sent. The default is `AXTREE_JOB_TOKEN`, or else the
-    /// launcher's name for the job.
+    /// Sets the secret that every host must know to join. It is never sent over the network. The default is
+    /// `AXTREE_JOB_TOKEN`, or else the launcher's name for the job.
     pub fn token(mut self, token: impl Into<String>) -> Self {
         self.token = Some(token.into());
         self
     }
 
-    /// How long to wait for all hosts to join. The default is 5 minutes.
+    /// Sets how long to wait for all hosts to join. The default is `AXTREE_JOIN_TIMEOUT`, or else 5 minutes.
     pub fn join_timeout(mut self, timeout: Duration) -> Self {
         self.join_timeout = Some(timeout);
         self
     }
 
-    /// How long hosts wait for one that is alive, but late for a launch, a save or a barrier. The default is 30
-    /// minutes.
+    /// Sets how long to wait for a host that is alive but has not reached a launch, a save or a barrier. The default is
+    /// `AXTREE_STEP_TIMEOUT`, or else 30 minutes.
     pub fn step_timeout(mut self, timeout: Duration) -> Self {
         self.step_timeout = Some(timeout);
         self
     }
 
-    /// How long a host may be silent before it is taken for dead. The default is 10 seconds, and the least is 2. A
-    /// process that ends on a machine that still runs is noticed at once.
+    /// Sets how long a host may be silent before it is considered dead, which must be at least 2 seconds. The default
+    /// is `AXTREE_HEARTBEAT_TIMEOUT`, or else 10 seconds. If only the process dies and its machine keeps running, that
+    /// is noticed immediately.
     pub fn heartbeat_timeout(mut self, timeout: Duration) -> Self {
         self.heartbeat_timeout = Some(timeout);
         self
     }
 
-    /// `None` if there is no other host.
+    /// Validates the settings and fills in the defaults. Returns `None` for a job of one host.
     pub(crate) fn settings(&self) -> Result<Option<JobSettings>> {
         let Self { rank, hosts, .. } = *self;
-        let fits = (1..=MOST_HOSTS).contains(&hosts);
-        ensure!(fits, InvalidArgument, "a job must have from 1 to {MOST_HOSTS} hosts, not {hosts}");
+        let is_in_range = (1..=MAX_HOSTS).contains(&hosts);
+        ensure!(is_in_range, InvalidArgument, "a job must have from 1 to {MAX_HOSTS} hosts, not {hosts}");
         ensure!(rank < hosts, InvalidArgument, "the ranks of {hosts} hosts are 0 to {}, not {rank}", hosts - 1);
         if hosts == 1 {
             return Ok(None);
@@ -113,9 +132,9 @@ impl Job {
         };
         let heartbeat_timeout = timeout(self.heartbeat_timeout, "AXTREE_HEARTBEAT_TIMEOUT", 10)?;
         ensure!(
-            heartbeat_timeout >= LEAST_HEARTBEAT_TIMEOUT,
+            heartbeat_timeout >= MIN_HEARTBEAT_TIMEOUT,
             InvalidArgument,
-            "the heartbeat timeout must be at least {LEAST_HEARTBEAT_TIMEOUT:?}, not {heartbeat_timeout:?}"
+            "the heartbeat timeout must be at least {MIN_HEARTBEAT_TIMEOUT:?}, not {heartbeat_timeout:?}"
         );
         Ok(Some(JobSettings {
             rank,
@@ -129,16 +148,19 @@ impl Job {
     }
 }
 
+/// The timeout that was chosen in code, or else the one in the environment variable `name`, or else the default.
 fn timeout(chosen: Option<Duration>, name: &str, default_seconds: u64) -> Result<Duration> {
     match (chosen, variable(name)) {
         (Some(chosen), _) => Ok(chosen),
         (None, None) => Ok(Duration::from_secs(default_seconds)),
-        (None, Some(text)) => (text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()))
-            .ok_or_else(|| err!(InvalidArgument, "{name} must be a number of seconds, not {text:?}")),
+        (None, Some(text)) => {
+            let timeout = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+            timeout.ok_or_else(|| err!(InvalidArgument, "{name} must be a number of seconds, not {text:?}"))
+        }
     }
 }
 
-/// Leaves out the token.
+/// Omits the token, which is a secret.
 impl fmt::Debug for Job {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut job = f.debug_struct("Job");

@@ -1,4 +1,4 @@
-//! Hosts that are threads, on loopback. `tests/hosts` has hosts that are processes.
+//! Tests in which the hosts are threads, connected over loopback. In `tests/hosts` they are processes.
 
 use std::io::{Read, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
@@ -12,7 +12,8 @@ use crate::error::{ErrorKind, Result};
 
 const LONG: Duration = Duration::from_secs(120);
 
-/// Host 0 of a job at a free port. Each job has a loopback address of its own, so no other test takes that port.
+/// The settings of host 0 of a job at a free port. Each job gets a different loopback address, so that no other test
+/// can take that port.
 fn settings(hosts: usize) -> JobSettings {
     static JOBS: AtomicU8 = AtomicU8::new(2);
     let address = TcpListener::bind((Ipv4Addr::new(127, 0, 0, JOBS.fetch_add(1, Ordering::Relaxed)), 0))
@@ -23,7 +24,7 @@ fn settings(hosts: usize) -> JobSettings {
     job.join_timeout(LONG).step_timeout(LONG).heartbeat_timeout(LONG).settings().unwrap().unwrap()
 }
 
-fn at_once<T: Send, R: Send>(hosts: impl IntoIterator<Item = T>, work: impl Fn(T) -> R + Sync) -> Vec<R> {
+fn concurrently<T: Send, R: Send>(hosts: impl IntoIterator<Item = T>, work: impl Fn(T) -> R + Sync) -> Vec<R> {
     std::thread::scope(|scope| {
         let threads: Vec<_> = hosts.into_iter().map(|host| scope.spawn(|| work(host))).collect();
         threads.into_iter().map(|thread| thread.join().unwrap()).collect()
@@ -31,7 +32,7 @@ fn at_once<T: Send, R: Send>(hosts: impl IntoIterator<Item = T>, work: impl Fn(T
 }
 
 fn joined(first: &JobSettings) -> Vec<Arc<Member>> {
-    at_once(0..first.hosts, |rank| Member::join(JobSettings { rank, ..first.clone() }).unwrap())
+    concurrently(0..first.hosts, |rank| Member::join(JobSettings { rank, ..first.clone() }).unwrap())
 }
 
 fn connection(settings: &JobSettings) -> TcpStream {
@@ -54,22 +55,22 @@ fn the_store_holds_any_bytes_and_a_reader_waits_for_them() {
     let (hosts, key, value) = (joined(&settings(2)), b"devices [0, 1]/a b", [0, 255, 10, 0]);
     assert_eq!(hosts[1].try_get(key).unwrap(), None);
     assert_eq!(hosts[1].get(key, Duration::from_millis(1)).unwrap(), None);
-    let read = at_once(&hosts, |host| match host.rank() {
+    let read = concurrently(&hosts, |host| match host.rank() {
         0 => host.put(key, &value).and_then(|()| host.get(key, Duration::ZERO)),
         _ => host.get(key, LONG),
     });
     assert!(read.into_iter().all(|read| read.unwrap().unwrap() == value));
     hosts[0].put(b"empty", b"").unwrap();
     assert_eq!(hosts[1].try_get(b"empty").unwrap(), Some(Vec::new()));
-    assert_fails(hosts[0].put(key, &vec![0; wire::MOST_VALUE_BYTES + 1]), &["too long", "33554432"]);
-    at_once(&hosts, |host| host.leave().unwrap());
+    assert_fails(hosts[0].put(key, &vec![0; wire::MAX_VALUE_BYTES + 1]), &["too long", "33554432"]);
+    concurrently(&hosts, |host| host.leave().unwrap());
 }
 
 #[test]
 fn a_step_gives_each_host_the_values_of_all() {
     let hosts = joined(&settings(3));
     for round in 0..20 {
-        let values = at_once(&hosts, |host| host.exchange("a step", &[round, host.rank() as u8]).unwrap());
+        let values = concurrently(&hosts, |host| host.exchange("a step", &[round, host.rank() as u8]).unwrap());
         assert!(values.iter().all(|values| *values == [[round, 0], [round, 1], [round, 2]]));
     }
 }
@@ -90,7 +91,7 @@ fn a_host_that_is_missing_is_named() {
 #[test]
 fn a_wrong_token_or_a_long_greeting_is_turned_away_and_the_job_goes_on() {
     let first = settings(2);
-    let hosts = at_once(0..2, |rank| {
+    let hosts = concurrently(0..2, |rank| {
         if rank == 1 {
             assert_fails(
                 Member::join(JobSettings { rank, token: "other".into(), ..first.clone() }),
@@ -98,39 +99,39 @@ fn a_wrong_token_or_a_long_greeting_is_turned_away_and_the_job_goes_on() {
             );
             let mut stream = connection(&first);
             stream.write_all(&u32::MAX.to_le_bytes()).unwrap();
-            // It is closed after the challenge, which does not hold the token.
+            // The coordinator closes the connection after its challenge, which does not contain the token.
             let mut heard = Vec::new();
             stream.read_to_end(&mut heard).unwrap();
             assert!(heard.len() < 64 && !heard.windows(6).any(|bytes| bytes == b"secret"));
         }
         Member::join(JobSettings { rank, ..first.clone() }).unwrap()
     });
-    at_once(&hosts, |host| host.leave().unwrap());
+    concurrently(&hosts, |host| host.leave().unwrap());
 }
 
 #[test]
 fn hosts_that_disagree_on_their_places_all_fail() {
-    for (places, fault) in
+    for (places, expected) in
         [(&[(0, 3), (1, 3), (1, 3)][..], "both given the rank 1"), (&[(0, 2), (1, 4)], "there are 4 hosts")]
     {
         let first = settings(2);
-        let results = at_once(places, |&(rank, hosts)| Member::join(JobSettings { rank, hosts, ..first.clone() }));
-        results.into_iter().for_each(|result| assert_fails(result, &[fault]));
+        let results = concurrently(places, |&(rank, hosts)| Member::join(JobSettings { rank, hosts, ..first.clone() }));
+        results.into_iter().for_each(|result| assert_fails(result, &[expected]));
     }
 }
 
 #[test]
 fn bad_settings_are_refused_before_anything_listens() {
     let job = |rank, hosts, address| Job::new(rank, hosts, address).token("secret");
-    let faults = [
+    let cases = [
         (job(2, 2, "127.0.0.1:1"), "0 to 1, not 2"),
         (job(0, 0, "127.0.0.1:1"), "not 0"),
         (job(0, 2, "127.0.0.1"), "must have a port"),
         (job(0, 2, "127.0.0.1:1").token(""), "needs a token"),
         (job(0, 2, "127.0.0.1:1").heartbeat_timeout(Duration::ZERO), "at least 2s"),
     ];
-    for (job, fault) in faults {
-        assert!(job.settings().err().unwrap().to_string().contains(fault), "{fault}");
+    for (job, expected) in cases {
+        assert!(job.settings().err().unwrap().to_string().contains(expected), "{expected}");
         assert!(!format!("{job:?}").contains("secret"));
     }
     let everywhere = job(0, 2, "0.0.0.0:1").settings().unwrap().unwrap();
@@ -139,18 +140,19 @@ fn bad_settings_are_refused_before_anything_listens() {
 
 #[test]
 fn different_steps_fail_on_every_host() {
-    let results = at_once(&joined(&settings(2)), |host| host.exchange(["a sum", "a save"][host.rank()], &[]));
+    let results = concurrently(&joined(&settings(2)), |host| host.exchange(["a sum", "a save"][host.rank()], &[]));
     results.into_iter().for_each(|result| assert_fails(result, &["host 0 came to a sum", "host 1 came to a save"]));
 }
 
 #[test]
 fn a_host_that_has_ended_or_is_late_is_named() {
     let hosts = joined(&settings(2));
-    let results = at_once(&hosts, |host| if host.rank() == 1 { host.leave() } else { host.launch("a sum", || Ok(())) });
+    let results =
+        concurrently(&hosts, |host| if host.rank() == 1 { host.leave() } else { host.launch("a sum", || Ok(())) });
     results.into_iter().for_each(|result| assert_fails(result, &["ended on host 1, but host 0 went on to a sum"]));
 
     let hosts = joined(&JobSettings { step_timeout: Duration::from_secs(3), ..settings(3) });
-    let results = at_once(&hosts[..2], |host| host.exchange("a sum", &[]));
+    let results = concurrently(&hosts[..2], |host| host.exchange("a sum", &[]));
     results.into_iter().for_each(|result| assert_fails(result, &["host 2 did not come to a sum within 3s"]));
 }
 
@@ -158,9 +160,9 @@ fn a_host_that_has_ended_or_is_late_is_named() {
 fn nothing_is_confirmed_once_a_host_has_died() {
     for dead in [0, 2] {
         let hosts = joined(&settings(3));
-        let launch = || at_once(&hosts, |host| host.launch("a sum", || Ok(())).unwrap());
+        let launch = || concurrently(&hosts, |host| host.launch("a sum", || Ok(())).unwrap());
         launch();
-        at_once(&hosts, |host| host.confirm().unwrap());
+        concurrently(&hosts, |host| host.confirm().unwrap());
         launch();
         hosts[dead].die();
         assert_fails(hosts[1].confirm(), &[&format!("host {dead} has died")]);
@@ -175,7 +177,7 @@ fn a_launch_that_still_runs_is_not_vouched_for() {
         host.device_started();
         Ok(())
     };
-    at_once(&hosts, |host| host.launch("a sum", || start(host)).unwrap());
+    concurrently(&hosts, |host| host.launch("a sum", || start(host)).unwrap());
     hosts[0].confirm().unwrap();
     hosts[1].die();
     hosts[0].device_finished(None);
@@ -188,7 +190,7 @@ fn a_silent_host_is_taken_for_dead() {
     std::thread::scope(|scope| {
         let host = scope.spawn(|| Member::join(first.clone()));
         let silent = connection(&first);
-        assert!(handshake::introduce(&silent, &JobSettings { rank: 1, ..first.clone() }).unwrap());
+        assert!(handshake::authenticate_as_host(&silent, &JobSettings { rank: 1, ..first.clone() }).unwrap());
         assert_fails(host.join().unwrap(), &["host 1 has given no sign of life for 5s"]);
     });
 }
