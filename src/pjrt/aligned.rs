@@ -1,19 +1,20 @@
-//! A vector's memory, made fit for the CPU to use in place.
+//! Aligning a vector's memory so that the CPU plugin can use it in place.
 
 use super::buffer::Buffer;
 use crate::dtype::Element;
 
+/// The memory of a vector, with the elements starting at an aligned address where that was possible.
 pub(crate) struct Aligned<T> {
-    /// It has no length, so that XLA may leave any bits in it.
+    /// Its length is 0, so that XLA may write any bit pattern to it, even one that is not a valid `T`.
     memory: Vec<T>,
-    /// Where the elements start, and how many there are.
+    /// The index of the first element in `memory`, and the number of elements.
     start: usize,
     len: usize,
 }
 
 impl<T: Element> Aligned<T> {
-    /// Moves the elements up within their memory, if the allocator has not aligned it and can extend it. That takes no
-    /// fresh pages, which are most of the cost of a copy.
+    /// If the vector is misaligned and its allocation can grow, shifts the elements up to the next aligned address.
+    /// Unlike a copy, this needs no fresh pages, whose page faults are most of a copy's cost.
     pub fn new(mut items: Vec<T>) -> Self {
         let offset = |items: &[T]| items.as_ptr().addr().wrapping_neg() % Buffer::ALIGNMENT / size_of::<T>();
         let (len, mut start) = (items.len(), 0);

@@ -12,29 +12,31 @@ use super::sys::{self, Handle};
 use crate::axis::Type;
 use crate::error::{Result, ensure};
 
+/// A device buffer that is being filled through the staging buffers.
 pub(crate) struct Assembly {
     staging: &'static Staging,
-    // Dropped before the buffer: that marks an unfinished buffer as failed.
-    manager: Manager,
+    // Declared before the buffer so that it is dropped first, which marks an unfinished buffer as failed.
+    manager: TransferManager,
     buffer: Buffer,
     len: usize,
-    /// The bytes that are still to come, or `None` after a failure.
-    missing: Mutex<Option<usize>>,
+    /// How many bytes have not been sent yet, or `None` after a failure.
+    missing_bytes: Mutex<Option<usize>>,
 }
 
-struct Manager {
+/// Owns a `PJRT_AsyncHostToDeviceTransferManager`.
+struct TransferManager {
     plugin: Plugin,
     handle: Handle,
 }
 
 // SAFETY: PJRT's transfer managers are thread-safe.
-unsafe impl Send for Manager {}
+unsafe impl Send for TransferManager {}
 // SAFETY: as above.
-unsafe impl Sync for Manager {}
+unsafe impl Sync for TransferManager {}
 
 impl Assembly {
-    /// Takes room for a `ty` on `device`. Pieces are copied as they are, so it is `None` if the device would not keep
-    /// the array in row-major order.
+    /// Allocates an array of type `ty` on `device`. Pieces are copied as raw bytes, so this returns `None` if the
+    /// device would not store the array in row-major order.
     pub fn begin(staging: &'static Staging, device: &PjrtDevice, ty: &Type) -> Result<Option<Self>> {
         let (client, dims) = (staging.client, ty.dims());
         let plugin = client.plugin;
@@ -57,31 +59,32 @@ impl Assembly {
             plugin.call(&mut memory)?;
             create.memory = memory.memory;
             plugin.call(&mut create)?;
-            let manager = Manager { plugin, handle: create.transfer_manager };
+            let manager = TransferManager { plugin, handle: create.transfer_manager };
             retrieve.transfer_manager = manager.handle;
             plugin.call(&mut retrieve)?;
             manager
         };
         let (buffer, len) = (Buffer { plugin, handle: retrieve.buffer_out }, ty.bytes());
-        let assembly = Self { staging, manager, buffer, len, missing: Mutex::new(Some(len)) };
+        let assembly = Self { staging, manager, buffer, len, missing_bytes: Mutex::new(Some(len)) };
         Ok(assembly.buffer.is_row_major(ty).then_some(assembly))
     }
 
-    /// Uploads the `len` bytes that `fill` writes, to `offset`. They fit one staging buffer, and no byte is sent twice.
+    /// Uploads the `len` bytes that `fill` writes to `offset` in the buffer. They must fit in one staging buffer, and
+    /// no byte may be sent twice.
     pub fn send(&self, offset: usize, len: usize, fill: impl FnOnce(&mut [u8]) -> Result<()>) -> Result<()> {
         assert!(len > 0 && offset + len <= self.len, "the plugin does not check a piece's range");
         let mut lease = self.staging.lease(len);
         fill(lease.as_mut())?;
-        // XLA aborts if a piece follows one that has failed, so they go one at a time. The device has one stream for
-        // uploads anyway. The thread whose piece failed reports it.
-        let mut missing = self.missing.lock().unwrap_or_else(PoisonError::into_inner);
-        let Some(left) = missing.take().map(|missing| missing - len) else { return Ok(()) };
+        // XLA aborts if a piece follows a failed one, so pieces are sent one at a time. The device has only one upload
+        // stream anyway. After a failure, only the thread whose piece failed reports it.
+        let mut missing_bytes = self.missing_bytes.lock().unwrap_or_else(PoisonError::into_inner);
+        let Some(remaining) = missing_bytes.take().map(|missing_bytes| missing_bytes - len) else { return Ok(()) };
         let mut args = sys::PJRT_AsyncHostToDeviceTransferManager_TransferData_Args {
             transfer_manager: self.manager.handle,
             data: lease.as_mut().as_ptr(),
             offset: offset as i64,
             transfer_size: len as i64,
-            is_last_transfer: left == 0,
+            is_last_transfer: remaining == 0,
             ..Default::default()
         };
         let (plugin, working) = (self.manager.plugin, in_flight::working());
@@ -91,23 +94,24 @@ impl Assembly {
             Event::new(plugin, args.done_with_h2d_transfer).wait()?;
         }
         drop(working);
-        // That event never carries a failure. The buffer's own does.
+        // The transfer's event never reports a failure. Only the buffer's event does.
         let ready = self.buffer.ready()?;
-        if left == 0 || ready.is_ready() {
+        if remaining == 0 || ready.is_ready() {
             ready.wait()?;
         }
-        *missing = Some(left);
+        *missing_bytes = Some(remaining);
         Ok(())
     }
 
+    /// The finished buffer, or an error if some bytes were not sent.
     pub fn finish(self) -> Result<Buffer> {
-        let is_whole = matches!(self.missing.lock().as_deref(), Ok(Some(0)));
-        ensure!(is_whole, Xla, "an upload of {} bytes did not finish", self.len);
+        let is_complete = matches!(self.missing_bytes.lock().as_deref(), Ok(Some(0)));
+        ensure!(is_complete, Xla, "an upload of {} bytes did not finish", self.len);
         Ok(self.buffer)
     }
 }
 
-impl Drop for Manager {
+impl Drop for TransferManager {
     fn drop(&mut self) {
         let mut args = sys::PJRT_AsyncHostToDeviceTransferManager_Destroy_Args {
             transfer_manager: self.handle,

@@ -26,6 +26,7 @@ unsafe impl Send for Buffer {}
 // SAFETY: as above.
 unsafe impl Sync for Buffer {}
 
+/// PJRT's code for a dtype.
 pub(super) fn element_type(dtype: DType) -> c_int {
     match dtype {
         DType::Bool => sys::PJRT_Buffer_Type_PRED,
@@ -46,13 +47,13 @@ pub(super) fn element_type(dtype: DType) -> c_int {
     }
 }
 
-/// Where `bytes` start, if they are as many as a `ty` has.
-fn start_of(ty: &Type, bytes: *const [u8]) -> Result<*const u8> {
+/// The address of `bytes`, after checking that their length is the size of `ty`.
+fn checked_start(ty: &Type, bytes: *const [u8]) -> Result<*const u8> {
     ensure!(bytes.len() == ty.bytes(), InvalidArgument, "{} bytes cannot fill {ty}", bytes.len());
     Ok(bytes.cast())
 }
 
-/// No other upload changes a value, so a user would not look for the cause here.
+/// Warns once that a TPU rounds f64. No other upload changes a value, so a user would not suspect this cause.
 fn warn_of_rounded_f64() {
     static WARNED: Once = Once::new();
     WARNED.call_once(|| {
@@ -65,19 +66,20 @@ fn warn_of_rounded_f64() {
 }
 
 impl Buffer {
-    /// The CPU uses memory in place only if its address is a multiple of this.
+    /// The CPU plugin uses memory in place only if its address is a multiple of this.
     pub const ALIGNMENT: usize = 64;
 
     /// Copies row-major `bytes` to `device`.
     pub fn from_bytes(client: &Client, device: &PjrtDevice, ty: &Type, bytes: &[u8]) -> Result<Self> {
         // SAFETY: the bytes are a `ty`, and are borrowed for the call.
-        unsafe { Self::from_strided(client, device, ty, start_of(ty, bytes)?, &[]) }
+        unsafe { Self::from_strided(client, device, ty, checked_start(ty, bytes)?, &[]) }
     }
 
-    /// Copies to `device` the elements that lie `strides` bytes apart along each axis, or else in row-major order.
+    /// Copies strided elements to `device`. `strides` has the byte stride of each axis, or is empty for row-major
+    /// order.
     ///
     /// # Safety
-    /// They must be readable during the call, and the first must be at `first`.
+    /// The elements must be readable during the call, and the first one must be at `first`.
     pub unsafe fn from_strided(
         client: &Client,
         device: &PjrtDevice,
@@ -90,8 +92,8 @@ impl Buffer {
         Ok(unsafe { Self::upload(client, device, ty, first, strides, semantics) }?.0)
     }
 
-    /// Hands the bytes of `owner` to `device`. The CPU uses them in place, also for an output that they are donated
-    /// to. Another device copies them in the background, and `owner` is dropped when it has.
+    /// Hands the bytes of `owner` to `device`. The CPU uses them in place, and writes an output over them if the buffer
+    /// is donated. Any other device copies them in the background, after which `owner` is dropped.
     pub fn from_owned(
         client: &Client,
         device: &PjrtDevice,
@@ -99,25 +101,29 @@ impl Buffer {
         owner: impl AsMut<[u8]> + Send + 'static,
     ) -> Result<Self> {
         let mut owner = Box::new(owner);
-        let (first, in_place) = (start_of(ty, (*owner).as_mut())?, sys::PJRT_HostBufferSemantics_kMutableZeroCopy);
+        let (first, in_place) = (checked_start(ty, (*owner).as_mut())?, sys::PJRT_HostBufferSemantics_kMutableZeroCopy);
         // SAFETY: the bytes are a `ty`, are writable, and do not move with their box.
         unsafe { Self::lend(client, device, ty, first, in_place, owner) }
     }
 
-    /// As [`Self::from_owned`], for bytes that must not be written. Donating the buffer copies them.
+    /// Like [`Self::from_owned`], for read-only bytes. Donating the buffer copies them.
     pub fn from_shared(
         client: &Client,
         device: &PjrtDevice,
         ty: &Type,
         owner: Box<impl AsRef<[u8]> + Send + 'static>,
     ) -> Result<Self> {
-        let (first, in_place) = (start_of(ty, (*owner).as_ref())?, sys::PJRT_HostBufferSemantics_kImmutableZeroCopy);
+        let (first, in_place) =
+            (checked_start(ty, (*owner).as_ref())?, sys::PJRT_HostBufferSemantics_kImmutableZeroCopy);
         // SAFETY: the bytes are a `ty`, and do not move with their box.
         unsafe { Self::lend(client, device, ty, first, in_place, owner) }
     }
 
+    /// Creates a buffer from memory that `owner` keeps alive, and drops `owner` once the plugin is done with it.
+    ///
     /// # Safety
-    /// While `owner` lives, a row-major `ty` must lie at `first` that may be used as the semantics `in_place` say.
+    /// While `owner` lives, `first` must point to a row-major array of type `ty` that may be used as the semantics
+    /// `in_place` allow.
     unsafe fn lend(
         client: &Client,
         device: &PjrtDevice,
@@ -132,14 +138,17 @@ impl Buffer {
         let (buffer, done) = unsafe { Self::upload(client, device, ty, first, &[], semantics) }?;
         done.hold(owner)?;
         if !client.is_cpu() {
-            // Counted as a launch, it cannot pile up host memory behind a busy device, nor be in flight at exit.
+            // Counting the transfer as a launch keeps host memory from piling up behind a busy device, and makes the
+            // process wait for the transfer at exit.
             in_flight::launch(1, || Ok(smallvec![buffer.ready()?]))?;
         }
         Ok(buffer)
     }
 
+    /// Returns the new buffer, and an event that fires once the plugin no longer needs the host's memory.
+    ///
     /// # Safety
-    /// The elements must stay valid as `semantics` asks.
+    /// The elements must stay valid for as long as `semantics` requires.
     unsafe fn upload(
         client: &Client,
         device: &PjrtDevice,
@@ -172,9 +181,9 @@ impl Buffer {
         }
     }
 
-    /// Waits for the buffer, which holds a `ty`, and fills `out` with its row-major bytes.
+    /// Waits for the buffer, which has the type `ty`, and fills `out` with its row-major bytes.
     pub fn read(&self, ty: &Type, out: &mut [u8]) -> Result<()> {
-        // A failed launch leaves a buffer with no memory behind it, which a transfer would read.
+        // A failed launch leaves a buffer with no memory behind it, which a transfer would try to read.
         self.wait()?;
         if out.is_empty() {
             return Ok(());
@@ -200,12 +209,12 @@ impl Buffer {
         }
     }
 
-    /// Copies it to `device`, which must not be the buffer's own.
+    /// Copies the buffer to `device`, which must be a different device.
     pub fn copy_to(&self, device: &PjrtDevice) -> Result<Self> {
         let mut args =
             sys::PJRT_Buffer_CopyToDevice_Args { buffer: self.handle, dst_device: device.handle, ..Default::default() };
-        // Waiting on both sides keeps a failed launch from being read, and a copy from being in
-        // flight at exit.
+        // Waiting before the copy avoids reading the result of a failed launch. Waiting after it ensures that no copy
+        // is in flight at exit.
         self.wait()?;
         // SAFETY: the buffer and the device are live, and the copy is ours.
         unsafe { self.plugin.call(&mut args) }?;
@@ -213,19 +222,19 @@ impl Buffer {
         copy.wait().map(|()| copy)
     }
 
-    /// The bytes that it takes on its device, padding included.
+    /// The bytes that the buffer occupies on its device, including padding.
     pub fn size_on_device(&self) -> Result<usize> {
         let mut args = sys::PJRT_Buffer_OnDeviceSizeInBytes_Args { buffer: self.handle, ..Default::default() };
         // SAFETY: the buffer is live.
         unsafe { self.plugin.call(&mut args) }.map(|()| args.on_device_size_in_bytes)
     }
 
-    /// Waits until the buffer is computed, and reports a failure of its launch.
+    /// Waits until the buffer is computed, and reports any failure of the launch that computes it.
     pub fn wait(&self) -> Result<()> {
         self.ready()?.wait_for_result()
     }
 
-    /// The event of its being computed, or having failed.
+    /// The event that fires when the buffer has been computed, or its launch has failed.
     pub(super) fn ready(&self) -> Result<Event> {
         let mut args = sys::PJRT_Buffer_ReadyEvent_Args { buffer: self.handle, ..Default::default() };
         // SAFETY: the buffer is live, and the event is ours.

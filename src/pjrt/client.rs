@@ -15,12 +15,13 @@ pub(crate) struct Client {
     pub(super) handle: Handle,
     pub platform: String,
     pub version: String,
-    /// This process's own. Never empty.
+    /// The devices of this process. There is at least one.
     pub devices: Vec<PjrtDevice>,
-    /// Those of the job's other hosts. They are numbered after this process's own.
+    /// The devices of the job's other hosts. They are numbered after the local devices.
     pub others: Vec<DeviceDescription>,
 }
 
+/// A device of this process.
 pub(crate) struct PjrtDevice {
     pub(super) handle: Handle,
     description: DeviceDescription,
@@ -40,7 +41,7 @@ unsafe impl Send for Client {}
 unsafe impl Sync for Client {}
 
 impl Client {
-    /// Creates a client that lives for the rest of the process. In a job, it waits for those of the other hosts.
+    /// Creates a client that lives for the rest of the process. In a job, this waits for the other hosts' clients.
     pub fn create(plugin: Plugin, settings: &[(&'static str, OptionValue)]) -> Result<&'static Self> {
         let options = named_values(settings);
         let mut create = sys::PJRT_Client_Create_Args {
@@ -48,7 +49,9 @@ impl Client {
             num_options: options.len(),
             ..Default::default()
         };
-        member().into_iter().for_each(|member| key_value::provide(&mut create, member));
+        if let Some(member) = member() {
+            key_value::provide(&mut create, member);
+        }
         // SAFETY: the options outlive the call, and the callbacks and their argument last as long as the process.
         unsafe { plugin.call(&mut create) }?;
         let client = create.client;
@@ -76,7 +79,9 @@ impl Client {
             // SAFETY: the client is live, and owns the list and the devices in it.
             unsafe {
                 plugin.call(&mut all)?;
-                for device in copied(all.devices, all.num_devices).into_iter().filter(|all| !handles.contains(all)) {
+                for device in
+                    copied(all.devices, all.num_devices).into_iter().filter(|device| !handles.contains(device))
+                {
                     others.push(DeviceDescription::of_device(plugin, device)?);
                 }
             }
@@ -85,16 +90,16 @@ impl Client {
         Ok(Box::leak(Box::new(Self { plugin, handle: client, platform, version, devices, others })))
     }
 
-    /// The device with this number, of this host or of another.
+    /// The description of the device with this number, which may belong to any host.
     pub fn description(&self, device: usize) -> &DeviceDescription {
-        self.devices.get(device).map_or_else(|| &self.others[device - self.devices.len()], |own| &own.description)
+        self.devices.get(device).map_or_else(|| &self.others[device - self.devices.len()], |local| &local.description)
     }
 
     pub fn api_version(&self) -> (i32, i32) {
         self.plugin.api_version()
     }
 
-    /// Lets programs on this CPU client call `K`.
+    /// Registers the kernel `K`, so that programs on this CPU client can call it.
     pub fn register<K: Kernel>(&self) -> Result<()> {
         self.plugin.register::<K>()
     }

@@ -1,4 +1,4 @@
-//! What a plugin tells of a device, which need not be this process's or exist at all.
+//! A plugin's description of a device. The device may belong to another host, or to a compile-only target.
 
 use super::plugin::{Plugin, copied, string};
 use super::sys::{self, Handle};
@@ -6,12 +6,12 @@ use crate::error::Result;
 
 #[derive(Clone, Debug)]
 pub(crate) struct DeviceDescription {
-    /// What a device assignment calls it. It is the same on all hosts.
+    /// The device's id in a device assignment. It is the same on all hosts.
     pub id: i64,
     pub kind: String,
-    /// The number of the process that drives it. On a TPU it need not be the rank.
+    /// PJRT's index of the process that the device belongs to. On a TPU it may differ from the host's rank.
     pub process: usize,
-    /// On a TPU: which core of its chip it is, and then the chip's x, y and z.
+    /// On a TPU, the device's core within its chip, followed by the chip's x, y and z.
     pub position: Option<[usize; 4]>,
 }
 
@@ -30,16 +30,19 @@ impl DeviceDescription {
         let mut id = sys::PJRT_DeviceDescription_Id_Args { device_description, ..Default::default() };
         let mut kind = sys::PJRT_DeviceDescription_Kind_Args { device_description, ..Default::default() };
         let mut process = sys::PJRT_DeviceDescription_ProcessIndex_Args { device_description, ..Default::default() };
-        let mut listed = sys::PJRT_DeviceDescription_Attributes_Args { device_description, ..Default::default() };
+        let mut attribute_list =
+            sys::PJRT_DeviceDescription_Attributes_Args { device_description, ..Default::default() };
         // SAFETY: the description is live, and owns the name and the attributes that it returns.
         unsafe {
             plugin.call(&mut id)?;
             plugin.call(&mut kind)?;
             plugin.call(&mut process)?;
-            // A plugin that cannot list attributes leaves none, and is no TPU's.
-            let _ = plugin.call(&mut listed);
+            // If this call fails, the list stays empty. That is harmless: only a TPU's attributes matter, and its
+            // plugin lists them.
+            let _ = plugin.call(&mut attribute_list);
             let attribute = |name: &str| {
-                let mut attributes = (0..listed.num_attributes).map(|index| &*listed.attributes.add(index));
+                let mut attributes =
+                    (0..attribute_list.num_attributes).map(|index| &*attribute_list.attributes.add(index));
                 integers(attributes.find(|attribute| string(attribute.name, attribute.name_size) == name)?)
             };
             let position = attribute("core_on_chip").zip(attribute("coords")).map(|(core, chip)| [core, chip].concat());
@@ -53,7 +56,7 @@ impl DeviceDescription {
     }
 }
 
-/// The value of an attribute that is a natural number, or a list of them.
+/// The value of an attribute that is a non-negative integer or a list of them.
 ///
 /// # Safety
 /// `attribute` must be as a plugin returned it, and its owner must be live.

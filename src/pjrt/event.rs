@@ -1,4 +1,4 @@
-//! Events: PJRT's futures.
+//! Events, which are PJRT's futures.
 
 use std::ffi::c_void;
 use std::sync::mpsc::{RecvTimeoutError, channel};
@@ -35,8 +35,9 @@ impl Event {
         unsafe { self.plugin.call(&mut sys::PJRT_Event_Await_Args { event: self.handle, ..Default::default() }) }
     }
 
-    /// Waits for an event that may depend on other hosts, unless their job fails first: it may then never fire.
-    pub fn wait_while_job_lasts(&self) -> Result<()> {
+    /// Waits for an event that may depend on other hosts. It gives up if the job fails, since the event may then never
+    /// fire.
+    pub fn wait_unless_job_fails(&self) -> Result<()> {
         if let Some(member) = member().filter(|_| !self.is_ready()) {
             member.check()?;
             let (fired, has_fired) = channel::<()>();
@@ -48,18 +49,19 @@ impl Event {
         self.wait()
     }
 
-    /// Waits for an event that marks an array as ready. In a job, it then makes sure that no host has died meanwhile.
+    /// Waits for an event that marks an array as ready. In a job, it then confirms that no host has died in the
+    /// meantime.
     pub fn wait_for_result(&self) -> Result<()> {
-        self.wait_while_job_lasts()?;
+        self.wait_unless_job_fails()?;
         member().map_or(Ok(()), |member| member.confirm())
     }
 
-    /// Keeps `owner` alive until the event fires. It is leaked if the plugin can't say when that is.
+    /// Keeps `owner` alive until the event fires. If the plugin cannot register the callback, `owner` is leaked.
     pub fn hold<T: Send + 'static>(self, owner: T) -> Result<()> {
         self.then(move |_| drop(owner))
     }
 
-    /// Has some thread call `callback` when the event fires, with its error if it has one.
+    /// Calls `callback` on an arbitrary thread when the event fires, with the event's error if it has one.
     pub fn then<F: FnOnce(Option<Error>) + Send + 'static>(&self, callback: F) -> Result<()> {
         unsafe extern "C" fn fire<F: FnOnce(Option<Error>)>(error: Handle, held: *mut c_void) {
             // SAFETY: `held` is the box below, and PJRT calls back once and hands over the error.

@@ -16,6 +16,7 @@ use crate::job::Member;
 pub(crate) struct Executable {
     plugin: Plugin,
     handle: Handle,
+    /// The number of outputs on each device.
     outputs: usize,
 }
 
@@ -24,8 +25,8 @@ unsafe impl Send for Executable {}
 // SAFETY: as above.
 unsafe impl Sync for Executable {}
 
-/// A program that borrows `text`.
-pub(super) fn mlir(text: &str) -> sys::PJRT_Program {
+/// PJRT's description of an MLIR program. It borrows `text`.
+pub(super) fn mlir_program(text: &str) -> sys::PJRT_Program {
     let format = "mlir";
     sys::PJRT_Program {
         code: text.as_ptr(),
@@ -36,11 +37,11 @@ pub(super) fn mlir(text: &str) -> sys::PJRT_Program {
     }
 }
 
-/// Puts `query` to an executable that is not loaded, and destroys it.
+/// Calls `query` on an executable that is not loaded, and then destroys the executable.
 ///
 /// # Safety
 /// `executable` must be an executable of `plugin` that nothing else destroys.
-pub(super) unsafe fn consume<R>(
+pub(super) unsafe fn query_and_destroy<R>(
     plugin: Plugin,
     executable: Handle,
     query: impl FnOnce(Handle) -> Result<R>,
@@ -70,7 +71,7 @@ impl Executable {
     /// Compiles StableHLO text.
     pub fn compile(client: &Client, text: &str, options: &[u8]) -> Result<Self> {
         let _working = in_flight::working();
-        let program = mlir(text);
+        let program = mlir_program(text);
         let mut args = sys::PJRT_Client_Compile_Args {
             client: client.handle,
             program: &raw const program,
@@ -85,8 +86,8 @@ impl Executable {
         }
     }
 
-    /// Loads what [`Self::serialize`] gave. The bytes are machine code, which the plugin does not
-    /// check: they must be intact, and made by this plugin for this hardware.
+    /// Loads the output of [`Self::serialize`]. The bytes are machine code, which the plugin does not check, so they
+    /// must be intact and must have been made by this plugin for this hardware.
     pub fn deserialize(client: &Client, bytes: &[u8]) -> Result<Self> {
         let _working = in_flight::working();
         let mut args = sys::PJRT_Executable_DeserializeAndLoad_Args {
@@ -115,13 +116,14 @@ impl Executable {
         Ok(loaded)
     }
 
+    /// Calls `query` with the `PJRT_Executable` that underlies this loaded executable.
     fn with_unloaded<R>(&self, query: impl FnOnce(Handle) -> Result<R>) -> Result<R> {
-        let mut get =
+        let mut get_executable =
             sys::PJRT_LoadedExecutable_GetExecutable_Args { loaded_executable: self.handle, ..Default::default() };
         // SAFETY: the loaded executable is live, and the handle that comes back is ours.
         unsafe {
-            self.plugin.call(&mut get)?;
-            consume(self.plugin, get.executable, query)
+            self.plugin.call(&mut get_executable)?;
+            query_and_destroy(self.plugin, get_executable.executable, query)
         }
     }
 
@@ -137,13 +139,13 @@ impl Executable {
         self.with_unloaded(|executable| unsafe { statistics(self.plugin, executable, devices) })
     }
 
-    /// Launches the program on its `devices` devices, and returns its outputs without waiting for
-    /// them. Arguments and outputs are those of the first device, then of the second, and so on.
+    /// Launches the program on `devices` devices, and returns its outputs without waiting for them. Arguments and
+    /// outputs are grouped by device: all those of the first device, then all those of the second, and so on.
     ///
-    /// Arguments that the program aliases to outputs are consumed, unless `kept` lists them. The
-    /// plugin checks only byte sizes, so the caller must check types.
+    /// Arguments that the program aliases to outputs are donated, unless `kept` lists their indices. The plugin checks
+    /// only byte sizes, so the caller must check types.
     ///
-    /// If other hosts run the program too, `devices` are this host's, and their `job` is told when each is done.
+    /// In a multi-host launch, `devices` counts only this host's devices, and `job` is notified as each one finishes.
     pub fn execute<'a>(
         &self,
         devices: usize,
@@ -180,9 +182,11 @@ impl Executable {
         in_flight::launch(devices, || unsafe {
             plugin.call(&mut args)?;
             let events: SmallVec<[Event; 1]> = done.iter().map(|&event| Event::new(plugin, event)).collect();
-            for (member, event) in job.iter().flat_map(|&member| events.iter().map(move |event| (member, event))) {
-                member.device_started();
-                event.then(|failure| member.device_finished(failure.as_ref()))?;
+            if let Some(member) = job {
+                for event in &events {
+                    member.device_started();
+                    event.then(|failure| member.device_finished(failure.as_ref()))?;
+                }
             }
             Ok(events)
         })?;

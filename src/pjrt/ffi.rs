@@ -1,6 +1,6 @@
-//! XLA's foreign function interface, by which a program on the CPU calls a kernel of ours.
+//! XLA's foreign function interface, through which a CPU program calls our kernels.
 //!
-//! The layouts are those of `xla/ffi/api/c_api.h` and `pjrt_c_api_ffi_extension.h`, as far as we read them.
+//! The structs mirror `xla/ffi/api/c_api.h` and `pjrt_c_api_ffi_extension.h`, up to the last field that we use.
 
 use std::ffi::{CString, c_char, c_int, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -111,7 +111,7 @@ struct RawBuffer {
 
 /// An element type of a kernel's buffers.
 pub(crate) trait KernelElement: bytemuck::Pod {
-    /// XLA's number for it.
+    /// The type's value in XLA's `PrimitiveType` enum.
     const CODE: c_int;
 }
 
@@ -127,7 +127,7 @@ impl KernelElement for u8 {
     const CODE: c_int = 6;
 }
 
-/// The bits of a bf16.
+/// A `u16` holds the bits of a bf16.
 impl KernelElement for u16 {
     const CODE: c_int = 16;
 }
@@ -153,25 +153,30 @@ impl RawBuffer {
     }
 }
 
-/// A row-major operand of a kernel, and whether a result has taken over its memory.
-pub(crate) struct KernelOperand<'call>(&'call RawBuffer, bool);
+/// A row-major operand of a kernel.
+pub(crate) struct KernelOperand<'call> {
+    buffer: &'call RawBuffer,
+    /// Whether a result shares the operand's memory, to update it in place.
+    is_aliased: bool,
+}
 
-/// A row-major result of a kernel. Its first contents are arbitrary.
+/// A row-major result of a kernel. Its initial contents are arbitrary.
 pub(crate) struct KernelResult<'call>(&'call RawBuffer);
 
 impl KernelOperand<'_> {
     pub fn dims(&self) -> &[usize] {
-        self.0.dims()
+        self.buffer.dims()
     }
 
+    /// Whether the operand's dtype is `T`.
     pub fn holds<T: KernelElement>(&self) -> bool {
-        self.0.dtype == T::CODE
+        self.buffer.dtype == T::CODE
     }
 
     pub fn elements<T: KernelElement>(&self) -> &[T] {
-        assert!(!self.1, "an operand that is updated in place must be read through its result");
+        assert!(!self.is_aliased, "an operand that is updated in place must be read through its result");
         // SAFETY: the buffer holds these elements, and no result shares its memory.
-        unsafe { &*self.0.elements() }
+        unsafe { &*self.buffer.elements() }
     }
 }
 
@@ -183,13 +188,13 @@ impl KernelResult<'_> {
     pub fn elements<T: KernelElement>(&mut self) -> &mut [T] {
         // SAFETY: the buffer holds these elements, and belongs to this result alone.
         let elements = unsafe { &mut *self.0.elements::<T>() };
-        // XLA allocates its temporaries afresh for each run.
+        // XLA allocates its temporaries anew for each run, so their pages are usually untouched.
         advise_huge_pages(bytemuck::cast_slice_mut(elements));
         elements
     }
 }
 
-/// A function that programs reach by `stablehlo.custom_call`. A panic becomes an error of the program.
+/// A function that programs call with `stablehlo.custom_call`. A panic in it becomes an error of the program.
 pub(crate) trait Kernel {
     const NAME: &str;
 
@@ -198,13 +203,14 @@ pub(crate) trait Kernel {
 
 impl FfiBuffers {
     /// # Safety
-    /// They must be those of a call that is going on.
-    unsafe fn each(&self) -> impl Iterator<Item = &RawBuffer> {
+    /// The buffers must belong to a call that is in progress.
+    unsafe fn iter(&self) -> impl Iterator<Item = &RawBuffer> {
         // SAFETY: the caller's promise. Buffers are the only kind of operand and result that there is.
         (0..self.len).map(|index| unsafe { &**self.buffers.add(index) })
     }
 }
 
+/// The function that XLA calls for the kernel `K`: at registration to ask for its metadata, and then for each run.
 unsafe extern "C" fn handler<K: Kernel>(frame: *const CallFrame) -> Handle {
     // SAFETY: XLA passes a frame that is valid during the call, and whose extension is of the kind that it states.
     unsafe {
@@ -217,13 +223,16 @@ unsafe extern "C" fn handler<K: Kernel>(frame: *const CallFrame) -> Handle {
             (&raw mut (*metadata).traits).write(0);
             return std::ptr::null_mut();
         }
-        let mut results: Vec<KernelResult> = frame.results.each().map(KernelResult).collect();
-        let is_result = |buffer: &RawBuffer| {
+        let mut results: Vec<KernelResult> = frame.results.iter().map(KernelResult).collect();
+        let is_aliased_to_result = |buffer: &RawBuffer| {
             !buffer.dims().contains(&0)
                 && results.iter().any(|result| result.0.data == buffer.data && !result.dims().contains(&0))
         };
-        let operands: Vec<KernelOperand> =
-            frame.operands.each().map(|buffer| KernelOperand(buffer, is_result(buffer))).collect();
+        let operands: Vec<KernelOperand> = frame
+            .operands
+            .iter()
+            .map(|buffer| KernelOperand { buffer, is_aliased: is_aliased_to_result(buffer) })
+            .collect();
         if catch_unwind(AssertUnwindSafe(|| K::run(&operands, &mut results))).is_ok() {
             return std::ptr::null_mut();
         }
@@ -239,7 +248,7 @@ unsafe extern "C" fn handler<K: Kernel>(frame: *const CallFrame) -> Handle {
 }
 
 impl Plugin {
-    /// Lets this plugin's CPU programs call `K`.
+    /// Registers the kernel `K`, so that this plugin's CPU programs can call it.
     pub fn register<K: Kernel>(self) -> Result<()> {
         let (name, platform) = (K::NAME, "Host");
         let mut args = RegisterArgs {
@@ -258,8 +267,8 @@ impl Plugin {
             while extension.as_ref().is_some_and(|head| head.kind != FFI_EXTENSION) {
                 extension = (*extension).next;
             }
-            let is_whole = extension.as_ref().is_some_and(|head| head.struct_size >= size_of::<FfiExtension>());
-            let register = is_whole.then(|| (*extension.cast::<FfiExtension>()).register_handler).flatten();
+            let is_large_enough = extension.as_ref().is_some_and(|head| head.struct_size >= size_of::<FfiExtension>());
+            let register = is_large_enough.then(|| (*extension.cast::<FfiExtension>()).register_handler).flatten();
             let register = register.ok_or_else(|| err!(Plugin, "the plugin cannot call foreign functions"))?;
             self.take_error(register(&mut args)).map_or(Ok(()), Err)
         }

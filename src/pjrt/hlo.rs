@@ -1,4 +1,4 @@
-//! A compiled program, as far as it is read: the parts of XLA's `hlo.proto` that tell of collectives and loops.
+//! The parts of XLA's `hlo.proto` that are needed to find the collectives and loops in a compiled program.
 
 use prost::Message;
 
@@ -72,7 +72,8 @@ pub(super) struct Literal {
 
 impl HloShape {
     pub fn bytes(&self) -> u64 {
-        // By the numbers of XLA's `PrimitiveType`.
+        // The numbers are those of XLA's `PrimitiveType`: 13 is a tuple, and the other arms are the 64-, 32- and 16-bit
+        // types.
         let size = match self.element_type {
             13 => return self.tuple.iter().map(Self::bytes).sum(),
             5 | 9 | 12 => 8,
@@ -85,27 +86,29 @@ impl HloShape {
 }
 
 impl HloComputation {
-    /// Newer versions of XLA put the computation's number into the upper half of some ids, and not of others.
+    /// The instruction with this id. Only the lower 32 bits are compared, since newer versions of XLA put the
+    /// computation's number in the upper half of some ids but not of others.
     pub fn instruction(&self, id: i64) -> Option<&Instruction> {
         self.instructions.iter().find(|instruction| instruction.id as u32 == id as u32)
     }
 
-    /// The instruction with this id or, if it is a copy, its source.
+    /// The instruction with this id or, if that is a `copy`, the instruction that it copies.
     pub fn source(&self, id: i64) -> Option<&Instruction> {
         let instruction = self.instruction(id)?;
         if instruction.opcode == "copy" { self.source(*instruction.operands.first()?) } else { Some(instruction) }
     }
 
-    /// Which element of the computation's one parameter this is, if any.
+    /// If the instruction `id` extracts an element of the computation's tuple parameter, that element's index.
     pub fn element_of_parameter(&self, id: i64) -> Option<usize> {
         let element = self.source(id).filter(|element| element.opcode == "get-tuple-element")?;
         (self.source(*element.operands.first()?)?.opcode == "parameter").then_some(element.tuple_index as usize)
     }
 
-    /// The value of an integer that is a constant, or one of the `known` elements of the parameter.
-    pub fn integer(&self, id: i64, known: &[Option<i64>]) -> Option<i64> {
+    /// The value of the instruction `id`, if it is an integer constant or an element of the parameter whose value is in
+    /// `parameter_constants`.
+    pub fn integer(&self, id: i64, parameter_constants: &[Option<i64>]) -> Option<i64> {
         if let Some(element) = self.element_of_parameter(id) {
-            return *known.get(element)?;
+            return *parameter_constants.get(element)?;
         }
         let literal = self.source(id).filter(|constant| constant.opcode == "constant")?.literal.as_ref()?;
         match (&literal.signed[..], &literal.unsigned[..]) {

@@ -1,4 +1,4 @@
-//! The process's launches that have not finished, and an exit that waits for them.
+//! The launches that have not finished, and waiting for them when the process exits.
 
 use std::sync::{Once, PoisonError, RwLock, RwLockReadGuard};
 
@@ -11,15 +11,15 @@ use crate::job::member;
 
 static QUEUE: LaunchQueue<SmallVec<[Event; 1]>> = LaunchQueue::new();
 
-/// Read-locked while a thread compiles or launches, and write-locked for good at exit.
+/// Read-locked while a thread compiles or launches, and write-locked permanently at exit.
 static RUNNING: RwLock<()> = RwLock::new(());
 
-/// Holds off the end of the process, which would destroy the plugin's statics under our feet.
+/// Returns a guard that delays the exit of the process, which would destroy the plugin's statics while they are in use.
 pub(crate) fn working() -> RwLockReadGuard<'static, ()> {
     RUNNING.read().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Whether some thread compiles, launches or exits at this moment.
+/// Whether some thread is compiling, launching or exiting right now.
 pub(super) fn is_working() -> bool {
     RUNNING.try_write().is_err()
 }
@@ -31,21 +31,23 @@ impl Launch for SmallVec<[Event; 1]> {
     }
 
     fn wait(&self) {
-        // A failure is reported by the launch's outputs, to whoever reads them.
-        self.iter().for_each(|event| drop(event.wait_while_job_lasts()));
+        // A failure is reported later, to whoever reads the launch's outputs.
+        self.iter().for_each(|event| drop(event.wait_unless_job_fails()));
     }
 }
 
 /// Calls `start` when there is room for one more launch, and records the launch.
 pub(super) fn launch(devices: usize, start: impl FnOnce() -> Result<SmallVec<[Event; 1]>>) -> Result<()> {
     let _working = working();
-    if QUEUE.launch(devices > 1, || member().map_or(Ok(()), |member| member.check()).and_then(|()| start()))? {
-        arm_this_thread();
+    let start_unless_job_failed = || member().map_or(Ok(()), |member| member.check()).and_then(|()| start());
+    let is_still_running = QUEUE.launch(devices > 1, start_unless_job_failed)?;
+    if is_still_running {
+        drain_when_thread_ends();
     }
     Ok(())
 }
 
-/// Refuses new work for good, and waits for the launches in flight.
+/// Blocks all new work permanently, and waits for the launches in flight.
 pub(super) extern "C" fn shut_down() {
     static SHUT: Once = Once::new();
     SHUT.call_once(|| {
@@ -54,11 +56,11 @@ pub(super) extern "C" fn shut_down() {
     });
 }
 
-/// Waits for the launches in flight when its thread ends, or calls `exit`.
+/// A thread-local guard that waits for the launches in flight when its thread ends or calls `exit`.
 ///
-/// An exit handler comes too late: a matrix product generates code into statics as it first runs,
-/// and their destructors, being younger, would unmap it first. A thread's own destructors run
-/// before all of those.
+/// An exit handler would run too late. A matrix product generates code into statics when it first runs. Their
+/// destructors are registered after our handler, so they would run before it and unmap that code. Thread-local
+/// destructors run before all of those.
 struct DrainOnExit;
 
 impl Drop for DrainOnExit {
@@ -73,22 +75,22 @@ impl Drop for DrainOnExit {
     }
 }
 
-extern "C" fn arm_this_thread() {
+extern "C" fn drain_when_thread_ends() {
     thread_local!(static GUARD: DrainOnExit = const { DrainOnExit });
     let _ = GUARD.try_with(|_| ());
 }
 
-/// The main thread may return without ever having launched anything, so it is armed at the start.
+/// The main thread may return without ever launching anything, so its guard is created before `main`.
 #[cfg(target_os = "linux")]
 #[used]
 // SAFETY: the section holds pointers to C functions, and this one needs nothing that `main` sets up.
 #[unsafe(link_section = ".init_array")]
-static ARM_MAIN_THREAD: extern "C" fn() = arm_this_thread;
+static DRAIN_WHEN_MAIN_ENDS: extern "C" fn() = drain_when_thread_ends;
 
-/// Does what can still be done when a thread with no [`Guard`] calls `exit`.
+/// Registers an exit handler, as the best remaining option for when a thread without a [`DrainOnExit`] calls `exit`.
 ///
-/// Exit handlers run last-in first-out, so this is called after the plugin has built its first
-/// executable, and with it most statics that a running program needs.
+/// Exit handlers run in reverse order of registration. So this is called after the plugin has built its first
+/// executable, by which time it has created most of the statics that a running program needs.
 pub(super) fn drain_at_exit() {
     static REGISTERED: Once = Once::new();
     // SAFETY: `shut_down` takes no arguments and does not unwind.

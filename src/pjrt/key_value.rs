@@ -1,4 +1,4 @@
-//! The callbacks by which a plugin reaches the job's key-value store, to find its peers.
+//! The callbacks through which a plugin uses the job's key-value store to find its peers.
 
 use std::ffi::c_int;
 use std::time::Duration;
@@ -8,6 +8,7 @@ use super::sys::{self, Handle};
 use crate::error::Result;
 use crate::job::Member;
 
+/// Adds the callbacks to the arguments for creating a client.
 pub(super) fn provide(create: &mut sys::PJRT_Client_Create_Args, member: &'static Member) {
     let member: Handle = std::ptr::from_ref(member).cast_mut().cast();
     (create.kv_get_callback, create.kv_get_user_arg) = (get as Handle, member);
@@ -15,23 +16,26 @@ pub(super) fn provide(create: &mut sys::PJRT_Client_Create_Args, member: &'stati
     (create.kv_put_callback, create.kv_put_user_arg) = (put as Handle, member);
 }
 
+/// Creates a plugin error for a callback to return.
+///
 /// # Safety
-/// `make` must be the `callback_error` of the callback that is running.
-unsafe fn error(make: *const sys::PJRT_CallbackError, code: c_int, message: &str) -> Handle {
+/// `make_error` must be the `callback_error` of the callback that is running.
+unsafe fn error(make_error: *const sys::PJRT_CallbackError, code: c_int, message: &str) -> Handle {
     // SAFETY: the caller's promise. The plugin copies the message.
-    unsafe { (*make)(code, message.as_ptr(), message.len()) }
+    unsafe { (*make_error)(code, message.as_ptr(), message.len()) }
 }
 
-/// What a callback returns for a look-up, and the value and its length, which the plugin frees with [`free`].
+/// Converts the outcome of a lookup into a callback's error, value and value length. The plugin frees the value with
+/// [`free`].
 ///
 /// # Safety
 /// As for [`error`].
 unsafe fn answer(
-    make: *const sys::PJRT_CallbackError,
-    found: Result<Option<Vec<u8>>>,
+    make_error: *const sys::PJRT_CallbackError,
+    lookup: Result<Option<Vec<u8>>>,
     if_absent: impl FnOnce() -> (c_int, String),
 ) -> (Handle, *mut u8, usize) {
-    let (code, message) = match found {
+    let (code, message) = match lookup {
         Ok(Some(value)) => {
             // SAFETY: the allocation is checked, and has room for the value. The deleter is told no length, so the
             // memory is C's.
@@ -48,7 +52,7 @@ unsafe fn answer(
         Err(failure) => (sys::PJRT_Error_Code_UNAVAILABLE, failure.to_string()),
     };
     // SAFETY: the caller's promise.
-    (unsafe { error(make, code, &message) }, std::ptr::null_mut(), 0)
+    (unsafe { error(make_error, code, &message) }, std::ptr::null_mut(), 0)
 }
 
 unsafe extern "C" fn free(value: *mut u8) {
@@ -61,12 +65,12 @@ unsafe extern "C" fn get(args: *mut sys::PJRT_KeyValueGetCallback_Args) -> Handl
     unsafe {
         let args = &mut *args;
         let key = copied(args.key, args.key_size);
-        // XLA cuts its longest waits down to 32 bits, which can leave them negative.
+        // XLA truncates its longest timeouts to 32 bits, which can make them negative.
         let timeout = args.timeout_in_ms.try_into().map_or(Duration::MAX, Duration::from_millis);
         let late = || format!("no host put `{}` in the job's store within {timeout:?}", String::from_utf8_lossy(&key));
-        let found = (*args.user_arg.cast::<Member>()).get(&key, timeout);
+        let lookup = (*args.user_arg.cast::<Member>()).get(&key, timeout);
         let (error, value, len) =
-            answer(args.callback_error, found, || (sys::PJRT_Error_Code_DEADLINE_EXCEEDED, late()));
+            answer(args.callback_error, lookup, || (sys::PJRT_Error_Code_DEADLINE_EXCEEDED, late()));
         (args.value, args.value_size) = (value, len);
         args.value_deleter_callback = Some(free);
         error
@@ -79,8 +83,8 @@ unsafe extern "C" fn try_get(args: *mut sys::PJRT_KeyValueTryGetCallback_Args) -
         let args = &mut *args;
         let key = copied(args.key, args.key_size);
         let absent = || format!("the job's store has no `{}`", String::from_utf8_lossy(&key));
-        let found = (*args.user_arg.cast::<Member>()).try_get(&key);
-        let (error, value, len) = answer(args.callback_error, found, || (sys::PJRT_Error_Code_NOT_FOUND, absent()));
+        let lookup = (*args.user_arg.cast::<Member>()).try_get(&key);
+        let (error, value, len) = answer(args.callback_error, lookup, || (sys::PJRT_Error_Code_NOT_FOUND, absent()));
         (args.value, args.value_size) = (value, len);
         args.value_deleter_callback = Some(free);
         error

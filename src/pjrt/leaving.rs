@@ -1,4 +1,4 @@
-//! How a process that has joined a job ends: with the others if all is well, and in any case without hanging.
+//! How a process exits from a job: together with the other hosts if all is well, and never by hanging.
 
 use std::ffi::{c_int, c_void};
 use std::io::Write;
@@ -9,17 +9,18 @@ use super::in_flight;
 use crate::error::{Result, err};
 use crate::job::{Member, member};
 
-/// How long a call into the plugin may go on after the job has failed.
-const GRACE: Duration = Duration::from_secs(5);
+/// How long a call into the plugin may continue after the job has failed.
+const GRACE_PERIOD: Duration = Duration::from_secs(5);
+/// How many times the watchdog checks during the grace period.
 const POLLS: u32 = 50;
 
-/// Set once all hosts have left, after which their connections close in any order.
+/// Set once all hosts have left the job. After that, a closed connection is not a failure.
 static HAS_LEFT: AtomicBool = AtomicBool::new(false);
-/// The process that joined. A child that it forks inherits the exit handler.
-static PROCESS: AtomicU32 = AtomicU32::new(0);
+/// The id of the process that joined. A forked child inherits the exit handler, but must not leave the job.
+static JOINED_PROCESS_ID: AtomicU32 = AtomicU32::new(0);
 
-/// Ends the process without the plugin's destructors, which wait for its devices.
-fn end_at_once(status: c_int) -> ! {
+/// Ends the process without running the plugin's destructors, which would wait for its devices.
+fn exit_immediately(status: c_int) -> ! {
     // SAFETY: a null stream stands for all of C's, and `_exit` has no precondition.
     unsafe {
         libc::fflush(std::ptr::null_mut());
@@ -27,13 +28,15 @@ fn end_at_once(status: c_int) -> ! {
     }
 }
 
-/// Waits for events are given up when the job fails, so the program gets an error. A call that blocks inside the
-/// plugin, as while NCCL connects, cannot be given up. This starts a thread that ends the process in that case.
+/// Starts a watchdog thread that ends the process if it is stuck in the plugin after the job has failed.
+///
+/// A wait for an event is abandoned when the job fails, so the program gets an error. But a call that blocks inside the
+/// plugin, as while NCCL connects, cannot be abandoned.
 pub(crate) fn end_if_stuck(member: &'static Member) -> Result<()> {
     let watch = move || {
         let (failure, mut busy_polls) = (member.wait_for_failure(), 0);
         while busy_polls < POLLS {
-            std::thread::sleep(GRACE / POLLS);
+            std::thread::sleep(GRACE_PERIOD / POLLS);
             if HAS_LEFT.load(Ordering::Acquire) {
                 return;
             }
@@ -43,27 +46,30 @@ pub(crate) fn end_if_stuck(member: &'static Member) -> Result<()> {
             std::io::stderr(),
             "axtree: {failure}\naxtree: a call into XLA does not return, so this host ends"
         );
-        end_at_once(1)
+        exit_immediately(1)
     };
     let started = std::thread::Builder::new().name("axtree-watchdog".into()).spawn(watch);
     started.map(drop).map_err(|cause| err!(Job, "cannot start a thread to watch the job: {cause}"))
 }
 
+/// The exit handler. It leaves the job, or fails the job if `status` is not 0.
 extern "C" fn leave(status: c_int, _: *mut c_void) {
-    let Some(member) = member().filter(|_| PROCESS.load(Ordering::Acquire) == std::process::id()) else { return };
+    let Some(member) = member().filter(|_| JOINED_PROCESS_ID.load(Ordering::Acquire) == std::process::id()) else {
+        return;
+    };
     if status != 0 {
         member.fail(format_args!("has exited with the status {status}"));
     }
     in_flight::shut_down();
     HAS_LEFT.store(member.leave().is_ok(), Ordering::Release);
     if member.is_running() && member.check().is_err() {
-        end_at_once(status);
+        exit_immediately(status);
     }
 }
 
-/// Has the process wait for the other hosts as it exits. If its status is not 0, it fails the job instead.
+/// Makes the process wait for the other hosts when it exits. If its exit status is not 0, it fails the job instead.
 pub(crate) fn leave_at_exit() {
-    PROCESS.store(std::process::id(), Ordering::Release);
+    JOINED_PROCESS_ID.store(std::process::id(), Ordering::Release);
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     {
         unsafe extern "C" {
@@ -74,7 +80,7 @@ pub(crate) fn leave_at_exit() {
     }
     #[cfg(not(all(target_os = "linux", target_env = "gnu")))]
     {
-        // Only glibc tells a handler the status.
+        // Only glibc passes the exit status to a handler.
         extern "C" fn leave_with_success() {
             leave(0, std::ptr::null_mut());
         }

@@ -1,7 +1,7 @@
 //! Safe wrappers of PJRT, XLA's C interface. All foreign calls are made here.
 //!
-//! A buffer or executable that outlives its client crashes, so plugins and clients are never
-//! dropped: they are `'static`.
+//! A buffer or executable that outlives its client crashes the process, so plugins and clients are `'static` and never
+//! dropped.
 
 mod aligned;
 mod assembly;

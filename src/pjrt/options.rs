@@ -13,9 +13,11 @@ pub(crate) enum OptionValue {
     Flag(bool),
 }
 
+/// Converts options to PJRT's form. The result points into `settings`.
 pub(super) fn named_values(settings: &[(&'static str, OptionValue)]) -> Vec<sys::PJRT_NamedValue> {
     let named = |(name, setting): &(&'static str, OptionValue)| {
-        // The value is a C union, whose members all start at its first, least significant byte.
+        // The value is a C union. All its members start at its first byte, which is the least significant byte of the
+        // integer.
         let (type_, int64_value, value_size) = match *setting {
             OptionValue::Text(text) => {
                 (sys::PJRT_NamedValue_kString, text.as_ptr().expose_provenance() as i64, text.len())
@@ -33,6 +35,7 @@ pub(super) fn named_values(settings: &[(&'static str, OptionValue)]) -> Vec<sys:
     settings.iter().map(named).collect()
 }
 
+/// The fields of XLA's `CompileOptionsProto` that we set. The structs below mirror its nested messages.
 #[derive(Message)]
 struct CompileOptions {
     #[prost(bool, tag = "2")]
@@ -75,7 +78,8 @@ struct PartitionDevices {
     ids: Vec<i64>,
 }
 
-/// One of XLA's debug flags. Setting them through `debug_options` would lose the other defaults.
+/// An override of one of XLA's debug flags. Setting a flag through `debug_options` instead would reset the defaults of
+/// all other flags.
 #[derive(Message)]
 struct Override {
     #[prost(string, tag = "1")]
@@ -92,11 +96,11 @@ struct OverrideValue {
     flag: Option<bool>,
 }
 
-/// Among the flags, this has the program take its arguments as one tuple. They are still passed one by one.
+/// A pseudo-flag that makes the program take its arguments as one tuple. The caller still passes them one by one.
 pub(crate) const TUPLED_ARGUMENTS: (&str, &str) = ("parameter_is_tupled_arguments", "true");
 
-/// The options for a program with these debug flags, and one partition on each of the devices with these
-/// ids. XLA aborts if replicas and partitions are not set.
+/// The serialized compile options for a program with these debug flags, and with one partition on each of the devices
+/// `ids`. The replica and partition counts are always set, since XLA aborts without them.
 pub(crate) fn compile_options(flags: &[(&str, &str)], ids: &[i64]) -> Vec<u8> {
     let flag = |&(name, value): &(&str, &str)| {
         let flag = value.parse().ok();

@@ -1,7 +1,7 @@
 //! Host memory for large arrays.
 //!
-//! Filling fresh 4 KiB pages costs several times more than the arithmetic on them. These are huge
-//! pages, and the last few to be freed are kept for the next array of their size.
+//! Faulting in fresh 4 KiB pages costs several times more than the arithmetic on them. So large arrays use huge pages,
+//! and the most recently freed mappings are kept for the next array of the same size.
 
 use std::sync::{Mutex, PoisonError};
 
@@ -10,36 +10,38 @@ use memmap2::MmapMut;
 use crate::error::{Result, err};
 
 const HUGE_PAGE: usize = 2 << 20;
-const MOST_SPARE_BYTES: usize = 512 << 20;
+const MAX_SPARE_BYTES: usize = 512 << 20;
 
+/// The freed mappings that are kept for reuse, oldest first.
 static SPARE: Mutex<Vec<MmapMut>> = Mutex::new(Vec::new());
 
-/// An anonymous mapping whose first contents are arbitrary.
+/// An anonymous memory mapping. Its initial contents are arbitrary.
 pub(crate) struct Pages {
     map: Option<MmapMut>,
     len: usize,
 }
 
 impl Pages {
-    /// Arrays of this many bytes or more are worth a mapping of their own.
+    /// Arrays of at least this many bytes are worth a separate mapping.
     pub const WORTHWHILE: usize = HUGE_PAGE;
 
     pub fn new(len: usize) -> Result<Self> {
-        // One huge page of slack lets the data start on a boundary. It is never touched.
+        // One extra huge page lets the data start on a huge-page boundary. The slack is never touched.
         let mapped = len.next_multiple_of(HUGE_PAGE) + HUGE_PAGE;
         let mut spare = SPARE.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(index) = spare.iter().rposition(|map| map.len() == mapped) {
             return Ok(Self { map: Some(spare.remove(index)), len });
         }
-        // Give back as much as is taken, so that spare pages never raise the peak.
+        // Unmap as much spare memory as is about to be mapped, so that spare pages never raise the peak usage.
         let mut freed = 0;
         while freed < mapped && !spare.is_empty() {
             freed += spare.remove(0).len();
         }
         drop(spare);
-        let map = MmapMut::map_anon(mapped).map_err(|e| err!(OutOfMemory, "out of memory for {len} bytes: {e}"))?;
-        // Only whole huge pages: a small tail would be rounded up to 2 MiB of real memory. A
-        // kernel that refuses the advice is merely slower.
+        let map =
+            MmapMut::map_anon(mapped).map_err(|cause| err!(OutOfMemory, "out of memory for {len} bytes: {cause}"))?;
+        // The advice covers only complete huge pages, since a small tail would otherwise take 2 MiB of real memory. If
+        // the kernel refuses the advice, the memory is just slower.
         #[cfg(target_os = "linux")]
         let _ = map.advise_range(memmap2::Advice::HugePage, start(&map), len - len % HUGE_PAGE);
         Ok(Self { map: Some(map), len })
@@ -58,6 +60,7 @@ impl AsMut<[u8]> for Pages {
     }
 }
 
+/// The offset of the first huge-page boundary in `map`.
 fn start(map: &MmapMut) -> usize {
     map.as_ptr().addr().next_multiple_of(HUGE_PAGE) - map.as_ptr().addr()
 }
@@ -65,15 +68,16 @@ fn start(map: &MmapMut) -> usize {
 impl Drop for Pages {
     fn drop(&mut self) {
         let mut spare = SPARE.lock().unwrap_or_else(PoisonError::into_inner);
-        spare.extend(self.map.take().filter(|map| map.len() <= MOST_SPARE_BYTES));
+        spare.extend(self.map.take().filter(|map| map.len() <= MAX_SPARE_BYTES));
         let mut total: usize = spare.iter().map(|map| map.len()).sum();
-        while total > MOST_SPARE_BYTES {
+        while total > MAX_SPARE_BYTES {
             total -= spare.remove(0).len();
         }
     }
 }
 
-/// Asks that the whole huge pages within `bytes` be made as such, where they have not been touched yet.
+/// Asks the kernel to use huge pages for the complete, aligned huge pages within `bytes` that have not been touched
+/// yet.
 pub(super) fn advise_huge_pages(bytes: &mut [u8]) {
     let skipped = bytes.as_ptr().align_offset(HUGE_PAGE).min(bytes.len());
     let pages = bytes[skipped..].as_chunks_mut::<HUGE_PAGE>().0;

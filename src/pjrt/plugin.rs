@@ -8,7 +8,7 @@ use super::elf::Elf;
 use super::sys::{self, Call, Handle};
 use crate::error::{Error, Result, err};
 
-/// The oldest minor version of the C API whose layouts `sys` matches.
+/// The oldest minor version of the C API whose struct layouts match those in `sys`.
 const OLDEST_MINOR_VERSION: i32 = 81;
 
 /// A loaded PJRT plugin.
@@ -20,14 +20,17 @@ unsafe impl Send for Plugin {}
 // SAFETY: as above.
 unsafe impl Sync for Plugin {}
 
-/// Why a library is no usable plugin.
+/// Why a library cannot be used as a plugin.
 pub(crate) enum LoadError {
-    /// It needs another library, or a newer one.
+    /// It needs another library that is missing or too old.
     Dependency(String),
+    /// It implements an unsupported version of the C API.
     Version(String),
+    /// It is corrupt, is not a plugin, or failed to initialize.
     Broken(String),
 }
 
+/// Loads a shared library, which is never unloaded.
 fn open(path: &Path) -> Result<ManuallyDrop<libloading::Library>, LoadError> {
     if Elf::open(path).is_some_and(|elf| elf.is_cut_short()) {
         return Err(LoadError::Broken("the file is cut short".into()));
@@ -35,8 +38,8 @@ fn open(path: &Path) -> Result<ManuallyDrop<libloading::Library>, LoadError> {
     // SAFETY: loading runs the library's initializers. It is XLA's or NVIDIA's, or one that the user named.
     let library = unsafe { libloading::Library::new(path) }.map_err(|error| {
         let detail = std::error::Error::source(&error).map_or_else(|| error.to_string(), ToString::to_string);
-        let lacks = ["cannot open shared object file", "not found (required by", "Library not loaded"];
-        match lacks.iter().any(|sign| detail.contains(sign)) {
+        let dependency_signs = ["cannot open shared object file", "not found (required by", "Library not loaded"];
+        match dependency_signs.iter().any(|sign| detail.contains(sign)) {
             true => LoadError::Dependency(detail),
             false => LoadError::Broken(detail),
         }
@@ -44,7 +47,7 @@ fn open(path: &Path) -> Result<ManuallyDrop<libloading::Library>, LoadError> {
     Ok(ManuallyDrop::new(library))
 }
 
-/// Loads a library that a plugin will ask for by name, and tells whether that worked.
+/// Loads a library that a plugin will later open by name, and returns whether that worked.
 pub(crate) fn preload(path: &Path) -> bool {
     open(path).is_ok()
 }
@@ -66,7 +69,7 @@ impl Plugin {
             let needed = format!("axtree needs 0.{OLDEST_MINOR_VERSION} or a later 0.x");
             return Err(LoadError::Version(format!("it has PJRT C API {major}.{minor}; {needed}")));
         }
-        if !initialized.iter().any(|known| std::ptr::eq(known.0, plugin.0)) {
+        if !initialized.iter().any(|earlier| std::ptr::eq(earlier.0, plugin.0)) {
             // SAFETY: the struct has no pointers.
             let started = unsafe { plugin.call(&mut sys::PJRT_Plugin_Initialize_Args::default()) };
             started.map_err(|error| LoadError::Broken(error.to_string()))?;
@@ -79,12 +82,12 @@ impl Plugin {
         (self.0.major_version, self.0.minor_version)
     }
 
-    /// The first of the plugin's extensions, or null.
+    /// The head of the linked list of the plugin's extensions, or null.
     pub(super) fn extensions(self) -> Handle {
         self.0.extension_start
     }
 
-    /// The function that takes `A`, with the return type `R`.
+    /// The plugin's function that takes the argument struct `A` and returns `R`, if the plugin has it.
     ///
     /// # Safety
     /// `R` must be the function's return type.
@@ -133,9 +136,9 @@ impl Plugin {
             }
             text
         };
-        // A temporary that does not fit is reported as INTERNAL, and only its text tells.
-        let exhausted = code.code == sys::PJRT_Error_Code_RESOURCE_EXHAUSTED || text.contains("Out of memory");
-        Some(if exhausted {
+        // XLA reports a failure to allocate a temporary with the code INTERNAL, so only the text identifies it.
+        let is_out_of_memory = code.code == sys::PJRT_Error_Code_RESOURCE_EXHAUSTED || text.contains("Out of memory");
+        Some(if is_out_of_memory {
             err!(OutOfMemory, "out of memory in XLA: {text}")
         } else {
             err!(Xla, "XLA failed: {text}")

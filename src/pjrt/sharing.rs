@@ -1,4 +1,4 @@
-//! Using a buffer's memory in place, and a foreign library's as a buffer.
+//! Zero-copy sharing: accessing a buffer's memory in place, and wrapping another library's memory as a buffer.
 
 use std::ffi::c_void;
 use std::sync::{Mutex, PoisonError};
@@ -10,11 +10,12 @@ use super::sys;
 use crate::axis::Type;
 use crate::error::Result;
 
-/// XLA counts a buffer's external references in a list that has no lock of its own.
+/// Guards the list in which XLA counts a buffer's external references, which has no lock in XLA.
 static EXTERNAL_REFERENCES: Mutex<()> = Mutex::new(());
 
 impl Buffer {
-    /// Whether the device is known to hold this `ty` as the host would: in row-major order, with no tiles or padding.
+    /// Whether the device is known to store this buffer of type `ty` as the host would: in row-major order, without
+    /// tiles or padding.
     pub fn is_row_major(&self, ty: &Type) -> bool {
         let mut args = sys::PJRT_Buffer_GetMemoryLayout_Args { buffer: self.handle, ..Default::default() };
         // SAFETY: the buffer is live.
@@ -31,7 +32,7 @@ impl Buffer {
             && self.size_on_device().is_ok_and(|size| size == ty.bytes())
     }
 
-    /// Where the elements lie, in the device's own address space.
+    /// The address of the elements, in the device's address space.
     pub fn address(&self) -> Result<*mut c_void> {
         let mut args =
             sys::PJRT_Buffer_OpaqueDeviceMemoryDataPointer_Args { buffer: self.handle, ..Default::default() };
@@ -39,7 +40,8 @@ impl Buffer {
         unsafe { self.plugin.call(&mut args) }.map(|()| args.device_memory_ptr)
     }
 
-    /// Waits for a buffer of `client` that holds a `ty`, and gives its bytes if they lie in the host's memory.
+    /// Waits for this buffer, which belongs to `client` and has the type `ty`, and borrows its bytes if they are
+    /// row-major in host memory.
     pub fn host_bytes(&self, client: &Client, ty: &Type) -> Result<Option<&[u8]>> {
         self.wait()?;
         if !client.is_cpu() || ty.bytes() == 0 || !self.is_row_major(ty) {
@@ -50,9 +52,9 @@ impl Buffer {
         Ok(Some(unsafe { std::slice::from_raw_parts(self.address()?.cast(), ty.bytes()) }))
     }
 
-    /// Keeps the device from moving the memory, until [`Self::unpin`].
+    /// Prevents the device from moving the buffer's memory until [`Self::unpin`] is called.
     pub fn pin(&self) -> Result<()> {
-        let _alone = EXTERNAL_REFERENCES.lock().unwrap_or_else(PoisonError::into_inner);
+        let _guard = EXTERNAL_REFERENCES.lock().unwrap_or_else(PoisonError::into_inner);
         let mut args =
             sys::PJRT_Buffer_IncreaseExternalReferenceCount_Args { buffer: self.handle, ..Default::default() };
         // SAFETY: the buffer is live.
@@ -60,18 +62,18 @@ impl Buffer {
     }
 
     pub fn unpin(&self) {
-        let _alone = EXTERNAL_REFERENCES.lock().unwrap_or_else(PoisonError::into_inner);
+        let _guard = EXTERNAL_REFERENCES.lock().unwrap_or_else(PoisonError::into_inner);
         let mut args =
             sys::PJRT_Buffer_DecreaseExternalReferenceCount_Args { buffer: self.handle, ..Default::default() };
         // SAFETY: the buffer is live, and the plugin checks the count.
         let _ = unsafe { self.plugin.call(&mut args) };
     }
 
-    /// A buffer whose memory is someone else's.
+    /// A buffer that views memory owned by another library.
     ///
     /// # Safety
-    /// A finished, row-major `ty` must lie at `address` on `device`, and stay there until the buffer is dropped and
-    /// all that read it has finished. The buffer must not be donated.
+    /// `address` must point to a finished, row-major array of type `ty` on `device`. The array must stay there until
+    /// the buffer is dropped and all work that reads it has finished. The buffer must not be donated.
     pub unsafe fn view_of(client: &Client, device: &PjrtDevice, ty: &Type, address: *mut c_void) -> Result<Self> {
         let dims = ty.dims();
         let mut memory = sys::PJRT_Device_DefaultMemory_Args { device: device.handle, ..Default::default() };
@@ -97,7 +99,7 @@ impl Buffer {
 }
 
 impl Client {
-    /// The number by which the driver knows one of this process's devices, such as CUDA's ordinal.
+    /// The driver's number for one of this process's devices, such as its CUDA ordinal.
     pub fn hardware_id(&self, device: usize) -> Result<i32> {
         let mut args =
             sys::PJRT_Device_LocalHardwareId_Args { device: self.devices[device].handle, ..Default::default() };

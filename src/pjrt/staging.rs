@@ -1,6 +1,6 @@
-//! A few buffers of host memory that an accelerator reads and writes directly.
+//! Staging buffers: a few DMA-mapped buffers of host memory that an accelerator reads and writes directly.
 //!
-//! From any other memory XLA first copies an array into pinned memory of its own, in one thread.
+//! To upload from any other memory, XLA first copies the array into its own pinned memory, on a single thread.
 
 use std::ops::Range;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
@@ -13,13 +13,14 @@ use super::{in_flight, sys};
 use crate::axis::Type;
 use crate::error::Result;
 
+/// The pool of staging buffers.
 pub(crate) struct Staging {
     pub(super) client: &'static Client,
     free: Mutex<Vec<&'static mut [u8]>>,
     returned: Condvar,
 }
 
-/// The use of one buffer, until this is dropped.
+/// Exclusive use of one staging buffer. Dropping it returns the buffer to the pool.
 pub(super) struct Lease {
     staging: &'static Staging,
     bytes: &'static mut [u8],
@@ -40,9 +41,10 @@ impl Drop for Lease {
 }
 
 impl Staging {
-    /// One thread moves about 5 GB a second, and the bus to an H100 about 50.
+    /// The number of buffers. One thread copies about 5 GB a second, and the bus to an H100 carries about 50.
     pub const BUFFERS: usize = 8;
-    /// The size of each. The bus takes 0.2 ms for it, which is long beside the time to start a transfer.
+    /// The size of each buffer. The bus takes 0.2 ms to carry it, which is long compared with the time to start a
+    /// transfer.
     pub const BYTES: usize = 8 << 20;
 
     /// Maps the buffers for all of the client's devices, for the rest of the process.
@@ -67,7 +69,8 @@ impl Staging {
         self.free.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Waits for a free buffer, and gives its first `len` bytes. No thread asks for one while it holds another.
+    /// Waits for a free buffer, and leases its first `len` bytes. This cannot deadlock, since no thread asks for a
+    /// buffer while it holds another.
     pub(super) fn lease(&'static self, len: usize) -> Lease {
         let mut free = self.free();
         loop {
@@ -78,7 +81,8 @@ impl Staging {
         }
     }
 
-    /// Uploads the row-major bytes that `fill` writes, which fit one buffer. It does not wait for the device.
+    /// Uploads the row-major bytes that `fill` writes, which must fit in one staging buffer. It does not wait for the
+    /// device.
     pub fn upload(
         &'static self,
         device: &PjrtDevice,
@@ -90,7 +94,8 @@ impl Staging {
         Buffer::from_owned(self.client, device, ty, lease)
     }
 
-    /// Shows `take` a `range` of the bytes of a finished buffer, as they lie on the device. It must fit one buffer.
+    /// Calls `take` with a `range` of a finished buffer's bytes, in the device's layout. The range must fit in one
+    /// staging buffer.
     pub fn download(
         &'static self,
         buffer: &Buffer,

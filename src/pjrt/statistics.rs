@@ -1,15 +1,15 @@
-//! What XLA tells of a program that it has compiled.
+//! XLA's statistics about a compiled program.
 
 use super::collectives::{Collective, collectives};
 use super::plugin::{Plugin, string};
 use super::sys::{self, Handle};
 use crate::error::Result;
 
-/// The bytes that one device needs, and what the devices exchange.
+/// The bytes of memory that a program needs on one device, and its collectives.
 pub(crate) struct Statistics {
     pub arguments: u64,
     pub results: u64,
-    /// The part of the results that is written over arguments.
+    /// The bytes of the results that reuse the memory of donated arguments.
     pub aliased: u64,
     pub temporaries: u64,
     pub code: u64,
@@ -38,22 +38,22 @@ pub(super) unsafe fn statistics(plugin: Plugin, executable: Handle, devices: usi
     })
 }
 
-/// The name of a format, and the program of one device in it.
+/// The optimized program for one device, as the name of its format and its serialized code.
 ///
 /// # Safety
 /// As for [`statistics`].
 unsafe fn optimized_program(plugin: Plugin, executable: Handle) -> Result<(String, Vec<u8>)> {
     let mut program = sys::PJRT_Program::default();
-    let ask = |program: &mut sys::PJRT_Program| {
+    let query = |program: &mut sys::PJRT_Program| {
         let mut args = sys::PJRT_Executable_OptimizedProgram_Args { executable, program, ..Default::default() };
         // SAFETY: the executable is live, and `code` is null or has room for `code_size` bytes.
         unsafe { plugin.call(&mut args) }
     };
-    // With no room, the plugin tells how much it needs.
-    ask(&mut program)?;
+    // Called without a buffer, the plugin reports the size that it needs.
+    query(&mut program)?;
     let mut code = vec![0u8; program.code_size];
     program.code = code.as_mut_ptr();
-    ask(&mut program)?;
+    query(&mut program)?;
     // SAFETY: the plugin owns the format's name.
     Ok((unsafe { string(program.format, program.format_size) }, code))
 }

@@ -1,5 +1,5 @@
-//! The part of `pjrt_c_api.h` that we use, as of version 0.81. Its structs only ever grow, so
-//! these layouts also serve newer plugins.
+//! The part of `pjrt_c_api.h` that we use, as of version 0.81. Later versions only append fields to its structs, so
+//! these layouts also work with newer plugins.
 
 #![allow(non_camel_case_types)]
 
@@ -8,7 +8,7 @@ use std::ffi::{c_int, c_void};
 /// A pointer to one of PJRT's opaque objects.
 pub type Handle = *mut c_void;
 
-/// Makes an error of the plugin's, from a code and a message, for a callback to return.
+/// The function with which a callback creates a plugin error, from a code and a message.
 pub type PJRT_CallbackError = unsafe extern "C" fn(c_int, *const u8, usize) -> Handle;
 
 /// The head of the table that `GetPjrtApi` returns. The function pointers follow it.
@@ -24,11 +24,12 @@ pub struct Api {
 
 /// The argument struct of one function of the table.
 pub trait Call {
-    /// The function's place in the table.
+    /// The function's index in the table.
     const SLOT: usize;
 }
 
-/// Declares structs that start with PJRT's common header; `= slot` ties one to its function.
+/// Declares structs that start with PJRT's common header. `= slot` marks a struct as the argument of the function at
+/// that index.
 macro_rules! structs {
     ($($name:ident $(= $slot:literal)? { $($field:ident: $ty:ty),* $(,)? })*) => {
         $(

@@ -1,7 +1,7 @@
-//! Descriptions of devices that need not be here, and compiling for them.
+//! Topologies: descriptions of devices that this machine need not have, and ahead-of-time compilation for them.
 
 use super::description::DeviceDescription;
-use super::executable::{consume, mlir, serialized};
+use super::executable::{mlir_program, query_and_destroy, serialized};
 use super::in_flight;
 use super::options::{OptionValue, named_values};
 use super::plugin::{Plugin, copied};
@@ -55,7 +55,7 @@ impl Topology {
         self.with_compiled(text, options, |executable| unsafe { serialized(self.plugin, executable) })
     }
 
-    /// Compiles StableHLO text for this many devices, and tells what it needs of each.
+    /// Compiles StableHLO text for `devices` devices, and returns the executable's statistics.
     pub fn statistics(&self, text: &str, options: &[u8], devices: usize) -> Result<Statistics> {
         // SAFETY: the executable is live during the query.
         self.with_compiled(text, options, |executable| unsafe { statistics(self.plugin, executable, devices) })
@@ -63,7 +63,7 @@ impl Topology {
 
     fn with_compiled<R>(&self, text: &str, options: &[u8], query: impl FnOnce(Handle) -> Result<R>) -> Result<R> {
         let _working = in_flight::working();
-        let (plugin, program) = (self.plugin, mlir(text));
+        let (plugin, program) = (self.plugin, mlir_program(text));
         let mut args = sys::PJRT_Compile_Args {
             topology: self.handle,
             program: &raw const program,
@@ -74,7 +74,7 @@ impl Topology {
         // SAFETY: the text and options outlive the call, the client may be null, and the executable is ours.
         unsafe {
             plugin.call(&mut args)?;
-            consume(plugin, args.executable, query)
+            query_and_destroy(plugin, args.executable, query)
         }
     }
 }
