@@ -1,10 +1,9 @@
 //! One model's folder in the cache of `huggingface_hub`.
 //!
-//! `blobs/ETAG` holds a file's bytes, `snapshots/COMMIT/NAME` is a link to a blob, and `refs/REVISION`
-//! holds a commit. Whoever writes a blob holds the lock on `../.locks/MODEL/ETAG.lock`.
+//! `blobs/ETAG` holds a file's bytes, `snapshots/COMMIT/NAME` is a link to a blob, and `refs/REVISION` holds a commit
+//! hash. A process that writes a blob holds the lock on `../.locks/MODEL/ETAG.lock`.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::fs::{self, File, Permissions, TryLockError};
 use std::io::{self, Write};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, symlink};
@@ -22,24 +21,27 @@ use crate::folder::contents::ADAPTER_CONFIG;
 use crate::store::text::{quoted, some};
 use crate::store::weights::{choose_weights, is_index, stays_inside};
 
-/// Where `huggingface_hub` lists the files of a commit. Its entries have fields that we do not fetch.
+/// The folder in which `huggingface_hub` lists the files of each commit. We only read it, since its entries have fields
+/// that we do not fetch.
 const PYTHON_LISTINGS: &str = "trees";
+/// The folder in which we write the same lists.
 const OUR_LISTINGS: &str = ".axtree";
 
-pub(super) struct Cache {
+/// The folders of one model in the cache.
+pub(super) struct ModelCache {
     folder: PathBuf,
     locks: PathBuf,
 }
 
-/// The files of a commit. With it, a partial or damaged snapshot can be told from a whole one offline.
+/// The list of a commit's files. Offline, it distinguishes a complete snapshot from a partial or damaged one.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct CommitFiles {
-    pub files: BTreeMap<String, Listed>,
+    pub files: BTreeMap<String, ListedFile>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Listed {
-    /// Known for the files that the hub has been asked about.
+pub(super) struct ListedFile {
+    /// The size is known only for files that the hub has been asked about.
     pub size: Option<u64>,
 }
 
@@ -48,41 +50,30 @@ impl CommitFiles {
         self.files.get(name)?.size
     }
 
+    /// The names of the files, except any that would lead out of the snapshot's folder.
     pub fn names(&self) -> Vec<String> {
         self.files.keys().filter(|name| stays_inside(name)).cloned().collect()
     }
 }
 
-/// Why the cache cannot stand in for the hub.
-pub(super) enum Gap {
+/// Why the cache cannot supply a model without the hub. The messages continue "X is not a file or folder, ...".
+#[derive(Debug, thiserror::Error)]
+pub(super) enum CacheMiss {
+    #[error("nor in the hub cache")]
     NoSnapshot,
+    #[error("its copy in the hub cache has no safetensors weights")]
     NoWeights,
-    /// These files are absent, or have the wrong size.
+    /// These files are missing, or have the wrong size.
+    #[error("its copy in the hub cache is incomplete ({} missing or damaged)", some(.0.iter().map(quoted)))]
     Files(Vec<String>),
 }
 
-impl fmt::Display for Gap {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::NoSnapshot => f.write_str("nor in the hub cache"),
-            Self::NoWeights => f.write_str("its copy in the hub cache has no safetensors weights"),
-            Self::Files(names) => {
-                write!(
-                    f,
-                    "its copy in the hub cache is incomplete ({} missing or damaged)",
-                    some(names.iter().map(quoted))
-                )
-            }
-        }
-    }
-}
-
-/// The size of the file that `path` is or leads to.
+/// The size of the file at `path`, following links, or `None` if there is no such file.
 pub(super) fn size_of_file(path: &Path) -> Option<u64> {
     path.metadata().ok().filter(|metadata| metadata.is_file()).map(|metadata| metadata.len())
 }
 
-impl Cache {
+impl ModelCache {
     pub fn of(id: ModelId) -> Result<Self> {
         let (root, name) = (settings::cache_folder()?, format!("models--{}", id.repository.replace('/', "--")));
         Ok(Self { folder: root.join(&name), locks: root.join(".locks").join(name) })
@@ -96,16 +87,16 @@ impl Cache {
         self.folder.join("blobs").join(etag)
     }
 
-    /// The snapshot of `revision`, if it has all of `selection`.
-    pub fn complete_snapshot(&self, revision: &str, selection: FileSelection) -> Result<PathBuf, Gap> {
+    /// The snapshot folder of `revision`, if it has every file of `selection` at the right size.
+    pub fn complete_snapshot(&self, revision: &str, selection: FileSelection) -> Result<PathBuf, CacheMiss> {
         let reference = fs::read_to_string(self.folder.join("refs").join(revision));
         let commit = reference.as_deref().map_or(revision, str::trim);
         let snapshot = self.snapshot(commit);
         if !is_hexadecimal(commit) || !snapshot.is_dir() {
-            return Err(Gap::NoSnapshot);
+            return Err(CacheMiss::NoSnapshot);
         }
         let listing = self.listing(commit).unwrap_or_else(|| guess_listing(&snapshot, selection));
-        let is_whole = |name: &str| {
+        let is_intact = |name: &str| {
             size_of_file(&snapshot.join(name))
                 .is_some_and(|size| listing.size(name).is_none_or(|listed| listed == size))
         };
@@ -113,23 +104,23 @@ impl Cache {
         let mut needed: Vec<String> =
             names.iter().filter(|name| selection.has_side_file(name) && !is_document(name)).cloned().collect();
         if selection.has_weights() {
-            let entry = choose_weights(&names).map_err(|_| Gap::NoWeights)?;
+            let entry = choose_weights(&names).map_err(|_| CacheMiss::NoWeights)?;
             needed.push(entry.into());
-            if is_index(entry) && is_whole(entry) {
-                needed.extend(shards_of(&snapshot.join(entry)).map_err(|_| Gap::Files(vec![entry.into()]))?);
+            if is_index(entry) && is_intact(entry) {
+                needed.extend(shards_of(&snapshot.join(entry)).map_err(|_| CacheMiss::Files(vec![entry.into()]))?);
             }
         }
-        needed.retain(|name| !is_whole(name));
-        if needed.is_empty() { Ok(snapshot) } else { Err(Gap::Files(needed)) }
+        needed.retain(|name| !is_intact(name));
+        if needed.is_empty() { Ok(snapshot) } else { Err(CacheMiss::Files(needed)) }
     }
 
-    /// What we or Python have recorded about the files of `commit`.
+    /// The files of `commit`, merged from Python's listing and ours.
     pub fn listing(&self, commit: &str) -> Option<CommitFiles> {
         let read = |folder: &str| {
             serde_json::from_slice::<CommitFiles>(&fs::read(self.listing_path(folder, commit)).ok()?).ok()
         };
-        [PYTHON_LISTINGS, OUR_LISTINGS].into_iter().filter_map(read).reduce(|mut merged, ours| {
-            for (name, listed) in ours.files {
+        [PYTHON_LISTINGS, OUR_LISTINGS].into_iter().filter_map(read).reduce(|mut merged, later| {
+            for (name, listed) in later.files {
                 let entry = merged.files.entry(name).or_default();
                 entry.size = listed.size.or(entry.size);
             }
@@ -142,21 +133,21 @@ impl Cache {
     }
 
     pub fn record_listing(&self, commit: &str, listing: &CommitFiles) {
-        record(&self.listing_path(OUR_LISTINGS, commit), &serde_json::json!(listing).to_string());
+        write_atomically(&self.listing_path(OUR_LISTINGS, commit), &serde_json::json!(listing).to_string());
     }
 
-    /// Notes which commit the revision was, for use offline.
+    /// Records the commit that `revision` refers to, for offline use.
     pub fn record_revision(&self, revision: &str, commit: &str) {
         if revision != commit {
-            record(&self.folder.join("refs").join(revision), commit);
+            write_atomically(&self.folder.join("refs").join(revision), commit);
         }
     }
 
-    /// Waits for the right to write a blob, which is held until the result is dropped. It is `None`
-    /// on a file system that has no locks.
+    /// Takes the lock for writing a blob, waiting if necessary. The lock is held until the returned file is dropped.
+    /// Returns `None` on a file system without locks.
     pub fn lock(&self, etag: &str, name: &str) -> Result<Option<File>> {
         let path = self.locks.join(format!("{etag}.lock"));
-        // The mode is Python's, so that a group can share the cache.
+        // This is the mode that Python uses, so that a group of users can share the cache.
         let open = |()| File::options().write(true).create(true).truncate(false).mode(0o664).open(&path);
         let file = fs::create_dir_all(&self.locks).and_then(open).map_err(|cause| Error::io("create", &path, cause))?;
         let _ = file.set_permissions(Permissions::from_mode(0o664));
@@ -171,7 +162,7 @@ impl Cache {
         Ok(Some(file))
     }
 
-    /// Makes a blob the file `name` of a snapshot, in place of what is there.
+    /// Makes the blob `etag` the file `name` of a snapshot, replacing any existing file.
     pub fn link(&self, commit: &str, name: &str, etag: &str) -> Result<()> {
         let (path, blob) = (self.snapshot(commit).join(name), self.blob(etag));
         let relative = Path::new(&"../".repeat(Path::new(name).components().count() + 1)).join("blobs").join(etag);
@@ -180,7 +171,8 @@ impl Cache {
             let link = || tempfile::Builder::new().make_in(self.blob(""), |link| symlink(&relative, link)).ok();
             match if settings::symlinks_are_disabled() { None } else { link() } {
                 Some(link) => Ok(link.persist(&path)?),
-                // Another snapshot may link to the blob, so it stays.
+                // Without symlinks, make a hard link or a copy. The blob is not moved, since another snapshot may link
+                // to it.
                 None => {
                     let copy = |copy: &Path| {
                         fs::hard_link(blob.canonicalize()?, copy).or_else(|_| fs::copy(&blob, copy).map(drop))
@@ -193,7 +185,7 @@ impl Cache {
     }
 }
 
-/// The files of a snapshot that came with no listing: those that are there, and the config.
+/// Guesses the files of a snapshot that has no listing: those that are present, plus the config if one is needed.
 fn guess_listing(snapshot: &Path, selection: FileSelection) -> CommitFiles {
     let entries = snapshot.read_dir().into_iter().flatten().flatten().filter(|entry| !entry.path().is_dir());
     let mut names: Vec<String> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
@@ -201,11 +193,11 @@ fn guess_listing(snapshot: &Path, selection: FileSelection) -> CommitFiles {
     if !has(ADAPTER_CONFIG) && (selection.has_weights() || !has("tokenizer.json")) {
         names.push(CONFIG.into());
     }
-    CommitFiles { files: names.into_iter().map(|name| (name, Listed::default())).collect() }
+    CommitFiles { files: names.into_iter().map(|name| (name, ListedFile::default())).collect() }
 }
 
-/// Replaces a small file in one step. A cache that cannot be written still serves what it has.
-fn record(path: &Path, text: &str) {
+/// Replaces a small file atomically. A failure is only logged, since a read-only cache is still usable.
+fn write_atomically(path: &Path, text: &str) {
     let write = || -> io::Result<()> {
         let folder = path.parent().unwrap_or(path);
         fs::create_dir_all(folder)?;
@@ -213,7 +205,7 @@ fn record(path: &Path, text: &str) {
         file.write_all(text.as_bytes())?;
         Ok(file.persist(path).map(drop)?)
     };
-    if !fs::read_to_string(path).is_ok_and(|known| known == text)
+    if !fs::read_to_string(path).is_ok_and(|existing| existing == text)
         && let Err(cause) = write()
     {
         tracing::warn!("{}", Error::io("write", path, cause));

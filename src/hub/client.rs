@@ -14,12 +14,13 @@ use super::notice::notify;
 use super::settings::{self, Timeout};
 use crate::error::Result;
 
-const MOST_REDIRECTS: usize = 10;
-/// The number of retries and the waits between them are those of `huggingface_hub`.
-const MOST_RETRIES: u32 = 5;
+const MAX_REDIRECTS: usize = 10;
+/// The number of retries and the waits between them match `huggingface_hub`.
+const MAX_RETRIES: u32 = 5;
 const FIRST_WAIT: Duration = Duration::from_secs(1);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(8);
-/// The hub's rate limits have windows of five minutes. Beyond this, an error serves better than a wait.
+/// The hub's rate limits use five-minute windows. If a server asks for a longer wait than this, an error is more
+/// useful.
 const LONGEST_WAIT: Duration = Duration::from_secs(600);
 
 pub(super) struct HubClient {
@@ -30,24 +31,25 @@ pub(super) struct HubClient {
     download_timeout: Timeout,
 }
 
-/// What a request asks of a path.
+/// What a request asks for.
 #[derive(Clone, Copy)]
-pub(super) enum Ask {
-    /// An answer of the hub's API.
+pub(super) enum RequestKind {
+    /// A JSON response from the hub's API.
     Json,
     /// A file's size and hash.
     Head,
-    /// A file from this byte on.
+    /// A file, from this byte offset to its end.
     From(u64),
-    /// This many bytes from a file's start.
+    /// This many bytes from the start of a file.
     First(u64),
 }
 
-/// A successful response. Reading it gives its body.
+/// A successful response, whose body has not been read yet.
 pub(super) struct Reply {
     pub status: StatusCode,
     pub headers: HeaderMap,
     body: BodyReader<'static>,
+    /// The host, and the proxy if there is one, for error messages.
     peer: String,
     timeout: Timeout,
 }
@@ -65,7 +67,7 @@ impl HubClient {
             .tls_config(tls.build())
             .user_agent(concat!("axtree/", env!("CARGO_PKG_VERSION")))
             .http_status_as_error(false)
-            // Redirects are followed in `send`, which chooses the token and the proxy anew for each host.
+            // `send` follows redirects itself, so that it can choose the token and the proxy for each host.
             .max_redirects(0);
         Ok(Self {
             agent: config.build().into(),
@@ -76,34 +78,49 @@ impl HubClient {
         })
     }
 
-    /// Makes one request for `path` below the endpoint, and follows its redirects. `subject` says in
-    /// messages what was asked for: a redirect's URL is never shown, since it may be signed.
-    pub fn send(&self, ask: Ask, path: &str, subject: &str) -> Result<Reply, RequestFailure> {
+    /// Requests `path`, relative to the endpoint, and follows redirects.
+    ///
+    /// `subject` names the requested thing in error messages. They never show a redirect's URL, since it may contain a
+    /// signature.
+    pub fn send(&self, kind: RequestKind, path: &str, subject: &str) -> Result<Reply, RequestFailure> {
         let no_url = || RequestFailure::Malformed(format!("the hub gave no valid URL for {subject}"));
         let first: Uri = format!("{}/{path}", self.endpoint).parse().map_err(|_| no_url())?;
         let (mut uri, mut linked_etag) = (first.clone(), None);
-        for _ in 0..=MOST_REDIRECTS {
-            let mut reply = self.exchange(ask, &uri, may_see_token(&first, &uri), subject)?;
-            // The hub's redirect has the file's hash, and a storage server's ETag is something else.
+        for _ in 0..=MAX_REDIRECTS {
+            let mut reply = self.send_once(kind, &uri, may_receive_token(&first, &uri), subject)?;
+            // The hub's redirect carries the file's hash. The storage server's ETag is not that hash.
             linked_etag = linked_etag.or_else(|| reply.headers.get("x-linked-etag").cloned());
-            let describes_file = matches!(ask, Ask::Head) && reply.headers.contains_key("x-linked-size");
+            let describes_file = matches!(kind, RequestKind::Head) && reply.headers.contains_key("x-linked-size");
             if !reply.status.is_redirection() || describes_file {
                 reply.headers.extend(linked_etag.map(|etag| (http::header::ETAG, etag)));
                 return Ok(reply);
             }
-            uri = header(&reply.headers, "location").and_then(|location| join(&uri, location)).ok_or_else(no_url)?;
+            uri = header(&reply.headers, "location")
+                .and_then(|location| resolve_redirect(&uri, location))
+                .ok_or_else(no_url)?;
         }
         Err(RequestFailure::Malformed(format!(
-            "the hub redirected the request for {subject} more than {MOST_REDIRECTS} times"
+            "the hub redirected the request for {subject} more than {MAX_REDIRECTS} times"
         )))
     }
 
-    fn exchange(&self, ask: Ask, uri: &Uri, with_token: bool, subject: &str) -> Result<Reply, RequestFailure> {
-        let (method, timeout, range) = match ask {
-            Ask::Json => (Method::GET, self.metadata_timeout, None),
-            Ask::Head => (Method::HEAD, self.metadata_timeout, None),
-            Ask::From(start) => (Method::GET, self.download_timeout, (start > 0).then(|| format!("bytes={start}-"))),
-            Ask::First(len) => (Method::GET, self.download_timeout, Some(format!("bytes=0-{}", len.saturating_sub(1)))),
+    /// Makes a single HTTP request, without following a redirect.
+    fn send_once(
+        &self,
+        kind: RequestKind,
+        uri: &Uri,
+        with_token: bool,
+        subject: &str,
+    ) -> Result<Reply, RequestFailure> {
+        let (method, timeout, range) = match kind {
+            RequestKind::Json => (Method::GET, self.metadata_timeout, None),
+            RequestKind::Head => (Method::HEAD, self.metadata_timeout, None),
+            RequestKind::From(start) => {
+                (Method::GET, self.download_timeout, (start > 0).then(|| format!("bytes={start}-")))
+            }
+            RequestKind::First(len) => {
+                (Method::GET, self.download_timeout, Some(format!("bytes=0-{}", len.saturating_sub(1))))
+            }
         };
         let mut request = http::Request::builder().method(method).uri(uri).header(ACCEPT_ENCODING, "identity");
         if let Some(range) = range {
@@ -114,7 +131,7 @@ impl HubClient {
         }
         let (proxy, host) = (settings::proxy(uri)?, uri.host().unwrap_or_default());
         let peer = proxy.as_ref().map_or(host.into(), |proxy| format!("{host} (by the proxy {})", proxy.host()));
-        let failed = |cause| RequestFailure::of_transport(cause, &peer, timeout);
+        let failed = |cause| RequestFailure::from_transport(cause, &peer, timeout);
         let limit = Some(timeout.duration);
         let request = self.agent.configure_request(request.body(()).map_err(|cause| failed(cause.into()))?);
         let request = request.proxy(proxy).timeout_resolve(limit).timeout_connect(limit).timeout_recv_response(limit);
@@ -128,14 +145,14 @@ impl HubClient {
     }
 }
 
-/// Whether `next` is on the host and port of `first`, and no less secure.
-fn may_see_token(first: &Uri, next: &Uri) -> bool {
+/// Whether the token may be sent to `next`: it must have the same host and port as `first`, and be at least as secure.
+fn may_receive_token(first: &Uri, next: &Uri) -> bool {
     let same_server = first.host() == next.host() && first.port_u16() == next.port_u16();
     same_server && (next.scheme() == first.scheme() || next.scheme_str() == Some("https"))
 }
 
-/// Where a `Location` header in the answer for `base` leads.
-fn join(base: &Uri, location: &str) -> Option<Uri> {
+/// Resolves the `Location` header of a response against the URL of its request.
+fn resolve_redirect(base: &Uri, location: &str) -> Option<Uri> {
     let (scheme, authority) = (base.scheme_str()?, base.authority()?);
     let joined = match location {
         _ if location.starts_with("https://") || location.starts_with("http://") => location.to_owned(),
@@ -159,7 +176,7 @@ impl Reply {
         Ok(bytes)
     }
 
-    /// Where in the file the body starts. A server may ignore a range, and send the whole file.
+    /// The offset in the file at which the body starts. A server may ignore a range and send the whole file.
     pub fn start(&self) -> Option<u64> {
         match header(&self.headers, "content-range").filter(|_| self.status == StatusCode::PARTIAL_CONTENT) {
             Some(range) => range.strip_prefix("bytes ")?.split_once('-')?.0.parse().ok(),
@@ -168,33 +185,34 @@ impl Reply {
     }
 
     fn failure(&self, cause: io::Error) -> RequestFailure {
-        RequestFailure::of_transport(cause.into(), &self.peer, self.timeout)
+        RequestFailure::from_transport(cause.into(), &self.peer, self.timeout)
     }
 }
 
-/// Which failures of a request are worth another try.
+/// Which failures of a request are retried.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Patience {
-    /// None, because the cached model can be used at once.
-    OneTry,
-    /// Not the lack of a connection: a mistyped path on a machine with no network should fail at once.
-    RetryIfReached,
-    /// All that may pass, because the hub has answered before.
-    Retry,
+pub(super) enum RetryPolicy {
+    /// No failure is retried, because the cached model can be used instead.
+    Never,
+    /// Temporary failures are retried, but a failure to connect is not: a mistyped path on a machine without a network
+    /// should fail immediately.
+    IfReachable,
+    /// Every failure that may be temporary is retried, because the hub has already answered once.
+    Always,
 }
 
-/// The retries of one request.
+/// The retry state of one request.
 pub(super) struct Retries {
-    patience: Patience,
+    retry_policy: RetryPolicy,
     count: u32,
 }
 
 impl Retries {
-    pub fn new(patience: Patience) -> Self {
-        Self { patience, count: 0 }
+    pub fn new(retry_policy: RetryPolicy) -> Self {
+        Self { retry_policy, count: 0 }
     }
 
-    /// Calls `attempt` until it succeeds, or fails for good.
+    /// Calls `attempt` until it succeeds, or fails in a way that is not retried.
     pub fn run<T>(mut self, mut attempt: impl FnMut() -> Result<T, RequestFailure>) -> Result<T, RequestFailure> {
         loop {
             match attempt() {
@@ -204,19 +222,19 @@ impl Retries {
         }
     }
 
-    /// Waits until it is time for another try, or gives `failure` back if there is to be none.
+    /// Sleeps until the next retry, or returns `failure` if there will be none.
     pub fn wait_after(&mut self, failure: RequestFailure) -> Result<(), RequestFailure> {
         let backoff = LONGEST_BACKOFF.min(FIRST_WAIT * 2u32.pow(self.count));
         let wait = match &failure {
-            _ if self.patience == Patience::OneTry || self.count == MOST_RETRIES => None,
+            _ if self.retry_policy == RetryPolicy::Never || self.count == MAX_RETRIES => None,
             RequestFailure::Refused(refusal) if refusal.is_temporary() => Some(refusal.retry_after.unwrap_or(backoff)),
-            RequestFailure::Unreachable(_) if self.patience == Patience::Retry => Some(backoff),
+            RequestFailure::Unreachable(_) if self.retry_policy == RetryPolicy::Always => Some(backoff),
             RequestFailure::Interrupted(_) => Some(FIRST_WAIT),
             _ => None,
         };
         let Some(wait) = wait.filter(|wait| *wait <= LONGEST_WAIT) else { return Err(failure) };
         self.count += 1;
-        notify(format_args!("{failure}; retry {} of {MOST_RETRIES} in {} s", self.count, wait.as_secs()));
+        notify(format_args!("{failure}; retry {} of {MAX_RETRIES} in {} s", self.count, wait.as_secs()));
         std::thread::sleep(wait);
         Ok(())
     }
@@ -237,8 +255,8 @@ mod tests {
             ("http://hub.test/file", "http://hub.test/file", false),
             ("https://hub.test@other.test/file", "https://hub.test@other.test/file", false),
         ] {
-            let next = join(&hub, location).unwrap();
-            assert_eq!((next.to_string().as_str(), may_see_token(&hub, &next)), (expected, keeps_token));
+            let next = resolve_redirect(&hub, location).unwrap();
+            assert_eq!((next.to_string().as_str(), may_receive_token(&hub, &next)), (expected, keeps_token));
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Downloading one file. Nothing becomes a blob of the cache before its size and hash are checked.
+//! Downloading one file. A file becomes a blob in the cache only after its size and hash have been checked.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, Write};
@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use ring::digest::{Context, SHA1_FOR_LEGACY_USE_ONLY, SHA256};
 
-use super::cache::{Cache, size_of_file};
-use super::client::{Ask, HubClient, Patience, Retries};
+use super::cache::{ModelCache, size_of_file};
+use super::client::{HubClient, RequestKind, Retries, RetryPolicy};
 use super::failure::{RequestFailure, header};
 use super::id::is_hexadecimal;
 use super::options::DownloadProgress;
@@ -24,23 +24,25 @@ const WORTH_RESUMING: u64 = 16 << 20;
 pub(super) struct RemoteFile<'a> {
     client: &'a HubClient,
     name: &'a str,
-    /// Its URL below the endpoint.
+    /// The file's URL, relative to the endpoint.
     path: String,
-    /// The name of its blob. On the hub that is its hash; a mirror may choose otherwise.
+    /// The name of the file's blob. On the hub it is the file's hash, but a mirror may use something else.
     pub etag: String,
     pub size: Option<u64>,
 }
 
 impl<'a> RemoteFile<'a> {
+    /// Asks the hub for the file's ETag and size.
     pub fn describe(
         client: &'a HubClient,
         name: &'a str,
         path: String,
-        patience: Patience,
+        retry_policy: RetryPolicy,
     ) -> Result<Self, RequestFailure> {
-        let reply = Retries::new(patience).run(|| client.send(Ask::Head, &path, &quoted(name)))?;
+        let reply = Retries::new(retry_policy).run(|| client.send(RequestKind::Head, &path, &quoted(name)))?;
         let etag = header(&reply.headers, "etag").unwrap_or_default();
         let etag = etag.strip_prefix("W/").unwrap_or(etag).trim_matches('"').to_owned();
+        // The ETag becomes a file name in the cache, so it must be safe as one.
         let is_plain = |c: char| c.is_ascii_graphic() && !"/\\".contains(c);
         if !(1..=128).contains(&etag.len()) || etag.starts_with('.') || !etag.chars().all(is_plain) {
             let problem = format!("the hub gave no usable ETag for {}; check HF_ENDPOINT and any proxy", quoted(name));
@@ -50,41 +52,46 @@ impl<'a> RemoteFile<'a> {
         Ok(Self { client, name, path, etag, size: size.and_then(|size| size.parse().ok()) })
     }
 
-    /// Whether the file at `path` has this file's size.
-    pub fn fits(&self, path: &Path) -> bool {
-        size_of_file(path).is_some_and(|found| self.size.is_none_or(|size| size == found))
+    /// Whether a file exists at `path` and has the size that the hub reported, if it reported one.
+    pub fn has_expected_size(&self, path: &Path) -> bool {
+        size_of_file(path).is_some_and(|actual| self.size.is_none_or(|size| size == actual))
     }
 
-    /// The start of a safetensors file, up to the end of its header.
+    /// Downloads the start of a safetensors file, up to the end of its header.
     pub fn safetensors_header(&self) -> Result<Vec<u8>, RequestFailure> {
-        let first = |len: u64| {
+        let read_prefix = |len: u64| {
             let len = len.min(self.size.unwrap_or(len));
-            Retries::new(Patience::Retry).run(|| match len {
+            Retries::new(RetryPolicy::Always).run(|| match len {
                 0 => Ok(Vec::new()),
-                _ => match self.client.send(Ask::First(len), &self.path, &quoted(self.name))?.bytes(len)? {
-                    bytes if (bytes.len() as u64) < len => Err(self.cut_short(bytes.len() as u64, len)),
+                _ => match self.client.send(RequestKind::First(len), &self.path, &quoted(self.name))?.bytes(len)? {
+                    bytes if (bytes.len() as u64) < len => Err(self.truncated(bytes.len() as u64, len)),
                     bytes => Ok(bytes),
                 },
             })
         };
-        let start = first(8)?;
+        let start = read_prefix(8)?;
         match start.first_chunk().map(|length| u64::from_le_bytes(*length)) {
-            Some(length) if length <= MAX_HEADER_BYTES => first(8 + length),
-            // The reader of headers says what is wrong with it.
+            Some(length) if length <= MAX_HEADER_BYTES => read_prefix(8 + length),
+            // The length is invalid. The header parser will report that.
             _ => Ok(start),
         }
     }
 
-    /// Puts the file into the snapshot of `commit`, and downloads it if the cache has no such blob.
-    pub fn fetch(&self, cache: &Cache, commit: &str, report: Option<&DownloadProgress>) -> Result<(), RequestFailure> {
+    /// Adds the file to the snapshot of `commit`, downloading it first unless the cache has its blob.
+    pub fn fetch(
+        &self,
+        cache: &ModelCache,
+        commit: &str,
+        report: Option<&DownloadProgress>,
+    ) -> Result<(), RequestFailure> {
         let (lock, blob) = (cache.lock(&self.etag, self.name)?, cache.blob(&self.etag));
-        if !self.fits(&blob) {
-            // Python has names of its own for unfinished files, so it never resumes one of ours unchecked.
-            let writer = if lock.is_some() { "axtree".into() } else { format!("axtree-{}", std::process::id()) };
-            let mut partial = Partial::open(cache.blob(&format!("{}.{writer}.incomplete", self.etag)))?;
+        if !self.has_expected_size(&blob) {
+            // The name differs from Python's names for partial files, so Python never resumes ours without checking it.
+            let writer_name = if lock.is_some() { "axtree".into() } else { format!("axtree-{}", std::process::id()) };
+            let mut partial = PartialDownload::open(cache.blob(&format!("{}.{writer_name}.incomplete", self.etag)))?;
             let outcome = self.download(&mut partial, report).and_then(|()| partial.rename(&blob));
             let may_resume = lock.is_some() && self.has_hash() && partial.len >= WORTH_RESUMING;
-            if outcome.as_ref().is_err_and(|failure| !(may_resume && failure.allows_cached_model())) {
+            if outcome.as_ref().is_err_and(|failure| !(may_resume && failure.allows_cache_fallback())) {
                 let _ = fs::remove_file(&partial.path);
             }
             outcome?;
@@ -92,12 +99,13 @@ impl<'a> RemoteFile<'a> {
         Ok(cache.link(commit, self.name, &self.etag)?)
     }
 
+    /// Whether the ETag looks like a SHA-1 or SHA-256 hash.
     fn has_hash(&self) -> bool {
         is_hexadecimal(&self.etag) && [40, 64].contains(&self.etag.len())
     }
 
-    fn download(&self, partial: &mut Partial, report: Option<&DownloadProgress>) -> Result<(), RequestFailure> {
-        // Without a hash, nothing would show that what an earlier run left is wrong.
+    fn download(&self, partial: &mut PartialDownload, report: Option<&DownloadProgress>) -> Result<(), RequestFailure> {
+        // Without a hash there is no way to verify the bytes that an earlier run left, so start again.
         if !self.has_hash() || self.size.is_none_or(|size| partial.len > size) {
             partial.clear()?;
         }
@@ -110,23 +118,28 @@ impl<'a> RemoteFile<'a> {
             outcome
         };
         match attempt() {
-            // Once may be an accident on the way. Twice is what the server has.
+            // One corrupt download may be an accident in transit. A second one means that the server's copy is wrong.
             Err(RequestFailure::Damaged(_)) => attempt(),
             outcome => outcome,
         }
     }
 
-    /// Downloads to the end of the file, and resumes after interruptions for as long as it gets further.
-    fn receive_all(&self, partial: &mut Partial, report: Option<&DownloadProgress>) -> Result<(), RequestFailure> {
-        let (mut retries, mut furthest) = (Retries::new(Patience::Retry), partial.len);
-        // A proxy may answer HEAD with a length of 0 for any file, so an empty one is asked for too.
+    /// Downloads the rest of the file. It resumes after an interruption, and resets the retry count whenever it makes
+    /// progress.
+    fn receive_all(
+        &self,
+        partial: &mut PartialDownload,
+        report: Option<&DownloadProgress>,
+    ) -> Result<(), RequestFailure> {
+        let (mut retries, mut furthest) = (Retries::new(RetryPolicy::Always), partial.len);
+        // A proxy may answer HEAD with a length of 0 for every file, so even an empty file is requested.
         while Some(partial.len) != self.size || partial.len == 0 {
             let Err(failure) = self.receive(partial, report) else { break };
             if matches!(failure, RequestFailure::Damaged(_) | RequestFailure::Local(_)) {
                 return Err(failure);
             }
             if partial.len > furthest {
-                (retries, furthest) = (Retries::new(Patience::Retry), partial.len);
+                (retries, furthest) = (Retries::new(RetryPolicy::Always), partial.len);
             }
             retries.wait_after(failure)?;
         }
@@ -134,9 +147,9 @@ impl<'a> RemoteFile<'a> {
     }
 
     /// Makes one request for the rest of the file.
-    fn receive(&self, partial: &mut Partial, report: Option<&DownloadProgress>) -> Result<(), RequestFailure> {
+    fn receive(&self, partial: &mut PartialDownload, report: Option<&DownloadProgress>) -> Result<(), RequestFailure> {
         let name = quoted(self.name);
-        let mut reply = self.client.send(Ask::From(partial.len), &self.path, &name)?;
+        let mut reply = self.client.send(RequestKind::From(partial.len), &self.path, &name)?;
         match reply.start() {
             Some(0) => partial.clear()?,
             Some(start) if start == partial.len => {}
@@ -152,52 +165,52 @@ impl<'a> RemoteFile<'a> {
                 Some(size) if partial.len + count as u64 > size => {
                     return Err(RequestFailure::Damaged(format!("the hub sent more than the {size} bytes of {name}")));
                 }
-                Some(size) if count == 0 && partial.len < size => return Err(self.cut_short(partial.len, size)),
+                Some(size) if count == 0 && partial.len < size => return Err(self.truncated(partial.len, size)),
                 _ if count == 0 => return Ok(()),
                 _ => partial.append(&buffer[..count])?,
             }
         }
     }
 
-    fn cut_short(&self, received: u64, expected: u64) -> RequestFailure {
+    fn truncated(&self, received: u64, expected: u64) -> RequestFailure {
         RequestFailure::Interrupted(format!(
             "the hub sent only {received} of {expected} bytes of {}",
             quoted(self.name)
         ))
     }
 
-    /// Checks what is on the disk. A large file's ETag is its SHA-256, and a small one's is git's SHA-1
-    /// of it or, on some mirrors, its plain SHA-1.
-    fn check_hash(&self, partial: &mut Partial) -> Result<(), RequestFailure> {
+    /// Checks the file on disk against the ETag. A large file's ETag is its SHA-256. A small file's is its git blob
+    /// SHA-1 or, on some mirrors, its plain SHA-1.
+    fn check_hash(&self, partial: &mut PartialDownload) -> Result<(), RequestFailure> {
         if !self.has_hash() {
             return Ok(());
         }
         let expected = self.etag.to_lowercase();
-        let found = match expected.len() {
+        let actual = match expected.len() {
             64 => partial.digest(Context::new(&SHA256), "")?,
             _ => partial.digest(Context::new(&SHA1_FOR_LEGACY_USE_ONLY), &format!("blob {}\0", partial.len))?,
         };
-        if found == expected
+        if actual == expected
             || (expected.len() == 40 && partial.digest(Context::new(&SHA1_FOR_LEGACY_USE_ONLY), "")? == expected)
         {
             return Ok(());
         }
         Err(RequestFailure::Damaged(format!(
-            "{} arrived with the hash {found}, and should have {expected}; it was not cached. Try again, and check any \
+            "{} arrived with the hash {actual}, and should have {expected}; it was not cached. Try again, and check any \
              proxy or mirror",
             quoted(self.name)
         )))
     }
 }
 
-/// A download in progress.
-struct Partial {
+/// The file of a download in progress.
+struct PartialDownload {
     path: PathBuf,
     file: File,
     len: u64,
 }
 
-impl Partial {
+impl PartialDownload {
     fn open(path: PathBuf) -> Result<Self, Error> {
         let open = || {
             path.parent().map_or(Ok(()), fs::create_dir_all)?;
@@ -222,7 +235,7 @@ impl Partial {
         self.file.write_all(bytes).map_err(|cause| self.failure(cause))
     }
 
-    /// The hash of `prefix` and the file, in hexadecimal.
+    /// The hexadecimal hash of `prefix` followed by the file's contents.
     fn digest(&mut self, mut hash: Context, prefix: &str) -> Result<String, RequestFailure> {
         let (mut buffer, failed) = (vec![0; BUFFER_BYTES], |cause| Error::io("read", &self.path, cause));
         hash.update(prefix.as_bytes());

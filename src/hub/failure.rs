@@ -1,6 +1,5 @@
-//! Why a request to the hub failed, and what follows from that.
+//! The ways in which a request to the hub fails, and the errors that the user sees for them.
 
-use std::fmt;
 use std::io::{ErrorKind, Read};
 use std::time::{Duration, SystemTime};
 
@@ -12,31 +11,42 @@ use super::settings::Timeout;
 use crate::error::{Error, err};
 use crate::store::text::{Plain, quoted};
 
-/// The most that is read of an error's body, and shown of a server's message.
-const LONGEST_REASON: usize = 2000;
+/// The limit on how much of an error response is read and shown.
+const MAX_REASON_LEN: usize = 2000;
 
+#[derive(Debug, thiserror::Error)]
 pub(super) enum RequestFailure {
     /// No connection could be made.
+    #[error("{0}")]
     Unreachable(String),
-    /// The connection broke or went silent, or the body was short.
+    /// The connection broke or timed out, or the body was truncated.
+    #[error("{0}")]
     Interrupted(String),
     /// The server answered with an error status.
+    #[error(transparent)]
     Refused(Refusal),
-    /// The answer is not what a hub sends.
+    /// The response is not one that a hub would send.
+    #[error("{0}")]
     Malformed(String),
     /// A download has the wrong size or hash.
+    #[error("{0}")]
     Damaged(String),
-    /// A failure on this machine, or a model that is of no use.
-    Local(Error),
+    /// Something failed on this machine, or the model itself is unusable.
+    #[error(transparent)]
+    Local(#[from] Error),
 }
 
+/// A response with an error status.
+#[derive(Debug, thiserror::Error)]
+#[error("the hub answered {status} for {subject}{}", self.details())]
 pub(super) struct Refusal {
     status: StatusCode,
     /// The hub's name for the error, such as `GatedRepo`.
     code: String,
+    /// The server's message.
     reason: Option<String>,
     pub retry_after: Option<Duration>,
-    /// What was asked for.
+    /// The thing that was requested.
     subject: String,
 }
 
@@ -49,14 +59,14 @@ impl Refusal {
         let (head, body) = response.into_parts();
         let from_body = || {
             let mut text = String::new();
-            body.into_reader().take(LONGEST_REASON as u64).read_to_string(&mut text).ok()?;
+            body.into_reader().take(MAX_REASON_LEN as u64).read_to_string(&mut text).ok()?;
             match serde_json::from_str::<serde_json::Value>(&text) {
                 Ok(json) => json["error"].as_str().map(str::to_owned),
                 Err(_) => Some(text.trim().to_owned()).filter(|text| !text.is_empty() && !text.starts_with('<')),
             }
         };
         let from_header =
-            header(&head.headers, "x-error-message").map(|text| text.chars().take(LONGEST_REASON).collect());
+            header(&head.headers, "x-error-message").map(|text| text.chars().take(MAX_REASON_LEN).collect());
         Self {
             status: head.status,
             code: header(&head.headers, "x-error-code").unwrap_or_default().into(),
@@ -66,13 +76,21 @@ impl Refusal {
         }
     }
 
+    /// The end of the message: the wait that the server asks for, and its reason.
+    fn details(&self) -> String {
+        let wait = self.retry_after.map(|wait| wait.as_secs()).filter(|&seconds| seconds > 0);
+        let wait = wait.map(|seconds| format!(" and asks for a wait of {seconds} seconds"));
+        wait.into_iter().chain(self.reason.iter().map(|reason| format!(": {}", Plain(reason)))).collect()
+    }
+
+    /// Whether a retry may succeed.
     pub fn is_temporary(&self) -> bool {
         matches!(self.status.as_u16(), 408 | 429 | 500 | 502..=504)
     }
 }
 
-/// The wait that the server asks for: by `Retry-After`, in seconds or as a date, or by the hub's
-/// `RateLimit: "api";r=0;t=55`, which gives the requests that remain and the seconds to the next window.
+/// The wait that the server asks for. It comes from `Always-After`, in seconds or as a date, or else from the hub's
+/// `RateLimit: "api";r=0;t=55`, where `r` is the number of requests left and `t` the seconds until the next window.
 fn retry_after(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
     let seconds = |text: &str| text.parse().ok().map(Duration::from_secs);
     let until = |text| Some(httpdate::parse_http_date(text).ok()?.duration_since(now).unwrap_or_default());
@@ -83,8 +101,8 @@ fn retry_after(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
 }
 
 impl RequestFailure {
-    /// A failure below HTTP. `peer` is the host, and the proxy if there is one.
-    pub fn of_transport(cause: ureq::Error, peer: &str, timeout: Timeout) -> Self {
+    /// Classifies a failure below the HTTP layer. `peer` names the host, and the proxy if there is one.
+    pub fn from_transport(cause: ureq::Error, peer: &str, timeout: Timeout) -> Self {
         use ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, TimedOut, UnexpectedEof};
         let text = match &cause {
             ureq::Error::Io(cause) => cause.to_string(),
@@ -113,9 +131,9 @@ impl RequestFailure {
         }
     }
 
-    /// Whether the cached model may stand in, as it does in `huggingface_hub`. It may not where the hub
-    /// says that the revision is gone.
-    pub fn allows_cached_model(&self) -> bool {
+    /// Whether the cached model may be used after this failure, as in `huggingface_hub`. It may not if the hub says
+    /// that the revision or the file no longer exists.
+    pub fn allows_cache_fallback(&self) -> bool {
         match self {
             Self::Unreachable(_) | Self::Interrupted(_) | Self::Malformed(_) => true,
             Self::Refused(refusal) => !["RevisionNotFound", "EntryNotFound"].contains(&refusal.code.as_str()),
@@ -124,7 +142,7 @@ impl RequestFailure {
     }
 
     /// The error for the user who asked for `id`.
-    pub fn explain(self, ModelId { repository, revision }: ModelId) -> Error {
+    pub fn into_user_error(self, ModelId { repository, revision }: ModelId) -> Error {
         let (code, status) = match self {
             Self::Local(error) => return error,
             Self::Refused(ref refusal) => (refusal.code.as_str(), refusal.status.as_u16()),
@@ -144,30 +162,6 @@ impl RequestFailure {
                  it, that you may read; a private or gated model needs a valid HF_TOKEN; {self}"
             ),
             _ => err!(Io, "{repository} is not a file or folder, and fetching it failed: {self}"),
-        }
-    }
-}
-
-impl From<Error> for RequestFailure {
-    fn from(error: Error) -> Self {
-        Self::Local(error)
-    }
-}
-
-impl fmt::Display for RequestFailure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Unreachable(text) | Self::Interrupted(text) | Self::Malformed(text) | Self::Damaged(text) => {
-                f.write_str(text)
-            }
-            Self::Local(error) => error.fmt(f),
-            Self::Refused(Refusal { status, reason, retry_after, subject, .. }) => {
-                write!(f, "the hub answered {status} for {subject}")?;
-                if let Some(wait) = retry_after.filter(|wait| wait.as_secs() > 0) {
-                    write!(f, " and asks for a wait of {} seconds", wait.as_secs())?;
-                }
-                reason.iter().try_for_each(|reason| write!(f, ": {}", Plain(reason)))
-            }
         }
     }
 }

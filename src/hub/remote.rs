@@ -1,4 +1,4 @@
-//! One commit of a model on the hub: fetching its files, or only an outline of them.
+//! One commit of a model on the hub: fetching its files, or only their headers.
 
 use std::fs::{self, File};
 use std::io::Write;
@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 
-use super::cache::{Cache, CommitFiles, Listed, size_of_file};
-use super::client::{Ask, HubClient, Patience, Retries};
+use super::cache::{CommitFiles, ListedFile, ModelCache, size_of_file};
+use super::client::{HubClient, RequestKind, Retries, RetryPolicy};
 use super::download::RemoteFile;
 use super::failure::RequestFailure;
 use super::id::{ModelId, is_hexadecimal};
@@ -19,65 +19,69 @@ use crate::error::{Error, Result};
 use crate::store::text::{quoted, shown};
 use crate::store::weights::{choose_weights, is_index};
 
-/// What is escaped in one segment of a URL's path, and in a whole path.
+/// The characters to escape in one segment of a URL's path, and in a whole path.
 const IN_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 const IN_PATH: &AsciiSet = &IN_SEGMENT.remove(b'/');
-const MOST_INFO_BYTES: u64 = 64 << 20;
+const MAX_INFO_BYTES: u64 = 64 << 20;
 
-/// The part of the hub's description of a model that we use.
+/// The fields that we use of the hub's description of a model.
 #[derive(Deserialize)]
-struct Info {
+struct ModelInfo {
     sha: String,
     siblings: Vec<Sibling>,
 }
 
+/// The hub's term for a file of a repository.
 #[derive(Deserialize)]
 struct Sibling {
     rfilename: String,
 }
 
-pub(super) struct Remote<'a> {
+/// A model on the hub, resolved to one commit.
+pub(super) struct RemoteModel<'a> {
     id: ModelId<'a>,
-    cache: &'a Cache,
+    cache: &'a ModelCache,
     client: HubClient,
-    /// For requests about files. Downloads are always retried.
-    patience: Patience,
+    /// Applies to requests for a file's metadata. Downloads are always retried.
+    retry_policy: RetryPolicy,
     commit: String,
     listing: CommitFiles,
 }
 
-impl<'a> Remote<'a> {
-    /// Asks the hub which commit the revision is, and which files it has.
-    pub fn connect(id: ModelId<'a>, cache: &'a Cache, patience: Patience) -> Result<Self, RequestFailure> {
+impl<'a> RemoteModel<'a> {
+    /// Asks the hub which commit the revision refers to, and which files that commit has.
+    pub fn connect(id: ModelId<'a>, cache: &'a ModelCache, retry_policy: RetryPolicy) -> Result<Self, RequestFailure> {
         let client = HubClient::new()?;
         let path = format!("api/models/{}/revision/{}", id.repository, utf8_percent_encode(id.revision, IN_SEGMENT));
-        let body = Retries::new(patience).run(|| client.send(Ask::Json, &path, "the model")?.bytes(MOST_INFO_BYTES))?;
-        let Some(info) = serde_json::from_slice::<Info>(&body).ok().filter(|info| is_hexadecimal(&info.sha)) else {
+        let body = Retries::new(retry_policy)
+            .run(|| client.send(RequestKind::Json, &path, "the model")?.bytes(MAX_INFO_BYTES))?;
+        let Some(info) = serde_json::from_slice::<ModelInfo>(&body).ok().filter(|info| is_hexadecimal(&info.sha))
+        else {
             let problem = "the hub's answer names no commit and files; check HF_ENDPOINT and any proxy";
             return Err(RequestFailure::Malformed(problem.into()));
         };
-        let known = cache.listing(&info.sha).unwrap_or_default();
+        let cached_listing = cache.listing(&info.sha).unwrap_or_default();
         let listed = |Sibling { rfilename }| {
-            let size = known.size(&rfilename);
-            (rfilename, Listed { size })
+            let size = cached_listing.size(&rfilename);
+            (rfilename, ListedFile { size })
         };
         let listing = CommitFiles { files: info.siblings.into_iter().map(listed).collect() };
-        let patience = if patience == Patience::OneTry { patience } else { Patience::Retry };
-        Ok(Self { id, cache, client, patience, commit: info.sha, listing })
+        let retry_policy = if retry_policy == RetryPolicy::Never { retry_policy } else { RetryPolicy::Always };
+        Ok(Self { id, cache, client, retry_policy, commit: info.sha, listing })
     }
 
-    /// Fetches `selection`, and gives its folder in the cache.
+    /// Fetches the files of `selection`, and returns their snapshot folder in the cache.
     pub fn download(&mut self, selection: FileSelection, options: &FetchOptions) -> Result<PathBuf, RequestFailure> {
         let report = options.report.as_deref();
         let (weights, small_files): (Vec<_>, Vec<_>) =
-            self.files(selection)?.into_iter().partition(|name| is_weights(name));
+            self.files(selection)?.into_iter().partition(|name| is_safetensors(name));
         small_files.iter().try_for_each(|name| self.fetch(name, report))?;
         let are_cached = weights.iter().map(|name| self.is_cached(name)).collect::<Result<Vec<_>, _>>()?;
         if let Some(check) = options.check.as_ref().filter(|_| are_cached.contains(&false)) {
-            self.with_outline(selection, |folder| check(folder))?;
+            self.with_header_only_copy(selection, |folder| check(folder))?;
         }
         weights.iter().try_for_each(|name| self.fetch(name, report))?;
-        // Last, so that an interrupted download leaves the revision at its earlier, whole snapshot.
+        // The revision is updated last, so that an interrupted download leaves it at its earlier, complete snapshot.
         let would_hide_weights =
             !selection.has_weights() && self.cache.complete_snapshot(self.id.revision, FileSelection::Model).is_ok();
         if !would_hide_weights {
@@ -86,9 +90,9 @@ impl<'a> Remote<'a> {
         Ok(self.cache.snapshot(&self.commit))
     }
 
-    /// Calls `read` with a temporary folder that looks like the model to a reader of headers. The
-    /// weights that are not in the cache are sparse files there.
-    pub fn with_outline<T>(
+    /// Calls `read` with a temporary copy of the model in which uncached safetensors files are sparse: they have the
+    /// right size and header, but no data.
+    pub fn with_header_only_copy<T>(
         &mut self,
         selection: FileSelection,
         read: impl FnOnce(&Path) -> Result<T>,
@@ -98,7 +102,7 @@ impl<'a> Remote<'a> {
             let path = folder.path().join(&name);
             let failed = |cause| Error::io("write", &path, cause);
             path.parent().map_or(Ok(()), fs::create_dir_all).map_err(failed)?;
-            if is_weights(&name) && !self.is_cached(&name)? {
+            if is_safetensors(&name) && !self.is_cached(&name)? {
                 let file = self.describe(&name)?;
                 if let Some(size) = file.size {
                     let header = file.safetensors_header()?;
@@ -114,11 +118,12 @@ impl<'a> Remote<'a> {
             let cached = std::path::absolute(self.cached_path(&name));
             cached.and_then(|cached| std::os::unix::fs::symlink(cached, &path)).map_err(failed)?;
         }
-        // The user knows the model by its id, and has never seen this folder.
+        // In errors, replace the temporary folder, which the user has never seen, with the model's id.
         Ok(read(folder.path()).map_err(|error| error.replacing(&shown(folder.path()), self.id.repository))?)
     }
 
-    /// The names of the files in `selection`. The index is fetched to tell, if there is one.
+    /// The names of the files in `selection`. For a sharded checkpoint, this fetches the index to learn the shards'
+    /// names.
     fn files(&mut self, selection: FileSelection) -> Result<Vec<String>, RequestFailure> {
         let names = self.listing.names();
         let mut files: Vec<String> = names.iter().filter(|name| selection.has_side_file(name)).cloned().collect();
@@ -141,19 +146,20 @@ impl<'a> Remote<'a> {
 
     fn describe<'b>(&'b self, name: &'b str) -> Result<RemoteFile<'b>, RequestFailure> {
         let path = format!("{}/resolve/{}/{}", self.id.repository, self.commit, utf8_percent_encode(name, IN_PATH));
-        RemoteFile::describe(&self.client, name, path, self.patience)
+        RemoteFile::describe(&self.client, name, path, self.retry_policy)
     }
 
-    /// Whether the snapshot has this file at its right size. The hub is asked for the size only once.
+    /// Whether the snapshot has this file with the right size. The size is recorded, so the hub is asked for it only
+    /// once.
     fn is_cached(&mut self, name: &str) -> Result<bool, RequestFailure> {
         let path = self.cached_path(name);
-        let Some(found) = size_of_file(&path) else { return Ok(false) };
-        if self.listing.size(name) == Some(found) {
+        let Some(cached_size) = size_of_file(&path) else { return Ok(false) };
+        if self.listing.size(name) == Some(cached_size) {
             return Ok(true);
         }
-        let size = self.describe(name)?.size.unwrap_or(found);
+        let size = self.describe(name)?.size.unwrap_or(cached_size);
         self.record_size(name, Some(size));
-        Ok(size == found)
+        Ok(size == cached_size)
     }
 
     fn fetch(&mut self, name: &str, report: Option<&DownloadProgress>) -> Result<(), RequestFailure> {
@@ -165,12 +171,12 @@ impl<'a> Remote<'a> {
     }
 
     fn record_size(&mut self, name: &str, size: Option<u64>) {
-        self.listing.files.insert(name.into(), Listed { size });
+        self.listing.files.insert(name.into(), ListedFile { size });
         self.cache.record_listing(&self.commit, &self.listing);
     }
 }
 
-/// Whether a file holds weights whose header can be fetched without them.
-fn is_weights(name: &str) -> bool {
+/// Whether a file is in the safetensors format, whose header can be fetched without the tensor data.
+fn is_safetensors(name: &str) -> bool {
     name.ends_with(".safetensors")
 }

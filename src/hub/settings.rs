@@ -1,4 +1,4 @@
-//! The environment variables of `huggingface_hub`, read as it reads them.
+//! The environment variables of `huggingface_hub`, interpreted as it interprets them.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -11,7 +11,7 @@ use crate::error::{Error, Result, bail, err};
 use crate::store::text::quoted;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
-/// Longer ones are as good as none, and could overflow a deadline.
+/// A longer timeout is effectively infinite, and could overflow a deadline.
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(7 * 24 * 3600);
 
 fn variable(name: &str) -> Option<String> {
@@ -40,7 +40,8 @@ pub(super) fn cache_folder() -> Result<PathBuf> {
     folder.ok_or_else(|| err!(Io, "there is no home folder to keep models in; set HF_HOME"))
 }
 
-/// The variable that forbids using the network, if one does.
+/// The name of the variable that turns on offline mode, if it is on. Of the two variables, the first that is set
+/// decides.
 pub(super) fn offline_variable() -> Option<&'static str> {
     ["HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"]
         .into_iter()
@@ -52,7 +53,7 @@ pub(super) fn symlinks_are_disabled() -> bool {
     is_on("HF_HUB_DISABLE_SYMLINKS")
 }
 
-/// The hub's address, with no final slash.
+/// The hub's URL, without a trailing slash.
 pub(super) fn endpoint() -> Result<String> {
     let endpoint = variable("HF_ENDPOINT").unwrap_or_else(|| "https://huggingface.co".into());
     let endpoint = endpoint.trim().trim_end_matches('/');
@@ -75,7 +76,7 @@ pub(super) fn authorization() -> Result<Option<HeaderValue>> {
     {
         match std::fs::read_to_string(&file) {
             Ok(text) => token = clean(text),
-            // Someone else's token in a shared HF_HOME must not stop the download of a public model.
+            // Another user's unreadable token in a shared HF_HOME must not prevent the download of a public model.
             Err(cause) => notify(format_args!("{}; going on without a token", Error::io("read", &file, cause))),
         }
     }
@@ -87,7 +88,7 @@ pub(super) fn authorization() -> Result<Option<HeaderValue>> {
     Ok(Some(value))
 }
 
-/// How long the hub may be silent, and the variable that sets it.
+/// How long the hub may be silent, and the name of the variable that sets this limit.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Timeout {
     pub duration: Duration,
@@ -108,8 +109,8 @@ impl Timeout {
     }
 }
 
-/// The proxy for `uri`, by the rules of curl and Python. ureq's own rules would take `HTTP_PROXY` for
-/// HTTPS too, and would not apply `NO_PROXY` to subdomains.
+/// The proxy for `uri`, chosen as curl and Python choose it. ureq's rules would use `HTTP_PROXY` for HTTPS too, and
+/// would not apply `NO_PROXY` to subdomains.
 pub(super) fn proxy(uri: &Uri) -> Result<Option<Proxy>> {
     let in_either_case =
         |name: &str| [name.to_owned(), name.to_uppercase()].into_iter().find_map(|name| Some((variable(&name)?, name)));
@@ -117,14 +118,14 @@ pub(super) fn proxy(uri: &Uri) -> Result<Option<Proxy>> {
         return Ok(None);
     }
     let chosen = in_either_case(&format!("{}_proxy", uri.scheme_str().unwrap_or("https")));
-    // The value is not shown, since it may hold a password.
+    // The error omits the value, which may contain a password.
     let parse = |(value, name): (String, String)| {
         Proxy::new(&value).map_err(|_| err!(InvalidArgument, "{name} is not the URL of an HTTP or SOCKS proxy"))
     };
     chosen.or_else(|| in_either_case("all_proxy")).map(parse).transpose()
 }
 
-/// Whether the value of `NO_PROXY` names the host of `uri`, or a domain that it is in.
+/// Whether `list`, the value of `NO_PROXY`, names the host of `uri` or one of its parent domains.
 fn is_listed(uri: &Uri, list: &str) -> bool {
     let host = format!(".{}", uri.host().unwrap_or_default().trim_matches(['[', ']']).to_lowercase());
     let with_port = uri.port().map(|port| format!("{host}:{port}")).unwrap_or_default();
