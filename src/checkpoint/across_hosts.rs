@@ -138,7 +138,7 @@ impl HostShare {
             let hosts = member.hosts().min(holders.len());
             holders[number % hosts * (holders.len() / hosts)] == index
         };
-        let here = placement.grid.here()?.iter().map(|&(index, _)| index).enumerate();
+        let here = placement.grid.here()?.iter().map(|local| local.index).enumerate();
         Ok(Self::Blocks(leaf, here.filter(writes).collect()))
     }
 

@@ -84,7 +84,7 @@ impl Memory {
                 "cpu" => Some((CPU, 0)),
                 "cuda" => {
                     let first =
-                        array.placement().map_or(Ok(0), |own: Placement| own.grid.here().map(|here| here[0].1))?;
+                        array.placement().map_or(Ok(0), |own: Placement| own.grid.here().map(|here| here[0].device))?;
                     Some((CUDA, client.hardware_id(first)?))
                 }
                 _ => None,

@@ -1,4 +1,4 @@
-//! What a program needs once its mesh spans several hosts.
+//! Functions for programs whose mesh spans several hosts.
 
 use crate::error::{Result, ensure};
 use crate::job::member;
@@ -7,27 +7,46 @@ use crate::runtime::{HostPart, Placement, Sharding};
 use crate::trace::{NamedArray, is_tracing};
 use crate::tree::{Tree, tree_map};
 
-/// This process's rank in the [`Job`](super::Job) that it has joined, or 0.
+/// This process's rank in its [`Job`](super::Job), or 0 if it has joined none.
 pub fn host_rank() -> usize {
     member().map_or(0, |member| member.rank())
 }
 
-/// The number of processes in the [`Job`](super::Job) that this one has joined, or 1.
+/// The number of processes in this process's [`Job`](super::Job), or 1 if it has joined none.
 pub fn host_count() -> usize {
     member().map_or(1, |member| member.hosts())
 }
 
-/// Waits until all hosts have called this with the same `name`, as before they read a file that one has written.
+/// Waits until all hosts have called this with the same `name`. With one host, it returns immediately.
+///
+/// ```
+/// use axtree::devices::{barrier, host_rank};
+///
+/// # let folder = tempfile::tempdir()?;
+/// # let shared_file = folder.path().join("run.txt");
+/// if host_rank() == 0 {
+///     std::fs::write(&shared_file, "run 7")?;
+/// }
+/// barrier("the run's name is written")?;
+/// assert_eq!(std::fs::read_to_string(&shared_file)?, "run 7");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+///
+/// # Errors
+/// The job fails if another host reaches a different barrier or a launch instead, exits, dies, or is later than the
+/// [step timeout](super::Job::step_timeout).
 #[track_caller]
 pub fn barrier(name: &str) -> Result<()> {
     let _origin = Origin::enter_caller();
     member().map_or(Ok(()), |member| member.exchange(&format!("the barrier `{name}`"), &[]).map(drop))
 }
 
-/// One tree, spread over a mesh, of which each host gives only its own part: its rows of a batch, for one.
+/// Builds one sharded tree from a different part on each host, such as each host's rows of a batch. It is the
+/// counterpart of `jax.make_array_from_process_local_data`.
 ///
-/// An axis that is split across hosts grows by the number of parts, which [`Sharding::host_part`] tells along with the
-/// part that this host must give. Nothing is sent between hosts. With one host, this is [`shard`](super::shard).
+/// An axis that is sharded across hosts is as many times longer in the result as there are parts.
+/// [`Sharding::host_part`] gives the number of parts, and the part that this host must supply. No data is sent between
+/// hosts. With one host, the result is that of [`shard`](super::shard).
 ///
 /// ```
 /// use axtree::devices::{Device, Mesh, Sharding, gather, shard_parts};
@@ -42,6 +61,11 @@ pub fn barrier(name: &str) -> Result<()> {
 /// assert_eq!(gather(&batch)?.size(), 64);
 /// # Ok::<(), axtree::Error>(())
 /// ```
+///
+/// # Errors
+/// - It is called inside a traced function, or a leaf is already sharded across hosts.
+/// - The mesh does not divide an axis into equal parts for the hosts.
+/// - An axis of this host's part is not divisible by the number of this host's shards along it.
 #[track_caller]
 pub fn shard_parts<T: Tree>(parts: &T, sharding: &Sharding) -> Result<T> {
     let _origin = Origin::enter_caller();
@@ -50,7 +74,7 @@ pub fn shard_parts<T: Tree>(parts: &T, sharding: &Sharding) -> Result<T> {
         Device,
         "shard_parts: a traced function sees whole arrays; call this on its arguments instead"
     );
-    let join = |leaf: &NamedArray| {
+    let assemble = |leaf: &NamedArray| {
         let part = HostPart::new(leaf.ty(), sharding)?;
         ensure!(
             !leaf.spans_hosts(),
@@ -59,15 +83,20 @@ pub fn shard_parts<T: Tree>(parts: &T, sharding: &Sharding) -> Result<T> {
             leaf.ty()
         );
         match leaf.is_placeholder() {
-            true => NamedArray::from_type(part.whole.clone()).moved(Some(part.placement)),
-            false => Ok(NamedArray::from_storage(part.whole.clone(), part.upload(&leaf.read()?)?)),
+            true => NamedArray::from_type(part.global.clone()).moved(Some(part.placement)),
+            false => Ok(NamedArray::from_storage(part.global.clone(), part.upload(&leaf.read()?)?)),
         }
     };
-    tree_map(parts, join).map_err(|error| error.context("shard_parts"))
+    tree_map(parts, assemble).map_err(|error| error.context("shard_parts"))
 }
 
-/// A copy of `tree` with all of each leaf on this host's first device, where it can be read, or used without the other
-/// hosts. If the tree is spread over several hosts, all must call this, and each gets a copy.
+/// A copy of `tree` with every leaf unsharded on this host's first device, where it can be read or used without the
+/// other hosts. If the tree is sharded across hosts, all hosts must call this, and each gets a copy. See the example of
+/// [`shard_parts`].
+///
+/// # Errors
+/// - It is called inside a traced function.
+/// - A leaf does not fit in one device's memory, or the job has failed.
 #[track_caller]
 pub fn gather<T: Tree>(tree: &T) -> Result<T> {
     let _origin = Origin::enter_caller();
@@ -77,7 +106,9 @@ pub fn gather<T: Tree>(tree: &T) -> Result<T> {
         "gather: a traced function runs where its arguments are; gather its results instead"
     );
     let gather = |leaf: &NamedArray| match leaf.placement() {
-        Some(own) if leaf.spans_hosts() && own.shards() > 1 => leaf.replaced(Placement::whole(own.grid), None),
+        Some(placement) if leaf.spans_hosts() && placement.shards() > 1 => {
+            leaf.replaced(Placement::whole(placement.grid), None)
+        }
         _ => leaf.moved(None),
     };
     tree_map(tree, gather).map_err(|error| error.context("gather"))

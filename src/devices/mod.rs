@@ -1,8 +1,8 @@
 //! Devices, sharding by axis name, and the choice of XLA's plugin.
 //!
-//! Nothing here is needed on one device: the best plugin is found on first use. To spread work
-//! over several, [`shard`] the trees that go in. Every operation and transform then runs on all
-//! of the mesh, and XLA writes the communication. A mesh can span the processes of a [`Job`].
+//! With one device you need nothing from this module: the best plugin is found on first use. To use several devices,
+//! [`shard`] the input trees. Every operation and transform then runs on the whole mesh, and XLA inserts the
+//! collectives. A mesh can span the processes of a [`Job`].
 //!
 //! ```
 //! use axtree::devices::{Config, Mesh, Platform, Sharding, shard};
@@ -34,7 +34,25 @@ pub use crate::runtime::{Config, Device, Mesh, Platform, Sharding, Target};
 use crate::trace::{NamedArray, is_tracing};
 use crate::tree::{Tree, leaves, tree_map};
 
-/// A copy of `tree` with all of each leaf on `device`. Leaves that are there already are shared.
+/// A copy of `tree` with every leaf unsharded on `device`. Leaves that are already there are not copied.
+///
+/// ```
+/// use axtree::devices::{Config, Device, Platform, bytes_per_device, to_device};
+/// use axtree::prelude::*;
+///
+/// Config::new().platform(Platform::Cpu).cpu_devices(2).apply()?;
+/// let second = Device::all()?[1];
+/// assert_eq!((second.platform(), second.index(), second.host()), ("cpu", 1, 0));
+///
+/// let x = to_device(&NamedArray::from_slice(&[1.0f32, 2.0, 3.0], [("i", 3)])?, second)?;
+/// assert_eq!(x.devices(), [second]);
+/// assert_eq!(bytes_per_device(&x)?[&second], 3 * 4);
+/// # Ok::<(), axtree::Error>(())
+/// ```
+///
+/// # Errors
+/// - It is called inside a traced function, or `device` belongs to another host.
+/// - A leaf is sharded across hosts, which needs [`gather`], or does not fit in the device's memory.
 #[track_caller]
 pub fn to_device<T: Tree>(tree: &T, device: Device) -> Result<T> {
     let _origin = Origin::enter_caller();
@@ -43,16 +61,19 @@ pub fn to_device<T: Tree>(tree: &T, device: Device) -> Result<T> {
     tree_map(tree, |leaf| leaf.moved(device.placement())).map_err(|error| error.context("to_device"))
 }
 
-/// A copy of `tree` with each leaf spread over a mesh.
+/// A copy of `tree` with every leaf sharded over a mesh. See the example of [`Sharding`].
 ///
-/// Inside [`jit`](crate::jit) it is a constraint: the values lie so at this point of the program.
-/// On shapes alone it marks where their values belong, for [`checkpoint::load`](crate::checkpoint::load)
-/// and [`Lowered::compile_for`](crate::Lowered::compile_for).
+/// Inside [`jit`](crate::jit) it is a constraint, like `jax.lax.with_sharding_constraint`: the values have this
+/// sharding at this point of the program. On placeholders it records the sharding that their values should have, for
+/// [`checkpoint::load`](crate::checkpoint::load) and [`Lowered::compile_for`](crate::Lowered::compile_for).
 ///
-/// On a mesh of several hosts, each takes its shards from its own copy of a leaf, so the copies must be equal.
-/// [`shard_parts`] takes different data from each.
+/// On a mesh of several hosts, each host takes its shards from its local copy of a leaf, so the copies must be equal.
+/// To supply different data on each host, use [`shard_parts`].
 ///
-/// An axis whose size does not divide among its devices is an error.
+/// # Errors
+/// - The size of an axis is not divisible by the number of devices that it is sharded over.
+/// - The mesh is that of a [`Target`], and a leaf has values.
+/// - A shard does not fit in its device's memory.
 #[track_caller]
 pub fn shard<T: Tree>(tree: &T, sharding: &Sharding) -> Result<T> {
     let _origin = Origin::enter_caller();
@@ -62,7 +83,10 @@ pub fn shard<T: Tree>(tree: &T, sharding: &Sharding) -> Result<T> {
         .map_err(|error| error.context("shard"))
 }
 
-/// The memory that the leaves of `tree` take on each of this host's devices that holds any, as XLA reports it.
+/// The bytes of memory that the leaves of `tree` occupy on each of this host's devices, as XLA reports them.
+///
+/// Leaves that share memory are counted once, and devices that hold nothing are omitted. See the example of
+/// [`to_device`].
 #[track_caller]
 pub fn bytes_per_device(tree: &dyn Tree) -> Result<BTreeMap<Device, usize>> {
     let _origin = Origin::enter_caller();
@@ -80,19 +104,19 @@ pub fn bytes_per_device(tree: &dyn Tree) -> Result<BTreeMap<Device, usize>> {
 }
 
 impl NamedArray {
-    /// The devices that hold it, in the order of its mesh. There are none for a shape, a traced
-    /// value, or a [`scalar`](Self::scalar), which stays on the host until it is used.
+    /// The devices that hold the array, in the order of its mesh. The list is empty for a placeholder, a tracer, or a
+    /// [`scalar`](Self::scalar), which stays on the host until it is used. See the example of [`to_device`].
     pub fn devices(&self) -> Vec<Device> {
         let devices = self.storage().and_then(|storage| Placement::devices(storage.placement).ok());
         devices.unwrap_or_default().iter().map(|&device| Device(device)).collect()
     }
 
-    /// The axes of the block that one device holds. They are the array's own unless it is sharded.
-    /// Inside a traced function, that is for XLA to decide, and this gives the whole.
+    /// The axes of the shard that one device holds. For an unsharded array they are the array's axes. A tracer also
+    /// reports its full axes, since XLA has yet to choose its sharding. See the example of [`Sharding`].
     #[track_caller]
     pub fn shard_axes(&self) -> Result<Vec<Axis>> {
         let _origin = Origin::enter_caller();
-        let share = self.placement().map(|placement| placement.share(self.ty())).transpose()?;
-        Ok(share.as_ref().unwrap_or(self.ty()).axes().to_vec())
+        let shard = self.placement().map(|placement| placement.share(self.ty())).transpose()?;
+        Ok(shard.as_ref().unwrap_or(self.ty()).axes().to_vec())
     }
 }

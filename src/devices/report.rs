@@ -1,4 +1,4 @@
-//! What `axtree doctor` shows.
+//! The report that `axtree doctor` prints.
 
 use std::env::consts::{ARCH, OS};
 use std::fmt;
@@ -12,32 +12,41 @@ use crate::runtime::{Attempt, Hardware, attempts, cpu_facts, plugin_cache, runti
 use crate::trace::NamedArray;
 use crate::tree::human_bytes;
 
-/// The CPU's features that XLA's code gains most from.
-const NOTABLE: [&str; 12] =
+/// The CPU features that most affect the speed of XLA's code.
+const NOTABLE_FEATURES: [&str; 12] =
     ["sse4_2", "avx", "avx2", "fma", "f16c", "avx512f", "avx512_bf16", "amx_bf16", "asimd", "bf16", "sve", "sve2"];
 
-/// The hardware, the plugins that were tried, the devices and the caches, and whether a small
-/// program gives the right answer on each device.
+/// A diagnostic report: the hardware, the plugins that were tried, the devices, the caches, and whether a small program
+/// gives the right answer on each device. It displays as the table of `axtree doctor`.
+///
+/// ```
+/// let report = axtree::devices::Report::gather();
+/// assert_eq!(report.error(), None);
+/// let json: serde_json::Value = serde_json::from_str(&report.to_json()).unwrap();
+/// assert_eq!(json["devices"].as_array().unwrap().len(), axtree::devices::Device::all()?.len());
+/// # Ok::<(), axtree::Error>(())
+/// ```
 pub struct Report(SystemFacts);
 
+/// The contents of a [`Report`]. The field names here and below are the keys of its JSON.
 #[derive(Serialize)]
 struct SystemFacts {
     version: &'static str,
     system: String,
-    cpu: Cpu,
+    cpu: CpuFacts,
     hardware: Hardware,
     attempts: Vec<Attempt>,
     plugin: Option<PluginFacts>,
     devices: Vec<DeviceFacts>,
-    /// How large arrays reach an accelerator.
+    /// How large arrays are transferred to an accelerator.
     transfers: Option<String>,
-    plugin_cache: Option<Folder>,
-    executable_cache: Option<Folder>,
+    plugin_cache: Option<FolderFacts>,
+    executable_cache: Option<FolderFacts>,
     error: Option<String>,
 }
 
 #[derive(Serialize)]
-struct Cpu {
+struct CpuFacts {
     model: String,
     threads: usize,
     features: Vec<&'static str>,
@@ -57,31 +66,33 @@ struct DeviceFacts {
     kind: &'static str,
 }
 
+/// A cache folder, with the number of its visible entries and its total size.
 #[derive(Serialize)]
-struct Folder {
+struct FolderFacts {
     path: String,
     entries: usize,
     bytes: u64,
 }
 
-impl Folder {
+impl FolderFacts {
     fn at(path: &Path) -> Self {
         fn entries(path: &Path) -> impl Iterator<Item = std::fs::DirEntry> + use<> {
             std::fs::read_dir(path).into_iter().flatten().flatten()
         }
         fn bytes(path: &Path) -> u64 {
             let size = |entry: std::fs::DirEntry| match entry.metadata() {
-                Ok(found) if found.is_dir() => bytes(&entry.path()),
-                found => found.map_or(0, |found| found.len()),
+                Ok(metadata) if metadata.is_dir() => bytes(&entry.path()),
+                metadata => metadata.map_or(0, |metadata| metadata.len()),
             };
             entries(path).map(size).sum()
         }
-        let shown = entries(path).filter(|entry| !entry.file_name().to_string_lossy().starts_with('.'));
-        Self { path: path.display().to_string(), entries: shown.count(), bytes: bytes(path) }
+        let visible = entries(path).filter(|entry| !entry.file_name().to_string_lossy().starts_with('.'));
+        Self { path: path.display().to_string(), entries: visible.count(), bytes: bytes(path) }
     }
 }
 
-fn compute_on(device: Device) -> Result<()> {
+/// Runs a small program on `device`, and checks its result.
+fn check_device(device: Device) -> Result<()> {
     let x = to_device(&NamedArray::from_slice(&[1.0f32, 2.0, 3.0], [("i", 3)])?, device)?;
     let sum = x.square()?.sum("i")?.item::<f32>()?;
     ensure!(sum == 14.0, Xla, "1 + 4 + 9 came out as {sum}");
@@ -89,20 +100,25 @@ fn compute_on(device: Device) -> Result<()> {
 }
 
 fn transfers() -> Result<String> {
-    let way = |reason| format!("without DMA-mapped buffers: {reason}");
-    Ok(staging_or_reason()?.map_or_else(way, |_| "through DMA-mapped buffers".into()))
+    let route = |reason| format!("without DMA-mapped buffers: {reason}");
+    Ok(staging_or_reason()?.map_or_else(route, |_| "through DMA-mapped buffers".into()))
 }
 
 impl Report {
-    /// Starts XLA if it has not started, and looks. A failure is part of the report.
+    /// Starts XLA if necessary, and collects the report. A failure is recorded in [`error`](Self::error).
     pub fn gather() -> Self {
-        let (started, error) = runtime().map_or_else(|error| (None, Some(error)), |runtime| (Some(runtime), None));
+        let (started, error) = match runtime() {
+            Ok(runtime) => (Some(runtime), None),
+            Err(error) => (None, Some(error)),
+        };
         let devices = started.and_then(|_| Device::all().ok()).unwrap_or_default();
-        let error =
-            error.or_else(|| devices.iter().find_map(|&device| Some(compute_on(device).err()?.context(device))));
+        let device_error = |&device: &Device| check_device(device).err().map(|error| error.context(device));
+        let error = error.or_else(|| devices.iter().find_map(device_error));
         let facts = cpu_facts();
-        let fact = |names: &[&str]| facts.iter().find(|fact| names.contains(&&*fact.0)).map_or("", |fact| &fact.1);
-        let has = |feature: &&str| fact(&["flags", "Features"]).split(' ').any(|flag| flag == *feature);
+        let fact = |names: &[&str]| {
+            facts.iter().find(|(name, _)| names.contains(&name.as_str())).map_or("", |(_, value)| value)
+        };
+        let has_feature = |feature: &&str| fact(&["flags", "Features"]).split(' ').any(|flag| flag == *feature);
         let plugin = started.map(|runtime| {
             let (major, minor) = runtime.client.api_version();
             PluginFacts {
@@ -115,10 +131,10 @@ impl Report {
         Self(SystemFacts {
             version: env!("CARGO_PKG_VERSION"),
             system: format!("{OS} {ARCH}"),
-            cpu: Cpu {
+            cpu: CpuFacts {
                 model: fact(&["model name", "CPU part"]).into(),
                 threads: std::thread::available_parallelism().map_or(1, usize::from),
-                features: NOTABLE.into_iter().filter(has).collect(),
+                features: NOTABLE_FEATURES.into_iter().filter(has_feature).collect(),
             },
             hardware: Hardware::detect(),
             attempts: attempts(),
@@ -128,13 +144,13 @@ impl Report {
                 .map(|device| DeviceFacts { name: device.to_string(), kind: device.kind() })
                 .collect(),
             transfers: started.filter(|runtime| !runtime.client.is_cpu()).and_then(|_| transfers().ok()),
-            plugin_cache: plugin_cache().ok().as_deref().map(Folder::at),
-            executable_cache: started.and_then(|runtime| runtime.executables.folder()).map(Folder::at),
+            plugin_cache: plugin_cache().ok().as_deref().map(FolderFacts::at),
+            executable_cache: started.and_then(|runtime| runtime.executables.folder()).map(FolderFacts::at),
             error: error.map(|error| error.to_string()),
         })
     }
 
-    /// Why XLA did not start or the program failed, if so.
+    /// Why XLA did not start or the test program failed, or `None` if both worked.
     pub fn error(&self) -> Option<&str> {
         self.0.error.as_deref()
     }
@@ -159,25 +175,20 @@ impl fmt::Display for Report {
             let version = version.replace('\n', ", ");
             row("plugin", &format_args!("{platform} ({version}), PJRT C API {api_version}"))?;
         }
-        self.0
-            .devices
-            .iter()
-            .try_for_each(|device| row("device", &format_args!("{} ({})", device.name, device.kind)))?;
-        self.0.transfers.iter().try_for_each(|way| row("transfers", way))?;
-        for (what, folder) in [("plugins", &self.0.plugin_cache), ("executables", &self.0.executable_cache)] {
+        for device in &self.0.devices {
+            row("device", &format_args!("{} ({})", device.name, device.kind))?;
+        }
+        self.0.transfers.iter().try_for_each(|route| row("transfers", route))?;
+        for (contents, folder) in [("plugins", &self.0.plugin_cache), ("executables", &self.0.executable_cache)] {
             match folder {
-                Some(Folder { path, entries, bytes }) => {
-                    row("cache", &format_args!("{what}: {entries} in {path}, {}", human_bytes(*bytes)))?;
+                Some(FolderFacts { path, entries, bytes }) => {
+                    row("cache", &format_args!("{contents}: {entries} in {path}, {}", human_bytes(*bytes)))?;
                 }
-                None => row("cache", &format_args!("{what}: not in use"))?,
+                None => row("cache", &format_args!("{contents}: not in use"))?,
             }
         }
-        write!(
-            f,
-            "{:12}{}",
-            "check",
-            if self.0.error.is_some() { "failed" } else { "a small program ran on each device" }
-        )
+        let outcome = if self.0.error.is_some() { "failed" } else { "a small program ran on each device" };
+        write!(f, "{:12}{outcome}", "check")
     }
 }
 

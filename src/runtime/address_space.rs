@@ -1,4 +1,4 @@
-//! Whether XLA can start within the process's limits on memory. It aborts if a thread cannot be made.
+//! Checking that XLA can start within the process's memory limits. XLA aborts if it cannot create a thread.
 
 use std::path::Path;
 
@@ -7,18 +7,18 @@ use rustix::process::{Resource, getrlimit};
 use crate::pjrt::{Elf, share_one_heap, status};
 
 const MIB: u64 = 1 << 20;
-/// What glibc reserves for each thread that allocates.
-const HEAP_OF_A_THREAD: u64 = 64 * MIB;
+/// The address space that glibc reserves for each thread that allocates.
+const HEAP_BYTES_PER_THREAD: u64 = 64 * MIB;
 
-/// The threads that the CPU's plugin starts, as measured on version 0.0.1.
-struct Threads {
+/// The threads that the CPU plugin starts, as measured on its version 0.0.1.
+struct PluginThreads {
     count: u64,
     stack_bytes: u64,
 }
 
-impl Threads {
+impl PluginThreads {
     fn for_devices(devices: usize) -> Self {
-        // XLA counts the cores that the process may run on, whatever its share of their time.
+        // XLA counts the cores in the process's affinity mask, and ignores any CPU quota.
         let mask = status("Cpus_allowed").unwrap_or_default();
         let cores = u64::from(mask.chars().filter_map(|digit| digit.to_digit(16)).map(u32::count_ones).sum::<u32>());
         let (workers, compilers) = (2 * cores.max(devices as u64), cores.min(32));
@@ -30,28 +30,31 @@ impl Threads {
     }
 }
 
-/// Says why `library` cannot be started, if a limit leaves too little room. `cpu_devices` is given if it
-/// is the CPU's plugin; what the others need beyond their code is not known.
+/// Checks that `ulimit -v` and `ulimit -d` leave enough room to start `library`, and otherwise returns the reason. If
+/// the room is tight, it also makes the threads share one heap.
+///
+/// `cpu_devices` is given for the CPU plugin. For other plugins, only the size of their code is known.
 pub(super) fn make_room(library: &Path, cpu_devices: Option<usize>) -> Result<(), String> {
     /// Enough to compile a small program.
     const WORKING_BYTES: u64 = 40 * MIB;
     let limits = [(Resource::As, "VmSize", "address space", "-v"), (Resource::Data, "VmData", "data memory", "-d")];
-    for (resource, field, what, flag) in limits {
+    for (resource, field, resource_name, flag) in limits {
         let Some(limit) = getrlimit(resource).current else { continue };
         let used = status(field).and_then(|text| text.strip_suffix(" kB")?.parse::<u64>().ok()).unwrap_or(0) * 1024;
         let code = Elf::open(library).filter(|_| resource == Resource::As).map_or(0, |elf| elf.mapped_bytes());
-        let threads = cpu_devices.map_or(Threads { count: 0, stack_bytes: 0 }, Threads::for_devices);
+        let threads = cpu_devices.map_or(PluginThreads { count: 0, stack_bytes: 0 }, PluginThreads::for_devices);
         let needed = [used, code, threads.stack_bytes, WORKING_BYTES].into_iter().fold(0, u64::saturating_add);
         if limit < needed {
-            let fewer = if cpu_devices.is_some() { ", or run on fewer cores with `taskset`" } else { "" };
+            let fewer_cores = if cpu_devices.is_some() { ", or run on fewer cores with `taskset`" } else { "" };
             return Err(format!(
-                "XLA needs at least {} MiB of {what} to start, and the limit is {} MiB; raise it with `ulimit {flag}`{fewer}",
+                "XLA needs at least {} MiB of {resource_name} to start, and the limit is {} MiB; raise it with `ulimit {flag}`{fewer_cores}",
                 needed.div_ceil(MIB),
                 limit / MIB
             ));
         }
-        // The heaps of the first threads would take the room that the stacks of the last ones need.
-        if resource == Resource::As && limit - needed < 2 * threads.count * HEAP_OF_A_THREAD {
+        // Otherwise the heaps of the first threads would take the address space that later threads need for their
+        // stacks.
+        if resource == Resource::As && limit - needed < 2 * threads.count * HEAP_BYTES_PER_THREAD {
             share_one_heap();
         }
     }

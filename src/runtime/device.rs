@@ -1,23 +1,29 @@
-//! The devices of this process, and those of the other hosts of its job.
+//! The devices of this process, and of the other hosts in its job.
 
 use std::fmt;
 
 use super::startup::{runtime, started};
 use crate::error::Result;
 
-/// One of the devices that this process computes on. It prints as `cpu:0` or `cuda:3`, and as `cuda:3 of host 1` if it
-/// is another host's.
-// This host's devices are numbered first, so number 0 is the first device on every host.
+/// One CPU, GPU or TPU device. It displays as `cpu:0` or `cuda:3`, or as `cuda:3 of host 1` if it belongs to another
+/// host. See the example of [`to_device`](crate::devices::to_device).
+// Local devices are numbered first, so on every host, number 0 is that host's first device.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Device(pub(crate) usize);
 
 impl Device {
-    /// All devices of this process, of which there is at least one. Arrays start on the first.
+    /// The devices of this process, like `jax.local_devices()`. There is at least one, and new arrays are placed on the
+    /// first. This starts XLA if necessary.
+    ///
+    /// # Errors
+    /// - No plugin can be found, installed or loaded. The error lists every attempt.
+    /// - An `AXTREE_*` environment variable has an invalid value.
     pub fn all() -> Result<Vec<Self>> {
         Ok((0..runtime()?.client.devices.len()).map(Self).collect())
     }
 
-    /// The devices of all hosts of the [`Job`](crate::devices::Job), by rank. The order is the same on every host.
+    /// The devices of all hosts of the [`Job`](crate::devices::Job), like `jax.devices()`. They are ordered by rank, in
+    /// the same order on every host. It fails as [`all`](Self::all) does.
     pub fn of_all_hosts() -> Result<Vec<Self>> {
         let runtime = runtime()?;
         let mut devices: Vec<Self> = (0..runtime.ranks.len()).map(Self).collect();
@@ -27,28 +33,28 @@ impl Device {
         Ok(devices)
     }
 
-    /// Its position in [`Device::all`], on its own host.
+    /// The device's position in [`Device::all`] on the host that it belongs to.
     pub fn index(&self) -> usize {
         let Some(runtime) = started().filter(|_| !self.is_here()) else { return self.0 };
         runtime.ranks[..self.0].iter().filter(|&&rank| rank == self.host()).count()
     }
 
-    /// The rank of the host that drives it.
+    /// The rank of the host that the device belongs to.
     pub fn host(&self) -> usize {
         started().map_or(0, |runtime| runtime.ranks[self.0])
     }
 
-    /// Whether this process drives it.
+    /// Whether the device belongs to this process.
     pub(crate) fn is_here(&self) -> bool {
         started().is_none_or(|runtime| self.0 < runtime.client.devices.len())
     }
 
-    /// XLA's name for its platform, such as `cpu`, `cuda` or `tpu`.
+    /// XLA's name for the device's platform, such as `cpu`, `cuda` or `tpu`.
     pub fn platform(&self) -> &'static str {
         started().map_or("device", |runtime| &runtime.client.platform)
     }
 
-    /// Its model, such as `NVIDIA H100 80GB HBM3`.
+    /// The device's model, such as `NVIDIA H100 80GB HBM3`.
     pub fn kind(&self) -> &'static str {
         started().map_or("", |runtime| &runtime.client.description(self.0).kind)
     }

@@ -1,7 +1,7 @@
-//! Executables on disk.
+//! The cache of compiled executables on disk.
 //!
-//! XLA loads damaged machine code, and code for another CPU, without complaint. So the folder is
-//! private to the user, each file is checksummed, and its name covers all that shaped it.
+//! XLA loads corrupted machine code, or code for another CPU, without an error. So the folder is private to the user,
+//! each file has a checksum, and a file's name is a hash of everything that affected its compilation.
 
 use std::fs::{self, File};
 use std::io::Write;
@@ -26,31 +26,31 @@ impl ProgramId {
     }
 }
 
-/// The first 64 bits, which are enough to tell the programs of one job apart.
+/// Shows the first 64 bits, which are enough to distinguish the programs of one job.
 impl std::fmt::Display for ProgramId {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         self.0[..8].iter().try_for_each(|byte| write!(f, "{byte:02x}"))
     }
 }
 
-const MOST_BYTES: u64 = 1 << 30;
+const MAX_CACHE_BYTES: u64 = 1 << 30;
 const WRITES_BETWEEN_PRUNINGS: usize = 256;
 
 pub(super) struct DiskCache {
     folder: PathBuf,
-    /// The plugin, its flags and the hardware.
+    /// A description of the plugin, its flags and the hardware. It is part of every key.
     environment: String,
     writes: AtomicUsize,
 }
 
-/// The place of one executable.
+/// The cache file of one executable, which may not exist yet.
 pub(super) struct CacheFile<'a> {
     cache: &'a DiskCache,
     key: [u8; 32],
 }
 
 impl DiskCache {
-    /// The user's cache, unless it is turned off or can't be trusted.
+    /// Opens the user's cache. Returns `None` if it is turned off or cannot be trusted.
     pub fn open(client: &Client, library: &Path) -> Option<Self> {
         if !settings::disk_cache() {
             return None;
@@ -65,9 +65,9 @@ impl DiskCache {
         let flags = ["XLA_FLAGS", "LIBTPU_INIT_ARGS"].map(std::env::var_os);
         let devices: Vec<_> = client.devices.iter().map(|device| &device.kind).collect();
         let cpu = Some(cpu_facts()).filter(|facts| !facts.is_empty())?;
-        let mut environment = format!("{plugin:?} {flags:?} {devices:?} {cpu:?} {:?}", features_in_use());
+        let mut environment = format!("{plugin:?} {flags:?} {devices:?} {cpu:?} {:?}", detected_cpu_features());
         if !client.others.is_empty() {
-            // Hosts may share the folder, and code for one place in one job need not suit another.
+            // Hosts may share the folder, and code compiled for one host of one job may not suit another.
             environment += &format!(" {} {:?}", client.devices[0].process, client.others);
         }
         Some(Self { folder, environment, writes: AtomicUsize::new(0) })
@@ -77,13 +77,14 @@ impl DiskCache {
         &self.folder
     }
 
+    /// The file for a program that is compiled with these options.
     pub fn entry(&self, program: ProgramId, options: &[u8]) -> CacheFile<'_> {
         let key = Sha256::new().chain_update(program.0).chain_update(Sha256::digest(options));
         CacheFile { cache: self, key: key.chain_update(&self.environment).finalize().into() }
     }
 
-    /// Removes the least recently used files beyond `most_bytes`.
-    fn prune(&self, most_bytes: u64) {
+    /// Removes the least recently used files until at most `max_bytes` remain.
+    fn prune(&self, max_bytes: u64) {
         let files = fs::read_dir(&self.folder).into_iter().flatten().flatten();
         let describe = |file: fs::DirEntry| {
             let metadata = file.metadata().ok()?;
@@ -94,7 +95,7 @@ impl DiskCache {
         let mut total = 0;
         for (_, len, path) in files.into_iter().rev() {
             total += len;
-            if total > most_bytes {
+            if total > max_bytes {
                 let _ = fs::remove_file(path);
             }
         }
@@ -106,12 +107,12 @@ impl CacheFile<'_> {
         self.cache.folder.join(self.key.iter().map(|byte| format!("{byte:02x}")).collect::<String>())
     }
 
-    /// Covers the key too, so that a file under another's name is refused.
+    /// The checksum covers the key too, so that a file that was renamed or copied to another key is rejected.
     fn checksum(&self, payload: &[u8]) -> [u8; 32] {
         Sha256::new().chain_update(self.key).chain_update(payload).finalize().into()
     }
 
-    /// The executable, if it is there and intact.
+    /// The serialized executable, if the file exists and is intact. Reading marks it as recently used.
     pub fn read(&self) -> Option<Vec<u8>> {
         let path = self.path();
         let mut payload = fs::read(&path).ok()?;
@@ -120,9 +121,10 @@ impl CacheFile<'_> {
         (checksum == self.checksum(&payload)).then_some(payload)
     }
 
+    /// Writes the file atomically, and prunes the cache from time to time.
     pub fn write(&self, payload: &[u8]) -> Result<()> {
         if self.cache.writes.fetch_add(1, Ordering::Relaxed).is_multiple_of(WRITES_BETWEEN_PRUNINGS) {
-            self.cache.prune(MOST_BYTES);
+            self.cache.prune(MAX_CACHE_BYTES);
         }
         let path = self.path();
         let write = || {
@@ -131,12 +133,13 @@ impl CacheFile<'_> {
             file.write_all(&self.checksum(payload))?;
             file.persist(&path).map(drop).map_err(|error| error.error)
         };
-        write().map_err(|e| Error::io("write", &path, e))
+        write().map_err(|cause| Error::io("write", &path, cause))
     }
 }
 
-/// An emulator such as valgrind offers fewer features than the kernel lists.
-fn features_in_use() -> Vec<bool> {
+/// The CPU features that this process can use. Under an emulator such as valgrind, they are fewer than the kernel
+/// lists.
+fn detected_cpu_features() -> Vec<bool> {
     #[cfg(target_arch = "x86_64")]
     {
         macro_rules! detected {
@@ -148,12 +151,13 @@ fn features_in_use() -> Vec<bool> {
     Vec::new()
 }
 
+/// Creates `folder` if necessary, and returns whether only this user can access it.
 #[cfg(unix)]
 fn make_private(folder: &Path) -> bool {
     use std::os::unix::fs::{DirBuilderExt, MetadataExt};
     let _ = fs::DirBuilder::new().recursive(true).mode(0o700).create(folder);
     fs::metadata(folder)
-        .is_ok_and(|found| found.uid() == rustix::process::geteuid().as_raw() && found.mode() & 0o077 == 0)
+        .is_ok_and(|metadata| metadata.uid() == rustix::process::geteuid().as_raw() && metadata.mode() & 0o077 == 0)
 }
 
 #[cfg(not(unix))]

@@ -1,6 +1,6 @@
-//! The environment variables that plugins read as they load. They take these settings in no other way.
+//! The environment variables that plugins read while they load. There is no other way to pass these settings.
 //!
-//! The environment may be written only while the process has one thread, so that is done before `main`.
+//! Writing the environment is safe only while the process has one thread, so it is done before `main`.
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -11,11 +11,11 @@ use super::hardware::Hardware;
 use super::settings::variable;
 use crate::pjrt::set_variables_if_alone;
 
-/// Without it, libtpu calls a cloud's metadata server.
+/// Unless this variable is 1, libtpu queries a cloud's metadata server.
 const SKIP_METADATA_QUERY: &str = "TPU_SKIP_MDS_QUERY";
 
 const TPU_FLAGS: &str = "LIBTPU_INIT_ARGS";
-/// JAX turns this on for every TPU, so that is the setting in which libtpu is most used.
+/// JAX turns this flag on for every TPU, so libtpu is best tested with it.
 const LAUNCH_BARRIER: &str = "xla_tpu_use_enhanced_launch_barrier";
 
 // SAFETY: the section lists functions for the loader to call before `main`. This one ignores the
@@ -30,17 +30,17 @@ extern "C" fn set_defaults() {
     set_variables_if_alone(&variables.iter().map(|(name, value)| (*name, value.as_str())).collect::<Vec<_>>());
 }
 
-/// The variables to set, given what `read` finds in them now.
+/// The variables to set, and their values. `read` returns a variable's current value.
 fn defaults(has_tpu: bool, read: impl Fn(&str) -> Option<OsString>) -> Vec<(&'static str, String)> {
     let unless_set = |name: &'static str, value: &str| read(name).is_none().then(|| (name, value.to_owned()));
     let mut variables = Vec::from_iter(unless_set("TF_CPP_MIN_LOG_LEVEL", "1"));
     if has_tpu {
         let flags = read(TPU_FLAGS).unwrap_or_default().into_string().ok();
-        let lacking = flags.filter(|flags| !flags.contains(LAUNCH_BARRIER));
-        variables.extend(lacking.map(|flags| (TPU_FLAGS, format!("{flags} --{LAUNCH_BARRIER}=true"))));
+        let flags_without_barrier = flags.filter(|flags| !flags.contains(LAUNCH_BARRIER));
+        variables.extend(flags_without_barrier.map(|flags| (TPU_FLAGS, format!("{flags} --{LAUNCH_BARRIER}=true"))));
     } else {
-        let asks = read(SKIP_METADATA_QUERY).is_none_or(|value| value != "1");
-        variables.extend(asks.then(|| (SKIP_METADATA_QUERY, "1".into())));
+        let would_query = read(SKIP_METADATA_QUERY).is_none_or(|value| value != "1");
+        variables.extend(would_query.then(|| (SKIP_METADATA_QUERY, "1".into())));
         variables.extend(unless_set("TPU_LOG_DIR", "disabled"));
     }
     variables
@@ -50,13 +50,13 @@ fn skips_metadata_query() -> bool {
     variable(SKIP_METADATA_QUERY).is_some_and(|value| value == "1")
 }
 
-/// Makes the environment ready for `library`, or says why it must not be loaded.
+/// Prepares the environment for loading `library`, or returns the reason why it must not be loaded.
 ///
-/// There is work left only if the program has changed the variables, or had threads before this code
-/// was loaded, as the host of a shared library may.
+/// The variables are normally set already. They are not if the program has changed them, or if it had threads before
+/// this code was loaded, as can happen when axtree is part of a shared library.
 pub(super) fn prepare_for(library: &Path) -> Result<(), String> {
     set_defaults();
-    // Any library may be libtpu under another name, so it is told by the variable that it reads.
+    // Any library could be a renamed libtpu, so libtpu is recognized by the name of the variable that it reads.
     if skips_metadata_query() || Hardware::detect().tpu || !contains(library, SKIP_METADATA_QUERY).unwrap_or(true) {
         return Ok(());
     }
@@ -66,6 +66,7 @@ pub(super) fn prepare_for(library: &Path) -> Result<(), String> {
     ))
 }
 
+/// Whether the file contains `text`. It is read a megabyte at a time.
 fn contains(path: &Path, text: &str) -> io::Result<bool> {
     let (mut file, mut window) = (File::open(path)?, Vec::new());
     while file.by_ref().take(1 << 20).read_to_end(&mut window)? > 0 {
@@ -83,8 +84,8 @@ mod tests {
 
     #[test]
     fn a_tpu_gets_the_launch_barrier_after_the_users_flags_unless_they_name_it() {
-        let flags = |has_tpu, own: Option<&str>| {
-            let variables = defaults(has_tpu, |name| own.filter(|_| name == "LIBTPU_INIT_ARGS").map(Into::into));
+        let flags = |has_tpu, user_flags: Option<&str>| {
+            let variables = defaults(has_tpu, |name| user_flags.filter(|_| name == "LIBTPU_INIT_ARGS").map(Into::into));
             assert_eq!(variables.iter().any(|(name, _)| *name == "TPU_SKIP_MDS_QUERY"), !has_tpu);
             variables.into_iter().find(|(name, _)| *name == "LIBTPU_INIT_ARGS").map(|(_, value)| value)
         };

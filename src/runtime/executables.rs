@@ -1,4 +1,4 @@
-//! The bounded cache of loaded executables. It owns all of them, so its bound is the process's.
+//! The bounded cache of loaded executables. It owns all of them, so its capacity bounds the whole process.
 
 use std::num::NonZeroUsize;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -12,34 +12,36 @@ use crate::error::Result;
 use crate::job::member;
 use crate::pjrt::{Client, Executable, compile_options};
 
-type Loaded = LruCache<ProgramId, Arc<Executable>, FxBuildHasher>;
+type LoadedExecutables = LruCache<ProgramId, Arc<Executable>, FxBuildHasher>;
 
 pub(crate) struct Executables {
     client: &'static Client,
     disk: Option<DiskCache>,
-    loaded: Mutex<Loaded>,
-    /// Chosen by digest: threads that want one program compile it once, and others rarely wait.
+    loaded: Mutex<LoadedExecutables>,
+    /// Locks chosen by a program's digest. Threads that need the same program compile it once, and threads that need
+    /// different programs rarely wait for each other.
     compiling: [Mutex<()>; 32],
 }
 
 impl Executables {
     pub(super) fn new(client: &'static Client, disk: Option<DiskCache>, capacity: NonZeroUsize) -> Self {
-        // `resize` sets the bound without allocating for it.
+        // Unlike `LruCache::new`, `resize` sets the capacity without allocating for it.
         let mut loaded = LruCache::unbounded_with_hasher(FxBuildHasher);
         loaded.resize(capacity);
         Self { client, disk, loaded: Mutex::new(loaded), compiling: Default::default() }
     }
 
-    /// Where executables are kept on disk, if they are.
+    /// The folder of the disk cache, if it is in use.
     pub fn folder(&self) -> Option<&std::path::Path> {
         self.disk.as_ref().map(DiskCache::folder)
     }
 
-    fn loaded(&self) -> MutexGuard<'_, Loaded> {
+    fn loaded(&self) -> MutexGuard<'_, LoadedExecutables> {
         self.loaded.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// The executable of `text` on `devices`, whose digest is `id`: from memory, from disk, or compiled now.
+    /// The executable for the StableHLO `text` on `devices`, whose digest is `id`. It comes from memory, or else from
+    /// disk, or else is compiled now.
     pub fn get(&self, id: ProgramId, text: &str, flags: &[(&str, &str)], devices: &[usize]) -> Result<Arc<Executable>> {
         if let Some(executable) = self.loaded().get(&id) {
             return Ok(executable.clone());
@@ -52,14 +54,14 @@ impl Executables {
         let mut flags = with_toolkit(&self.client.platform, flags);
         if let Some(member) = member() {
             member.check()?;
-            // Hosts would otherwise share out the autotuning, and wait in the compiler for any that has no need to
-            // compile: one that found the program in its own cache, for one.
+            // By default, XLA divides autotuning among the hosts. They would then wait in the compiler for a host that
+            // does not compile at all, because it found the program in its cache.
             flags.extend((self.client.platform != "tpu").then_some(("xla_gpu_shard_autotuning", "false")));
         }
         let options = compile_options(&flags, &ids);
         let entry = self.disk.as_ref().map(|disk| disk.entry(id, &options));
-        let stored = entry.as_ref().and_then(|entry| Executable::deserialize(self.client, &entry.read()?).ok());
-        let executable = Arc::new(match stored {
+        let from_disk = entry.as_ref().and_then(|entry| Executable::deserialize(self.client, &entry.read()?).ok());
+        let executable = Arc::new(match from_disk {
             Some(executable) => executable,
             None => {
                 let started = std::time::Instant::now();

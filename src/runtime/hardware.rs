@@ -1,4 +1,4 @@
-//! What accelerators the machine has, as far as its files tell, and so which plugins to try.
+//! Detecting the machine's accelerators from its system files, and choosing which plugins to try.
 
 use std::fs;
 use std::path::Path;
@@ -8,28 +8,31 @@ use serde::Serialize;
 use super::config::Platform;
 use super::package::Package;
 
-const GOOGLE: &str = "0x1ae0";
-const TPU_IDS: [&str; 9] = ["0x0027", "0x0056", "0x005e", "0x0062", "0x0063", "0x006f", "0x0076", "0x007c", "0x0083"];
+const GOOGLE_PCI_VENDOR: &str = "0x1ae0";
+const TPU_PCI_DEVICES: [&str; 9] =
+    ["0x0027", "0x0056", "0x005e", "0x0062", "0x0063", "0x006f", "0x0076", "0x007c", "0x0083"];
 const FIRST_DRIVER_FOR_CUDA_13: u32 = 580;
 
+/// The accelerators that the machine appears to have.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 pub(crate) struct Hardware {
     pub tpu: bool,
     pub gpu: bool,
-    /// The major version of NVIDIA's driver. WSL does not show it.
+    /// The major version of NVIDIA's driver, if it is known. WSL does not expose it.
     pub gpu_driver: Option<u32>,
 }
 
 impl Hardware {
     pub fn detect() -> Self {
-        Self::under(Path::new("/"))
+        Self::detect_under(Path::new("/"))
     }
 
-    fn under(root: &Path) -> Self {
+    /// Reads the system files below `root`, which is a temporary folder in tests.
+    fn detect_under(root: &Path) -> Self {
         let read = |path: &Path| fs::read_to_string(path).unwrap_or_default();
         let is_tpu = |device: fs::DirEntry| {
-            read(&device.path().join("vendor")).trim() == GOOGLE
-                && TPU_IDS.contains(&read(&device.path().join("device")).trim())
+            read(&device.path().join("vendor")).trim() == GOOGLE_PCI_VENDOR
+                && TPU_PCI_DEVICES.contains(&read(&device.path().join("device")).trim())
         };
         let versions = ["sys/module/nvidia/version", "proc/driver/nvidia/version"].map(|path| read(&root.join(path)));
         let mut words = versions.iter().flat_map(|text| text.lines().take(1).flat_map(str::split_whitespace));
@@ -40,7 +43,7 @@ impl Hardware {
         }
     }
 
-    /// The plugins of `platform` that may work here, best first.
+    /// The plugins for `platform` that may work on this machine, best first.
     pub(super) fn packages(self, platform: Platform) -> &'static [Package] {
         match platform {
             Platform::Cpu => &[Package::Cpu],
@@ -56,7 +59,8 @@ impl Hardware {
         self.tpu.then_some(Platform::Tpu).into_iter().chain(self.gpu.then_some(Platform::Cuda))
     }
 
-    /// The plugins to try, in order.
+    /// The plugins to try, in order: those of the `chosen` platform, or else those of the accelerators and, with
+    /// `fallback` or without an accelerator, the CPU's.
     pub(super) fn order(self, chosen: Option<Platform>, fallback: bool) -> Vec<Package> {
         let mut platforms: Vec<Platform> = chosen.map_or_else(|| self.accelerators().collect(), |chosen| vec![chosen]);
         if platforms.is_empty() || fallback && chosen.is_none() {
@@ -66,8 +70,8 @@ impl Hardware {
     }
 }
 
-/// The lines of `/proc/cpuinfo` that tell the first CPU's model and features, without those that
-/// change as it runs.
+/// The fields of `/proc/cpuinfo` that give the first CPU's model and features, as names and values. Fields that vary
+/// over time, such as the clock speed, are omitted.
 pub(crate) fn cpu_facts() -> Vec<(String, String)> {
     use std::io::{BufRead, BufReader};
     let lines = fs::File::open("/proc/cpuinfo").into_iter().flat_map(|file| BufReader::new(file).lines());
@@ -120,7 +124,7 @@ mod tests {
             fs::create_dir_all(path.parent().unwrap()).unwrap();
             fs::write(path, content).unwrap();
         }
-        Hardware::under(root.path())
+        Hardware::detect_under(root.path())
     }
 
     #[test]
@@ -129,7 +133,7 @@ mod tests {
         let pci =
             |vendor, id| machine(&[("sys/bus/pci/devices/0/vendor", vendor), ("sys/bus/pci/devices/0/device", id)]);
         assert!(["0x0063\n", "0x007c\n", "0x0083\n"].into_iter().all(|id| pci("0x1ae0\n", id).tpu));
-        // Google's virtual network card, and another maker's device with a TPU's number.
+        // Google's virtual network card, and another vendor's device with a TPU's device id.
         assert!(!pci("0x1ae0\n", "0x0042\n").tpu && !pci("0x8086\n", "0x0063\n").tpu);
 
         let gpu = |gpu_driver| Hardware { tpu: false, gpu: true, gpu_driver };

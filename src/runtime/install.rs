@@ -1,6 +1,6 @@
 //! Installing a plugin from its Python wheel.
 //!
-//! `pip` or `uv` fetches it, so that the user's mirror, proxy and certificates apply.
+//! `pip` or `uv` downloads the wheel, so that the user's mirror, proxy and certificates apply.
 
 use std::fs::{self, File};
 use std::io::Write;
@@ -17,26 +17,38 @@ use crate::error::{Error, Result, bail, ensure, err};
 const STAGING_PREFIX: &str = ".installing-";
 
 impl Platform {
-    /// Installs this platform's plugin into the user's cache with `pip` or `uv`, unless it is there,
-    /// and gives the path of its library. For CUDA, the version follows the driver's. A plugin that is
-    /// there is read in full, and installed again if any of its files is damaged.
+    /// Installs this platform's plugin into the user's cache with `pip` or `uv`, and returns the path of its library.
+    /// For CUDA, the driver's version decides between CUDA 12 and 13.
     ///
-    /// Only the CPU's plugin is ever installed without this call.
+    /// If the plugin is already installed, all its files are verified, and it is reinstalled only if one is damaged.
+    /// Only the CPU plugin is ever installed automatically, without this call.
+    ///
+    /// ```no_run
+    /// let library = axtree::devices::Platform::Cuda.install()?;
+    /// assert!(library.ends_with("xla_cuda_plugin.so"));
+    /// # Ok::<(), axtree::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// - No wheel is published for this operating system and processor.
+    /// - `AXTREE_OFFLINE` is set, or neither `pip` nor `uv` can install the wheel. The error gives a command to run
+    ///   instead.
+    /// - The cache cannot be written, or the downloaded library is damaged.
     pub fn install(self) -> Result<PathBuf> {
         install(Hardware::detect().packages(self)[0], InstallScope::Full)
     }
 
-    /// As [`install`](Self::install), but with only what a [`Target`](super::Target) needs. For
-    /// CUDA that leaves out gigabytes of libraries.
+    /// Like [`install`](Self::install), but installs only what is needed to compile for a [`Target`](super::Target).
+    /// For CUDA, that omits gigabytes of libraries.
     pub fn install_compiler(self) -> Result<PathBuf> {
         install(Hardware::default().packages(self)[0], InstallScope::Compiler)
     }
 }
 
-/// The plugin of `package` in the user's cache, installed now if it is missing or damaged.
-pub(super) fn install(package: Package, extent: InstallScope) -> Result<PathBuf> {
+/// The path of `package`'s library in the user's cache. It is installed first if it is missing or damaged.
+pub(super) fn install(package: Package, scope: InstallScope) -> Result<PathBuf> {
     let plugins = settings::plugin_cache()?;
-    let target = plugins.join(package.folder(extent));
+    let target = plugins.join(package.folder(scope));
     let installation = Installation { folder: &target, package };
     let library = installation.library();
     let Err(damage) = installation.check_all() else { return Ok(library) };
@@ -44,50 +56,56 @@ pub(super) fn install(package: Package, extent: InstallScope) -> Result<PathBuf>
     if let Some(advice) = package.unpublished() {
         bail!(Plugin, "{advice}");
     }
-    let (platform, requirements) = (package.platform(), package.requirements(extent));
+    let (platform, requirements) = (package.platform(), package.requirements(scope));
     let quoted = target.display().to_string().replace('\'', r"'\''");
-    let words = [python_flags(package, "pip"), requirements.clone()].concat().join(" ");
-    let by_hand = format!("python3 -m pip install --no-deps --upgrade --target '{quoted}' {words}");
+    let arguments = [python_flags(package, "pip"), requirements.clone()].concat().join(" ");
+    let manual_command = format!("python3 -m pip install --no-deps --upgrade --target '{quoted}' {arguments}");
     ensure!(
         !settings::offline(),
         Plugin,
-        "XLA's {platform} plugin {problem}, and AXTREE_OFFLINE forbids fetching it. Run:\n    {by_hand}"
+        "XLA's {platform} plugin {problem}, and AXTREE_OFFLINE forbids fetching it. Run:\n    {manual_command}"
     );
 
-    fs::create_dir_all(&plugins).map_err(|e| Error::io("create", &plugins, e))?;
-    // The kernel drops the lock with its holder, so a killed installer blocks nobody.
+    fs::create_dir_all(&plugins).map_err(|cause| Error::io("create", &plugins, cause))?;
+    // The kernel releases the lock when its holder dies, so a killed installer blocks nobody.
     let lock_path = plugins.join(".lock");
-    let lock = File::create(&lock_path).map_err(|e| Error::io("create", &lock_path, e))?;
-    lock.lock().map_err(|e| Error::io("lock", &lock_path, e))?;
+    let lock = File::create(&lock_path).map_err(|cause| Error::io("create", &lock_path, cause))?;
+    lock.lock().map_err(|cause| Error::io("lock", &lock_path, cause))?;
+    // Another process may have installed the plugin while this one waited for the lock.
     if installation.check_all().is_ok() {
         return Ok(library);
     }
     remove_abandoned(&plugins);
-    let (name, size) = (package.requirement(), package.download_size(extent));
-    let again = if library.exists() { format!(", because {damage}") } else { String::new() };
-    let _ = writeln!(std::io::stderr(), "axtree: installing {name} ({size}, once) into {}{again}", target.display());
+    let (name, size) = (package.requirement(), package.download_size(scope));
+    let reinstall_reason = if library.exists() { format!(", because {damage}") } else { String::new() };
+    let _ = writeln!(
+        std::io::stderr(),
+        "axtree: installing {name} ({size}, once) into {}{reinstall_reason}",
+        target.display()
+    );
     let staging = tempfile::Builder::new().prefix(STAGING_PREFIX).tempdir_in(&plugins);
-    let staging = staging.map_err(|e| Error::io("write in", &plugins, e))?;
-    let unpacked = fetch(package, &requirements, staging.path(), &by_hand)?;
+    let staging = staging.map_err(|cause| Error::io("write in", &plugins, cause))?;
+    let unpacked = run_installer(package, &requirements, staging.path(), &manual_command)?;
     let staged = Installation { folder: &unpacked, package };
     File::open(staged.library())
         .and_then(|file| file.sync_all())
-        .map_err(|e| Error::io("sync", &staged.library(), e))?;
+        .map_err(|cause| Error::io("sync", &staged.library(), cause))?;
     staged.check_library().map_err(|damage| err!(Plugin, "XLA's {platform} plugin was not installed: {damage}"))?;
-    // What is there is damaged, or was left by an interrupted manual install.
+    // Anything at the target is damaged, or was left by an interrupted manual install.
     let _ = fs::remove_dir_all(&target);
-    fs::rename(&unpacked, &target).map_err(|e| Error::io("create", &target, e))?;
+    fs::rename(&unpacked, &target).map_err(|cause| Error::io("create", &target, cause))?;
     Ok(library)
 }
 
-/// What makes `installer` take the wheel of `package` whichever Python it runs on.
+/// The flags that make `installer` accept the wheel of `package`, whichever Python version it runs on.
 fn python_flags(package: Package, installer: &str) -> Vec<&'static str> {
     let Some(version) = package.python_version() else { return Vec::new() };
-    // An older pip chooses the wheel by the version that it is told, and then checks the wheel against its own.
-    let unchecked = (installer != "uv").then_some("--ignore-requires-python");
-    ["--python-version", version].into_iter().chain(unchecked).collect()
+    // An older pip selects the wheel by `--python-version`, but then checks it against the Python that runs pip.
+    let skip_version_check = (installer != "uv").then_some("--ignore-requires-python");
+    ["--python-version", version].into_iter().chain(skip_version_check).collect()
 }
 
+/// Removes the staging folders of installers that were killed. The caller holds the lock.
 fn remove_abandoned(plugins: &Path) {
     for entry in fs::read_dir(plugins).into_iter().flatten().flatten() {
         if entry.file_name().to_string_lossy().starts_with(STAGING_PREFIX) {
@@ -96,18 +114,18 @@ fn remove_abandoned(plugins: &Path) {
     }
 }
 
-/// Unpacks the wheels somewhere in `staging` with the first installer that works.
-fn fetch(package: Package, wheels: &[&str], staging: &Path, by_hand: &str) -> Result<PathBuf> {
+/// Unpacks the wheels with the first installer that works, and returns the folder inside `staging` that holds them.
+fn run_installer(package: Package, wheels: &[&str], staging: &Path, manual_command: &str) -> Result<PathBuf> {
     const INSTALLERS: [&[&str]; 3] = [
         &["python3", "-m", "pip", "install", "--no-user", "--no-compile"],
         &["uv", "pip", "install"],
         &["pip", "install", "--no-user", "--no-compile"],
     ];
-    let staging = std::path::absolute(staging).map_err(|e| Error::io("resolve", staging, e))?;
+    let staging = std::path::absolute(staging).map_err(|cause| Error::io("resolve", staging, cause))?;
     let requirements = staging.join("requirements.txt");
     let hashes: String = package.hashes().iter().map(|hash| format!(" --hash=sha256:{hash}")).collect();
     let pinned: String = wheels.iter().map(|wheel| format!("{wheel}{hashes}\n")).collect();
-    fs::write(&requirements, pinned).map_err(|e| Error::io("write", &requirements, e))?;
+    fs::write(&requirements, pinned).map_err(|cause| Error::io("write", &requirements, cause))?;
     let mut failures = String::new();
     for (attempt, installer) in INSTALLERS.iter().enumerate() {
         let target = staging.join(attempt.to_string());
@@ -119,7 +137,7 @@ fn fetch(package: Package, wheels: &[&str], staging: &Path, by_hand: &str) -> Re
             .arg(&target)
             .arg("-r")
             .arg(&requirements)
-            // `python3 -m` would import a `pip.py` from the user's working folder.
+            // In the user's working folder, `python3 -m` would import any `pip.py` that is there.
             .current_dir(&staging)
             .env("TMPDIR", &staging)
             .env("PIP_REQUIRE_VIRTUALENV", "false")
@@ -134,7 +152,7 @@ fn fetch(package: Package, wheels: &[&str], staging: &Path, by_hand: &str) -> Re
     }
     bail!(
         Plugin,
-        "cannot install XLA's {} plugin; it takes pip or uv:{failures}\nTo install it yourself, run:\n    {by_hand}",
+        "cannot install XLA's {} plugin; it takes pip or uv:{failures}\nTo install it yourself, run:\n    {manual_command}",
         package.platform()
     )
 }

@@ -1,7 +1,7 @@
-//! Whether an installed plugin still has the bytes that were installed.
+//! Verifying that an installed plugin has not changed since it was installed.
 //!
-//! Each wheel lists its files' hashes in a `RECORD`. Hashing a plugin takes longer than loading it, so a
-//! stamp notes the library's size and time when it was last found whole.
+//! Each wheel lists the hashes of its files in a `RECORD`. Hashing a plugin takes longer than loading it, so we record
+//! the library's size and modification time at its last successful check, and hash it again only if they change.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -16,14 +16,16 @@ use sha2::{Digest, Sha256};
 use super::package::Package;
 use crate::pjrt::Elf;
 
-const STAMP: &str = ".axtree-checked.json";
+const CHECKSUM_RECORD: &str = ".axtree-checked.json";
 
+/// The library's hash and version at its last successful check.
 #[derive(Serialize, Deserialize)]
 struct ChecksumRecord {
     sha256: String,
     version: FileVersion,
 }
 
+/// A file's size, and its modification time in seconds and nanoseconds.
 #[derive(PartialEq, Serialize, Deserialize)]
 struct FileVersion {
     size: u64,
@@ -47,65 +49,69 @@ impl Installation<'_> {
         self.folder.join(self.package.library())
     }
 
-    /// Says what is wrong with the library. It is read only if it has changed since the last check.
+    /// Verifies the library, or describes the damage. The library is read only if it has changed since the last check.
     pub fn check_library(&self) -> Result<(), String> {
-        if self.stamp().is_some_and(|stamp| Some(stamp.version) == FileVersion::of(&self.library())) {
+        if self.checksum_record().is_some_and(|record| Some(record.version) == FileVersion::of(&self.library())) {
             return Ok(());
         }
         self.hash_library(self.recorded_hashes().remove(&self.package.library()))
     }
 
-    /// Reads every file, and says what is wrong with the first that is damaged or missing.
+    /// Verifies every file, or describes the first one that is damaged or missing.
     pub fn check_all(&self) -> Result<(), String> {
         let mut recorded = self.recorded_hashes();
         self.hash_library(recorded.remove(&self.package.library()))?;
-        recorded.iter().try_for_each(|(name, hashes)| self.compare(name, hashes).map(drop))
+        recorded.iter().try_for_each(|(name, hashes)| self.verify_file(name, hashes).map(drop))
     }
 
+    /// Verifies the library against the hashes from its `RECORD`, and records the result.
     fn hash_library(&self, recorded: Option<Vec<String>>) -> Result<(), String> {
         let (name, version) = (self.package.library(), FileVersion::of(&self.library()));
-        let stamp = self.stamp();
+        let previous = self.checksum_record();
         match Elf::open(&self.library()) {
             Some(elf) if elf.is_cut_short() => return Err(format!("{} is cut short", name.display())),
             None if cfg!(target_os = "linux") => return Err(format!("{} is not a library", name.display())),
             _ => {}
         }
-        // With no `RECORD`, later checks compare the library with what the first one saw.
-        let expected = recorded.unwrap_or_else(|| stamp.into_iter().map(|stamp| stamp.sha256).collect());
-        let sha256 = self.compare(&name, &expected)?;
-        // In a folder that cannot be written, the library is simply read again next time.
+        // Without a `RECORD`, later checks compare the library with the hash that the first check found.
+        let expected = recorded.unwrap_or_else(|| previous.into_iter().map(|record| record.sha256).collect());
+        let sha256 = self.verify_file(&name, &expected)?;
+        // If the folder is read-only, the library is simply hashed again next time.
         if let Some(version) = version {
-            let (stamp, path) =
-                (serde_json::json!(ChecksumRecord { sha256, version }).to_string(), self.folder.join(STAMP));
-            if !fs::read_to_string(&path).is_ok_and(|known| known == stamp) {
-                let _ = fs::write(path, stamp);
+            let text = serde_json::json!(ChecksumRecord { sha256, version }).to_string();
+            let path = self.folder.join(CHECKSUM_RECORD);
+            if !fs::read_to_string(&path).is_ok_and(|existing| existing == text) {
+                let _ = fs::write(path, text);
             }
         }
         Ok(())
     }
 
-    /// The hash of a file, if it is one of `expected` or none is expected.
-    fn compare(&self, name: &Path, expected: &[String]) -> Result<String, String> {
+    /// Hashes a file, and returns the hash if it is among `expected` or `expected` is empty.
+    fn verify_file(&self, name: &Path, expected: &[String]) -> Result<String, String> {
         match sha256(&self.folder.join(name)) {
-            Ok(found) if expected.is_empty() || expected.contains(&found) => Ok(found),
+            Ok(actual) if expected.is_empty() || expected.contains(&actual) => Ok(actual),
             Ok(_) => Err(format!("{} has changed since it was installed", name.display())),
             Err(cause) => Err(format!("{} cannot be read: {cause}", name.display())),
         }
     }
 
-    fn stamp(&self) -> Option<ChecksumRecord> {
-        serde_json::from_slice(&fs::read(self.folder.join(STAMP)).ok()?).ok()
+    fn checksum_record(&self) -> Option<ChecksumRecord> {
+        serde_json::from_slice(&fs::read(self.folder.join(CHECKSUM_RECORD)).ok()?).ok()
     }
 
-    /// The hashes that the wheels give for each file. Two wheels may both have a file.
+    /// The hashes that the wheels' `RECORD`s list for each file. There can be several, since two wheels may contain the
+    /// same file.
     fn recorded_hashes(&self) -> BTreeMap<PathBuf, Vec<String>> {
         let entries = fs::read_dir(self.folder).into_iter().flatten().flatten().map(|entry| entry.path());
         let wheels = entries.filter(|path| path.extension().is_some_and(|extension| extension == "dist-info"));
         let mut hashes = BTreeMap::<_, Vec<_>>::new();
         for record in wheels.filter_map(|wheel| fs::read_to_string(wheel.join("RECORD")).ok()) {
-            for (name, rest) in record.lines().filter_map(|line| line.split_once(",sha256=")) {
-                // Scripts and data lie elsewhere than pip records them, and no plugin uses them.
-                if let Some((hash, _size)) = rest.split_once(',').filter(|_| !name.starts_with(['.', '/', '"'])) {
+            for (name, hash_and_size) in record.lines().filter_map(|line| line.split_once(",sha256=")) {
+                // Scripts and data files are not at the paths that pip records, and no plugin uses them.
+                if let Some((hash, _size)) =
+                    hash_and_size.split_once(',').filter(|_| !name.starts_with(['.', '/', '"']))
+                {
                     hashes.entry(name.into()).or_default().push(hash.to_owned());
                 }
             }
@@ -114,7 +120,7 @@ impl Installation<'_> {
     }
 }
 
-/// A file's SHA-256, written as in a `RECORD`.
+/// A file's SHA-256, in the URL-safe Base64 that a `RECORD` uses.
 fn sha256(path: &Path) -> io::Result<String> {
     let (mut file, mut hash, mut buffer) = (File::open(path)?, Sha256::new(), vec![0; 256 << 10]);
     while let count @ 1.. = file.read(&mut buffer)? {

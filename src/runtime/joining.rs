@@ -6,39 +6,40 @@ use crate::error::{Result, ensure};
 use crate::job::{Member, member, own_gpus};
 use crate::pjrt::{self, Client};
 
-/// Joins the job that `config` names, if it has other hosts, and adds to `config` what follows from that.
+/// Joins the job in `config`, if it has other hosts, and updates `config` with this host's GPUs.
 pub(super) fn join(config: &mut Config) -> Result<()> {
-    // Only a start that has failed comes here twice, and it has failed the job.
+    // This runs a second time only after a failed start, which has also failed the job.
     member().map_or(Ok(()), Member::check)?;
     let Some(settings) = config.job.as_ref().map(|job| job.settings()).transpose()?.flatten() else { return Ok(()) };
     let member = Member::join(settings)?.install();
     pjrt::end_if_stuck(member).inspect_err(|error| member.fail(format_args!("could not start: {error}")))?;
     config.gpus = own_gpus(member)?;
-    // One host on its CPU could not work with the others.
+    // A host that fell back to its CPU could not work with the other hosts.
     config.fallback = Some(false);
     Ok(())
 }
 
-/// Passes on what the search for a plugin has `found`, with the rank of each device's host. In a job, a failure is the
-/// whole job's.
-pub(super) fn meet(found: Result<FoundPlugin>) -> Result<(FoundPlugin, Vec<usize>)> {
+/// Takes the result of the plugin search, and adds the rank of each device's host. In a job, an error on this host
+/// fails the job on all hosts.
+pub(super) fn finish_joining(plugin: Result<FoundPlugin>) -> Result<(FoundPlugin, Vec<usize>)> {
     let Some(member) = member() else {
-        let found = found?;
-        let ranks = vec![0; found.client.devices.len()];
-        return Ok((found, ranks));
+        let plugin = plugin?;
+        let ranks = vec![0; plugin.client.devices.len()];
+        return Ok((plugin, ranks));
     };
     member.check()?;
-    let met = found.and_then(|found| ranks(member, found.client).map(|ranks| (found, ranks)));
-    match &met {
+    let outcome = plugin.and_then(|plugin| ranks(member, plugin.client).map(|ranks| (plugin, ranks)));
+    match &outcome {
         Ok(_) => pjrt::leave_at_exit(),
         Err(error) => member.fail(format_args!("could not start XLA: {error}")),
     }
-    met
+    outcome
 }
 
-/// A TPU numbers its processes by where their chips lie, whatever their ranks, so each host tells its number.
+/// The rank of each device's host. A TPU numbers its processes by the position of their chips and not by rank, so the
+/// hosts exchange their process indices.
 fn ranks(member: &Member, client: &Client) -> Result<Vec<usize>> {
-    let (platform, own) = (&client.platform, client.devices[0].process);
+    let (platform, local_process) = (&client.platform, client.devices[0].process);
     ensure!(
         !client.others.is_empty(),
         Job,
@@ -47,10 +48,11 @@ fn ranks(member: &Member, client: &Client) -> Result<Vec<usize>> {
     );
     let name =
         format!("the start of XLA on {platform}, with {} devices in all", client.devices.len() + client.others.len());
-    let numbers = member.exchange(&name, &own.to_le_bytes())?;
+    let process_indices = member.exchange(&name, &local_process.to_le_bytes())?;
+    // A device's process index must belong to exactly one host.
     let rank = |device: usize| {
         let process = client.description(device).process.to_le_bytes();
-        let mut ranks = (0..numbers.len()).filter(|&rank| numbers[rank] == process);
+        let mut ranks = (0..process_indices.len()).filter(|&rank| process_indices[rank] == process);
         ranks.next().filter(|_| ranks.next().is_none())
     };
     let ranks: Option<Vec<usize>> = (0..client.devices.len() + client.others.len()).map(rank).collect();

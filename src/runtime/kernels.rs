@@ -1,4 +1,4 @@
-//! The kernels of ours that CPU programs call: their names, and the order of their buffers.
+//! Our CPU kernels as XLA custom calls: the name of each, and the order of its operands and results.
 
 use axtree_kernels::attention::{self, Attention, Gradients, Saved};
 use axtree_kernels::column_sums::column_sums;
@@ -9,45 +9,52 @@ use axtree_kernels::matvec::Product;
 use crate::error::{Result, ensure};
 use crate::pjrt::{Client, Kernel, KernelOperand, KernelResult};
 
-/// Takes `[scale, query, key, value, first, end, masks, mask_of_row]`, as the fields of [`Attention`] are, and
-/// gives `[out, log_sums]`. The heads may be several dimensions.
+/// Attention. The operands are `[scale, query, key, value, first, end, masks, mask_of_row]`, as in the fields of
+/// [`Attention`], and the results are `[out, log_sums]`. The heads may span several dimensions.
 pub(crate) struct AttentionForward;
 
-/// Takes those, then `[out, log_sums, cotangent]`, and gives the cotangents of the query, the key and the value.
+/// The gradient of attention. The operands are those of [`AttentionForward`], followed by `[out, log_sums, cotangent]`.
+/// The results are the cotangents of the query, the key and the value.
 pub(crate) struct AttentionBackward;
 
-/// Takes `[matrices, index, vectors]`, and multiplies by the matrix at that index, which lies as `[outputs, inner]`.
-/// The dimensions of `matrices` do not matter. The other shapes are as for [`Product::along_rows`].
+/// Multiplies vectors by one matrix of a stack, which is stored as `[outputs, inner]`. The operands are `[matrices,
+/// index, vectors]`. The shape of `matrices` is ignored, and the other shapes are as for [`Product::along_rows`].
 pub(crate) struct MatvecAlongRows;
 
-/// The same for a matrix that lies as `[inner, outputs]`: [`Product::along_columns`].
+/// Like [`MatvecAlongRows`], for a matrix that is stored as `[inner, outputs]`. See [`Product::along_columns`].
 pub(crate) struct MatvecAlongColumns;
 
-/// Takes `[matrices, index]` for the left factor and for the right one, and then the settings `[inner size, whether
-/// the left has it last, whether the right has]`. It gives `[rows, columns]`.
+/// A matrix product, whose result has the shape `[rows, columns]`. The operands are `[matrices, index]` for the left
+/// factor, the same for the right factor, and a vector of three settings: the inner size, and for each factor whether
+/// the inner dimension is its last.
 pub(crate) struct Matmul;
 
-/// Takes `[images, weights, settings]`, and multiplies the [`Patches`] of the images by the weights. The settings are
-/// the number of channels; whether the taps are flipped; whether the patches are transposed; whether the weights lie as
-/// `[tap, column, channel]`, and not as `[inner, column]`; and then the fields of each [`Slide`].
+/// A convolution, as the product of the images' [`Patches`] and the weights. The operands are `[images, weights,
+/// settings]`. The settings are, in order:
+///
+/// - the number of channels;
+/// - whether the taps are flipped;
+/// - whether the patches are transposed;
+/// - whether the weights are exchanged, that is, stored as `[tap, column, channel]` and not as `[inner, column]`;
+/// - the seven fields of each [`Slide`].
 pub(crate) struct Convolve;
 
-/// The operands and results of `ListOperation::Select`, with the flags as bytes.
+/// Has the operands and results of `ListOperation::Select`, with the flags as bytes.
 pub(crate) struct SelectLists;
 
-/// Those of `ListOperation::Sum`.
+/// Has the operands and results of `ListOperation::Sum`.
 pub(crate) struct SumLists;
 
-/// Takes one array, or two to multiply, and sums over the leading dimensions that its result lacks.
+/// Sums one operand, or the elementwise product of two, over the leading dimensions that the result lacks.
 pub(crate) struct ColumnSums;
 
-/// Gives an f32 array that it does not fill. Its operand is not read.
+/// Allocates an uninitialized f32 array. Its operand is not read.
 pub(crate) struct BlankStack;
 
-/// Takes `[stack, index, entry]`, and writes the entry into the stack, in place.
+/// Writes one entry of a stack in place. The operands are `[stack, index, entry]`.
 pub(crate) struct WriteEntry;
 
-/// Makes all kernels known to a CPU client.
+/// Registers all kernels with a CPU client.
 pub(super) fn register(client: &Client) -> Result<()> {
     ensure!(axtree_kernels::IS_OPTIMIZED, Plugin, "the crate axtree-kernels was compiled without optimization");
     client.register::<BlankStack>()?;
@@ -63,8 +70,8 @@ pub(super) fn register(client: &Client) -> Result<()> {
     client.register::<AttentionBackward>()
 }
 
-fn attention_of<'a>(operands: &'a [KernelOperand]) -> Attention<'a> {
-    let from_end = |operand: &KernelOperand, place: usize| operand.dims()[operand.dims().len() - place];
+fn attention_from_operands<'a>(operands: &'a [KernelOperand]) -> Attention<'a> {
+    let from_end = |operand: &KernelOperand, position: usize| operand.dims()[operand.dims().len() - position];
     Attention {
         rows: from_end(&operands[1], 2),
         keys: from_end(&operands[2], 2),
@@ -85,7 +92,7 @@ impl Kernel for AttentionForward {
 
     fn run(operands: &[KernelOperand], results: &mut [KernelResult]) {
         let (out, log_sums) = results.split_at_mut(1);
-        attention::forward(&attention_of(operands), out[0].elements(), log_sums[0].elements());
+        attention::forward(&attention_from_operands(operands), out[0].elements(), log_sums[0].elements());
     }
 }
 
@@ -97,14 +104,14 @@ impl Kernel for AttentionBackward {
         let [query, key, value] =
             <&mut [KernelResult; 3]>::try_from(results).expect("three results").each_mut().map(KernelResult::elements);
         attention::backward(
-            &attention_of(operands),
+            &attention_from_operands(operands),
             &Saved { out, log_sums, cotangent },
             Gradients { query, key, value },
         );
     }
 }
 
-fn product_of<'a>(operands: &'a [KernelOperand], out: &[f32]) -> Product<'a> {
+fn product_from_operands<'a>(operands: &'a [KernelOperand], out: &[f32]) -> Product<'a> {
     let (index, count, inner) = (operands[1].elements::<i32>()[0], operands[2].dims()[0], operands[2].dims()[1]);
     let len = out.len() / count * inner;
     Product { matrix: &operands[0].elements()[index as usize * len..][..len], vectors: operands[2].elements(), inner }
@@ -115,7 +122,7 @@ impl Kernel for MatvecAlongRows {
 
     fn run(operands: &[KernelOperand], results: &mut [KernelResult]) {
         let out = results[0].elements();
-        product_of(operands, out).along_rows(out);
+        product_from_operands(operands, out).along_rows(out);
     }
 }
 
@@ -124,11 +131,11 @@ impl Kernel for MatvecAlongColumns {
 
     fn run(operands: &[KernelOperand], results: &mut [KernelResult]) {
         let out = results[0].elements();
-        product_of(operands, out).along_columns(out);
+        product_from_operands(operands, out).along_columns(out);
     }
 }
 
-/// The `len` elements of the entry that `[array, index]` name.
+/// The entry of a stack that the first two operands, `[stack, index]`, select. Each entry has `len` elements.
 fn entry<'a>(operands: &'a [KernelOperand], len: usize) -> Elements<'a> {
     let first = operands[1].elements::<i32>()[0] as usize * len;
     match operands[0].holds::<f32>() {
@@ -155,16 +162,16 @@ impl Kernel for Convolve {
     const NAME: &str = "axtree_convolve";
 
     fn run(operands: &[KernelOperand], results: &mut [KernelResult]) {
-        let (settings, given) = operands[2].elements::<i64>().split_at(4);
+        let (settings, slide_fields) = operands[2].elements::<i64>().split_at(4);
         let [is_flipped, is_transposed, is_exchanged] = [1, 2, 3].map(|index| settings[index] != 0);
         let (channels, mut slides) = (settings[0] as usize, [Slide::NONE; 3]);
-        for (slide, fields) in slides.iter_mut().rev().zip(given.rchunks(7)) {
+        for (slide, fields) in slides.iter_mut().rev().zip(slide_fields.rchunks(7)) {
             let [size, windows, taps, stride, dilation, spacing] = std::array::from_fn(|index| fields[index] as usize);
             *slide = Slide { size, windows, taps, stride, dilation, spacing, before: fields[6] as isize };
         }
         let patches = Patches { images: operands[0].elements(), slides, channels, is_flipped };
         let inner = if is_transposed { patches.rows() } else { patches.columns() };
-        // Exchanged weights are an image too, with a window for each column that covers all taps.
+        // Exchanged weights are read as the patches of an image, with one window for each column that covers all taps.
         let (weights, taps, columns) = (operands[1].elements(), inner / channels, results[0].dims()[1]);
         let slides = [
             Slide::NONE,

@@ -1,16 +1,16 @@
-//! The order in which a mesh takes its devices.
+//! The order of the devices in a mesh.
 //!
-//! The last axis of a mesh is the one that communicates most, so it gets the nearest devices: those of one host, where
-//! it fits in one. A TPU's chips are linked only to their neighbours in a grid. There each axis gets a box of that
-//! grid, and goes round it in a ring, which is how collectives pass their data on.
+//! The last axis of a mesh communicates most, so it gets the closest devices: those of one host, if it fits in one. A
+//! TPU's chips are linked only to their neighbours in a grid. So on a TPU each mesh axis is given a box of that grid,
+//! and traverses it in a ring, which is how collectives pass data along.
 
 use crate::pjrt::DeviceDescription;
 
-/// A size or a position along a chip's cores, x, y and z.
+/// A size or a position in a TPU's grid, as `[core, x, y, z]`.
 type Coordinates = [usize; 4];
 
-/// The order for a mesh with axes of these `sizes`, as positions in `devices`, which has as many as the mesh takes.
-pub(super) fn arranged(sizes: &[usize], devices: &[&DeviceDescription]) -> Vec<usize> {
+/// The device order for a mesh with these axis `sizes`, as indices into `devices`. The mesh uses all of `devices`.
+pub(super) fn device_order(sizes: &[usize], devices: &[&DeviceDescription]) -> Vec<usize> {
     along_rings(sizes, devices).unwrap_or_else(|| {
         let mut order: Vec<usize> = (0..devices.len()).collect();
         order.sort_by_key(|&index| devices[index].process);
@@ -18,67 +18,81 @@ pub(super) fn arranged(sizes: &[usize], devices: &[&DeviceDescription]) -> Vec<u
     })
 }
 
-/// `None` unless the devices fill a box of a TPU's grid.
+/// The device order for a TPU, or `None` unless the devices fill a box of a TPU's grid.
 fn along_rings(sizes: &[usize], devices: &[&DeviceDescription]) -> Option<Vec<usize>> {
     let positions: Vec<Coordinates> = devices.iter().map(|device| device.position).collect::<Option<_>>()?;
-    let (corner, whole) = bounds(positions.iter());
-    if whole.iter().product::<usize>() != devices.len() {
+    let (corner, slice_size) = bounds(positions.iter());
+    if slice_size.iter().product::<usize>() != devices.len() {
         return None;
     }
     let of_one_host = positions.iter().zip(devices).filter(|(_, device)| device.process == devices[0].process);
     let host = bounds(of_one_host.map(|(position, _)| position)).1;
 
-    // The later axes make a tile, and each axis lays out copies of the tile so far.
+    // Work from the last axis to the first. The axes handled so far form a tile of the grid, and the next axis arranges
+    // copies of that tile in a box.
     let (mut tile, mut order) = ([1; 4], vec![corner]);
     for &size in sizes.iter().rev() {
-        let left: Coordinates = std::array::from_fn(|dim| whole[dim] / tile[dim]);
+        let remaining: Coordinates = std::array::from_fn(|dim| slice_size[dim] / tile[dim]);
+        // In order of importance, a box should stay within a host, use all cores of a chip, allow a closed ring, span
+        // whole dimensions, and be compact.
         let cost = |copies: &Coordinates| {
             let leaves_host = (0..4).any(|dim| !host[dim].is_multiple_of(tile[dim] * copies[dim]));
-            let cut = (0..4).filter(|&dim| copies[dim] > 1 && copies[dim] < left[dim]).count();
-            (leaves_host, left[0] / copies[0], !closes(copies, &left, &whole), cut, copies.iter().sum::<usize>())
+            let partial_dims = (0..4).filter(|&dim| copies[dim] > 1 && copies[dim] < remaining[dim]).count();
+            (
+                leaves_host,
+                remaining[0] / copies[0],
+                !ring_closes(copies, &remaining, &slice_size),
+                partial_dims,
+                copies.iter().sum::<usize>(),
+            )
         };
-        let copies = boxes(size, &left).into_iter().min_by_key(cost)?;
-        let moved =
-            |step: Coordinates| order.iter().map(move |at| std::array::from_fn(|dim| at[dim] + step[dim] * tile[dim]));
-        order = ring(&copies).into_iter().flat_map(moved).collect();
+        let copies = boxes(size, &remaining).into_iter().min_by_key(cost)?;
+        let tile_at = |step: Coordinates| {
+            order.iter().map(move |position| std::array::from_fn(|dim| position[dim] + step[dim] * tile[dim]))
+        };
+        order = ring(&copies).into_iter().flat_map(tile_at).collect();
         tile = std::array::from_fn(|dim| tile[dim] * copies[dim]);
     }
     let index_at: rustc_hash::FxHashMap<Coordinates, usize> = positions.into_iter().zip(0..).collect();
     order.iter().map(|position| index_at.get(position).copied()).collect()
 }
 
-/// The first corner and the size of the smallest box around `positions`.
+/// The lowest corner and the size of the bounding box of `positions`.
 fn bounds<'a>(positions: impl Iterator<Item = &'a Coordinates> + Clone) -> (Coordinates, Coordinates) {
     let along = |dim: usize| positions.clone().map(move |position| position[dim]);
     let corner: Coordinates = std::array::from_fn(|dim| along(dim).min().unwrap_or(0));
     (corner, std::array::from_fn(|dim| along(dim).max().unwrap_or(0) + 1 - corner[dim]))
 }
 
-/// The boxes of `size` cells whose sides divide those of `outer`, those that are long in the first dimensions first.
+/// All boxes of `size` cells whose sides divide the sides of `outer`. Boxes that are longer in the leading dimensions
+/// come first.
 fn boxes(size: usize, outer: &Coordinates) -> Vec<Coordinates> {
-    let mut found = vec![[1; 4]];
+    let mut candidates = vec![[1; 4]];
     for (dim, &length) in outer.iter().enumerate() {
         let sides = (1..=length).rev().filter(|&side| length.is_multiple_of(side));
         let with_side =
-            |sides: Coordinates, side| std::array::from_fn(|other| if other == dim { side } else { sides[other] });
-        found = found.into_iter().flat_map(|so_far| sides.clone().map(move |side| with_side(so_far, side))).collect();
+            |sides: Coordinates, side| std::array::from_fn(|index| if index == dim { side } else { sides[index] });
+        candidates =
+            candidates.into_iter().flat_map(|so_far| sides.clone().map(move |side| with_side(so_far, side))).collect();
     }
-    found.retain(|sides| sides.iter().product::<usize>() == size);
-    found
+    candidates.retain(|sides| sides.iter().product::<usize>() == size);
+    candidates
 }
 
-/// Whether the ring round a box of `copies` ends beside its start. A straight line does only if it spans what is
-/// `left` of a dimension whose ends are linked: those of a pod of 16 by 16, or of a slice that is made of cubes of 4.
-fn closes(copies: &Coordinates, left: &Coordinates, whole: &Coordinates) -> bool {
-    let wraps = |dim: usize| whole[dim] >= 16 || whole[1..].iter().all(|side| side.is_multiple_of(4));
+/// Whether a path through a box of `copies` can end next to its start.
+///
+/// A straight line of more than two can do so only if it spans the `remaining` part of a dimension with wraparound links. A
+/// pod of 16 by 16 has those, and so has a slice that is made of cubes of 4.
+fn ring_closes(copies: &Coordinates, remaining: &Coordinates, slice_size: &Coordinates) -> bool {
+    let wraps = |dim: usize| slice_size[dim] >= 16 || slice_size[1..].iter().all(|side| side.is_multiple_of(4));
     match (0..4).filter(|&dim| copies[dim] > 1).collect::<Vec<_>>()[..] {
         [] => true,
-        [dim] => copies[dim] == 2 || (copies[dim] == left[dim] && wraps(dim)),
+        [dim] => copies[dim] == 2 || (copies[dim] == remaining[dim] && wraps(dim)),
         _ => copies.iter().any(|side| side.is_multiple_of(2)),
     }
 }
 
-/// A path through all cells of a box, from neighbour to neighbour, that goes to and fro.
+/// A path that visits every cell of a box, moving back and forth between neighbouring cells.
 fn snake(sides: &Coordinates) -> Vec<Coordinates> {
     let mut path = vec![[0; 4]];
     for dim in 0..4 {
@@ -92,22 +106,22 @@ fn snake(sides: &Coordinates) -> Vec<Coordinates> {
     path
 }
 
-/// As [`snake`], but it ends beside its start wherever a path inside the box can.
+/// Like [`snake`], but the path ends next to its start whenever that is possible within the box.
 fn ring(sides: &Coordinates) -> Vec<Coordinates> {
-    let Some(across) = (0..4).rfind(|&dim| sides[dim].is_multiple_of(2)) else { return snake(sides) };
-    let row = snake(&std::array::from_fn(|dim| if dim == across { 1 } else { sides[dim] }));
+    let Some(even_dim) = (0..4).rfind(|&dim| sides[dim].is_multiple_of(2)) else { return snake(sides) };
+    let row = snake(&std::array::from_fn(|dim| if dim == even_dim { 1 } else { sides[dim] }));
     if row.len() == 1 {
         return snake(sides);
     }
-    // It goes to and fro in an even number of rows, and keeps their first cells for the way back.
+    // The path snakes through an even number of rows, and leaves the first cell of each row for the way back.
     let cell =
-        |level: usize, column: usize| std::array::from_fn(|dim| if dim == across { level } else { row[column][dim] });
+        |level: usize, column: usize| std::array::from_fn(|dim| if dim == even_dim { level } else { row[column][dim] });
     let mut path = vec![cell(0, 0)];
-    for level in 0..sides[across] {
+    for level in 0..sides[even_dim] {
         let column = |step: usize| if level.is_multiple_of(2) { step } else { row.len() - step };
         path.extend((1..row.len()).map(|step| cell(level, column(step))));
     }
-    path.extend((1..sides[across]).rev().map(|level| cell(level, 0)));
+    path.extend((1..sides[even_dim]).rev().map(|level| cell(level, 0)));
     path
 }
 
@@ -127,14 +141,14 @@ mod tests {
     }
 
     fn order(sizes: &[usize], devices: &[DeviceDescription]) -> Vec<usize> {
-        let order = arranged(sizes, &devices.iter().collect::<Vec<_>>());
+        let order = device_order(sizes, &devices.iter().collect::<Vec<_>>());
         let mut sorted = order.clone();
         sorted.sort_unstable();
         assert!(sorted.into_iter().eq(0..devices.len()), "{order:?}");
         order
     }
 
-    /// The longest step, in links, of a walk round `ring` and back to its start, in a grid that wraps at `period`.
+    /// The longest hop, in links, around `ring` and back to its start, in a grid that wraps around at `period`.
     fn longest_hop(ring: &[usize], devices: &[DeviceDescription], period: usize) -> usize {
         let hop = |(&from, &to): (&usize, &usize)| {
             let [from, to] = [from, to].map(|index| devices[index].position.unwrap());
@@ -183,7 +197,7 @@ mod tests {
     fn other_devices_go_host_by_host() {
         let gpu = |process| DeviceDescription { id: 0, kind: String::new(), process, position: None };
         assert_eq!(order(&[2, 2], &[1, 0, 1, 0].map(gpu)), [1, 3, 0, 2]);
-        // Three chips of four are no box.
+        // Three of four chips do not fill a box.
         assert_eq!(order(&[3], &slice([1, 2, 2, 1])[..3]), [0, 1, 2]);
     }
 }

@@ -1,4 +1,4 @@
-//! The process's XLA: its plugin, its devices, their memory, and its executables.
+//! The process-wide XLA runtime: its plugin, its devices, their memory, and its executables.
 
 mod address_space;
 mod config;

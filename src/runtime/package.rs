@@ -1,16 +1,17 @@
-//! The Python wheels in which XLA's makers publish its plugins. No Python runs when they are used.
+//! The Python wheels in which XLA's plugins are published. Using them does not run Python.
 
 use std::env::consts::{ARCH, DLL_EXTENSION, OS};
 use std::path::{Path, PathBuf};
 
 use super::config::Platform;
 
-/// The CPU wheels for x86-64 and arm64.
+/// The hashes of the CPU wheels for x86-64 and arm64.
 const CPU_SHA256: [&str; 2] = [
     "55837b6b7b47daa717f2d9a5a03563ea0ceaa338d06a81a1e2d3f060d960decc",
     "8f613be6e891858f40d64f9799319502fff42689661944fc18a6ffd8210b30c9",
 ];
 
+/// The wheel of one plugin.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Package {
     Cpu,
@@ -23,7 +24,7 @@ pub(super) enum Package {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum InstallScope {
     Full,
-    /// Without the large libraries that only running needs.
+    /// Only what compiling needs, without the large libraries for running programs.
     Compiler,
 }
 
@@ -36,6 +37,7 @@ impl Package {
         }
     }
 
+    /// The pinned requirement, as pip takes it.
     pub fn requirement(self) -> &'static str {
         match self {
             Self::Cpu => "xla-cpu-pjrt==0.0.1",
@@ -49,13 +51,14 @@ impl Package {
         self.requirement().split('=').next().unwrap_or_default()
     }
 
+    /// The SHA-256 hashes that the wheel may have. If there are none, it is not checked.
     pub fn hashes(self) -> &'static [&'static str] {
         if self == Self::Cpu { &CPU_SHA256 } else { &[] }
     }
 
-    /// All wheels to install side by side, where the plugin looks for NVIDIA's.
-    pub fn requirements(self, extent: InstallScope) -> Vec<&'static str> {
-        let (compiler, running) = match self {
+    /// The requirements of all wheels to install. They go in one folder, where the plugin looks for NVIDIA's libraries.
+    pub fn requirements(self, scope: InstallScope) -> Vec<&'static str> {
+        let (compiler, execution) = match self {
             Self::Cuda13 => (
                 "nvidia-cuda-nvcc==13.5.37 nvidia-nvvm==13.5.79 nvidia-cuda-runtime==13.5.76 nvidia-nvjitlink==13.5.79",
                 "nvidia-cublas~=13.0 nvidia-cuda-cupti~=13.0 nvidia-cuda-nvrtc~=13.0 nvidia-cudnn-cu13~=9.12 \
@@ -70,12 +73,12 @@ impl Package {
             ),
             Self::Cpu | Self::Tpu => ("", ""),
         };
-        let running = if extent == InstallScope::Full { running } else { "" };
-        [self.requirement(), compiler, running].into_iter().flat_map(str::split_whitespace).collect()
+        let execution = if scope == InstallScope::Full { execution } else { "" };
+        [self.requirement(), compiler, execution].into_iter().flat_map(str::split_whitespace).collect()
     }
 
-    pub fn download_size(self, extent: InstallScope) -> &'static str {
-        match (self.platform(), extent) {
+    pub fn download_size(self, scope: InstallScope) -> &'static str {
+        match (self.platform(), scope) {
             (Platform::Cpu, _) => "63 MB",
             (Platform::Tpu, _) => "150 MB",
             (Platform::Cuda, InstallScope::Compiler) => "300 MB",
@@ -83,13 +86,13 @@ impl Package {
         }
     }
 
-    /// Its folder in our cache.
-    pub fn folder(self, extent: InstallScope) -> String {
-        let partial = extent == InstallScope::Compiler && self.platform() == Platform::Cuda;
-        self.requirement().replace("==", "-") + if partial { "-compiler" } else { "" }
+    /// The name of the package's folder in axtree's cache.
+    pub fn folder(self, scope: InstallScope) -> String {
+        let is_compiler_only = scope == InstallScope::Compiler && self.platform() == Platform::Cuda;
+        self.requirement().replace("==", "-") + if is_compiler_only { "-compiler" } else { "" }
     }
 
-    /// The plugin's place in its wheel.
+    /// The path of the plugin's library within its wheel.
     pub fn library(self) -> PathBuf {
         let stem = match self {
             Self::Cpu => "xla_plugins/xla_cpu_pjrt/xla_cpu_pjrt",
@@ -100,9 +103,9 @@ impl Package {
         Path::new(stem).with_extension(DLL_EXTENSION)
     }
 
-    /// The libraries of NVIDIA's that the plugin opens by name, each after those that it needs itself.
-    pub fn nvidia_libraries(self, extent: InstallScope) -> Vec<&'static str> {
-        let (compiler, running) = match self {
+    /// The NVIDIA libraries that the plugin opens by name, each listed after its dependencies.
+    pub fn nvidia_libraries(self, scope: InstallScope) -> Vec<&'static str> {
+        let (compiler, execution) = match self {
             Self::Cuda13 => (
                 "libcudart.so.13 libnvJitLink.so.13",
                 "libnvrtc.so.13 libcublasLt.so.13 libcublas.so.13 libcupti.so.13 libcusparse.so.12 libcusolver.so.12 \
@@ -115,18 +118,19 @@ impl Package {
             ),
             Self::Cpu | Self::Tpu => return Vec::new(),
         };
-        let of_any_cuda = "libnccl.so.2 libnvshmem_host.so.3 libcudnn.so.9";
-        let lists = if extent == InstallScope::Full { vec![compiler, running, of_any_cuda] } else { vec![compiler] };
+        let for_any_cuda = "libnccl.so.2 libnvshmem_host.so.3 libcudnn.so.9";
+        let lists = if scope == InstallScope::Full { vec![compiler, execution, for_any_cuda] } else { vec![compiler] };
         lists.into_iter().flat_map(str::split_whitespace).collect()
     }
 
-    /// The Python that pip is told it has, where the wheel is only for some. The library in it needs none.
+    /// The Python version to claim to pip, if the wheel is published only for some versions. The library in it needs no
+    /// Python.
     pub fn python_version(self) -> Option<&'static str> {
         (self == Self::Tpu).then_some("3.11")
     }
 
-    /// The libraries that a program on the device can't do without, and that the plugin loads late. cuDNN opens
-    /// its parts later still, and they need the system's zlib.
+    /// The libraries that programs on the device require, but that the plugin loads only on first use. cuDNN loads its
+    /// sublibraries later still, and they need the system's zlib.
     pub fn needs(self) -> &'static [&'static str] {
         match self {
             Self::Cuda12 => &["libcublas.so.12", "libcudnn.so.9", "libz.so.1"],
@@ -135,7 +139,7 @@ impl Package {
         }
     }
 
-    /// What to do instead of installing it, if no wheel fits this system.
+    /// If no wheel is published for this system, a message that says what to do instead.
     pub fn unpublished(self) -> Option<String> {
         self.unpublished_for(OS, ARCH)
     }

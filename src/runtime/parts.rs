@@ -1,4 +1,4 @@
-//! The part of an array that one host holds, and changes of mesh that leave it where it is.
+//! The part of a sharded array that one host holds, and changing an array's mesh without moving its data.
 
 use smallvec::SmallVec;
 
@@ -13,27 +13,30 @@ use crate::axis::{Axis, Type};
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
 
-/// How the blocks of an axis are dealt out among hosts. Two hosts hold the same blocks, or none in common.
-struct Deal {
-    /// This host's, in order.
+/// How the blocks of one sharded axis are assigned to hosts. A part is the set of blocks that one host holds. Two hosts
+/// have either the same part, or no block in common.
+struct HostBlocks {
+    /// This host's blocks, in order.
     blocks: Vec<usize>,
-    /// The number of different parts, and which of them is this host's.
-    parts: usize,
-    own: usize,
+    /// The index of this host's part.
+    part_index: usize,
+    /// The number of distinct parts.
+    part_count: usize,
 }
 
-impl Deal {
+impl HostBlocks {
     fn of(grid: DeviceGrid, split: &[usize], axis: &str) -> Result<Self> {
-        let mut held = std::collections::BTreeMap::<usize, Vec<usize>>::new();
+        let mut blocks_by_host = std::collections::BTreeMap::<usize, Vec<usize>>::new();
         for (index, &device) in grid.present()?.iter().enumerate() {
-            held.entry(Device(device).host()).or_default().push(grid.block(split, index));
+            blocks_by_host.entry(Device(device).host()).or_default().push(grid.block(split, index));
         }
-        for blocks in held.values_mut() {
+        for blocks in blocks_by_host.values_mut() {
             blocks.sort_unstable();
             blocks.dedup();
         }
-        let blocks = held[&Device(0).host()].clone();
-        let mut parts: Vec<_> = held.into_values().collect();
+        let this_host = Device(0).host();
+        let blocks = blocks_by_host[&this_host].clone();
+        let mut parts: Vec<_> = blocks_by_host.into_values().collect();
         parts.sort_unstable();
         parts.dedup();
         ensure!(
@@ -42,37 +45,48 @@ impl Deal {
             "`{axis}` does not fall into equal parts for the hosts of {grid:?}; choose a mesh whose last axes hold \
              whole hosts, or give every host the whole array and use `devices::shard`"
         );
-        Ok(Self { own: parts.partition_point(|part| *part < blocks), parts: parts.len(), blocks })
+        Ok(Self { part_index: parts.partition_point(|part| *part < blocks), part_count: parts.len(), blocks })
     }
 }
 
 impl Sharding {
-    /// Which part of the axis `name` this host feeds to [`shard_parts`](crate::devices::shard_parts), and how many
-    /// equal parts there are. Hosts with the same part must feed the same data.
+    /// Returns `(part, parts)`: the axis `name` is divided into `parts` equal parts, and this host must supply the one
+    /// with the index `part` to [`shard_parts`](crate::devices::shard_parts), whose example shows how. Hosts with the
+    /// same part must supply the same data.
     ///
-    /// With the axis split over all hosts, there is a part for each. If it is not split across hosts, this is `(0, 1)`.
+    /// If the axis is sharded over all hosts, each host has a different part. If it is not sharded across hosts, the
+    /// result is `(0, 1)`.
+    ///
+    /// # Errors
+    /// - The mesh does not divide the axis into equal parts for the hosts.
+    /// - The mesh is that of a [`Target`](super::Target).
     pub fn host_part(&self, name: &str) -> Result<(usize, usize)> {
         let constraint = self.constraint(&Type::new([Axis::new(name, 1)], DType::U8)?);
-        Deal::of(constraint.grid, &constraint.splits[0].1, name).map(|deal| (deal.own, deal.parts))
+        let (_, split) = &constraint.splits[0];
+        let assignment = HostBlocks::of(constraint.grid, split, name)?;
+        Ok((assignment.part_index, assignment.part_count))
     }
 }
 
-/// Where a host's part of an array lies in the whole.
+/// How one host's local part of an array maps into the global array.
 pub(crate) struct HostPart {
-    pub whole: Type,
+    /// The type of the global array.
+    pub global: Type,
     pub placement: Placement,
+    /// The type of the local part.
     part: Type,
-    /// For each dimension, the blocks that the part is made of.
+    /// For each dimension, the blocks of the global array that make up the local part.
     blocks: Vec<Vec<usize>>,
 }
 
 impl HostPart {
     pub fn new(part: &Type, sharding: &Sharding) -> Result<Self> {
         let constraint = sharding.constraint(part);
-        let deals = constraint.splits.iter().map(|(name, split)| Deal::of(constraint.grid, split, name.as_str()));
-        let deals = deals.collect::<Result<Vec<_>>>()?;
-        for (axis, deal) in part.axes().iter().zip(&deals) {
-            let ways = deal.blocks.len();
+        let assignments =
+            constraint.splits.iter().map(|(name, split)| HostBlocks::of(constraint.grid, split, name.as_str()));
+        let assignments = assignments.collect::<Result<Vec<_>>>()?;
+        for (axis, assignment) in part.axes().iter().zip(&assignments) {
+            let ways = assignment.blocks.len();
             ensure!(
                 axis.size.is_multiple_of(ways),
                 Axis,
@@ -80,46 +94,48 @@ impl HostPart {
                 axis.size.next_multiple_of(ways)
             );
         }
-        let axes =
-            part.axes().iter().zip(&deals).map(|(axis, deal)| axis.name.sized(axis.size.saturating_mul(deal.parts)));
-        let whole = Type::new(axes, part.dtype())?;
-        let blocks = deals.into_iter().map(|deal| deal.blocks).collect();
-        Ok(Self { placement: constraint.placement(&whole)?, whole, part: part.clone(), blocks })
+        let global_axis =
+            |(axis, assignment): (&Axis, &HostBlocks)| axis.name.sized(axis.size.saturating_mul(assignment.part_count));
+        let global = Type::new(part.axes().iter().zip(&assignments).map(global_axis), part.dtype())?;
+        let blocks = assignments.into_iter().map(|assignment| assignment.blocks).collect();
+        Ok(Self { placement: constraint.placement(&global)?, global, part: part.clone(), blocks })
     }
 
-    /// Uploads this host's shards, from the row-major `bytes` of its part.
+    /// Uploads this host's shards from `bytes`, the row-major bytes of its local part.
     pub fn upload(&self, bytes: &[u8]) -> Result<Storage> {
-        // A region lies within one shard, so each of its ranges lies within one block.
+        // Translate a region of the global array to the local part. A region is within one shard, so each of its ranges
+        // is within one block.
         let read = |region: &Region, out: &mut [u8]| {
-            let mut within = region.clone();
-            for ((range, axis), blocks) in within.ranges.iter_mut().zip(self.part.axes()).zip(&self.blocks) {
-                let size = (axis.size / blocks.len()).max(1);
-                let start = blocks.partition_point(|&block| block < range.start / size) * size + range.start % size;
+            let mut local_region = region.clone();
+            for ((range, axis), blocks) in local_region.ranges.iter_mut().zip(self.part.axes()).zip(&self.blocks) {
+                let block_size = (axis.size / blocks.len()).max(1);
+                let local_block = blocks.partition_point(|&block| block < range.start / block_size);
+                let start = local_block * block_size + range.start % block_size;
                 *range = start..start + range.len();
             }
-            let (len, offsets) = within.runs(&self.part);
-            out.chunks_mut(len.max(1))
-                .zip(offsets)
-                .for_each(|(run, offset)| run.copy_from_slice(&bytes[offset..][..len]));
+            let (len, offsets) = local_region.runs(&self.part);
+            for (run, offset) in out.chunks_mut(len.max(1)).zip(offsets) {
+                run.copy_from_slice(&bytes[offset..][..len]);
+            }
             Ok(())
         };
-        Ok(Storage::uploaded(&[UploadSource::new(&self.whole, Some(self.placement), read)])?.remove(0))
+        Ok(Storage::uploaded(&[UploadSource::new(&self.global, Some(self.placement), read)])?.remove(0))
     }
 }
 
 impl Storage {
-    /// The same memory, said to lie at `placement`. Each device must hold the same block there as it does now, so a
-    /// device that has none yet is allowed only if the array is whole on all. It gets a copy from another.
+    /// The same buffers, relabelled with a new `placement` in which each device holds the same block as it does now.
+    ///
+    /// The new placement may add a device only if the array is replicated. That device gets a copy from another device.
     pub fn replaced(self, placement: Option<Placement>) -> Result<Self> {
-        let here =
-            |placement: Option<Placement>| placement.map_or(Ok(&[(0, 0)][..]), |placement| placement.grid.here());
-        let (from, to, client) = (here(self.placement)?, here(placement)?, runtime()?.client);
-        let mut buffers = std::collections::HashMap::new();
-        for &(_, device) in to.iter().filter(|(_, device)| from.iter().all(|held| held.1 != *device)) {
-            buffers.insert(device, self.buffers[0].copy_to(&client.devices[device])?);
+        let (from, to) = (Placement::local_devices(self.placement)?, Placement::local_devices(placement)?);
+        let client = runtime()?.client;
+        let mut buffer_by_device = std::collections::HashMap::new();
+        for added in to.iter().filter(|new| from.iter().all(|old| old.device != new.device)) {
+            buffer_by_device.insert(added.device, self.buffers[0].copy_to(&client.devices[added.device])?);
         }
-        buffers.extend(from.iter().map(|held| held.1).zip(self.buffers));
-        let buffers: SmallVec<_> = to.iter().filter_map(|(_, device)| buffers.remove(device)).collect();
+        buffer_by_device.extend(from.iter().map(|old| old.device).zip(self.buffers));
+        let buffers: SmallVec<_> = to.iter().filter_map(|new| buffer_by_device.remove(&new.device)).collect();
         Ok(Self { buffers, placement, follows: false })
     }
 }

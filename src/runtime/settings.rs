@@ -9,14 +9,17 @@ use etcetera::BaseStrategy;
 
 use crate::error::{Result, err};
 
+/// The value of an environment variable. An empty value counts as unset.
 pub(super) fn variable(name: &str) -> Option<OsString> {
     std::env::var_os(name).filter(|value| !value.is_empty())
 }
 
+/// A boolean variable. Every value other than `0`, `false`, `no` and `off` is true.
 pub(super) fn flag(name: &str) -> Option<bool> {
     variable(name).map(|value| !["0", "false", "no", "off"].iter().any(|no| value.eq_ignore_ascii_case(no)))
 }
 
+/// Parses a variable, if it is set. `expected` describes the valid values, for the error.
 pub(super) fn parsed<T: FromStr>(name: &str, expected: &str) -> Result<Option<T>> {
     let parse = |value: OsString| {
         let parsed = value.to_str().and_then(|value| value.parse().ok());
@@ -59,7 +62,7 @@ pub(super) fn cache_folder() -> Result<PathBuf> {
     }
 }
 
-/// Each live executable costs about 100 KB and three memory maps, and loading fails near 21,000.
+/// How many executables stay loaded. Each costs about 100 KB and three memory mappings, and loading fails near 21,000.
 pub(super) fn max_executables() -> Result<NonZeroUsize> {
     const DEFAULT: NonZeroUsize = NonZeroUsize::new(2048).unwrap();
     Ok(parsed("AXTREE_MAX_EXECUTABLES", "a positive number")?.unwrap_or(DEFAULT))

@@ -1,4 +1,4 @@
-//! Whether transfers go through the staging buffers.
+//! Deciding whether transfers go through the DMA-mapped staging buffers.
 
 use std::sync::OnceLock;
 
@@ -9,12 +9,12 @@ use crate::dtype::DType;
 use crate::error::{Result, bail, ensure};
 use crate::pjrt::{Assembly, Client, Staging};
 
-/// The staging buffers, or why they are not used. They are mapped and tried when they are first asked for.
+/// The staging buffers, or the reason why they are not used. They are mapped and tested on the first call.
 pub(crate) fn staging_or_reason() -> Result<Result<&'static Staging, &'static str>> {
     static STAGING: OnceLock<Result<&'static Staging, String>> = OnceLock::new();
     let client = runtime()?.client;
     let outcome = STAGING.get_or_init(|| {
-        start(client)
+        map_and_test(client)
             .map_err(|error| error.to_string())
             .inspect_err(|reason| tracing::debug!(reason, "using no staging buffers"))
     });
@@ -25,17 +25,17 @@ pub(super) fn staging() -> Result<Option<&'static Staging>> {
     staging_or_reason().map(Result::ok)
 }
 
-fn start(client: &'static Client) -> Result<&'static Staging> {
+fn map_and_test(client: &'static Client) -> Result<&'static Staging> {
     ensure!(!client.is_cpu(), Plugin, "the CPU works in the host's memory");
     ensure!(settings::flag("AXTREE_DMA").unwrap_or(true), Plugin, "AXTREE_DMA turns them off");
     ensure!(client.platform != "tpu", Plugin, "a TPU keeps arrays in tiles");
     let staging = Staging::map(client)?;
-    try_out(client, staging).map(|()| staging)
+    self_test(client, staging).map(|()| staging)
 }
 
-/// Holds each call that the buffers need to a plain transfer. A plugin that lacks one, or means something else by it,
-/// would otherwise fail in the middle of a load, or damage the weights.
-fn try_out(client: &Client, staging: &'static Staging) -> Result<()> {
+/// Checks each PJRT call that staging relies on against a plain transfer. A plugin that lacks one of the calls, or
+/// implements it differently, would otherwise fail in the middle of a load or corrupt the weights.
+fn self_test(client: &Client, staging: &'static Staging) -> Result<()> {
     const ROW: usize = 1000;
     let (device, ty) =
         (&client.devices[0], Type::new([Axis::new("row", 3), Axis::new("column", ROW / 4)], DType::U32)?);
@@ -52,11 +52,11 @@ fn try_out(client: &Client, staging: &'static Staging) -> Result<()> {
     };
     [2, 0, 1].iter().try_for_each(|row| assembly.send(row * ROW, ROW, fill_from(row * ROW)))?;
     for buffer in [assembly.finish()?, staging.upload(device, &ty, fill_from(0))?] {
-        let mut found = vec![0; bytes.len()];
-        buffer.read(&ty, &mut found)?;
-        ensure!(found == bytes, Plugin, "a trial upload through them arrived changed");
-        staging.download(&buffer, ROW..2 * ROW, |found| {
-            ensure!(*found == bytes[ROW..2 * ROW], Plugin, "a trial download through them arrived changed");
+        let mut actual = vec![0; bytes.len()];
+        buffer.read(&ty, &mut actual)?;
+        ensure!(actual == bytes, Plugin, "a trial upload through them arrived changed");
+        staging.download(&buffer, ROW..2 * ROW, |actual| {
+            ensure!(*actual == bytes[ROW..2 * ROW], Plugin, "a trial download through them arrived changed");
             Ok(())
         })?;
     }

@@ -1,4 +1,4 @@
-//! Starting XLA, once for the process.
+//! Starting XLA, which happens once in a process.
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -12,8 +12,10 @@ use super::{joining, kernels, settings};
 use crate::error::{Result, ensure};
 use crate::pjrt::Client;
 
+/// The loaded plugin, and the state that belongs to it.
 pub(crate) struct Runtime {
     pub client: &'static Client,
+    /// The path of the plugin's library.
     pub library: PathBuf,
     pub executables: Executables,
     /// Whether programs may call fused kernels: cuDNN's, or ours on the CPU.
@@ -22,6 +24,7 @@ pub(crate) struct Runtime {
     pub ranks: Vec<usize>,
 }
 
+/// The configuration for the next start, and the plugins that the last start tried.
 #[derive(Default)]
 struct Startup {
     config: Config,
@@ -35,11 +38,12 @@ fn startup() -> MutexGuard<'static, Startup> {
     STARTUP.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// The runtime, started on first use. A failure is not remembered, so it can be mended and retried.
+/// The runtime, which starts on first use. A failure is not cached, so the caller can fix the cause and try again.
 pub(crate) fn runtime() -> Result<&'static Runtime> {
     started().map_or_else(start, Ok)
 }
 
+/// The runtime, if it has started already.
 pub(super) fn started() -> Option<&'static Runtime> {
     RUNTIME.get()
 }
@@ -53,9 +57,9 @@ fn start() -> Result<&'static Runtime> {
     let (mut config, capacity) = (startup.config.with_environment()?, settings::max_executables()?);
     joining::join(&mut config)?;
     let mut search = Search::new(&config);
-    let found = search.client();
+    let search_result = search.client();
     startup.attempts = search.attempts;
-    let (FoundPlugin { library, client, warning }, ranks) = joining::meet(found)?;
+    let (FoundPlugin { library, client, warning }, ranks) = joining::finish_joining(search_result)?;
     if let Some(warning) = warning {
         tracing::warn!("{warning}");
         let _ = writeln!(std::io::stderr(), "axtree: {warning}");
@@ -68,8 +72,13 @@ fn start() -> Result<&'static Runtime> {
 }
 
 impl Config {
-    /// Makes this the configuration of the process. It is an error once XLA has started, which
-    /// the first array on a device does.
+    /// Makes this the configuration of the process. Call it before XLA starts, which happens when the first array is
+    /// placed on a device or the devices are listed. See the example of [`Config`].
+    ///
+    /// # Errors
+    /// - XLA has already started.
+    /// - The number of CPU devices, the fraction of GPU memory, or a setting of the job is invalid.
+    /// - In a job of several hosts, a host does not join in time or cannot start XLA.
     pub fn apply(self) -> Result<()> {
         self.check()?;
         let has_other_hosts = self.job.as_ref().map(|job| job.settings()).transpose()?.flatten().is_some();
@@ -81,11 +90,12 @@ impl Config {
         );
         startup.config = self;
         drop(startup);
-        // The other hosts wait for this one, so it does not put off joining until its first array.
+        // The other hosts are waiting for this one, so join now and not when the first array is created.
         if has_other_hosts { runtime().map(drop) } else { Ok(()) }
     }
 }
 
+/// The applied configuration, completed from the environment.
 pub(super) fn config() -> Result<Config> {
     startup().config.with_environment()
 }

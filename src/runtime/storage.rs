@@ -1,4 +1,4 @@
-//! The device memory behind an array.
+//! The device memory that backs an array.
 
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -15,14 +15,14 @@ use crate::error::Result;
 use crate::host::filled_vec;
 use crate::pjrt::{Aligned, Buffer, Pages};
 
-/// An array's elements on its devices. It knows no names, so renamed arrays share it.
+/// An array's buffers on its devices. It has no axis names, so arrays that differ only in their names can share it.
 pub(crate) struct Storage {
-    /// One for each of this host's devices in the placement.
+    /// One buffer for each of this host's devices in the placement.
     pub buffers: SmallVec<[Buffer; 1]>,
-    /// `None` is all of it on the first device.
+    /// `None` means unsharded on the first device.
     pub placement: Option<Placement>,
-    /// Whether it was made from no data, as zeros and random numbers are. Then it is not tied to the
-    /// first device, and is copied to wherever it is needed.
+    /// Whether the array was created from no data, as zeros and random numbers are. Like an uncommitted array in JAX,
+    /// it is then not tied to the first device, and is copied to wherever it is needed.
     pub follows: bool,
 }
 
@@ -31,20 +31,20 @@ impl Storage {
         Self { buffers: smallvec![buffer], placement: None, follows: false }
     }
 
-    /// Uploads several arrays at once, each shard by shard.
+    /// Uploads several arrays together, each one shard by shard.
     pub fn uploaded(sources: &[UploadSource]) -> Result<Vec<Self>> {
-        let all = if sources.is_empty() { Vec::new() } else { upload_all(sources)? };
-        let stored =
+        let buffer_lists = if sources.is_empty() { Vec::new() } else { upload_all(sources)? };
+        let into_storage =
             |(buffers, source): (_, &UploadSource)| Self { buffers, placement: source.placement, follows: false };
-        Ok(all.into_iter().zip(sources).map(stored).collect())
+        Ok(buffer_lists.into_iter().zip(sources).map(into_storage).collect())
     }
 
-    /// Uploads the row-major bytes of a `ty`.
+    /// Uploads the row-major bytes of an array of type `ty` to the first device.
     pub fn from_bytes(ty: &Type, bytes: &[u8]) -> Result<Self> {
         Self::scattered(ty, None, bytes)
     }
 
-    /// Uploads the shards of the row-major bytes of a `ty`.
+    /// Uploads the row-major bytes of an array of type `ty`, sending each device its shard.
     pub fn scattered(ty: &Type, placement: Option<Placement>, bytes: &[u8]) -> Result<Self> {
         if placement.is_some() || Self::is_large(ty) {
             return Ok(Self::uploaded(&[UploadSource::of_bytes(ty, placement, bytes)])?.remove(0));
@@ -53,7 +53,7 @@ impl Storage {
         Buffer::from_bytes(client, &client.devices[0], ty, bytes).map(Self::on_first_device)
     }
 
-    /// Uploads the bytes that `fill` writes. On the CPU a large array is written once, in place.
+    /// Uploads the bytes that `fill` writes. On the CPU, `fill` writes a large array directly into its final memory.
     pub fn filled(ty: &Type, fill: impl FnOnce(&mut [u8]) -> Result<()>) -> Result<Self> {
         if !Self::is_large(ty) {
             return Self::from_bytes(ty, &filled_vec(ty.bytes(), fill)?);
@@ -71,7 +71,7 @@ impl Storage {
         Buffer::from_owned(client, &client.devices[0], ty, owner).map(Self::on_first_device)
     }
 
-    /// On the CPU, the vector's memory becomes the array's.
+    /// Uploads a vector. On the CPU, the array takes over the vector's memory.
     pub fn from_vec<T: Element>(ty: &Type, items: Vec<T>) -> Result<Self> {
         match runtime()?.client.is_cpu() && !items.is_empty() {
             true => Self::from_owned(ty, Aligned::new(items)),
@@ -79,7 +79,7 @@ impl Storage {
         }
     }
 
-    /// On the CPU, the array keeps `owner` and reads its bytes in place, if they are aligned.
+    /// Uploads shared bytes. On the CPU, if they are aligned, the array keeps `owner` alive and reads them in place.
     pub fn from_shared(ty: &Type, owner: impl AsRef<[u8]> + Send + 'static) -> Result<Self> {
         let (client, owner) = (runtime()?.client, Box::new(owner));
         let bytes = (*owner).as_ref();
@@ -89,7 +89,7 @@ impl Storage {
         }
     }
 
-    /// A copy that lies at `placement`. One between two other devices does not pass the host.
+    /// A copy with another `placement`. A copy from one single device to another does not go through the host.
     pub fn moved(&self, ty: &Type, placement: Option<Placement>) -> Result<Self> {
         let (from, to) = (Placement::devices(self.placement)?, Placement::devices(placement)?);
         match (from, to) {
@@ -101,101 +101,104 @@ impl Storage {
         }
     }
 
-    /// Whether page faults would dominate the time to write a fresh `ty`.
+    /// Whether page faults would dominate the time to write a new array of type `ty`.
     pub fn is_large(ty: &Type) -> bool {
         ty.bytes() >= Pages::WORTHWHILE
     }
 
-    /// A scalar on the first device, or on all of `grid`. The last few are remembered: a map over
-    /// a tree uses the same ones for every leaf.
+    /// A scalar on the first device, or replicated on `grid`. The most recent scalars are cached, since a tree map uses
+    /// the same ones for every leaf.
     pub fn scalar(ty: &Type, bits: u64, grid: Option<DeviceGrid>) -> Result<Arc<Self>> {
-        type Identity = (DType, u64, Option<DeviceGrid>);
-        const REMEMBERED: usize = 16;
-        static RECENT: Mutex<Vec<(Identity, Arc<Storage>)>> = Mutex::new(Vec::new());
+        type ScalarKey = (DType, u64, Option<DeviceGrid>);
+        const CACHED_SCALARS: usize = 16;
+        static RECENT: Mutex<Vec<(ScalarKey, Arc<Storage>)>> = Mutex::new(Vec::new());
         // An upload may wait for the device, so the lock is not held across it.
         let recent = || RECENT.lock().unwrap_or_else(PoisonError::into_inner);
-        let identity = (ty.dtype(), bits, grid);
-        if let Some((_, storage)) = recent().iter().find(|known| known.0 == identity) {
+        let key = (ty.dtype(), bits, grid);
+        if let Some((_, storage)) = recent().iter().find(|(cached_key, _)| *cached_key == key) {
             return Ok(storage.clone());
         }
         let storage = Arc::new(Self::scattered(ty, grid.map(Placement::whole), &bits.to_le_bytes()[..ty.bytes()])?);
-        let forgotten = {
+        let evicted = {
             let mut recent = recent();
-            recent.insert(0, (identity, storage.clone()));
-            (recent.len() > REMEMBERED).then(|| recent.pop())
+            recent.insert(0, (key, storage.clone()));
+            (recent.len() > CACHED_SCALARS).then(|| recent.pop())
         };
-        drop(forgotten);
+        drop(evicted);
         Ok(storage)
     }
 
-    /// The placement, if no one buffer holds all of the array.
-    fn split(&self) -> Option<Placement> {
+    /// The placement if the array is sharded, so that no single buffer holds all of it.
+    fn sharded_placement(&self) -> Option<Placement> {
         self.placement.filter(|placement| placement.shards() > 1)
     }
 
-    /// A buffer that holds all of the array, if there is one.
+    /// A buffer that holds the entire array, unless the array is sharded.
     pub fn whole(&self) -> Option<&Buffer> {
-        self.buffers.first().filter(|_| self.split().is_none())
+        self.buffers.first().filter(|_| self.sharded_placement().is_none())
     }
 
-    /// Waits for the elements, and copies them out in row-major order.
+    /// Waits until the array is computed, and copies its bytes to the host in row-major order.
     pub fn read(&self, ty: &Type) -> Result<Vec<u8>> {
         filled_vec(ty.bytes(), |out| self.read_into(ty, out))
     }
 
-    /// As [`Self::read`], into memory of the right size.
+    /// Like [`Self::read`], but writes to `out`, which must have the array's size.
     pub fn read_into(&self, ty: &Type, out: &mut [u8]) -> Result<()> {
-        let Some(placement) = self.split() else { return download_into(&self.buffers[0], ty, out) };
-        let (share, mut shard) = (placement.share(ty)?, Vec::new());
+        let Some(placement) = self.sharded_placement() else { return download_into(&self.buffers[0], ty, out) };
+        let (shard_ty, mut scratch) = (placement.share(ty)?, Vec::new());
         for (buffer, index) in placement.blocks_here(ty)? {
             let (buffer, (len, mut offsets)) = (&self.buffers[buffer], placement.runs(ty, index));
-            if len == share.bytes() {
-                offsets.try_for_each(|offset| download_into(buffer, &share, &mut out[offset..][..len]))?;
+            let is_contiguous = len == shard_ty.bytes();
+            if is_contiguous {
+                offsets.try_for_each(|offset| download_into(buffer, &shard_ty, &mut out[offset..][..len]))?;
                 continue;
             }
-            if shard.is_empty() {
-                shard = filled_vec(share.bytes(), |_| Ok(()))?;
+            if scratch.is_empty() {
+                scratch = filled_vec(shard_ty.bytes(), |_| Ok(()))?;
             }
-            download_into(buffer, &share, &mut shard)?;
-            shard.chunks(len).zip(offsets).for_each(|(run, offset)| out[offset..][..len].copy_from_slice(run));
+            download_into(buffer, &shard_ty, &mut scratch)?;
+            scratch.chunks(len).zip(offsets).for_each(|(run, offset)| out[offset..][..len].copy_from_slice(run));
         }
         Ok(())
     }
 
-    /// Waits for the elements, and shows `sink` their row-major bytes in long runs, without a copy of all of them if
-    /// that can be done.
+    /// Waits until the array is computed, and passes its row-major bytes to `sink` in long runs. Where possible, it
+    /// avoids a full copy on the host.
     pub fn stream(&self, ty: &Type, sink: ByteSink) -> Result<()> {
         const LONG_RUN: usize = 64 << 10;
-        let Some(placement) = self.split() else { return download(&self.buffers[0], ty, sink) };
-        if placement.runs(ty, 0).0 < LONG_RUN {
+        let Some(placement) = self.sharded_placement() else { return download(&self.buffers[0], ty, sink) };
+        let (run_len, _) = placement.runs(ty, 0);
+        if run_len < LONG_RUN {
             return sink(0, &self.read(ty)?);
         }
-        placement
-            .blocks_here(ty)?
-            .into_iter()
-            .try_for_each(|(buffer, index)| self.stream_block(ty, buffer, index, sink))
+        for (buffer, index) in placement.blocks_here(ty)? {
+            self.stream_block(ty, buffer, index, sink)?;
+        }
+        Ok(())
     }
 
-    /// As [`Self::stream`], for the one `buffer` that the device at `index` of the grid has.
+    /// Like [`Self::stream`], for a single `buffer`, whose device is at position `index` of the grid.
     pub fn stream_block(&self, ty: &Type, buffer: usize, index: usize, sink: ByteSink) -> Result<()> {
-        let Some(placement) = self.split() else { return download(&self.buffers[buffer], ty, sink) };
+        let Some(placement) = self.sharded_placement() else { return download(&self.buffers[buffer], ty, sink) };
         let (len, offsets) = placement.runs(ty, index);
         let offsets: Vec<usize> = offsets.collect();
         download(&self.buffers[buffer], &placement.share(ty)?, &|mut start, mut bytes| {
             while !bytes.is_empty() {
-                let (run, rest) = bytes.split_at(bytes.len().min(len - start % len));
+                let (run, remainder) = bytes.split_at(bytes.len().min(len - start % len));
                 sink(offsets[start / len] + start % len, run)?;
-                (start, bytes) = (start + run.len(), rest);
+                (start, bytes) = (start + run.len(), remainder);
             }
             Ok(())
         })
     }
 
-    /// Waits for the elements, and gives their row-major bytes if those lie together in the host's memory.
+    /// Waits until the array is computed, and borrows its row-major bytes if they are contiguous in host memory.
     pub fn in_place(&self, ty: &Type) -> Result<Option<&[u8]>> {
         self.whole().map_or(Ok(None), |buffer| buffer.host_bytes(runtime()?.client, ty))
     }
 
+    /// Waits until the array is computed, and reports any failure of the launch that computes it.
     pub fn wait(&self) -> Result<()> {
         self.buffers.iter().try_for_each(Buffer::wait)
     }

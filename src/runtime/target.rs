@@ -1,4 +1,4 @@
-//! Compiling for devices that are not here.
+//! Ahead-of-time compilation for devices that this machine does not have.
 
 use std::fmt;
 
@@ -11,7 +11,8 @@ use crate::axis::Axes;
 use crate::error::{Result, bail, err};
 use crate::pjrt::{OptionValue, Statistics, Topology, compile_options};
 
-/// What XLA's GPU compiler would ask of the device. The figures are from OpenXLA's description of it.
+/// The properties that XLA's GPU compiler would otherwise query from the device. The figures are from OpenXLA's
+/// description of the H100.
 const H100: &str = r#"
     gpu_device_info {
         threads_per_block_limit: 1024 threads_per_warp: 32 threads_per_core_limit: 2048
@@ -26,23 +27,37 @@ const H100: &str = r#"
 "#;
 
 const H100_MEMORY: u64 = 84_942_979_072;
-/// No job has more, and the compiler describes each one.
-const MOST_GPUS: usize = 1 << 17;
+/// A bound on the size of a target, since the compiler describes every GPU. No real job has more.
+const MAX_GPUS: usize = 1 << 17;
 
-/// The GiB of one device that libtpu's compiler lets a program use, as it states them when it refuses one. It takes
-/// each of a v4 chip's two cores for a device.
-const TPU_MEMORY: [(&str, f64); 7] =
+/// For each TPU generation, the GiB on one device that libtpu's compiler lets a program use, as it reports when it
+/// rejects a program. It treats each of a v4 chip's two cores as a device.
+const TPU_MEMORY_GIB: [(&str, f64); 7] =
     [("v2", 7.48), ("v3", 15.48), ("v4", 15.25), ("v5e", 15.75), ("v5p", 95.73), ("v6e", 31.24), ("tpu7x", 94.74)];
 
-/// XLA's name for `hosts x gpus`, which are all on one network.
+/// Converts `HOSTSxGPUS` to XLA's name for that many hosts and GPUs on one network.
 fn gpu_topology(shape: &str) -> Option<&'static str> {
     let (hosts, gpus) = shape.split_once('x')?;
     let (hosts, gpus) = (hosts.parse::<usize>().ok()?, gpus.parse::<usize>().ok()?);
-    (1..=MOST_GPUS).contains(&hosts.checked_mul(gpus)?).then(|| &*format!("1x{hosts}x{gpus}").leak())
+    (1..=MAX_GPUS).contains(&hosts.checked_mul(gpus)?).then(|| &*format!("1x{hosts}x{gpus}").leak())
 }
 
-/// A TPU slice or GPUs to compile for, which need not be here: see
-/// [`Lowered::compile_for`](crate::Lowered::compile_for).
+/// A TPU slice or a set of GPUs to compile for, which this machine does not need to have. Pass it to
+/// [`Lowered::compile_for`](crate::Lowered::compile_for) or [`Lowered::cost_for`](crate::Lowered::cost_for).
+///
+/// ```no_run
+/// use axtree::devices::{Platform, Sharding, Target, shard};
+/// use axtree::prelude::*;
+///
+/// Platform::Cuda.install_compiler()?;
+/// let target = Target::new("cuda:h100:4x8")?;
+/// assert_eq!(target.device_count(), 32);
+/// let sharding = Sharding::new(&target.mesh([("data", 32)])?, [("batch", "data")])?;
+/// let x = shard(&NamedArray::placeholder([("batch", 1024)], DType::F32)?, &sharding)?;
+/// let cost = jit(|x: &NamedArray| x.sum("batch")).lower(&x)?.cost_for(&target)?;
+/// assert_eq!(cost.collectives[0].kind, "all-reduce");
+/// # Ok::<(), axtree::Error>(())
+/// ```
 pub struct Target {
     name: String,
     pub(crate) platform: Platform,
@@ -50,10 +65,17 @@ pub struct Target {
 }
 
 impl Target {
-    /// The target `cuda:h100`; or hosts with several each, as in `cuda:h100:4x8`; or `tpu:` and one of libtpu's
-    /// topologies, as in `tpu:v5e:2x2`.
+    /// The target with this name:
     ///
-    /// It loads the platform's plugin, which [`Platform::install_compiler`] installs.
+    /// - `cuda:h100` is one H100;
+    /// - `cuda:h100:4x8` is 4 hosts with 8 H100s each;
+    /// - `tpu:v5e:2x2`, or `tpu:` followed by any other of libtpu's topologies, is a TPU slice.
+    ///
+    /// This loads the platform's plugin, which [`Platform::install_compiler`] installs.
+    ///
+    /// # Errors
+    /// - The name has none of these forms, or libtpu does not know the topology.
+    /// - The plugin is not installed, or cannot be loaded.
     pub fn new(name: &str) -> Result<Self> {
         let gpus =
             if name == "cuda:h100" { Some("1x1x1") } else { name.strip_prefix("cuda:h100:").and_then(gpu_topology) };
@@ -79,7 +101,7 @@ impl Target {
         })
     }
 
-    /// The number of its devices.
+    /// The number of devices in the target, across all its hosts.
     pub fn device_count(&self) -> usize {
         self.topology.devices.len()
     }
@@ -90,15 +112,17 @@ impl Target {
             return Some(H100_MEMORY);
         }
         let generation = self.name.split(':').nth(1)?;
-        TPU_MEMORY
-            .iter()
-            .find(|known| known.0 == generation)
-            .map(|(_, gibibytes)| (gibibytes * f64::from(1 << 30)) as u64)
+        let (_, gibibytes) = TPU_MEMORY_GIB.iter().find(|(name, _)| *name == generation)?;
+        Some((gibibytes * f64::from(1 << 30)) as u64)
     }
 
-    /// A mesh of its first devices, in the order that [`Mesh::new`] would give them. Only shapes can be sharded over it.
+    /// A mesh of the target's first devices, in the order that [`Mesh::new`] would give them. Only placeholders can be
+    /// sharded over it. See the example of [`Target`].
+    ///
+    /// # Errors
+    /// An axis name is repeated, an axis has size 0, or the target has too few devices.
     pub fn mesh(&self, axes: impl Axes) -> Result<Mesh> {
-        Mesh::of_first(axes, &self.topology.devices.iter().collect::<Vec<_>>(), Some(self.name.clone()), "")
+        Mesh::of_first_devices(axes, &self.topology.devices.iter().collect::<Vec<_>>(), Some(self.name.clone()), "")
     }
 
     pub(crate) fn compile(&self, text: &str, flags: &[(&str, &str)], devices: &[usize]) -> Result<Vec<u8>> {

@@ -1,11 +1,12 @@
-//! Filling device memory from the host: many arrays at once, in pieces that threads share.
+//! Uploading arrays from the host to devices: many arrays at once, in pieces that several threads work on.
 //!
-//! A piece is written once on the host: into the array itself on the CPU, and into a staging buffer for an accelerator.
+//! The host writes each piece only once: directly into the array's memory on the CPU, or into a staging buffer for an
+//! accelerator.
 
 use smallvec::SmallVec;
 
 use super::parallel::in_parallel;
-use super::placement::Placement;
+use super::placement::{LocalDevice, Placement};
 use super::region::Region;
 use super::staging::staging;
 use super::startup::runtime;
@@ -14,18 +15,18 @@ use crate::error::Result;
 use crate::host::filled_vec;
 use crate::pjrt::{Assembly, Buffer, Client, Pages, Staging};
 
-/// Without staging buffers, shards wait in the host's memory, and are sent on when there are this many bytes of them.
-const BATCH: usize = 256 << 20;
+/// Without staging buffers, shards are collected in host memory, and are sent to the devices once they reach this size.
+const BATCH_BYTES: usize = 256 << 20;
 
 type RegionReader<'a> = Box<dyn Fn(&Region, &mut [u8]) -> Result<()> + Sync + 'a>;
 
-/// An array that is still to be uploaded.
+/// An array to upload, as a function that reads any region of it.
 pub(crate) struct UploadSource<'a> {
     pub ty: Type,
     pub placement: Option<Placement>,
-    /// Fills a slice with the row-major bytes of a region, which is not empty.
+    /// Fills a slice with the row-major bytes of a region. It is never called with an empty region.
     read: RegionReader<'a>,
-    /// The number of elements that it is wasteful to read a part of.
+    /// The source reads this many elements at a time, so smaller pieces would repeat work.
     grain: usize,
 }
 
@@ -48,7 +49,7 @@ impl<'a> UploadSource<'a> {
         })
     }
 
-    /// Asks for pieces of up to `elements`, even if those are larger than a staging buffer.
+    /// Allows pieces of up to `elements` elements, even if they are larger than a staging buffer.
     pub fn in_grains_of(self, elements: usize) -> Self {
         Self { grain: elements, ..self }
     }
@@ -64,14 +65,16 @@ struct DeviceShard<'a> {
     device: usize,
     ty: Type,
     region: Region,
-    target: UploadDestination,
+    destination: UploadDestination,
 }
 
-/// Where a shard's pieces are put.
+/// Where the pieces of a shard are written.
 enum UploadDestination {
-    /// It is read and uploaded in one go: through a staging buffer, or else because it is small.
-    Whole(Option<&'static Staging>, Option<Buffer>),
+    /// The shard is small, or fits in one staging buffer, so a single task reads and uploads it and sets `buffer`.
+    OnePiece { staging: Option<&'static Staging>, buffer: Option<Buffer> },
+    /// Host memory. The CPU uses it in place, and an accelerator copies it at the end.
     Pages(Pages),
+    /// A device buffer that receives each piece through a staging buffer.
     Assembled(Assembly),
 }
 
@@ -80,10 +83,12 @@ type UploadTask<'a> = Box<dyn FnOnce() -> Result<()> + Send + 'a>;
 impl UploadDestination {
     fn new(client: &Client, device: usize, ty: &Type) -> Result<Self> {
         if ty.bytes() < Pages::WORTHWHILE {
-            return Ok(Self::Whole(None, None));
+            return Ok(Self::OnePiece { staging: None, buffer: None });
         }
         let assembly = match staging()? {
-            Some(staging) if ty.bytes() <= Staging::BYTES => return Ok(Self::Whole(Some(staging), None)),
+            Some(staging) if ty.bytes() <= Staging::BYTES => {
+                return Ok(Self::OnePiece { staging: Some(staging), buffer: None });
+            }
             Some(staging) => Assembly::begin(staging, &client.devices[device], ty)?,
             None => None,
         };
@@ -92,13 +97,14 @@ impl UploadDestination {
 }
 
 impl DeviceShard<'_> {
-    fn add_jobs<'j>(&'j mut self, client: &'j Client, jobs: &mut Vec<UploadTask<'j>>) {
-        let Self { source, device, ty, region, target } = self;
-        let (read, width) = (&source.read, ty.dtype().size());
-        let mut rest = match target {
+    /// Adds one task for each piece of the shard.
+    fn add_tasks<'j>(&'j mut self, client: &'j Client, tasks: &mut Vec<UploadTask<'j>>) {
+        let Self { source, device, ty, region, destination } = self;
+        let (read, element_size) = (&source.read, ty.dtype().size());
+        let mut unfilled = match destination {
             UploadDestination::Pages(pages) => pages.as_mut(),
-            UploadDestination::Whole(staging, buffer) => {
-                return jobs.push(Box::new(move || {
+            UploadDestination::OnePiece { staging, buffer } => {
+                return tasks.push(Box::new(move || {
                     let device = &client.devices[*device];
                     let fill = |out: &mut [u8]| if out.is_empty() { Ok(()) } else { read(region, out) };
                     *buffer = Some(match staging {
@@ -111,31 +117,33 @@ impl DeviceShard<'_> {
             UploadDestination::Assembled(assembly) => {
                 let (assembly, mut end) = (&*assembly, 0);
                 for piece in source.pieces(region) {
-                    let (offset, len) = (end, piece.len() * width);
+                    let (offset, len) = (end, piece.len() * element_size);
                     end += len;
-                    jobs.push(Box::new(move || send(assembly, offset, len, |out| read(&piece, out))));
+                    tasks.push(Box::new(move || send(assembly, offset, len, |out| read(&piece, out))));
                 }
                 return;
             }
         };
         for piece in source.pieces(region) {
-            let (out, later) = rest.split_at_mut(piece.len() * width);
-            rest = later;
-            jobs.push(Box::new(move || read(&piece, out)));
+            let (out, remainder) = unfilled.split_at_mut(piece.len() * element_size);
+            unfilled = remainder;
+            tasks.push(Box::new(move || read(&piece, out)));
         }
     }
 
+    /// The shard's buffer, once all its tasks have succeeded.
     fn finish(self, client: &Client) -> Result<Buffer> {
         let device = &client.devices[self.device];
-        match self.target {
+        match self.destination {
             UploadDestination::Pages(pages) => Buffer::from_owned(client, device, &self.ty, pages),
-            UploadDestination::Whole(_, buffer) => Ok(buffer.expect("its job has succeeded")),
+            UploadDestination::OnePiece { buffer, .. } => Ok(buffer.expect("the shard's task has succeeded")),
             UploadDestination::Assembled(assembly) => assembly.finish(),
         }
     }
 }
 
-/// Sends a piece. One that is larger than a staging buffer is put together in other memory first.
+/// Sends one piece. A piece that is larger than a staging buffer is first read into other memory, and then sent in
+/// parts.
 fn send(assembly: &Assembly, offset: usize, len: usize, fill: impl FnOnce(&mut [u8]) -> Result<()>) -> Result<()> {
     if len <= Staging::BYTES {
         return assembly.send(offset, len, fill);
@@ -150,36 +158,40 @@ fn send(assembly: &Assembly, offset: usize, len: usize, fill: impl FnOnce(&mut [
     })
 }
 
-/// Reads a batch of shards, and adds their buffers to those of the earlier ones.
+/// Uploads a batch of shards, and appends their buffers to `buffers`.
 fn upload_batch(client: &Client, mut batch: Vec<DeviceShard>, buffers: &mut Vec<Buffer>) -> Result<()> {
-    let (bytes, mut jobs) = (batch.iter().map(|shard| shard.ty.bytes()).sum(), Vec::new());
-    batch.iter_mut().for_each(|shard| shard.add_jobs(client, &mut jobs));
-    in_parallel(jobs.into_iter(), bytes, |job| job())?;
+    let (bytes, mut tasks) = (batch.iter().map(|shard| shard.ty.bytes()).sum(), Vec::new());
+    batch.iter_mut().for_each(|shard| shard.add_tasks(client, &mut tasks));
+    in_parallel(tasks.into_iter(), bytes, |task| task())?;
     batch.into_iter().try_for_each(|shard| shard.finish(client).map(|buffer| buffers.push(buffer)))
 }
 
-/// For each source, a buffer on each of this host's devices in its placement.
+/// Uploads the sources. Returns, for each source, one buffer for each of this host's devices in its placement.
 pub(super) fn upload_all(sources: &[UploadSource]) -> Result<Vec<SmallVec<[Buffer; 1]>>> {
     let client = runtime()?.client;
-    let (mut buffers, mut counts, mut arrived) = (Vec::<Buffer>::new(), Vec::new(), 0);
+    let (mut buffers, mut counts) = (Vec::<Buffer>::new(), Vec::new());
+    // The buffers from this index on may still be in transit.
+    let mut first_in_transit = 0;
     let (mut batch, mut copied_bytes) = (Vec::new(), 0);
     for source in sources {
         let (whole, placement) = (&source.ty, source.placement);
-        let devices = placement.map_or(Ok(&[(0, 0)][..]), |placement| placement.grid.here())?;
+        let devices = Placement::local_devices(placement)?;
         let ty = placement.map_or_else(|| Ok(whole.clone()), |placement| placement.share(whole))?;
         counts.push(devices.len());
-        for &(index, device) in devices {
-            if copied_bytes >= BATCH {
-                // The host holds a copy until it has arrived, so only one batch is on its way while the next is read.
-                buffers[arrived..].iter().try_for_each(Buffer::wait)?;
-                (arrived, copied_bytes) = (buffers.len(), 0);
+        for &LocalDevice { index, device } in devices {
+            if copied_bytes >= BATCH_BYTES {
+                // The host keeps its copy of a shard until the transfer ends. To bound that memory, only one batch is
+                // in transit while the next is read.
+                buffers[first_in_transit..].iter().try_for_each(Buffer::wait)?;
+                (first_in_transit, copied_bytes) = (buffers.len(), 0);
                 upload_batch(client, std::mem::take(&mut batch), &mut buffers)?;
             }
             let region = placement.map_or_else(|| Region::whole(whole), |placement| placement.region(whole, index));
-            let target = UploadDestination::new(client, device, &ty)?;
-            copied_bytes +=
-                if matches!(target, UploadDestination::Pages(_)) && !client.is_cpu() { ty.bytes() } else { 0 };
-            batch.push(DeviceShard { source, device, ty: ty.clone(), region, target });
+            let destination = UploadDestination::new(client, device, &ty)?;
+            if matches!(destination, UploadDestination::Pages(_)) && !client.is_cpu() {
+                copied_bytes += ty.bytes();
+            }
+            batch.push(DeviceShard { source, device, ty: ty.clone(), region, destination });
         }
     }
     upload_batch(client, batch, &mut buffers)?;
