@@ -72,14 +72,16 @@ pub fn shard_parts<T: Tree>(parts: &T, sharding: &Sharding) -> Result<T> {
     ensure!(
         !is_tracing(),
         Device,
-        "shard_parts: a traced function sees whole arrays; call this on its arguments instead"
+        "shard_parts: cannot be called inside a traced function, which sees global arrays; call it on the function's \
+         arguments instead"
     );
     let assemble = |leaf: &NamedArray| {
         let part = HostPart::new(leaf.ty(), sharding)?;
         ensure!(
             !leaf.spans_hosts(),
             Device,
-            "{} is spread over the hosts already; `devices::shard` reshards it",
+            "{} is already on a mesh of several hosts, but a host's local part was expected; to reshard it, use \
+             `devices::shard`",
             leaf.ty()
         );
         match leaf.is_placeholder() {
@@ -103,7 +105,8 @@ pub fn gather<T: Tree>(tree: &T) -> Result<T> {
     ensure!(
         !is_tracing(),
         Device,
-        "gather: a traced function runs where its arguments are; gather its results instead"
+        "gather: cannot be called inside a traced function, which runs on the devices of its arguments; gather the \
+         function's results instead"
     );
     let gather = |leaf: &NamedArray| match leaf.placement() {
         Some(placement) if leaf.spans_hosts() && placement.shards() > 1 => {

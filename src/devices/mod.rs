@@ -56,8 +56,17 @@ use crate::tree::{Tree, leaves, tree_map};
 #[track_caller]
 pub fn to_device<T: Tree>(tree: &T, device: Device) -> Result<T> {
     let _origin = Origin::enter_caller();
-    ensure!(!is_tracing(), Device, "to_device: a traced function runs where its arguments are; move those instead");
-    ensure!(device.is_here(), Device, "to_device: {device} is another host's; only a mesh can reach it");
+    ensure!(
+        !is_tracing(),
+        Device,
+        "to_device: cannot be called inside a traced function, which runs on the devices of its arguments; move the \
+         arguments instead"
+    );
+    ensure!(
+        device.is_here(),
+        Device,
+        "to_device: {device} is not a local device; choose one of `Device::all`, or shard over a mesh of all hosts"
+    );
     tree_map(tree, |leaf| leaf.moved(device.placement())).map_err(|error| error.context("to_device"))
 }
 

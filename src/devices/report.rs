@@ -95,7 +95,7 @@ impl FolderFacts {
 fn check_device(device: Device) -> Result<()> {
     let x = to_device(&NamedArray::from_slice(&[1.0f32, 2.0, 3.0], [("i", 3)])?, device)?;
     let sum = x.square()?.sum("i")?.item::<f32>()?;
-    ensure!(sum == 14.0, Xla, "1 + 4 + 9 came out as {sum}");
+    ensure!(sum == 14.0, Xla, "a test program computed 1 + 4 + 9 as {sum}, but 14 was expected");
     Ok(())
 }
 

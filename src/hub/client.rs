@@ -130,7 +130,7 @@ impl HubClient {
             request = request.header(AUTHORIZATION, authorization);
         }
         let (proxy, host) = (settings::proxy(uri)?, uri.host().unwrap_or_default());
-        let peer = proxy.as_ref().map_or(host.into(), |proxy| format!("{host} (by the proxy {})", proxy.host()));
+        let peer = proxy.as_ref().map_or(host.into(), |proxy| format!("{host} (through the proxy {})", proxy.host()));
         let failed = |cause| RequestFailure::from_transport(cause, &peer, timeout);
         let limit = Some(timeout.duration);
         let request = self.agent.configure_request(request.body(()).map_err(|cause| failed(cause.into()))?);

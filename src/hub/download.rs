@@ -154,7 +154,9 @@ impl<'a> RemoteFile<'a> {
             Some(0) => partial.clear()?,
             Some(start) if start == partial.len => {}
             _ => {
-                return Err(RequestFailure::Damaged(format!("the hub sent another part of {name} than was asked for")));
+                return Err(RequestFailure::Damaged(format!(
+                    "the hub sent a different byte range of {name} than was requested"
+                )));
             }
         }
         let mut buffer = vec![0; BUFFER_BYTES];
@@ -196,8 +198,8 @@ impl<'a> RemoteFile<'a> {
             return Ok(());
         }
         Err(RequestFailure::Damaged(format!(
-            "{} arrived with the hash {actual}, and should have {expected}; it was not cached. Try again, and check any \
-             proxy or mirror",
+            "{} was downloaded with the hash {actual}, but {expected} was expected, so it was not cached. Try again, \
+             and check any proxy or mirror",
             quoted(self.name)
         )))
     }

@@ -112,7 +112,7 @@ impl RequestFailure {
         match cause {
             ureq::Error::Timeout(_) => {
                 let Timeout { duration, variable } = timeout;
-                Self::Interrupted(format!("{peer} sent nothing for {duration:?} ({variable} sets that limit)"))
+                Self::Interrupted(format!("{peer} sent nothing for {duration:?} (to wait longer, raise {variable})"))
             }
             ureq::Error::Io(cause)
                 if matches!(
@@ -122,10 +122,10 @@ impl RequestFailure {
             {
                 Self::Interrupted(format!("the connection to {peer} broke: {text}"))
             }
-            ureq::Error::Protocol(_) => Self::Interrupted(format!("{peer} sent a broken answer: {text}")),
+            ureq::Error::Protocol(_) => Self::Interrupted(format!("{peer} sent an invalid HTTP response: {text}")),
             _ if text.contains("UnknownIssuer") => Self::Unreachable(format!(
                 "the certificate of {peer} is not signed by an authority that this system trusts; install that \
-                 authority's certificate, or name it in SSL_CERT_FILE"
+                 authority's certificate, or set SSL_CERT_FILE to its path"
             )),
             _ => Self::Unreachable(format!("{peer} cannot be reached: {text}")),
         }
@@ -150,16 +150,18 @@ impl RequestFailure {
         };
         let revision = quoted(revision);
         match (code, status) {
-            ("RevisionNotFound", _) => err!(Io, "{repository} has no revision {revision}"),
+            ("RevisionNotFound", _) => {
+                err!(Io, "{repository} has no revision {revision}; expected a branch, tag or commit")
+            }
             ("GatedRepo", _) => err!(
                 Io,
-                "{repository} is a gated model: ask for access on its page on the hub, and set HF_TOKEN to a token \
-                 of that account; {self}"
+                "{repository} is a gated model: request access on its page on the hub, and set HF_TOKEN to a token of \
+                 the account that has access; {self}"
             ),
             ("RepoNotFound" | "", 401 | 403 | 404) => err!(
                 Io,
-                "{repository} is not a file or folder, and the hub has no such model, or no revision {revision} of \
-                 it, that you may read; a private or gated model needs a valid HF_TOKEN; {self}"
+                "{repository} is not a file or folder, and the hub has no such model with a revision {revision} that \
+                 you can read; check the name, and set a valid HF_TOKEN if the model is private or gated; {self}"
             ),
             _ => err!(Io, "{repository} is not a file or folder, and fetching it failed: {self}"),
         }

@@ -76,8 +76,8 @@ pub fn inspect(source: impl AsRef<Path>, map: Option<&AxisMap>) -> Result<Summar
     })
 }
 
-/// Finds the model that `source` names. It calls `on_local` with the path if that exists, or with the cached snapshot if
-/// the hub is unavailable. Otherwise it calls `on_remote`.
+/// Finds the model that `source` names. It calls `on_local` with the path if that exists, or with the cached snapshot
+/// if the hub is unavailable. Otherwise it calls `on_remote`.
 fn with_model<T>(
     source: &Path,
     selection: FileSelection,
@@ -93,7 +93,9 @@ fn with_model<T>(
     let (name, cache) = (id.repository, ModelCache::of(id)?);
     let cached = || cache.complete_snapshot(id.revision, selection);
     if let Some(variable) = settings::offline_variable() {
-        let offline_error = |miss| err!(Io, "{} is not a file or folder, {miss}, and {variable} is set", shown(source));
+        let advice = "unset it to download the model";
+        let offline_error =
+            |miss| err!(Io, "{} is not a file or folder, {miss}, and {variable} is set; {advice}", shown(source));
         return on_local(&cached().map_err(offline_error)?);
     }
     let retry_policy = if cached().is_ok() { RetryPolicy::Never } else { RetryPolicy::IfReachable };

@@ -57,7 +57,7 @@ impl<'a> RemoteModel<'a> {
             .run(|| client.send(RequestKind::Json, &path, "the model")?.bytes(MAX_INFO_BYTES))?;
         let Some(info) = serde_json::from_slice::<ModelInfo>(&body).ok().filter(|info| is_hexadecimal(&info.sha))
         else {
-            let problem = "the hub's answer names no commit and files; check HF_ENDPOINT and any proxy";
+            let problem = "the hub's response lacks the model's commit and file list; check HF_ENDPOINT and any proxy";
             return Err(RequestFailure::Malformed(problem.into()));
         };
         let cached_listing = cache.listing(&info.sha).unwrap_or_default();
@@ -112,7 +112,10 @@ impl<'a> RemoteModel<'a> {
                 }
             }
             if name.ends_with(".bin") && !self.is_cached(&name)? {
-                notify(format_args!("downloading {}, since a pickle has no header to read alone", quoted(&name)));
+                notify(format_args!(
+                    "downloading all of {}, since a PyTorch pickle has no separate header",
+                    quoted(&name)
+                ));
             }
             self.fetch(&name, None)?;
             let cached = std::path::absolute(self.cached_path(&name));

@@ -37,7 +37,7 @@ fn home() -> Option<PathBuf> {
 
 pub(super) fn cache_folder() -> Result<PathBuf> {
     let folder = path("HF_HUB_CACHE").or_else(|| path("HUGGINGFACE_HUB_CACHE")).or_else(|| Some(home()?.join("hub")));
-    folder.ok_or_else(|| err!(Io, "there is no home folder to keep models in; set HF_HOME"))
+    folder.ok_or_else(|| err!(Io, "cannot find a home folder for the hub cache; set HF_HOME"))
 }
 
 /// The name of the variable that turns on offline mode, if it is on. Of the two variables, the first that is set
@@ -59,7 +59,9 @@ pub(super) fn endpoint() -> Result<String> {
     let endpoint = endpoint.trim().trim_end_matches('/');
     match endpoint.parse::<Uri>().is_ok_and(|uri| matches!(uri.scheme_str(), Some("http" | "https"))) {
         true => Ok(endpoint.into()),
-        false => bail!(InvalidArgument, "HF_ENDPOINT must start with https:// or http://, and is {}", quoted(endpoint)),
+        false => {
+            bail!(InvalidArgument, "HF_ENDPOINT must start with https:// or http://, but it is {}", quoted(endpoint))
+        }
     }
 }
 
@@ -77,12 +79,12 @@ pub(super) fn authorization() -> Result<Option<HeaderValue>> {
         match std::fs::read_to_string(&file) {
             Ok(text) => token = clean(text),
             // Another user's unreadable token in a shared HF_HOME must not prevent the download of a public model.
-            Err(cause) => notify(format_args!("{}; going on without a token", Error::io("read", &file, cause))),
+            Err(cause) => notify(format_args!("{}; continuing without a token", Error::io("read", &file, cause))),
         }
     }
     let Some(token) = token else { return Ok(None) };
     let mut value = HeaderValue::try_from(format!("Bearer {token}")).map_err(|_| {
-        err!(InvalidArgument, "the hub token holds a control character; set HF_TOKEN to the token alone")
+        err!(InvalidArgument, "the hub token contains a control character; set HF_TOKEN to just the token")
     })?;
     value.set_sensitive(true);
     Ok(Some(value))

@@ -27,7 +27,7 @@ struct Coordinator {
 pub(super) fn start(settings: &JobSettings) -> Result<()> {
     let address = &settings.coordinator;
     let failed = |cause: io::Error| {
-        let advice = "it must be an address of host 0's own machine, with a free port; AXTREE_COORDINATOR sets another";
+        let advice = "expected an address of host 0's machine with a free port; set AXTREE_COORDINATOR to one";
         err!(Job, "host 0 cannot listen at {address}: {cause}; {advice}")
     };
     let addresses = wire::resolve(address).map_err(failed)?;
@@ -35,7 +35,8 @@ pub(super) fn start(settings: &JobSettings) -> Result<()> {
     ensure!(
         !is_wildcard,
         InvalidArgument,
-        "{address} stands for all of a machine's addresses; give the one that hosts reach it by"
+        "host 0 cannot listen at {address}, a wildcard for all of a machine's addresses; give the one address at which \
+         the other hosts reach host 0"
     );
     let listener = TcpListener::bind(&addresses[..]).map_err(failed)?;
     let bound = listener.set_nonblocking(true).and_then(|()| listener.local_addr()).map_err(failed)?;
@@ -90,8 +91,8 @@ impl Coordinator {
         let timeout = self.settings.join_timeout;
         let advice = match wrong_token_count {
             0 if bound.ip().is_loopback() => "only processes on host 0's machine can reach that address",
-            0 => "if the start is just slow, AXTREE_JOIN_TIMEOUT or `Job::join_timeout` allows more",
-            _ => "a process was refused for its token, which must be the same on all hosts",
+            0 => "if they are only slow to start, raise AXTREE_JOIN_TIMEOUT or `Job::join_timeout`",
+            _ => "a process was rejected because its token differs; give all hosts the same token",
         };
         format!("{missing_hosts} did not join at {bound} within {timeout:?}; {advice}")
     }
@@ -110,7 +111,7 @@ impl Coordinator {
             coordinator.connections.fetch_sub(1, Ordering::AcqRel);
         };
         if let Err(cause) = spawn(serve) {
-            self.state().fail(&format!("host 0 cannot start a thread for each host: {cause}"));
+            self.state().fail(&format!("host 0 cannot start a thread to serve another host: {cause}"));
         }
     }
 
@@ -137,7 +138,7 @@ impl Coordinator {
                 Ok(ToCoordinator { id, request: Some(request) }) => {
                     self.state().handle(PendingRequest { rank, id }, request)
                 }
-                Ok(_) => break io::Error::new(io::ErrorKind::InvalidData, "a message asked for nothing"),
+                Ok(_) => break io::Error::new(io::ErrorKind::InvalidData, "a message contained no request"),
                 Err(cause) => break cause,
             }
         };

@@ -12,7 +12,8 @@ pub(crate) fn own_gpus(member: &Member) -> Result<Option<Vec<i64>>> {
     let machine = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
     let gpus = visible.as_ref().map_or_else(installed_gpu_count, |list| list.split(',').count());
     let task = variable("SLURM_PROCID").filter(|_| is_bound_to_task(variable("SLURM_GPUS_PER_TASK").as_deref(), gpus));
-    let views = member.exchange("the sharing out of GPUs", format!("{machine}{visible:?}{task:?}").as_bytes())?;
+    let view = format!("{machine}{visible:?}{task:?}");
+    let views = member.exchange("the assignment of GPUs", view.as_bytes())?;
     let sharers: Vec<usize> = (0..views.len()).filter(|&rank| views[rank] == views[member.rank()]).collect();
     let position = sharers.partition_point(|&rank| rank < member.rank());
     Ok(gpu_share(gpus, position, sharers.len()))

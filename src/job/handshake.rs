@@ -38,12 +38,15 @@ impl Greeting {
         let rank = self.rank;
         if self.hosts != hosts as u64 || rank >= self.hosts {
             return Some(format!(
-                "host {rank} was told that there are {} hosts, and host 0 that there are {hosts}",
+                "host {rank} was told that there are {} hosts, but host 0 was told that there are {hosts}; give all \
+                 hosts the same host count",
                 self.hosts
             ));
         }
         let version = self.version.escape_debug();
-        (self.version != VERSION).then(|| format!("host {rank} runs axtree {version}, and host 0 runs {VERSION}"))
+        let advice = "run the same version on all hosts";
+        (self.version != VERSION)
+            .then(|| format!("host {rank} runs axtree {version}, but host 0 runs {VERSION}; {advice}"))
     }
 }
 

@@ -50,8 +50,7 @@ pub(super) fn detect(get: VariableReader) -> Result<Option<DetectedJob>> {
     };
     let [rank, hosts] = launcher.rank_and_count.map(|name| {
         let [rank, hosts] = launcher.rank_and_count;
-        let text =
-            get(name).ok_or_else(|| err!(InvalidArgument, "{name} is not set; {rank} and {hosts} go together"))?;
+        let text = get(name).ok_or_else(|| err!(InvalidArgument, "{name} is not set; set both {rank} and {hosts}"))?;
         text.parse::<usize>().map_err(|_| err!(InvalidArgument, "{name} must be a whole number, not {text:?}"))
     });
     let (rank, hosts) = (rank?, hosts?);
@@ -60,8 +59,8 @@ pub(super) fn detect(get: VariableReader) -> Result<Option<DetectedJob>> {
         None if hosts <= 1 => String::new(),
         None => bail!(
             InvalidArgument,
-            "this is host {rank} of {hosts} by {}, but nothing says where host 0 is; set {COORDINATOR} to its address \
-             and a free port, as in `10.0.0.1:7000`",
+            "{} makes this process host {rank} of {hosts}, but the address of host 0 is unknown; set {COORDINATOR} to \
+             that address and a free port, as in `10.0.0.1:7000`",
             launcher.rank_and_count[0]
         ),
     };

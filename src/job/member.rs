@@ -77,13 +77,13 @@ fn connect(settings: &JobSettings) -> Result<TcpStream> {
             Ok(Some(stream)) => return Ok(stream),
             Ok(None) => bail!(
                 Job,
-                "the job at {coordinator} has another token than host {rank}; give all hosts the same, or another \
-                 address if that is someone else's job"
+                "the job at {coordinator} has a different token from host {rank}; give all hosts the same token, or \
+                 choose another address if that job is someone else's"
             ),
             Err(cause) if started.elapsed() > *join_timeout => bail!(
                 Job,
                 "host 0 did not answer host {rank} at {coordinator} within {join_timeout:?}: {cause}; check the \
-                 address, or allow more with AXTREE_JOIN_TIMEOUT or `Job::join_timeout`"
+                 address, or raise AXTREE_JOIN_TIMEOUT or `Job::join_timeout`"
             ),
             Err(_) => std::thread::sleep(pause),
         }

@@ -112,7 +112,12 @@ impl Job {
         let Self { rank, hosts, .. } = *self;
         let is_in_range = (1..=MAX_HOSTS).contains(&hosts);
         ensure!(is_in_range, InvalidArgument, "a job must have from 1 to {MAX_HOSTS} hosts, not {hosts}");
-        ensure!(rank < hosts, InvalidArgument, "the ranks of {hosts} hosts are 0 to {}, not {rank}", hosts - 1);
+        ensure!(
+            rank < hosts,
+            InvalidArgument,
+            "with {hosts} hosts, the rank must be from 0 to {}, not {rank}",
+            hosts - 1
+        );
         if hosts == 1 {
             return Ok(None);
         }
@@ -127,7 +132,8 @@ impl Job {
         else {
             bail!(
                 InvalidArgument,
-                "a job needs a token; give all hosts one secret in AXTREE_JOB_TOKEN or `Job::token`"
+                "a job of several hosts needs a token; give all hosts the same secret in AXTREE_JOB_TOKEN or \
+                 `Job::token`"
             );
         };
         let heartbeat_timeout = timeout(self.heartbeat_timeout, "AXTREE_HEARTBEAT_TIMEOUT", 10)?;

@@ -109,8 +109,11 @@ impl CoordinatorState {
     /// failed, the host is told why.
     pub fn join(&mut self, rank: usize, mismatch: Option<String>, stream: TcpStream) -> bool {
         self.host_0_has_connected |= rank == 0;
-        let duplicate_rank =
-            || self.hosts[rank].has_joined.then(|| format!("two processes were both given the rank {rank}"));
+        let duplicate_rank = || {
+            self.hosts[rank]
+                .has_joined
+                .then(|| format!("two processes were both given the rank {rank}; give each host a different rank"))
+        };
         if let Some(cause) = mismatch.or_else(duplicate_rank) {
             self.fail(&cause);
         }
@@ -179,7 +182,8 @@ impl CoordinatorState {
         self.store_bytes += key.len() + value.len();
         self.store_bytes -= self.store.get(&key).map_or(0, |old| key.len() + old.len());
         if self.store_bytes > MAX_STORE_BYTES {
-            return self.fail(&format!("host {} filled the store, which holds {MAX_STORE_BYTES} bytes", request.rank));
+            let rank = request.rank;
+            return self.fail(&format!("host {rank} overfilled the job's store; the limit is {MAX_STORE_BYTES} bytes"));
         }
         if let Some(readers) = self.readers.remove(&key) {
             self.reply(readers, vec![value.clone()]);
@@ -210,9 +214,8 @@ impl CoordinatorState {
         let mut step = self.steps[sequence].take().unwrap_or_else(open);
         if step.name != name {
             return self.fail(&format!(
-                "the hosts are running different programs:\n  {} came to {}\n  host {} came to {}\nAll hosts must make \
-                 the same calls on arrays that are spread over them, in the same order, and with the same shapes and \
-                 scalars",
+                "the hosts are running different programs:\n  {} reached {}\n  host {} reached {}\nAll hosts must make \
+                 the same calls on multi-host arrays, in the same order, and with the same shapes and scalars",
                 step.describe_arrived(),
                 shortened_step_name(&step.name),
                 request.rank,
@@ -234,7 +237,10 @@ impl CoordinatorState {
         if let Some(step) = self.steps.iter().flatten().next().filter(|_| !departed.is_empty()) {
             let (departed, describe_arrived, name) =
                 (describe_hosts(&departed), step.describe_arrived(), shortened_step_name(&step.name));
-            self.fail(&format!("the program has ended on {departed}, but {describe_arrived} went on to {name}"));
+            let advice = "all hosts must make the same calls on multi-host arrays";
+            self.fail(&format!(
+                "the program has ended on {departed}, but {describe_arrived} went on to {name}; {advice}"
+            ));
         }
     }
 
@@ -251,8 +257,8 @@ impl CoordinatorState {
         if let Some(step) = self.steps.iter().flatten().find(|step| step.first_arrival.elapsed() > timeout) {
             let late: Vec<usize> = (0..self.hosts.len()).filter(|rank| !step.arrivals.contains_key(rank)).collect();
             self.fail(&format!(
-                "{} did not come to {} within {timeout:?} of the first that did; AXTREE_STEP_TIMEOUT or \
-                 `Job::step_timeout` allows more",
+                "{} did not reach {} within {timeout:?} of the first host that did; to wait longer, raise \
+                 AXTREE_STEP_TIMEOUT or `Job::step_timeout`",
                 describe_hosts(&late),
                 shortened_step_name(&step.name)
             ));

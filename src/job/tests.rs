@@ -95,7 +95,7 @@ fn a_wrong_token_or_a_long_greeting_is_turned_away_and_the_job_goes_on() {
         if rank == 1 {
             assert_fails(
                 Member::join(JobSettings { rank, token: "other".into(), ..first.clone() }),
-                &["another token"],
+                &["different token"],
             );
             let mut stream = connection(&first);
             stream.write_all(&u32::MAX.to_le_bytes()).unwrap();
@@ -141,7 +141,7 @@ fn bad_settings_are_refused_before_anything_listens() {
 #[test]
 fn different_steps_fail_on_every_host() {
     let results = concurrently(&joined(&settings(2)), |host| host.exchange(["a sum", "a save"][host.rank()], &[]));
-    results.into_iter().for_each(|result| assert_fails(result, &["host 0 came to a sum", "host 1 came to a save"]));
+    results.into_iter().for_each(|result| assert_fails(result, &["host 0 reached a sum", "host 1 reached a save"]));
 }
 
 #[test]
@@ -153,7 +153,7 @@ fn a_host_that_has_ended_or_is_late_is_named() {
 
     let hosts = joined(&JobSettings { step_timeout: Duration::from_secs(3), ..settings(3) });
     let results = concurrently(&hosts[..2], |host| host.exchange("a sum", &[]));
-    results.into_iter().for_each(|result| assert_fails(result, &["host 2 did not come to a sum within 3s"]));
+    results.into_iter().for_each(|result| assert_fails(result, &["host 2 did not reach a sum within 3s"]));
 }
 
 #[test]
@@ -191,6 +191,6 @@ fn a_silent_host_is_taken_for_dead() {
         let host = scope.spawn(|| Member::join(first.clone()));
         let silent = connection(&first);
         assert!(handshake::authenticate_as_host(&silent, &JobSettings { rank: 1, ..first.clone() }).unwrap());
-        assert_fails(host.join().unwrap(), &["host 1 has given no sign of life for 5s"]);
+        assert_fails(host.join().unwrap(), &["host 1 has sent no heartbeat for 5s"]);
     });
 }

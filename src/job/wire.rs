@@ -90,7 +90,7 @@ pub(super) fn receive<M: Message + Default>(mut stream: impl Read, max_bytes: us
     stream.read_exact(&mut length)?;
     let length = u32::from_le_bytes(length) as usize;
     if length > max_bytes {
-        let problem = format!("a message of {length} bytes came, and the limit is {max_bytes}");
+        let problem = format!("a message has {length} bytes, but the limit is {max_bytes}");
         return Err(io::Error::new(io::ErrorKind::InvalidData, problem));
     }
     let mut bytes = vec![0; length];
@@ -107,9 +107,9 @@ pub(super) fn truncate_note(text: &str) -> &str {
 pub(super) fn describe_lost_host(rank: usize, cause: &io::Error, heartbeat_timeout: Duration) -> String {
     match cause.kind() {
         io::ErrorKind::WouldBlock | io::ErrorKind::TimedOut => {
-            format!("host {rank} has given no sign of life for {heartbeat_timeout:?}")
+            format!("host {rank} has sent no heartbeat for {heartbeat_timeout:?}")
         }
-        io::ErrorKind::InvalidData => format!("host {rank} broke the protocol: {cause}"),
+        io::ErrorKind::InvalidData => format!("host {rank} sent an invalid message: {cause}"),
         _ => format!("host {rank} has died, or its connection was cut"),
     }
 }
@@ -117,5 +117,5 @@ pub(super) fn describe_lost_host(rank: usize, cause: &io::Error, heartbeat_timeo
 /// Resolves `name:port` to at least one socket address.
 pub(super) fn resolve(address: &str) -> io::Result<Vec<SocketAddr>> {
     let addresses: Vec<SocketAddr> = address.to_socket_addrs()?.collect();
-    if addresses.is_empty() { Err(io::Error::other("the name has no address")) } else { Ok(addresses) }
+    if addresses.is_empty() { Err(io::Error::other("the name resolves to no address")) } else { Ok(addresses) }
 }

@@ -49,7 +49,13 @@ pub(super) fn element_type(dtype: DType) -> c_int {
 
 /// The address of `bytes`, after checking that their length is the size of `ty`.
 fn checked_start(ty: &Type, bytes: *const [u8]) -> Result<*const u8> {
-    ensure!(bytes.len() == ty.bytes(), InvalidArgument, "{} bytes cannot fill {ty}", bytes.len());
+    ensure!(
+        bytes.len() == ty.bytes(),
+        InvalidArgument,
+        "{ty} needs {} bytes, but {} were given",
+        ty.bytes(),
+        bytes.len()
+    );
     Ok(bytes.cast())
 }
 
@@ -57,9 +63,9 @@ fn checked_start(ty: &Type, bytes: *const [u8]) -> Result<*const u8> {
 fn warn_of_rounded_f64() {
     static WARNED: Once = Once::new();
     WARNED.call_once(|| {
-        let warning = "a TPU holds an f64 as two f32, with about 48 bits of precision and the range of f32, so the \
-                       values that are read or saved may differ from those put in. To keep them exact, use a \
-                       `HostArray`, or AXTREE_PLATFORM=cpu.";
+        let warning = "a TPU stores an f64 as two f32, with about 48 bits of precision and the range of f32, so values \
+                       that you read or save may differ from those that you uploaded. To keep them exact, use a \
+                       `HostArray`, or set AXTREE_PLATFORM=cpu.";
         tracing::warn!("{warning}");
         let _ = writeln!(std::io::stderr(), "axtree: {warning}");
     });

@@ -34,13 +34,19 @@ const KINDS: [&str; 7] = [
 
 /// The collectives of a serialized HLO program, sorted by kind.
 pub(super) fn collectives(format: &str, code: &[u8]) -> Result<Vec<Collective>> {
-    ensure!(format == "hlo_with_config", Plugin, "the plugin gave its program as `{format}`, not as `hlo_with_config`");
+    ensure!(
+        format == "hlo_with_config",
+        Plugin,
+        "the plugin returned its program as `{format}`, but `hlo_with_config` was expected"
+    );
     let decoded =
         ModuleWithConfig::decode(code).map_err(|cause| err!(Plugin, "cannot read the plugin's program: {cause}"))?;
     let module = decoded.module.unwrap_or_default();
     let computations = module.computations.iter().map(|computation| (computation.id, computation)).collect();
     let mut counter = CollectiveCounter { computations, totals: BTreeMap::new() };
-    let entry = counter.computation(module.entry).ok_or_else(|| err!(Plugin, "the plugin's program has no entry"))?;
+    let entry = counter
+        .computation(module.entry)
+        .ok_or_else(|| err!(Plugin, "the plugin's program has no entry computation"))?;
     counter.visit(entry, 1, &[]);
     Ok(counter.totals.into_values().collect())
 }
@@ -70,8 +76,8 @@ impl<'m> CollectiveCounter<'m> {
             total.bytes.saturating_add(result.shape.as_ref().map_or(0, HloShape::bytes).saturating_mul(times));
     }
 
-    /// Counts the collectives in `times` runs of `computation`. `parameter_constants` has the value of each element of its tuple
-    /// parameter that is a known constant.
+    /// Counts the collectives in `times` runs of `computation`. `parameter_constants` has the value of each element of
+    /// its tuple parameter that is a known constant.
     fn visit(&mut self, computation: &'m HloComputation, times: u64, parameter_constants: &[Option<i64>]) {
         let mut fused_channels = FxHashSet::default();
         for instruction in &computation.instructions {

@@ -147,7 +147,7 @@ impl RawBuffer {
     }
 
     fn elements<T: KernelElement>(&self) -> *mut [T] {
-        assert_eq!(self.dtype, T::CODE, "a buffer has another dtype");
+        assert_eq!(self.dtype, T::CODE, "a kernel's buffer does not have the expected dtype");
         let len = self.dims().iter().product();
         std::ptr::slice_from_raw_parts_mut(if len == 0 { std::ptr::dangling_mut() } else { self.data.cast() }, len)
     }
@@ -269,7 +269,8 @@ impl Plugin {
             }
             let is_large_enough = extension.as_ref().is_some_and(|head| head.struct_size >= size_of::<FfiExtension>());
             let register = is_large_enough.then(|| (*extension.cast::<FfiExtension>()).register_handler).flatten();
-            let register = register.ok_or_else(|| err!(Plugin, "the plugin cannot call foreign functions"))?;
+            let register =
+                register.ok_or_else(|| err!(Plugin, "the plugin lacks XLA's FFI extension for custom calls"))?;
             self.take_error(register(&mut args)).map_or(Ok(()), Err)
         }
     }

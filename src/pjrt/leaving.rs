@@ -44,7 +44,8 @@ pub(crate) fn end_if_stuck(member: &'static Member) -> Result<()> {
         }
         let _ = writeln!(
             std::io::stderr(),
-            "axtree: {failure}\naxtree: a call into XLA does not return, so this host ends"
+            "axtree: {failure}\naxtree: a call into XLA has not returned {GRACE_PERIOD:?} after that, so this host is \
+             exiting"
         );
         exit_immediately(1)
     };
@@ -58,7 +59,7 @@ extern "C" fn leave(status: c_int, _: *mut c_void) {
         return;
     };
     if status != 0 {
-        member.fail(format_args!("has exited with the status {status}"));
+        member.fail(format_args!("exited with status {status}"));
     }
     in_flight::shut_down();
     HAS_LEFT.store(member.leave().is_ok(), Ordering::Release);

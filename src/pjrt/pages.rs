@@ -38,8 +38,8 @@ impl Pages {
             freed += spare.remove(0).len();
         }
         drop(spare);
-        let map =
-            MmapMut::map_anon(mapped).map_err(|cause| err!(OutOfMemory, "out of memory for {len} bytes: {cause}"))?;
+        let map = MmapMut::map_anon(mapped)
+            .map_err(|cause| err!(OutOfMemory, "out of memory: cannot allocate {len} bytes on the host: {cause}"))?;
         // The advice covers only complete huge pages, since a small tail would otherwise take 2 MiB of real memory. If
         // the kernel refuses the advice, the memory is just slower.
         #[cfg(target_os = "linux")]

@@ -33,7 +33,7 @@ pub(crate) enum LoadError {
 /// Loads a shared library, which is never unloaded.
 fn open(path: &Path) -> Result<ManuallyDrop<libloading::Library>, LoadError> {
     if Elf::open(path).is_some_and(|elf| elf.is_cut_short()) {
-        return Err(LoadError::Broken("the file is cut short".into()));
+        return Err(LoadError::Broken("the file is truncated".into()));
     }
     // SAFETY: loading runs the library's initializers. It is XLA's or NVIDIA's, or one that the user named.
     let library = unsafe { libloading::Library::new(path) }.map_err(|error| {
@@ -57,7 +57,7 @@ impl Plugin {
     pub fn load(path: &Path) -> Result<Self, LoadError> {
         static INITIALIZED: Mutex<Vec<Plugin>> = Mutex::new(Vec::new());
         let mut initialized = INITIALIZED.lock().unwrap_or_else(PoisonError::into_inner);
-        let no_api = || LoadError::Broken("it is no PJRT plugin: it has no `GetPjrtApi`".into());
+        let no_api = || LoadError::Broken("it is not a PJRT plugin: it does not provide `GetPjrtApi`".into());
         let library = open(path)?;
         // SAFETY: this is the signature that the PJRT specification gives the symbol.
         let entry = unsafe { library.get::<unsafe extern "C" fn() -> *const sys::Api>(b"GetPjrtApi") };

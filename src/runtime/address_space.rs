@@ -47,7 +47,8 @@ pub(super) fn make_room(library: &Path, cpu_devices: Option<usize>) -> Result<()
         if limit < needed {
             let fewer_cores = if cpu_devices.is_some() { ", or run on fewer cores with `taskset`" } else { "" };
             return Err(format!(
-                "XLA needs at least {} MiB of {resource_name} to start, and the limit is {} MiB; raise it with `ulimit {flag}`{fewer_cores}",
+                "XLA needs at least {} MiB of {resource_name} to start, but the limit is {} MiB; raise it with \
+                 `ulimit {flag}`{fewer_cores}",
                 needed.div_ceil(MIB),
                 limit / MIB
             ));

@@ -29,8 +29,8 @@ impl FromStr for Platform {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        let platform_named = Self::ALL.into_iter().find(|platform| name.eq_ignore_ascii_case(&platform.to_string()));
-        platform_named.ok_or_else(|| err!(InvalidArgument, "no platform `{name}`; there are cpu, cuda and tpu"))
+        let matching = Self::ALL.into_iter().find(|platform| name.eq_ignore_ascii_case(&platform.to_string()));
+        matching.ok_or_else(|| err!(InvalidArgument, "unknown platform `{name}`; expected cpu, cuda or tpu"))
     }
 }
 

@@ -61,8 +61,8 @@ pub(super) fn prepare_for(library: &Path) -> Result<(), String> {
         return Ok(());
     }
     Err(format!(
-        "with no TPU here, it would call a cloud's metadata server; start the program with {SKIP_METADATA_QUERY}=1, \
-         which axtree cannot set while other threads run"
+        "this machine has no TPU, so libtpu would query a cloud's metadata server; start the program with \
+         {SKIP_METADATA_QUERY}=1, which axtree cannot set while other threads are running"
     ))
 }
 

@@ -63,7 +63,8 @@ pub(super) fn install(package: Package, scope: InstallScope) -> Result<PathBuf> 
     ensure!(
         !settings::offline(),
         Plugin,
-        "XLA's {platform} plugin {problem}, and AXTREE_OFFLINE forbids fetching it. Run:\n    {manual_command}"
+        "XLA's {platform} plugin {problem}, and AXTREE_OFFLINE forbids downloading it. To install it yourself, \
+         run:\n    {manual_command}"
     );
 
     fs::create_dir_all(&plugins).map_err(|cause| Error::io("create", &plugins, cause))?;
@@ -152,7 +153,8 @@ fn run_installer(package: Package, wheels: &[&str], staging: &Path, manual_comma
     }
     bail!(
         Plugin,
-        "cannot install XLA's {} plugin; it takes pip or uv:{failures}\nTo install it yourself, run:\n    {manual_command}",
+        "cannot install XLA's {} plugin, which needs a working pip or uv; these were tried:{failures}\nTo install it \
+         yourself, run:\n    {manual_command}",
         package.platform()
     )
 }

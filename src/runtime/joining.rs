@@ -43,8 +43,8 @@ fn ranks(member: &Member, client: &Client) -> Result<Vec<usize>> {
     ensure!(
         !client.others.is_empty(),
         Job,
-        "the {platform} plugin shows no devices of the other hosts; a job needs GPUs or the TPUs of one slice, since \
-         XLA's CPU plugin has no collectives between processes"
+        "the {platform} plugin reports no devices on the other hosts; a job needs GPUs, or the TPUs of one slice, \
+         since XLA's CPU plugin has no collectives between processes"
     );
     let name =
         format!("the start of XLA on {platform}, with {} devices in all", client.devices.len() + client.others.len());
@@ -60,8 +60,8 @@ fn ranks(member: &Member, client: &Client) -> Result<Vec<usize>> {
     ensure!(
         ranks.is_some(),
         Job,
-        "the devices that the {platform} plugin shows are not those of the job's {} hosts; start one process on each \
-         machine of a TPU slice, and on no other",
+        "the devices that the {platform} plugin reports do not match the job's {} hosts; start exactly one process on \
+         each machine of the TPU slice, and none elsewhere",
         member.hosts()
     );
     Ok(ranks.unwrap_or_default())

@@ -46,7 +46,7 @@ impl Mesh {
         if let Some(member) = member() {
             return Self::across_hosts(axes, member.hosts(), client);
         }
-        let advice = if client.is_cpu() { "; AXTREE_CPU_DEVICES or `Config::cpu_devices` gives more" } else { "" };
+        let advice = if client.is_cpu() { "; for more, set AXTREE_CPU_DEVICES or `Config::cpu_devices`" } else { "" };
         Self::of_first_devices(axes, &client.devices.iter().map(|device| &**device).collect::<Vec<_>>(), None, advice)
     }
 
@@ -58,8 +58,8 @@ impl Mesh {
         ensure!(
             devices.len() == size,
             Device,
-            "the mesh [{}] takes {size} devices, which cannot come equally from {hosts} hosts with {} in all; \
-             `Mesh::with_devices` and `Device::all` make a mesh of this host's alone",
+            "the mesh [{}] needs {size} devices, which cannot come equally from {hosts} hosts that have {} in total; \
+             for a mesh of this host's devices only, use `Mesh::with_devices` and `Device::all`",
             list(&axes),
             client.devices.len() + client.others.len()
         );
@@ -79,16 +79,24 @@ impl Mesh {
         ensure!(
             size == devices.len(),
             Device,
-            "the mesh [{}] takes {size} devices, not {}",
+            "the mesh [{}] needs {size} devices, but was given {}",
             list(&axes),
             devices.len()
         );
         for (index, device) in devices.iter().enumerate() {
-            ensure!(!devices[..index].contains(device), Device, "{device} would be in the mesh twice");
+            ensure!(
+                !devices[..index].contains(device),
+                Device,
+                "{device} is listed twice; the devices of a mesh must be distinct"
+            );
         }
         let hosts = member().filter(|_| !devices.iter().all(Device::is_here)).map_or(0, |member| member.hosts());
         if let Some(rank) = (0..hosts).find(|&rank| devices.iter().all(|device| device.host() != rank)) {
-            bail!(Device, "the mesh has no device of host {rank}; a mesh must lie on this host alone, or on all hosts");
+            bail!(
+                Device,
+                "the mesh has no device of host {rank}; a mesh must have either only this host's devices, or devices \
+                 of every host"
+            );
         }
         Ok(Self(DeviceGrid::new(axes, devices.iter().map(|device| device.0).collect(), None)))
     }
@@ -102,7 +110,12 @@ impl Mesh {
         advice: &str,
     ) -> Result<Self> {
         let ((axes, size), available) = (validated_axes(axes)?, devices.len());
-        ensure!(size <= available, Device, "the mesh [{}] takes {size} devices of {available}{advice}", list(&axes));
+        ensure!(
+            size <= available,
+            Device,
+            "the mesh [{}] needs {size} devices, but can use only {available}{advice}",
+            list(&axes)
+        );
         let order = device_order(&axes.iter().map(Axis::size).collect::<Vec<_>>(), &devices[..size]);
         Ok(Self(DeviceGrid::new(axes, order, target)))
     }
@@ -127,7 +140,12 @@ impl Mesh {
 /// The axes of a mesh, and its number of devices.
 fn validated_axes(axes: impl Axes) -> Result<(Vec<Axis>, usize)> {
     let shape = Type::new(axes.into_list(), DType::U8).map_err(|error| error.context("mesh"))?;
-    ensure!(shape.len() > 0, Axis, "the mesh [{}] has no devices", list(shape.axes()));
+    ensure!(
+        shape.len() > 0,
+        Axis,
+        "the mesh [{}] has no devices; every axis needs a size of at least 1",
+        list(shape.axes())
+    );
     Ok((shape.axes().to_vec(), shape.len()))
 }
 

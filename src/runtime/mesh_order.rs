@@ -81,8 +81,8 @@ fn boxes(size: usize, outer: &Coordinates) -> Vec<Coordinates> {
 
 /// Whether a path through a box of `copies` can end next to its start.
 ///
-/// A straight line of more than two can do so only if it spans the `remaining` part of a dimension with wraparound links. A
-/// pod of 16 by 16 has those, and so has a slice that is made of cubes of 4.
+/// A straight line of more than two can do so only if it spans the `remaining` part of a dimension with wraparound
+/// links. A pod of 16 by 16 has those, and so has a slice that is made of cubes of 4.
 fn ring_closes(copies: &Coordinates, remaining: &Coordinates, slice_size: &Coordinates) -> bool {
     let wraps = |dim: usize| slice_size[dim] >= 16 || slice_size[1..].iter().all(|side| side.is_multiple_of(4));
     match (0..4).filter(|&dim| copies[dim] > 1).collect::<Vec<_>>()[..] {

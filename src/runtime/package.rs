@@ -149,7 +149,7 @@ impl Package {
         (!published).then(|| {
             format!(
                 "XLA's {} plugin is not published for {os} on {arch}. Build a PJRT plugin from OpenXLA's source, and \
-                 name the library in AXTREE_PLUGIN",
+                 set AXTREE_PLUGIN to the path of the library",
                 self.platform()
             )
         })

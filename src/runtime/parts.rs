@@ -42,8 +42,8 @@ impl HostBlocks {
         ensure!(
             parts.len() * blocks.len() == grid.ways(split) && parts.iter().all(|part| part.len() == blocks.len()),
             Device,
-            "`{axis}` does not fall into equal parts for the hosts of {grid:?}; choose a mesh whose last axes hold \
-             whole hosts, or give every host the whole array and use `devices::shard`"
+            "the axis `{axis}` does not divide into equal parts for the hosts of {grid:?}; choose a mesh whose last \
+             axes cover whole hosts, or give every host the full array and use `devices::shard`"
         );
         Ok(Self { part_index: parts.partition_point(|part| *part < blocks), part_count: parts.len(), blocks })
     }
@@ -90,7 +90,8 @@ impl HostPart {
             ensure!(
                 axis.size.is_multiple_of(ways),
                 Axis,
-                "{axis} of this host's part, {part}, does not divide among its {ways} devices; pad it to {}",
+                "{axis} of this host's part, {part}, is not divisible by the {ways} devices that this host shards it \
+                 over; pad it to {}",
                 axis.size.next_multiple_of(ways)
             );
         }

@@ -94,7 +94,11 @@ impl DeviceGrid {
 
     /// The grid's devices, or an error if they belong to a compile-only target and so cannot hold arrays.
     pub fn present(self) -> Result<&'static [usize]> {
-        ensure!(self.target.is_none(), Device, "{self:?} is not here; only shapes can be sharded over it");
+        ensure!(
+            self.target.is_none(),
+            Device,
+            "{self:?} is compile-only and cannot hold values; only placeholders can be sharded over it"
+        );
         Ok(self.positions())
     }
 
@@ -229,8 +233,8 @@ impl Placement {
         ensure!(
             blocks.len() == self.shards(),
             Device,
-            "{ty} is spread over several hosts, and this one holds {} of its {} shards; call `devices::gather` on \
-             every host, and read what that returns",
+            "cannot read {ty}: it is sharded across several hosts, and this host holds only {} of its {} shards; call \
+             `devices::gather` on every host, and read the result",
             blocks.len(),
             self.shards()
         );
@@ -280,8 +284,8 @@ impl Constraint {
             ensure!(
                 axis.size.is_multiple_of(ways),
                 Axis,
-                "{axis} of {ty} does not divide among the {ways} devices along `{}`; pad it to {}, as with \
-                 `resize_axis`",
+                "cannot shard {axis} of {ty}: its size is not divisible by the {ways} devices along `{}`; pad it to \
+                 {}, for example with `resize_axis`",
                 list(split.iter().map(|&axis| self.grid.axes[axis].name)),
                 axis.size.next_multiple_of(ways)
             );

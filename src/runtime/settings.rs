@@ -56,9 +56,9 @@ pub(super) fn fused_kernels() -> bool {
 pub(super) fn cache_folder() -> Result<PathBuf> {
     match variable("AXTREE_CACHE_DIR") {
         Some(folder) => Ok(folder.into()),
-        None => etcetera::choose_base_strategy()
-            .map(|folders| folders.cache_dir().join("axtree"))
-            .map_err(|_| err!(Plugin, "there is no home folder to keep the XLA plugin in; set AXTREE_CACHE_DIR")),
+        None => etcetera::choose_base_strategy().map(|folders| folders.cache_dir().join("axtree")).map_err(|_| {
+            err!(Plugin, "cannot find a home folder for the cache of XLA's plugins; set AXTREE_CACHE_DIR")
+        }),
     }
 }
 

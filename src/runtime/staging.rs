@@ -26,9 +26,9 @@ pub(super) fn staging() -> Result<Option<&'static Staging>> {
 }
 
 fn map_and_test(client: &'static Client) -> Result<&'static Staging> {
-    ensure!(!client.is_cpu(), Plugin, "the CPU works in the host's memory");
+    ensure!(!client.is_cpu(), Plugin, "the CPU uses host memory directly");
     ensure!(settings::flag("AXTREE_DMA").unwrap_or(true), Plugin, "AXTREE_DMA turns them off");
-    ensure!(client.platform != "tpu", Plugin, "a TPU keeps arrays in tiles");
+    ensure!(client.platform != "tpu", Plugin, "a TPU stores arrays in a tiled layout");
     let staging = Staging::map(client)?;
     self_test(client, staging).map(|()| staging)
 }
@@ -48,15 +48,15 @@ fn self_test(client: &Client, staging: &'static Staging) -> Result<()> {
         }
     };
     let Some(assembly) = Assembly::begin(staging, device, &ty)? else {
-        bail!(Plugin, "the device does not keep arrays in row-major order");
+        bail!(Plugin, "the device does not store arrays in row-major order");
     };
     [2, 0, 1].iter().try_for_each(|row| assembly.send(row * ROW, ROW, fill_from(row * ROW)))?;
     for buffer in [assembly.finish()?, staging.upload(device, &ty, fill_from(0))?] {
         let mut actual = vec![0; bytes.len()];
         buffer.read(&ty, &mut actual)?;
-        ensure!(actual == bytes, Plugin, "a trial upload through them arrived changed");
+        ensure!(actual == bytes, Plugin, "a test upload through them was corrupted");
         staging.download(&buffer, ROW..2 * ROW, |actual| {
-            ensure!(*actual == bytes[ROW..2 * ROW], Plugin, "a trial download through them arrived changed");
+            ensure!(*actual == bytes[ROW..2 * ROW], Plugin, "a test download through them was corrupted");
             Ok(())
         })?;
     }

@@ -86,7 +86,8 @@ impl Config {
         ensure!(
             started().is_none(),
             InvalidArgument,
-            "XLA has started already; apply a `Config` before any array is made"
+            "cannot apply a `Config`: XLA has already started; apply it before creating any array or listing the \
+             devices"
         );
         startup.config = self;
         drop(startup);

@@ -88,8 +88,8 @@ impl Target {
             ),
             _ => bail!(
                 InvalidArgument,
-                "no target `{name}`; write `cuda:h100`, or `cuda:h100:4x8` for 4 hosts with 8 each, or a TPU slice such \
-                 as `tpu:v5e:2x2`"
+                "unknown target `{name}`; expected `cuda:h100`, or `cuda:h100:4x8` for 4 hosts with 8 GPUs each, or a \
+                 TPU slice such as `tpu:v5e:2x2`"
             ),
         };
         let plugin = Search::new(&config()?).compiler(platform)?;
@@ -137,7 +137,9 @@ impl Target {
         let id = |&device: &usize| {
             let (name, count) = (&self.name, self.device_count());
             let id = self.topology.devices.get(device).map(|device| device.id);
-            id.ok_or_else(|| err!(Device, "the program needs device {device}, and {name} has only {count}"))
+            id.ok_or_else(|| {
+                err!(Device, "the program uses the device with index {device}, but {name} has only {count}")
+            })
         };
         let ids = devices.iter().map(id).collect::<Result<Vec<_>>>()?;
         Ok(compile_options(&with_toolkit(&self.platform.to_string(), flags), &ids))

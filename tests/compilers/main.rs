@@ -71,9 +71,9 @@ fn an_absent_target_holds_no_values_and_has_only_its_own_devices() -> Result<()>
     let sharding = Sharding::new(&target.mesh([("x", 4)])?, [])?;
     let x = NamedArray::from_slice(&[1.0f32], [("i", 1)])?;
     let shape = shard(&NamedArray::placeholder(x.axes(), x.dtype())?, &sharding)?;
-    assert!(jit(|x: &NamedArray| -x).lower(&shape)?.cost().unwrap_err().to_string().contains("is not here"));
+    assert!(jit(|x: &NamedArray| -x).lower(&shape)?.cost().unwrap_err().to_string().contains("is compile-only"));
     for result in [shard(&x, &sharding), jit(|x: &NamedArray| shard(x, &sharding)).call(&x)] {
-        assert!(result.unwrap_err().to_string().contains("is not here"));
+        assert!(result.unwrap_err().to_string().contains("is compile-only"));
     }
     for name in ["tpu:v99:2x2", "tpu:v5e:3x7", "tpu:v5e:0x0", "tpu:v5e:", "tpu::", "cuda:h100:0x8", "cuda:h100:8"] {
         assert!(Target::new(name).unwrap_err().to_string().contains(name));

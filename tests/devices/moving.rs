@@ -76,7 +76,7 @@ fn arrays_made_from_no_data_follow_the_others() -> Result<()> {
 #[test]
 fn configuration_is_checked_and_refused_after_first_use() {
     devices();
-    assert_fails(Config::new().apply(), ErrorKind::InvalidArgument, &["started already"]);
+    assert_fails(Config::new().apply(), ErrorKind::InvalidArgument, &["already started"]);
     assert_fails(Config::new().cpu_devices(0).apply(), ErrorKind::InvalidArgument, &["from 1"]);
     assert_fails(Config::new().gpu_memory_fraction(f32::NAN).apply(), ErrorKind::InvalidArgument, &["NaN"]);
 }
@@ -84,10 +84,14 @@ fn configuration_is_checked_and_refused_after_first_use() {
 #[test]
 fn a_mesh_must_fit_the_devices() {
     let devices = devices();
-    assert_fails(Mesh::new([("a", 3), ("b", 3)]), ErrorKind::Device, &["9 devices of 8", "AXTREE_CPU_DEVICES"]);
+    assert_fails(
+        Mesh::new([("a", 3), ("b", 3)]),
+        ErrorKind::Device,
+        &["9 devices, but can use only 8", "AXTREE_CPU_DEVICES"],
+    );
     assert_fails(Mesh::new([("a", 0)]), ErrorKind::Axis, &["no devices"]);
     assert_fails(Mesh::new([("a", 2), ("a", 2)]), ErrorKind::Axis, &["twice"]);
-    assert_fails(Mesh::with_devices([("a", 2)], &devices[..3]), ErrorKind::Device, &["2 devices, not 3"]);
+    assert_fails(Mesh::with_devices([("a", 2)], &devices[..3]), ErrorKind::Device, &["2 devices, but was given 3"]);
     assert_fails(Mesh::with_devices([("a", 2)], &[devices[1]; 2]), ErrorKind::Device, &["cpu:1", "twice"]);
     assert_fails(Sharding::new(&by(&[]).mesh(), [("batch", "dta")]), ErrorKind::Axis, &["`dta`", "data=4"]);
 }

@@ -196,7 +196,7 @@ def check_a_partial_sum_is_never_returned():
     """The collective ends at once and with no error, long before the heartbeats are missed."""
     freeze = "export STANDIN_DEATH=freeze STANDIN_DEATH_AT=4"
     hosts = job(3, "sums", "none", hung=[1], HOST_1=freeze, AXTREE_HEARTBEAT_TIMEOUT="6")
-    assert_failed(hosts, "aborted the communicator", "host 1 has given no sign of life for 6s", but=1)
+    assert_failed(hosts, "aborted the communicator", "host 1 has sent no heartbeat for 6s", but=1)
     assert all(host.out == "sum 1\nsum 2\nsum 3\n" for host in hosts), hosts
 
 
@@ -204,13 +204,13 @@ def check_a_launch_that_never_ends_is_given_up():
     """Here it is host 0 that falls silent, and the coordinator with it."""
     freeze = "export STANDIN_DEATH=freeze STANDIN_DEATH_AT=4"
     hosts = job(2, "sums", "none", hung=[0], HOST_0=freeze, STANDIN_DEAD_PEER="pending", AXTREE_HEARTBEAT_TIMEOUT="6")
-    assert_failed(hosts, "aborted the communicator", "Error: item: ", "host 0 has given no sign of life", but=0)
-    assert "does not return" not in hosts[1].err, hosts
+    assert_failed(hosts, "aborted the communicator", "Error: item: ", "host 0 has sent no heartbeat", but=0)
+    assert "has not returned" not in hosts[1].err, hosts
 
 
 def check_a_host_that_is_stuck_in_the_plugin_ends():
     hosts = job(2, "sums", "none", STANDIN_DEAD_PEER="stuck", HOST_1="export STANDIN_DEATH_AT=4")
-    assert_failed(hosts, "host 1 has died", "a call into XLA does not return", but=1)
+    assert_failed(hosts, "host 1 has died", "a call into XLA has not returned", but=1)
 
 
 def check_a_host_that_misses_its_disk_cache_compiles_alone():
@@ -226,16 +226,16 @@ def check_a_host_that_misses_its_disk_cache_compiles_alone():
 def check_hosts_that_part_ways_get_an_error():
     differ = "the hosts are running different programs"
     assert_failed(
-        job(2, "sums", "program"), differ, "host 0 came to the program", "host 1 came to the program", "f32[i=4]"
+        job(2, "sums", "program"), differ, "host 0 reached the program", "host 1 reached the program", "f32[i=4]"
     )
     assert_failed(job(2, "sums", "scalar"), differ, "with the scalars 4.0\n", "with the scalars 4.5\n")
-    assert_failed(job(2, "sums", "barrier"), differ, "host 1 came to the barrier `only here`")
+    assert_failed(job(2, "sums", "barrier"), differ, "host 1 reached the barrier `only here`")
     assert_failed(job(2, "sums", "load"), differ, "a load from `step-0`", "a load from `step-1`")
     assert_failed(job(2, "sums", "copies"), differ, "a load from `model.safetensors`, whose values")
     assert_failed(job(2, "sums", "return"), "the program has ended on host 1, but host 0 went on", but=1)
-    assert_failed(job(2, "sums", "panic"), "host 1 has exited with the status 101", but=1)
+    assert_failed(job(2, "sums", "panic"), "host 1 exited with status 101", but=1)
     assert_failed(
-        job(2, "sums", "late", hung=[1], AXTREE_STEP_TIMEOUT="5"), "host 1 did not come to the program", but=1
+        job(2, "sums", "late", hung=[1], AXTREE_STEP_TIMEOUT="5"), "host 1 did not reach the program", but=1
     )
 
 

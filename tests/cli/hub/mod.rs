@@ -215,7 +215,7 @@ fn a_server_cannot_name_a_place_outside_the_cache() {
     hub.server.set_fault(|_, response| response.with("X-Linked-Etag", "../../../escaped"));
     assert_says(&run(&mut hub.axtree(FETCH), 1), &["no usable ETag"]);
     hub.server.set_fault(|_, _| Response::new(200, r#"{"sha": "../../../escaped", "siblings": []}"#));
-    assert_says(&run(&mut hub.axtree(FETCH), 1), &["names no commit"]);
+    assert_says(&run(&mut hub.axtree(FETCH), 1), &["lacks the model's commit and file list"]);
     hub.server.set_fault(|request, response| match request.is_for_the_model() {
         true => response.edited(|body| {
             let extra = r#"[{"rfilename": "../../../../escaped.json"}, "#;

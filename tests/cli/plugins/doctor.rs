@@ -76,7 +76,7 @@ fn a_named_plugin_that_is_broken_fails_with_the_cause_and_nothing_else_is_tried(
         (machine.path("nowhere.so"), "absent", "no such file"),
         (written("empty.so", b""), "broken", "empty.so"),
         (written("text.so", &[b'x'; 200]), "broken", "text.so"),
-        (written("cut.so", &start), "broken", "cut short"),
+        (written("cut.so", &start), "broken", "truncated"),
         (library(&machine, "other.so", "void other() {}", None), "broken", "GetPjrtApi"),
         (library(&machine, "null.so", "void *GetPjrtApi() { return 0; }", None), "broken", "GetPjrtApi"),
         (library(&machine, "bare.so", &with_version(0, 81), None), "broken", "lacks"),

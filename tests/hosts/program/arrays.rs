@@ -30,7 +30,7 @@ fn the_last_axis_of_a_mesh_stays_inside_a_host() -> Result<()> {
     assert_fails(Mesh::with_devices([("data", 1)], &[foreign]), &["no device of host"]);
     assert_fails(
         to_device(&counting(0, [("i", 2)])?, foreign),
-        &[&format!("of host {} is another host's", foreign.host())],
+        &[&format!("of host {} is not a local device", foreign.host())],
     );
     Ok(())
 }
@@ -40,7 +40,7 @@ fn an_array_holds_only_this_hosts_shards() -> Result<()> {
     let whole = counting(0, [("row", rows), ("column", 32)])?;
     let x = shard(&whole, &on_line(&[("row", "data")])?)?;
     assert_eq!(Vec::from_iter(bytes_per_device(&x)?), Vec::from_iter(own.iter().map(|&device| (device, 2 * 32 * 4))));
-    assert_fails(x.to_vec::<f32>(), &["spread over several hosts", "`devices::gather`"]);
+    assert_fails(x.to_vec::<f32>(), &["sharded across several hosts", "`devices::gather`"]);
     assert_fails(to_device(&x, own[0]), &["`devices::gather`"]);
     assert_eq!(gather(&x)?.devices(), own[..1]);
     assert_eq!(values(&x)?, whole.to_vec::<f32>()?);
