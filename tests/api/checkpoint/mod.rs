@@ -9,6 +9,7 @@ mod fills;
 mod fixture;
 mod folders;
 mod format1;
+mod format1_additions;
 mod format2;
 mod looking;
 mod maps;
