@@ -1,4 +1,4 @@
-//! Zeroing at random.
+//! Dropout.
 
 use crate::array::operation;
 use crate::axis::AxisList;
@@ -6,9 +6,9 @@ use crate::error::{Result, ensure};
 use crate::random::{self, Key};
 use crate::trace::NamedArray;
 
-/// Zeroes each element with probability `rate`, and scales the rest so that the mean stays.
+/// Sets each element to zero with probability `rate`, and divides the others by `1 - rate` to keep the expected value.
 ///
-/// With no key, as when a model is evaluated, it gives `x` as it is.
+/// Pass `None` as the key to evaluate a model: `x` is then returned unchanged.
 ///
 /// ```
 /// # use axtree::{nn, prelude::*};
@@ -17,6 +17,11 @@ use crate::trace::NamedArray;
 /// assert!(nn::dropout(&x, 0.5, None)?.shares_memory(&x));
 /// # Ok::<(), axtree::Error>(())
 /// ```
+///
+/// # Errors
+///
+/// Fails if `rate` is not between 0 and 1, if `x` is not a float array, or if `key` is an array of keys with an axis
+/// that `x` does not have.
 #[track_caller]
 pub fn dropout(x: &NamedArray, rate: f64, key: Option<&Key>) -> Result<NamedArray> {
     operation("dropout", || {
@@ -24,8 +29,9 @@ pub fn dropout(x: &NamedArray, rate: f64, key: Option<&Key>) -> Result<NamedArra
         ensure!(x.dtype().is_float(), DType, "expected floats, found {x:?}");
         let Some(key) = key.filter(|_| rate > 0.0) else { return Ok(x.clone()) };
         ensure!(x.ty().includes(key.0.ty()), Axis, "the keys {:?} have an axis that {x:?} lacks", key.0);
-        let axes: AxisList = x.axes().iter().copied().filter(|axis| !key.axes().contains(axis)).collect();
-        let kept = random::bernoulli(key, &axes[..], 1.0 - rate)?.expanded(x.axes())?;
-        kept.where_(x * if rate < 1.0 { 1.0 / (1.0 - rate) } else { 0.0 }, 0)
+        let mask_axes: AxisList = x.axes().iter().copied().filter(|axis| !key.axes().contains(axis)).collect();
+        let is_kept = random::bernoulli(key, &mask_axes[..], 1.0 - rate)?.expanded(x.axes())?;
+        let scale = if rate < 1.0 { 1.0 / (1.0 - rate) } else { 0.0 };
+        is_kept.where_(x * scale, 0)
     })
 }

@@ -1,4 +1,4 @@
-//! A table of vectors, looked up by integers.
+//! The embedding layer.
 
 use super::init::Init;
 use crate::Tree;
@@ -9,32 +9,40 @@ use crate::origin::Origin;
 use crate::random::Key;
 use crate::trace::NamedArray;
 
-/// One vector for each entry of an axis, such as a vocabulary.
+/// A table with one vector for each entry of an axis, such as each token id of a vocabulary.
 ///
 /// ```
 /// # use axtree::{nn::Embedding, prelude::*};
-/// let table = Embedding::init(("vocab", 10), ("embed", 4), &Key::new(0))?;
-/// let x = table.forward(&NamedArray::from_slice(&[7, 0, 7], [("position", 3)])?)?;
-/// assert_eq!(format!("{x:?}"), "f32[position=3, embed=4]");
-/// assert_eq!(format!("{:?}", table.unembed(&x)?), "f32[position=3, vocab=10]");
+/// let weight = NamedArray::from_slice(&[1.0f32, 0.0, 0.0, 1.0, 2.0, 3.0], [("vocab", 3), ("embed", 2)])?;
+/// let table = Embedding::new(weight, "vocab")?;
+/// let x = table.forward(&NamedArray::from_slice(&[2], [("position", 1)])?)?;
+/// assert_eq!(x.to_vec::<f32>()?, [2.0, 3.0]);
+///
+/// let logits = table.unembed(&x)?;
+/// assert_eq!(format!("{logits:?}"), "f32[position=1, vocab=3]");
+/// assert_eq!(logits.to_vec::<f32>()?, [2.0, 3.0, 13.0]);
+///
+/// let random = Embedding::init(("vocab", 3), ("embed", 2), &Key::new(0))?;
+/// assert_eq!(random.weight.axes(), table.weight.axes());
 /// # Ok::<(), axtree::Error>(())
 /// ```
 #[derive(Clone, Debug, Tree)]
 pub struct Embedding {
-    /// The axis that is looked up, then that of the vectors.
+    /// The table. [`init`](Self::init) puts the axis that is looked up first, and the embedding axis second.
     pub weight: NamedArray,
     #[tree(static)]
     rows: Name,
 }
 
 impl Embedding {
-    /// An f32 table, normal with a deviation of 0.02.
+    /// Creates an f32 table with values from a normal distribution with a standard deviation of 0.02.
     #[track_caller]
     pub fn init(rows: impl Into<Axis>, embed: impl Into<Axis>, key: &Key) -> Result<Self> {
         Self::init_with(rows, embed, Init::Normal(0.02), key)
     }
 
-    /// An f32 table from `init`, for which the size of `embed` is the fan-in, as in [`unembed`](Self::unembed).
+    /// Creates an f32 table with values from the initializer `init`. The fan-in is the size of `embed`, as it is when
+    /// [`unembed`](Self::unembed) uses the table as an output layer.
     #[track_caller]
     pub fn init_with(rows: impl Into<Axis>, embed: impl Into<Axis>, init: Init, key: &Key) -> Result<Self> {
         let (rows, embed): (Axis, Axis) = (rows.into(), embed.into());
@@ -42,7 +50,7 @@ impl Embedding {
         Ok(Self { weight, rows: rows.name })
     }
 
-    /// A table of this array, looked up along its axis `rows`.
+    /// Creates a layer from an existing table. `rows` names the axis of `weight` that ids index.
     #[track_caller]
     pub fn new(weight: NamedArray, rows: &str) -> Result<Self> {
         let _origin = Origin::enter_caller();
@@ -50,12 +58,17 @@ impl Embedding {
         Ok(Self { weight, rows })
     }
 
-    /// The vector of each of `ids`. An id that is out of range gives NaN.
+    /// Looks up the vector of each id. An id that is out of range gives a vector of NaN. See the example of
+    /// [`Embedding`].
+    ///
+    /// # Errors
+    ///
+    /// Fails if `ids` are not integers, or if they have an axis with the name of an embedding axis.
     #[track_caller]
     pub fn forward(&self, ids: &NamedArray) -> Result<NamedArray> {
         operation("Embedding", || {
             let weight = &self.weight;
-            // `take` would match the two axes, and pick one number of each vector.
+            // If the ids had an embedding axis, `take` would pair it with the table's and pick one number per vector.
             for axis in weight.ty().without(&[self.rows]) {
                 ensure!(!ids.ty().has(axis.name), Axis, "the ids {ids:?} have `{}` of the table {weight:?}", axis.name);
             }
@@ -63,18 +76,24 @@ impl Embedding {
         })
     }
 
-    /// The product of `x` with each vector: the logits of a model whose output is tied to this table.
+    /// Computes the dot product of `x` with every vector of the table. These are the logits of a model whose output
+    /// weights are tied to its embedding. See the example of [`Embedding`].
+    ///
+    /// # Errors
+    ///
+    /// Fails if `x` lacks an embedding axis of the table or has it with another size, or if `x` already has the axis
+    /// that ids index.
     #[track_caller]
     pub fn unembed(&self, x: &NamedArray) -> Result<NamedArray> {
         operation("Embedding::unembed", || {
             let (weight, rows) = (&self.weight, self.rows);
             ensure!(!x.ty().has(rows), Axis, "{x:?} already has `{rows}` of the table {weight:?}");
-            let mut summed = NameList::new();
+            let mut contracted = NameList::new();
             for axis in weight.ty().without(&[rows]) {
                 ensure!(x.axes().contains(&axis), Axis, "{x:?} lacks {axis} of the table {weight:?}");
-                summed.push(axis.name);
+                contracted.push(axis.name);
             }
-            x.contract(weight, &summed)
+            x.contract(weight, &contracted)
         })
     }
 }

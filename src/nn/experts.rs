@@ -1,7 +1,8 @@
 //! A sparse mixture of experts.
 //!
-//! XLA needs fixed shapes, so the tokens are sorted into blocks of one size, each with one expert, and the experts'
-//! function is mapped over the blocks.
+//! XLA needs static shapes, but the number of tokens that an expert gets depends on the data. The tokens are therefore
+//! sorted into blocks of equal size, each of which belongs to one expert, and the expert function is mapped over the
+//! blocks. An *assignment* is a token together with one of its `top_k` experts, and a *slot* is one row of one block.
 
 use super::linear::Linear;
 use crate::Tree;
@@ -16,25 +17,31 @@ use crate::trace::{NamedArray, constant, fused, iota};
 use crate::transform::vmap_along;
 use crate::tree::tree_map;
 
-/// Sends each token to the `top_k` experts that a router scores highest, and sums their results, weighted by the
-/// softmax of those scores. An expert is any tree.
+/// A sparse mixture-of-experts layer. A router scores the experts for each token, the token is sent to the `top_k`
+/// experts with the highest scores, and their outputs are summed, weighted by the softmax of those scores. An expert
+/// can be any tree.
 ///
 /// ```
-/// # use axtree::{nn::{self, Linear, MixtureOfExperts}, prelude::*};
-/// let ([a, b, c], embed, expert) = (Key::new(0).split()?, ("embed", 4), ("expert", 8));
-/// let experts = Stacked::init(expert, &a, |key| Linear::init([embed], [embed], key))?;
-/// let layer = MixtureOfExperts::new(Linear::init([embed], [expert], &b)?, experts, 2)?;
+/// # use axtree::{nn::{Linear, MixtureOfExperts}, prelude::*};
+/// // Expert 0 multiplies by 10, and expert 1 by 100. Positive tokens go to expert 0, and negative ones to expert 1.
+/// let expert = ("expert", 2);
+/// let experts = Stacked::new(expert, NamedArray::from_slice(&[10.0f32, 100.0], [expert])?)?;
+/// let router = Linear::new(NamedArray::from_slice(&[1.0f32, -1.0], [expert, ("embed", 1)])?, None, "embed")?;
+/// let layer = MixtureOfExperts::new(router, experts, 1)?;
 ///
-/// let x = random::normal(&c, [("position", 5), embed], DType::F32)?;
-/// let (y, routing) = layer.forward(&x, |expert, x| nn::gelu(&expert.forward(x)?))?;
-/// assert_eq!(format!("{y:?} {:?}", routing.choices), "f32[position=5, embed=4] i32[position=5, expert=2]");
+/// let x = NamedArray::from_slice(&[2.0f32, -2.0], [("position", 2), ("embed", 1)])?;
+/// let (y, routing) = layer.forward(&x, |factor, token| token * factor)?;
+/// assert_eq!(y.to_vec::<f32>()?, [20.0, -200.0]);
+/// assert_eq!(routing.choices.to_vec::<i32>()?, [0, 1]);
+/// // The load is even, so the loss equals `top_k`.
+/// assert!((routing.balance_loss()?.item::<f32>()? - 1.0).abs() < 1e-5);
 /// # Ok::<(), axtree::Error>(())
 /// ```
 #[derive(Clone, Debug, Tree)]
 pub struct MixtureOfExperts<E: Clone> {
-    /// From the axes of one token to the axis of the experts.
+    /// The router, which maps the feature axes of a token to one logit for each expert.
     pub router: Linear,
-    /// The experts.
+    /// The experts, stacked along the expert axis.
     pub experts: Stacked<E>,
     #[tree(static)]
     top_k: usize,
@@ -44,20 +51,22 @@ pub struct MixtureOfExperts<E: Clone> {
     capacity_factor: Option<f64>,
 }
 
-/// What the router of a [`MixtureOfExperts`] chose for each token.
+/// The router's decisions for each token, as returned by [`MixtureOfExperts::forward`].
 #[derive(Clone, Debug, Tree)]
 pub struct Routing {
-    /// The score of each expert, in at least f32.
+    /// The router's logit for each token and expert, in at least f32.
     pub logits: NamedArray,
-    /// The i32 positions of the chosen experts, best first, along an axis with the name of the experts'.
+    /// The i32 indices of each token's experts, best first, along an axis that has the name of the expert axis and the
+    /// size `top_k`.
     pub choices: NamedArray,
     #[tree(static)]
     expert: Name,
 }
 
 impl Routing {
-    /// The Switch Transformer's loss for an uneven load, as transformers computes it for Mixtral. It is `top_k`
-    /// when all experts are used alike. All other axes count as tokens, so that of a stack of layers does too.
+    /// The load-balancing loss of the Switch Transformer, as transformers computes it for Mixtral. It equals `top_k`
+    /// when all experts get the same load. Every axis but the expert axis counts as an axis of tokens, including the
+    /// layer axis if the routings of several layers are stacked. See the example of [`MixtureOfExperts`].
     #[track_caller]
     pub fn balance_loss(&self) -> Result<NamedArray> {
         operation("Routing::balance_loss", || {
@@ -71,19 +80,25 @@ impl Routing {
     }
 }
 
-/// Where each pair of a token and one of its experts is computed.
+/// The layout of the blocks, and the slot in which each assignment is computed.
 struct Dispatch {
-    /// The blocks, under the name of the experts' axis.
+    /// One entry for each block. It has the name of the expert axis.
     block: Axis,
+    /// The rows of one block.
     row: Axis,
-    /// The expert of each block, unless each expert has one.
-    owners: Option<NamedArray>,
-    /// The place of each pair among the rows of all blocks, or one past them if it is dropped.
-    places: NamedArray,
+    /// The expert of each block, or `None` if block `i` belongs to expert `i`.
+    block_experts: Option<NamedArray>,
+    /// The slot of each assignment, counted through all blocks. A dropped assignment has the index after the last slot.
+    slots: NamedArray,
 }
 
 impl<E: Tree + Clone> MixtureOfExperts<E> {
-    /// A layer that drops no token. The one output of `router` must be the axis of `experts`.
+    /// Creates a layer that never drops a token. See the example of [`MixtureOfExperts`].
+    ///
+    /// # Errors
+    ///
+    /// Fails if the only output axis of `router` is not the axis that `experts` are stacked along, or if `top_k` is 0
+    /// or exceeds the number of experts.
     #[track_caller]
     pub fn new(router: Linear, experts: Stacked<E>, top_k: usize) -> Result<Self> {
         let _origin = Origin::enter_caller();
@@ -92,17 +107,20 @@ impl<E: Tree + Clone> MixtureOfExperts<E> {
         Ok(layer)
     }
 
-    /// Weights the chosen experts by the softmax over all experts, so that their weights sum to less than one.
-    /// With a `top_k` of 1, the router learns from the result only in this way.
+    /// Weights the chosen experts by the softmax over all experts instead of over the chosen ones, so the weights add
+    /// up to less than one. With a `top_k` of 1 the normalized weight is always 1, so the router gets a gradient from
+    /// the output only with this option.
     #[must_use]
     pub fn unnormalized(self) -> Self {
         Self { normalizes: false, ..self }
     }
 
-    /// Gives each expert room for `factor` times its even share of the choices, rounded up. Further choices add
-    /// nothing to the result. First choices have priority, and then earlier tokens.
+    /// Limits each expert to `ceil(factor * tokens * top_k / experts)` tokens. An expert drops the tokens beyond its
+    /// capacity, and contributes nothing to their outputs. All first choices have priority over second choices, and so
+    /// on. Within one choice, earlier tokens have priority.
     ///
-    /// The experts' weights are then read in place, which suits experts that are sharded along their axis.
+    /// With a capacity, the experts' weights are used in place and not gathered, which suits experts that are sharded
+    /// along the expert axis.
     #[must_use]
     pub fn capacity_factor(self, factor: f64) -> Self {
         Self { capacity_factor: Some(factor), ..self }
@@ -119,8 +137,16 @@ impl<E: Tree + Clone> MixtureOfExperts<E> {
         Ok(())
     }
 
-    /// The mixture for each token of `x`, and the routing. `apply` is traced once, on one expert and one token:
-    /// `x` with only the axes that the router takes.
+    /// Applies the layer to each token of `x`, and returns the output and the routing.
+    ///
+    /// `apply` is the forward pass of one expert on one token, which is `x` with only the router's input axes. It is
+    /// traced once. See the example of [`MixtureOfExperts`].
+    ///
+    /// # Errors
+    ///
+    /// Fails if `x` does not fit the router, if the capacity factor is not positive and finite, or if a resize has left
+    /// fewer than `top_k` experts. Also fails if `apply` fails, returns an array that is not floats, or returns an axis
+    /// along which `x` has its tokens.
     #[track_caller]
     pub fn forward(
         &self,
@@ -133,14 +159,17 @@ impl<E: Tree + Clone> MixtureOfExperts<E> {
             self.check()?;
             let logits = self.router.forward(x)?;
             let logits = logits.cast(logits.dtype().accumulator())?;
-            let (best, choices) = logits.top_k(expert.as_str(), self.top_k)?;
-            let total = if self.normalizes { &best } else { &logits }.logsumexp(expert.as_str())?;
-            Ok([self.mix(x, &choices, &(best - total)?.exp()?, apply)?, logits, choices])
+            let (top_logits, choices) = logits.top_k(expert.as_str(), self.top_k)?;
+            let softmax_over = if self.normalizes { &top_logits } else { &logits };
+            let log_total = softmax_over.logsumexp(expert.as_str())?;
+            let weights = (top_logits - log_total)?.exp()?;
+            Ok([self.mix(x, &choices, &weights, apply)?, logits, choices])
         });
         let [y, logits, choices] = results.map_err(|error| error.context("MixtureOfExperts"))?;
         Ok((y, Routing { logits, choices, expert }))
     }
 
+    /// Dispatches the tokens to their experts, runs the experts, and combines the outputs with `weights`.
     fn mix(
         &self,
         x: &NamedArray,
@@ -152,21 +181,26 @@ impl<E: Tree + Clone> MixtureOfExperts<E> {
         let token_axes: AxisList = choices.ty().without(&[expert.name]).collect();
         let token_names: NameList = token_axes.iter().map(|axis| axis.name).collect();
         let token = Name::fresh(|name| x.ty().has(name)).sized(token_axes.iter().map(Axis::size).product());
-        let pair = Name::fresh(|name| x.ty().has(name) || name == token.name).sized(token.size * self.top_k);
+        let assignment = Name::fresh(|name| x.ty().has(name) || name == token.name).sized(token.size * self.top_k);
         let choice = expert.name.sized(self.top_k);
-        let pair_names: NameList = [expert.name].into_iter().chain(token_names.iter().copied()).collect();
-        let blocks = self.arrange(&choices.reshaped(&pair_names, &[pair])?, token)?;
-        let Dispatch { block, row, owners, places } = &blocks;
-        let slot = pair.name.sized(block.size * row.size);
+        let assignment_names: NameList = [expert.name].into_iter().chain(token_names.iter().copied()).collect();
+        let dispatch = self.assign_slots(&choices.reshaped(&assignment_names, &[assignment])?, token)?;
+        let Dispatch { block, row, block_experts, slots } = &dispatch;
+        let slot = assignment.name.sized(block.size * row.size);
 
-        // A spare row repeats the first token, so that an expert meets only values that it was meant for.
-        let senders = iota(token, DType::I64)?.led_by(choice)?.reshaped(&[choice.name, token.name], &[pair])?;
-        let sources =
-            constant(DType::I64, 0)?.expanded(&[slot])?.scatter(slot.name, ScatterMode::Add, places, &senders)?;
+        // Dispatch. An unused slot gets token 0 and not zeros, so an expert only ever sees real tokens.
+        let assignment_tokens =
+            iota(token, DType::I64)?.led_by(choice)?.reshaped(&[choice.name, token.name], &[assignment])?;
+        let slot_tokens = constant(DType::I64, 0)?.expanded(&[slot])?.scatter(
+            slot.name,
+            ScatterMode::Add,
+            slots,
+            &assignment_tokens,
+        )?;
         let tokens = x.reshaped(&token_names, &[token])?;
-        let rows = pick(&tokens, token, &sources.reshaped(&[slot.name], &[*block, *row])?)?;
-        let experts = tree_map(self.experts.stacked(), |leaf| match owners {
-            Some(owners) if leaf.ty().has(expert.name) => leaf.gather(expert.name, owners),
+        let rows = gather_or_empty(&tokens, token, &slot_tokens.reshaped(&[slot.name], &[*block, *row])?)?;
+        let experts = tree_map(self.experts.stacked(), |leaf| match block_experts {
+            Some(block_experts) if leaf.ty().has(expert.name) => leaf.gather(expert.name, block_experts),
             _ => Ok(leaf.clone()),
         })?;
         let results = vmap_along(*block, &(experts, rows), |(expert, rows)| {
@@ -174,46 +208,54 @@ impl<E: Tree + Clone> MixtureOfExperts<E> {
         })?;
         ensure!(results.dtype().is_float(), DType, "an expert must give floats, not {}", results.dtype());
 
-        let places = places.reshaped(&[pair.name], &[&[choice], &token_axes[..]].concat())?;
+        // Combine. A dropped assignment contributes zeros.
+        let slots = slots.reshaped(&[assignment.name], &[&[choice], &token_axes[..]].concat())?;
         let results = results.reshaped(&[block.name, row.name], &[slot])?;
         if let Some(name) = token_names.iter().find(|&&name| results.ty().has(name)) {
             bail!(Axis, "an expert gives the axis `{name}`, along which {x:?} has its tokens");
         }
         let wide = results.dtype().accumulator();
-        let kept = places.lt(slot.size)?.where_(pick(&results, slot, &places)?.cast(wide), 0)?;
-        let mixed = (kept * weights.cast(wide))?.sum(choice.name())?.cast(results.dtype())?;
+        let outputs = slots.lt(slot.size)?.where_(gather_or_empty(&results, slot, &slots)?.cast(wide), 0)?;
+        let mixed = (outputs * weights.cast(wide))?.sum(choice.name())?.cast(results.dtype())?;
         if mixed.ty().same_axes(x.ty()) { mixed.expanded(x.axes()) } else { Ok(mixed) }
     }
 
-    /// Finds a row for each of `choices`, which are in the order of their priority.
-    fn arrange(&self, choices: &NamedArray, token: Axis) -> Result<Dispatch> {
-        let (expert, pair) = (self.experts.axis(), choices.axes()[0]);
+    /// Finds a slot for each assignment. `choices` has the expert of each assignment, in order of priority.
+    fn assign_slots(&self, choices: &NamedArray, token: Axis) -> Result<Dispatch> {
+        let (expert, assignment) = (self.experts.axis(), choices.axes()[0]);
         let is_chosen = choices.one_hot(expert, DType::I64)?;
-        let ranks = (is_chosen.cumsum(pair.name())?.gather(expert.name, choices)? - 1)?;
+        // For each assignment, the number of earlier ones that go to the same expert.
+        let ranks = (is_chosen.cumsum(assignment.name())?.gather(expert.name, choices)? - 1)?;
 
-        // With blocks of an even share, each expert that is in use leaves less than one block spare.
-        let share = pair.size.div_ceil(expert.size).max(1);
-        let most_blocks = (pair.size + expert.size.min(pair.size) * (share - 1)) / share;
+        // If a block holds an even share of the assignments, each expert in use wastes less than one block. That bounds
+        // the number of blocks.
+        let even_share = assignment.size.div_ceil(expert.size).max(1);
+        let max_blocks = (assignment.size + expert.size.min(assignment.size) * (even_share - 1)) / even_share;
         let capacity = match self.capacity_factor {
-            Some(factor) => Some(((factor * pair.size as f64 / expert.size as f64).ceil() as usize).min(token.size)),
-            None => (expert.size * token.size <= most_blocks * share).then_some(token.size),
+            Some(factor) => {
+                Some(((factor * assignment.size as f64 / expert.size as f64).ceil() as usize).min(token.size))
+            }
+            // Give every expert room for all tokens if that takes no more slots.
+            None => (expert.size * token.size <= max_blocks * even_share).then_some(token.size),
         };
         if let Some(capacity) = capacity {
-            let places = ((choices.cast(DType::I64)? * capacity)? + &ranks)?;
-            let places = ranks.lt(capacity)?.where_(places, expert.size * capacity)?;
-            return Ok(Dispatch { block: expert, row: token.name.sized(capacity), owners: None, places });
+            let slots = ((choices.cast(DType::I64)? * capacity)? + &ranks)?;
+            let slots = ranks.lt(capacity)?.where_(slots, expert.size * capacity)?;
+            return Ok(Dispatch { block: expert, row: token.name.sized(capacity), block_experts: None, slots });
         }
-        let counts = ((is_chosen.sum(pair.name())? + (share - 1))? / share)?;
-        let ends = counts.cumsum(expert.name())?;
-        let places = (((&ends - counts)?.gather(expert.name, choices)? * share)? + ranks)?;
-        let numbers = iota(token.name.sized(most_blocks), DType::I64)?.led_by(expert)?;
-        let owners = numbers.ge(ends)?.sum(expert.name())?.minimum(expert.size - 1)?;
-        let owners = Some(owners.renamed(&[(token.name, expert.name)])?);
-        Ok(Dispatch { block: expert.name.sized(most_blocks), row: token.name.sized(share), owners, places })
+        // Each expert gets as many consecutive blocks as its assignments need.
+        let block_counts = ((is_chosen.sum(assignment.name())? + (even_share - 1))? / even_share)?;
+        let block_ends = block_counts.cumsum(expert.name())?;
+        let slots = (((&block_ends - block_counts)?.gather(expert.name, choices)? * even_share)? + ranks)?;
+        let block_indices = iota(token.name.sized(max_blocks), DType::I64)?.led_by(expert)?;
+        let block_experts = block_indices.ge(block_ends)?.sum(expert.name())?.minimum(expert.size - 1)?;
+        let block_experts = Some(block_experts.renamed(&[(token.name, expert.name)])?);
+        Ok(Dispatch { block: expert.name.sized(max_blocks), row: token.name.sized(even_share), block_experts, slots })
     }
 }
 
-/// The entries of `axis` at `positions`, which are clamped. With no tokens, both are empty.
-fn pick(x: &NamedArray, axis: Axis, positions: &NamedArray) -> Result<NamedArray> {
+/// Gathers the entries of `axis` at `positions`, which are clamped. With no tokens, `axis` and `positions` are both
+/// empty, and so is the result.
+fn gather_or_empty(x: &NamedArray, axis: Axis, positions: &NamedArray) -> Result<NamedArray> {
     if axis.size == 0 { x.take(axis.name(), positions) } else { x.gather(axis.name, positions) }
 }

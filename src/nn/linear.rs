@@ -1,6 +1,6 @@
-//! The affine layer.
+//! The linear (dense) layer.
 
-use super::init::{Init, entries};
+use super::init::{Init, element_count};
 use crate::Tree;
 use crate::array::operation;
 use crate::axis::{Axes, Axis, AxisList, Name, NameList, Names};
@@ -10,11 +10,11 @@ use crate::origin::Origin;
 use crate::random::{self, Key};
 use crate::trace::NamedArray;
 
-/// `x · weight + bias`, from some axes to others.
+/// A dense layer, `x · weight + bias`, that maps one or more input axes to one or more output axes.
 ///
-/// An array can't have one name twice. So if an output axis is named like an input axis, the weight
-/// and the bias call it `<name>_out`, and [`forward`](Self::forward) gives it its name back. Resize
-/// both names together.
+/// An array cannot have two axes with the same name. If an output axis has the name of an input axis, the weight and
+/// the bias therefore call it `<name>_out`, and [`forward`](Self::forward) renames it back in its result. To resize
+/// such an axis, pass both names to [`resize_axis`](crate::resize_axis).
 ///
 /// ```
 /// # use axtree::{nn::Linear, prelude::*};
@@ -24,68 +24,82 @@ use crate::trace::NamedArray;
 ///
 /// let square = Linear::init([("embed", 8)], [("embed", 8)], &Key::new(1))?;
 /// assert_eq!(format!("{:?}", square.weight), "f32[embed_out=8, embed=8]");
-/// assert_eq!(square.forward(&x)?.axes(), x.axes());
+/// assert_eq!(square.outputs(), square.inputs());
+///
+/// // A layer from existing arrays. This one adds up its 8 inputs.
+/// let sum = Linear::new(NamedArray::ones([("class", 1), ("embed", 8)], DType::F32)?, None, "embed")?;
+/// assert_eq!(sum.forward(&x)?.to_vec::<f32>()?, [8.0, 8.0]);
 /// # Ok::<(), axtree::Error>(())
 /// ```
 #[derive(Clone, Debug, Tree)]
 pub struct Linear {
-    /// The output axes, then the input axes. Any other order works too.
+    /// The weight. [`init`](Self::init) puts the output axes first and the input axes last, but any order works.
     pub weight: NamedArray,
-    /// The output axes.
+    /// The bias, which has the output axes.
     pub bias: Option<NamedArray>,
     #[tree(static)]
     inputs: NameList,
 }
 
-/// What the weight calls an output that is named like the input `name`.
-pub(super) fn twin(name: Name) -> Name {
+/// `<name>_out`: the name that a weight gives to an output axis that has the same name as the input axis `name`.
+pub(super) fn out_name(name: Name) -> Name {
     Name::new(&format!("{name}_out"))
 }
 
-/// `output`, under the name that it has in a weight with these inputs.
+/// Returns `output` under the name that it has in a weight with the input axes `inputs`.
 pub(super) fn output_in_weight(inputs: &[Name], output: Axis) -> Result<Axis> {
-    if let Some(input) = inputs.iter().find(|&&input| twin(input) == output.name) {
+    if let Some(input) = inputs.iter().find(|&&input| out_name(input) == output.name) {
         bail!(Axis, "the name `{}` is kept for an output called `{input}`; choose another", output.name);
     }
-    Ok(if inputs.contains(&output.name) { twin(output.name).sized(output.size) } else { output })
+    Ok(if inputs.contains(&output.name) { out_name(output.name).sized(output.size) } else { output })
 }
 
 impl Linear {
-    /// An f32 layer with a zero bias. The weights are normal, cut off at two deviations, and divided
-    /// by the root of the number of inputs.
+    /// Creates an f32 layer with a zero bias. The weights are standard normal samples, truncated to the range from -2
+    /// to 2 and divided by the square root of the number of inputs. See the example of [`Linear`].
+    ///
+    /// # Errors
+    ///
+    /// Fails if a name occurs twice among the inputs or among the outputs, or if an output is named `<input>_out`.
     #[track_caller]
     pub fn init(inputs: impl Axes, outputs: impl Axes, key: &Key) -> Result<Self> {
-        Self::drawn(inputs, outputs, |ins, outs| {
-            random::truncated_normal(key, [outs, ins].concat(), DType::F32, -2.0..2.0)? / entries(ins).sqrt()
+        Self::init_by(inputs, outputs, |input_axes, output_axes| {
+            random::truncated_normal(key, [output_axes, input_axes].concat(), DType::F32, -2.0..2.0)?
+                / element_count(input_axes).sqrt()
         })
     }
 
-    /// As [`init`](Self::init), with weights from `init`.
+    /// Like [`init`](Self::init), but draws the weights from the initializer `init`. See the example of [`Init`].
     #[track_caller]
     pub fn init_with(inputs: impl Axes, outputs: impl Axes, init: Init, key: &Key) -> Result<Self> {
-        Self::drawn(inputs, outputs, |ins, outs| init.sample(ins, outs, key))
+        Self::init_by(inputs, outputs, |input_axes, output_axes| init.sample(input_axes, output_axes, key))
     }
 
-    /// `draw` makes the weight for the input and output axes.
+    /// Creates a layer with a zero bias. `draw` is given the input and the output axes, and returns the weight.
     #[track_caller]
-    fn drawn(
+    fn init_by(
         inputs: impl Axes,
         outputs: impl Axes,
         draw: impl FnOnce(&[Axis], &[Axis]) -> Result<NamedArray>,
     ) -> Result<Self> {
         let _origin = Origin::enter_caller();
         let init = || {
-            let ins = inputs.into_list();
-            let inputs: NameList = ins.iter().map(|axis| axis.name).collect();
-            let outs = outputs.into_list().into_iter().map(|axis| output_in_weight(&inputs, axis));
-            let outs = outs.collect::<Result<AxisList>>()?;
-            let weight = operation("Linear::init", || draw(&ins, &outs))?;
-            Ok(Self { weight, bias: Some(NamedArray::zeros(&outs[..], DType::F32)?), inputs })
+            let input_axes = inputs.into_list();
+            let inputs: NameList = input_axes.iter().map(|axis| axis.name).collect();
+            let output_axes = outputs.into_list().into_iter().map(|axis| output_in_weight(&inputs, axis));
+            let output_axes = output_axes.collect::<Result<AxisList>>()?;
+            let weight = operation("Linear::init", || draw(&input_axes, &output_axes))?;
+            Ok(Self { weight, bias: Some(NamedArray::zeros(&output_axes[..], DType::F32)?), inputs })
         };
         init().map_err(|error: Error| error.during("Linear::init"))
     }
 
-    /// A layer of these arrays. `inputs` are the axes of `weight` that are summed over.
+    /// Creates a layer from existing arrays. `inputs` names the axes of `weight` that are contracted with the input,
+    /// and its other axes are the outputs. See the example of [`Linear`].
+    ///
+    /// # Errors
+    ///
+    /// Fails if `weight` lacks one of `inputs`, or if `bias` has an axis that is not an output axis of the same size.
     #[track_caller]
     pub fn new(weight: NamedArray, bias: Option<NamedArray>, inputs: impl Names) -> Result<Self> {
         let _origin = Origin::enter_caller();
@@ -95,24 +109,30 @@ impl Linear {
         Ok(layer)
     }
 
-    /// The same layer with no bias.
+    /// Removes the bias.
     #[must_use]
     pub fn without_bias(self) -> Self {
         Self { bias: None, ..self }
     }
 
-    /// The axes that the layer takes.
+    /// The input axes.
     pub fn inputs(&self) -> Vec<Axis> {
         self.weight.axes().iter().copied().filter(|axis| self.inputs.contains(&axis.name)).collect()
     }
 
-    /// The axes that it gives, by the names that its result has.
+    /// The output axes, named as in the result of [`forward`](Self::forward): `embed`, and not `embed_out`.
     pub fn outputs(&self) -> Vec<Axis> {
-        let public = |name: Name| self.inputs.iter().copied().find(|&input| twin(input) == name).unwrap_or(name);
-        self.weight.ty().without(&self.inputs).map(|axis| public(axis.name).sized(axis.size)).collect()
+        let name_in_result =
+            |name: Name| self.inputs.iter().copied().find(|&input| out_name(input) == name).unwrap_or(name);
+        self.weight.ty().without(&self.inputs).map(|axis| name_in_result(axis.name).sized(axis.size)).collect()
     }
 
-    /// Replaces the input axes of `x` by the output axes, which go last.
+    /// Applies the layer. The result has the axes of `x` that are not inputs, followed by the output axes.
+    ///
+    /// # Errors
+    ///
+    /// Fails if `x` lacks an input axis or has it with another size, if `x` already has an output axis, or if its dtype
+    /// is not that of the weights.
     #[track_caller]
     pub fn forward(&self, x: &NamedArray) -> Result<NamedArray> {
         operation("Linear", || {
@@ -121,7 +141,7 @@ impl Linear {
                 let input = weight.axis(name.as_str())?;
                 ensure!(x.axes().contains(&input), Axis, "{x:?} lacks {input}, an input of the weight {weight}");
             }
-            // `dot` would pair the two up, and give the diagonal of what was meant.
+            // If `x` had an output axis, `dot` would treat it as a batch axis and return only a diagonal of the result.
             for output in weight.without(&self.inputs) {
                 let name = output.name;
                 ensure!(!x.ty().has(name), Axis, "{x:?} already has `{name}`, an output of the weight {weight}");
@@ -131,14 +151,15 @@ impl Linear {
             if let Some(bias) = &self.bias {
                 y = (y + bias)?;
             }
-            let twins = self.inputs.iter().map(|&name| (twin(name), name));
-            y.renamed(&twins.filter(|(twin, _)| weight.has(*twin)).collect::<Vec<_>>())
+            let renames = self.inputs.iter().map(|&input| (out_name(input), input));
+            y.renamed(&renames.filter(|(output, _)| weight.has(*output)).collect::<Vec<_>>())
         })
     }
 
     fn check_bias(&self) -> Result<()> {
         let Some(bias) = &self.bias else { return Ok(()) };
-        let fits = bias.axes().iter().all(|axis| self.weight.ty().without(&self.inputs).any(|output| output == *axis));
+        let is_output = |axis: &Axis| self.weight.ty().without(&self.inputs).any(|output| output == *axis);
+        let fits = bias.axes().iter().all(is_output);
         ensure!(fits, Axis, "the bias {bias:?} does not fit the outputs of the weight {:?}", self.weight);
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! Losses.
+//! The cross-entropy loss.
 
 use crate::array::operation;
 use crate::axis::{Axis, Type};
@@ -8,11 +8,12 @@ use crate::ir::Binary;
 use crate::origin::{Checks, Origin};
 use crate::trace::NamedArray;
 
-/// The cross-entropy of `softmax(logits)` along `axis`, for each entry of the other axes, in at least f32.
+/// Computes the cross-entropy between `softmax(logits)` along `axis` and `targets`. The result has one loss for each
+/// entry of the other axes, in at least f32.
 ///
-/// `targets` are integer classes, which lack `axis`, or float probabilities, which have it. A class
-/// that is out of range gives NaN. To leave padding out, replace its losses with
-/// [`where_`](NamedArray::where_), which keeps the gradient clean too.
+/// `targets` are either integer class ids, without `axis`, or float probabilities, with `axis`. A class id that is out
+/// of range gives NaN. To ignore padding, replace its losses with [`where_`](NamedArray::where_), which also keeps the
+/// NaN out of the gradient:
 ///
 /// ```
 /// # use axtree::{nn, prelude::*};
@@ -24,6 +25,11 @@ use crate::trace::NamedArray;
 /// assert!((loss.item::<f32>()? - 2f32.ln()).abs() < 1e-6);
 /// # Ok::<(), axtree::Error>(())
 /// ```
+///
+/// # Errors
+///
+/// Fails if `logits` are not floats or lack `axis`, or if `targets` have neither of the two forms or have an axis that
+/// `logits` lack.
 #[track_caller]
 pub fn cross_entropy(logits: &NamedArray, axis: &str, targets: &NamedArray) -> Result<NamedArray> {
     operation("cross_entropy", || {
@@ -31,18 +37,21 @@ pub fn cross_entropy(logits: &NamedArray, axis: &str, targets: &NamedArray) -> R
         let (classes, wide) = (logits.axis(axis)?, logits.cast(logits.dtype().accumulator())?);
         check_targets(logits.ty(), classes, targets)?;
         if targets.dtype().is_float() {
-            // A class that the logits rule out costs nothing where its probability is zero.
+            // A class with a logit of -inf and a target probability of 0 must add 0 to the loss, and not inf * 0 = NaN.
             let targets = targets.cast(wide.dtype())?;
             let costs = (-wide.log_softmax(axis)?)?;
-            let free = (costs.eq(f64::INFINITY)? & targets.eq(0))?;
-            return (free.where_(0, costs)? * targets)?.sum(axis);
+            let is_ruled_out = (costs.eq(f64::INFINITY)? & targets.eq(0))?;
+            return (is_ruled_out.where_(0, costs)? * targets)?.sum(axis);
         }
+        // `check_targets` has checked the class ids. The index check of `take` would also reject padding.
         let checks = if current_checks()?.floats() { Checks::Floats } else { Checks::Off };
-        let _checked_above = Origin { checks: Some(checks), ..Origin::current() }.enter();
+        let _index_checks_off = Origin { checks: Some(checks), ..Origin::current() }.enter();
         wide.logsumexp(axis)? - wide.take(axis, targets)
     })
 }
 
+/// Checks that `targets` are class ids or probabilities for logits of the type `logits`. If index checks are on, it
+/// also adds a run-time check that no id is too large.
 pub(super) fn check_targets(logits: &Type, classes: Axis, targets: &NamedArray) -> Result<()> {
     ensure!(
         logits.includes(targets.ty()) && targets.ty().has(classes.name) == targets.dtype().is_float(),
@@ -51,7 +60,7 @@ pub(super) fn check_targets(logits: &Type, classes: Axis, targets: &NamedArray) 
          {classes}, and no axis that the logits lack",
         classes.name
     );
-    // A negative class is the usual mark of padding.
+    // Negative ids pass the check, because they are the usual marker for padding.
     if targets.dtype().is_integer() && current_checks()?.indices() {
         targets.as_positions(classes)?.with(Binary::Max, 0)?.check_in_range(classes, 1)?;
     }

@@ -1,8 +1,8 @@
-//! Small building blocks of neural networks.
+//! Layers, losses and other building blocks of neural networks.
 //!
-//! Layers are trees. Each knows the names of the axes that it works on and passes all others
-//! through, so none needs to be told about batches or positions. None holds the size of its input, so
-//! all follow [`resize_axis`](crate::resize_axis).
+//! Every layer is a tree. A layer knows the names of the axes that it works on and passes all other axes through, so it
+//! needs no `vmap` over batches or positions. It reads its sizes from its weights, so it keeps working after
+//! [`resize_axis`](crate::resize_axis).
 
 mod activation;
 mod attention;

@@ -1,4 +1,4 @@
-//! Drawing a class from logits.
+//! Sampling from logits, with temperature, top-k and top-p.
 
 use crate::array::operation;
 use crate::dtype::DType;
@@ -6,8 +6,8 @@ use crate::error::{Result, ensure};
 use crate::random::{self, Key};
 use crate::trace::{NamedArray, barrier};
 
-/// Draws classes, such as the next token, from logits. As in transformers, the temperature applies first, then top-k,
-/// and then top-p.
+/// Samples a class, such as the next token id, from logits. As in transformers, the temperature is applied first, then
+/// top-k, and then top-p.
 ///
 /// ```
 /// # use axtree::{nn::Sampler, prelude::*};
@@ -33,29 +33,36 @@ impl Default for Sampler {
 }
 
 impl Sampler {
-    /// Draws from the softmax of the logits as they are.
+    /// A sampler that draws from the plain softmax of the logits: a temperature of 1, and no top-k or top-p.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Divides the logits by `temperature`. With 0, the first of the likeliest classes is always taken.
+    /// Divides the logits by `temperature`. A temperature of 0 means greedy decoding: the most likely class is always
+    /// chosen, and the first one if several tie.
     pub fn temperature(self, temperature: f64) -> Self {
         Self { temperature, ..self }
     }
 
-    /// Keeps the `k` likeliest classes, and any that tie with the last of them.
+    /// Keeps only the `k` most likely classes, and any that tie with the last of them.
     pub fn top_k(self, k: usize) -> Self {
         Self { top_k: k, ..self }
     }
 
-    /// Keeps the fewest likeliest classes whose probabilities reach `p`, and always one. Without
-    /// [`top_k`](Self::top_k), this sorts all classes.
+    /// Keeps only the smallest set of most likely classes whose probabilities add up to at least `p`. At least one
+    /// class is always kept. Without [`top_k`](Self::top_k), this sorts all classes.
     #[doc(alias = "nucleus")]
     pub fn top_p(self, p: f64) -> Self {
         Self { top_p: p, ..self }
     }
 
-    /// The i32 position along `axis` of one draw, for each entry of the other axes.
+    /// Draws one class along `axis` for each entry of the other axes, and returns the class ids as i32. See the example
+    /// of [`Sampler`].
+    ///
+    /// # Errors
+    ///
+    /// Fails if `logits` are not floats, or if `axis` is missing or empty. Also fails if a setting is out of range: a
+    /// temperature that is neither 0 nor a positive normal f32, a top-k of 0, or a top-p outside 0 to 1.
     #[track_caller]
     pub fn sample(&self, key: &Key, logits: &NamedArray, axis: &str) -> Result<NamedArray> {
         operation("Sampler::sample", || match self.temperature == 0.0 {
@@ -64,39 +71,49 @@ impl Sampler {
         })
     }
 
-    /// The logits that [`sample`](Self::sample) draws from, in at least f32. Classes that are left out have minus infinity.
+    /// Returns the logits that [`sample`](Self::sample) draws from, in at least f32. They are divided by the
+    /// temperature unless it is 0, and the classes that were filtered out are set to minus infinity.
+    ///
+    /// # Errors
+    ///
+    /// The same as for [`sample`](Self::sample).
     #[track_caller]
     pub fn filter(&self, logits: &NamedArray, axis: &str) -> Result<NamedArray> {
         operation("Sampler::filter", || {
             self.check(logits, axis)?;
             let (classes, wide) = (logits.axis(axis)?, logits.cast(logits.dtype().accumulator())?);
-            let keep = |kept: NamedArray, values| kept.where_(values, f64::NEG_INFINITY)?.expanded(logits.axes());
-            let positions = || NamedArray::arange(classes, DType::I32)?.expanded(logits.axes());
+            let masked =
+                |is_kept: NamedArray, values| is_kept.where_(values, f64::NEG_INFINITY)?.expanded(logits.axes());
+            let class_ids = || NamedArray::arange(classes, DType::I32)?.expanded(logits.axes());
             if self.temperature == 0.0 {
-                return keep(positions()?.eq(logits.argmax(axis))?, wide);
+                return masked(class_ids()?.eq(logits.argmax(axis))?, wide);
             }
             let count = self.top_k.min(classes.size);
             if count == classes.size && self.top_p == 1.0 {
                 return wide / self.temperature;
             }
-            // The logits are compared with some of their own, so XLA must not compute them twice.
-            let stored = barrier(&[&wide.detached()?.materialized()?])?.remove(0);
-            let (top, top_positions) = stored.top_k(axis, count)?;
-            let mut kept = stored.ge(top.take(axis, count - 1))?;
+            // The logits are compared with their own top values. The barrier stops XLA from computing them twice, in
+            // two fusions that could round differently.
+            let materialized = barrier(&[&wide.detached()?.materialized()?])?.remove(0);
+            let (top, top_ids) = materialized.top_k(axis, count)?;
+            let mut is_kept = materialized.ge(top.take(axis, count - 1))?;
             if self.top_p < 1.0 {
-                let total = keep(kept.clone(), (&stored / self.temperature)?)?.logsumexp(axis)?;
-                let running = ((&top / self.temperature)? - total)?.exp()?.cumsum(axis)?;
-                // The rank of the class that reaches p. If none does, it is among the ties that top-k kept.
-                let rank = running.lt(self.top_p)?.cast(DType::I32)?.sum(axis)?;
+                let log_total = masked(is_kept.clone(), (&materialized / self.temperature)?)?.logsumexp(axis)?;
+                let cumulative = ((&top / self.temperature)? - log_total)?.exp()?.cumsum(axis)?;
+                // The rank of the class at which the cumulative probability reaches p. If no class in `top` reaches it,
+                // the cutoff is among the further ties that top-k kept, and all of those stay.
+                let rank = cumulative.lt(self.top_p)?.cast(DType::I32)?.sum(axis)?;
                 let last = rank.minimum(count - 1)?;
-                let (least, position) = (top.take(axis, &last)?, top_positions.take(axis, &last)?);
-                let is_before = (stored.gt(&least)? | (stored.eq(&least)? & positions()?.le(position)))?;
-                kept = (kept & (is_before | rank.ge(count)))?;
+                let (cutoff, cutoff_id) = (top.take(axis, &last)?, top_ids.take(axis, &last)?);
+                let is_within_cutoff =
+                    (materialized.gt(&cutoff)? | (materialized.eq(&cutoff)? & class_ids()?.le(cutoff_id)))?;
+                is_kept = (is_kept & (is_within_cutoff | rank.ge(count)))?;
             }
-            keep(kept, (wide / self.temperature)?)
+            masked(is_kept, (wide / self.temperature)?)
         })
     }
 
+    /// Checks the settings and the logits.
     fn check(&self, logits: &NamedArray, axis: &str) -> Result<()> {
         let Self { temperature, top_k, top_p } = *self;
         let is_usable = temperature == 0.0 || temperature > 0.0 && (temperature as f32).is_normal();

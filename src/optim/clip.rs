@@ -1,4 +1,4 @@
-//! The norm of a whole tree.
+//! The global norm of a tree, and gradient clipping by that norm.
 
 use crate::array::operation;
 use crate::dtype::DType;
@@ -8,7 +8,8 @@ use crate::trace::{NamedArray, constant};
 use crate::transform::fused_tree;
 use crate::tree::{Tree, tree_leaves, tree_map};
 
-/// The Euclidean norm of all float leaves together: an f32, or an f64 if any leaf is.
+/// The Euclidean norm of all float leaves together, as if they were one vector. It is an f32 scalar, or f64 if any leaf
+/// is f64. See the example of [`clip_by_global_norm`].
 #[track_caller]
 pub fn global_norm(tree: &dyn Tree) -> Result<NamedArray> {
     operation("global_norm", || {
@@ -19,11 +20,15 @@ pub fn global_norm(tree: &dyn Tree) -> Result<NamedArray> {
     })
 }
 
-/// Scales all float leaves by one factor, so that their [`global_norm`] is at most `max_norm`.
+/// Scales all float leaves by the same factor, so that their [`global_norm`] is at most `max_norm`, which must be
+/// positive. A tree whose norm is already within the limit keeps its values.
 ///
 /// ```
-/// # use axtree::{optim::clip_by_global_norm, prelude::*};
-/// let clipped = clip_by_global_norm(&[NamedArray::scalar(6.0f32), NamedArray::scalar(8.0f32)], 5.0)?;
+/// # use axtree::{optim::{clip_by_global_norm, global_norm}, prelude::*};
+/// let grads = [NamedArray::scalar(6.0f32), NamedArray::scalar(8.0f32)];
+/// assert_eq!(global_norm(&grads)?.item::<f32>()?, 10.0);
+///
+/// let clipped = clip_by_global_norm(&grads, 5.0)?;
 /// assert_eq!([clipped[0].item::<f32>()?, clipped[1].item()?], [3.0, 4.0]);
 /// # Ok::<(), axtree::Error>(())
 /// ```
@@ -46,6 +51,7 @@ pub(super) fn check_max_norm(max_norm: f64) -> Result<()> {
     Ok(())
 }
 
+/// The factor, at most 1, that brings the global norm of `tree` down to `max_norm`.
 pub(super) fn clip_factor(tree: &dyn Tree, max_norm: f64) -> Result<NamedArray> {
     check_max_norm(max_norm)?;
     (max_norm / global_norm(tree)?)?.minimum(1)

@@ -1,41 +1,48 @@
-//! Skipping gradients that are not finite, and scaling the loss so that few are.
+//! Skipping non-finite gradients, and dynamic loss scaling.
 
-use super::choices::Overall;
+use super::config::RecipeConfig;
 use crate::Tree;
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::trace::NamedArray;
 
-/// The greatest scale whose inverse is a normal f32. XLA divides by multiplying, and flushes the others to zero.
-const GREATEST_SCALE: f32 = 1.0 / f32::MIN_POSITIVE;
+/// The largest scale whose reciprocal is a normal f32. XLA divides by multiplying with the reciprocal, and flushes
+/// subnormal numbers to zero.
+const MAX_LOSS_SCALE: f32 = 1.0 / f32::MIN_POSITIVE;
 
+/// The state for skipping non-finite gradients. The field names, here and in [`LossScale`], are tensor names in
+/// checkpoints.
 #[derive(Clone, Tree)]
 pub(super) struct FiniteGuard {
+    /// The number of gradients that were skipped, as an i32 scalar.
     pub skipped: NamedArray,
     pub loss: Option<LossScale>,
 }
 
+/// The state of dynamic loss scaling.
 #[derive(Clone, Tree)]
 pub(super) struct LossScale {
     pub scale: NamedArray,
-    /// How many finite gradients have come in a row since the scale last changed.
+    /// The number of consecutive finite gradients since the scale last changed.
     streak: NamedArray,
     #[tree(static)]
     growth_interval: usize,
 }
 
 impl FiniteGuard {
-    pub fn new(overall: &Overall) -> Option<Self> {
-        let loss = overall.loss_scale.map(|scaling| LossScale {
-            scale: NamedArray::scalar((scaling.initial as f32).min(GREATEST_SCALE)),
+    /// Returns the initial state, or `None` if the recipe does not skip non-finite gradients.
+    pub fn new(recipe: &RecipeConfig) -> Option<Self> {
+        let loss = recipe.loss_scale.map(|scaling| LossScale {
+            scale: NamedArray::scalar((scaling.initial as f32).min(MAX_LOSS_SCALE)),
             streak: NamedArray::scalar(0),
             growth_interval: scaling.growth_interval,
         });
-        overall.skips.then(|| Self { skipped: NamedArray::scalar(0), loss })
+        recipe.skips_non_finite.then(|| Self { skipped: NamedArray::scalar(0), loss })
     }
 
-    /// Takes the loss scale out of `grads`, and says whether they are all finite.
-    pub fn inspect(&mut self, grads: &mut [NamedArray]) -> Result<NamedArray> {
+    /// Divides `grads` by the loss scale, and returns whether all of them are finite. Also updates the count of skipped
+    /// gradients and the loss scale.
+    pub fn unscale_and_check(&mut self, grads: &mut [NamedArray]) -> Result<NamedArray> {
         let mut is_finite = NamedArray::scalar(true);
         for grad in grads {
             if let Some(loss) = &self.loss {
@@ -45,11 +52,11 @@ impl FiniteGuard {
         }
         self.skipped = (&self.skipped + (!&is_finite)?.cast(DType::I32))?;
         if let Some(LossScale { scale, streak, growth_interval }) = &mut self.loss {
-            let longer = is_finite.where_(&*streak + 1, 0)?;
-            let (grows, wide) = (longer.ge(*growth_interval)?, scale.cast(DType::F32)?);
-            let changed = is_finite.where_(grows.where_(&wide * 2.0, &wide), &wide * 0.5)?;
-            *scale = changed.clip(1.0, GREATEST_SCALE)?.cast(scale.dtype())?;
-            *streak = grows.where_(0, longer)?;
+            let new_streak = is_finite.where_(&*streak + 1, 0)?;
+            let (grows, old_scale) = (new_streak.ge(*growth_interval)?, scale.cast(DType::F32)?);
+            let new_scale = is_finite.where_(grows.where_(&old_scale * 2.0, &old_scale), &old_scale * 0.5)?;
+            *scale = new_scale.clip(1.0, MAX_LOSS_SCALE)?.cast(scale.dtype())?;
+            *streak = grows.where_(0, new_streak)?;
         }
         Ok(is_finite)
     }

@@ -1,8 +1,9 @@
-//! Optimizers, for any tree or [`Part`](crate::Part).
+//! Optimizers, for any tree or [`Part`](crate::Part) of parameters.
 //!
-//! [`Sgd`], [`Adam`], [`Lion`], [`Muon`] and [`Adafactor`] are settings, and [`Settings`] makes the same of a [`Rule`]
-//! of your own. Their `init` gives an [`Optimizer`], which is a tree. A [`Recipe`] joins several by [`Group`]s of
-//! leaves, and adds accumulation, an average of the weights, and loss scaling.
+//! [`Sgd`], [`Adam`], [`Lion`], [`Muon`] and [`Adafactor`] hold an optimizer's settings, and [`Settings`] does the same
+//! for a custom [`Rule`]. Their `init` method returns an [`Optimizer`], a tree that holds the optimizer state. A
+//! [`Recipe`] applies different rules to different [`Group`]s of parameters, and adds gradient accumulation, a moving
+//! average of the weights, and loss scaling.
 //!
 //! ```
 //! use axtree::optim::{Adam, Optimizer};
@@ -23,8 +24,8 @@
 //! ```
 
 mod accumulate;
-mod choices;
 mod clip;
+mod config;
 mod descent;
 mod guard;
 mod plan;
@@ -34,7 +35,7 @@ mod rules;
 mod schedule;
 mod settings;
 mod state;
-mod tables;
+mod state_trees;
 
 pub use clip::{clip_by_global_norm, global_norm};
 pub use recipe::{Group, Recipe};

@@ -1,193 +1,235 @@
-//! Which group takes each leaf and each layer, and which moments that needs. It holds no size, so it outlives a resize.
+//! The static part of an optimizer: the group of each leaf and layer, and the moments that each leaf needs.
+//!
+//! A plan holds axis names but no sizes, so it stays valid after a resize.
 
 use std::fmt;
 use std::ops::{Deref, Range};
 use std::sync::Arc;
 
-use super::choices::{GroupChoices, LayerRange, Overall, Tuning, or_none};
+use super::config::{GroupConfig, LayerRange, RecipeConfig, StepTuning, or_none};
 use super::rule::AnyRule;
-use super::tables::{Float, floats};
+use super::state_trees::{FloatLeaf, float_leaves};
 use crate::axis::{Axis, Name};
 use crate::error::{Error, Result, ensure, err};
 use crate::nn::Linear;
 use crate::trace::NamedArray;
 use crate::tree::{Path, Tree, find_nodes};
 
+/// An optimizer's configuration, resolved against the parameters that it was initialized with.
 #[derive(PartialEq)]
 pub(super) struct UpdatePlan {
-    /// The main group is the last.
+    /// The main group comes last.
     pub groups: Vec<GroupPlan>,
-    /// One for each float leaf.
+    /// One for each float leaf of the parameters, in tree order.
     pub leaves: Vec<LeafPlan>,
-    pub overall: Overall,
+    pub recipe: RecipeConfig,
 }
 
+/// The part of a [`GroupConfig`] that is still needed after its filters have been evaluated.
 #[derive(PartialEq)]
 pub(super) struct GroupPlan {
     pub name: Option<String>,
     pub rule: AnyRule,
-    pub tuning: Tuning,
+    pub tuning: StepTuning,
     pub layers: Option<LayerRange>,
 }
 
+/// How one float leaf is updated.
 #[derive(PartialEq)]
 pub(super) struct LeafPlan {
-    /// The names of its axes, sorted.
-    pub names: Vec<&'static str>,
-    /// The groups that share its layers, in their order. The last takes all that the others leave.
-    pub takers: Vec<Taker>,
-    /// Their distinct rules, each with the numbers of its moments. Groups with equal rules share both.
-    pub rules: Vec<(AnyRule, Range<usize>)>,
+    /// The names of the leaf's axes, sorted.
+    pub axis_names: Vec<&'static str>,
+    /// The groups that the leaf's layers belong to, in order of priority. The last gets all remaining layers.
+    pub memberships: Vec<Membership>,
+    /// The distinct rules of those groups. Groups with equal rules share one entry, and so share their moments.
+    pub rules: Vec<LeafRule>,
 }
 
+/// Says that a leaf, or some of its layers, belongs to a group.
 #[derive(PartialEq)]
-pub(super) struct Taker {
+pub(super) struct Membership {
+    /// An index into [`UpdatePlan::groups`].
     pub group: usize,
-    /// Its place among the leaf's rules.
+    /// An index into [`LeafPlan::rules`].
     pub rule: usize,
+    /// Whether the group applies weight decay to this leaf.
     pub decays: bool,
+}
+
+/// A rule that updates a leaf.
+#[derive(PartialEq)]
+pub(super) struct LeafRule {
+    pub rule: AnyRule,
+    /// Which of the leaf's moments belong to this rule.
+    pub moments: Range<usize>,
 }
 
 /// The axes of each moment of one leaf.
 pub(super) type MomentAxes = Vec<Vec<Axis>>;
 
-/// The axes of the stacks that a leaf lies in, if it has them.
-pub(super) fn stacks_of(path: &Path, leaf: &NamedArray) -> Vec<Axis> {
+/// The layer axes of the stacks around the leaf at `path`. An axis that the leaf lacks is left out.
+pub(super) fn stack_axes_of(path: &Path, leaf: &NamedArray) -> Vec<Axis> {
     path.stack_axes().filter_map(|stack| leaf.ty().find(stack.name())).collect()
 }
 
-pub(super) fn sorted_names(leaf: &NamedArray) -> Vec<&'static str> {
+pub(super) fn sorted_axis_names(leaf: &NamedArray) -> Vec<&'static str> {
     let mut names: Vec<_> = leaf.axes().iter().map(Axis::name).collect();
     names.sort_unstable();
     names
 }
 
-fn in_group(error: Error, group: &GroupChoices) -> Error {
+/// Adds the name of `group` to an error, unless it is the main group.
+fn in_group(error: Error, group: &GroupConfig) -> Error {
     match &group.name {
         Some(name) => error.context(format_args!("the group `{name}`")),
         None => error,
     }
 }
 
+/// Checks the settings of each group, and that the groups have distinct names.
+fn check_groups(groups: &[GroupConfig]) -> Result<()> {
+    for (index, group) in groups.iter().enumerate() {
+        group.check().map_err(|error| in_group(error, group))?;
+        let Some(name) = &group.name else { continue };
+        ensure!(!name.is_empty(), InvalidArgument, "a group's name cannot be empty");
+        let is_new = groups[..index].iter().all(|earlier| earlier.name != group.name);
+        ensure!(is_new, InvalidArgument, "two groups are called `{name}`");
+    }
+    Ok(())
+}
+
 impl UpdatePlan {
-    pub fn new(groups: &[GroupChoices], overall: &Overall, params: &dyn Tree) -> Result<(Self, Vec<MomentAxes>)> {
-        overall.check()?;
-        for (index, group) in groups.iter().enumerate() {
-            group.check().map_err(|error| in_group(error, group))?;
-            let Some(name) = &group.name else { continue };
-            ensure!(!name.is_empty(), InvalidArgument, "a group's name cannot be empty");
-            let is_new = groups[..index].iter().all(|earlier| earlier.name != group.name);
-            ensure!(is_new, InvalidArgument, "two groups are called `{name}`");
-        }
-        let (floats, linears) = (floats(params)?, find_nodes::<Linear>(params)?);
+    /// Assigns the float leaves of `params` to `groups`. Returns the plan, and the axes of each leaf's moments.
+    pub fn new(groups: &[GroupConfig], recipe: &RecipeConfig, params: &dyn Tree) -> Result<(Self, Vec<MomentAxes>)> {
+        recipe.check()?;
+        check_groups(groups)?;
+        let (floats, linears) = (float_leaves(params)?, find_nodes::<Linear>(params)?);
         ensure!(!floats.is_empty(), Structure, "the parameters have no float leaf, so there is nothing to train");
-        let plan_leaf = |float: &Float| {
-            let linear = linears.iter().find(|(_, linear)| std::ptr::eq(&linear.weight, float.1));
-            let inputs: Option<Vec<Name>> =
+        let plan_leaf = |(path, leaf): &FloatLeaf| {
+            let linear = linears.iter().find(|(_, linear)| std::ptr::eq(&linear.weight, *leaf));
+            let linear_inputs: Option<Vec<Name>> =
                 linear.map(|(_, linear)| linear.inputs().iter().map(|axis| axis.name).collect());
-            LeafPlan::new(groups, float, inputs.as_deref()).map_err(|error| error.at(&float.0))
+            LeafPlan::new(groups, path, leaf, linear_inputs.as_deref()).map_err(|error| error.at(path))
         };
         let (leaves, moments): (Vec<_>, Vec<_>) = floats.iter().map(plan_leaf).collect::<Result<_>>()?;
-        let kept =
-            |GroupChoices { name, rule, common, layers, .. }| GroupPlan { name, rule, tuning: common.tuning, layers };
-        let plan = Self { groups: groups.iter().cloned().map(kept).collect(), leaves, overall: overall.clone() };
-        for (index, group) in groups.iter().enumerate().filter(|(_, group)| group.name.is_some()) {
-            if plan.takers_of(index).next().is_none() {
-                let which = group.layers.as_ref().map(|layers| format!(" in a `Stacked` along `{}`", layers.axis));
-                let which = which.unwrap_or_default();
+        let plan_group =
+            |GroupConfig { name, rule, common, layers, .. }| GroupPlan { name, rule, tuning: common.tuning, layers };
+        let plan = Self { groups: groups.iter().cloned().map(plan_group).collect(), leaves, recipe: recipe.clone() };
+        for (index, group) in groups.iter().enumerate() {
+            if group.name.is_some() && plan.members_of(index).next().is_none() {
+                let in_stack = group.layers.as_ref().map(|layers| format!(" in a `Stacked` along `{}`", layers.axis));
+                let in_stack = in_stack.unwrap_or_default();
                 let error =
-                    err!(Structure, "it takes nothing: no float leaf{which} fits it, or earlier groups take all");
+                    err!(Structure, "it takes nothing: no float leaf{in_stack} fits it, or earlier groups take all");
                 return Err(in_group(error, group));
             }
         }
         Ok((plan, moments))
     }
 
-    fn takers_of(&self, group: usize) -> impl Iterator<Item = &Taker> {
-        self.leaves.iter().flat_map(|leaf| &leaf.takers).filter(move |taker| taker.group == group)
+    /// One item for each leaf that belongs, at least in part, to the group with this index.
+    fn members_of(&self, group: usize) -> impl Iterator<Item = &Membership> {
+        self.leaves.iter().flat_map(|leaf| &leaf.memberships).filter(move |membership| membership.group == group)
     }
 
-    /// Those of `params` that have a moment of this number. Any that the plan does not know are among them.
-    pub fn with_moment<'a, T>(&'a self, number: usize, params: &'a [T]) -> impl Iterator<Item = &'a T> {
-        let has_it = move |index: usize| self.leaves.get(index).is_none_or(|leaf| number < leaf.moment_count());
-        params.iter().enumerate().filter(move |(index, _)| has_it(*index)).map(|(_, param)| param)
+    /// The items of `params` that have a moment with this index. Items beyond the planned leaves are included, so that
+    /// the caller reports them as a mismatch.
+    pub fn with_moment<'a, T>(&'a self, moment: usize, params: &'a [T]) -> impl Iterator<Item = &'a T> {
+        let has_moment = move |index: usize| self.leaves.get(index).is_none_or(|leaf| moment < leaf.moment_count());
+        params.iter().enumerate().filter(move |(index, _)| has_moment(*index)).map(|(_, param)| param)
     }
 
-    /// The settings that no leaf holds, by the names of the methods that set them.
+    /// The static settings as text, each named after the method that sets it. A group's settings have its name as a
+    /// prefix. Checkpoints store these names and values, so they must not change.
     pub fn describe(&self) -> Vec<(String, String)> {
-        let mut all = Vec::new();
+        let mut described = Vec::new();
         for (index, GroupPlan { name, rule, tuning, layers }) in self.groups.iter().enumerate() {
-            let (taken, decayed) =
-                (self.takers_of(index).count(), self.takers_of(index).filter(|own| own.decays).count());
+            let members = self.members_of(index).count();
+            let decayed = self.members_of(index).filter(|membership| membership.decays).count();
             let mut settings = rule.describe();
             settings.push(("weight_decay", (if decayed > 0 { tuning.weight_decay } else { 0.0 }).to_string()));
-            settings.extend((decayed > 0).then(|| ("decay_only", format!("{decayed} of {taken} leaves"))));
+            if decayed > 0 {
+                settings.push(("decay_only", format!("{decayed} of {members} leaves")));
+            }
             settings.push(("clip_norm", or_none(tuning.clip_norm)));
             settings.push(("schedule", or_none(tuning.schedule.as_ref().map(|schedule| format!("{schedule:?}")))));
             if name.is_some() {
-                let shown = |LayerRange { axis, range }: &LayerRange| match range.end {
+                let describe_range = |LayerRange { axis, range }: &LayerRange| match range.end {
                     usize::MAX => format!("{axis} {}..", range.start),
                     _ => format!("{axis} {range:?}"),
                 };
-                settings.push(("only", format!("{taken} of {} leaves", self.leaves.len())));
-                settings.push(("layers", layers.as_ref().map_or("all".into(), shown)));
+                settings.push(("only", format!("{members} of {} leaves", self.leaves.len())));
+                settings.push(("layers", layers.as_ref().map_or("all".into(), describe_range)));
             }
             let prefix = name.as_ref().map(|name| format!("{name}.")).unwrap_or_default();
-            all.extend(settings.into_iter().map(|(setting, value)| (format!("{prefix}{setting}"), value)));
+            described.extend(settings.into_iter().map(|(setting, value)| (format!("{prefix}{setting}"), value)));
         }
-        all.extend(self.overall.describe().into_iter().map(|(setting, value)| (setting.into(), value)));
-        all
+        described.extend(self.recipe.describe().into_iter().map(|(setting, value)| (setting.into(), value)));
+        described
     }
 }
 
 impl LeafPlan {
-    fn new(groups: &[GroupChoices], (path, leaf): &Float, inputs: Option<&[Name]>) -> Result<(Self, MomentAxes)> {
-        let stacks = stacks_of(path, leaf);
-        let layer: Vec<Axis> = leaf.axes().iter().copied().filter(|axis| !stacks.contains(axis)).collect();
-        let mut plan = Self { names: sorted_names(leaf), takers: Vec::new(), rules: Vec::new() };
-        let (mut moments, mut taken) = (Vec::new(), Vec::new());
-        for (index, group) in groups.iter().enumerate() {
-            let has_layers = |layers: &LayerRange| {
-                stacks.iter().any(|stack| stack.name == layers.axis) && !is_covered(layers.axis, &layers.range, &taken)
+    /// Offers the leaf to each group in turn, until all its layers have a group. If the leaf is the weight of a
+    /// `Linear`, `linear_inputs` are that layer's input axes.
+    fn new(
+        groups: &[GroupConfig],
+        path: &Path,
+        leaf: &NamedArray,
+        linear_inputs: Option<&[Name]>,
+    ) -> Result<(Self, MomentAxes)> {
+        let stack_axes = stack_axes_of(path, leaf);
+        let layer_axes: Vec<Axis> = leaf.axes().iter().copied().filter(|axis| !stack_axes.contains(axis)).collect();
+        // A rule declares the moments of one layer. One that is shaped like the layer keeps the leaf's axis order.
+        let for_all_layers = |moment: Vec<Axis>| {
+            if moment == layer_axes { leaf.axes().to_vec() } else { [&stack_axes[..], &moment].concat() }
+        };
+        let mut plan = Self { axis_names: sorted_axis_names(leaf), memberships: Vec::new(), rules: Vec::new() };
+        let (mut moments, mut assigned) = (Vec::new(), Vec::new());
+        for (group_index, group) in groups.iter().enumerate() {
+            let has_unassigned_layers = |layers: &LayerRange| {
+                stack_axes.iter().any(|stack| stack.name == layers.axis)
+                    && !is_covered(layers.axis, &layers.range, &assigned)
             };
-            if !group.layers.as_ref().is_none_or(has_layers) || !group.takes.accepts(path, leaf) {
+            if !group.layers.as_ref().is_none_or(has_unassigned_layers) || !group.filter.accepts(path, leaf) {
                 continue;
             }
-            let rule = group.rule.for_leaf(&layer, inputs).map_err(|error| in_group(error, group))?;
-            let rule = rule.unwrap_or_else(|| group.rule.clone());
-            let place = plan.rules.iter().position(|(known, _)| *known == rule).unwrap_or(plan.rules.len());
-            if place == plan.rules.len() {
-                let whole =
-                    |own: Vec<Axis>| if own == layer { leaf.axes().to_vec() } else { [&stacks[..], &own].concat() };
-                let first = moments.len();
-                moments.extend(rule.moments(&layer).into_iter().map(whole));
-                plan.rules.push((rule, first..moments.len()));
+            let specialized =
+                group.rule.for_leaf(&layer_axes, linear_inputs).map_err(|error| in_group(error, group))?;
+            let rule = specialized.unwrap_or_else(|| group.rule.clone());
+            let rule_index = plan.rules.iter().position(|earlier| earlier.rule == rule).unwrap_or(plan.rules.len());
+            if rule_index == plan.rules.len() {
+                let first_moment = moments.len();
+                moments.extend(rule.moments(&layer_axes).into_iter().map(for_all_layers));
+                plan.rules.push(LeafRule { rule, moments: first_moment..moments.len() });
             }
-            let decays = group.common.tuning.weight_decay > 0.0 && group.common.decays.accepts(path, leaf);
-            plan.takers.push(Taker { group: index, rule: place, decays });
-            taken.extend(&group.layers);
-            if group.layers.as_ref().is_none_or(|layers| is_covered(layers.axis, &(0..usize::MAX), &taken)) {
+            let decays = group.common.tuning.weight_decay > 0.0 && group.common.decay_filter.accepts(path, leaf);
+            plan.memberships.push(Membership { group: group_index, rule: rule_index, decays });
+            assigned.extend(&group.layers);
+            if group.layers.as_ref().is_none_or(|layers| is_covered(layers.axis, &(0..usize::MAX), &assigned)) {
                 break;
             }
         }
         Ok((plan, moments))
     }
 
+    /// The number of moments of all the leaf's rules together.
     pub fn moment_count(&self) -> usize {
-        self.rules.last().map_or(0, |(_, moments)| moments.end)
+        self.rules.last().map_or(0, |rule| rule.moments.end)
     }
 }
 
-/// Whether each of the layers in `range` along `axis` is in one of the `taken` ranges.
-fn is_covered(axis: Name, range: &Range<usize>, taken: &[&LayerRange]) -> bool {
+/// Whether every layer in `range` along `axis` is in one of the `assigned` ranges.
+fn is_covered(axis: Name, range: &Range<usize>, assigned: &[&LayerRange]) -> bool {
     let mut next = range.start;
-    while let Some(holder) = taken.iter().find(|layers| layers.axis == axis && layers.range.contains(&next)) {
-        next = holder.range.end;
+    while let Some(covering) = assigned.iter().find(|layers| layers.axis == axis && layers.range.contains(&next)) {
+        next = covering.range.end;
     }
     next >= range.end
 }
 
-/// A plan as a static field. `jit` compares it on every call, and mostly with itself.
+/// A plan as a static field of a tree. `jit` compares static fields on every call, and a plan is nearly always compared
+/// with itself, so equality checks the pointer first.
 #[derive(Clone)]
 pub(super) struct SharedPlan(pub Arc<UpdatePlan>);
 

@@ -1,9 +1,8 @@
-//! Several rules in one optimizer, and what happens around their step.
+//! Parameter groups, and the recipe that combines them with accumulation, averaging and loss scaling.
 
 use std::ops::RangeBounds;
-use std::sync::Arc;
 
-use super::choices::{GroupChoices, LayerRange, LossScaling, Overall};
+use super::config::{GroupConfig, LayerRange, LeafFilter, LossScaling, RecipeConfig};
 use super::settings::Settings;
 use super::state::Optimizer;
 use crate::axis::{Name, half_open};
@@ -12,109 +11,147 @@ use crate::origin::Origin;
 use crate::trace::NamedArray;
 use crate::tree::{Path, Tree};
 
-/// Some of the parameters, with a rule and a learning rate of their own.
+/// A parameter group: a selection of the parameters, with its own rule and learning rate. Add it to a [`Recipe`].
+///
+/// ```
+/// use axtree::optim::{Group, Recipe, Sgd};
+/// use axtree::prelude::*;
+///
+/// let ones = NamedArray::ones([("layer", 3)], DType::F32)?;
+/// let mut model = (Stacked::new(("layer", 3), ones)?, NamedArray::scalar(1.0f32));
+/// let mut optimizer = Recipe::new(Sgd::new(0.5))
+///     .group(Group::new("frozen", Sgd::new(0.0)).layers("layer", ..2))
+///     .group(Group::new("head", Sgd::new(0.125)).only(|path, _| path.starts_with("1")))
+///     .init(&model)?;
+///
+/// optimizer.set_group_rate("head", 0.25)?;
+/// assert_eq!(optimizer.group_rate("head")?.item::<f32>()?, 0.25);
+///
+/// let grads = model.clone();
+/// optimizer.update(&mut model, &grads)?;
+/// assert_eq!(model.0.stacked().to_vec::<f32>()?, [1.0, 1.0, 0.5]);
+/// assert_eq!(model.1.item::<f32>()?, 0.75);
+/// # Ok::<(), axtree::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct Group(GroupChoices);
+pub struct Group(GroupConfig);
 
 impl Group {
-    /// A group that takes every leaf, until it is narrowed. Its `name` stands in checkpoints and messages.
+    /// Creates a group that selects every leaf, until [`only`](Self::only) or [`layers`](Self::layers) narrows it.
+    /// `name` identifies the group in checkpoints and error messages.
     pub fn new(name: &str, settings: impl Into<Settings>) -> Self {
         Self(settings.into().into_group(Some(name.into())))
     }
 
-    /// Takes only the leaves that `filter` accepts.
+    /// Selects only the leaves for which `filter` returns true. The filter runs once, in [`Recipe::init`].
     pub fn only(mut self, filter: impl Fn(&Path, &NamedArray) -> bool + Send + Sync + 'static) -> Self {
-        self.0.takes.0 = Some(Arc::new(filter));
+        self.0.filter = LeafFilter::new(filter);
         self
     }
 
-    /// Takes only leaves in a [`Stacked`](crate::Stacked) along `axis`, and of those only the layers in `range`. An open
-    /// range takes the layers that a resize adds, too.
+    /// Selects only the leaves inside a [`Stacked`](crate::Stacked) along `axis`, and only their layers in `range`. A
+    /// range with no end also includes the layers that a later resize adds.
     pub fn layers(mut self, axis: &str, range: impl RangeBounds<usize>) -> Self {
         self.0.layers = Some(LayerRange { axis: Name::new(axis), range: half_open(range, usize::MAX) });
         self
     }
 }
 
-/// The settings of an optimizer that has several rules, or does more than apply one.
+/// The settings of an optimizer that has several parameter [`Group`]s, or that uses gradient accumulation, a moving
+/// average of the weights, or loss scaling.
 ///
-/// Whatever the order of the calls, a gradient is unscaled, checked, accumulated and clipped, then each group takes its
-/// step, and then the weights are averaged.
+/// The order of the builder calls does not affect the order of the work. A gradient is unscaled, checked for non-finite
+/// values, accumulated and clipped. Then each group takes its step, and finally the moving average is updated.
 ///
 /// ```
-/// use axtree::optim::{Adam, Group, Recipe, Sgd};
+/// use axtree::optim::{Recipe, Sgd};
 /// use axtree::prelude::*;
 ///
-/// let mut blocks = Stacked::new(("layer", 3), NamedArray::ones([("layer", 3)], DType::F32)?)?;
-/// let frozen = Group::new("frozen", Sgd::new(0.0)).layers("layer", ..2);
-/// let mut optimizer = Recipe::new(Adam::new(0.5)).group(frozen).accumulate(2).init(&blocks)?;
+/// let mut weight = NamedArray::scalar(0.0f32);
+/// let recipe = Recipe::new(Sgd::new(1.0)).accumulate(2).average(0.5).loss_scaling(8.0, 2000);
+/// let mut optimizer = recipe.init(&weight)?;
 ///
-/// let grads = blocks.clone();
-/// (0..2).try_for_each(|_| optimizer.update(&mut blocks, &grads))?;
-/// assert_eq!(blocks.stacked().to_vec::<f32>()?[..2], [1.0, 1.0]);
-/// assert_eq!(optimizer.steps().item::<i32>()?, 1);
+/// // The infinite gradient is skipped and halves the loss scale. The others make two steps, of 3 and 6.
+/// for slope in [f32::INFINITY, 2.0, 4.0, 5.0, 7.0] {
+///     let grads = grad(&weight, |weight| (weight * slope)? * optimizer.loss_scale())?;
+///     optimizer.update(&mut weight, &grads)?;
+/// }
+/// assert_eq!((optimizer.skipped().item::<i32>()?, optimizer.loss_scale().item::<f32>()?), (1, 4.0));
+/// assert_eq!((optimizer.steps().item::<i32>()?, weight.item::<f32>()?), (2, -9.0));
+///
+/// // The weight was -3 and then -9, and the later value counts twice as much.
+/// assert!((optimizer.averaged(&weight)?.item::<f32>()? + 7.0).abs() < 1e-5);
 /// # Ok::<(), axtree::Error>(())
 /// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Recipe {
-    /// The main group is the last.
-    groups: Vec<GroupChoices>,
-    overall: Overall,
+    /// The main group comes last.
+    groups: Vec<GroupConfig>,
+    config: RecipeConfig,
 }
 
 impl Recipe {
-    /// Trains with `main` whatever no group takes.
+    /// Creates a recipe that uses the settings `main` for every parameter that no group selects.
     pub fn new(main: impl Into<Settings>) -> Self {
-        Self { groups: vec![main.into().into_group(None)], overall: Overall::default() }
+        Self { groups: vec![main.into().into_group(None)], config: RecipeConfig::default() }
     }
 
-    /// Adds a group. Each leaf, and each layer of one, goes to the first group that takes it.
+    /// Adds a parameter group. Each leaf, or each layer of a stacked leaf, belongs to the first group that selects it.
+    /// See the example of [`Group`].
     pub fn group(mut self, group: Group) -> Self {
         self.groups.insert(self.groups.len() - 1, group.0);
         self
     }
 
-    /// Scales the gradients of all groups together, as [`clip_by_global_norm`](super::clip_by_global_norm) does.
+    /// Clips the gradients of all groups together, as [`clip_by_global_norm`](super::clip_by_global_norm) does.
     pub fn clip_norm(mut self, max_norm: f64) -> Self {
-        self.overall.clip_norm = Some(max_norm);
+        self.config.clip_norm = Some(max_norm);
         self
     }
 
-    /// Takes one step for every `count` calls of [`Optimizer::update`], with the mean of their gradients.
+    /// Accumulates gradients: every `count` calls of [`Optimizer::update`] make one step, with the mean of their
+    /// gradients. See the example of [`Recipe`].
     pub fn accumulate(mut self, count: usize) -> Self {
-        self.overall.accumulate = Some(count);
+        self.config.accumulate = Some(count);
         self
     }
 
-    /// Keeps an exponential moving average of the weights, for [`Optimizer::averaged`]. Each step keeps `decay` of it.
+    /// Keeps an exponential moving average (EMA) of the weights, which [`Optimizer::averaged`] returns. After each
+    /// step, the average becomes `decay * average + (1 - decay) * weights`. See the example of [`Recipe`].
     #[doc(alias = "ema")]
     pub fn average(mut self, decay: f64) -> Self {
-        self.overall.average = Some(decay);
+        self.config.average = Some(decay);
         self
     }
 
-    /// Ignores a gradient that has a NaN or an infinity anywhere, and counts it in [`Optimizer::skipped`].
+    /// Skips an update if any of its gradients has a NaN or an infinity. [`Optimizer::skipped`] counts those updates.
     pub fn skip_non_finite(mut self) -> Self {
-        self.overall.skips = true;
+        self.config.skips_non_finite = true;
         self
     }
 
-    /// Scales the loss, so that small gradients survive in f16. Multiply the loss by [`Optimizer::loss_scale`], and
-    /// `update` divides the gradients by it.
+    /// Turns on dynamic loss scaling, which keeps small gradients from underflowing in f16. Multiply your loss by
+    /// [`Optimizer::loss_scale`], and [`Optimizer::update`] divides the gradients by it. See the example of [`Recipe`].
     ///
-    /// A gradient that is not finite is [skipped](Self::skip_non_finite), and halves the scale, down to 1.
-    /// `growth_interval` finite ones in a row double it. PyTorch's choices are 65,536 and 2,000.
+    /// The scale starts at `initial`. A non-finite gradient is [skipped](Self::skip_non_finite) and halves the scale,
+    /// but never below 1. After `growth_interval` consecutive finite gradients, the scale doubles. PyTorch's defaults
+    /// are 65,536 and 2,000.
     pub fn loss_scaling(mut self, initial: f64, growth_interval: usize) -> Self {
-        self.overall.loss_scale = Some(LossScaling { initial, growth_interval });
+        self.config.loss_scale = Some(LossScaling { initial, growth_interval });
         self.skip_non_finite()
     }
 
-    /// An optimizer for the float leaves of `params`, with zero moments. It is an error if a group takes nothing.
+    /// Creates an optimizer for the float leaves of `params`. Its moments start at zero.
+    ///
+    /// # Errors
+    ///
+    /// Fails if a setting is out of range, if a group's name is empty or used twice, if a group selects no parameters,
+    /// if `params` have no float leaf, or if [`Muon`](super::Muon) cannot tell the inputs of a leaf from its outputs.
     #[track_caller]
     pub fn init(&self, params: &dyn Tree) -> Result<Optimizer> {
         let _origin = Origin::enter_caller();
-        Optimizer::new(&self.groups, &self.overall, params)
+        Optimizer::new(&self.groups, &self.config, params)
     }
 }

@@ -1,4 +1,4 @@
-//! What turns a gradient into a direction.
+//! The update rule of an optimizer, which turns a gradient into a step direction.
 
 use std::any::Any;
 use std::fmt::Debug;
@@ -11,9 +11,10 @@ use crate::error::{Result, ensure};
 use crate::origin::Origin;
 use crate::trace::NamedArray;
 
-/// The arithmetic of an optimizer, for one parameter. [`Settings::new`](super::Settings::new) adds all the rest.
+/// The update rule of an optimizer, for a single parameter. Implement it for a custom optimizer, and pass it to
+/// [`Settings::new`](super::Settings::new), which adds the learning rate, schedule, weight decay and clipping.
 ///
-/// Inside a [`Stacked`](crate::Stacked), a rule sees one layer at a time.
+/// For a parameter inside a [`Stacked`](crate::Stacked), the rule sees one layer at a time.
 ///
 /// ```
 /// use axtree::optim::{Rule, Settings, Step};
@@ -40,93 +41,130 @@ use crate::trace::NamedArray;
 /// # Ok::<(), axtree::Error>(())
 /// ```
 pub trait Rule: Debug + Send + Sync + 'static {
-    /// The axes of each moment that the rule keeps for a parameter with these axes.
+    /// Returns the axes of each moment (an array of optimizer state) that the rule keeps for a parameter with the axes
+    /// `param`.
     ///
-    /// Moments start as zeros, and grow with zeros. After a resize they keep the names of their axes, and this is not
-    /// asked again.
+    /// Moments start as zeros, and a resize fills their new entries with zeros. This method is called only when the
+    /// optimizer is initialized: a resize keeps the axis names of each moment, and changes only their sizes.
     fn moments(&self, param: &[Axis]) -> Vec<Vec<Axis>>;
 
-    /// Brings `moments` up to date, and gives the direction to step against. It has the gradient's axes and dtype, and
-    /// the parameter moves by the learning rate times it.
+    /// Updates `moments`, and returns the step direction. The new parameter is `param - learning_rate * direction`.
+    ///
+    /// The direction must have the axes and the dtype of the gradient, and each moment must keep its axes and dtype.
     fn direction(&self, step: &Step, moments: &mut [NamedArray]) -> Result<NamedArray>;
 }
 
-/// What a [`Rule`] is told about one parameter. These arrays and the moments have one dtype: f32 or f64.
+/// The inputs of a [`Rule`] for one parameter in one step. These arrays and the moments all have the same dtype, f32 or
+/// f64.
 #[derive(Debug)]
 pub struct Step<'a> {
     /// The gradient, after accumulation and clipping.
     pub grad: &'a NamedArray,
-    /// The parameter.
+    /// The current value of the parameter.
     pub param: &'a NamedArray,
-    /// The optimizer's step count, and the counts along those of the parameter's axes that have grown.
+    /// The optimizer's step count, followed by the per-entry step counts of each axis that has grown.
     pub(super) counts: &'a [NamedArray],
 }
 
 impl Step<'_> {
-    /// For each entry of `moment`, the number of this step, from 1. Entries that a resize added count from when they
-    /// came, so use this for a bias correction. It has only those of the moment's axes that have grown.
+    /// Returns the number of the current step, starting from 1, for each entry of `moment`. Use it for bias correction:
+    /// entries that a resize added count from the step at which they were added.
+    ///
+    /// The result has the dtype of the gradient. It is a scalar until an axis of `moment` grows, and then has only the
+    /// axes that have grown.
+    ///
+    /// ```
+    /// use axtree::optim::{Rule, Settings, Step};
+    /// use axtree::prelude::*;
+    ///
+    /// /// Divides the gradient of step n by n.
+    /// #[derive(Debug, PartialEq)]
+    /// struct Harmonic;
+    ///
+    /// impl Rule for Harmonic {
+    ///     fn moments(&self, _: &[Axis]) -> Vec<Vec<Axis>> {
+    ///         Vec::new()
+    ///     }
+    ///
+    ///     fn direction(&self, step: &Step, _: &mut [NamedArray]) -> Result<NamedArray> {
+    ///         step.grad / step.count(step.grad)?
+    ///     }
+    /// }
+    ///
+    /// let mut weight = NamedArray::scalar(0.0f32);
+    /// let mut optimizer = Settings::new(Harmonic, 1.0).init(&weight)?;
+    /// (0..2).try_for_each(|_| optimizer.update(&mut weight, &NamedArray::scalar(1.0f32)))?;
+    /// assert_eq!(weight.item::<f32>()?, -1.5);
+    /// # Ok::<(), axtree::Error>(())
+    /// ```
     #[track_caller]
     pub fn count(&self, moment: &NamedArray) -> Result<NamedArray> {
         let _origin = Origin::enter_caller();
-        least_count(self.counts, moment, self.grad.dtype())
+        steps_per_entry(self.counts, moment, self.grad.dtype())
     }
 }
 
-/// An entry is as old as the youngest of its places along the axes.
-pub(super) fn least_count(counts: &[NamedArray], moment: &NamedArray, dtype: DType) -> Result<NamedArray> {
+/// Returns the number of steps that each entry of `moment` has had, which is the minimum of its counts along its axes.
+/// `counts` is the optimizer's step count, followed by the per-entry counts of each axis that has grown.
+pub(super) fn steps_per_entry(counts: &[NamedArray], moment: &NamedArray, dtype: DType) -> Result<NamedArray> {
     let mut ages = counts[1..].iter().filter(|ages| moment.ty().includes(ages.ty()));
     ages.try_fold(counts[0].clone(), |least, ages| least.broadcast(ages.axes())?.minimum(ages))?.cast(dtype)
 }
 
-/// Moves the moving `average` towards `value`.
-pub(super) fn blended(average: &NamedArray, value: &NamedArray, decay: f64) -> Result<NamedArray> {
+/// One update of an exponential moving average: `decay * average + (1 - decay) * value`.
+pub(super) fn moving_average(average: &NamedArray, value: &NamedArray, decay: f64) -> Result<NamedArray> {
     (average * decay)? + value * (1.0 - decay)
 }
 
-/// A moving `average` that started at zero `count` steps ago, without its bias towards zero.
-pub(super) fn debiased(average: &NamedArray, decay: f64, count: &NamedArray) -> Result<NamedArray> {
-    // 1 - βⁿ, in a form that keeps its digits when β is near 1.
+/// Removes the bias towards zero from a moving `average` that started at zero `count` steps ago.
+pub(super) fn bias_corrected(average: &NamedArray, decay: f64, count: &NamedArray) -> Result<NamedArray> {
+    // This divides by 1 - βⁿ, computed as -expm1(n ln β) so that it stays accurate when β is near 1.
     average * (-1.0 / (count * decay.ln())?.expm1()?)
 }
 
+/// Checks that the decay rate of a moving average is in `[0, 1)`.
 pub(super) fn check_decay(name: &str, value: f64) -> Result<()> {
     ensure!((0.0..1.0).contains(&value), InvalidArgument, "{name} must be at least 0 and below 1, not {value}");
     Ok(())
 }
 
-/// Settings as text, by the names of the methods that set them.
-pub(super) type Described = Vec<(&'static str, String)>;
+/// Settings as pairs of a name and a value. Each is named after the method that sets it.
+pub(super) type SettingList = Vec<(&'static str, String)>;
 
-/// What the library needs to know of a rule, beyond its arithmetic.
-pub(super) trait RuleProperties: Rule + Comparable {
-    /// Its name, under `rule`, and its settings.
-    fn describe(&self) -> Described;
+/// The properties of a rule that the library needs in addition to the public [`Rule`] trait.
+pub(super) trait RuleProperties: Rule + RuleEq {
+    /// The rule's name, under the key `rule`, and its settings. Checkpoints store these, so they must not change.
+    fn describe(&self) -> SettingList;
 
+    /// Checks that the rule's settings are in range.
     fn check(&self) -> Result<()> {
         Ok(())
     }
 
-    /// Whether it treats each entry by itself, and so can take all layers as one array.
+    /// Whether the rule treats every entry independently. If so, it is applied to all layers of a stack as one array.
     fn is_elementwise(&self) -> bool {
         false
     }
 
-    /// The rule for one leaf, if that is another. `inputs` are those of the `Linear` whose weight the leaf is.
-    fn for_leaf(&self, _axes: &[Axis], _inputs: Option<&[Name]>) -> Result<Option<AnyRule>> {
+    /// Returns the rule to use for a leaf with these axes, or `None` to use this rule unchanged. If the leaf is the
+    /// weight of a `Linear`, the second argument has that layer's input axes.
+    fn for_leaf(&self, _axes: &[Axis], _linear_inputs: Option<&[Name]>) -> Result<Option<AnyRule>> {
         Ok(None)
     }
 }
 
-pub(super) trait Comparable: Any {
+/// `PartialEq` for rules behind a trait object.
+pub(super) trait RuleEq: Any {
     fn equals(&self, other: &dyn Any) -> bool;
 }
 
-impl<T: Rule + PartialEq> Comparable for T {
+impl<T: Rule + PartialEq> RuleEq for T {
     fn equals(&self, other: &dyn Any) -> bool {
         other.downcast_ref() == Some(self)
     }
 }
 
+/// A built-in or custom rule, with its type erased.
 #[derive(Clone, Debug)]
 pub(super) struct AnyRule(Arc<dyn RuleProperties>);
 
@@ -135,8 +173,8 @@ impl AnyRule {
         Self(Arc::new(rule))
     }
 
-    pub fn of_user(rule: impl Rule + PartialEq) -> Self {
-        Self::new(OfUser(rule))
+    pub fn custom(rule: impl Rule + PartialEq) -> Self {
+        Self::new(CustomRule(rule))
     }
 }
 
@@ -154,10 +192,11 @@ impl PartialEq for AnyRule {
     }
 }
 
+/// Gives a user's rule the default [`RuleProperties`]. Its `Debug` output is its description.
 #[derive(Debug, PartialEq)]
-struct OfUser<R>(R);
+struct CustomRule<R>(R);
 
-impl<R: Rule> Rule for OfUser<R> {
+impl<R: Rule> Rule for CustomRule<R> {
     fn moments(&self, param: &[Axis]) -> Vec<Vec<Axis>> {
         self.0.moments(param)
     }
@@ -167,8 +206,8 @@ impl<R: Rule> Rule for OfUser<R> {
     }
 }
 
-impl<R: Rule + PartialEq> RuleProperties for OfUser<R> {
-    fn describe(&self) -> Described {
+impl<R: Rule + PartialEq> RuleProperties for CustomRule<R> {
+    fn describe(&self) -> SettingList {
         vec![("rule", format!("{:?}", self.0))]
     }
 }

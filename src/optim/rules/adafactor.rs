@@ -2,64 +2,82 @@
 
 use crate::axis::Axis;
 use crate::error::{Result, ensure};
-use crate::optim::choices::Common;
-use crate::optim::rule::{Described, Rule, RuleProperties, Step};
+use crate::optim::config::CommonConfig;
+use crate::optim::rule::{Rule, RuleProperties, SettingList, Step};
 use crate::optim::settings::built_in;
 use crate::trace::NamedArray;
 
-/// What is added to each squared gradient.
+/// A constant that is added to each squared gradient, to avoid a division by zero.
 const EPS: f64 = 1e-30;
-/// The least root mean square that a parameter is taken to have, so that one of zeros can move.
-const LEAST_SCALE: f64 = 1e-3;
+/// The lower bound on a parameter's root mean square, so that a parameter of all zeros can still move.
+const MIN_PARAM_SCALE: f64 = 1e-3;
 
-/// Adafactor, which keeps a large matrix's second moment as one vector for its rows and one for its columns.
+/// The Adafactor optimizer. It saves memory by factoring the second moment of a large matrix into one vector for the
+/// rows and one for the columns.
 ///
-/// The two longest axes of a leaf are factored. The direction's root mean square is clipped, and then multiplied by the
-/// parameter's, so the learning rate is relative: 0.01 is usual.
+/// The two longest axes of a leaf are the ones that are factored. The direction is clipped by its root mean square, and
+/// then multiplied by the root mean square of the parameter. The learning rate is therefore relative to the size of the
+/// parameter, and 0.01 is a usual value.
+///
+/// ```
+/// # use axtree::{optim::Adafactor, prelude::*};
+/// let axes = [("row", 2), ("column", 3)];
+/// let mut matrix = NamedArray::full(axes, DType::F32, 100.0)?;
+/// let mut optimizer = Adafactor::new(0.01).min_size_to_factor(2).init(&matrix)?;
+///
+/// // The state is two scalars (the step count and the learning rate), and one vector for each axis.
+/// assert_eq!(tree_leaves(&optimizer)?.iter().map(|leaf| leaf.size()).collect::<Vec<_>>(), [1, 1, 2, 3]);
+///
+/// // The step is 1% of the parameter, whatever the size of the gradient.
+/// optimizer.update(&mut matrix, &NamedArray::full(axes, DType::F32, 7.0)?)?;
+/// assert_eq!(matrix.round()?.to_vec::<f32>()?, [99.0; 6]);
+/// # Ok::<(), axtree::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Adafactor {
-    common: Common,
+    common: CommonConfig,
     rule: AdafactorRule,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 struct AdafactorRule {
-    min_size: usize,
+    min_size_to_factor: usize,
     decay_exponent: f64,
     clip_rms: f64,
-    is_relative: bool,
+    scales_by_param: bool,
 }
 
 impl Adafactor {
-    /// Adafactor with Optax's choices, which the other methods give.
+    /// Adafactor with the defaults of Optax. Each of the other methods states its default.
     pub fn new(learning_rate: f64) -> Self {
-        let rule = AdafactorRule { min_size: 128, decay_exponent: 0.8, clip_rms: 1.0, is_relative: true };
-        Self { common: Common::new(learning_rate), rule }
+        let rule = AdafactorRule { min_size_to_factor: 128, decay_exponent: 0.8, clip_rms: 1.0, scales_by_param: true };
+        Self { common: CommonConfig::new(learning_rate), rule }
     }
 
-    /// Factors only leaves with two axes of at least `size` entries, in place of 128. It is decided in `init`, and a
-    /// resize does not change it.
+    /// Factors only the leaves that have two axes of at least `size` entries. The default is 128. `init` decides which
+    /// leaves are factored, and a later resize does not change that.
     pub fn min_size_to_factor(mut self, size: usize) -> Self {
-        self.rule.min_size = size;
+        self.rule.min_size_to_factor = size;
         self
     }
 
-    /// Step `n` replaces `n` to the power of `-exponent` of the second moment. It is 0.8 by default.
+    /// Sets how fast the second moment forgets: at step `n`, its decay rate is `1 - n^(-exponent)`. The default is 0.8.
     pub fn decay_exponent(mut self, exponent: f64) -> Self {
         self.rule.decay_exponent = exponent;
         self
     }
 
-    /// The greatest root mean square of a leaf's direction, in place of 1. Infinity turns clipping off.
+    /// Sets the largest root mean square that the direction of a leaf may have. The default is 1, and infinity turns
+    /// this clipping off.
     pub fn clip_rms(mut self, threshold: f64) -> Self {
         self.rule.clip_rms = threshold;
         self
     }
 
-    /// Does not multiply the direction by the parameter's root mean square.
+    /// Does not multiply the direction by the root mean square of the parameter, so the learning rate is absolute.
     pub fn without_parameter_scale(mut self) -> Self {
-        self.rule.is_relative = false;
+        self.rule.scales_by_param = false;
         self
     }
 }
@@ -70,19 +88,20 @@ fn root_mean_square(x: &NamedArray) -> Result<NamedArray> {
     x.square()?.mean(..)?.sqrt()
 }
 
-/// The names of the axes of `whole` that `part` lacks.
-fn lacking(whole: &NamedArray, part: &NamedArray) -> Vec<&'static str> {
-    whole.axes().iter().map(Axis::name).filter(|name| !part.has_axis(name)).collect()
+/// The names of the axes that `full` has and `reduced` lacks.
+fn reduced_axes(full: &NamedArray, reduced: &NamedArray) -> Vec<&'static str> {
+    full.axes().iter().map(Axis::name).filter(|name| !reduced.has_axis(name)).collect()
 }
 
 impl Rule for AdafactorRule {
     fn moments(&self, param: &[Axis]) -> Vec<Vec<Axis>> {
         let mut by_size: Vec<usize> = (0..param.len()).collect();
-        by_size.sort_by_key(|&place| param[place].size);
-        let without = |place: usize| [&param[..place], &param[place + 1..]].concat();
+        by_size.sort_by_key(|&index| param[index].size);
+        let without = |index: usize| [&param[..index], &param[index + 1..]].concat();
         match by_size[..] {
-            // In the order of the axes, so that a saved state fits a template in which the other one is longer.
-            [.., second, longest] if param[second].size >= self.min_size => {
+            // Order the two factors by axis position and not by size. A saved state then also fits a template in which
+            // the other axis is the longer one.
+            [.., second, longest] if param[second].size >= self.min_size_to_factor => {
                 vec![without(second.max(longest)), without(second.min(longest))]
             }
             _ => vec![param.to_vec()],
@@ -92,30 +111,35 @@ impl Rule for AdafactorRule {
     fn direction(&self, step: &Step, moments: &mut [NamedArray]) -> Result<NamedArray> {
         let square = (step.grad.square()? + EPS)?;
         for moment in moments.iter_mut() {
-            let share = step.count(moment)?.pow(-self.decay_exponent)?;
-            *moment = ((&*moment * (1.0 - &share))? + square.mean(&lacking(&square, moment)[..])? * share)?;
+            let new_weight = step.count(moment)?.pow(-self.decay_exponent)?;
+            *moment =
+                ((&*moment * (1.0 - &new_weight))? + square.mean(&reduced_axes(&square, moment)[..])? * new_weight)?;
         }
         let mut direction = match &*moments {
             [rows, columns] => {
-                let relative = (rows / rows.mean(&lacking(rows, columns)[..]))?;
-                ((step.grad * relative.maximum(f32::MIN_POSITIVE)?.rsqrt())? * columns.rsqrt())?
+                let normalized_rows = (rows / rows.mean(&reduced_axes(rows, columns)[..]))?;
+                ((step.grad * normalized_rows.maximum(f32::MIN_POSITIVE)?.rsqrt())? * columns.rsqrt())?
             }
             _ => (step.grad * moments[0].rsqrt())?,
         };
         if self.clip_rms.is_finite() {
             direction = (&direction / (root_mean_square(&direction)? / self.clip_rms)?.maximum(1.0))?;
         }
-        if self.is_relative { direction * root_mean_square(step.param)?.maximum(LEAST_SCALE) } else { Ok(direction) }
+        if self.scales_by_param {
+            direction * root_mean_square(step.param)?.maximum(MIN_PARAM_SCALE)
+        } else {
+            Ok(direction)
+        }
     }
 }
 
 impl RuleProperties for AdafactorRule {
-    fn describe(&self) -> Described {
+    fn describe(&self) -> SettingList {
         vec![
             ("rule", "Adafactor".into()),
             ("decay_exponent", self.decay_exponent.to_string()),
             ("clip_rms", self.clip_rms.to_string()),
-            ("without_parameter_scale", (!self.is_relative).to_string()),
+            ("without_parameter_scale", (!self.scales_by_param).to_string()),
         ]
     }
 

@@ -1,18 +1,19 @@
-//! Adam.
+//! Adam and AdamW.
 
 use crate::axis::Axis;
 use crate::error::{Result, ensure};
-use crate::optim::choices::Common;
-use crate::optim::rule::{Described, Rule, RuleProperties, Step, blended, check_decay, debiased};
+use crate::optim::config::CommonConfig;
+use crate::optim::rule::{Rule, RuleProperties, SettingList, Step, bias_corrected, check_decay, moving_average};
 use crate::optim::settings::built_in;
 use crate::trace::NamedArray;
 
-/// Adam. With a [`weight_decay`](Self::weight_decay), it is AdamW.
+/// The Adam optimizer. With [`weight_decay`](Self::weight_decay), it is AdamW. See the example of
+/// [`Optimizer`](crate::optim::Optimizer).
 #[doc(alias = "AdamW")]
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Adam {
-    common: Common,
+    common: CommonConfig,
     rule: AdamRule,
 }
 
@@ -25,23 +26,24 @@ pub(super) struct AdamRule {
 }
 
 impl AdamRule {
-    const USUAL: Self = Self { beta1: 0.9, beta2: 0.999, eps: 1e-8, nesterov: false };
-    pub const NESTEROV: Self = Self { nesterov: true, ..Self::USUAL };
+    const DEFAULT: Self = Self { beta1: 0.9, beta2: 0.999, eps: 1e-8, nesterov: false };
+    /// Adam with Nesterov momentum (NAdam), which Muon uses for leaves that are not matrices.
+    pub const NESTEROV: Self = Self { nesterov: true, ..Self::DEFAULT };
 }
 
 impl Adam {
-    /// Adam with betas of 0.9 and 0.999, and an eps of 1e-8.
+    /// Adam with the usual defaults: betas of 0.9 and 0.999, an eps of 1e-8, and no weight decay.
     pub fn new(learning_rate: f64) -> Self {
-        Self { common: Common::new(learning_rate), rule: AdamRule::USUAL }
+        Self { common: CommonConfig::new(learning_rate), rule: AdamRule::DEFAULT }
     }
 
-    /// How much of the first and of the second moment each step keeps.
+    /// Sets the decay rates of the first and the second moment. Each must be at least 0 and below 1.
     pub fn betas(mut self, beta1: f64, beta2: f64) -> Self {
         (self.rule.beta1, self.rule.beta2) = (beta1, beta2);
         self
     }
 
-    /// What is added to the root of the second moment before dividing by it.
+    /// Sets the constant that is added to the square root of the second moment, to avoid a division by zero.
     pub fn eps(mut self, eps: f64) -> Self {
         self.rule.eps = eps;
         self
@@ -50,10 +52,11 @@ impl Adam {
 
 built_in!(Adam);
 
-/// The unbiased `mean` of the gradients, as it would be after one more step with the same gradient.
-pub(super) fn looking_ahead(mean: &NamedArray, decay: f64, step: &Step) -> Result<NamedArray> {
+/// Nesterov's look-ahead: the bias-corrected moving `mean` of the gradients, as it would be after one more step with
+/// the current gradient.
+pub(super) fn nesterov_mean(mean: &NamedArray, decay: f64, step: &Step) -> Result<NamedArray> {
     let count = step.count(mean)?;
-    blended(&debiased(mean, decay, &(&count + 1.0)?)?, &debiased(step.grad, decay, &count)?, decay)
+    moving_average(&bias_corrected(mean, decay, &(&count + 1.0)?)?, &bias_corrected(step.grad, decay, &count)?, decay)
 }
 
 impl Rule for AdamRule {
@@ -62,19 +65,19 @@ impl Rule for AdamRule {
     }
 
     fn direction(&self, step: &Step, moments: &mut [NamedArray]) -> Result<NamedArray> {
-        moments[0] = blended(&moments[0], step.grad, self.beta1)?;
-        moments[1] = blended(&moments[1], &step.grad.square()?, self.beta2)?;
+        moments[0] = moving_average(&moments[0], step.grad, self.beta1)?;
+        moments[1] = moving_average(&moments[1], &step.grad.square()?, self.beta2)?;
         let count = step.count(step.grad)?;
         let mean = match self.nesterov {
-            true => looking_ahead(&moments[0], self.beta1, step)?,
-            false => debiased(&moments[0], self.beta1, &count)?,
+            true => nesterov_mean(&moments[0], self.beta1, step)?,
+            false => bias_corrected(&moments[0], self.beta1, &count)?,
         };
-        mean / (debiased(&moments[1], self.beta2, &count)?.sqrt()? + self.eps)
+        mean / (bias_corrected(&moments[1], self.beta2, &count)?.sqrt()? + self.eps)
     }
 }
 
 impl RuleProperties for AdamRule {
-    fn describe(&self) -> Described {
+    fn describe(&self) -> SettingList {
         let Self { beta1, beta2, eps, .. } = self;
         vec![
             ("rule", "Adam".into()),
@@ -85,9 +88,10 @@ impl RuleProperties for AdamRule {
     }
 
     fn check(&self) -> Result<()> {
-        // With no eps, an entry whose gradient is zero would become 0 / 0. XLA flushes subnormals to zero.
-        let is_kept = self.eps > 0.0 && (self.eps as f32).is_normal();
-        ensure!(is_kept, InvalidArgument, "eps must be a positive, normal f32, not {:?}", self.eps);
+        // With an eps of zero, an entry whose gradient is zero would become 0 / 0. A subnormal eps is no better, because
+        // XLA flushes it to zero.
+        let is_usable = self.eps > 0.0 && (self.eps as f32).is_normal();
+        ensure!(is_usable, InvalidArgument, "eps must be a positive, normal f32, not {:?}", self.eps);
         check_decay("beta1", self.beta1).and_then(|()| check_decay("beta2", self.beta2))
     }
 

@@ -1,4 +1,4 @@
-//! The built-in rules, each with Optax's arithmetic.
+//! The built-in optimizers. Each computes the same update as its counterpart in Optax.
 
 mod adafactor;
 mod adam;

@@ -1,28 +1,42 @@
 //! Muon.
 
-use super::adam::{AdamRule, looking_ahead};
+use super::adam::{AdamRule, nesterov_mean};
 use crate::axis::{Axis, Name, Names};
 use crate::error::{Result, ensure, list};
-use crate::optim::choices::{Common, or_none};
-use crate::optim::rule::{AnyRule, Described, Rule, RuleProperties, Step, blended, check_decay};
+use crate::optim::config::{CommonConfig, or_none};
+use crate::optim::rule::{AnyRule, Rule, RuleProperties, SettingList, Step, check_decay, moving_average};
 use crate::optim::settings::built_in;
 use crate::trace::NamedArray;
 
-/// The odd polynomial that each Newton-Schulz iteration applies to the singular values.
+/// The coefficients of `a x + b x³ + c x⁵`, the polynomial that each Newton-Schulz iteration applies to the singular
+/// values.
 const COEFFICIENTS: [f64; 3] = [3.4445, -4.775, 2.0315];
 const ITERATIONS: usize = 5;
 const EPS: f64 = 1e-8;
 
-/// Muon, which steps along a matrix's momentum with all its singular values brought near 1.
+/// The Muon optimizer. For a matrix, its direction is the momentum after approximate orthogonalization, which brings
+/// all singular values close to 1.
 ///
-/// The weight of a [`Linear`](crate::nn::Linear) is a matrix from its inputs to its outputs, however many axes those
-/// are. Any other leaf with two axes has the inputs first, unless [`inputs`](Self::inputs) says otherwise. Vectors and
-/// scalars get Adam with Nesterov momentum, as in Optax. Embedding tables do better in a [`Group`](crate::optim::Group)
-/// with Adam.
+/// The weight of a [`Linear`](crate::nn::Linear) is treated as a matrix from all its input axes to all its output axes.
+/// For any other leaf with two axes, the first is the input, unless [`inputs`](Self::inputs) says otherwise. Vectors
+/// and scalars use Adam with Nesterov momentum, as in Optax. Embedding tables train better with Adam, in a separate
+/// [`Group`](crate::optim::Group).
+///
+/// ```
+/// # use axtree::{optim::Muon, prelude::*};
+/// let axes = [("in", 2), ("out", 2)];
+/// let mut matrix = NamedArray::zeros(axes, DType::F32)?;
+/// let mut optimizer = Muon::new(1.0).init(&matrix)?;
+///
+/// // The gradient's singular values are 50 and 5, but those of the step are both near 1.
+/// optimizer.update(&mut matrix, &NamedArray::from_slice(&[50.0f32, 0.0, 0.0, 5.0], axes)?)?;
+/// assert_eq!(matrix.round()?.to_vec::<f32>()?, [-1.0, 0.0, 0.0, -1.0]);
+/// # Ok::<(), axtree::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Muon {
-    common: Common,
+    common: CommonConfig,
     rule: MuonRule,
 }
 
@@ -30,31 +44,36 @@ pub struct Muon {
 struct MuonRule {
     momentum: f64,
     rms: Option<f64>,
-    /// In the settings, the names that are inputs wherever they occur. For one leaf, its inputs.
+    /// In the user's settings, the axis names that count as inputs in any leaf. In the rule that `for_leaf` returns,
+    /// the input axes of that leaf.
     inputs: Vec<Name>,
 }
 
 impl Muon {
-    /// Muon with a Nesterov momentum of 0.95. A matrix's step is scaled by the root of its outputs over its inputs, if
-    /// that is above 1.
+    /// Muon with a Nesterov momentum of 0.95. The direction of each matrix is scaled by `sqrt(max(1, outputs /
+    /// inputs))`.
     pub fn new(learning_rate: f64) -> Self {
-        Self { common: Common::new(learning_rate), rule: MuonRule { momentum: 0.95, rms: None, inputs: Vec::new() } }
+        Self {
+            common: CommonConfig::new(learning_rate),
+            rule: MuonRule { momentum: 0.95, rms: None, inputs: Vec::new() },
+        }
     }
 
-    /// How much of the moment each step keeps.
+    /// Sets the decay rate of the momentum.
     pub fn momentum(mut self, momentum: f64) -> Self {
         self.rule.momentum = momentum;
         self
     }
 
-    /// Scales each matrix's direction to about this root mean square instead. With 0.2, Adam's learning rates fit.
+    /// Scales the direction of each matrix so that its root mean square is about `rms`, in place of the default
+    /// scaling. With 0.2, learning rates that were tuned for Adam carry over.
     pub fn consistent_rms(mut self, rms: f64) -> Self {
         self.rule.rms = Some(rms);
         self
     }
 
-    /// Names the axes that are inputs in the leaves that are not the weight of a `Linear`. A leaf with more than two
-    /// axes needs this.
+    /// Names the input axes of the leaves that are not the weight of a `Linear`. This is required for such a leaf if it
+    /// has more than two axes.
     pub fn inputs(mut self, axes: impl Names) -> Self {
         self.rule.inputs = axes.listed().unwrap_or_default().iter().map(|name| Name::new(name)).collect();
         self
@@ -69,22 +88,23 @@ impl Rule for MuonRule {
     }
 
     fn direction(&self, step: &Step, moments: &mut [NamedArray]) -> Result<NamedArray> {
-        moments[0] = blended(&moments[0], step.grad, self.momentum)?;
-        let ahead = looking_ahead(&moments[0], self.momentum, step)?;
+        moments[0] = moving_average(&moments[0], step.grad, self.momentum)?;
+        let momentum = nesterov_mean(&moments[0], self.momentum, step)?;
         let (inputs, outputs): (Vec<Axis>, Vec<Axis>) =
-            ahead.axes().iter().partition(|axis| self.inputs.contains(&axis.name));
+            momentum.axes().iter().partition(|axis| self.inputs.contains(&axis.name));
         let [fan_in, fan_out] =
             [&inputs, &outputs].map(|axes| axes.iter().map(Axis::size).product::<usize>().max(1) as f64);
         let scale = self.rms.map_or((fan_out / fan_in).max(1.0).sqrt(), |rms| rms * fan_in.max(fan_out).sqrt());
-        // The products are squares of the rows, so those are the shorter side.
+        // The iteration multiplies Gram matrices of size rows × rows, so use the shorter side as the rows.
         if fan_in > fan_out {
-            orthogonalized(&ahead, &outputs, &inputs)? * scale
+            orthogonalized(&momentum, &outputs, &inputs)? * scale
         } else {
-            orthogonalized(&ahead, &inputs, &outputs)? * scale
+            orthogonalized(&momentum, &inputs, &outputs)? * scale
         }
     }
 }
 
+/// Approximately orthogonalizes `array`, viewed as a matrix of `rows` by `columns`, with Newton-Schulz iterations.
 fn orthogonalized(array: &NamedArray, rows: &[Axis], columns: &[Axis]) -> Result<NamedArray> {
     let row = Name::fresh(|name| array.ty().has(name));
     let other_row = Name::fresh(|name| array.ty().has(name) || name == row);
@@ -95,16 +115,16 @@ fn orthogonalized(array: &NamedArray, rows: &[Axis], columns: &[Axis]) -> Result
     let mut x = (&matrix / (matrix.norm()? + EPS))?;
     let [a, b, c] = COEFFICIENTS;
     for _ in 0..ITERATIONS {
-        let twin = x.renamed(&[(row, other_row)])?;
-        let gram = x.contract(&twin, &column_names)?;
+        let renamed = x.renamed(&[(row, other_row)])?;
+        let gram = x.contract(&renamed, &column_names)?;
         let squared = gram.renamed(&[(other_row, inner)])?.contract(&gram.renamed(&[(row, inner)])?, &[inner])?;
-        x = ((&x * a)? + ((gram * b)? + squared * c)?.contract(&twin, &[other_row]))?;
+        x = ((&x * a)? + ((gram * b)? + squared * c)?.contract(&renamed, &[other_row]))?;
     }
     x.reshaped(&[row], rows)
 }
 
 impl RuleProperties for MuonRule {
-    fn describe(&self) -> Described {
+    fn describe(&self) -> SettingList {
         vec![
             ("rule", "Muon".into()),
             ("momentum", self.momentum.to_string()),
@@ -123,9 +143,10 @@ impl RuleProperties for MuonRule {
         check_decay("momentum", self.momentum)
     }
 
-    fn for_leaf(&self, axes: &[Axis], inputs: Option<&[Name]>) -> Result<Option<AnyRule>> {
-        let named = inputs.unwrap_or(&self.inputs);
-        let mut inputs: Vec<Name> = axes.iter().map(|axis| axis.name).filter(|name| named.contains(name)).collect();
+    fn for_leaf(&self, axes: &[Axis], linear_inputs: Option<&[Name]>) -> Result<Option<AnyRule>> {
+        let input_names = linear_inputs.unwrap_or(&self.inputs);
+        let mut inputs: Vec<Name> =
+            axes.iter().map(|axis| axis.name).filter(|name| input_names.contains(name)).collect();
         match axes {
             [] | [_] => return Ok(Some(AnyRule::new(AdamRule::NESTEROV))),
             [first, _] if inputs.is_empty() => inputs.push(first.name),

@@ -2,16 +2,31 @@
 
 use crate::axis::Axis;
 use crate::error::Result;
-use crate::optim::choices::Common;
-use crate::optim::rule::{Described, Rule, RuleProperties, Step, check_decay};
+use crate::optim::config::CommonConfig;
+use crate::optim::rule::{Rule, RuleProperties, SettingList, Step, check_decay};
 use crate::optim::settings::built_in;
 use crate::trace::NamedArray;
 
-/// Stochastic gradient descent, with momentum if it is asked for.
+/// Stochastic gradient descent, with optional momentum.
+///
+/// ```
+/// # use axtree::{optim::Sgd, prelude::*};
+/// // The weight after two steps from zero, each with a gradient of 1.
+/// let after_two_steps = |sgd: Sgd| {
+///     let mut weight = NamedArray::scalar(0.0f32);
+///     let mut optimizer = sgd.init(&weight)?;
+///     (0..2).try_for_each(|_| optimizer.update(&mut weight, &NamedArray::scalar(1.0f32)))?;
+///     weight.item::<f32>()
+/// };
+/// assert_eq!(after_two_steps(Sgd::new(1.0))?, -1.0 - 1.0);
+/// assert_eq!(after_two_steps(Sgd::new(1.0).momentum(0.5))?, -1.0 - 1.5);
+/// assert_eq!(after_two_steps(Sgd::new(1.0).momentum(0.5).nesterov())?, -1.5 - 1.75);
+/// # Ok::<(), axtree::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Sgd {
-    common: Common,
+    common: CommonConfig,
     rule: SgdRule,
 }
 
@@ -22,18 +37,19 @@ struct SgdRule {
 }
 
 impl Sgd {
-    /// Plain descent, which keeps no moments.
+    /// Plain gradient descent, with no momentum and therefore no moments.
     pub fn new(learning_rate: f64) -> Self {
-        Self { common: Common::new(learning_rate), rule: SgdRule { momentum: 0.0, nesterov: false } }
+        Self { common: CommonConfig::new(learning_rate), rule: SgdRule { momentum: 0.0, nesterov: false } }
     }
 
-    /// Steps along `velocity = momentum * velocity + gradient`.
+    /// Adds momentum. Each step sets `velocity = momentum * velocity + gradient`, and uses the velocity as its
+    /// direction.
     pub fn momentum(mut self, momentum: f64) -> Self {
         self.rule.momentum = momentum;
         self
     }
 
-    /// Steps along `gradient + momentum * velocity` instead.
+    /// Uses Nesterov momentum: the direction is `gradient + momentum * velocity`.
     pub fn nesterov(mut self) -> Self {
         self.rule.nesterov = true;
         self
@@ -55,7 +71,7 @@ impl Rule for SgdRule {
 }
 
 impl RuleProperties for SgdRule {
-    fn describe(&self) -> Described {
+    fn describe(&self) -> SettingList {
         vec![("rule", "Sgd".into()), ("momentum", self.momentum.to_string()), ("nesterov", self.nesterov.to_string())]
     }
 
