@@ -44,11 +44,12 @@ pub fn blocked_cross_entropy(
     let block = block.into();
     operation("blocked_cross_entropy", || {
         let (classes, dtype) = (table.axis(block.name())?, hidden.dtype());
-        ensure!(block.size > 0, InvalidArgument, "a block must have at least one class, not {block}");
+        ensure!(block.size > 0, InvalidArgument, "the block size must be at least one class, not {block}");
         ensure!(
             dtype.is_float() && table.dtype() == dtype,
             DType,
-            "the hidden states {hidden:?} and the table {table:?} must be floats of one dtype; `cast` one of them"
+            "the hidden states {hidden:?} and the table {table:?} must be floats of the same dtype; `cast` one \
+             of them"
         );
         if classes.size <= block.size {
             return cross_entropy(&logits(hidden, table, classes)?, classes.name(), targets);

@@ -54,13 +54,18 @@ impl ConvGeometry {
         ensure!(
             outputs.len() == 1 && weight.axes().len() == non_outputs.len() + 1,
             Axis,
-            "the weight {weight} must have the spatial axes, the input channels `{}`, and one axis of output channels",
+            "the weight {weight} must have the spatial axes, the input channels `{}`, and exactly one axis of \
+             output channels",
             self.input
         );
         let groups = if self.is_transposed { self.options.groups } else { 1 };
         let output = outputs[0].name.sized(outputs[0].size.saturating_mul(groups));
         if let Some(bias) = bias {
-            ensure!(bias.axes() == [output], Axis, "the bias {bias:?} must have just the output channels, {output}");
+            ensure!(
+                bias.axes() == [output],
+                Axis,
+                "the bias must have exactly one axis, the output channels {output}, but it is {bias:?}"
+            );
         }
         Ok(output)
     }
@@ -68,7 +73,13 @@ impl ConvGeometry {
     fn apply(&self, x: &NamedArray, weight: &NamedArray, bias: Option<&NamedArray>) -> Result<NamedArray> {
         let output = self.check(weight.ty(), bias)?.name;
         // If `x` had the output axis, `conv` would pair it with the weight's, as in a depthwise convolution.
-        ensure!(!x.ty().has(output), Axis, "{x:?} already has `{output}`, the output of the weight {}", weight.ty());
+        ensure!(
+            !x.ty().has(output),
+            Axis,
+            "the input {x:?} already has `{output}`, which is the output axis of the weight {}; `rename` it in \
+             the input",
+            weight.ty()
+        );
         let spatial: Vec<&str> = self.spatial.iter().map(|name| name.as_str()).collect();
         let y = match self.is_transposed {
             true => x.conv_transpose(weight, &spatial[..], self.input.as_str(), &self.options)?,

@@ -25,10 +25,20 @@ use crate::trace::NamedArray;
 #[track_caller]
 pub fn dropout(x: &NamedArray, rate: f64, key: Option<&Key>) -> Result<NamedArray> {
     operation("dropout", || {
-        ensure!((0.0..=1.0).contains(&rate), InvalidArgument, "the rate {rate} is not a probability");
-        ensure!(x.dtype().is_float(), DType, "expected floats, found {x:?}");
+        ensure!(
+            (0.0..=1.0).contains(&rate),
+            InvalidArgument,
+            "the dropout rate is a probability and must be from 0 to 1, not {rate}"
+        );
+        ensure!(x.dtype().is_float(), DType, "the input must be floats, not {x:?}; `cast` it first");
         let Some(key) = key.filter(|_| rate > 0.0) else { return Ok(x.clone()) };
-        ensure!(x.ty().includes(key.0.ty()), Axis, "the keys {:?} have an axis that {x:?} lacks", key.0);
+        ensure!(
+            x.ty().includes(key.0.ty()),
+            Axis,
+            "the random keys {:?} have an axis that the input {x:?} lacks; pass one key, or keys along axes of \
+             the input",
+            key.0
+        );
         let mask_axes: AxisList = x.axes().iter().copied().filter(|axis| !key.axes().contains(axis)).collect();
         let is_kept = random::bernoulli(key, &mask_axes[..], 1.0 - rate)?.expanded(x.axes())?;
         let scale = if rate < 1.0 { 1.0 / (1.0 - rate) } else { 0.0 };

@@ -70,7 +70,13 @@ impl Embedding {
             let weight = &self.weight;
             // If the ids had an embedding axis, `take` would pair it with the table's and pick one number per vector.
             for axis in weight.ty().without(&[self.rows]) {
-                ensure!(!ids.ty().has(axis.name), Axis, "the ids {ids:?} have `{}` of the table {weight:?}", axis.name);
+                ensure!(
+                    !ids.ty().has(axis.name),
+                    Axis,
+                    "the ids {ids:?} have the axis `{}`, which is an embedding axis of the table {weight:?}; `rename` \
+                     it in the ids",
+                    axis.name
+                );
             }
             weight.take(self.rows.as_str(), ids)
         })
@@ -87,10 +93,19 @@ impl Embedding {
     pub fn unembed(&self, x: &NamedArray) -> Result<NamedArray> {
         operation("Embedding::unembed", || {
             let (weight, rows) = (&self.weight, self.rows);
-            ensure!(!x.ty().has(rows), Axis, "{x:?} already has `{rows}` of the table {weight:?}");
+            ensure!(
+                !x.ty().has(rows),
+                Axis,
+                "the input {x:?} already has `{rows}`, which the logits get from the table {weight:?}; `rename` it \
+                 in the input"
+            );
             let mut contracted = NameList::new();
             for axis in weight.ty().without(&[rows]) {
-                ensure!(x.axes().contains(&axis), Axis, "{x:?} lacks {axis} of the table {weight:?}");
+                ensure!(
+                    x.axes().contains(&axis),
+                    Axis,
+                    "the input {x:?} lacks {axis}; it must have every embedding axis of the table {weight:?}"
+                );
                 contracted.push(axis.name);
             }
             x.contract(weight, &contracted)

@@ -128,8 +128,17 @@ impl<E: Tree + Clone> MixtureOfExperts<E> {
 
     fn check(&self) -> Result<()> {
         let (expert, outputs, top_k) = (self.experts.axis(), self.router.outputs(), self.top_k);
-        ensure!(outputs == [expert], Axis, "the router must give just {expert}, but gives [{}]", list(&outputs));
-        ensure!((1..=expert.size).contains(&top_k), InvalidArgument, "cannot choose the top {top_k} of {expert}");
+        ensure!(
+            outputs == [expert],
+            Axis,
+            "the router's only output axis must be the axis of the experts, {expert}, but its outputs are [{}]",
+            list(&outputs)
+        );
+        ensure!(
+            (1..=expert.size).contains(&top_k),
+            InvalidArgument,
+            "cannot choose the top {top_k} of {expert}; `top_k` must be from 1 to the number of experts"
+        );
         if let Some(factor) = self.capacity_factor {
             let is_usable = factor.is_finite() && factor > 0.0;
             ensure!(is_usable, InvalidArgument, "the capacity factor must be finite and above 0, not {factor}");
@@ -206,13 +215,17 @@ impl<E: Tree + Clone> MixtureOfExperts<E> {
         let results = vmap_along(*block, &(experts, rows), |(expert, rows)| {
             vmap_along(*row, rows, |token| apply(expert, token))
         })?;
-        ensure!(results.dtype().is_float(), DType, "an expert must give floats, not {}", results.dtype());
+        ensure!(results.dtype().is_float(), DType, "an expert must return floats, not {}", results.dtype());
 
         // Combine. A dropped assignment contributes zeros.
         let slots = slots.reshaped(&[assignment.name], &[&[choice], &token_axes[..]].concat())?;
         let results = results.reshaped(&[block.name, row.name], &[slot])?;
         if let Some(name) = token_names.iter().find(|&&name| results.ty().has(name)) {
-            bail!(Axis, "an expert gives the axis `{name}`, along which {x:?} has its tokens");
+            bail!(
+                Axis,
+                "an expert returned an array with the axis `{name}`, which is a token axis of the input {x:?}; \
+                 `rename` it in the expert's output"
+            );
         }
         let wide = results.dtype().accumulator();
         let outputs = slots.lt(slot.size)?.where_(gather_or_empty(&results, slot, &slots)?.cast(wide), 0)?;

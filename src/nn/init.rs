@@ -92,7 +92,11 @@ impl Init {
             self
         {
             let is_usable = (0.0..=f32::MAX.into()).contains(&scale);
-            ensure!(is_usable, InvalidArgument, "the scale of {self:?} must be at least 0, and finite in f32");
+            ensure!(
+                is_usable,
+                InvalidArgument,
+                "the parameter of the initializer {self:?} must be at least 0 and finite in f32"
+            );
         }
         let truncated = |std: f64| random::truncated_normal(key, axes, DType::F32, -2.0..2.0)? * std;
         let uniform = |bound: f64| random::uniform(key, axes, DType::F32, -1.0..1.0)? * bound;

@@ -49,7 +49,12 @@ pub(super) fn out_name(name: Name) -> Name {
 /// Returns `output` under the name that it has in a weight with the input axes `inputs`.
 pub(super) fn output_in_weight(inputs: &[Name], output: Axis) -> Result<Axis> {
     if let Some(input) = inputs.iter().find(|&&input| out_name(input) == output.name) {
-        bail!(Axis, "the name `{}` is kept for an output called `{input}`; choose another", output.name);
+        bail!(
+            Axis,
+            "an output axis cannot be named `{}`, because the weight reserves that name for an output named \
+             like the input `{input}`; choose another name",
+            output.name
+        );
     }
     Ok(if inputs.contains(&output.name) { out_name(output.name).sized(output.size) } else { output })
 }
@@ -139,12 +144,21 @@ impl Linear {
             let weight = self.weight.ty();
             for &name in &self.inputs {
                 let input = weight.axis(name.as_str())?;
-                ensure!(x.axes().contains(&input), Axis, "{x:?} lacks {input}, an input of the weight {weight}");
+                ensure!(
+                    x.axes().contains(&input),
+                    Axis,
+                    "the input {x:?} lacks {input}; it must have every input axis of the weight {weight}"
+                );
             }
             // If `x` had an output axis, `dot` would treat it as a batch axis and return only a diagonal of the result.
             for output in weight.without(&self.inputs) {
                 let name = output.name;
-                ensure!(!x.ty().has(name), Axis, "{x:?} already has `{name}`, an output of the weight {weight}");
+                ensure!(
+                    !x.ty().has(name),
+                    Axis,
+                    "the input {x:?} already has `{name}`, which is an output axis of the weight {weight}; `rename` it \
+                     in the input"
+                );
             }
             self.check_bias()?;
             let mut y = x.contract(&self.weight, &self.inputs)?;
@@ -160,7 +174,12 @@ impl Linear {
         let Some(bias) = &self.bias else { return Ok(()) };
         let is_output = |axis: &Axis| self.weight.ty().without(&self.inputs).any(|output| output == *axis);
         let fits = bias.axes().iter().all(is_output);
-        ensure!(fits, Axis, "the bias {bias:?} does not fit the outputs of the weight {:?}", self.weight);
+        ensure!(
+            fits,
+            Axis,
+            "the bias {bias:?} may have only the output axes of the weight {:?}, with the same sizes",
+            self.weight
+        );
         Ok(())
     }
 }

@@ -56,8 +56,8 @@ pub(super) fn check_targets(logits: &Type, classes: Axis, targets: &NamedArray) 
     ensure!(
         logits.includes(targets.ty()) && targets.ty().has(classes.name) == targets.dtype().is_float(),
         Axis,
-        "the targets {targets:?} do not fit the logits {logits}: give integers without `{}`, or probabilities with \
-         {classes}, and no axis that the logits lack",
+        "the targets {targets:?} do not fit the logits {logits}; pass integer class ids without the axis \
+         `{}`, or float probabilities with {classes}, and use no axis that the logits lack",
         classes.name
     );
     // Negative ids pass the check, because they are the usual marker for padding.

@@ -28,7 +28,12 @@ pub(super) fn ones_along(axis: Axis, eps: f64) -> Result<NamedArray> {
 /// `x`.
 pub(super) fn per_channel(values: &NamedArray, channel: Name, x: &NamedArray) -> Result<NamedArray> {
     let channel = x.axis(channel.as_str())?;
-    ensure!(values.axes() == [channel], Axis, "the input has {channel}, but the layer's array is {}", values.ty());
+    ensure!(
+        values.axes() == [channel],
+        Axis,
+        "the input has {channel}, but the layer was made for {}; the channels must match",
+        values.ty()
+    );
     values.cast(x.dtype())
 }
 
@@ -178,9 +183,15 @@ impl GroupNorm {
         let _origin = Origin::enter_caller();
         let (channel, mut spatial_names) = (channel.into(), NameList::new());
         let weight = operation("GroupNorm::init", || {
-            let listed = spatial.listed().ok_or_else(|| err!(Axis, "name the spatial axes; `..` would take the batch"));
+            let listed = spatial.listed().ok_or_else(|| {
+                err!(Axis, "name the spatial axes explicitly; `..` would also normalize over the batch")
+            });
             for name in listed?.iter().map(|name| Name::new(name)) {
-                ensure!(name != channel.name && !spatial_names.contains(&name), Axis, "axis `{name}` is named twice");
+                ensure!(
+                    name != channel.name && !spatial_names.contains(&name),
+                    Axis,
+                    "axis `{name}` is named twice; the channel axis and the spatial axes must all differ"
+                );
                 spatial_names.push(name);
             }
             one_group(channel, groups)?;
@@ -229,6 +240,11 @@ impl GroupNorm {
 /// Returns `axis` with the size of one of `groups` equal groups.
 pub(super) fn one_group(axis: Axis, groups: usize) -> Result<Axis> {
     let divides = groups > 0 && axis.size.is_multiple_of(groups);
-    ensure!(divides, Axis, "{axis} cannot be split evenly into {groups} groups");
+    ensure!(
+        divides,
+        Axis,
+        "{axis} cannot be split evenly into {groups} groups; the number of groups must divide the number of \
+         channels"
+    );
     Ok(axis.name.sized(axis.size / groups))
 }

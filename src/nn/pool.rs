@@ -87,7 +87,11 @@ impl Pool {
     /// Pools one axis of `x` to the size of `output`.
     fn pool_adaptively(&self, x: &NamedArray, output: Axis) -> Result<NamedArray> {
         let input = x.axis(output.name())?;
-        ensure!(input.size > 0 && output.size > 0, Axis, "cannot pool {input} to {output}; neither may be empty");
+        ensure!(
+            input.size > 0 && output.size > 0,
+            Axis,
+            "cannot pool {input} to {output}; adaptive pooling needs both sizes to be at least 1"
+        );
         let divides = input.size.is_multiple_of(output.size);
         let max_window_size = input.size.div_ceil(output.size) + usize::from(!divides);
         let window = Name::fresh(|name| x.ty().has(name)).sized(max_window_size);

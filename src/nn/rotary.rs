@@ -50,8 +50,16 @@ impl Rotary {
         let _origin = Origin::enter_caller();
         let axis = axis.into();
         let frequencies = operation("Rotary::new", || {
-            ensure!(axis.size % 2 == 0, Axis, "{axis} can't be cut into pairs");
-            ensure!(base.is_finite() && base > 0.0, InvalidArgument, "the base must be positive, not {base}");
+            ensure!(
+                axis.size % 2 == 0,
+                Axis,
+                "rotary embeddings rotate pairs of features, so the feature axis must have an even size, not {axis}"
+            );
+            ensure!(
+                base.is_finite() && base > 0.0,
+                InvalidArgument,
+                "the base must be positive and finite, not {base}"
+            );
             let exponents = (NamedArray::arange(axis.name.sized(axis.size / 2), DType::F32)? / (axis.size / 2))?;
             1.0 / exponents.constant(base)?.pow(exponents)?
         })?;
@@ -69,7 +77,7 @@ impl Rotary {
         let _origin = Origin::enter_caller();
         let tables = fused(|| {
             let fits = frequencies.axes().len() == 1 && frequencies.dtype().is_float();
-            ensure!(fits, Axis, "the frequencies must be floats along one axis, not {frequencies:?}");
+            ensure!(fits, Axis, "the frequencies must be floats along exactly one axis, not {frequencies:?}");
             let dtype = frequencies.dtype().accumulator();
             let positions = positions.cast(dtype)?.expanded(&[positions.axes(), frequencies.axes()].concat())?;
             let angles = (positions * frequencies.cast(dtype))?;
@@ -95,9 +103,14 @@ impl Rotary {
     pub fn apply(&self, x: &NamedArray) -> Result<NamedArray> {
         operation("Rotary::apply", || {
             let (pairs, features) = (self.pairs, self.pairs.name.sized(2 * self.pairs.size));
-            ensure!(x.dtype().is_float(), DType, "expected floats, found {x:?}");
+            ensure!(x.dtype().is_float(), DType, "the input must be floats, not {x:?}; `cast` it first");
             for axis in self.cos.ty().resized(features)?.axes() {
-                ensure!(x.axes().contains(axis), Axis, "{x:?} lacks {axis}, which the rotations were made for");
+                ensure!(
+                    x.axes().contains(axis),
+                    Axis,
+                    "the input {x:?} lacks {axis}; it must have the feature axis and the position axes that the \
+                     rotations were created for"
+                );
             }
             // `member` tells the two features of a pair apart. (a, b) becomes (a, b) * cos + (-b, a) * sin.
             let member = Name::fresh(|name| x.ty().has(name)).sized(2);

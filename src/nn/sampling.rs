@@ -120,15 +120,16 @@ impl Sampler {
         ensure!(
             is_usable,
             InvalidArgument,
-            "the temperature must be 0, or a positive, normal f32, not {temperature:?}"
+            "the temperature must be 0 for greedy decoding, or positive and in the normal range of f32, not \
+             {temperature:?}"
         );
-        ensure!(top_k > 0, InvalidArgument, "top-k must keep at least one class, not 0");
+        ensure!(top_k > 0, InvalidArgument, "top-k must be at least 1, not 0; leave it unset to keep all classes");
         ensure!((0.0..=1.0).contains(&top_p), InvalidArgument, "top-p must be from 0 to 1, not {top_p}");
         ensure!(logits.dtype().is_float(), DType, "the logits must be floats, not {logits:?}");
         ensure!(
             logits.axis(axis)?.size > 0,
             Axis,
-            "axis `{axis}` of {logits:?} is empty, so there is no class to draw"
+            "axis `{axis}` of the logits {logits:?} is empty; sampling needs at least one class"
         );
         Ok(())
     }

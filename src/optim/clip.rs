@@ -47,7 +47,7 @@ pub fn clip_by_global_norm<T: Tree>(tree: &T, max_norm: f64) -> Result<T> {
 }
 
 pub(super) fn check_max_norm(max_norm: f64) -> Result<()> {
-    ensure!(max_norm > 0.0, InvalidArgument, "the norm to clip to must be positive, not {max_norm}");
+    ensure!(max_norm > 0.0, InvalidArgument, "the maximum norm for clipping must be positive, not {max_norm}");
     Ok(())
 }
 

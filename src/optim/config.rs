@@ -122,8 +122,15 @@ impl RecipeConfig {
         self.average.map(|decay| check_decay("the decay of the average", decay)).transpose()?;
         if let Some(LossScaling { initial, growth_interval }) = self.loss_scale {
             let is_usable = (initial as f32).is_finite() && initial >= 1.0;
-            ensure!(is_usable, InvalidArgument, "the loss scale must be finite and at least 1, not {initial}");
-            check_count("the number of steps after which the loss scale grows", growth_interval)?;
+            ensure!(
+                is_usable,
+                InvalidArgument,
+                "the initial loss scale must be at least 1 and finite in f32, not {initial}"
+            );
+            check_count(
+                "the growth interval (the number of finite gradients after which the loss scale grows)",
+                growth_interval,
+            )?;
         }
         Ok(())
     }
@@ -154,7 +161,7 @@ pub(super) fn check_rate(name: &str, rate: f64) -> Result<f64> {
     ensure!(
         (rate as f32).is_finite() && rate >= 0.0,
         InvalidArgument,
-        "{name} must be finite and at least 0, not {rate}"
+        "{name} must be at least 0 and finite in f32, not {rate}"
     );
     Ok(rate)
 }

@@ -141,8 +141,12 @@ impl Descent<'_> {
 /// Checks that an array that a rule computed has the axes and the dtype of `expected`.
 fn check_rule_result(what: &str, result: &NamedArray, expected: &NamedArray) -> Result<()> {
     let (found, expected) = (result.ty(), expected.ty());
-    ensure!(found.same_axes(expected), Axis, "the rule gave {found} as {what}, which must be {expected}");
-    ensure!(found.dtype() == expected.dtype(), DType, "the rule gave {found} as {what}, which must be {expected}");
+    ensure!(found.same_axes(expected), Axis, "`Rule::direction` computed {found} as {what}, but it must be {expected}");
+    ensure!(
+        found.dtype() == expected.dtype(),
+        DType,
+        "`Rule::direction` computed {found} as {what}, but it must be {expected}"
+    );
     Ok(())
 }
 
@@ -157,7 +161,12 @@ impl LeafGroups<'_> {
         for membership in memberships[..last].iter().rev() {
             let Some(layers) = &self.plan.groups[membership.group].layers else { continue };
             let Some(&axis) = self.stack_axes.iter().find(|stack| stack.name == layers.axis) else {
-                bail!(Structure, "the optimizer was made for a leaf in a stack along `{}`", layers.axis);
+                bail!(
+                    Structure,
+                    "this leaf was in a `Stacked` along `{}` when the optimizer was initialized, and is not now; pass \
+                     parameters with the same structure",
+                    layers.axis
+                );
             };
             let layer = NamedArray::arange(axis, DType::I32)?.broadcast(&self.stack_axes[..])?;
             let (start, end) = (layers.range.start.min(axis.size), layers.range.end.min(axis.size));

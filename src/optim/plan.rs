@@ -91,9 +91,13 @@ fn check_groups(groups: &[GroupConfig]) -> Result<()> {
     for (index, group) in groups.iter().enumerate() {
         group.check().map_err(|error| in_group(error, group))?;
         let Some(name) = &group.name else { continue };
-        ensure!(!name.is_empty(), InvalidArgument, "a group's name cannot be empty");
+        ensure!(
+            !name.is_empty(),
+            InvalidArgument,
+            "a group's name cannot be empty, because checkpoints store its learning rate under that name"
+        );
         let is_new = groups[..index].iter().all(|earlier| earlier.name != group.name);
-        ensure!(is_new, InvalidArgument, "two groups are called `{name}`");
+        ensure!(is_new, InvalidArgument, "two groups are called `{name}`; give each group a different name");
     }
     Ok(())
 }
@@ -119,8 +123,11 @@ impl UpdatePlan {
             if group.name.is_some() && plan.members_of(index).next().is_none() {
                 let in_stack = group.layers.as_ref().map(|layers| format!(" in a `Stacked` along `{}`", layers.axis));
                 let in_stack = in_stack.unwrap_or_default();
-                let error =
-                    err!(Structure, "it takes nothing: no float leaf{in_stack} fits it, or earlier groups take all");
+                let error = err!(
+                    Structure,
+                    "it selects no parameters: either no float leaf{in_stack} matches it, or earlier groups have taken \
+                     all that do; check its `only` and `layers`, and the order of the groups"
+                );
                 return Err(in_group(error, group));
             }
         }

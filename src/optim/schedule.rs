@@ -84,7 +84,11 @@ impl Schedule {
     pub(super) fn check(&self) -> Result<()> {
         for value in self.0.iter().flat_map(|phase| [phase.from, phase.to]) {
             let is_usable = (value as f32).is_finite() && value >= 0.0;
-            ensure!(is_usable, InvalidArgument, "a schedule's values must be finite and at least 0, not {value}");
+            ensure!(
+                is_usable,
+                InvalidArgument,
+                "a schedule's values must be at least 0 and finite in f32, not {value}"
+            );
         }
         Ok(())
     }

@@ -175,7 +175,10 @@ impl Optimizer {
         let _origin = Origin::enter_caller();
         let averaged = || {
             let Some((state_tree, decay)) = self.average.as_ref().zip(self.plan.recipe.average) else {
-                bail!(InvalidArgument, "this optimizer keeps no average; ask for one with `Recipe::average`");
+                bail!(
+                    InvalidArgument,
+                    "this optimizer keeps no moving average of the weights; create it with `Recipe::average`"
+                );
             };
             let (floats, counts) = (float_leaves(params)?, self.counts());
             self.check_fits(&floats)?;
@@ -328,7 +331,12 @@ impl Optimizer {
         let other_state = [self.average.as_ref(), self.accumulated.as_ref().map(|accumulated| &accumulated.sum)];
         other_state.iter().flatten().try_for_each(|state_tree| check_state_fits(state_tree, params.iter()))?;
         let (expected, actual) = (self.plan.leaves.len(), params.len());
-        ensure!(expected == actual, Structure, "the optimizer was made for {expected} float leaves, not {actual}");
+        ensure!(
+            expected == actual,
+            Structure,
+            "the optimizer was initialized for {expected} float leaves, but the parameters have {actual}; \
+             initialize it with the parameters that it updates"
+        );
         let mut first_moments = self.moments.first().map(cloned_leaves).transpose()?.unwrap_or_default().into_iter();
         for (leaf, (path, param)) in self.plan.leaves.iter().zip(params) {
             let has_state = leaf.moment_count() > 0 || other_state.iter().any(Option::is_some);
@@ -339,7 +347,11 @@ impl Optimizer {
                 && moment.is_some_and(|moment| moment.ty().same_axes(param.ty()));
             if has_state && !moments_follow_param && leaf.axis_names != sorted_axis_names(param) {
                 let names = list(&leaf.axis_names);
-                let error = err!(Axis, "the parameter is {param:?}, and the optimizer was made for the axes [{names}]");
+                let error = err!(
+                    Axis,
+                    "the parameter is {param:?}, but the optimizer was initialized for the axes [{names}]; keep the \
+                     axis names, or initialize a new optimizer"
+                );
                 return Err(error.at(path));
             }
         }
@@ -372,7 +384,11 @@ fn float_grads(params: &dyn Tree, grads: &dyn Tree) -> Result<Vec<NamedArray>> {
     let mut floats = Vec::new();
     leaves(params, |_, param| {
         let Some(grad) = all_grads.next().filter(|_| param.dtype().is_float()) else { return Ok(()) };
-        ensure!(grad.dtype().is_float(), DType, "the gradient of {param:?} is {grad:?}");
+        ensure!(
+            grad.dtype().is_float(),
+            DType,
+            "the gradient of the float parameter {param:?} must be floats too, but it is {grad:?}"
+        );
         grad.cast(grad.dtype().accumulator()).map(|grad| floats.push(grad))
     })?;
     Ok(floats)
@@ -396,7 +412,11 @@ fn set_rate(current: &mut NamedArray, rate: Resolved, operation: &str) -> Result
 
 fn unknown_group(plan: &UpdatePlan, name: &str) -> Error {
     let names = list(plan.groups.iter().filter_map(|group| group.name.as_ref()).map(|name| format!("`{name}`")));
-    err!(InvalidArgument, "no group `{name}`; the optimizer has {}", if names.is_empty() { "none" } else { &names })
+    err!(
+        InvalidArgument,
+        "there is no parameter group called `{name}`; the optimizer has {}",
+        if names.is_empty() { "none" } else { &names }
+    )
 }
 
 impl fmt::Debug for Optimizer {

@@ -67,17 +67,31 @@ pub(super) fn check_state_fits<'a>(
             ensure!(
                 moment.axes().iter().all(has_same_size),
                 Axis,
-                "the parameter is {param:?} and its moment is {moment:?}; resize the model and the optimizer together"
+                "the parameter is {param:?}, but its optimizer state is {moment:?}; resize the model and the \
+                 optimizer together, in one call"
             );
             Ok(())
         }
         Some((param_path, _)) => {
-            bail!(Structure, "the optimizer has this leaf where the parameters have {param_path:?}")
+            bail!(
+                Structure,
+                "the optimizer has state for this leaf, but the parameters have {param_path:?} in its position; \
+                 initialize the optimizer with the parameters that it updates"
+            )
         }
-        None => bail!(Structure, "the optimizer has this leaf, and the parameters do not"),
+        None => bail!(
+            Structure,
+            "the optimizer has state for this leaf, but the parameters lack it; initialize the optimizer with \
+             the parameters that it updates"
+        ),
     })?;
     match params.next() {
-        Some((path, _)) => Err(err!(Structure, "the optimizer has no moments for this leaf").at(path)),
+        Some((path, _)) => Err(err!(
+            Structure,
+            "the optimizer has no state for this leaf; initialize the optimizer with the parameters that it \
+             updates"
+        )
+        .at(path)),
         None => Ok(()),
     }
 }

@@ -123,7 +123,7 @@ fn operands_that_do_not_fit_are_refused() -> Result<()> {
     let loss = |hidden, block, targets| blocked_cross_entropy(hidden, &table, block, targets);
     assert_fails(loss(&hidden, ("vocab", 0), &ids), ErrorKind::InvalidArgument, &["at least one class"]);
     assert_fails(loss(&hidden, ("class", 5), &ids), ErrorKind::Axis, &["class"]);
-    assert_fails(loss(&ids, ("vocab", 5), &ids), ErrorKind::DType, &["floats of one dtype"]);
+    assert_fails(loss(&ids, ("vocab", 5), &ids), ErrorKind::DType, &["floats of the same dtype"]);
     assert_fails(loss(&hidden, ("vocab", 5), &hidden), ErrorKind::Axis, &["do not fit the logits", "vocab=23"]);
     let narrow = scattered(&[("embed", 4)]);
     assert_fails(loss(&narrow, ("vocab", 5), &ids), ErrorKind::Axis, &["lacks embed=5", "vocab=23"]);

@@ -113,7 +113,10 @@ fn attention_refuses_what_would_silently_be_an_outer_product() {
     let k = scattered(2, [("key", 2), ("kv_head", 2), ("d", 2)]);
     assert_refused(Attention::new("position", "d").apply(&q, &q, &q), &["attention", "`rename`"]);
     assert_refused(Attention::new("key", "d").apply(&q, &k, &k), &["kv_head=2", "head=3", "`grouped`"]);
-    assert_refused(Attention::new("key", "d").grouped("head", "kv_head").apply(&q, &k, &k), &["no multiple"]);
+    assert_refused(
+        Attention::new("key", "d").grouped("head", "kv_head").apply(&q, &k, &k),
+        &["cannot be shared evenly"],
+    );
     let (k, mask) = (q.rename("position", "key").unwrap(), NamedArray::from_slice(&[true; 2], [("keys", 2)]).unwrap());
     assert_refused(Attention::new("key", "d").mask(&mask).apply(&q, &k, &k), &["mask", "keys=2", "key=2"]);
 }

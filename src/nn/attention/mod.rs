@@ -164,7 +164,12 @@ impl Attention {
             let Some((heads, kv_heads)) = self.groups else { return settings.attend(query, key, value) };
             let (heads, kv_heads) = (query.axis(heads.as_str())?, key.axis(kv_heads.as_str())?);
             let divides = kv_heads.size > 0 && heads.size % kv_heads.size == 0;
-            ensure!(divides, Axis, "{heads} of the queries is no multiple of {kv_heads} of the keys");
+            ensure!(
+                divides,
+                Axis,
+                "the query heads {heads} cannot be shared evenly among the KV heads {kv_heads}; the first size must \
+                 be a multiple of the second"
+            );
             let group = Name::fresh(|name| [query, key, value].iter().any(|array| array.ty().has(name)));
             let head_axes = [kv_heads, group.sized(heads.size / kv_heads.size)];
             let split_heads = |x: &NamedArray| match x.ty().has(heads.name) {
@@ -200,11 +205,16 @@ impl Attention {
         ensure!(
             !query.ty().has(keys.name),
             Axis,
-            "the queries {query:?} have the keys' axis `{}`; `rename` it in the keys and values",
+            "the queries {query:?} have the axis `{}`, which is the position axis of the keys; `rename` it in \
+             the keys and values",
             keys.name
         );
         let key_only = key_only_axes(query, key, keys, features)?;
-        ensure!(value.axes().contains(&keys), Axis, "the values {value:?} lack {keys} of the keys {key:?}");
+        ensure!(
+            value.axes().contains(&keys),
+            Axis,
+            "the values {value:?} lack {keys}; they must have the position axis of the keys {key:?}"
+        );
         let score_axes =
             query.ty().without(&[features.name]).chain(key_only.iter().copied()).chain([keys]).collect::<AxisList>();
         let scores = Type::new(score_axes, query.dtype().accumulator())?;
@@ -236,13 +246,18 @@ fn key_only_axes(query: &NamedArray, key: &NamedArray, keys: Axis, features: Axi
     let has_query_only_heads = query.axes().iter().any(|axis| is_heads(axis) && !key.ty().has(axis.name));
     let key_only: AxisList = key.ty().without(&[keys.name]).filter(|axis| !query.axes().contains(axis)).collect();
     for axis in &key_only {
-        ensure!(*axis != features, Axis, "the queries {query:?} lack {features}, the features of the keys {key:?}");
+        ensure!(
+            *axis != features,
+            Axis,
+            "the queries {query:?} lack {features}; they must have the feature axis of the keys {key:?}"
+        );
         // If the two head axes had different names, every query head would silently attend with every KV head.
         let is_mismatched = query.ty().has(axis.name) || has_query_only_heads && is_heads(axis);
         ensure!(
             !is_mismatched,
             Axis,
-            "the queries {query:?} lack {axis} of the keys {key:?}; for fewer key heads, use `grouped`"
+            "the queries {query:?} lack {axis} of the keys {key:?}; give the axis the same name and size in \
+             both, or use `grouped` if there are fewer KV heads than query heads"
         );
     }
     Ok(key_only)

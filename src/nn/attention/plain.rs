@@ -31,8 +31,17 @@ impl AttentionInputs<'_> {
         let mut scores =
             (batched_product(query, key, &[self.features.name], query.dtype())?.cast(dtype)? * self.scale)?;
         if let Some(bias) = bias {
-            ensure!(bias.dtype().is_float(), DType, "the bias must be floats, not {bias:?}; booleans are a `mask`");
-            ensure!(scores.ty().includes(bias.ty()), Axis, "the bias {bias:?} does not fit the scores {scores:?}");
+            ensure!(
+                bias.dtype().is_float(),
+                DType,
+                "the bias must be floats, not {bias:?}; pass booleans to `mask` instead"
+            );
+            ensure!(
+                scores.ty().includes(bias.ty()),
+                Axis,
+                "the bias {bias:?} does not fit the scores {scores:?}; it may have only their axes, with the same \
+                 sizes"
+            );
             scores = (scores + bias.cast(dtype))?;
         }
         let visible = visible(&self.limits.as_arrays()?, &iota(keys, DType::I32)?)?;

@@ -22,7 +22,12 @@ pub fn causal_mask(positions: &NamedArray, keys: impl Into<Axis>) -> Result<Name
     operation("causal_mask", || {
         let keys = keys.into();
         ensure!(positions.dtype().is_integer(), DType, "the positions must be integers, not {positions:?}");
-        ensure!(!positions.ty().has(keys.name), Axis, "the keys' axis needs a name that {positions:?} lacks");
+        ensure!(
+            !positions.ty().has(keys.name),
+            Axis,
+            "the positions {positions:?} already have an axis with the name of the key axis {keys}; give the \
+             key axis another name"
+        );
         let positions = positions.cast(if positions.dtype().size() < 4 { DType::I32 } else { positions.dtype() })?;
         positions.expanded(&[positions.axes(), &[keys]].concat())?.ge(NamedArray::arange(keys, positions.dtype()))
     })
@@ -95,7 +100,7 @@ impl Visibility {
         ensure!(
             self.causal.is_some() || !needs_causal,
             InvalidArgument,
-            "`query_offset` and `window` need `causal`, which names the queries' axis"
+            "`query_offset` and `window` need `causal`; call it with the name of the queries' position axis"
         );
         let mut recognized = Self { masks: Vec::new(), ..self.clone() };
         for mask in &self.masks {
@@ -131,7 +136,12 @@ impl Visibility {
         let checked_integers = |what: &str, array: &NamedArray| {
             ensure!(array.dtype().is_integer(), DType, "{what} must be integers, not {array:?}");
             let fits = scores.includes(array.ty()) && !array.ty().has(keys.name);
-            ensure!(fits, Axis, "{what} {array:?} may have only axes of the scores {scores}, and not `{}`", keys.name);
+            ensure!(
+                fits,
+                Axis,
+                "{what} {array:?} may have only axes of the scores {scores}, other than the key positions `{}`",
+                keys.name
+            );
             to_clamped_i64(array)
         };
         let clamp_to_keys =
@@ -141,9 +151,14 @@ impl Visibility {
             ensure!(
                 scores.has(name) && !key.has(name),
                 Axis,
-                "`causal` needs an axis that the queries have and the keys {key} lack, not `{name}`"
+                "`causal` must name the position axis of the queries, which the queries have and the keys {key} \
+                 lack, not `{name}`"
             );
-            ensure!(self.window != Some(0), InvalidArgument, "a window must hold at least one key");
+            ensure!(
+                self.window != Some(0),
+                InvalidArgument,
+                "the window size is 0, but a window must hold at least one key"
+            );
             let queries = scores.axis(name.as_str())?;
             limits.queries = Some(queries);
             match &self.offset {
@@ -169,8 +184,17 @@ impl Visibility {
                 combined(limits.end, Binary::Min, clamp_to_keys(checked_integers("the key lengths", lengths)?)?)?;
         }
         for mask in &self.masks {
-            ensure!(mask.dtype() == DType::Bool, DType, "a mask must be booleans, not {mask:?}");
-            ensure!(scores.includes(mask.ty()), Axis, "the mask {mask:?} does not fit the scores {scores}");
+            ensure!(
+                mask.dtype() == DType::Bool,
+                DType,
+                "a mask must be booleans, not {mask:?}; pass an additive float mask to `bias` instead"
+            );
+            ensure!(
+                scores.includes(mask.ty()),
+                Axis,
+                "the mask {mask:?} does not fit the scores {scores}; it may have only their axes, with the same \
+                 sizes"
+            );
             limits.mask = combined(limits.mask, Binary::And, mask.clone())?;
         }
         Ok(limits)

@@ -91,7 +91,12 @@ impl RuleProperties for AdamRule {
         // With an eps of zero, an entry whose gradient is zero would become 0 / 0. A subnormal eps is no better, because
         // XLA flushes it to zero.
         let is_usable = self.eps > 0.0 && (self.eps as f32).is_normal();
-        ensure!(is_usable, InvalidArgument, "eps must be a positive, normal f32, not {:?}", self.eps);
+        ensure!(
+            is_usable,
+            InvalidArgument,
+            "eps must be positive and in the normal range of f32 (at least 1.2e-38), not {:?}",
+            self.eps
+        );
         check_decay("beta1", self.beta1).and_then(|()| check_decay("beta2", self.beta2))
     }
 

@@ -155,8 +155,8 @@ impl RuleProperties for MuonRule {
         ensure!(
             (1..axes.len()).contains(&inputs.len()),
             Axis,
-            "Muon cannot tell which of [{}] are inputs and which are outputs; name some of them in `Muon::inputs`, or \
-             give the leaf to a group with another rule",
+            "Muon cannot tell which of the axes [{}] are inputs and which are outputs; name at least one of \
+             them, but not all, in `Muon::inputs`, or put the leaf in a group with another rule",
             list(axes)
         );
         Ok(Some(AnyRule::new(Self { inputs, ..*self })))
