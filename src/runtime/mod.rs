@@ -1,6 +1,7 @@
 //! The process-wide XLA runtime: its plugin, its devices, their memory, and its executables.
 
 mod address_space;
+mod attempt;
 mod config;
 mod device;
 mod disk_cache;
@@ -19,6 +20,7 @@ mod package;
 mod parallel;
 mod parts;
 mod placement;
+mod python;
 mod region;
 mod search;
 mod settings;
@@ -28,6 +30,7 @@ mod storage;
 mod target;
 mod upload;
 
+pub(crate) use attempt::Attempt;
 pub use config::{Config, Platform};
 pub use device::Device;
 pub(crate) use disk_cache::ProgramId;
@@ -37,7 +40,6 @@ pub use mesh::{Mesh, Sharding};
 pub(crate) use parts::HostPart;
 pub(crate) use placement::{Constraint, DeviceGrid, Placement, Split};
 pub(crate) use region::Region;
-pub(crate) use search::Attempt;
 pub(crate) use settings::plugin_cache;
 pub(crate) use staging::staging_or_reason;
 pub(crate) use startup::{attempts, runtime};

@@ -1,90 +1,55 @@
-//! Finding a plugin that works, and keeping account of those that do not.
+//! Finding a plugin that works, and recording why the others do not.
 
 use std::cell::OnceCell;
-use std::fmt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
 
-use serde::Serialize;
-
+use super::attempt::{Attempt, AttemptOutcome};
 use super::config::{Config, Platform};
 use super::hardware::Hardware;
 use super::install::install;
 use super::integrity::Installation;
 use super::package::{InstallScope, Package};
-use super::{address_space, environment, nvidia, settings};
+use super::{address_space, environment, nvidia, python, settings};
 use crate::error::{Error, Result, err, list};
 use crate::pjrt::{self, Client, LoadError, Plugin};
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Outcome {
-    Loaded,
-    Absent,
-    MissingDependency,
-    WrongApiVersion,
-    NoDevice,
-    /// Another process has the device.
-    Busy,
-    WrongPlatform,
-    Broken,
-    /// A limit on the process leaves no room for it.
-    OutOfMemory,
-    /// It was not safe to load.
-    Refused,
-}
-
-/// One plugin that was looked for or tried.
-#[derive(Clone, Serialize)]
-pub(crate) struct Attempt {
-    /// The name of its wheel, unless the user named the library.
-    package: Option<&'static str>,
-    #[serde(serialize_with = "lossy")]
-    library: Option<PathBuf>,
-    outcome: Outcome,
+/// Why one plugin library cannot be used.
+struct PluginFailure {
+    outcome: AttemptOutcome,
     detail: String,
 }
 
-fn lossy<S: serde::Serializer>(path: &Option<PathBuf>, serializer: S) -> Result<S::Ok, S::Error> {
-    path.as_deref().map(Path::to_string_lossy).serialize(serializer)
-}
+impl PluginFailure {
+    fn new(outcome: AttemptOutcome, detail: impl Into<String>) -> Self {
+        Self { outcome, detail: detail.into() }
+    }
 
-impl fmt::Display for Attempt {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let outcome = match self.outcome {
-            Outcome::Loaded => "loaded",
-            Outcome::Absent => "absent",
-            Outcome::MissingDependency => "missing dependency",
-            Outcome::WrongApiVersion => "wrong C API version",
-            Outcome::NoDevice => "no device",
-            Outcome::Busy => "busy",
-            Outcome::WrongPlatform => "wrong platform",
-            Outcome::Broken => "broken",
-            Outcome::OutOfMemory => "out of memory",
-            Outcome::Refused => "refused",
-        };
-        match &self.library {
-            Some(library) => write!(f, "{}: {outcome}", library.display())?,
-            None => write!(f, "{}: {outcome}", self.package.unwrap_or_default())?,
-        }
-        if self.detail.is_empty() { Ok(()) } else { write!(f, " ({})", self.detail) }
+    /// A failure with the outcome `Busy` if `detail` says that the TPU is in use, and with `outcome` otherwise.
+    ///
+    /// libtpu takes a lock when it is initialized, and opens the chips when a client is created. If either step fails,
+    /// only the text of the error tells why.
+    fn busy_or(outcome: AttemptOutcome, detail: String) -> Self {
+        let phrases = ["TPU is already in use", "libtpu multi-process lockfile", "Device or resource busy"];
+        let is_busy = phrases.iter().any(|phrase| detail.contains(phrase));
+        Self::new(if is_busy { AttemptOutcome::Busy } else { outcome }, detail)
     }
 }
 
-type SearchFailure = (Outcome, String);
-
+/// A plugin that loaded and has a device.
 pub(super) struct FoundPlugin {
     pub library: PathBuf,
     pub client: &'static Client,
-    /// Set if this is the CPU, beside an accelerator that could not be used.
+    /// The warning to print if this is the CPU plugin and the machine has an accelerator that could not be used.
     pub warning: Option<String>,
 }
 
+/// One search for a plugin, with the attempts that it has made so far.
 pub(super) struct Search<'a> {
     config: &'a Config,
     hardware: Hardware,
-    /// Asked of the interpreter only if nothing nearer has the plugin, since that takes a while.
-    python: OnceCell<Vec<PathBuf>>,
+    /// Python's import path. Starting the interpreter is slow, so that waits until no other folder has the plugin.
+    python_path: OnceCell<Vec<PathBuf>>,
+    /// The folder into which axtree installs plugins.
     cache: Option<PathBuf>,
     pub attempts: Vec<Attempt>,
 }
@@ -92,146 +57,192 @@ pub(super) struct Search<'a> {
 impl<'a> Search<'a> {
     pub fn new(config: &'a Config) -> Self {
         let cache = settings::plugin_cache().ok();
-        Self { config, hardware: Hardware::detect(), python: OnceCell::new(), cache, attempts: Vec::new() }
+        Self { config, hardware: Hardware::detect(), python_path: OnceCell::new(), cache, attempts: Vec::new() }
     }
 
-    /// A client of the best plugin that has a device.
+    /// Creates a client of the best plugin that has a device. The CPU plugin is installed if it is needed and missing.
     pub fn client(&mut self) -> Result<FoundPlugin> {
         let config = self.config;
         if let Some(library) = &config.plugin {
-            let mend = ["Name another in AXTREE_PLUGIN or `Config::plugin`, or name none to have one found.".into()];
-            let found = self.attempt(None, library, |library| connect(config, None, library));
-            let (library, client) =
-                found.ok_or_else(|| self.failure("cannot use the XLA plugin that was named", &mend))?;
-            return Ok(FoundPlugin { library, client, warning: None });
+            return self.client_of_named_library(library);
         }
-        let order = self.hardware.order(config.platform, config.fallback.unwrap_or(true));
-        let mut mends = Vec::new();
-        for package in order {
-            let connect = |library: &Path| connect(config, Some(package), library);
-            let mut found = self.first_working(package, &[InstallScope::Full], connect);
-            // A job that was started twice should stop, and not crawl along on the CPU.
-            if self.is_busy() {
-                return Err(self.failure("no XLA plugin can be used", &[]));
+        // What the user can do about each plugin that failed.
+        let mut advice = Vec::new();
+        for package in self.hardware.order(config.platform, config.fallback.unwrap_or(true)) {
+            let open = |library: &Path| create_client(config, Some(package), library);
+            let mut working = self.first_working_copy(package, &[InstallScope::Full], open);
+            // A job that was started twice by mistake should stop, instead of running slowly on the CPU.
+            if self.is_device_busy() {
+                return Err(self.error("no XLA plugin can be used", &[]));
             }
-            if found.is_none() && package == Package::Cpu && !self.is_stopped_by_process() {
+            let is_cpu = package == Package::Cpu;
+            if working.is_none() && is_cpu && !self.is_blocked_by_process() {
                 match install(package, InstallScope::Full) {
-                    Ok(library) if !self.has_tried(&library) => found = self.attempt(Some(package), &library, connect),
-                    Ok(_) => {}
-                    Err(error) => mends.push(error.to_string()),
+                    Ok(library) if self.has_tried(&library) => {}
+                    Ok(library) => working = self.attempt(Some(package), &library, open),
+                    Err(error) => advice.push(error.to_string()),
                 }
             }
-            if let Some((library, client)) = found {
-                let fell_back = package == Package::Cpu && !mends.is_empty();
-                let warning = fell_back.then(|| {
+            if let Some((library, client)) = working {
+                let warning = (is_cpu && !advice.is_empty()).then(|| {
                     format!(
-                        "using the CPU, although there is an accelerator. {} AXTREE_PLATFORM=cpu keeps this quiet.",
-                        mends.join(" ")
+                        "using the CPU, although this machine has an accelerator. {} Set AXTREE_PLATFORM=cpu to \
+                         silence this warning.",
+                        advice.join(" ")
                     )
                 });
                 return Ok(FoundPlugin { library, client, warning });
             }
-            mends.extend(self.mend(package, "").filter(|mend| package != Package::Cpu && !mends.contains(mend)));
+            if !is_cpu {
+                // Both versions of CUDA give the same advice.
+                let next_step = self.advice_for(package, "");
+                if !advice.contains(&next_step) {
+                    advice.push(next_step);
+                }
+            }
         }
-        Err(self.failure("no XLA plugin can be used", &mends))
+        Err(self.error("no XLA plugin can be used", &advice))
     }
 
-    /// A plugin of `platform` to compile with. It need not have a device.
+    /// Creates a client of the library that the user named. No other plugin is tried.
+    fn client_of_named_library(&mut self, library: &Path) -> Result<FoundPlugin> {
+        let config = self.config;
+        let Some((library, client)) = self.attempt(None, library, |library| create_client(config, None, library))
+        else {
+            let advice = "Give the path of another plugin in AXTREE_PLUGIN or `Config::plugin`, or set neither to let \
+                          axtree search for one.";
+            return Err(self.error("cannot use the XLA plugin that was specified", &[advice.into()]));
+        };
+        Ok(FoundPlugin { library, client, warning: None })
+    }
+
+    /// Loads a plugin of `platform` for compiling only. The machine need not have a device of that platform.
     pub fn compiler(&mut self, platform: Platform) -> Result<Plugin> {
         let packages = Hardware::default().packages(platform);
-        let extents = [InstallScope::Full, InstallScope::Compiler];
+        let scopes = [InstallScope::Full, InstallScope::Compiler];
         let open = |library: &Path| {
             if platform == Platform::Cuda {
-                nvidia::prepare(library, InstallScope::Compiler, python_folders);
+                nvidia::prepare(library, InstallScope::Compiler, python::import_path);
             }
-            load(library, None)
+            load_plugin(library, None)
         };
-        let found = packages.iter().find_map(|&package| self.first_working(package, &extents, open));
-        found.map(|(_, plugin)| plugin).ok_or_else(|| {
-            let mend = self.mend(packages[0], if platform == Platform::Cuda { " --compile-only" } else { "" });
-            self.failure(&format!("no XLA plugin can compile for {platform}"), mend.as_slice())
+        for &package in packages {
+            if let Some((_, plugin)) = self.first_working_copy(package, &scopes, open) {
+                return Ok(plugin);
+            }
+        }
+        let install_flags = if platform == Platform::Cuda { " --compile-only" } else { "" };
+        let advice = self.advice_for(packages[0], install_flags);
+        Err(self.error(&format!("no XLA plugin can compile for {platform}"), &[advice]))
+    }
+
+    /// The folders to search for `package` before Python's import path, in order.
+    fn preferred_folders(&self, package: Package, scopes: &[InstallScope]) -> Vec<PathBuf> {
+        let mut folders = self.config.folders.clone();
+        if let Ok(executable) = std::env::current_exe() {
+            folders.extend(executable.parent().map(Path::to_owned));
+        }
+        if let Some(cache) = &self.cache {
+            folders.extend(scopes.iter().map(|&scope| cache.join(package.folder(scope))));
+        }
+        folders.dedup();
+        folders
+    }
+
+    /// Tries `open` on each copy of `package` in the order of the search, and returns the first copy that works.
+    fn first_working_copy<T>(
+        &mut self,
+        package: Package,
+        scopes: &[InstallScope],
+        open: impl Fn(&Path) -> Result<T, PluginFailure>,
+    ) -> Option<(PathBuf, T)> {
+        let preferred_folders = self.preferred_folders(package, scopes);
+        let preferred_copies = copies_in(&preferred_folders, package);
+        if let Some(working) = self.attempt_each(package, &preferred_copies, &open) {
+            return Some(working);
+        }
+        let python_copies = copies_in(self.python_path.get_or_init(python::import_path), package);
+        if preferred_copies.is_empty() && python_copies.is_empty() {
+            let searched = list(preferred_folders.iter().map(|folder| folder.display()));
+            self.record(Attempt {
+                package: Some(package.name()),
+                library: None,
+                outcome: AttemptOutcome::Absent,
+                detail: format!("not in {searched} or Python's path"),
+            });
+        }
+        self.attempt_each(package, &python_copies, &open)
+    }
+
+    /// Tries `open` on each of `libraries` that has not been tried, until one works or the device turns out to be busy.
+    fn attempt_each<T>(
+        &mut self,
+        package: Package,
+        libraries: &[PathBuf],
+        open: &impl Fn(&Path) -> Result<T, PluginFailure>,
+    ) -> Option<(PathBuf, T)> {
+        libraries.iter().find_map(|library| {
+            if self.has_tried(library) || self.is_device_busy() {
+                return None;
+            }
+            self.attempt(Some(package), library, open)
         })
     }
 
-    /// Tries each copy of `package`, nearest first.
-    fn first_working<T>(
-        &mut self,
-        package: Package,
-        extents: &[InstallScope],
-        open: impl Fn(&Path) -> Result<T, SearchFailure>,
-    ) -> Option<(PathBuf, T)> {
-        let beside = std::env::current_exe().ok().and_then(|executable| Some(executable.parent()?.to_owned()));
-        let cached = extents.iter().filter_map(|&extent| Some(self.cache.as_ref()?.join(package.folder(extent))));
-        let mut near: Vec<PathBuf> = self.config.folders.iter().cloned().chain(beside).chain(cached).collect();
-        near.dedup();
-        let mut present = false;
-        let mut look_in = |search: &mut Self, folders: &[PathBuf]| {
-            let library = package.library();
-            let places = [library.as_os_str(), library.file_name()?];
-            let copies = folders.iter().flat_map(|folder| places.map(|place| folder.join(place)));
-            copies.filter(|copy| copy.is_file()).find_map(|copy| {
-                present = true;
-                if search.has_tried(&copy) || search.is_busy() {
-                    None
-                } else {
-                    search.attempt(Some(package), &copy, &open)
-                }
-            })
-        };
-        let found = look_in(self, &near).or_else(|| {
-            let python = self.python.get_or_init(python_folders).clone();
-            look_in(self, &python)
-        });
-        if !present {
-            let detail = format!("not in {} or Python's path", list(near.iter().map(|folder| folder.display())));
-            self.record(Attempt { package: Some(package.name()), library: None, outcome: Outcome::Absent, detail });
-        }
-        found
-    }
-
+    /// Whether trying `library` again is pointless. A broken file does not count, since it may have been reinstalled.
     fn has_tried(&self, library: &Path) -> bool {
         let library = std::path::absolute(library).ok();
-        // A file that was damaged may have been replaced since.
-        self.attempts.iter().any(|attempt| attempt.library == library && attempt.outcome != Outcome::Broken)
+        self.attempts.iter().any(|attempt| attempt.library == library && attempt.outcome != AttemptOutcome::Broken)
     }
 
+    /// Tries `open` on one library and records the outcome. On success, returns the absolute path and the result.
     fn attempt<T>(
         &mut self,
         package: Option<Package>,
         library: &Path,
-        open: impl Fn(&Path) -> Result<T, SearchFailure>,
+        open: impl Fn(&Path) -> Result<T, PluginFailure>,
     ) -> Option<(PathBuf, T)> {
-        // The system's loader would search its own folders for a bare file name.
+        // Given a bare file name, the dynamic loader would search the system's folders for it.
         let library = std::path::absolute(library).unwrap_or_else(|_| library.into());
-        let opened = match library.is_file() {
-            true => self.check_if_cached(package, &library).and_then(|()| open(&library)),
-            false => Err((Outcome::Absent, "no such file".into())),
+        let result = if library.is_file() {
+            self.check_integrity(package, &library).and_then(|()| open(&library))
+        } else {
+            Err(PluginFailure::new(AttemptOutcome::Absent, "no such file"))
         };
-        let (outcome, detail) = opened.as_ref().err().cloned().unwrap_or((Outcome::Loaded, String::new()));
+        let (outcome, detail) = match &result {
+            Ok(_) => (AttemptOutcome::Loaded, String::new()),
+            Err(failure) => (failure.outcome, failure.detail.clone()),
+        };
         self.record(Attempt { package: package.map(Package::name), library: Some(library.clone()), outcome, detail });
-        Some((library, opened.ok()?))
+        Some((library, result.ok()?))
     }
 
-    /// Checks a library that axtree installed. A damaged one could crash, or give wrong answers.
-    fn check_if_cached(&self, package: Option<Package>, library: &Path) -> Result<(), SearchFailure> {
-        let Some((package, cache)) = package.zip(self.cache.as_ref()) else { return Ok(()) };
-        for folder in [InstallScope::Full, InstallScope::Compiler].map(|extent| cache.join(package.folder(extent))) {
-            let installation = Installation { folder: &folder, package };
+    /// Checks `library` if it is in axtree's cache, because a damaged plugin could crash or give wrong answers.
+    fn check_integrity(&self, package: Option<Package>, library: &Path) -> Result<(), PluginFailure> {
+        let (Some(package), Some(cache)) = (package, &self.cache) else { return Ok(()) };
+        for scope in [InstallScope::Full, InstallScope::Compiler] {
+            let installation = Installation { folder: &cache.join(package.folder(scope)), package };
             if std::path::absolute(installation.library()).is_ok_and(|cached| cached == library) {
-                return installation.check_library().map_err(|damage| (Outcome::Broken, damage));
+                return installation
+                    .check_library()
+                    .map_err(|damage| PluginFailure::new(AttemptOutcome::Broken, damage));
             }
         }
         Ok(())
     }
 
-    /// Whether the last attempt failed for a reason that no other copy of the plugin would mend.
-    fn is_stopped_by_process(&self) -> bool {
-        self.attempts.last().is_some_and(|last| matches!(last.outcome, Outcome::OutOfMemory | Outcome::Refused))
+    fn last_outcome(&self) -> Option<AttemptOutcome> {
+        self.attempts.last().map(|attempt| attempt.outcome)
     }
 
-    /// Whether the last attempt found the device in use. Any other copy of the plugin would too.
-    fn is_busy(&self) -> bool {
-        self.attempts.last().is_some_and(|last| last.outcome == Outcome::Busy)
+    /// Whether the last attempt failed because of this process's limits or environment, as any other copy would too.
+    fn is_blocked_by_process(&self) -> bool {
+        matches!(self.last_outcome(), Some(AttemptOutcome::OutOfMemory | AttemptOutcome::Refused))
+    }
+
+    /// Whether the last attempt found the device in use, as any other copy of the plugin would too.
+    fn is_device_busy(&self) -> bool {
+        self.last_outcome() == Some(AttemptOutcome::Busy)
     }
 
     fn record(&mut self, attempt: Attempt) {
@@ -239,104 +250,116 @@ impl<'a> Search<'a> {
         self.attempts.push(attempt);
     }
 
-    fn mend(&self, package: Package, flags: &str) -> Option<String> {
-        if self.is_stopped_by_process() {
-            return Some(format!("The {} plugin was not loaded, as `axtree doctor` explains.", package.platform()));
-        }
+    /// A sentence that tells the user what to do, now that no copy of `package` has worked.
+    fn advice_for(&self, package: Package, install_flags: &str) -> String {
         let platform = package.platform();
-        let of_platform = |attempt: &&Attempt| {
-            Hardware::default().packages(platform).iter().any(|package| attempt.package == Some(package.name()))
-        };
-        if self.attempts.iter().filter(of_platform).any(|attempt| attempt.outcome == Outcome::NoDevice) {
-            return Some(format!("The {platform} plugin found no device: check the driver, and see `axtree doctor`."));
+        if self.is_blocked_by_process() {
+            return format!("The {platform} plugin was not loaded; `axtree doctor` shows why.");
         }
-        package.unpublished().or_else(|| Some(format!("Run `axtree install {platform}{flags}`.")))
+        let platform_packages = Hardware::default().packages(platform);
+        let found_no_device = self.attempts.iter().any(|attempt| {
+            let is_of_platform = platform_packages.iter().any(|package| attempt.package == Some(package.name()));
+            is_of_platform && attempt.outcome == AttemptOutcome::NoDevice
+        });
+        if found_no_device {
+            return format!("The {platform} plugin found no device: check the driver, and see `axtree doctor`.");
+        }
+        package.unpublished().unwrap_or_else(|| format!("Run `axtree install {platform}{install_flags}`."))
     }
 
-    fn failure(&self, what: &str, mends: &[String]) -> Error {
+    /// The error of a failed search: `summary`, a line for each attempt, and then the lines of `advice`.
+    fn error(&self, summary: &str, advice: &[String]) -> Error {
         let attempts: String = self.attempts.iter().map(|attempt| format!("\n  {attempt}")).collect();
-        if self.attempts.last().is_some_and(|last| last.outcome == Outcome::OutOfMemory) {
-            return err!(OutOfMemory, "{what}:{attempts}");
+        match self.last_outcome() {
+            Some(AttemptOutcome::OutOfMemory) => err!(OutOfMemory, "{summary}:{attempts}"),
+            Some(AttemptOutcome::Busy) => err!(
+                Plugin,
+                "{summary}:{attempts}\nOnly one process at a time can use a TPU or its compiler. Wait for the other \
+                 one to finish, or stop it. To run on the CPU meanwhile, set AXTREE_PLATFORM=cpu."
+            ),
+            _ => {
+                let advice: String = advice.iter().map(|line| format!("\n{line}")).collect();
+                err!(Plugin, "{summary}:{attempts}{advice}")
+            }
         }
-        if self.is_busy() {
-            let mend = "One process at a time can use a TPU, or its compiler. Wait for the other one, or end it. \
-                        AXTREE_PLATFORM=cpu runs on the CPU meanwhile.";
-            return err!(Plugin, "{what}:{attempts}\n{mend}");
-        }
-        let mends: String = mends.iter().map(|mend| format!("\n{mend}")).collect();
-        err!(Plugin, "{what}:{attempts}{mends}")
     }
 }
 
-/// Where the active Python environment imports from.
-fn python_folders() -> Vec<PathBuf> {
-    let interpreter =
-        settings::variable("VIRTUAL_ENV").map_or("python3".into(), |env| Path::new(&env).join("bin/python"));
-    let program = "import sys; print(*sys.path, sep='\\n')";
-    let output = Command::new(interpreter).args(["-c", program]).stdin(Stdio::null()).output();
-    let text = output.map(|output| String::from_utf8_lossy(&output.stdout).into_owned()).unwrap_or_default();
-    // The empty entry is the working folder, from which no library should be loaded unasked.
-    text.lines().map(PathBuf::from).filter(|folder| folder.is_absolute()).collect()
+/// The copies of `package`'s library in `folders`. A folder can hold the unpacked wheel or only the library.
+fn copies_in(folders: &[PathBuf], package: Package) -> Vec<PathBuf> {
+    let path_in_wheel = package.library();
+    let file_name = path_in_wheel.file_name().unwrap_or_default();
+    let candidates = folders.iter().flat_map(|folder| [folder.join(&path_in_wheel), folder.join(file_name)]);
+    candidates.filter(|library| library.is_file()).collect()
 }
 
-/// libtpu takes a lock as it is initialized, and opens the chips for a client. Only its words tell why either failed.
-fn busy_or(otherwise: Outcome, detail: String) -> SearchFailure {
-    let signs = ["TPU is already in use", "libtpu multi-process lockfile", "Device or resource busy"];
-    (if signs.iter().any(|sign| detail.contains(sign)) { Outcome::Busy } else { otherwise }, detail)
-}
-
-/// `cpu_devices` is given if the library is the CPU's plugin.
-fn load(library: &Path, cpu_devices: Option<usize>) -> Result<Plugin, SearchFailure> {
-    environment::prepare_for(library).map_err(|detail| (Outcome::Refused, detail))?;
-    address_space::make_room(library, cpu_devices).map_err(|detail| (Outcome::OutOfMemory, detail))?;
+/// Loads a plugin. `cpu_devices` is the number of devices if this is the CPU plugin, and `None` otherwise.
+fn load_plugin(library: &Path, cpu_devices: Option<usize>) -> Result<Plugin, PluginFailure> {
+    environment::prepare_for(library).map_err(|detail| PluginFailure::new(AttemptOutcome::Refused, detail))?;
+    address_space::make_room(library, cpu_devices)
+        .map_err(|detail| PluginFailure::new(AttemptOutcome::OutOfMemory, detail))?;
     Plugin::load(library).map_err(|error| match error {
-        LoadError::Dependency(detail) => (Outcome::MissingDependency, detail),
-        LoadError::Version(detail) => (Outcome::WrongApiVersion, detail),
-        LoadError::Broken(detail) => busy_or(Outcome::Broken, detail),
+        LoadError::Dependency(detail) => PluginFailure::new(AttemptOutcome::MissingDependency, detail),
+        LoadError::Version(detail) => PluginFailure::new(AttemptOutcome::WrongApiVersion, detail),
+        LoadError::Broken(detail) => PluginFailure::busy_or(AttemptOutcome::Broken, detail),
     })
 }
 
-fn connect(config: &Config, package: Option<Package>, library: &Path) -> Result<&'static Client, SearchFailure> {
-    // A client's options depend on its platform, which a plugin tells only once it has a client.
+/// The platform that the file name of `library` suggests, if it suggests one.
+fn platform_from_file_name(library: &Path) -> Option<Platform> {
     let name = library.file_name().unwrap_or_default().to_string_lossy().replace("gpu", "cuda");
-    let named = Platform::ALL.into_iter().find(|platform| name.contains(&platform.to_string()));
-    let platform = package.map(Package::platform).or(named).or(config.platform);
+    Platform::ALL.into_iter().find(|platform| name.contains(&platform.to_string()))
+}
+
+/// Loads a plugin and creates its client. `package` is `None` for a library that the user named.
+fn create_client(config: &Config, package: Option<Package>, library: &Path) -> Result<&'static Client, PluginFailure> {
+    // A client's options depend on the platform, but a plugin reports its platform only after a client exists.
+    let platform = package.map(Package::platform).or_else(|| platform_from_file_name(library)).or(config.platform);
     if platform == Some(Platform::Cuda) {
-        nvidia::prepare(library, InstallScope::Full, python_folders);
+        nvidia::prepare(library, InstallScope::Full, python::import_path);
     }
-    // In a job, both a TPU's plugin and any client wait for the other hosts as they start.
+    // In a job of several hosts, loading the TPU plugin and creating any client both wait for the other hosts.
     let _working = pjrt::working();
-    let plugin = load(library, (platform == Some(Platform::Cpu)).then(|| config.cpu_device_count()))?;
-    let mut settings = platform.map(|platform| config.client_settings(platform)).unwrap_or_default();
-    settings.extend(config.job_settings(platform));
-    let client = Client::create(plugin, &settings).map_err(|error| busy_or(Outcome::NoDevice, error.to_string()))?;
-    if let Some(wanted) = config.platform.filter(|wanted| wanted.to_string() != client.platform) {
-        return Err((Outcome::WrongPlatform, format!("it is for {}, and {wanted} was asked for", client.platform)));
+    let cpu_devices = (platform == Some(Platform::Cpu)).then(|| config.cpu_device_count());
+    let plugin = load_plugin(library, cpu_devices)?;
+
+    let mut options = platform.map(|platform| config.client_settings(platform)).unwrap_or_default();
+    options.extend(config.job_settings(platform));
+    let client = Client::create(plugin, &options)
+        .map_err(|error| PluginFailure::busy_or(AttemptOutcome::NoDevice, error.to_string()))?;
+    if let Some(requested) = config.platform.filter(|requested| requested.to_string() != client.platform) {
+        let detail = format!("it is a plugin for {}, but the platform {requested} was requested", client.platform);
+        return Err(PluginFailure::new(AttemptOutcome::WrongPlatform, detail));
     }
-    match package.map_or(&[][..], Package::needs).iter().find(|needed| !pjrt::preload(Path::new(needed))) {
-        Some(needed) => Err((Outcome::MissingDependency, format!("{needed} is not installed"))),
-        None => Ok(client),
+    for dependency in package.map_or(&[][..], Package::needs) {
+        if !pjrt::preload(Path::new(dependency)) {
+            return Err(PluginFailure::new(
+                AttemptOutcome::MissingDependency,
+                format!("{dependency} is not installed"),
+            ));
+        }
     }
+    Ok(client)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    /// A search on a machine with a GPU, where only the CPU's plugin is at hand.
-    fn beside_a_gpu(config: Config) -> (Result<FoundPlugin>, Vec<Outcome>) {
+    /// Searches as if on a machine that has a GPU, but only the CPU plugin.
+    fn search_beside_a_gpu(config: Config) -> (Result<FoundPlugin>, Vec<AttemptOutcome>) {
         let library = install(Package::Cpu, InstallScope::Full).unwrap();
         let config = config.search_folder(library.parent().unwrap());
         let hardware = Hardware { tpu: false, gpu: true, gpu_driver: Some(580) };
         let mut search =
-            Search { config: &config, hardware, python: Vec::new().into(), cache: None, attempts: Vec::new() };
+            Search { config: &config, hardware, python_path: Vec::new().into(), cache: None, attempts: Vec::new() };
         (search.client(), search.attempts.iter().map(|attempt| attempt.outcome).collect())
     }
 
     #[test]
-    fn falling_back_to_the_cpu_warns_with_the_mend() {
-        let (found, outcomes) = beside_a_gpu(Config::new());
-        assert_eq!(outcomes, [Outcome::Absent, Outcome::Absent, Outcome::Loaded]);
+    fn falling_back_to_the_cpu_warns_and_names_the_install_command() {
+        let (found, outcomes) = search_beside_a_gpu(Config::new());
+        assert_eq!(outcomes, [AttemptOutcome::Absent, AttemptOutcome::Absent, AttemptOutcome::Loaded]);
         assert_eq!(found.unwrap().warning.unwrap().matches("`axtree install cuda`").count(), 1);
     }
 
@@ -346,23 +369,24 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let library = folder.path().join("libtpu.so");
         std::fs::write(&library, "").unwrap();
-        let (outcome, detail) = busy_or(Outcome::Broken, "The TPU is already in use by process with pid 7.".into());
+        let PluginFailure { outcome, detail } =
+            PluginFailure::busy_or(AttemptOutcome::Broken, "The TPU is already in use by process with pid 7.".into());
         let attempts = vec![Attempt { package: Some("libtpu"), library: Some(library), outcome, detail }];
-        let mut search =
-            Search { config: &config, hardware, python: vec![folder.path().into()].into(), cache: None, attempts };
+        let python_path = vec![folder.path().into()].into();
+        let mut search = Search { config: &config, hardware, python_path, cache: None, attempts };
         assert!(search.client().err().unwrap().to_string().contains("Wait for the other one"));
         assert_eq!(search.attempts.len(), 1);
     }
 
     #[test]
     fn choosing_the_cpu_does_not_warn() {
-        let (found, outcomes) = beside_a_gpu(Config::new().platform(Platform::Cpu));
-        assert_eq!((found.unwrap().warning, outcomes), (None, vec![Outcome::Loaded]));
+        let (found, outcomes) = search_beside_a_gpu(Config::new().platform(Platform::Cpu));
+        assert_eq!((found.unwrap().warning, outcomes), (None, vec![AttemptOutcome::Loaded]));
     }
 
     #[test]
-    fn without_fallback_one_error_lists_the_attempts_and_the_mend() {
-        let error = beside_a_gpu(Config::new().fallback(false)).0.err().unwrap().to_string();
+    fn without_fallback_one_error_lists_the_attempts_and_the_install_command() {
+        let error = search_beside_a_gpu(Config::new().fallback(false)).0.err().unwrap().to_string();
         for part in ["jax-cuda13-pjrt: absent", "jax-cuda12-pjrt: absent", "`axtree install cuda`"] {
             assert!(error.contains(part), "{error}");
         }

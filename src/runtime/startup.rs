@@ -4,10 +4,11 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::sync::{LazyLock, Mutex, MutexGuard, OnceLock, PoisonError};
 
+use super::attempt::Attempt;
 use super::config::Config;
 use super::disk_cache::DiskCache;
 use super::executables::Executables;
-use super::search::{Attempt, FoundPlugin, Search};
+use super::search::{FoundPlugin, Search};
 use super::{joining, kernels, settings};
 use crate::error::{Result, ensure};
 use crate::pjrt::Client;
