@@ -85,7 +85,7 @@ fn mistakes_are_named_and_write_nothing() {
     for (arguments, code, words) in [
         (&[][..], 2, "required"),
         (&["<a>", "--like", "cat", "--init", "mean"], 2, "cannot be used with"),
-        (&["<a>", "--multiple-of", "mlp=8"], 2, "only vocab"),
+        (&["<a>", "--multiple-of", "mlp=8"], 2, "pads only vocab"),
         (&["--role", "sep=<a>"], 2, "the roles are"),
         (&["<a>", "--words", "--special"], 2, "cannot be used with"),
         (&["--from", "absent.txt"], 1, "cannot read absent.txt"),

@@ -8,6 +8,7 @@ pub mod fixture;
 use std::process::{Child, Command, Stdio};
 
 use axtree::checkpoint::Change;
+use changes::AxisArgument;
 use fixture::{Folder, WEIGHTS, counting, gpt2};
 use proptest::prelude::*;
 use rustix::process::{Pid, Signal, kill_process};
@@ -124,8 +125,8 @@ fn writing(wrapper: &str, source: &Folder, output: &Folder, positions: usize) ->
     // A child inherits the signals that the tests were started to ignore, but not a handler.
     drop(ctrlc::set_handler(|| std::process::exit(1)));
     let mut command = Command::new(wrapper);
-    command.stdin(Stdio::null()).stdout(Stdio::null()).arg(env!("CARGO_BIN_EXE_axtree"));
-    command.arg("resize").arg(source.path()).arg("-o").arg(output.path());
+    command.stdin(Stdio::null()).stdout(Stdio::piped()).arg(env!("CARGO_BIN_EXE_axtree"));
+    command.args(["resize", "--json"]).arg(source.path()).arg("-o").arg(output.path());
     let mut child =
         command.args([&format!("--axis=position={positions}"), "--fill=copy"]).stderr(Stdio::piped()).spawn().unwrap();
     while output.neighbours().is_empty() {
@@ -149,6 +150,7 @@ fn an_interrupt_leaves_nothing_and_a_kill_nothing_that_the_next_run_does_not_rem
                 && String::from_utf8_lossy(&ended.stderr).contains("interrupted"),
             "{ended:?}"
         );
+        assert_eq!(serde_json::from_slice::<Value>(&ended.stdout).unwrap()["error_kind"], "interrupted");
         assert_eq!(output.neighbours(), [""; 0]);
     }
     let mut child = writing("env", &source, &output, 20_000_000);
@@ -190,18 +192,18 @@ proptest! {
     #[test]
     fn written_changes_parse_back(name in "[a-zé_]{1,8}", n in 1..usize::MAX, runs in prop::collection::vec((0..99usize, 0..3usize), 1..6)) {
         for (sign, change) in [("", Change::To(n)), ("+", Change::Grow(n)), ("-", Change::Shrink(n))] {
-            prop_assert_eq!(changes::size(&format!("{name}={sign}{n}")), Ok((name.clone(), change)));
+            prop_assert_eq!(changes::parse_size(&format!("{name}={sign}{n}")), Ok(AxisArgument { name: name.clone(), change }));
         }
-        prop_assert_eq!(changes::inserted(&format!("{name}={}", n - 1)), Ok((name.clone(), Change::Insert(std::iter::once(n - 1..n).collect()))));
-        prop_assert_eq!(changes::multiple(&format!("{name} = {n}")), Ok((name.clone(), Change::MultipleOf(n))));
+        prop_assert_eq!(changes::parse_insert(&format!("{name}={}", n - 1)), Ok(AxisArgument { name: name.clone(), change: Change::Insert(std::iter::once(n - 1..n).collect()) }));
+        prop_assert_eq!(changes::parse_multiple(&format!("{name} = {n}")), Ok(AxisArgument { name: name.clone(), change: Change::MultipleOf(n) }));
         let written: Vec<_> = runs.iter().map(|&(at, more)| if more == 0 { at.to_string() } else { format!("{at}-{}", at + more) }).collect();
         let kept = Change::Keep(runs.iter().map(|&(at, more)| at..at + more + 1).collect());
-        prop_assert_eq!(changes::kept(&format!("{name}={}", written.join(", "))), Ok((name, kept)));
+        prop_assert_eq!(changes::parse_keep(&format!("{name}={}", written.join(", "))), Ok(AxisArgument { name, change: kept }));
     }
 
     #[test]
     fn any_text_is_refused_or_is_a_name_and_numbers(text in "[a=]{0,3}(=|18446744073709551615|[-+,0-9 .é]){0,6}") {
-        for (name, change) in [changes::size, changes::multiple, changes::kept].iter().flat_map(|parse| parse(&text)) {
+        for AxisArgument { name, change } in [changes::parse_size, changes::parse_multiple, changes::parse_keep].iter().flat_map(|parse| parse(&text)) {
             let value = text.rsplit('=').next().unwrap();
             prop_assert!(!name.is_empty() && !value.contains(['.', 'é']));
             prop_assert!(!matches!(change, Change::To(0) | Change::MultipleOf(0)));

@@ -6,6 +6,7 @@ mod checkpoints;
 #[path = "../../src/bin/axtree/entries.rs"]
 mod entries;
 mod hub;
+mod json;
 mod models;
 mod plugins;
 mod trim;

@@ -22,7 +22,7 @@ fn model_types_are_listed_with_what_each_axis_does() {
     assert!(run(axtree().args(["models", "llama"]), 0).contains("is refused: it sets the rotary frequencies"));
     let found: Value = serde_json::from_str(&run(axtree().args(["models", "llama", "--json"]), 0)).unwrap();
     assert_eq!(
-        found[0]["axes"][0],
+        found["models"][0]["axes"][0],
         json!({ "name": "vocab", "role": "vocab", "growth": "keeps_outputs", "reason": null })
     );
     assert!(run(axtree().args(["models", "lama"]), 1).contains("no axis map is built in for `lama`"));

@@ -121,7 +121,8 @@ def published_models_keep_their_outputs():
     ]
     for model, kind, inputs, growth in cases:
         output = SCRATCH / kind.__name__
-        printed = subprocess.check_output([AXTREE, "resize", model, "-o", output, *(f"--axis={own}" for own in growth)])
+        command = [AXTREE, "resize", model, "-o", output, *(f"--axis={change}" for change in growth)]
+        printed = subprocess.check_output(command, stderr=subprocess.STDOUT)
         # Whisper reads new ids as timestamps, which is worth a warning and changes no old output.
         warnings = [line for line in printed.splitlines() if b"warning" in line and b"timestamp" not in line]
         assert not warnings, printed

@@ -20,7 +20,7 @@ OUT = SCRATCH / "resized"
 
 def resize(source, *arguments):
     shutil.rmtree(OUT, ignore_errors=True)
-    return subprocess.check_output([AXTREE, "resize", source, "-o", OUT, *arguments], text=True)
+    return subprocess.check_output([AXTREE, "resize", source, "-o", OUT, *arguments], stderr=subprocess.STDOUT, text=True)
 
 
 def embed(folder, text):

@@ -43,7 +43,7 @@ def loaded(model_class, folder, **options):
 def written(*arguments):
     """The output of a command, and what it printed."""
     output = new_folder()
-    return output, subprocess.check_output([AXTREE, *arguments, "-o", output], text=True)
+    return output, subprocess.check_output([AXTREE, *arguments, "-o", output], stderr=subprocess.STDOUT, text=True)
 
 
 def refusal(*arguments):

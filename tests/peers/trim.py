@@ -29,7 +29,7 @@ OTHER = "Quixotic zebras juggle 9,876 oysters; Ελλάδα, Привет, 你�
 def axtree(*arguments):
     shutil.rmtree(OUTPUT, ignore_errors=True)
     command = [os.environ["AXTREE"], *map(str, arguments), "-o", OUTPUT]
-    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+    return subprocess.check_output(command, stderr=subprocess.STDOUT, text=True)
 
 
 def folder_of(name):

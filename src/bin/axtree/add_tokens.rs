@@ -3,16 +3,19 @@
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use axtree::tokens::{self, AddTokens, Init, RoundTripFailure, TokenRole};
-use axtree::{Error, Result};
+use axtree::tokens::{self, AddTokens, AddTokensReport, Init, NewToken, SkipReason, Skipped, TokenRole};
 use clap::{ArgGroup, ValueEnum};
+use serde_json::{Value, json};
 
-use crate::vocabulary::Writing;
-use crate::{progress, source, terminal};
+use crate::failure::{CommandFailure, CommandResult};
+use crate::output::{OutputArguments, take_warning_lines};
+use crate::terminal::{self, ReportFormat};
+use crate::vocabulary::VocabularyArguments;
+use crate::{progress, source};
 
-const EXAMPLES: &str = "\
-New tokens take the model's padding rows first, and vocab grows only as far as needed. Words that
-are already one token, duplicates and blank lines are skipped and reported.
+const AFTER_HELP: &str = "\
+New tokens first use the spare rows of a padded embedding, and vocab grows only as far as needed.
+Duplicates, blank lines and words that are already one token are skipped, and the report lists them.
 
 Examples:
   axtree add-tokens distilbert/distilgpt2 '<tool>' '</tool>' --special -o with-tools
@@ -21,102 +24,176 @@ Examples:
   axtree add-tokens ./model kubernetes Größe --words --init pieces -o with-words
   axtree add-tokens ./model --role 'pad=<pad>' -o with-padding";
 
-/// Write a copy of a model whose tokenizer and weights have more tokens
+/// Write a copy of a model with new tokens in its tokenizer and its weights
 #[derive(clap::Args)]
 #[command(
-    after_help = EXAMPLES,
+    after_help = AFTER_HELP,
     override_usage = "axtree add-tokens [OPTIONS] <SRC> [TOKEN]... --output <OUT>",
-    group(ArgGroup::new("given").required(true).multiple(true))
+    group(ArgGroup::new("new_tokens").required(true).multiple(true))
 )]
-pub struct Arguments {
-    /// A model folder, or a hub id such as owner/name or owner/name@revision
-    #[arg(value_name = "SRC")]
+pub struct AddTokensArguments {
+    #[arg(value_name = "SRC", help = source::FOLDER_HELP)]
     source: PathBuf,
-    /// The tokens, exactly as written; put `--` before any that start with a hyphen
-    #[arg(group = "given", value_name = "TOKEN")]
+    /// The tokens to add, exactly as written; put `--` before any that start with a hyphen
+    #[arg(group = "new_tokens", value_name = "TOKEN")]
     tokens: Vec<String>,
-    /// The folder to write
-    #[arg(short, long, value_name = "OUT")]
-    output: PathBuf,
-    /// Read more tokens from a file, one on each line, which may go on with a tab and a text to start like; `-` is
-    /// standard input
-    #[arg(long, group = "given", value_name = "FILE")]
+    #[command(flatten)]
+    output: OutputArguments,
+    /// Read more tokens from a file, one per line; `-` is standard input. After a tab, a line can give a text to
+    /// initialize its token from, as --like does
+    #[arg(long, group = "new_tokens", value_name = "FILE")]
     from: Vec<PathBuf>,
-    /// Make them special tokens, which decoding can leave out
+    /// Add them as special tokens, which decoding can skip
     #[arg(long)]
     special: bool,
-    /// Put them into the tokenizer's own model, so that spaces and bytes work as for any other word
+    /// Add them to the tokenizer's model instead of its list of added tokens, so that spaces and bytes are handled as
+    /// for any other word
     #[arg(long, conflicts_with = "special")]
     words: bool,
-    /// Make a token, new or old, the one for pad, eos, bos, mask or unk, in the tokenizer and the configs
-    #[arg(long, group = "given", value_name = "ROLE=TOKEN", value_parser = role)]
-    role: Vec<(TokenRole, String)>,
-    /// Where the new rows start
+    /// Make a new or existing token the pad, eos, bos, mask or unk token, in the tokenizer and the configs
+    #[arg(long, group = "new_tokens", value_name = "ROLE=TOKEN", value_parser = parse_role)]
+    role: Vec<RoleArgument>,
+    /// How to initialize the rows of the new tokens
     #[arg(long, default_value = "mean")]
-    init: Start,
-    /// Start the new rows at the mean of this text's pieces
+    init: InitChoice,
+    /// Initialize the new rows to the mean of the rows of this text's tokens
     #[arg(long, value_name = "TEXT", conflicts_with = "init")]
     like: Option<String>,
     #[command(flatten)]
-    writing: Writing,
+    vocabulary: VocabularyArguments,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum Start {
-    /// At the mean of the old tokens
+enum InitChoice {
+    /// The mean of the rows of all old tokens
     Mean,
-    /// At the mean of the pieces that each token's text had
+    /// The mean of the rows of the tokens that the new token's text was split into before
     Pieces,
 }
 
-fn role(text: &str) -> Result<(TokenRole, String), String> {
+/// A parsed `ROLE=TOKEN`.
+#[derive(Clone)]
+struct RoleArgument {
+    role: TokenRole,
+    token: String,
+}
+
+fn parse_role(text: &str) -> Result<RoleArgument, String> {
     const ROLES: [TokenRole; 5] = [TokenRole::Pad, TokenRole::Eos, TokenRole::Bos, TokenRole::Mask, TokenRole::Unk];
     let (name, token) = text.split_once('=').ok_or("expected a role, `=` and a token, as in 'pad=<pad>'")?;
-    let role = ROLES.into_iter().find(|role| role.name() == name.trim().trim_end_matches("_token"));
-    Ok((role.ok_or("the roles are pad, eos, bos, mask and unk")?, token.into()))
+    // transformers calls the roles `pad_token` and so on.
+    let short_name = name.trim().trim_end_matches("_token");
+    match ROLES.into_iter().find(|role| role.name() == short_name) {
+        Some(role) => Ok(RoleArgument { role, token: token.into() }),
+        None => Err(format!("unknown role `{}`; the roles are pad, eos, bos, mask and unk", name.escape_debug())),
+    }
 }
 
-fn read_list(path: &Path) -> Result<Vec<(String, Option<String>)>> {
-    let mut bytes = Vec::new();
-    let read = match path == "-" {
-        true => io::stdin().read_to_end(&mut bytes),
-        false => std::fs::File::open(path).and_then(|mut file| file.read_to_end(&mut bytes)),
+/// Reads the tokens in a file, each with the text to initialize it from if its line has one.
+fn read_token_list(path: &Path) -> CommandResult<Vec<(String, Option<String>)>> {
+    let bytes = if path == "-" {
+        let mut bytes = Vec::new();
+        io::stdin().read_to_end(&mut bytes).map(|_| bytes)
+    } else {
+        std::fs::read(path)
     };
-    let failed = |cause: &dyn std::fmt::Display| Error::other(format!("cannot read {}: {cause}", path.display()));
-    read.map_err(|cause| failed(&cause))?;
-    axtree::__private::parse_list_with_texts(&bytes).map_err(|cause| failed(&cause))
+    let bytes = bytes.map_err(|cause| CommandFailure::cannot_read(path, &cause))?;
+    axtree::__private::parse_list_with_texts(&bytes)
+        .map_err(|error| CommandFailure::from(error).context(format_args!("cannot read {}", path.display())))
 }
 
-pub fn run(arguments: Arguments) -> Result<()> {
-    let Arguments { source, tokens, output, from, special, words, role, init, like, writing } = arguments;
-    let mut entries: Vec<_> = tokens.into_iter().map(|token| (token, None)).collect();
-    for path in from {
-        entries.extend(read_list(&path)?);
+impl AddTokensArguments {
+    /// The request, without the options for writing the weights.
+    fn request(&self) -> CommandResult<AddTokens> {
+        let mut entries: Vec<_> = self.tokens.iter().map(|token| (token.clone(), None)).collect();
+        for path in &self.from {
+            entries.extend(read_token_list(path)?);
+        }
+        let init = match (&self.like, self.init) {
+            (Some(text), _) => Init::Like(text.clone()),
+            (None, InitChoice::Mean) => Init::Mean,
+            (None, InitChoice::Pieces) => Init::Pieces,
+        };
+        let mut request = AddTokens::new(entries.iter().map(|(token, _)| token)).init(init);
+        for (token, text) in &entries {
+            if let Some(text) = text {
+                request = request.like(token, text);
+            }
+        }
+        for RoleArgument { role, token } in &self.role {
+            request = request.role(*role, token);
+        }
+        if self.special {
+            request = request.special();
+        }
+        if self.words {
+            request = request.words();
+        }
+        Ok(request)
     }
-    let resize = writing.request(&source)?;
-    let init = match (like, init) {
-        (Some(text), _) => Init::Like(text),
-        (None, Start::Mean) => Init::Mean,
-        (None, Start::Pieces) => Init::Pieces,
-    };
-    let mut request = AddTokens::new(entries.iter().map(|entry| &entry.0)).init(init);
-    for (token, text) in entries.iter().filter_map(|(token, text)| Some((token, text.as_ref()?))) {
-        request = request.like(token, text);
+
+    /// Whether a token that does not survive encoding and decoding could have been added with `--words` instead.
+    fn would_gain_from_words(&self, report: &AddTokensReport) -> bool {
+        let has_role = |token: &str| self.role.iter().any(|argument| argument.token == token);
+        !self.special && !self.words && report.damaged.iter().any(|failure| !has_role(&failure.token))
     }
-    request = role.iter().fold(request, |request, (role, token)| request.role(*role, token));
-    request = if special { request.special() } else { request };
-    request = if words { request.words() } else { request };
-    let (trial, trial_output) = (request.clone().resize(resize.clone().dry_run()), output.clone());
-    let source = source::fetch_if(&source, move |outline| tokens::add_tokens(outline, &trial_output, &trial))?;
-    let request = request.resize(resize.on_progress(progress::writing()));
-    let report = tokens::add_tokens(source, &output, &request)?;
-    // The progress bar is cleared with the request that holds it.
+}
+
+pub fn run(arguments: &AddTokensArguments, format: ReportFormat) -> CommandResult {
+    let (request, output) = (arguments.request()?, &arguments.output);
+    let resize = arguments.vocabulary.add_to(output.request(), &arguments.source)?;
+    let (dry_run, output_path) = (request.clone().resize(resize.clone().dry_run()), output.path().to_owned());
+    let source = source::fetch_after_dry_run(&arguments.source, move |headers| {
+        tokens::add_tokens(headers, &output_path, &dry_run)
+    })?;
+
+    let request = request.resize(resize.on_progress(progress::while_writing()));
+    let mut report = tokens::add_tokens(source, output.path(), &request)?;
+    // The request owns the progress bar, so dropping it clears the bar before the report is printed.
     drop(request);
-    terminal::print(&report)?;
-    let is_word = |damage: &RoundTripFailure| role.iter().all(|role| role.1 != damage.token);
-    if !special && !words && report.damaged.iter().any(is_word) {
-        terminal::print("note: --words adds ordinary words without such damage")?;
+    if arguments.would_gain_from_words(&report) {
+        report.resize.notes.push("--words adds ordinary words so that encoding and decoding leaves them intact".into());
     }
-    let verb = if writing.dry_run { "would write" } else { "wrote" };
-    terminal::print(format_args!("{verb} {} ({})", output.display(), indicatif::HumanBytes(report.resize.bytes)))
+
+    match format {
+        ReportFormat::Text => {
+            let warnings = take_warning_lines(&mut report.resize);
+            terminal::print(&report)?;
+            warnings.iter().for_each(terminal::print_to_stderr);
+            terminal::print(output.summary(report.resize.bytes))?;
+        }
+        ReportFormat::Json => {
+            let extra_keys = token_keys(&report);
+            output.print_json(report.resize, extra_keys)?;
+        }
+    }
+    Ok(())
+}
+
+/// The keys that the JSON report has in addition to those of `axtree resize`.
+fn token_keys(report: &AddTokensReport) -> Value {
+    let token_json = |token: &NewToken| json!({ "text": token.text, "id": token.id, "pieces": token.pieces });
+    let round_trip_failures = report
+        .damaged
+        .iter()
+        .map(|failure| json!({ "token": failure.token, "text": failure.text, "decoded": failure.decoded }));
+    json!({
+        "added_tokens": report.added.iter().map(token_json).collect::<Value>(),
+        "intermediate_tokens": report.parts.iter().map(token_json).collect::<Value>(),
+        "skipped_tokens": report.skipped.iter().map(skipped_json).collect::<Value>(),
+        "round_trip_failures": round_trip_failures.collect::<Value>(),
+        "tokenizer_files": report.files,
+    })
+}
+
+fn skipped_json(skipped: &Skipped) -> Value {
+    let (reason, id) = match skipped.reason {
+        SkipReason::Blank => ("blank", None),
+        SkipReason::Duplicate => ("duplicate", None),
+        SkipReason::OneToken(id) => ("already_a_token", Some(id)),
+        SkipReason::Piece(id) => ("already_a_piece", Some(id)),
+        SkipReason::Cut(_) => ("not_one_word", None),
+        _ => ("other", None),
+    };
+    json!({ "text": skipped.text, "reason": reason, "id": id })
 }

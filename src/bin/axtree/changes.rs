@@ -2,52 +2,63 @@
 
 use axtree::checkpoint::Change;
 
-use crate::entries::{self, number};
+use crate::entries::{self, parse_number};
 
-/// An axis's name, and what becomes of it.
-pub type Named = (String, Change);
+/// A parsed argument of the form `NAME=VALUE`: the name of an axis, and the change to make to it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct AxisArgument {
+    pub name: String,
+    pub change: Change,
+}
 
-fn split<'a>(text: &'a str, example: &str) -> Result<(String, &'a str), String> {
+/// Splits `NAME=VALUE`. The error shows `example`.
+fn split_name_and_value<'a>(text: &'a str, example: &str) -> Result<(String, &'a str), String> {
     match text.rsplit_once('=') {
         Some((name, value)) if !name.trim().is_empty() => Ok((name.trim().into(), value.trim())),
-        _ => Err(format!("expected an axis's name, `=` and a value, as in {example}")),
+        _ => Err(format!("expected the name of an axis, `=` and a value, as in {example}")),
     }
 }
 
-fn positive(text: &str) -> Result<usize, String> {
-    Some(number(text)?).filter(|&number| number > 0).ok_or_else(|| "it must be at least 1".into())
+fn parse_positive(text: &str) -> Result<usize, String> {
+    match parse_number(text)? {
+        0 => Err("expected a number of at least 1, found 0".into()),
+        number => Ok(number),
+    }
 }
 
-/// `NAME=SIZE`, `NAME=+N` or `NAME=-N`.
-pub fn size(text: &str) -> Result<Named, String> {
-    let (name, value) = split(text, "vocab=50304 or vocab=+3")?;
-    let change = match (value.strip_prefix('+'), value.strip_prefix('-')) {
-        (Some(more), _) => Change::Grow(number(more)?),
-        (_, Some(fewer)) => Change::Shrink(number(fewer)?),
-        _ => Change::To(positive(value)?),
+/// Parses `NAME=SIZE`, `NAME=+N` or `NAME=-N`.
+pub fn parse_size(text: &str) -> Result<AxisArgument, String> {
+    let (name, value) = split_name_and_value(text, "vocab=50304 or vocab=+3")?;
+    let change = if let Some(count) = value.strip_prefix('+') {
+        Change::Grow(parse_number(count)?)
+    } else if let Some(count) = value.strip_prefix('-') {
+        Change::Shrink(parse_number(count)?)
+    } else {
+        Change::To(parse_positive(value)?)
     };
-    Ok((name, change))
+    Ok(AxisArgument { name, change })
 }
 
-/// `NAME=N`.
-pub fn multiple(text: &str) -> Result<Named, String> {
-    let (name, value) = split(text, "vocab=64")?;
-    Ok((name, Change::MultipleOf(positive(value)?)))
+/// Parses `NAME=N`.
+pub fn parse_multiple(text: &str) -> Result<AxisArgument, String> {
+    let (name, value) = split_name_and_value(text, "vocab=64")?;
+    Ok(AxisArgument { name, change: Change::MultipleOf(parse_positive(value)?) })
 }
 
-/// `NAME=0,2,4-7` or `NAME=@FILE`.
-pub fn kept(text: &str) -> Result<Named, String> {
-    // A path may hold `=` too.
+/// Parses `NAME=0,2,4-7`, or `NAME=@FILE` and the list in that file.
+pub fn parse_keep(text: &str) -> Result<AxisArgument, String> {
+    // The path may contain `=` too, so this form is split at the first `=@`.
     if let Some((name, path)) = text.split_once("=@").filter(|(name, _)| !name.trim().is_empty()) {
-        return Ok((name.trim().into(), entries::read(path)?));
+        return Ok(AxisArgument { name: name.trim().into(), change: entries::read_file(path)? });
     }
-    let (name, value) = split(text, "layer=0,2,4-7 or vocab=@ids.txt")?;
-    let hint = if name == "label" { "; --keep-labels takes names" } else { "" };
-    Ok((name, Change::Keep(entries::listed(value).map_err(|fault| fault + hint)?)))
+    let (name, value) = split_name_and_value(text, "layer=0,2,4-7 or vocab=@ids.txt")?;
+    let hint = if name == "label" { "; to give labels by name, use --keep-labels" } else { "" };
+    let ranges = entries::parse_list(value).map_err(|message| message + hint)?;
+    Ok(AxisArgument { name, change: Change::Keep(ranges) })
 }
 
-/// `NAME=9,19`.
-pub fn inserted(text: &str) -> Result<Named, String> {
-    let (name, value) = split(text, "layer=9,19")?;
-    Ok((name, Change::Insert(entries::listed(value)?)))
+/// Parses `NAME=9,19`.
+pub fn parse_insert(text: &str) -> Result<AxisArgument, String> {
+    let (name, value) = split_name_and_value(text, "layer=9,19")?;
+    Ok(AxisArgument { name, change: Change::Insert(entries::parse_list(value)?) })
 }

@@ -2,54 +2,61 @@
 
 use std::path::PathBuf;
 
-use axtree::Result;
 use axtree::checkpoint::{self, MergeOptions};
-use indicatif::HumanBytes;
+use serde_json::json;
 
-use crate::{progress, source, terminal};
+use crate::failure::CommandResult;
+use crate::output::OutputArguments;
+use crate::terminal::ReportFormat;
+use crate::{progress, source};
 
-const EXAMPLES: &str = "\
-The result computes what peft computes with the adapter loaded. The vocabulary follows the adapter's
-embeddings, and the adapter's tokenizer is taken if it has one.
+const AFTER_HELP: &str = "\
+The merged model computes what peft computes with the adapter loaded. If the adapter has embeddings
+of another size, the vocabulary gets that size. If it has a tokenizer, that replaces the base's.
 
 Example:
   axtree merge-adapter HuggingFaceTB/SmolLM2-135M-Instruct ./adapter -o merged";
 
 /// Write a copy of a model with a LoRA or DoRA adapter merged into it
 #[derive(clap::Args)]
-#[command(after_help = EXAMPLES)]
-pub struct Arguments {
-    /// The model that the adapter was trained on: a folder, or a hub id
+#[command(after_help = AFTER_HELP, override_usage = "axtree merge-adapter [OPTIONS] <BASE> <ADAPTER> --output <OUT>")]
+pub struct MergeAdapterArguments {
+    /// The model that the adapter was trained on: a folder or a hub id
     base: PathBuf,
-    /// The adapter, as peft saves it: a folder, or a hub id
+    /// The adapter, as peft saves it: a folder or a hub id
     adapter: PathBuf,
-    /// The folder to write
-    #[arg(short, long, value_name = "OUT")]
-    output: PathBuf,
-    /// Name the base's axes by this axis map: a TOML file, or a built-in model type
+    #[command(flatten)]
+    output: OutputArguments,
+    /// Name the base model's axes with this axis map: a TOML file, or the model type of a built-in map
     #[arg(long, value_name = "FILE")]
     map: Option<PathBuf>,
-    /// Check and report, but write nothing
-    #[arg(long)]
-    dry_run: bool,
-    /// Replace an earlier checkpoint at OUT
-    #[arg(long)]
-    force: bool,
 }
 
-pub fn run(Arguments { base, adapter, output, map, dry_run, force }: Arguments) -> Result<()> {
+pub fn run(arguments: &MergeAdapterArguments, format: ReportFormat) -> CommandResult {
+    let output = &arguments.output;
     let mut options = MergeOptions::new();
-    if let Some(map) = map {
-        options = options.map(source::map(&map)?);
+    if let Some(map) = &arguments.map {
+        options = options.map(source::read_map(map)?);
     }
-    if force {
+    if output.force {
         options = options.force();
     }
-    let adapter = source::fetch(&adapter)?;
-    let trial = (adapter.clone(), output.clone(), options.clone().dry_run());
-    let base =
-        source::fetch_if(&base, move |outline| checkpoint::merge_adapter(outline, &trial.0, &trial.1, &trial.2))?;
-    let (options, verb) = if dry_run { (options.dry_run(), "would write") } else { (options, "wrote") };
-    let report = checkpoint::merge_adapter(base, adapter, &output, &options.on_progress(progress::writing()))?;
-    terminal::print(format_args!("{report}\n{verb} {} ({})", output.display(), HumanBytes(report.bytes)))
+    if output.dry_run {
+        options = options.dry_run();
+    }
+
+    let adapter = source::fetch(&arguments.adapter)?;
+    let base = {
+        let (adapter, output_path, dry_run) = (adapter.clone(), output.path().to_owned(), options.clone().dry_run());
+        source::fetch_after_dry_run(&arguments.base, move |headers| {
+            checkpoint::merge_adapter(headers, &adapter, &output_path, &dry_run)
+        })?
+    };
+    let report =
+        checkpoint::merge_adapter(base, adapter, output.path(), &options.on_progress(progress::while_writing()))?;
+    match format {
+        ReportFormat::Text => output.print_text(report)?,
+        ReportFormat::Json => output.print_json(report, json!({}))?,
+    }
+    Ok(())
 }

@@ -3,23 +3,27 @@
 use std::path::PathBuf;
 
 use axtree::__private::{AxisOutline, Growth, Outline};
-use axtree::Result;
 use axtree::checkpoint::AxisMap;
 use serde_json::{Value, json};
 
-use crate::{source, terminal};
+use crate::failure::CommandResult;
+use crate::terminal::{self, ReportFormat};
+use crate::{json, source};
 
-const EXAMPLES: &str = "\
+const AFTER_HELP: &str = "\
 Examples:
   axtree models
   axtree models gemma2
   axtree models --json";
 
 const LEGEND: &str = "\
-Growing an axis keeps the outputs, unless it is marked: * changes them, + needs another axis to change too,
-^ keeps them only at whole multiples of its size.
-`axtree models TYPE` also shows the axes that are refused, and why.";
+Growing an axis leaves the model's outputs unchanged, unless the axis has one of these marks:
+  *  the outputs change
+  +  another axis must change with it
+  ^  the outputs are unchanged only at whole multiples of the old size
+`axtree models TYPE` also shows the axes that cannot be resized, and why.";
 
+/// The columns of the Markdown table, after the model type.
 const COLUMNS: [Growth; 5] = [
     Growth::KeepsOutputs,
     Growth::KeepsOutputsAtMultiples,
@@ -28,37 +32,48 @@ const COLUMNS: [Growth; 5] = [
     Growth::Refused,
 ];
 
-/// List the model types that have an axis map, with their axes
+/// List the model types that have an axis map, and the axes that each can resize
 #[derive(clap::Args)]
-#[command(after_help = EXAMPLES)]
-pub struct Arguments {
-    /// Show one in full: a model type, or an axis map's TOML file
+#[command(after_help = AFTER_HELP)]
+pub struct ModelsArguments {
+    /// Show the details of one model type, or of the axis map in this TOML file
     #[arg(value_name = "TYPE")]
     model_type: Option<PathBuf>,
-    /// Print JSON
-    #[arg(long)]
-    json: bool,
-    /// Print a table in Markdown
+    /// Print a Markdown table
     #[arg(long, conflicts_with = "json")]
     markdown: bool,
 }
 
-pub fn run(arguments: Arguments) -> Result<()> {
-    let outline = |name: String| Ok((name.clone(), AxisMap::builtin(&name)?.outline()?));
-    let outlines: Vec<(String, Outline)> = match &arguments.model_type {
-        Some(name) => vec![(name.display().to_string(), source::map(name)?.outline()?)],
-        None => AxisMap::model_types()?.into_iter().map(outline).collect::<Result<_>>()?,
-    };
-    match (&outlines[..], arguments.model_type) {
-        _ if arguments.json => terminal::print_json(&outlines.iter().map(model_json).collect()),
-        _ if arguments.markdown => terminal::print(markdown(&outlines)),
-        ([(_, only)], Some(_)) => terminal::print(only),
-        _ => terminal::print(listing(&outlines)),
-    }
+/// A model type, with what its axis map can resize.
+struct ListedModel {
+    name: String,
+    outline: Outline,
 }
 
-fn model_json((name, outline): &(String, Outline)) -> Value {
-    let axis = |axis: &AxisOutline| {
+pub fn run(arguments: &ModelsArguments, format: ReportFormat) -> CommandResult {
+    let mut models = Vec::new();
+    if let Some(name) = &arguments.model_type {
+        models.push(ListedModel { name: name.display().to_string(), outline: source::read_map(name)?.outline()? });
+    } else {
+        for name in AxisMap::model_types()? {
+            models.push(ListedModel { outline: AxisMap::builtin(&name)?.outline()?, name });
+        }
+    }
+
+    if format == ReportFormat::Json {
+        json::print(json!({ "models": models.iter().map(model_json).collect::<Value>() }))?;
+    } else if arguments.markdown {
+        terminal::print(markdown_table(&models))?;
+    } else if arguments.model_type.is_some() {
+        terminal::print(&models[0].outline)?;
+    } else {
+        terminal::print(listing(&models))?;
+    }
+    Ok(())
+}
+
+fn model_json(model: &ListedModel) -> Value {
+    let axis_json = |axis: &AxisOutline| {
         let growth = match axis.growth {
             Growth::KeepsOutputs => "keeps_outputs",
             Growth::KeepsOutputsAtMultiples => "keeps_outputs_at_multiples",
@@ -68,31 +83,43 @@ fn model_json((name, outline): &(String, Outline)) -> Value {
         };
         json!({ "name": axis.name, "role": axis.role, "growth": growth, "reason": axis.reason })
     };
-    json!({ "model_type": name, "axes": outline.axes.iter().map(axis).collect::<Value>() })
+    json!({ "model_type": model.name, "axes": model.outline.axes.iter().map(axis_json).collect::<Value>() })
 }
 
-fn listing(outlines: &[(String, Outline)]) -> String {
-    let marked = |axis: &AxisOutline| match axis.growth {
-        Growth::KeepsOutputs => Some(axis.name.clone()),
-        Growth::NeedsAnotherAxis => Some(format!("{}+", axis.name)),
-        Growth::KeepsOutputsAtMultiples => Some(format!("{}^", axis.name)),
-        Growth::Refused => None,
-        _ => Some(format!("{}*", axis.name)),
+/// The name of `axis` with its mark from [`LEGEND`], or `None` if it cannot be resized.
+fn marked_name(axis: &AxisOutline) -> Option<String> {
+    let mark = match axis.growth {
+        Growth::KeepsOutputs => "",
+        Growth::NeedsAnotherAxis => "+",
+        Growth::KeepsOutputsAtMultiples => "^",
+        Growth::Refused => return None,
+        _ => "*",
     };
-    let width = outlines.iter().map(|(name, _)| name.chars().count()).max().unwrap_or(0);
-    let line = |(name, outline): &(String, Outline)| {
-        format!("{name:width$}  {}\n", outline.axes.iter().filter_map(marked).collect::<Vec<_>>().join(" "))
-    };
-    format!("{}\n{LEGEND}", outlines.iter().map(line).collect::<String>())
+    Some(format!("{}{mark}", axis.name))
 }
 
-fn markdown(outlines: &[(String, Outline)]) -> String {
-    let row = |first: String, cells: [String; 5]| format!("| {first} | {} |", cells.join(" | "));
-    let of_model = |(name, outline): &(String, Outline)| {
-        let names =
-            |growth| outline.axes.iter().filter(move |axis| axis.growth == growth).map(|axis| axis.name.as_str());
-        row(format!("`{name}`"), COLUMNS.map(|growth| names(growth).collect::<Vec<_>>().join(", ")))
-    };
-    let head = [row("model type".into(), COLUMNS.map(|growth| growth.to_string())), "|---".repeat(6) + "|"];
-    head.into_iter().chain(outlines.iter().map(of_model)).collect::<Vec<_>>().join("\n")
+/// A line for each model type, and then the legend.
+fn listing(models: &[ListedModel]) -> String {
+    let width = models.iter().map(|model| model.name.chars().count()).max().unwrap_or(0);
+    let mut lines = String::new();
+    for ListedModel { name, outline } in models {
+        let axes: Vec<String> = outline.axes.iter().filter_map(marked_name).collect();
+        lines += &format!("{name:width$}  {}\n", axes.join(" "));
+    }
+    format!("{lines}\n{LEGEND}")
+}
+
+/// The table of `docs/architectures.md`.
+fn markdown_table(models: &[ListedModel]) -> String {
+    let row = |first_cell: &str, cells: [String; 5]| format!("| {first_cell} | {} |", cells.join(" | "));
+    let header = row("model type", COLUMNS.map(|growth| growth.to_string()));
+    let mut rows = vec![header, "|---".repeat(1 + COLUMNS.len()) + "|"];
+    for ListedModel { name, outline } in models {
+        let axes_with = |growth| {
+            let axes = outline.axes.iter().filter(|axis| axis.growth == growth);
+            axes.map(|axis| axis.name.as_str()).collect::<Vec<_>>().join(", ")
+        };
+        rows.push(row(&format!("`{name}`"), COLUMNS.map(axes_with)));
+    }
+    rows.join("\n")
 }

@@ -4,28 +4,28 @@ use axtree::checkpoint::{Resize, Rope};
 
 #[derive(clap::Args)]
 #[group(skip)]
-pub struct Arguments {
+pub struct RopeArguments {
     /// Scale the rotary position embeddings to the new size of `position`
     #[arg(long, value_name = "SCALING")]
-    rope: Option<Scaling>,
+    rope: Option<RopeChoice>,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Scaling {
-    /// Slow down the slow frequencies only, and sharpen attention
+enum RopeChoice {
+    /// YaRN: interpolate only the low frequencies, and sharpen attention
     Yarn,
-    /// Slow down all frequencies alike; needs fine-tuning
+    /// Interpolate all frequencies by the same factor; the model then needs fine-tuning
     Linear,
-    /// Raise the base, `rope_theta`; every runtime reads this
+    /// Raise the base, `rope_theta`, which every runtime supports
     Theta,
 }
 
-impl Arguments {
-    pub fn add_to(self, request: Resize) -> Resize {
+impl RopeArguments {
+    pub fn add_to(&self, request: Resize) -> Resize {
         match self.rope {
-            Some(Scaling::Yarn) => request.rope(Rope::Yarn),
-            Some(Scaling::Linear) => request.rope(Rope::Linear),
-            Some(Scaling::Theta) => request.rope(Rope::Theta),
+            Some(RopeChoice::Yarn) => request.rope(Rope::Yarn),
+            Some(RopeChoice::Linear) => request.rope(Rope::Linear),
+            Some(RopeChoice::Theta) => request.rope(Rope::Theta),
             None => request,
         }
     }

@@ -1,54 +1,42 @@
-//! What all subcommands print through.
+//! Printing to standard output and standard error. All subcommands print through this module.
 
 use std::fmt::Display;
 use std::io::{self, Write};
-use std::process::ExitCode;
 
-use axtree::__private::Remedy;
-use axtree::{Error, Result};
-
-/// `text` with nothing in it that could steer a terminal.
-fn plain(text: impl Display) -> String {
-    let mut plain = String::new();
-    for c in text.to_string().chars() {
-        if c.is_control() && !matches!(c, '\n' | '\t') { plain.extend(c.escape_default()) } else { plain.push(c) }
-    }
-    plain
+/// The form of the report on standard output. Progress, warnings and errors go to standard error in both forms.
+#[derive(Clone, Copy, PartialEq)]
+pub enum ReportFormat {
+    /// A summary for people, in which long lists are shortened.
+    Text,
+    /// One JSON object, and nothing else.
+    Json,
 }
 
-/// Prints `text` and a newline. A reader that has left, as `head` does, is no failure.
-pub fn print(text: impl Display) -> Result<()> {
-    match writeln!(io::stdout(), "{}", plain(text)) {
-        Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => Err(Error::other(format!("cannot print: {cause}"))),
+/// Escapes the control characters in `text`, so that a name read from a file cannot send commands to the terminal.
+fn escape_controls(text: impl Display) -> String {
+    let mut escaped = String::new();
+    for character in text.to_string().chars() {
+        if character.is_control() && !matches!(character, '\n' | '\t') {
+            escaped.extend(character.escape_default());
+        } else {
+            escaped.push(character);
+        }
+    }
+    escaped
+}
+
+/// Prints `text` and a newline to standard output. It is not an error if the reader closes the pipe, as `head` does.
+pub fn print(text: impl Display) -> io::Result<()> {
+    match writeln!(io::stdout(), "{}", escape_controls(text)) {
+        Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => {
+            Err(io::Error::new(cause.kind(), format!("cannot write to standard output: {cause}")))
+        }
         _ => Ok(()),
     }
 }
 
-/// Prints `value` as JSON. That escapes only ASCII's controls, so the others are escaped here.
-pub fn print_json(value: &serde_json::Value) -> Result<()> {
-    let escape = |c: char| if c.is_control() && c != '\n' { format!("\\u{:04x}", c as u32) } else { c.into() };
-    print(format!("{value:#}").chars().map(escape).collect::<String>())
-}
-
-/// The message of `error`, with the command's flags in place of the library's methods.
-fn with_flags(error: &Error) -> String {
-    let message = error.to_string();
-    let Some(remedy) = error.remedy() else { return message };
-    let flags = match remedy {
-        Remedy::Force => "--force replaces an earlier checkpoint",
-        Remedy::CutTokens => "--cut-tokens allows it, and --mend-tokenizer makes those files follow",
-        Remedy::TopK => "--top-k lowers that number",
-        Remedy::AxisMap => {
-            "`axtree inspect SRC --draft-map` prints a draft of an axis map: complete it, and pass it with --map"
-        }
-        _ => return message,
-    };
-    format!("{}{flags}", message.trim_end_matches(&remedy.to_string()))
-}
-
-/// Reports `error`, and gives the exit code for it.
-pub fn fail(error: &Error) -> ExitCode {
-    // With no standard error there is nowhere to say so.
-    let _ = writeln!(io::stderr(), "error: {}", plain(with_flags(error)));
-    ExitCode::FAILURE
+/// Prints `text` and a newline to standard error.
+pub fn print_to_stderr(text: impl Display) {
+    // If this fails, there is nowhere left to report it.
+    let _ = writeln!(io::stderr(), "{}", escape_controls(text));
 }

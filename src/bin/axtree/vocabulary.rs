@@ -4,60 +4,63 @@ use std::path::{Path, PathBuf};
 
 use axtree::Result;
 use axtree::checkpoint::{AxisMap, Resize};
-use clap::error::ErrorKind;
 
-use crate::changes::{self, Named};
+use crate::changes::{self, AxisArgument};
+use crate::failure::{CommandFailure, CommandResult};
 use crate::source;
 
+/// The role of the vocabulary axis, and also its name in every built-in map.
 const VOCAB: &str = "vocab";
 
 #[derive(clap::Args)]
-pub struct Writing {
-    /// Then pad the vocabulary to a multiple of N
-    #[arg(long, value_name = "[vocab=]N", value_parser = multiple)]
-    multiple_of: Option<Named>,
-    /// Name the axes by this axis map: a TOML file, or a built-in model type
-    #[arg(long, value_name = "FILE")]
+#[group(skip)]
+pub struct VocabularyArguments {
+    /// Afterwards, pad the vocabulary to a multiple of N
+    #[arg(long, value_name = "[vocab=]N", value_parser = parse_multiple)]
+    multiple_of: Option<AxisArgument>,
+    #[arg(long, value_name = "FILE", help = source::MAP_HELP)]
     map: Option<PathBuf>,
-    /// Check and report, but write nothing
-    #[arg(long)]
-    pub dry_run: bool,
-    /// Replace an earlier checkpoint at OUT
-    #[arg(long)]
-    force: bool,
 }
 
-fn multiple(text: &str) -> Result<Named, String> {
-    changes::multiple(&if text.contains('=') { text.into() } else { format!("{VOCAB}={text}") })
+/// Parses `NAME=N`, or `N` alone, which means `vocab=N`.
+fn parse_multiple(text: &str) -> Result<AxisArgument, String> {
+    if text.contains('=') { changes::parse_multiple(text) } else { changes::parse_multiple(&format!("{VOCAB}={text}")) }
 }
 
-impl Writing {
-    pub fn request(&self, source: &Path) -> Result<Resize> {
-        let mut request = Resize::new();
-        if let Some((name, multiple)) = &self.multiple_of {
-            let axis = self.vocabulary_axis(source)?;
+impl VocabularyArguments {
+    /// Adds the padding and the axis map to `request`, which is for the model at `source`.
+    pub fn add_to(&self, mut request: Resize, source: &Path) -> CommandResult<Resize> {
+        if let Some(AxisArgument { name, change }) = &self.multiple_of {
+            let axis = self.axis_name(source)?;
             if name != VOCAB && *name != axis {
-                let axis = axis.escape_debug();
-                let message = format!("only {axis} is padded here; `axtree resize` changes other axes\n");
-                clap::Error::raw(ErrorKind::InvalidValue, message).exit();
+                return Err(CommandFailure::usage(format_args!(
+                    "--multiple-of names the axis `{}`, but this command pads only {}; use `axtree resize` for other axes",
+                    name.escape_debug(),
+                    axis.escape_debug()
+                )));
             }
-            request = request.axis(&axis, multiple.clone());
+            request = request.axis(&axis, change.clone());
         }
-        request = self.map()?.into_iter().fold(request, Resize::map);
-        request = if self.dry_run { request.dry_run() } else { request };
-        Ok(if self.force { request.force() } else { request })
+        if let Some(map) = self.read_map()? {
+            request = request.map(map);
+        }
+        Ok(request)
     }
 
-    fn map(&self) -> Result<Option<AxisMap>> {
-        self.map.as_deref().map(source::map).transpose()
+    fn read_map(&self) -> Result<Option<AxisMap>> {
+        self.map.as_deref().map(source::read_map).transpose()
     }
 
-    /// The name of the axis of tokens. Only a user's map can give it another than the usual one.
-    pub fn vocabulary_axis(&self, source: &Path) -> Result<String> {
-        let Some(map) = self.map()? else { return Ok(VOCAB.into()) };
+    /// The name of the vocabulary axis of `source`. It is `vocab`, unless a map given with `--map` names it otherwise.
+    pub fn axis_name(&self, source: &Path) -> Result<String> {
+        let Some(map) = self.read_map()? else { return Ok(VOCAB.into()) };
         let summary = axtree::hub::inspect(source, Some(&map))?;
-        let names = summary.axes.iter().map(|axis| axis.name());
-        let candidates = names.filter(|name| summary.role(name) == Some(VOCAB) && !name.contains('.'));
-        Ok(candidates.min_by_key(|name| *name != VOCAB).unwrap_or(VOCAB).into())
+        // A name with a dot belongs to another component of the model, such as its vision tower.
+        let is_main_vocabulary = |name: &&str| summary.role(name) == Some(VOCAB) && !name.contains('.');
+        let candidates: Vec<&str> = summary.axes.iter().map(|axis| axis.name()).filter(is_main_vocabulary).collect();
+        Ok(match candidates.first() {
+            Some(name) if !candidates.contains(&VOCAB) => (*name).into(),
+            _ => VOCAB.into(),
+        })
     }
 }

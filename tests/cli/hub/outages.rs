@@ -8,6 +8,7 @@ use serde_json::json;
 use super::mock::Response;
 use super::{FETCH, Hub, assert_says};
 use crate::checkpoints::fixture::{WEIGHTS, gpt2};
+use crate::json::run_json;
 use crate::run;
 
 const SHARD: &str = "model-00002-of-00002.safetensors";
@@ -37,6 +38,18 @@ fn no_retry_comes_before_the_time_in_retry_after() {
         _ => response,
     });
     assert_eq!(hub.fetch().matches("retry").count(), 1);
+}
+
+#[test]
+fn the_notice_of_a_retry_is_among_the_warnings_of_the_json_report() {
+    let hub = Hub::serving(gpt2());
+    let mut is_first = true;
+    hub.server
+        .set_fault(move |_, response| if std::mem::take(&mut is_first) { Response::error(503) } else { response });
+    let (report, errors) = run_json(&mut hub.axtree(FETCH), 0);
+    let [warning] = &report["warnings"].as_array().unwrap()[..] else { panic!("{report}") };
+    let message = warning["message"].as_str().unwrap();
+    assert!(message.contains("503") && errors.contains(message) && warning["severity"].is_null(), "{report}");
 }
 
 #[test]

@@ -126,7 +126,8 @@ fn an_abort_under_a_limit_on_memory_names_the_limit() {
     let machine = Machine::new();
     let source = "#include <stdlib.h>\nvoid *GetPjrtApi() { if (!malloc(1L << 40)) abort(); return 0; }";
     let greedy = library(&machine, "greedy.so", source, None);
-    let (_, errors) = outcome(limit(machine.doctor().env("AXTREE_PLUGIN", greedy), Resource::As, 100_000), 1);
+    let (report, errors) = outcome(limit(machine.doctor().env("AXTREE_PLUGIN", greedy), Resource::As, 100_000), 1);
+    assert_eq!(report["error_kind"], "out_of_memory");
     assert!(errors.contains("limited to 100000 MiB") && errors.contains("`ulimit -v`"), "{errors}");
 }
 

@@ -1,99 +1,106 @@
 //! `axtree doctor`.
 
 mod attention;
+mod compile_for;
 mod round_trip;
 mod samples;
 
-use std::time::Instant;
+use axtree::devices::{Device, Report};
+use axtree::{Error, ErrorKind, Result};
+use serde_json::{Value, json};
 
-use axtree::devices::{Device, Report, Target};
-use axtree::{Cost, Error, Result};
-use serde_json::json;
+use self::round_trip::TransferSpeeds;
+use crate::failure::{CommandFailure, CommandResult};
+use crate::json;
+use crate::terminal::{self, ReportFormat};
 
-use crate::terminal;
-
+/// Show the hardware, XLA's plugin and the devices, and check that they work
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  axtree doctor\n  axtree doctor --compile-for tpu:v5e:2x2")]
-pub struct Arguments {
-    /// Print JSON
-    #[arg(long)]
-    json: bool,
-    /// Compare fused attention with the plain form, as is always done on a GPU
+pub struct DoctorArguments {
+    /// Also compare fused attention with the unfused form; on a GPU this is always done
     #[arg(long)]
     attention: bool,
-    /// Compile sample programs for devices that need not be here, and show their memory, operations and collectives:
-    /// cuda:h100, cuda:h100:HOSTSxGPUS, or a TPU slice
+    /// Compile sample programs for devices that this machine need not have, and show their memory, operations and
+    /// collectives. TARGET is cuda:h100, cuda:h100:HOSTSxGPUS, or a TPU slice
     #[arg(long, value_name = "TARGET")]
     compile_for: Option<String>,
 }
 
-pub fn run(arguments: &Arguments) -> Result<()> {
-    if let Some(name) = &arguments.compile_for {
-        return compile_for(name, arguments.json);
+/// The results of the checks that go beyond the library's report. A check that did not run is `None`.
+#[derive(Default)]
+struct DeviceChecks {
+    /// The largest relative error of fused attention.
+    attention: Option<Result<f32>>,
+    round_trip: Option<Result<TransferSpeeds>>,
+}
+
+impl DeviceChecks {
+    /// Runs the checks that suit the platform. XLA must have started.
+    fn run(always_check_attention: bool) -> Result<Self> {
+        let device = Device::all()?[0];
+        Ok(Self {
+            attention: (always_check_attention || device.platform() == "cuda").then(attention::largest_error),
+            round_trip: (device.platform() != "cpu").then(round_trip::measure),
+        })
+    }
+
+    fn attention_error(&self) -> Option<f32> {
+        self.attention.as_ref()?.as_ref().ok().copied()
+    }
+
+    fn transfer_speeds(&self) -> Option<&TransferSpeeds> {
+        self.round_trip.as_ref()?.as_ref().ok()
+    }
+
+    /// The first check that failed, if any did.
+    fn failure(&self) -> Option<CommandFailure> {
+        if let Some(Err(error)) = &self.round_trip {
+            let message =
+                format!("a round trip to the device failed: {error}; set AXTREE_DMA=0 to use plain transfers");
+            return Some(CommandFailure::new(ErrorKind::Xla, message));
+        }
+        let problem = match self.attention.as_ref()? {
+            Ok(error) if *error <= attention::TOLERANCE => return None,
+            Ok(error) => format!("has a relative error of {error}, expected at most {}", attention::TOLERANCE),
+            Err(error) => format!("failed: {error}"),
+        };
+        let message = format!("fused attention {problem}; set AXTREE_FUSED_KERNELS=0 to use the portable form");
+        Some(CommandFailure::new(ErrorKind::Xla, message))
+    }
+}
+
+pub fn run(arguments: &DoctorArguments, format: ReportFormat) -> CommandResult {
+    if let Some(target) = &arguments.compile_for {
+        return compile_for::run(target, format);
     }
     let report = Report::gather();
-    let checks_attention = report.error().is_none() && (arguments.attention || Device::all()?[0].platform() == "cuda");
-    let attention_error = checks_attention.then(attention::greatest_error);
-    let measured = attention_error.as_ref().and_then(|error| error.as_ref().ok());
-    let is_accelerator = report.error().is_none() && Device::all()?[0].platform() != "cpu";
-    let round_trip = is_accelerator.then(round_trip::measure).transpose();
-    let speeds = round_trip.as_ref().ok().and_then(Option::as_ref);
-    if arguments.json {
-        let mut facts: serde_json::Value = serde_json::from_str(&report.to_json()).map_err(Error::other)?;
-        facts["attention_error"] = json!(measured);
-        facts["round_trip"] = json!(speeds);
-        terminal::print(format_args!("{facts:#}"))?;
-    } else {
+    let checks =
+        if report.error().is_none() { DeviceChecks::run(arguments.attention)? } else { DeviceChecks::default() };
+
+    let mut facts: Value = serde_json::from_str(&report.to_json()).map_err(Error::other)?;
+    facts["attention_error"] = json!(checks.attention_error());
+    facts["round_trip"] = json!(checks.transfer_speeds());
+    let failure = match report.error() {
+        Some(message) if facts["plugin"].is_null() => Some(CommandFailure::new(ErrorKind::Plugin, message)),
+        Some(message) => Some(CommandFailure::new(ErrorKind::Xla, message)),
+        None => checks.failure(),
+    };
+
+    if format == ReportFormat::Text {
         terminal::print(&report)?;
-        speeds.map(|speeds| terminal::print(format_args!("{:12}{speeds}", "round trip"))).transpose()?;
-        measured
-            .map(|error| terminal::print(format_args!("{:12}differs from the plain form by {error:.4}", "attention")))
-            .transpose()?;
-    }
-    round_trip?;
-    match (report.error(), attention_error) {
-        (Some(error), _) => Err(Error::other(error)),
-        (None, Some(Ok(error))) if error <= attention::MOST_ERROR => Ok(()),
-        (None, Some(outcome)) => {
-            let fault = outcome.map_or_else(|error| format!("failed: {error}"), |error| format!("is wrong by {error}"));
-            Err(Error::other(format!("fused attention {fault}; set AXTREE_FUSED_KERNELS=0 to use the portable form")))
+        if let Some(speeds) = checks.transfer_speeds() {
+            terminal::print(format_args!("{:12}{speeds}", "round trip"))?;
         }
-        (None, None) => Ok(()),
-    }
-}
-
-fn compile_for(name: &str, json: bool) -> Result<()> {
-    let target = Target::new(name)?;
-    let mut programs = Vec::new();
-    for (program, lowered) in samples::lowered(&target)? {
-        let started = Instant::now();
-        let failed = |error| Error::other(format!("{program}: {error}"));
-        let cost = lowered.cost_for(&target).map_err(failed)?;
-        let seconds = started.elapsed().as_secs_f64();
-        if json {
-            let bytes = lowered.compile_for(&target).map_err(failed)?.len();
-            programs.push(json!({ "name": program, "bytes": bytes, "seconds": seconds, "cost": cost_as_json(&cost) }));
-        } else {
-            let table = cost.to_string().replace('\n', "\n  ");
-            terminal::print(format_args!("{program}, compiled in {seconds:.1} s\n  {table}"))?;
+        if let Some(error) = checks.attention_error() {
+            terminal::print(format_args!("{:12}differs from the unfused form by {error:.4}", "attention"))?;
         }
     }
-    let devices = target.device_count();
-    terminal::print(match json {
-        true => format!("{:#}", json!({ "target": name, "devices": devices, "programs": programs })),
-        false => format!("compiled for {name}; nothing was run"),
-    })
-}
-
-fn cost_as_json(cost: &Cost) -> serde_json::Value {
-    let collectives = cost.collectives.iter();
-    json!({
-        "memory": cost.memory(),
-        "argument_bytes": cost.argument_bytes,
-        "result_bytes": cost.result_bytes,
-        "temporary_bytes": cost.temporary_bytes,
-        "code_bytes": cost.code_bytes,
-        "flops": cost.flops,
-        "collectives": Vec::from_iter(collectives.map(|all| json!({ "kind": all.kind, "count": all.count, "bytes": all.bytes }))),
-    })
+    if let Some(failure) = failure {
+        return Err(failure.with_partial_report(facts));
+    }
+    if format == ReportFormat::Json {
+        json::print(facts)?;
+    }
+    Ok(())
 }
