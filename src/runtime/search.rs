@@ -142,6 +142,11 @@ impl<'a> Search<'a> {
         if let Ok(executable) = std::env::current_exe() {
             folders.extend(executable.parent().map(Path::to_owned));
         }
+        // axtree's wheel pins the version of the CPU plugin. An accelerator's plugin in the same environment was
+        // installed for another program, so the version in the cache comes first.
+        if package == Package::Cpu {
+            folders.extend(python::own_site_packages());
+        }
         if let Some(cache) = &self.cache {
             folders.extend(scopes.iter().map(|&scope| cache.join(package.folder(scope))));
         }

@@ -6,6 +6,7 @@ mod doctor;
 mod install;
 mod process;
 mod round_trip;
+mod wheel;
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
