@@ -8,7 +8,7 @@ use axtree::{Chain, cast_floats, vjp};
 pub const TOLERANCE: f32 = 0.02;
 
 /// The query, the key and the value.
-type AttentionInputs = [NamedArray; 3];
+type QueryKeyValue = [NamedArray; 3];
 
 /// The largest relative error of fused attention in bf16, against the unfused form in f32. It is taken over the output
 /// and the three gradients, and over each kind of mask that has a fused kernel.
@@ -42,7 +42,7 @@ pub fn largest_error() -> Result<f32> {
     compare.call()?.item()
 }
 
-fn output_and_gradients(attention: &Attention, inputs: &AttentionInputs) -> Result<Vec<NamedArray>> {
+fn output_and_gradients(attention: &Attention, inputs: &QueryKeyValue) -> Result<Vec<NamedArray>> {
     let (output, pullback) = vjp(inputs, |[query, key, value]| attention.apply(query, key, value))?;
     // Any array of the output's shape can serve as its cotangent, and the query has that shape.
     let [query, ..] = inputs;
