@@ -1,5 +1,7 @@
-//! In memory, an optimizer counts steps entry by entry only along the axes that have grown. A file has the counts
-//! for every axis, so that resizing it marks the new entries as it does the moments: with zeros.
+//! Saving and loading an optimizer's per-entry step counts, its "ages".
+//!
+//! In memory, an optimizer keeps these counts only along axes that have grown. A file has them for every axis. Resizing
+//! the file can then mark the new entries in the same way as it does for the moments, by filling them with zeros.
 
 use std::any::Any;
 
@@ -11,7 +13,8 @@ use crate::store::native::TreeMetadata;
 use crate::trace::NamedArray;
 use crate::tree::{Path, SeenMut, Tree, find_nodes, walk_mut};
 
-/// An optimizer's counts belong to the [`Part`](crate::Part) that has its `steps`, so any other part is passed over.
+/// Calls `change` on each optimizer in `tree`. The counts belong to the [`Part`](crate::Part) that holds the
+/// optimizer's `steps`, so an optimizer whose `steps` is a hole is skipped.
 fn each_optimizer(tree: &mut dyn Tree, mut change: impl FnMut(&Path, &mut Optimizer) -> Result<()>) -> Result<()> {
     walk_mut(tree, |path, seen| {
         if let SeenMut::Node(node, descend) = seen
@@ -27,8 +30,8 @@ fn each_optimizer(tree: &mut dyn Tree, mut change: impl FnMut(&Path, &mut Optimi
     })
 }
 
-/// `tree` as it is saved, if that is not as it is.
-pub(super) fn spelled_out(tree: &dyn Tree) -> Result<Option<Box<dyn Tree>>> {
+/// A copy of `tree` in which each optimizer has counts for every axis, or `None` if the tree has no optimizer.
+pub(super) fn with_all_counts(tree: &dyn Tree) -> Result<Option<Box<dyn Tree>>> {
     if find_nodes::<Optimizer>(tree)?.is_empty() {
         return Ok(None);
     }
@@ -37,13 +40,14 @@ pub(super) fn spelled_out(tree: &dyn Tree) -> Result<Option<Box<dyn Tree>>> {
     Ok(Some(copy))
 }
 
-/// Gives each optimizer of a template the counts that the file has for it. One from an earlier release has none.
-pub(super) fn expect(template: &mut dyn Tree, description: Option<&TreeMetadata>) -> Result<()> {
+/// Gives each optimizer in a template a placeholder for each count that the file has. Files from earlier releases have
+/// none.
+pub(super) fn match_stored_counts(template: &mut dyn Tree, metadata: Option<&TreeMetadata>) -> Result<()> {
     each_optimizer(template, |path, optimizer| {
         let root = Pattern::of_path(path)?.to_string();
         let stored_axes = |field: &str| {
             let pattern = if root.is_empty() { field.into() } else { format!("{root}.{field}") };
-            description?.axes.get(&pattern)
+            metadata?.axes.get(&pattern)
         };
         if stored_axes("steps").is_none() {
             return Ok(());
@@ -53,10 +57,10 @@ pub(super) fn expect(template: &mut dyn Tree, description: Option<&TreeMetadata>
             let Some(axis) = age.axis(name) else { continue };
             match stored_axes(&Pattern::literal(&format!("ages.{name}")).to_string()) {
                 Some(names) => {
-                    // Optimizers that are stacked, or mapped over, have more axes.
+                    // An optimizer that is stacked or vmapped has additional outer axes.
                     let mut axes = steps.axes().to_vec();
                     axes.retain(|outer| {
-                        path.stack_axes().any(|own| own == *outer) || names.contains(&outer.name().into())
+                        path.stack_axes().any(|stack_axis| stack_axis == *outer) || names.contains(&outer.name().into())
                     });
                     axes.retain(|outer| outer.name != axis.name);
                     axes.push(axis);
@@ -70,7 +74,7 @@ pub(super) fn expect(template: &mut dyn Tree, description: Option<&TreeMetadata>
     })
 }
 
-/// Drops the loaded counts of the axes that have not grown.
+/// Drops the loaded counts for axes that have not grown.
 pub(super) fn simplify(tree: &mut dyn Tree) -> Result<()> {
     each_optimizer(tree, |_, optimizer| optimizer.ages_mut().try_for_each(|(name, age)| age.simplify(name)))
 }

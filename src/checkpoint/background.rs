@@ -1,13 +1,13 @@
-//! Saving while the program goes on.
+//! Saving in a background thread while the program continues.
 
 use std::io::Write;
 use std::path::Path;
 use std::thread::JoinHandle;
 
 use super::across_hosts;
-use super::draft::{CheckpointDraft, SaveOptions, Turn};
+use super::draft::{BackgroundSaveLock, CheckpointDraft, SaveOptions};
 use super::leaf::LeafSpans;
-use super::manifest::{Layered, Manifest};
+use super::manifest::{Manifest, SavedLeaf};
 use crate::error::{Error, Result, err};
 use crate::runtime::runtime;
 use crate::trace::NamedArray;
@@ -15,15 +15,20 @@ use crate::tree::Tree;
 
 const OPERATION: &str = "checkpoint::save_in_background";
 
-/// A save that is going on in the background. Dropping it waits too, but can only print a failure.
+/// A handle on a save that is running in the background. See the example of [`save_in_background`].
+///
+/// Call [`wait`](Self::wait) to get the result. Dropping the handle also waits, but can only print a failure as a
+/// warning.
 #[derive(Debug)]
 #[must_use = "dropping this waits for the save; keep it, and `wait` for it later"]
 pub struct Saving(Option<JoinHandle<Result<()>>>);
 
-/// As [`save_with`](super::save_with), but the files are written while the program goes on. They get the values that
-/// `tree` has now, whatever becomes of it. An earlier save in the background is waited for first.
+/// Like [`save_with`](super::save_with), but writes the files in the background while the program continues.
 ///
-/// From an accelerator, the values are copied to the host before this returns, so no device memory is held.
+/// The checkpoint holds the values that `tree` has now, even if the tree is updated or donated afterwards. If an
+/// earlier background save is still running, this waits for it first.
+///
+/// On an accelerator, the values are copied to the host before this returns, so the save holds no device memory.
 ///
 /// ```
 /// use axtree::checkpoint::{SaveOptions, save_in_background};
@@ -38,19 +43,25 @@ pub struct Saving(Option<JoinHandle<Result<()>>>);
 /// assert_eq!(checkpoint::load(&weights, &path)?[0].to_vec::<f32>()?, [1.0; 4]);
 /// # Ok::<(), axtree::Error>(())
 /// ```
+///
+/// # Errors
+///
+/// The errors of [`save`](super::save) that can be found in advance are returned at once: an invalid tree or path, or a
+/// disk without enough space. A failure while writing is returned by [`Saving::wait`].
 pub fn save_in_background<T: Tree>(tree: &T, path: impl AsRef<Path>, options: &SaveOptions) -> Result<Saving> {
     start(tree, path.as_ref(), options).map_err(|error| error.context(OPERATION))
 }
 
 /// The values that a leaf had when the save began.
 enum Snapshot {
-    /// Memory that is shared is never donated, so holding the array keeps its values.
+    /// A buffer that has another reference is never donated, so holding the array preserves its values.
     Held(NamedArray),
+    /// The bytes of an array on an accelerator, copied to the host.
     Copied(Vec<u8>),
 }
 
 impl Snapshot {
-    fn of(leaf: Layered) -> Result<Self> {
+    fn of(leaf: SavedLeaf) -> Result<Self> {
         let leaf = leaf.in_stored_order()?;
         match leaf.storage().is_some() && runtime()?.client.is_cpu() {
             true => Ok(Self::Held(leaf)),
@@ -58,33 +69,34 @@ impl Snapshot {
         }
     }
 
-    fn write(self, parts: &LeafSpans) -> Result<()> {
+    fn write(self, spans: &LeafSpans) -> Result<()> {
         match self {
-            Self::Held(leaf) => parts.write(&leaf),
-            Self::Copied(bytes) => parts.write_at(0, &bytes),
+            Self::Held(leaf) => spans.write(&leaf),
+            Self::Copied(bytes) => spans.write_at(0, &bytes),
         }
     }
 }
 
 fn start(tree: &dyn Tree, path: &Path, options: &SaveOptions) -> Result<Saving> {
-    // The program may change its working folder meanwhile.
+    // The program may change its working directory during the save.
     let path = std::path::absolute(path).map_err(|cause| Error::io("write", path, cause))?;
-    let (manifest, turn) = (Manifest::of(tree)?, Turn::take());
+    let (manifest, lock) = (Manifest::of(tree)?, BackgroundSaveLock::take());
     if let Some(member) = across_hosts::job_for(&manifest) {
-        return spawn(turn, &path, across_hosts::begin_in_background(member, manifest, &path, options)?);
+        return spawn(lock, &path, across_hosts::begin_in_background(member, manifest, &path, options)?);
     }
     let (draft, leaves) = CheckpointDraft::begin(manifest, &path, options)?;
-    let snapshots = leaves.into_iter().map(|(leaf, parts)| Ok((Snapshot::of(leaf)?, parts)));
+    let snapshots = leaves.into_iter().map(|(leaf, spans)| Ok((Snapshot::of(leaf)?, spans)));
     let snapshots = snapshots.collect::<Result<Vec<_>>>()?;
-    spawn(turn, &path, move || {
-        snapshots.into_iter().try_for_each(|(snapshot, parts)| snapshot.write(&parts))?;
+    spawn(lock, &path, move || {
+        snapshots.into_iter().try_for_each(|(snapshot, spans)| snapshot.write(&spans))?;
         draft.commit()
     })
 }
 
-fn spawn(turn: Turn, path: &Path, write: impl FnOnce() -> Result<()> + Send + 'static) -> Result<Saving> {
+/// Runs `write` in a new thread, which holds the lock until it has finished.
+fn spawn(lock: BackgroundSaveLock, path: &Path, write: impl FnOnce() -> Result<()> + Send + 'static) -> Result<Saving> {
     let write = move || {
-        let _turn = turn;
+        let _lock = lock;
         write()
     };
     let thread = std::thread::Builder::new().name("axtree-save".into()).spawn(write);
@@ -92,12 +104,13 @@ fn spawn(turn: Turn, path: &Path, write: impl FnOnce() -> Result<()> + Send + 's
 }
 
 impl Saving {
-    /// Whether [`wait`](Self::wait) would return at once.
+    /// Whether the save has ended, so that [`wait`](Self::wait) would not block.
     pub fn is_finished(&self) -> bool {
         self.0.as_ref().is_none_or(JoinHandle::is_finished)
     }
 
-    /// Waits until the checkpoint is on the disk under its name, or has failed and left nothing.
+    /// Waits until the checkpoint is on the disk under its final name. If the save failed, this returns the error, and
+    /// no partial output is left.
     pub fn wait(mut self) -> Result<()> {
         self.join()
     }

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
 use super::leaf::LeafSpans;
-use super::manifest::{Files, Layered, Manifest, is_file_name};
+use super::manifest::{EncodedFiles, Manifest, SavedLeaf, is_checkpoint_file};
 use crate::error::{Result, bail, ensure};
 use crate::store::output::StagedOutput;
 use crate::store::replace::Inventory;
@@ -13,22 +13,24 @@ use crate::store::span::Span;
 use crate::store::text::{quoted, shown};
 use crate::store::weights::names_in;
 
-/// How [`save_with`](super::save_with) and [`save_in_background`](super::save_in_background) write a checkpoint.
+/// Options for [`save_with`](super::save_with) and [`save_in_background`](super::save_in_background). See the example
+/// of [`save_with`](super::save_with).
 #[derive(Clone, Debug, Default)]
 pub struct SaveOptions {
     pub(super) shard_bytes: Option<u64>,
 }
 
 impl SaveOptions {
-    /// One file, as [`save`](super::save) writes it.
+    /// The default options, which write a single file as [`save`](super::save) does.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Writes a folder of shards with an index, named as transformers names them. Each holds at most `bytes` of data,
-    /// or one tensor. If one shard is enough, it is `model.safetensors` and needs no index.
+    /// Writes a folder of shards and an index, with the file names that transformers uses. Each shard holds at most
+    /// `bytes` of data, except that a larger tensor gets a shard to itself. If one shard is enough, it is named
+    /// `model.safetensors` and there is no index.
     ///
-    /// The folder replaces an earlier one only if that holds nothing but such files.
+    /// An existing folder is replaced only if it holds nothing but such shards and their index.
     #[must_use]
     pub fn shard_bytes(mut self, bytes: u64) -> Self {
         self.shard_bytes = Some(bytes);
@@ -39,24 +41,27 @@ impl SaveOptions {
         self.shard_bytes.is_some()
     }
 
-    pub(super) fn files(&self, manifest: &Manifest) -> Result<Files> {
+    /// Divides the tensors of `manifest` among files, and encodes the headers.
+    pub(super) fn files(&self, manifest: &Manifest) -> Result<EncodedFiles> {
         ensure!(self.shard_bytes != Some(0), InvalidArgument, "`shard_bytes` must be at least 1");
         manifest.files(self.shard_bytes.unwrap_or(u64::MAX))
     }
 }
 
-/// Held by a save in the background. Any later save waits for it, and so is never overwritten by an earlier one.
-pub(super) struct Turn(());
+/// The lock that a background save holds. Every later save waits for it, so an earlier save never overwrites a later
+/// one.
+pub(super) struct BackgroundSaveLock(());
 
 static IS_TAKEN: Mutex<bool> = Mutex::new(false);
 static RELEASED: Condvar = Condvar::new();
 
-impl Turn {
+impl BackgroundSaveLock {
     fn when_free() -> MutexGuard<'static, bool> {
         let is_taken = IS_TAKEN.lock().unwrap_or_else(PoisonError::into_inner);
         RELEASED.wait_while(is_taken, |is_taken| *is_taken).unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// Waits until no background save is running.
     pub fn wait() {
         drop(Self::when_free());
     }
@@ -67,30 +72,34 @@ impl Turn {
     }
 }
 
-impl Drop for Turn {
+impl Drop for BackgroundSaveLock {
     fn drop(&mut self) {
         *IS_TAKEN.lock().unwrap_or_else(PoisonError::into_inner) = false;
         RELEASED.notify_all();
     }
 }
 
-/// A checkpoint that has its headers, and is still hidden. Dropping it leaves nothing.
+/// A checkpoint whose files and headers exist in a hidden folder. Dropping it removes them.
 pub(super) struct CheckpointDraft {
     output: StagedOutput,
-    /// For a folder, the files of the earlier checkpoint.
+    /// When a folder of shards is written, the files of the earlier checkpoint that it will replace.
     replaces: Option<Inventory>,
 }
 
 impl CheckpointDraft {
-    /// Makes the files, and says where in them each leaf goes.
-    pub fn begin(manifest: Manifest, path: &Path, options: &SaveOptions) -> Result<(Self, Vec<(Layered, LeafSpans)>)> {
+    /// Creates the files, and returns each leaf with the byte ranges that it must be written to.
+    pub fn begin(
+        manifest: Manifest,
+        path: &Path,
+        options: &SaveOptions,
+    ) -> Result<(Self, Vec<(SavedLeaf, LeafSpans)>)> {
         let files = options.files(&manifest)?;
         let (draft, shards) = Self::create(&files, path, options)?;
         Ok((draft, manifest.placed_in(&files, &shards)))
     }
 
-    /// Makes the files, and gives the whole of each shard.
-    pub fn create(files: &Files, path: &Path, options: &SaveOptions) -> Result<(Self, Vec<Span>)> {
+    /// Creates the files and writes their headers. It returns a span for each shard file.
+    pub fn create(files: &EncodedFiles, path: &Path, options: &SaveOptions) -> Result<(Self, Vec<Span>)> {
         let is_folder = options.is_folder();
         ensure!(is_folder || !path.is_dir(), InvalidArgument, "{} is a folder; name a file in it", shown(path));
         let replaces = is_folder.then(|| earlier_shards(path)).transpose()?;
@@ -123,7 +132,8 @@ impl CheckpointDraft {
     }
 }
 
-/// What a folder of shards at `path` would replace. It fails if that is anything but an earlier one.
+/// The files that a folder of shards at `path` would replace. It fails if `path` holds anything but shards and their
+/// index.
 pub(super) fn earlier_shards(path: &Path) -> Result<Inventory> {
     let earlier = Inventory::take(path)?;
     if path.symlink_metadata().is_ok() {
@@ -134,13 +144,14 @@ pub(super) fn earlier_shards(path: &Path) -> Result<Inventory> {
             shown(path)
         );
         let (names, undecodable) = names_in(path)?;
-        let is_other = |name: &&String| !is_file_name(name) || path.join(name).is_dir();
-        if let Some(other) = names.iter().find(is_other).or(undecodable.first()) {
+        let is_unrelated = |name: &&String| !is_checkpoint_file(name) || path.join(name).is_dir();
+        if let Some(unrelated) = names.iter().find(is_unrelated).or(undecodable.first()) {
             bail!(
                 Io,
-                "{} holds {}, which is no shard or index, so it is left as it is; save to a folder of the checkpoint's own",
+                "{} holds {}, which is no shard or index, so it is left as it is; save to a folder of the \
+                 checkpoint's own",
                 shown(path),
-                quoted(other)
+                quoted(unrelated)
             );
         }
     }

@@ -1,4 +1,4 @@
-//! Moving leaves from and to byte ranges of files.
+//! Reading and writing leaves at byte ranges of files.
 
 use std::fmt::Display;
 use std::ops::Range;
@@ -11,13 +11,13 @@ use crate::store::span::Span;
 use crate::store::text::shown;
 use crate::trace::NamedArray;
 
-/// Short runs of a shard are taken from reads of this size, instead of costing a system call each.
-const WINDOW: usize = 64 << 10;
+/// When a shard consists of short runs, they are copied out of reads of this size, to avoid a system call for each.
+const READ_AHEAD: usize = 64 << 10;
 
-/// The ranges of files that hold the row-major bytes of a leaf, one after another.
+/// The byte ranges of files that, concatenated, hold a leaf in row-major order.
 pub(crate) struct LeafSpans {
     spans: Vec<Span>,
-    /// Where each ends in the leaf.
+    /// The offset in the leaf at which each span ends.
     ends: Vec<usize>,
 }
 
@@ -31,14 +31,15 @@ impl LeafSpans {
         Self { ends: ends.collect(), spans }
     }
 
-    /// Where the leaf's `len` bytes at `offset` lie: each span, the offset in it, and which of the bytes it has.
+    /// Locates `len` bytes at `offset` of the leaf. For each span that holds some of them, it returns the span, the
+    /// offset in that span, and the range of the requested bytes that it holds.
     fn locate(&self, offset: usize, len: usize) -> impl Iterator<Item = (&Span, u64, Range<usize>)> {
         let first = self.ends.partition_point(|&end| end <= offset);
         self.spans[first..].iter().zip(&self.ends[first..]).map_while(move |(span, &end)| {
             let start = end - span.len() as usize;
-            let shared = start.max(offset)..end.min(offset + len);
+            let overlap = start.max(offset)..end.min(offset + len);
             (start < offset + len)
-                .then(|| (span, (shared.start - start) as u64, shared.start - offset..shared.end - offset))
+                .then(|| (span, (overlap.start - start) as u64, overlap.start - offset..overlap.end - offset))
         })
     }
 
@@ -47,15 +48,16 @@ impl LeafSpans {
     }
 
     pub fn write_at(&self, offset: usize, bytes: &[u8]) -> Result<()> {
-        self.locate(offset, bytes.len()).try_for_each(|(span, at, range)| span.write_at(at, &bytes[range]))
+        self.locate(offset, bytes.len())
+            .try_for_each(|(span, span_offset, range)| span.write_at(span_offset, &bytes[range]))
     }
 
     fn read_at(&self, ty: &Type, offset: usize, out: &mut [u8]) -> Result<()> {
-        self.locate(offset, out.len()).try_for_each(|(span, at, range)| {
-            let own = &mut out[range];
-            span.read_at(at, own)?;
+        self.locate(offset, out.len()).try_for_each(|(span, span_offset, range)| {
+            let bytes = &mut out[range];
+            span.read_at(span_offset, bytes)?;
             ensure!(
-                are_values(own, ty.dtype()),
+                are_values(bytes, ty.dtype()),
                 Checkpoint,
                 "{} holds a bool that is neither 0 nor 1",
                 shown(span.path())
@@ -64,27 +66,28 @@ impl LeafSpans {
         })
     }
 
-    /// Fills `out` with a `region` of the leaf, which is a `ty`.
+    /// Fills `out` with a `region` of the leaf, whose type is `ty`.
     fn read(&self, ty: &Type, region: &Region, out: &mut [u8]) -> Result<()> {
-        let ((len, offsets), is_one_run) = (region.runs(ty), |len| len == region.len() * ty.dtype().size());
-        let (mut start, mut window) = (0, Vec::new());
-        out.chunks_mut(len).zip(offsets).try_for_each(|(run, offset)| {
-            if len > WINDOW / 16 || is_one_run(len) {
+        let (run_bytes, offsets) = region.runs(ty);
+        let is_one_run = run_bytes == region.len() * ty.dtype().size();
+        let (mut buffer_start, mut buffer) = (0, Vec::new());
+        out.chunks_mut(run_bytes).zip(offsets).try_for_each(|(run, offset)| {
+            if run_bytes > READ_AHEAD / 16 || is_one_run {
                 return self.read_at(ty, offset, run);
             }
-            if offset + len > start + window.len() {
-                start = offset;
-                window.resize(WINDOW.min(ty.bytes() - offset), 0);
-                self.read_at(ty, start, &mut window)?;
+            if offset + run_bytes > buffer_start + buffer.len() {
+                buffer_start = offset;
+                buffer.resize(READ_AHEAD.min(ty.bytes() - offset), 0);
+                self.read_at(ty, buffer_start, &mut buffer)?;
             }
-            run.copy_from_slice(&window[offset - start..][..len]);
+            run.copy_from_slice(&buffer[offset - buffer_start..][..run_bytes]);
             Ok(())
         })
     }
 }
 
-/// Leaves whose values are still in files. They are read together, so that many small ones keep the threads as busy as
-/// a large one does.
+/// Leaves whose values have not been read yet. They are all read in one batch, so that many small leaves keep the
+/// threads as busy as one large leaf does.
 #[derive(Default)]
 pub(crate) struct UnreadLeaves<'a> {
     leaves: Vec<&'a mut NamedArray>,
@@ -92,7 +95,8 @@ pub(crate) struct UnreadLeaves<'a> {
 }
 
 impl<'a> UnreadLeaves<'a> {
-    /// Has the `leaf` at `path` become a `ty` at `placement`, whose regions `read` gives, best `grain` elements at a time.
+    /// Schedules `leaf` to be replaced by an array of type `ty` at `placement`. `read` supplies any region of the
+    /// array, and works best on multiples of `grain` elements. Errors name `path`.
     pub fn add(
         &mut self,
         leaf: &'a mut NamedArray,
@@ -108,27 +112,28 @@ impl<'a> UnreadLeaves<'a> {
         self.sources.push(UploadSource::new(ty, placement, read).in_grains_of(grain));
     }
 
-    /// As [`add`](Self::add), for a leaf that is stored as it is. A scalar stays on the host, and is read at once.
+    /// Like [`add`](Self::add), for a leaf that is stored in exactly its final layout and dtype. A scalar without a
+    /// placement stays on the host, and is read immediately.
     pub fn add_stored(
         &mut self,
         leaf: &'a mut NamedArray,
         path: impl Display,
         ty: &Type,
         placement: Option<Placement>,
-        parts: LeafSpans,
+        spans: LeafSpans,
     ) -> Result<()> {
         if ty.axes().is_empty() && placement.is_none() {
             let mut bytes = vec![0; ty.bytes()];
-            parts.read_at(ty, 0, &mut bytes)?;
+            spans.read_at(ty, 0, &mut bytes)?;
             *leaf = NamedArray::uploaded(ty.clone(), &bytes)?;
         } else {
-            let whole = ty.clone();
-            self.add(leaf, path, ty, placement, 0, move |region, out| parts.read(&whole, region, out));
+            let leaf_type = ty.clone();
+            self.add(leaf, path, ty, placement, 0, move |region, out| spans.read(&leaf_type, region, out));
         }
         Ok(())
     }
 
-    /// Reads the values straight into the arrays' memory, shard by shard, and waits until they are on the devices.
+    /// Reads the values directly into the arrays' buffers, shard by shard, and waits until they are on the devices.
     pub fn read(self) -> Result<()> {
         let stored = Storage::uploaded(&self.sources)?;
         for ((leaf, source), storage) in self.leaves.into_iter().zip(&self.sources).zip(stored) {

@@ -1,4 +1,4 @@
-//! Loading a checkpoint with no template.
+//! Loading a checkpoint without a template.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -14,31 +14,50 @@ use crate::store::text::quoted;
 use crate::store::weights::Weights;
 use crate::trace::NamedArray;
 
-/// All tensors of any safetensors file, or folder of shards, by their names.
+/// Loads every tensor of a safetensors file or a folder of shards, keyed by its name.
 ///
-/// The axes have the names that [`save`](super::save) recorded, and are otherwise `dim0`, `dim1` and so on. The map is
-/// a tree, which saves under the same names.
+/// The axes have the names that [`save`](super::save) recorded. In a file from another program they are called `dim0`,
+/// `dim1` and so on. The returned map is a tree, and saving it writes the same tensor names.
+///
+/// ```
+/// use axtree::prelude::*;
+///
+/// # let folder = tempfile::tempdir().unwrap();
+/// # let path = folder.path().join("weights.safetensors");
+/// checkpoint::save(&vec![NamedArray::from_slice(&[1.0f32, 2.0], [("embed", 2)])?], &path)?;
+/// let tensors = checkpoint::load_all(&path)?;
+/// assert_eq!(tensors["0"].axes(), [Axis::new("embed", 2)]);
+/// assert_eq!(tensors["0"].to_vec::<f32>()?, [1.0, 2.0]);
+/// # Ok::<(), axtree::Error>(())
+/// ```
+///
+/// # Errors
+///
+/// - [`Checkpoint`](crate::ErrorKind::Checkpoint) if the file is not a valid checkpoint, or has a tensor whose dtype
+///   arrays do not support.
+/// - [`Io`](crate::ErrorKind::Io) if a file cannot be read, or changes while it is being read.
 pub fn load_all(path: impl AsRef<Path>) -> Result<BTreeMap<String, NamedArray>> {
     read(path.as_ref()).map_err(|error| error.context("checkpoint::load_all"))
 }
 
 fn read(path: &Path) -> Result<BTreeMap<String, NamedArray>> {
     let weights = Weights::open(path)?;
-    let description = TreeMetadata::of(&weights)?.unwrap_or_default();
-    let mut stacked = Vec::new();
-    for text in description.axes.keys() {
+    let metadata = TreeMetadata::of(&weights)?.unwrap_or_default();
+    let mut stack_patterns = Vec::new();
+    for text in metadata.axes.keys() {
         let pattern = Pattern::parse(text)?;
-        stacked.extend((pattern.stack_axes().count() > 0).then_some((pattern, text)));
+        stack_patterns.extend((pattern.stack_axes().count() > 0).then_some((pattern, text)));
     }
     let mut arrays = Vec::new();
     for TensorHeader { name, dtype, shape } in weights.tensors().map(|tensor| &tensor.entry) {
-        let in_stack = stacked.iter().find(|(pattern, _)| pattern.matches(name).is_some());
-        let leaf = in_stack.map_or_else(|| Pattern::literal(name).to_string(), |(_, text)| text.to_string());
+        let in_stack = stack_patterns.iter().find(|(pattern, _)| pattern.matches(name).is_some());
+        let leaf_pattern = in_stack.map_or_else(|| Pattern::literal(name).to_string(), |(_, text)| text.to_string());
         let dtype = match leaf_type(*dtype) {
-            Some(DType::U64) if description.keys.contains(&leaf) => DType::Key,
-            known => known.ok_or_else(|| err!(Checkpoint, "{} is {dtype}, which no array can hold", quoted(name)))?,
+            Some(DType::U64) if metadata.keys.contains(&leaf_pattern) => DType::Key,
+            dtype_of_array => dtype_of_array
+                .ok_or_else(|| err!(Checkpoint, "{} is {dtype}, which no array can hold", quoted(name)))?,
         };
-        let recorded = description.axes.get(&leaf).filter(|names| names.len() == shape.len());
+        let recorded = metadata.axes.get(&leaf_pattern).filter(|names| names.len() == shape.len());
         let axis = |(dim, &size): (usize, &usize)| match recorded {
             Some(names) => Axis::new(&names[dim], size),
             None => Axis::new(&format!("dim{dim}"), size),

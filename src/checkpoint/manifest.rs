@@ -1,4 +1,4 @@
-//! What a saved tree becomes: its tensors, their metadata, and the files that they go in.
+//! Planning a save: the tensors that a tree becomes, their metadata, and the files that hold them.
 
 use std::any::Any;
 
@@ -23,88 +23,93 @@ use crate::tree::{Seen, Tree, leaves, walk};
 const SINGLE: &str = "model.safetensors";
 const INDEX: &str = "model.safetensors.index.json";
 
+/// Everything that saving a tree writes.
 pub(super) struct Manifest {
     pub metadata: HeaderMetadata,
-    /// The tensors of each leaf in turn.
+    /// The tensors of all leaves, in the order of `leaves`.
     pub entries: Vec<TensorHeader>,
-    pub leaves: Vec<Layered>,
+    pub leaves: Vec<SavedLeaf>,
 }
 
-/// A leaf, and the order of axes in which its layers follow each other.
-pub(super) struct Layered {
+/// A leaf that is being saved. It becomes one tensor for each layer of the stacks that contain it.
+pub(super) struct SavedLeaf {
     leaf: NamedArray,
+    /// The axis order in the file: the stack axes first, then the axes of one layer.
     order: Vec<&'static str>,
+    /// The number of tensors that the leaf becomes.
     pub tensors: usize,
 }
 
-impl Layered {
+impl SavedLeaf {
     pub fn spans_hosts(&self) -> bool {
         self.leaf.spans_hosts()
     }
 
-    /// The leaf, with the bytes of its tensors one after another.
+    /// The leaf, transposed so that its row-major bytes are the bytes of its tensors, one after another.
     pub fn in_stored_order(self) -> Result<NamedArray> {
         let is_in_order = self.leaf.axes().iter().map(Axis::name).eq(self.order.iter().copied());
         if is_in_order { Ok(self.leaf) } else { self.leaf.rearrange(&self.order[..]) }
     }
 }
 
-/// The files of a checkpoint in a folder, by their names.
-pub(super) struct Files {
-    /// Each holds the next of the entries.
+/// The names and headers of a checkpoint's files.
+pub(super) struct EncodedFiles {
+    /// The name and header of each shard. The shards hold the manifest's entries in order.
     pub shards: Vec<(String, Encoded)>,
-    /// A single shard needs none.
+    /// The name and text of the index. A single shard needs no index.
     pub index: Option<(&'static str, String)>,
 }
 
 impl Manifest {
-    /// Describes `tree`, and waits for its values.
+    /// Describes `tree`, and waits until its values have been computed.
     pub fn of(tree: &dyn Tree) -> Result<Self> {
-        let spelled_out = ages::spelled_out(tree)?;
-        let tree = spelled_out.as_deref().unwrap_or(tree);
-        let (mut description, mut entries, mut layered) = (TreeMetadata::default(), Vec::new(), Vec::new());
-        walk(tree, |place, seen| {
+        let with_all_counts = ages::with_all_counts(tree)?;
+        let tree = with_all_counts.as_deref().unwrap_or(tree);
+        let (mut tree_metadata, mut entries, mut saved_leaves) = (TreeMetadata::default(), Vec::new(), Vec::new());
+        walk(tree, |leaf_path, seen| {
             match seen {
                 Seen::Node(node, _) if (node as &dyn Any).is::<GrowsWithZeros>() => {
-                    let root = Pattern::of_path(place)?.to_string();
-                    leaves(node, |below, _| {
-                        let parts = [root.clone(), Pattern::of_path(below)?.to_string()];
-                        description
-                            .zeros
-                            .insert(parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("."));
+                    let root = Pattern::of_path(leaf_path)?.to_string();
+                    leaves(node, |inner_path, _| {
+                        let segments = [root.clone(), Pattern::of_path(inner_path)?.to_string()];
+                        let segments: Vec<_> = segments.into_iter().filter(|segment| !segment.is_empty()).collect();
+                        tree_metadata.zeros.insert(segments.join("."));
                         Ok(())
                     })?;
                 }
                 Seen::Axis(axis) => {
-                    description.sizes.insert(Pattern::of_path(place)?.to_string(), (axis.name().into(), axis.size));
+                    tree_metadata
+                        .sizes
+                        .insert(Pattern::of_path(leaf_path)?.to_string(), (axis.name().into(), axis.size));
                 }
                 Seen::Leaf(leaf) if !leaf.is_hole() => {
-                    layered.push(describe(place, leaf, &mut description, &mut entries)?)
+                    saved_leaves.push(describe(leaf_path, leaf, &mut tree_metadata, &mut entries)?)
                 }
                 _ => {}
             }
             Ok(())
         })?;
-        description.settings = settings_of(tree)?;
+        tree_metadata.settings = settings_of(tree)?;
         let mut metadata = HeaderMetadata::new();
-        description.write(&mut metadata);
-        Ok(Self { metadata, entries, leaves: layered })
+        tree_metadata.write(&mut metadata);
+        Ok(Self { metadata, entries, leaves: saved_leaves })
     }
 
-    /// Each leaf with its place among the open `shards` of `files`.
-    pub fn placed_in(self, files: &Files, shards: &[Span]) -> Vec<(Layered, LeafSpans)> {
+    /// Pairs each leaf with its byte ranges in `shards`, which are the open shard files of `files`.
+    pub fn placed_in(self, files: &EncodedFiles, shards: &[Span]) -> Vec<(SavedLeaf, LeafSpans)> {
         let headers = files.shards.iter().map(|(_, header)| header).zip(shards);
         let mut tensors =
             headers.flat_map(|(header, file)| header.places.iter().map(|&(start, len)| file.part(start, len)));
-        let place = |leaf: Layered| {
-            let parts = LeafSpans::new(tensors.by_ref().take(leaf.tensors).collect());
-            (leaf, parts)
+        let with_spans = |leaf: SavedLeaf| {
+            let spans = LeafSpans::new(tensors.by_ref().take(leaf.tensors).collect());
+            (leaf, spans)
         };
-        self.leaves.into_iter().map(place).collect()
+        self.leaves.into_iter().map(with_spans).collect()
     }
 
-    /// Deals the tensors, in their order, into shards of at most `shard_bytes` of data. A larger tensor has its own.
-    pub fn files(&self, shard_bytes: u64) -> Result<Files> {
+    /// Distributes the tensors, in order, over shards of at most `shard_bytes` of data. A larger tensor gets a shard to
+    /// itself.
+    pub fn files(&self, shard_bytes: u64) -> Result<EncodedFiles> {
         let (mut starts, mut filled, mut total) = (vec![0], 0, 0);
         for (index, entry) in self.entries.iter().enumerate() {
             let bytes = entry.bytes().unwrap_or(0);
@@ -126,28 +131,29 @@ impl Manifest {
             shards.push((name, encode(Some(&self.metadata), entries, |index| index)?));
         }
         let index = || format!("{:#}\n", json!({ "metadata": { "total_size": total }, "weight_map": weight_map }));
-        Ok(Files { shards, index: (count > 1).then(|| (INDEX, index())) })
+        Ok(EncodedFiles { shards, index: (count > 1).then(|| (INDEX, index())) })
     }
 }
 
-/// Whether [`Manifest::files`] gives such names.
-pub(super) fn is_file_name(name: &str) -> bool {
+/// Whether `name` is one of the file names that [`Manifest::files`] produces.
+pub(super) fn is_checkpoint_file(name: &str) -> bool {
     let numbers = name.strip_prefix("model-").and_then(|rest| rest.strip_suffix(".safetensors")?.split_once("-of-"));
     [SINGLE, INDEX].contains(&name)
-        || numbers.is_some_and(|(a, b)| a.parse::<u32>().is_ok() && b.parse::<u32>().is_ok())
+        || numbers.is_some_and(|(number, count)| number.parse::<u32>().is_ok() && count.parse::<u32>().is_ok())
 }
 
+/// Adds a leaf's tensors to `entries`, and its axis names to the metadata.
 fn describe(
-    place: &crate::tree::Path,
+    leaf_path: &crate::tree::Path,
     leaf: &NamedArray,
-    description: &mut TreeMetadata,
+    tree_metadata: &mut TreeMetadata,
     entries: &mut Vec<TensorHeader>,
-) -> Result<Layered> {
+) -> Result<SavedLeaf> {
     ensure!(!leaf.is_placeholder(), NoValues, "{} is a shape with no values; load or compute it first", leaf.ty());
     leaf.wait()?;
-    let stacks: Vec<Axis> = place.stack_axes().collect();
+    let stacks: Vec<Axis> = leaf_path.stack_axes().collect();
     let inner = layer_axes(leaf, &stacks)?;
-    let (pattern, sizes) = (Pattern::of_path(place)?, stacks.iter().map(Axis::size).collect::<Vec<_>>());
+    let (pattern, sizes) = (Pattern::of_path(leaf_path)?, stacks.iter().map(Axis::size).collect::<Vec<_>>());
     let tensors: usize = sizes.iter().product();
     ensure!(entries.len() + tensors <= MAX_TENSORS, Checkpoint, "there are more tensors than the limit, {MAX_TENSORS}");
     let (dtype, shape) = (stored_type(leaf.dtype()), inner.iter().map(Axis::size).collect::<Vec<_>>());
@@ -156,14 +162,14 @@ fn describe(
         dtype,
         shape: shape.clone(),
     }));
-    description.axes.insert(pattern.to_string(), inner.iter().map(|axis| axis.name().into()).collect());
+    tree_metadata.axes.insert(pattern.to_string(), inner.iter().map(|axis| axis.name().into()).collect());
     if leaf.dtype() == DType::Key {
-        description.keys.insert(pattern.to_string());
+        tree_metadata.keys.insert(pattern.to_string());
     }
-    Ok(Layered { leaf: leaf.clone(), order: stacks.iter().chain(&inner).map(Axis::name).collect(), tensors })
+    Ok(SavedLeaf { leaf: leaf.clone(), order: stacks.iter().chain(&inner).map(Axis::name).collect(), tensors })
 }
 
-/// The axes that one layer of `leaf` has. It must have those of all the `stacks` that it lies in.
+/// The axes of one layer of `leaf`. It fails unless the leaf has the axis of each of the `stacks` that contain it.
 pub(super) fn layer_axes(leaf: &NamedArray, stacks: &[Axis]) -> Result<Vec<Axis>> {
     for stack in stacks {
         ensure!(

@@ -1,4 +1,4 @@
-//! Matching the leaves of a tree with stored tensors by name, and one error for all that does not fit.
+//! Matching the leaves of a tree with stored tensors by name, and reporting all mismatches in one error.
 
 use std::collections::{HashMap, HashSet};
 
@@ -10,48 +10,52 @@ use crate::store::text::{quoted, shown, some};
 use crate::store::weights::Weights;
 use crate::tree::Path;
 
-/// A way in which a tree and a checkpoint do not fit. The error lists them in this order.
+/// A kind of mismatch between a tree and a checkpoint. The error lists the kinds in this order.
 #[derive(Clone, Copy)]
-pub(super) enum MatchFault {
+pub(super) enum Mismatch {
     Missing,
     Unused,
+    /// The dtype, the shape or the axis names differ.
     Mismatched,
+    /// Several leaves would be written to the same elements of a tensor.
     Shared,
 }
 
-const FAULT_NAMES: [&str; 4] = ["missing", "unused", "mismatched", "written by several leaves"];
+const MISMATCH_LABELS: [&str; 4] = ["missing", "unused", "mismatched", "written by several leaves"];
 
 /// One layer of a leaf, and the tensors that hold it.
 pub(super) struct Layer<'w> {
-    /// Its path, with the numbers of its layers in it.
+    /// The leaf's path with the layer numbers filled in, such as `blocks.3.weight`.
     pub name: String,
-    /// Its place in each stack.
+    /// The layer's index in each enclosing stack.
     pub indices: Vec<usize>,
     pub tensors: Vec<&'w StoredTensor>,
 }
 
-/// The layers of a leaf whose tensors are all there.
+/// The layers of a leaf for which every tensor was found.
 pub(super) struct MatchedLayers<'w> {
     pub layers: Vec<Layer<'w>>,
-    /// Whether these are all of its layers.
+    /// Whether every layer of the leaf was found.
     pub is_complete: bool,
 }
 
+/// Looks up tensors for leaves, and collects the mismatches.
 pub(super) struct TensorMatcher<'w> {
     weights: &'w Weights,
-    /// Other names of tensors. A stored name wins over them.
+    /// Alternative names of tensors. A tensor that is actually stored under a name takes priority.
     aliases: HashMap<String, &'w StoredTensor>,
     used: HashSet<&'w str>,
-    faults: [Vec<String>; 4],
+    mismatches: [Vec<String>; 4],
 }
 
 impl<'w> TensorMatcher<'w> {
     pub fn new(weights: &'w Weights, aliases: HashMap<String, &'w StoredTensor>) -> Self {
-        Self { weights, aliases, used: HashSet::new(), faults: Default::default() }
+        Self { weights, aliases, used: HashSet::new(), mismatches: Default::default() }
     }
 
-    /// Finds each layer of the leaf at `path` under the names that `stored_names` gives for the layer's own,
-    /// and notes those that are missing. A leaf that is `optional` may have no tensors at all.
+    /// Finds the tensors of each layer of the leaf at `path`, and records those that are missing. `stored_names` maps a
+    /// layer's path to the names of its tensors. If the leaf is `optional`, it is not a mismatch for all of its tensors
+    /// to be missing.
     pub fn find(
         &mut self,
         path: &Path,
@@ -80,7 +84,7 @@ impl<'w> TensorMatcher<'w> {
         }
         let is_complete = missing.is_empty();
         if has_any || !optional {
-            self.note(MatchFault::Missing, missing);
+            self.note(Mismatch::Missing, missing);
         }
         Ok(MatchedLayers { layers, is_complete })
     }
@@ -90,18 +94,18 @@ impl<'w> TensorMatcher<'w> {
         self.used.contains(tensor.entry.name.as_str())
     }
 
-    /// Notes a fault of some tensors, each described as the error will show it.
-    pub fn note(&mut self, fault: MatchFault, tensors: impl IntoIterator<Item = String>) {
-        self.faults[fault as usize].extend(tensors);
+    /// Records a mismatch for some tensors. Each string is the text that the error will show for one tensor.
+    pub fn note(&mut self, kind: Mismatch, tensors: impl IntoIterator<Item = String>) {
+        self.mismatches[kind as usize].extend(tensors);
     }
 
-    /// Fails with all the faults that were noted. The message calls the tree `what`.
-    pub fn check(&self, what: &str) -> Result<()> {
-        let faults = FAULT_NAMES.iter().zip(&self.faults).filter(|(_, tensors)| !tensors.is_empty());
-        let faults: Vec<String> =
-            faults.map(|(fault, tensors)| format!("{fault}: {}", some(tensors.iter().cloned()))).collect();
+    /// Fails with one error that lists every recorded mismatch. The message refers to the tree as `tree_name`.
+    pub fn check(&self, tree_name: &str) -> Result<()> {
+        let mismatches = MISMATCH_LABELS.iter().zip(&self.mismatches).filter(|(_, tensors)| !tensors.is_empty());
+        let mismatches: Vec<String> =
+            mismatches.map(|(kind, tensors)| format!("{kind}: {}", some(tensors.iter().cloned()))).collect();
         let path = shown(&self.weights.path);
-        ensure!(faults.is_empty(), Checkpoint, "{path} does not fit the {what}; {}", faults.join("; "));
+        ensure!(mismatches.is_empty(), Checkpoint, "{path} does not fit the {tree_name}; {}", mismatches.join("; "));
         Ok(())
     }
 }

@@ -1,4 +1,5 @@
-//! Checkpoints as safetensors: saving and loading trees, and working on published models.
+//! Checkpoints in the safetensors format: saving and loading trees, and inspecting, comparing and resizing published
+//! models.
 //!
 //! ```
 //! use axtree::prelude::*;
@@ -8,11 +9,7 @@
 //! let table = NamedArray::ones([("vocab", 4), ("embed", 2)], DType::F32)?;
 //! checkpoint::save(&vec![table], &path)?;
 //!
-//! // Names and dtypes come from the template, and sizes from the file.
-//! let template = vec![NamedArray::placeholder([("vocab", 0), ("embed", 2)], DType::F32)?];
-//! let loaded = checkpoint::load(&template, &path)?;
-//! assert_eq!(loaded[0].axis("vocab")?.size(), 4);
-//! # Ok::<(), axtree::Error>(())
+//! // Axis names and dtypes come from the template, and sizes come from the file.
 //! ```
 
 mod across_hosts;

@@ -1,5 +1,7 @@
-//! An optimizer's settings are static, so a load takes them from the template. They are recorded all the
-//! same, since a run that resumes with other betas goes wrong with no other sign.
+//! Recording an optimizer's hyperparameters in a checkpoint.
+//!
+//! They are static fields, so a load takes them from the template. They are recorded anyway, because a run that resumes
+//! with different betas would otherwise go wrong silently.
 
 use std::collections::BTreeMap;
 use std::io::Write;
@@ -11,6 +13,7 @@ use crate::optim::Optimizer;
 use crate::store::text::{Plain, shown};
 use crate::tree::{Tree, find_nodes};
 
+/// For each optimizer's path, its hyperparameters by name.
 type SavedSettings = BTreeMap<String, BTreeMap<String, String>>;
 
 /// The settings of each optimizer in `tree`, by its path.
@@ -21,8 +24,8 @@ pub(super) fn settings_of(tree: &dyn Tree) -> Result<SavedSettings> {
     find_nodes::<Optimizer>(tree)?.into_iter().map(describe).collect()
 }
 
-/// Warns of each setting of an optimizer in `tree` that differs from the one `saved` in `file`. It is no
-/// error, since a setting may be changed on purpose.
+/// Warns about each setting of an optimizer in `tree` that differs from the one `saved` in `file`. This is not an
+/// error, because a setting may have been changed on purpose.
 pub(super) fn warn_of_changes(tree: &dyn Tree, saved: &SavedSettings, file: &Path) -> Result<()> {
     for (path, settings) in settings_of(tree)? {
         let optimizer = if path.is_empty() { "the optimizer".into() } else { format!("the optimizer at `{path}`") };

@@ -1,20 +1,24 @@
-//! Choosing how a leaf lies while hosts move it to or from a file.
+//! Choosing how a leaf is sharded while several hosts read it from a file or write it to one.
 
 use crate::axis::Type;
 use crate::runtime::Placement;
 
-/// A shared disk is slow for runs that are shorter than this, and for a smaller leaf that does not matter.
+/// A shared disk is slow for contiguous runs that are shorter than this. For a leaf that is smaller still, it does not
+/// matter.
 const LONG_RUN: usize = 1 << 20;
 
-/// A placement on the same mesh in which each device's part of a `ty` is a few long runs of its row-major bytes.
+/// A placement on the same mesh in which each device's shard of `ty` is a few long runs of the row-major bytes.
 ///
-/// A leaf that is split along a late axis has a short run of every device's in each row. Each host would then touch
-/// every page of the file, while the devices can exchange those runs far sooner.
-pub(super) fn in_long_runs(ty: &Type, placement: Placement) -> Placement {
-    let (grid, run) = (placement.grid, |placement: Placement| placement.runs(ty, 0).0);
-    if !grid.spans_hosts() || ty.bytes() < LONG_RUN || run(placement) >= LONG_RUN {
+/// If a leaf is sharded along an inner axis, every row holds a short run from every device, so each host would touch
+/// every page of the file. It is much faster for the devices to exchange those runs first.
+pub(super) fn io_placement(ty: &Type, placement: Placement) -> Placement {
+    let grid = placement.grid;
+    let run_bytes = |placement: Placement| placement.runs(ty, 0).0;
+    if !grid.spans_hosts() || ty.bytes() < LONG_RUN || run_bytes(placement) >= LONG_RUN {
         return placement;
     }
     let dim = ty.axes().iter().position(|axis| axis.size.is_multiple_of(grid.devices.len()));
-    dim.map(|dim| Placement::slabs(grid, dim)).filter(|&slabs| run(slabs) > run(placement)).unwrap_or(placement)
+    dim.map(|dim| Placement::slabs(grid, dim))
+        .filter(|&slabs| run_bytes(slabs) > run_bytes(placement))
+        .unwrap_or(placement)
 }

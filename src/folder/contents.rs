@@ -1,4 +1,4 @@
-//! Which files of a model folder go into a changed copy of the model.
+//! Deciding which files of a model folder are copied into a modified model.
 
 use std::collections::HashSet;
 
@@ -13,15 +13,15 @@ use crate::store::weights::{Weights, is_training_state};
 
 pub(crate) const ADAPTER_CONFIG: &str = "adapter_config.json";
 pub(crate) const ADAPTER_WEIGHTS: &str = "adapter_model.safetensors";
-/// The sizes of a model in Meta's and Mistral's own format, whose weights are `consolidated.*`.
+/// The config of a model in Meta's or Mistral's native format, whose weights are named `consolidated.*`.
 pub(crate) const PARAMS: &str = "params.json";
 
 /// The paths in a model's folder, apart from its weights and their index.
 #[derive(Default)]
 pub(crate) struct FolderContents {
     pub copied: Vec<String>,
-    /// Other forms of the model, which would be stale, with the files that describe them; and then all that is
-    /// [passed over](files_under).
+    /// Other formats of the model, which would be stale, and the files that describe them. They are followed by
+    /// everything that [`files_under`] skips.
     pub left_out: Vec<String>,
 }
 
@@ -38,12 +38,14 @@ impl FolderContents {
         let has_adapter =
             is_adapter(weights) || names.iter().any(|name| name == ADAPTER_WEIGHTS && !stale.contains(name));
         let is_left_out = |name: &String| match name.as_str() {
-            // With this file, transformers would look for the adapter's weights.
+            // If this file were copied alone, transformers would look for the adapter's weights.
             ADAPTER_CONFIG => !has_adapter,
             PARAMS => {
-                !is_consolidated(weights)
-                    && (stale.iter().any(|name| name.starts_with("consolidated"))
-                        || JsonFile::read(&weights.path.join(name)).is_ok_and(|file| states_sizes(&file)))
+                let describes_stale_weights = || {
+                    stale.iter().any(|name| name.starts_with("consolidated"))
+                        || JsonFile::read(&weights.path.join(name)).is_ok_and(|file| states_sizes(&file))
+                };
+                !is_consolidated(weights) && describes_stale_weights()
             }
             _ => stale.contains(name) || folders_above(name).any(|folder| other_models.contains(folder)),
         };
@@ -64,18 +66,18 @@ fn is_consolidated(weights: &Weights) -> bool {
     weights.shards.iter().any(|shard| shard.name.starts_with("consolidated"))
 }
 
-/// Whether a safetensors file can be read, and repeats none of the model's tensors.
+/// Whether the safetensors file `name` is readable and has no tensor name in common with the model.
 fn adds_to(weights: &Weights, name: &str) -> bool {
     let header = Header::open(&weights.path.join(name));
     header.is_ok_and(|header| header.tensors.iter().all(|tensor| weights.get(&tensor.entry.name).is_none()))
 }
 
-/// Whether a [`PARAMS`] describes a model. People also keep a run's hyperparameters under that name.
+/// Whether a [`PARAMS`] file describes a model. People also save a run's hyperparameters under that name.
 pub(crate) fn states_sizes(params: &JsonFile) -> bool {
     ["dim", "n_layers"].iter().all(|key| params.get::<Value>(&[key]).is_some())
 }
 
-/// The subfolders that hold `stale` weights with a config or training state of their own, as `checkpoint-500` does.
+/// The subfolders that hold `stale` weights together with a config or training state, such as `checkpoint-500`.
 fn folders_of_other_models(names: &[String], stale: &HashSet<String>) -> HashSet<String> {
     let with_weights: HashSet<&str> = stale.iter().filter_map(|name| Some(name.rsplit_once('/')?.0)).collect();
     let describes_weights = |name: &str| [CONFIG, PARAMS].contains(&name) || is_training_state(name);

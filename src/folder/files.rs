@@ -1,4 +1,4 @@
-//! Listing a model folder, and what a file's name says about it.
+//! Listing a model folder, and classifying its files by name.
 
 use std::collections::HashSet;
 use std::path::Path;
@@ -9,26 +9,26 @@ use crate::store::weights::{Weights, is_head, is_shard, is_training_state, names
 
 const EXPORT_FOLDERS: [&str; 4] = ["onnx", "openvino", "coreml", "original"];
 
-/// The paths of the files in and below `folder`, through links; and of what is passed over: hidden
-/// folders such as `.git`, [litter](is_litter), links that lead nowhere or in a circle, devices, and names that
-/// are not UTF-8.
+/// Lists the files under `folder` recursively, following links. The second list is what was skipped: hidden folders
+/// such as `.git`, [operating system litter](is_litter), broken or circular links, devices, and names that are not
+/// valid UTF-8.
 pub(crate) fn files_under(folder: &Path) -> Result<(Vec<String>, Vec<String>)> {
     let (mut files, mut skipped, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
     let mut pending = vec![String::new()];
     let root = folder.canonicalize().map_err(|cause| Error::io("read", folder, cause))?;
-    while let Some(above) = pending.pop() {
-        let (names, undecodable) = names_in(&folder.join(&above))?;
-        skipped.extend(undecodable.iter().map(|own| format!("{above}{own}")));
-        for own in names {
-            let name = format!("{above}{own}");
+    while let Some(subfolder) = pending.pop() {
+        let (names, undecodable) = names_in(&folder.join(&subfolder))?;
+        skipped.extend(undecodable.iter().map(|file_name| format!("{subfolder}{file_name}")));
+        for file_name in names {
+            let name = format!("{subfolder}{file_name}");
             match folder.join(&name).canonicalize() {
                 _ if is_litter(&name) => skipped.push(name),
-                Ok(real) if real.is_file() => files.push(name),
-                Ok(real)
-                    if real.is_dir()
-                        && !own.starts_with('.')
-                        && !root.starts_with(&real)
-                        && seen.insert(real.clone()) =>
+                Ok(resolved) if resolved.is_file() => files.push(name),
+                Ok(resolved)
+                    if resolved.is_dir()
+                        && !file_name.starts_with('.')
+                        && !root.starts_with(&resolved)
+                        && seen.insert(resolved.clone()) =>
                 {
                     pending.push(name + "/");
                 }
@@ -39,7 +39,7 @@ pub(crate) fn files_under(folder: &Path) -> Result<(Vec<String>, Vec<String>)> {
     Ok((files, skipped))
 }
 
-/// Whether macOS or Windows has left this in the folder, as copying and unpacking do.
+/// Whether this is a file that macOS or Windows leaves behind when a folder is copied or unpacked.
 pub(crate) fn is_litter(path: &str) -> bool {
     path.split('/').any(|name| {
         let is_known = [".DS_Store", "__MACOSX", "Thumbs.db", "desktop.ini"].contains(&name);
@@ -47,12 +47,13 @@ pub(crate) fn is_litter(path: &str) -> bool {
     })
 }
 
-/// A file beside the weights that is to be copied. One that is no part of the model, such as a log, may grow.
+/// Watches a file beside the weights that will be copied. A file that is not part of the model, such as a log, may
+/// grow.
 pub(crate) fn watch(weights: &Weights, name: &str) -> Result<Watched> {
     Ok(Watched { may_grow: !is_side_file(name), ..weights.watch(name)? })
 }
 
-/// Whether a path lies in one of sentence-transformers' numbered modules, which are parts of the model.
+/// Whether a path is inside a numbered module of sentence-transformers, such as `2_Dense`, which is part of the model.
 pub(crate) fn is_in_module(name: &str) -> bool {
     let number = name.split_once('/').and_then(|(folder, _)| folder.split_once('_'));
     number.is_some_and(|(number, _)| number.parse::<u32>().is_ok())
@@ -66,8 +67,8 @@ pub(crate) fn is_other_weights(name: &str) -> bool {
         || (weight_format(name).is_some() && !is_in_module(name) && !is_extra_weights(name))
 }
 
-/// Whether a path is that of a safetensors file that, by its name, adds to the model and is no form of it: a
-/// value head, a projector, an adapter.
+/// Whether the name of a safetensors file suggests an addition to the model, such as a value head, a projector or an
+/// adapter, and not another copy of the model.
 pub(crate) fn is_extra_weights(path: &str) -> bool {
     const WHOLE_MODELS: [&str; 4] = ["model", "pytorch_model", "diffusion_pytorch_model", "consolidated"];
     let name = path.rsplit('/').next().unwrap_or(path);
@@ -75,12 +76,12 @@ pub(crate) fn is_extra_weights(path: &str) -> bool {
     name.ends_with(".safetensors") && !is_model && !is_optimizer_state(path) && !is_in_module(path)
 }
 
-/// Whether a path holds an optimizer's state, as transformers, Accelerate, FSDP or DeepSpeed names it.
+/// Whether a path holds optimizer state, going by the names that transformers, Accelerate, FSDP and DeepSpeed use.
 pub(crate) fn is_optimizer_state(path: &str) -> bool {
     weight_format(path).is_some() && (path.contains("optimizer") || path.contains("optim_states"))
 }
 
-/// Whether a model needs this file beside its weights. Pictures, logs and exports it does not.
+/// Whether a model needs this file beside its weights. Images, logs and exports are not needed.
 pub(crate) fn is_side_file(name: &str) -> bool {
     const NEEDED: [&str; 11] =
         ["json", "txt", "model", "jinja", "tiktoken", "spm", "codes", "py", "md", "safetensors", "bin"];

@@ -1,11 +1,11 @@
-//! Weights that are not stored in their own shape: quantized, with their scales, or emptied.
+//! Recognizing weights that are not stored in their logical shape: quantized weights, and those that ZeRO-3 left empty.
 
 use crate::error::{Result, bail};
 use crate::store::header::TensorHeader;
 use crate::store::text::{quoted, shown, some};
 use crate::store::weights::Weights;
 
-/// What quantizers store in a module, beside its `weight` or in place of it.
+/// The tensors that quantizers store in a module, beside its `weight` or instead of it.
 const PARTS: [&str; 17] = [
     // bitsandbytes, 8-bit
     "SCB",
@@ -29,9 +29,9 @@ const PARTS: [&str; 17] = [
     "input_global_scale",
 ];
 
-/// The name of the weight that a tensor holds the codes, the scales or the settings of, if it does.
+/// If the tensor `name` holds the codes, scales or settings of a quantized weight, returns the name of that weight.
 pub(crate) fn quantized_weight(name: &str) -> Option<String> {
-    // 4-bit bitsandbytes keeps them below the weight, as in `up.weight.absmax`.
+    // 4-bit bitsandbytes nests them under the weight's name, as in `up.weight.absmax`.
     let below_weight = [".absmax", ".nested_absmax", ".quant_map", ".nested_quant_map", ".quant_state."];
     if let Some(end) = below_weight.iter().find_map(|part| name.rfind(part)) {
         return Some(name[..end].into());
@@ -40,17 +40,17 @@ pub(crate) fn quantized_weight(name: &str) -> Option<String> {
     PARTS.contains(&part).then(|| format!("{module}.weight"))
 }
 
-/// Whether a weight is one column of 4-bit codes, as bitsandbytes packs them. Its dtype may be a float's.
+/// Whether a weight is a single column of 4-bit codes, as bitsandbytes packs them. Its stored dtype may be a float.
 pub(crate) fn is_packed(weights: &Weights, entry: &TensorHeader) -> bool {
     matches!(entry.shape[..], [_, 1]) && weights.get(&format!("{}.absmax", entry.name)).is_some()
 }
 
-/// Whether a tensor is what DeepSpeed's ZeRO-3 leaves of a parameter that was not gathered.
+/// Whether a tensor is the empty placeholder that DeepSpeed ZeRO-3 saves for a parameter that was not gathered.
 pub(crate) fn is_emptied(entry: &TensorHeader) -> bool {
     entry.shape == [0]
 }
 
-/// Refuses a model whose weights were [emptied](is_emptied) before it was saved.
+/// Fails if the model was saved with [empty placeholders](is_emptied) instead of its weights.
 pub(crate) fn check_not_emptied(weights: &Weights) -> Result<()> {
     // Some libraries store an empty tensor for a bias or a state that a module does not have.
     let emptied = weights.tensors().map(|tensor| &tensor.entry).filter(|entry| is_emptied(entry));

@@ -2,10 +2,10 @@
 
 use crate::error::{Result, ensure};
 
-/// The version of checkpoints that this release writes, and the newest that it reads.
+/// The checkpoint format that this release writes, which is also the newest that it reads.
 pub(crate) const FORMAT: u64 = 1;
 
-/// Refuses a checkpoint or an axis map of a format that this release does not know.
+/// Fails if a checkpoint or an axis map has a format version that this release does not know.
 pub(crate) fn check_format(format: u64, newest: u64) -> Result<()> {
     ensure!(format > 0, Checkpoint, "there is no format 0; the first is 1");
     ensure!(

@@ -1,7 +1,7 @@
 //! The header of a safetensors file.
 //!
-//! The `safetensors` crate reads and writes whole files in memory, and forgets the order of keys.
-//! Only its description of a tensor is used here.
+//! The `safetensors` crate reads and writes whole files in memory, and loses the order of keys. We use only its types
+//! that describe a tensor.
 
 use std::collections::HashSet;
 use std::path::Path;
@@ -16,7 +16,7 @@ use super::text::{Plain, quoted, shown};
 use crate::dtype::DType;
 use crate::error::{Result, bail, ensure, err};
 
-/// The format's own limit, which other readers enforce.
+/// The limit that the safetensors format sets, and that other readers enforce.
 pub(crate) const MAX_HEADER_BYTES: u64 = 100_000_000;
 pub(crate) const MAX_TENSORS: usize = 250_000;
 pub(super) const MAX_RANK: usize = 32;
@@ -25,7 +25,7 @@ const METADATA: &str = "__metadata__";
 /// The free-form part of a header. Its values are strings.
 pub(crate) type HeaderMetadata = Map<String, Value>;
 
-/// A tensor's name, element type and shape.
+/// A tensor's name, dtype and shape.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct TensorHeader {
     pub name: String,
@@ -34,9 +34,9 @@ pub(crate) struct TensorHeader {
 }
 
 impl TensorHeader {
-    /// The size of the data, unless it is absurd or no whole number of bytes.
+    /// The size of the data in bytes, or `None` if it is absurdly large or not a whole number of bytes.
     pub fn bytes(&self) -> Option<u64> {
-        // With empty dimensions counted as 1, no product of some of them can overflow later.
+        // Empty dimensions count as 1 here, so that no later product of a subset of the dimensions can overflow.
         let mut sizes = self.shape.iter().map(|&size| size.max(1) as u64);
         let bits = sizes.try_fold(self.dtype.bitsize() as u64, u64::checked_mul).filter(|&bits| bits < 1 << 56)?;
         if self.shape.contains(&0) { Some(0) } else { bits.is_multiple_of(8).then_some(bits / 8) }
@@ -56,9 +56,10 @@ pub(crate) struct Header {
     /// The whole file.
     pub file: Span,
     pub metadata: Option<HeaderMetadata>,
-    /// In the header's order, which need not be the data's.
+    /// The tensors in the header's order, which may differ from the order of their data.
     pub tensors: Vec<StoredTensor>,
-    /// The file is one of `torch.save`, which is shown as safetensors. Its tensors may share bytes, or be computed.
+    /// Whether the file was written by `torch.save` and is only presented as safetensors. Its tensors may then share
+    /// bytes, or be computed.
     pub is_pickle: bool,
 }
 
@@ -80,20 +81,20 @@ const TYPES: [(DType, StoredType); 15] = [
     (DType::F8E5M2, StoredType::F8_E5M2),
 ];
 
-/// The element type of arrays that holds `stored`, if there is one.
+/// The array dtype for a stored dtype, if there is one.
 pub(crate) fn leaf_type(stored: StoredType) -> Option<DType> {
-    TYPES.iter().find(|pair| pair.1 == stored).map(|pair| pair.0)
+    TYPES.iter().find(|&&(_, candidate)| candidate == stored).map(|&(dtype, _)| dtype)
 }
 
-/// As [`leaf_type`], for computing with a model's tensors. Its 8-bit floats are left out: they are
-/// quantized, and mean nothing without their scales.
+/// Like [`leaf_type`], for doing arithmetic on a model's tensors. It excludes 8-bit floats, which are quantized and
+/// mean nothing without their scales.
 pub(crate) fn array_type(stored: StoredType) -> Option<DType> {
     leaf_type(stored).filter(|dtype| !dtype.is_float8())
 }
 
-/// How `dtype` is stored. A key is stored as its seed.
+/// The stored dtype for an array dtype. A random key is stored as its `u64` seed.
 pub(crate) fn stored_type(dtype: DType) -> StoredType {
-    TYPES.iter().find(|pair| pair.0 == dtype).map_or(StoredType::U64, |pair| pair.1)
+    TYPES.iter().find(|&&(candidate, _)| candidate == dtype).map_or(StoredType::U64, |&(_, stored)| stored)
 }
 
 impl Header {
@@ -103,21 +104,21 @@ impl Header {
 
     pub(super) fn of(file: &Span) -> Result<Self> {
         let header = Self::read(file).map_err(|error| error.context(shown(file.path())));
-        // A file that is being written looks damaged, so this cause goes first.
+        // A file that is still being written looks corrupt, so a change to the file is reported first.
         file.check_unchanged().and(header)
     }
 
     fn read(file: &Span) -> Result<Self> {
         let opening = file.part(0, file.len().min(64)).read()?;
-        let Some((length, rest)) = opening.split_first_chunk::<8>() else {
+        let Some((length, after_length)) = opening.split_first_chunk::<8>() else {
             bail!(Checkpoint, "the file has {} bytes, too few for safetensors; it is empty or truncated", file.len());
         };
         let length = u64::from_le_bytes(*length);
         // JSON may begin with white space.
-        let first = rest.trim_ascii_start().first();
-        if length > MAX_HEADER_BYTES || first.is_some_and(|&byte| byte != b'{') {
+        let first_byte = after_length.trim_ascii_start().first();
+        if length > MAX_HEADER_BYTES || first_byte.is_some_and(|&byte| byte != b'{') {
             check_not_another_format(&opening)?;
-            ensure!(first == Some(&b'{'), Checkpoint, "this is not a safetensors file");
+            ensure!(first_byte == Some(&b'{'), Checkpoint, "this is not a safetensors file");
             bail!(Checkpoint, "its header has {length} bytes, and the limit is {MAX_HEADER_BYTES}");
         }
         ensure!(8 + length <= file.len(), Checkpoint, "the file is truncated: it ends inside its header");
@@ -127,8 +128,8 @@ impl Header {
         let damaged =
             |cause: serde_json::Error| err!(Checkpoint, "its header is damaged: {}", Plain(&cause.to_string()));
 
-        let (mut header, mut names) =
-            (Self { file: file.clone(), metadata: None, tensors: Vec::new(), is_pickle: false }, HashSet::new());
+        let mut header = Self { file: file.clone(), metadata: None, tensors: Vec::new(), is_pickle: false };
+        let mut names = HashSet::new();
         for (name, raw) in members(&text, MAX_TENSORS + 1).map_err(damaged)? {
             ensure!(names.insert(name.clone()), Checkpoint, "its header lists {} twice", quoted(name));
             if name == METADATA {
@@ -144,12 +145,13 @@ impl Header {
         Ok(header)
     }
 
+    /// Checks that the tensors cover `data` exactly, with no gaps and no overlaps.
     fn check_coverage(&self, data: &Span) -> Result<()> {
         let mut end = data.start();
         for index in self.data_order() {
             let StoredTensor { entry, data } = &self.tensors[index];
-            let fault = if data.start() < end { "overlaps another tensor" } else { "comes after a gap" };
-            ensure!(data.start() == end, Checkpoint, "the data of {} {fault}", quoted(&entry.name));
+            let problem = if data.start() < end { "overlaps another tensor" } else { "comes after a gap" };
+            ensure!(data.start() == end, Checkpoint, "the data of {} {problem}", quoted(&entry.name));
             end += data.len();
         }
         let extra = data.start() + data.len() - end;
@@ -165,6 +167,7 @@ impl Header {
     }
 }
 
+/// Checks a tensor's header entry, and finds its bytes in the file's `data` section.
 fn locate(name: String, info: TensorInfo, data: &Span) -> Result<StoredTensor> {
     let TensorInfo { dtype, shape, data_offsets: (start, end) } = info;
     let (entry, start, end) = (TensorHeader { name, dtype, shape }, start as u64, end as u64);
@@ -173,16 +176,17 @@ fn locate(name: String, info: TensorInfo, data: &Span) -> Result<StoredTensor> {
     let Some(len) = entry.bytes().filter(|&bytes| end.checked_sub(start) == Some(bytes)) else {
         bail!(Checkpoint, "{} is {dtype}{:?}, which does not fit its bytes, {start} to {end}", name(), entry.shape);
     };
-    let have = data.len();
+    let data_len = data.len();
     ensure!(
-        end <= have,
+        end <= data_len,
         Checkpoint,
-        "the file is truncated: it has {have} bytes of data, and {} ends at {end}",
+        "the file is truncated: it has {data_len} bytes of data, and {} ends at {end}",
         name()
     );
     Ok(StoredTensor { data: data.part(start, len), entry })
 }
 
+/// Fails with specific advice if the first bytes of a file are those of another known format.
 fn check_not_another_format(opening: &[u8]) -> Result<()> {
     ensure!(
         !opening.starts_with(b"version https://git-lfs"),
@@ -197,7 +201,7 @@ fn check_not_another_format(opening: &[u8]) -> Result<()> {
     }
 }
 
-/// What weights with this file extension are, and how to make safetensors of them.
+/// A message that says how to get safetensors from weights with this file extension.
 pub(crate) fn how_to_convert(extension: &str) -> String {
     match extension {
         "bin" | "pt" | "pth" | "ckpt" => format!(
@@ -205,32 +209,32 @@ pub(crate) fn how_to_convert(extension: &str) -> String {
              .{extension} file by its own path"
         ),
         "gguf" => "the weights are in GGUF format (.gguf): convert them in Python with transformers, by \
-                   `AutoModel.from_pretrained(FOLDER, gguf_file=FILE).save_pretrained(NEW)`, using the model's own class \
-                   for `AutoModel`"
+                   `AutoModel.from_pretrained(FOLDER, gguf_file=FILE).save_pretrained(NEW)`, using the model's own \
+                   class for `AutoModel`"
             .into(),
         _ => format!("the weights are in the .{extension} format: export them as safetensors from their framework"),
     }
 }
 
-/// A header to write, and where each tensor's data goes after it.
+/// An encoded header, and the position of each tensor's data in the file that it starts.
 pub(crate) struct Encoded {
     pub bytes: Vec<u8>,
-    /// The offset in the file and the length of each entry.
+    /// The file offset and the length of each tensor's data.
     pub places: Vec<(u64, u64)>,
     pub file_len: u64,
 }
 
-/// Lists `entries` in their order. The data goes widest type first, which aligns all of it, and
-/// within one width in the order of `rank`.
+/// Encodes a header that lists `entries` in the given order. The data is laid out with the widest dtype first, which
+/// keeps every tensor aligned. Tensors of the same width are ordered by `sort_key`.
 pub(crate) fn encode<R: Ord>(
     metadata: Option<&HeaderMetadata>,
     entries: &[TensorHeader],
-    rank: impl Fn(usize) -> R,
+    sort_key: impl Fn(usize) -> R,
 ) -> Result<Encoded> {
     let count = entries.len();
     ensure!(count <= MAX_TENSORS, Checkpoint, "{count} tensors are too many for one file; the limit is {MAX_TENSORS}");
     let mut order: Vec<usize> = (0..count).collect();
-    order.sort_by_key(|&index| (std::cmp::Reverse(entries[index].dtype.bitsize()), rank(index)));
+    order.sort_by_key(|&index| (std::cmp::Reverse(entries[index].dtype.bitsize()), sort_key(index)));
     let (mut places, mut end) = (vec![(0, 0); count], 0u64);
     for index in order {
         let TensorHeader { name, dtype, shape } = &entries[index];
@@ -258,6 +262,6 @@ pub(crate) fn encode<R: Ord>(
     );
     let mut bytes = [&length.to_le_bytes(), text.as_bytes()].concat();
     bytes.resize(8 + length as usize, b' ');
-    places.iter_mut().for_each(|place| place.0 += 8 + length);
+    places.iter_mut().for_each(|(offset, _)| *offset += 8 + length);
     Ok(Encoded { bytes, places, file_len: 8 + length + end })
 }

@@ -1,4 +1,4 @@
-//! JSON files that are edited in place, so that all else in them keeps its bytes.
+//! JSON files that are edited in place, so that everything but the edited values stays the same byte for byte.
 
 use std::fmt;
 use std::ops::Range;
@@ -12,35 +12,35 @@ use super::span::Span;
 use super::text::{Plain, shown};
 use crate::error::{Result, ensure, err};
 
-/// The largest tokenizers have about a third of this.
+/// The limit on a text file. The largest tokenizers are about a third of this size.
 const MAX_TEXT_BYTES: u64 = 100_000_000;
 const MAX_DEPTH: usize = 64;
 
-/// A UTF-8 file, without its byte-order mark.
+/// Reads a UTF-8 file, and removes its byte order mark.
 pub(crate) fn read_text(path: &Path) -> Result<String> {
     let (file, name) = (Span::open(path)?, shown(path));
     ensure!(file.len() <= MAX_TEXT_BYTES, Checkpoint, "{name} has {} bytes; the limit is {MAX_TEXT_BYTES}", file.len());
     let mut text = String::from_utf8(file.read()?).map_err(|cause| {
         let (bytes, valid) = (cause.as_bytes(), cause.utf8_error().valid_up_to());
-        let fault = match bytes {
+        let problem = match bytes {
             [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => "is UTF-16".into(),
             _ => format!(
                 "is not valid UTF-8 in line {}",
                 1 + bytes[..valid].iter().filter(|&&byte| byte == b'\n').count()
             ),
         };
-        err!(Checkpoint, "{name} {fault}; save it with UTF-8 encoding")
+        err!(Checkpoint, "{name} {problem}; save it with UTF-8 encoding")
     })?;
-    let pointer = text.starts_with("version https://git-lfs");
-    ensure!(!pointer, Checkpoint, "{name} is a Git LFS pointer; run `git lfs pull` in its repository");
+    let is_lfs_pointer = text.starts_with("version https://git-lfs");
+    ensure!(!is_lfs_pointer, Checkpoint, "{name} is a Git LFS pointer; run `git lfs pull` in its repository");
     if text.starts_with('\u{feff}') {
         text.remove(0);
     }
     Ok(text)
 }
 
-/// The keys of a JSON object in order, each with the text of its value. There may be `most`.
-pub(crate) fn members(text: &str, most: usize) -> serde_json::Result<Vec<(String, &str)>> {
+/// The keys of a JSON object in order, each with the source text of its value. It fails if there are more than `limit`.
+pub(crate) fn members(text: &str, limit: usize) -> serde_json::Result<Vec<(String, &str)>> {
     struct Members(usize);
     impl<'de> Visitor<'de> for Members {
         type Value = Vec<(String, &'de str)>;
@@ -61,22 +61,26 @@ pub(crate) fn members(text: &str, most: usize) -> serde_json::Result<Vec<(String
         }
     }
     let mut parser = serde_json::Deserializer::from_str(text);
-    let members = parser.deserialize_map(Members(most))?;
+    let members = parser.deserialize_map(Members(limit))?;
     parser.end().map(|()| members)
 }
 
-/// A size or an id, also where a tool has written it as `8.0` or `"8"`.
+/// Reads a size or an id as a whole number. It also accepts `8.0` and `"8"`, which some tools write.
 pub(crate) fn whole(value: &Value) -> Option<usize> {
-    let exact = |number: &f64| number.fract() == 0.0 && (0.0..2f64.powi(53)).contains(number);
-    let written_otherwise = || Some(value.as_f64().or_else(|| value.as_str()?.parse().ok()).filter(exact)? as u64);
-    value.as_u64().or_else(written_otherwise)?.try_into().ok()
+    let is_whole = |number: &f64| number.fract() == 0.0 && (0.0..2f64.powi(53)).contains(number);
+    let from_float_or_string = || {
+        let number = value.as_f64().or_else(|| value.as_str()?.parse().ok());
+        Some(number.filter(is_whole)? as u64)
+    };
+    value.as_u64().or_else(from_float_or_string)?.try_into().ok()
 }
 
 /// The text of a JSON object.
 #[derive(Clone, Debug)]
 pub(crate) struct JsonFile {
     text: String,
-    /// The text with plain numbers over the NaN and Infinity that Python writes, if it has any.
+    /// Python writes `NaN` and `Infinity`, which are not JSON. If the text has any, this is a copy with plain numbers
+    /// of the same length in their place.
     strict: Option<String>,
 }
 
@@ -100,13 +104,14 @@ impl JsonFile {
         &self.text
     }
 
-    /// Where the value under these nested keys stands. Of equal keys the last counts, as in Python.
+    /// The byte range of the value under these nested keys. If a key is repeated, the last one counts, as in Python.
     fn find(&self, keys: &[&str]) -> Option<Range<usize>> {
-        let whole = self.strict();
-        let value = keys.iter().try_fold(whole.trim(), |object, key| {
-            Some(members(object, usize::MAX).ok()?.into_iter().rfind(|member| member.0 == *key)?.1)
+        let text = self.strict();
+        let value = keys.iter().try_fold(text.trim(), |object, key| {
+            let (_, value) = members(object, usize::MAX).ok()?.into_iter().rfind(|(name, _)| name == key)?;
+            Some(value)
         })?;
-        let start = value.as_ptr().addr() - whole.as_ptr().addr();
+        let start = value.as_ptr().addr() - text.as_ptr().addr();
         Some(start..start + value.len())
     }
 
@@ -115,25 +120,25 @@ impl JsonFile {
         serde_json::from_str(&self.strict()[self.find(keys)?]).ok()
     }
 
-    /// Replaces a value, or adds it to the end of its object, in the file's own layout.
+    /// Replaces a value, or appends it to its object, keeping the file's indentation and line endings.
     pub fn set(&mut self, keys: &[&str], value: &Value) {
-        let Some((key, outer)) = keys.split_last() else { return };
-        let (place, text) = match (self.find(keys), self.find(outer)) {
+        let Some((key, parent_keys)) = keys.split_last() else { return };
+        let (range, text) = match (self.find(keys), self.find(parent_keys)) {
             (Some(old), _) => (old.clone(), self.laid_out(value, old.start)),
             (None, Some(object)) if self.text[object.clone()].starts_with('{') => {
                 let inside = &self.text[object.start + 1..object.end - 1];
-                let gap = &inside[..inside.len() - inside.trim_start().len()];
+                let leading_space = &inside[..inside.len() - inside.trim_start().len()];
                 let end = object.start + 1 + inside.trim_end().len();
                 let comma = if inside.trim().is_empty() { "" } else { "," };
-                let value = self.laid_out(value, object.start + 1 + gap.len());
-                (end..end, format!("{comma}{gap}{}: {value}", Value::from(*key)))
+                let value = self.laid_out(value, object.start + 1 + leading_space.len());
+                (end..end, format!("{comma}{leading_space}{}: {value}", Value::from(*key)))
             }
-            _ => return self.set(outer, &serde_json::json!({ *key: value })),
+            _ => return self.set(parent_keys, &serde_json::json!({ *key: value })),
         };
-        self.strict.iter_mut().chain([&mut self.text]).for_each(|own| own.replace_range(place.clone(), &text));
+        self.strict.iter_mut().chain([&mut self.text]).for_each(|copy| copy.replace_range(range.clone(), &text));
     }
 
-    /// `value` with the indentation and the line ends of the line at `position`.
+    /// Formats `value` with the indentation and the line ending of the line at `position`.
     fn laid_out(&self, value: &Value, position: usize) -> String {
         let Some((above, line)) = self.text[..position].rsplit_once('\n') else { return value.to_string() };
         let indent = &line[..line.len() - line.trim_start().len()];
@@ -142,30 +147,33 @@ impl JsonFile {
     }
 }
 
-/// The parser's complaint, in plainer words where the mistake is a common one.
+/// The parser's error message, or a plainer one if the mistake is a common one.
 fn explained(text: &str, cause: &serde_json::Error) -> String {
     let line = cause.line();
-    let at_fault =
+    let from_error =
         text.split('\n').nth(line.saturating_sub(1)).and_then(|line| line.get(cause.column().saturating_sub(1)..));
-    match at_fault.unwrap_or_default() {
+    match from_error.unwrap_or_default() {
         _ if text.trim().is_empty() => "the file is empty".into(),
-        rest if rest.starts_with(['/', '#']) => {
+        found_text if found_text.starts_with(['/', '#']) => {
             format!("line {line} has a comment, which JSON does not allow; remove it")
         }
-        rest if rest.starts_with("```") => format!("line {line} is a Markdown code fence; remove it"),
-        rest if rest.starts_with(['\'', '“', '”']) => {
+        found_text if found_text.starts_with("```") => format!("line {line} is a Markdown code fence; remove it"),
+        found_text if found_text.starts_with(['\'', '“', '”']) => {
             format!("line {line} has text that is not in straight double quotes")
         }
-        rest if rest.starts_with("<<<<<<<") => format!("line {line} begins a merge conflict; resolve it"),
-        rest if rest.starts_with('<') && line == 1 => "it looks like a web page; download the raw file".into(),
+        found_text if found_text.starts_with("<<<<<<<") => format!("line {line} begins a merge conflict; resolve it"),
+        found_text if found_text.starts_with('<') && line == 1 => {
+            "it looks like a web page; download the raw file".into()
+        }
         _ => cause.to_string(),
     }
 }
 
-/// Checks the depth, and covers what Python writes beyond JSON with values of the same length.
+/// Checks the nesting depth. If the text has `NaN` or `Infinity`, returns a copy with numbers of the same length
+/// instead.
 fn made_strict(text: &str) -> Result<Option<String>> {
     let (mut strict, mut depth, mut in_string, mut escaped) = (None, 0usize, false, false);
-    for (at, byte) in text.bytes().enumerate() {
+    for (offset, byte) in text.bytes().enumerate() {
         match byte {
             _ if escaped => escaped = false,
             b'\\' => escaped = in_string,
@@ -177,10 +185,12 @@ fn made_strict(text: &str) -> Result<Option<String>> {
             }
             b']' | b'}' => depth = depth.saturating_sub(1),
             b'N' | b'I' => {
-                // Neither cover may pass for a size or an id.
-                for (word, cover) in [("NaN", "0.5"), ("Infinity", "1.0e+308")] {
-                    if text[at..].starts_with(word) {
-                        strict.get_or_insert_with(|| text.to_owned()).replace_range(at..at + word.len(), cover);
+                // Neither replacement may be mistaken for a size or an id.
+                for (word, replacement) in [("NaN", "0.5"), ("Infinity", "1.0e+308")] {
+                    if text[offset..].starts_with(word) {
+                        strict
+                            .get_or_insert_with(|| text.to_owned())
+                            .replace_range(offset..offset + word.len(), replacement);
                     }
                 }
             }

@@ -1,4 +1,4 @@
-//! The metadata by which a saved tree describes itself.
+//! The safetensors metadata that describes a saved tree: its axis names, its stacks and its random keys.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -18,7 +18,7 @@ const KEYS_KEY: &str = "axtree.keys";
 const ZEROS_KEY: &str = "axtree.zeros";
 const SETTINGS_KEY: &str = "axtree.settings";
 
-/// What a checkpoint of ours says about its tensors. Paths are patterns.
+/// The metadata of a checkpoint that axtree saved. Its keys are path patterns, such as `blocks.{layer}.weight`.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct TreeMetadata {
     /// For each leaf, the names of its tensors' dimensions.
@@ -27,18 +27,18 @@ pub(crate) struct TreeMetadata {
     pub sizes: BTreeMap<String, (String, usize)>,
     /// The leaves that are random keys.
     pub keys: BTreeSet<String>,
-    /// The leaves that grow with zeros whatever the fill, such as an optimizer's moments.
+    /// The leaves whose new entries are always zeros, whatever fill is requested, such as an optimizer's moments.
     pub zeros: BTreeSet<String>,
     /// For each optimizer, the settings that it ran with, as text.
     pub settings: BTreeMap<String, BTreeMap<String, String>>,
 }
 
 impl TreeMetadata {
-    /// The description in `weights`, if they are ours.
+    /// Reads the metadata of `weights`, or returns `None` if axtree did not save them.
     pub fn of(weights: &Weights) -> Result<Option<Self>> {
-        let mut all = weights.shards.iter().filter_map(|shard| shard.header.metadata.as_ref());
-        let ours = all.find(|metadata| metadata.contains_key(FORMAT_KEY));
-        ours.map(Self::read).transpose().map_err(|error| error.context(shown(&weights.path)))
+        let mut shard_metadata = weights.shards.iter().filter_map(|shard| shard.header.metadata.as_ref());
+        let with_format = shard_metadata.find(|metadata| metadata.contains_key(FORMAT_KEY));
+        with_format.map(Self::read).transpose().map_err(|error| error.context(shown(&weights.path)))
     }
 
     fn read(metadata: &HeaderMetadata) -> Result<Self> {
@@ -58,14 +58,14 @@ impl TreeMetadata {
         })
     }
 
-    /// Brings the sizes in `metadata` up to date, if it has any.
+    /// Updates the sizes in `metadata`, if it records any.
     pub fn update(&self, metadata: &mut HeaderMetadata) {
         if let Some(sizes) = metadata.get_mut(SIZES_KEY) {
             *sizes = json!(self.sizes).to_string().into();
         }
     }
 
-    /// Puts this into `metadata`, whose other entries stay.
+    /// Writes these entries into `metadata`, and keeps its other entries.
     pub fn write(&self, metadata: &mut HeaderMetadata) {
         let fields = [
             (FORMAT_KEY, json!(FORMAT)),

@@ -1,4 +1,6 @@
-//! Output that appears whole or not at all.
+//! Atomic output: a file or folder appears complete, or not at all.
+//!
+//! The output is written in a hidden staging folder (the "stage") beside its target, synced, and then renamed.
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
@@ -16,38 +18,43 @@ use super::text::shown;
 use crate::error::{Error, Result, ensure};
 
 const STAGE_PREFIX: &str = ".axtree-unfinished-";
-/// The age at which another machine's stage counts as abandoned. A container may never get its old name again.
+/// The age at which another machine's stage counts as abandoned. We cannot wait for that machine to remove it, because
+/// a container may never have the same hostname again.
 const FOREIGN_LIFETIME: Duration = Duration::from_secs(24 * 60 * 60);
+/// The name of the output inside its stage.
 const NEW: &str = "new";
-/// How often to begin again when another writer, tidying up, has removed a folder that was just made.
+/// How many times to retry when another writer's cleanup removes a folder that we have just created.
 const ATTEMPTS: usize = 100;
-/// An output of so many files is synced with its whole file system, where that can be done. It is far quicker
-/// than file by file, but also waits for what other programs have written.
+/// An output with this many files is synced by syncing its whole file system, where that is possible. That is much
+/// faster than syncing file by file, but it also waits for the writes of other programs.
 const MANY_FILES: usize = if cfg!(target_os = "linux") { 1000 } else { usize::MAX };
 
-/// A file or folder in the making, in a hidden folder beside its target. Dropping it leaves nothing.
+/// A file or folder that is being written, in a stage beside its target. Dropping it removes everything that was
+/// written.
 pub(crate) struct StagedOutput {
     target: PathBuf,
     pool: FilePool,
     /// The files and the folders that are still to be synced.
     files: Vec<Span>,
     folders: BTreeSet<PathBuf>,
-    // The last three are dropped in this order: the stage goes while it is locked, and then its parents.
+    // The last three fields are dropped in this order: the stage is removed while it is still locked, and its parent
+    // folders are removed after that.
     stage: TempDir,
-    /// Held for as long as the process lives, so that a free lock marks the remains of a kill.
+    /// A lock on the stage. It is held while the process lives, so an unlocked stage was left by a killed process.
     #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
     lock: File,
     parents: NewFolders,
 }
 
-/// The folders that were made to hold an output, outermost first. Dropping this removes those that are empty.
+/// The parent folders that were created for an output, outermost first. Dropping this removes those that are empty.
 #[derive(Default)]
 struct NewFolders(Vec<PathBuf>);
 
 impl NewFolders {
+    /// Creates `folder` and its missing ancestors, and records which ones were created.
     fn make(&mut self, folder: &Path) -> io::Result<()> {
-        let absent = folder.ancestors().take_while(|above| !above.as_os_str().is_empty() && !above.is_dir());
-        for folder in absent.collect::<Vec<_>>().into_iter().rev() {
+        let missing = folder.ancestors().take_while(|ancestor| !ancestor.as_os_str().is_empty() && !ancestor.is_dir());
+        for folder in missing.collect::<Vec<_>>().into_iter().rev() {
             match fs::create_dir(folder) {
                 Ok(()) => self.0.push(folder.into()),
                 Err(_) if folder.is_dir() => {}
@@ -69,7 +76,7 @@ pub(crate) fn parent(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
-/// Refuses an output of `bytes` that the disk of `target` has no room for.
+/// Fails if the disk that holds `target` has fewer than `bytes` free.
 pub(crate) fn check_room(target: &Path, bytes: u64) -> Result<()> {
     let folder = target.ancestors().skip(1).find(|folder| folder.exists()).unwrap_or(Path::new("."));
     // Some network file systems report no size at all.
@@ -81,7 +88,7 @@ pub(crate) fn check_room(target: &Path, bytes: u64) -> Result<()> {
 }
 
 impl StagedOutput {
-    /// Begins an output of about `bytes`, and makes the folders above it.
+    /// Starts an output of about `bytes` bytes, and creates its parent folders.
     pub fn begin(target: &Path, bytes: u64) -> Result<Self> {
         ensure!(target.file_name().is_some(), InvalidArgument, "`{}` is no name for an output", shown(target));
         let (folder, failed) = (parent(target), |cause| Error::io("write", target, cause));
@@ -94,7 +101,7 @@ impl StagedOutput {
                 result => break result.map_err(failed)?,
             }
         };
-        // Without a final slash, which would not do for a file.
+        // This removes a trailing slash, which is not valid in the path of a file.
         let target = target.components().collect();
         Ok(Self {
             target,
@@ -107,7 +114,7 @@ impl StagedOutput {
         })
     }
 
-    /// Makes a file of `len` bytes: `name` in the output folder or, with `None`, the output itself.
+    /// Creates a file of `len` bytes. It is `name` in the output folder or, with `None`, the output itself.
     pub fn create(&mut self, name: Option<&str>, len: u64) -> Result<Span> {
         let inside = |root: PathBuf| name.map_or(root.clone(), |name| root.join(name));
         let (path, label) = (inside(self.stage.path().join(NEW)), inside(self.target.clone()));
@@ -123,41 +130,43 @@ impl StagedOutput {
         Ok(span)
     }
 
-    /// What a [`Guest`] must be told to find the files.
+    /// The name of the stage, which a [`JoinedOutput`] needs to find the files.
     pub fn stage_name(&self) -> &OsStr {
         self.stage.path().file_name().unwrap_or_default()
     }
 
-    /// A file of `len` bytes on the same disk, which is gone with its last span.
+    /// A temporary file of `len` bytes on the same disk. It is deleted when its last span is dropped.
     pub fn scratch(&self, len: u64) -> Result<Span> {
         FileHandle::scratch(self.stage.path(), &self.target).map(|handle| Span::new(handle, len))
     }
 
-    /// Waits until all that was written is on the disk. Before each file and folder, `go_on` may stop it.
-    pub fn sync(&mut self, go_on: impl Fn() -> Result<()>) -> Result<()> {
+    /// Waits until everything that was written is on the disk. `check_cancelled` is called before each file and folder,
+    /// and an error from it stops the sync.
+    pub fn sync(&mut self, check_cancelled: impl Fn() -> Result<()>) -> Result<()> {
         #[cfg(target_os = "linux")]
         if self.files.len() == MANY_FILES {
-            go_on()?;
+            check_cancelled()?;
             // This reports any write that has failed since the lock was opened.
             rustix::fs::syncfs(&self.lock).map_err(|cause| Error::io("write", &self.target, cause.into()))?;
             self.files.clear();
             self.folders.clear();
         }
-        self.files.drain(..).try_for_each(|file| go_on().and_then(|()| file.sync()))?;
+        self.files.drain(..).try_for_each(|file| check_cancelled().and_then(|()| file.sync()))?;
         for folder in std::mem::take(&mut self.folders) {
-            go_on()?;
+            check_cancelled()?;
             sync_folder(&folder).map_err(|cause| Error::io("write", &self.target, cause))?;
         }
         Ok(())
     }
 
-    /// Syncs everything and gives it the target's name. With `overwrites`, a file takes the place of any file
-    /// that is there; without, the name must still be free.
+    /// Syncs the output and renames it to the target. With `overwrites`, a file replaces any file that is there.
+    /// Without it, the target must not exist.
     pub fn commit(self, overwrites: bool) -> Result<()> {
         if overwrites { self.finish(overwrite) } else { self.commit_over(&Inventory::default()) }
     }
 
-    /// As [`commit`](Self::commit), in place of the files in `earlier` and of nothing else.
+    /// Like [`commit`](Self::commit), but replaces the files listed in `earlier`, and fails if the target holds any
+    /// others.
     pub fn commit_over(self, earlier: &Inventory) -> Result<()> {
         self.finish(|new, target| replace(new, target, earlier))
     }
@@ -165,51 +174,53 @@ impl StagedOutput {
     fn finish(mut self, rename: impl FnOnce(&Path, &Path) -> Result<()>) -> Result<()> {
         self.sync(|| Ok(()))?;
         rename(&self.stage.path().join(NEW), &self.target)?;
-        let mut named = self.parents.0.iter().chain([&self.target]);
-        named.try_for_each(|path| sync_folder(parent(path))).map_err(|cause| Error::io("write", &self.target, cause))
+        let mut new_paths = self.parents.0.iter().chain([&self.target]);
+        new_paths
+            .try_for_each(|path| sync_folder(parent(path)))
+            .map_err(|cause| Error::io("write", &self.target, cause))
     }
 }
 
-/// Writes into the files of an [`Output`] beside other processes, one of which has begun it and will commit it.
-pub(crate) struct Guest {
+/// Access to the files of a [`StagedOutput`] that several processes write. One of them began it, and will commit it.
+pub(crate) struct JoinedOutput {
     target: PathBuf,
     new: PathBuf,
     pool: FilePool,
     files: Vec<Span>,
 }
 
-impl Guest {
+impl JoinedOutput {
     pub fn new(target: &Path, stage_name: &OsStr) -> Self {
         let new = parent(target).join(stage_name).join(NEW);
         Self { target: target.into(), new, pool: FilePool::default(), files: Vec::new() }
     }
 
-    /// The file that [`Output::create`] has made for the same arguments.
+    /// Opens the file that [`StagedOutput::create`] created for the same arguments.
     pub fn open(&mut self, name: Option<&str>, len: u64) -> Result<Span> {
         let [path, label] = [&self.new, &self.target].map(|root| name.map_or(root.clone(), |name| root.join(name)));
         Ok(self.files.push_mut(Span::new(FileHandle::shared_output(path, &label, &self.pool)?, len)).clone())
     }
 
-    /// Waits until all that this process wrote is on the disk.
+    /// Waits until everything that this process wrote is on the disk.
     pub fn sync(self) -> Result<()> {
         self.files.iter().try_for_each(Span::sync)
     }
 }
 
-/// This machine's name, as a part of a file's name. It is empty where it cannot be read.
+/// The hostname, reduced to characters that are safe in a file name. It is empty if it cannot be read.
 fn machine_name() -> String {
     let name = fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
     name.chars().filter(|&letter| letter.is_ascii_alphanumeric() || matches!(letter, '-' | '.')).collect()
 }
 
-/// A new hidden folder in `folder`, and its lock.
+/// Creates a stage in `folder`, and locks it.
 fn locked_stage(folder: &Path) -> io::Result<(TempDir, File)> {
     let prefix = format!("{STAGE_PREFIX}{}-", machine_name());
     let stage = tempfile::Builder::new().prefix(&prefix).tempdir_in(folder)?;
     let lock = File::open(stage.path())?;
-    // Where there are no locks, nobody can take one to remove the folder either.
+    // A failure is harmless: on a file system without locks, no other writer can lock the stage to remove it either.
     let _ = lock.lock();
-    // Until it was locked, another writer may have taken it for abandoned.
+    // Before we locked the stage, another writer may have removed it as abandoned.
     stage.path().metadata().map(|_| (stage, lock))
 }
 
@@ -220,16 +231,17 @@ fn sync_folder(folder: &Path) -> io::Result<()> {
     }
 }
 
-/// Whether a stage may be in use on another machine. On NFS, a lock on a folder holds only on the machine that took it.
+/// Whether a stage may be in use on another machine. On NFS, a lock on a folder is visible only on the machine that
+/// took it.
 fn may_be_live_elsewhere(stage: &fs::DirEntry) -> bool {
     let name = stage.file_name().to_string_lossy().into_owned();
-    let machine_and_random = name.strip_prefix(STAGE_PREFIX).and_then(|rest| rest.rsplit_once('-'));
+    let machine_and_random = name.strip_prefix(STAGE_PREFIX).and_then(|suffix| suffix.rsplit_once('-'));
     let age = stage.metadata().and_then(|metadata| metadata.modified()).ok().and_then(|time| time.elapsed().ok());
     machine_and_random.is_some_and(|(machine, _)| machine != machine_name())
         && age.is_none_or(|age| age < FOREIGN_LIFETIME)
 }
 
-/// Removes what killed writers left in `folder`. Failing to is no reason not to write.
+/// Removes the stages that killed writers left in `folder`. Errors are ignored, since they do not prevent writing.
 fn remove_abandoned(folder: &Path) {
     for entry in folder.read_dir().into_iter().flatten().flatten() {
         let is_stage = entry.file_name().to_string_lossy().starts_with(STAGE_PREFIX)
@@ -253,9 +265,14 @@ mod tests {
     #[test]
     fn the_stage_of_another_machine_is_removed_only_when_it_is_old() {
         let folder = tempfile::tempdir().unwrap();
-        let own = machine_name();
-        let stages = [format!("{own}-aaaaaa"), "bbbbbb".into(), format!("{own}-2-cccccc"), format!("{own}-2-dddddd")]
-            .map(|name| folder.path().join(format!("{STAGE_PREFIX}{name}")));
+        let machine = machine_name();
+        let stages = [
+            format!("{machine}-aaaaaa"),
+            "bbbbbb".into(),
+            format!("{machine}-2-cccccc"),
+            format!("{machine}-2-dddddd"),
+        ]
+        .map(|name| folder.path().join(format!("{STAGE_PREFIX}{name}")));
         for stage in &stages {
             fs::create_dir(stage).unwrap();
         }

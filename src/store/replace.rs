@@ -1,4 +1,4 @@
-//! Giving a finished output its name, so that nothing is lost but what was meant to be replaced.
+//! Renaming a finished output to its target, without losing any file except those that were meant to be replaced.
 
 use std::collections::HashMap;
 use std::fs::{self, File, Metadata, TryLockError};
@@ -14,46 +14,48 @@ use super::stamp::FileStamp;
 use super::text::shown;
 use crate::error::{Error, Result, bail, ensure, err};
 
-/// What stood at an output's path when the decision to replace it was made. By default, nothing.
+/// The files that were at an output's path when we decided to replace them. The default is empty.
 #[derive(Default)]
 pub(crate) struct Inventory {
-    /// All but the folders, by their paths below the output's. Links are not followed.
+    /// Every entry except folders, by its path relative to the output. Links are not followed.
     files: HashMap<PathBuf, FileStamp>,
 }
 
 impl Inventory {
+    /// Records what is at `target` now.
     pub fn take(target: &Path) -> Result<Self> {
         let entries = entries_under(target).map_err(|cause| Error::io("read", target, cause))?;
         let files = entries.into_iter().filter(|(_, metadata)| !metadata.is_dir());
         Ok(Self { files: files.map(|(name, metadata)| (name, FileStamp::of(&metadata))).collect() })
     }
 
-    fn lists(&self, name: &Path, now: &Metadata) -> bool {
+    fn has_unchanged(&self, name: &Path, now: &Metadata) -> bool {
         self.files.get(name).is_some_and(|stamp| stamp.matches(&FileStamp::of(now)))
     }
 
-    /// Fails if `target` holds a file that is new or has been written.
+    /// Fails if `target` holds a file that is new or modified since the inventory was taken.
     fn check(&self, target: &Path) -> Result<()> {
         let entries = entries_under(target).map_err(|cause| Error::io("read", target, cause))?;
-        match entries.iter().find(|(name, now)| !now.is_dir() && !self.lists(name, now)) {
-            Some((name, _)) => Err(appeared(&below(target, name), target)),
+        match entries.iter().find(|(name, now)| !now.is_dir() && !self.has_unchanged(name, now)) {
+            Some((name, _)) => Err(written_meanwhile(&join_relative(target, name), target)),
             None => Ok(()),
         }
     }
 
-    /// Removes the listed files from `root`, and each folder that this empties.
+    /// Removes the unchanged files of the inventory from `root`, and then each folder that has become empty.
     fn remove_from(&self, root: &Path) {
         for (name, now) in entries_under(root).unwrap_or_default().iter().rev() {
             if now.is_dir() {
-                let _ = fs::remove_dir(below(root, name));
-            } else if self.lists(name, now) {
-                let _ = fs::remove_file(below(root, name));
+                let _ = fs::remove_dir(join_relative(root, name));
+            } else if self.has_unchanged(name, now) {
+                let _ = fs::remove_file(join_relative(root, name));
             }
         }
     }
 }
 
-fn appeared(file: &Path, target: &Path) -> Error {
+/// The error for a `file` that another program wrote at or under `target`.
+fn written_meanwhile(file: &Path, target: &Path) -> Error {
     err!(
         Io,
         "something else wrote {} during this run, so {} is left as it is and nothing was written; choose another \
@@ -63,23 +65,23 @@ fn appeared(file: &Path, target: &Path) -> Error {
     )
 }
 
-/// `root` itself for an empty `name`, where `join` would add a slash.
-fn below(root: &Path, name: &Path) -> PathBuf {
+/// Like `root.join(name)`, but adds no trailing slash when `name` is empty.
+fn join_relative(root: &Path, name: &Path) -> PathBuf {
     if name.as_os_str().is_empty() { root.into() } else { root.join(name) }
 }
 
-/// `root` and all below it, each folder before its content. What vanishes meanwhile is passed over.
+/// Lists `root` and everything under it, each folder before its contents. Entries that vanish meanwhile are skipped.
 fn entries_under(root: &Path) -> io::Result<Vec<(PathBuf, Metadata)>> {
     let (mut entries, mut pending) = (Vec::new(), vec![PathBuf::new()]);
     while let Some(name) = pending.pop() {
-        let path = below(root, &name);
-        let found = path.symlink_metadata().and_then(|metadata| {
+        let path = join_relative(root, &name);
+        let visited = path.symlink_metadata().and_then(|metadata| {
             for entry in metadata.is_dir().then(|| path.read_dir()).transpose()?.into_iter().flatten() {
                 pending.push(name.join(entry?.file_name()));
             }
             Ok(metadata)
         });
-        match found {
+        match visited {
             Ok(metadata) => entries.push((name, metadata)),
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => {}
             Err(cause) => return Err(cause),
@@ -92,14 +94,15 @@ fn is_unsupported(errno: Errno) -> bool {
     [Errno::INVAL, Errno::NOSYS, Errno::NOTSUP].contains(&errno)
 }
 
-/// Renames `new` to `target` unless something is there, and says whether it did. The kernel decides, so of
-/// several writers one wins. An empty folder makes way for a folder.
-fn claim(new: &Path, target: &Path) -> io::Result<bool> {
+/// Renames `new` to `target` unless `target` exists, and returns whether it did. The kernel makes the check, so exactly
+/// one of several writers succeeds. A folder may replace an empty folder.
+fn rename_if_free(new: &Path, target: &Path) -> io::Result<bool> {
     use io::ErrorKind::{AlreadyExists, DirectoryNotEmpty, NotADirectory};
     let renamed = match new.symlink_metadata()?.is_dir() {
         true => fs::rename(new, target),
         false => match renameat_with(CWD, new, CWD, target, RenameFlags::NOREPLACE) {
-            // As on NFS, where a link is the atomic way. Where there are no links either, there is none.
+            // This happens on NFS, where a hard link is the atomic alternative. Without hard links there is no atomic
+            // way, and we fall back to a plain rename.
             Err(errno) if is_unsupported(errno) => match fs::hard_link(new, target) {
                 Ok(()) => fs::remove_file(new),
                 Err(_) if target.symlink_metadata().is_ok() => Err(AlreadyExists.into()),
@@ -114,7 +117,7 @@ fn claim(new: &Path, target: &Path) -> io::Result<bool> {
     }
 }
 
-/// Puts the file `new` in place of any file or link at `target`. A folder there makes it fail.
+/// Renames the file `new` over any file or link at `target`. It fails if `target` is anything else, such as a folder.
 pub(super) fn overwrite(new: &Path, target: &Path) -> Result<()> {
     let failed = |cause| Error::io("write", target, cause);
     if let Ok(old) = target.symlink_metadata() {
@@ -130,25 +133,26 @@ fn inherit_permissions(new: &Path, target: &Path) -> io::Result<()> {
     }
 }
 
-/// Puts `new` at `target`, if that holds no more than what is in `earlier`.
+/// Renames `new` to `target`. It fails if `target` holds any file that `earlier` does not list unchanged.
 pub(super) fn replace(new: &Path, target: &Path, earlier: &Inventory) -> Result<()> {
     let failed = |cause| Error::io("write", target, cause);
-    if claim(new, target).map_err(failed)? {
+    if rename_if_free(new, target).map_err(failed)? {
         return Ok(());
     }
-    let _lock = take_turn(target);
+    let _lock = lock_target(target);
     earlier.check(target)?;
     if earlier.files.is_empty() {
-        return Err(appeared(target, target));
+        return Err(written_meanwhile(target, target));
     }
     inherit_permissions(new, target).map_err(failed)?;
     let old = exchange(new, target)?;
     earlier.remove_from(&old);
-    rescue(&old, target)
+    rescue_late_writes(&old, target)
 }
 
-/// Waits for other runs that are replacing the same thing. The wait has an end, since a lock may be anyone's.
-fn take_turn(target: &Path) -> Option<File> {
+/// Waits for other runs that are replacing the same target. It gives up after five seconds, because the lock may be
+/// held by an unrelated program.
+fn lock_target(target: &Path) -> Option<File> {
     let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(target).ok()?;
     for _ in 0..500 {
         match file.try_lock() {
@@ -159,7 +163,7 @@ fn take_turn(target: &Path) -> Option<File> {
     Some(file)
 }
 
-/// Puts `new` at `target`, and gives the path beside `new` at which the old output then lies.
+/// Swaps `new` into `target`, and returns the path in the stage where the old output now is.
 fn exchange(new: &Path, target: &Path) -> Result<PathBuf> {
     let failed = |cause| Error::io("write", target, cause);
     match renameat_with(CWD, new, CWD, target, RenameFlags::EXCHANGE) {
@@ -167,22 +171,22 @@ fn exchange(new: &Path, target: &Path) -> Result<PathBuf> {
         Err(errno) if is_unsupported(errno) => {
             let old = new.with_file_name("old");
             fs::rename(target, &old).map_err(failed)?;
-            let claimed = claim(new, target);
-            if !matches!(claimed, Ok(true)) && !claim(&old, target).unwrap_or(false) {
+            let claimed = rename_if_free(new, target);
+            if !matches!(claimed, Ok(true)) && !rename_if_free(&old, target).unwrap_or(false) {
                 let kept = keep_beside(&old, target)?;
                 bail!(Io, "cannot write {}; what was there is now in {}", shown(target), shown(&kept));
             }
-            if claimed.map_err(failed)? { Ok(old) } else { Err(appeared(target, target)) }
+            if claimed.map_err(failed)? { Ok(old) } else { Err(written_meanwhile(target, target)) }
         }
         Err(errno) => Err(failed(errno.into())),
     }
 }
 
-/// Saves what was written to the old output in the instant between the last look at it and the exchange. It goes
-/// where it would have gone an instant later or, if that name is taken, beside the output.
-fn rescue(old: &Path, target: &Path) -> Result<()> {
+/// Saves files that were written to the old output between the last check and the exchange. Each moves into the new
+/// output, where it would have been written a moment later. If its name is taken there, it is kept beside the output.
+fn rescue_late_writes(old: &Path, target: &Path) -> Result<()> {
     for entry in old.read_dir().into_iter().flatten().flatten().filter(|_| !old.is_symlink()) {
-        let _ = claim(&entry.path(), &target.join(entry.file_name()));
+        let _ = rename_if_free(&entry.path(), &target.join(entry.file_name()));
     }
     if old.symlink_metadata().is_err() || fs::remove_dir(old).is_ok() {
         return Ok(());
@@ -196,11 +200,12 @@ fn rescue(old: &Path, target: &Path) -> Result<()> {
     )
 }
 
+/// Moves `old` to the first free name of the form `TARGET.kept-N`, and returns that path.
 fn keep_beside(old: &Path, target: &Path) -> Result<PathBuf> {
     let mut number = 1;
     loop {
         let kept = target.with_added_extension(format!("kept-{number}"));
-        if claim(old, &kept).map_err(|cause| Error::io("write", &kept, cause))? {
+        if rename_if_free(old, &kept).map_err(|cause| Error::io("write", &kept, cause))? {
             return Ok(kept);
         }
         number += 1;
@@ -224,7 +229,7 @@ mod tests {
 
         let old = exchange(&new, &target).unwrap();
         earlier.remove_from(&old);
-        assert!(rescue(&old, &target).unwrap_err().to_string().ends_with("out.kept-1"));
+        assert!(rescue_late_writes(&old, &target).unwrap_err().to_string().ends_with("out.kept-1"));
         let texts = ["out/notes.txt", "out/weights", "out/config.json", "out.kept-1/config.json"];
         assert_eq!(
             texts.map(|name| fs::read_to_string(root.path().join(name)).unwrap()),

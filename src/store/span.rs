@@ -8,7 +8,7 @@ use super::handle::{FileHandle, FilePool};
 use super::stamp::{Watched, changed};
 use crate::error::{Error, Result};
 
-/// A range of a file. It is read by position, so threads can share the file.
+/// A byte range of a file. All reads and writes are positional, so threads can share the file.
 #[derive(Clone, Debug)]
 pub(crate) struct Span {
     handle: Arc<FileHandle>,
@@ -17,17 +17,17 @@ pub(crate) struct Span {
 }
 
 impl Span {
-    /// The whole of a regular file, for reading.
+    /// Opens a regular file for reading, as one span.
     pub fn open(path: &Path) -> Result<Self> {
         Self::open_in(path, &FilePool::default())
     }
 
-    /// As [`open`](Self::open), for one of many files that cannot all stay open.
+    /// Like [`open`](Self::open), for one of many files that cannot all stay open.
     pub(super) fn open_in(path: &Path, pool: &FilePool) -> Result<Self> {
         FileHandle::source(path, pool).map(|(handle, len)| Self::new(handle, len))
     }
 
-    /// As much of a file as there was when the watch began.
+    /// Opens a watched file with the length that it had when the watch began.
     pub fn open_watched(file: &Watched) -> Result<Self> {
         file.check()?;
         Ok(Self { len: file.len(), ..Self::open(&file.path)? })
@@ -38,8 +38,8 @@ impl Span {
         Self { handle, start: 0, len }
     }
 
-    /// `len` bytes that `compute` gives, from an offset on, whenever they are read. They are the tensor `name`, made
-    /// from the file of `origin`.
+    /// A span of `len` bytes that `compute` produces whenever they are read. Messages call it the tensor `name` in the
+    /// file of `origin`.
     pub fn computed(
         origin: &Self,
         name: &str,
@@ -50,7 +50,7 @@ impl Span {
         Self::new(FileHandle::computed(Path::new(&label), Box::new(compute)), len)
     }
 
-    /// The bytes of `first` and then those of `second`, as the tensor `name`.
+    /// The concatenation of `first` and `second`. Messages call it the tensor `name`.
     pub fn joined(name: &str, first: Self, second: Self) -> Self {
         Self::computed(&first.clone(), name, first.len + second.len, move |offset, out| {
             let (front, back) = out.split_at_mut(first.len.saturating_sub(offset).min(out.len() as u64) as usize);
@@ -59,12 +59,12 @@ impl Span {
         })
     }
 
-    /// Whether `other` is this very range of the same open file.
+    /// Whether `other` is exactly the same range of the same open file.
     pub fn is_same(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.handle, &other.handle) && (self.start, self.len) == (other.start, other.len)
     }
 
-    /// Whether the bytes lie in no file.
+    /// Whether the bytes are computed instead of being read from a file.
     pub fn is_computed(&self) -> bool {
         self.handle.computation().is_some()
     }
@@ -122,21 +122,22 @@ impl Span {
         let mut done = 0;
         #[cfg(target_os = "linux")]
         while done < self.len {
-            let (mut from, mut into, len) = (self.start + done, to.start + done, (self.len - done) as usize);
+            let (mut source_offset, mut target_offset, len) =
+                (self.start + done, to.start + done, (self.len - done) as usize);
             let source = self.handle.file()?;
-            match to
-                .handle
-                .write(|file| rustix::fs::copy_file_range(&source, Some(&mut from), file, Some(&mut into), len))?
-            {
+            match to.handle.write(|file| {
+                rustix::fs::copy_file_range(&source, Some(&mut source_offset), file, Some(&mut target_offset), len)
+            })? {
                 Ok(copied) if copied > 0 => done += copied as u64,
-                // The plain way either works, as between file systems, or tells which side failed.
+                // Fall back to read and write, which either works (as between file systems) or reports which side
+                // failed.
                 _ => break,
             }
         }
         to.write_at(done, &self.part(done, self.len - done).read()?)
     }
 
-    /// Has the file system find room for this range at once, which is cheaper than write by write.
+    /// Asks the file system to allocate this range at once, which is cheaper than allocating on each write.
     pub fn reserve(&self) {
         #[cfg(target_os = "linux")]
         if let Some(file) = self.handle.if_open() {
@@ -144,7 +145,7 @@ impl Span {
         }
     }
 
-    /// Has the disk begin on this range, without waiting for it.
+    /// Asks the kernel to start writing this range to the disk, and does not wait for it.
     pub fn start_flush(&self) {
         #[cfg(target_os = "linux")]
         if let Some(file) = self.handle.if_open() {
@@ -157,12 +158,12 @@ impl Span {
         self.handle.sync()
     }
 
-    /// Fails if the file that this is read from has been written since it was opened.
+    /// Fails if the underlying file has been modified since it was opened.
     pub fn check_unchanged(&self) -> Result<()> {
         self.handle.check_unchanged()
     }
 
-    /// The file that this is read from, as it was when it was opened.
+    /// The underlying file, with the state that it had when it was opened.
     pub(super) fn watched(&self) -> Option<&Watched> {
         self.handle.watched()
     }

@@ -1,4 +1,4 @@
-//! Telling whether a file has changed, without reading it.
+//! Detecting that a file has changed, without reading it.
 
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
@@ -7,9 +7,10 @@ use std::path::{Path, PathBuf};
 use super::text::shown;
 use crate::error::{Error, Result, err};
 
-/// Which file this is, and its state at one moment.
+/// The identity of a file, and its state at one moment.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct FileStamp {
+    /// The device and the inode.
     identity: (u64, u64),
     len: u64,
     modified: (i64, i64),
@@ -34,19 +35,19 @@ impl FileStamp {
         (self.identity, self.len, self.modified) == (now.identity, now.len, now.modified)
     }
 
-    /// As [`matches`](Self::matches), but also notices a writer that has put the modification time back.
+    /// Like [`matches`](Self::matches), but also detects a writer that has restored the modification time.
     fn matches_strictly(&self, now: &Self) -> bool {
-        // A new link or a `chmod` moves the time of the last status change too, and is harmless.
+        // A new hard link or a `chmod` also changes the ctime, but is harmless.
         self.matches(now) && (self.status_changed == now.status_changed || self.status != now.status)
     }
 }
 
-/// A path that must go on leading to the same bytes.
+/// A path whose contents must not change while we work.
 #[derive(Clone, Debug)]
 pub(crate) struct Watched {
     pub path: PathBuf,
     pub stamp: FileStamp,
-    /// More may be appended, as to a log.
+    /// Whether appending is allowed, as it is for a log.
     pub may_grow: bool,
 }
 
@@ -60,7 +61,7 @@ impl Watched {
         self.stamp.len
     }
 
-    /// Fails if the file has been written, replaced or removed.
+    /// Fails if the file has been modified, replaced or removed.
     pub fn check(&self) -> Result<()> {
         let has_grown = |now: &FileStamp| now.identity == self.stamp.identity && now.len > self.stamp.len;
         match self.path.metadata().map(|now| FileStamp::of(&now)) {

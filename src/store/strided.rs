@@ -1,11 +1,11 @@
-//! Tensors whose elements lie in another order than row by row, read as if they did.
+//! Reading a strided (non-contiguous) tensor as if it were stored in row-major order.
 
 use super::header::TensorHeader;
 use super::span::Span;
 use crate::error::{Result, bail};
 
-/// A stretch of the source is read at once if it has no more bytes than the first, or no more than the second and a
-/// good share of them is wanted.
+/// A range of the source is fetched in one read if it has at most `SMALL_READ` bytes, or if it has at most `LARGE_READ`
+/// bytes and at least a quarter of them are needed.
 const SMALL_READ: usize = 4 << 10;
 const LARGE_READ: usize = 4 << 20;
 
@@ -13,21 +13,23 @@ const LARGE_READ: usize = 4 << 20;
 #[derive(Clone, Copy)]
 struct StridedDimension {
     size: usize,
-    from: usize,
-    to: usize,
+    source_stride: usize,
+    target_stride: usize,
 }
 
-struct View {
+/// A non-contiguous tensor in a storage.
+struct StridedView {
     source: Span,
-    element: usize,
+    element_bytes: usize,
     dimensions: Vec<StridedDimension>,
 }
 
-/// The bytes of `entry`, whose first element is number `offset` of `storage`. The `strides` count elements too.
+/// The row-major bytes of the tensor `entry`, which starts at `offset` in `storage`. As in PyTorch, `offset` and
+/// `strides` are counted in elements.
 pub(crate) fn view(storage: &Span, entry: &TensorHeader, offset: usize, strides: &[usize]) -> Result<Span> {
-    let (element, shape) = (entry.dtype.bitsize().div_ceil(8), &entry.shape);
-    let steps = shape.iter().zip(strides).map(|(&size, &stride)| size.saturating_sub(1).saturating_mul(stride));
-    let end = steps.fold(offset.saturating_add(1), usize::saturating_add).saturating_mul(element) as u64;
+    let (element_bytes, shape) = (entry.dtype.bitsize().div_ceil(8), &entry.shape);
+    let extents = shape.iter().zip(strides).map(|(&size, &stride)| size.saturating_sub(1).saturating_mul(stride));
+    let end = extents.fold(offset.saturating_add(1), usize::saturating_add).saturating_mul(element_bytes) as u64;
     let len = match entry.bytes().filter(|_| shape.len() == strides.len()) {
         Some(0) => return Ok(storage.part(0, 0)),
         Some(len) if end <= storage.len() => len,
@@ -38,35 +40,37 @@ pub(crate) fn view(storage: &Span, entry: &TensorHeader, offset: usize, strides:
             storage.len()
         ),
     };
-    let (mut dimensions, mut to) = (Vec::new(), element);
+    let (mut dimensions, mut target_stride) = (Vec::new(), element_bytes);
     for (&size, &stride) in shape.iter().zip(strides).rev().filter(|(size, _)| **size > 1) {
-        dimensions.insert(0, StridedDimension { size, from: stride * element, to });
-        to *= size;
+        dimensions.insert(0, StridedDimension { size, source_stride: stride * element_bytes, target_stride });
+        target_stride *= size;
     }
-    let start = (offset * element) as u64;
+    let start = (offset * element_bytes) as u64;
     let source = storage.part(start, end - start);
-    if dimensions.iter().all(|dimension| dimension.from == dimension.to) {
+    if dimensions.iter().all(|dimension| dimension.source_stride == dimension.target_stride) {
         return Ok(source);
     }
-    let view = View { source, element, dimensions };
+    let view = StridedView { source, element_bytes, dimensions };
     Ok(Span::computed(storage, &entry.name, len, move |offset, out| view.read(offset as usize, out)))
 }
 
-impl View {
+impl StridedView {
+    /// Fills `out` from byte `offset` of the row-major tensor. The range may start or end inside an element.
     fn read(&self, offset: usize, out: &mut [u8]) -> Result<()> {
-        let start = offset - offset % self.element;
-        let len = (offset + out.len()).next_multiple_of(self.element) - start;
+        let start = offset - offset % self.element_bytes;
+        let len = (offset + out.len()).next_multiple_of(self.element_bytes) - start;
         if len == out.len() {
             return self.read_range(&self.dimensions, 0, start, out);
         }
-        let mut whole = vec![0; len];
-        self.read_range(&self.dimensions, 0, start, &mut whole)?;
-        out.copy_from_slice(&whole[offset - start..][..out.len()]);
+        let mut aligned = vec![0; len];
+        self.read_range(&self.dimensions, 0, start, &mut aligned)?;
+        out.copy_from_slice(&aligned[offset - start..][..out.len()]);
         Ok(())
     }
 
-    /// Reads whole elements, from byte `start` on, of the slice that has `dimensions` and begins at byte `from` of the
-    /// source. That range is some whole inner slices, with a part of one before and after them.
+    /// Reads whole elements of the sub-tensor that has these `dimensions` and begins at byte `from` of the source. The
+    /// read starts at row-major byte `start`. It covers some complete slices of the outermost dimension, and possibly a
+    /// partial slice before and after them.
     fn read_range(
         &self,
         dimensions: &[StridedDimension],
@@ -76,11 +80,12 @@ impl View {
     ) -> Result<()> {
         let Some((outer, inner)) = dimensions.split_first() else { return self.gather(&mut [], from, out) };
         while !out.is_empty() {
-            let (from, within) = (from + start / outer.to * outer.from, start % outer.to);
-            let whole = if within == 0 { out.len() / outer.to } else { 0 };
-            let len = if whole > 0 { whole * outer.to } else { out.len().min(outer.to - within) };
+            let slice_bytes = outer.target_stride;
+            let (from, within) = (from + start / slice_bytes * outer.source_stride, start % slice_bytes);
+            let full_slices = if within == 0 { out.len() / slice_bytes } else { 0 };
+            let len = if full_slices > 0 { full_slices * slice_bytes } else { out.len().min(slice_bytes - within) };
             let (part, rest) = out.split_at_mut(len);
-            match whole {
+            match full_slices {
                 0 => self.read_range(inner, from, within, part)?,
                 size => self.gather(&mut [&[StridedDimension { size, ..*outer }], inner].concat(), from, part)?,
             }
@@ -89,39 +94,46 @@ impl View {
         Ok(())
     }
 
-    /// Reads a box of elements, which is halved along its longest stride until it is worth one read.
+    /// Reads a box of elements. The box is halved along its largest source stride until one read can fetch it
+    /// efficiently.
     fn gather(&self, dimensions: &mut [StridedDimension], from: usize, out: &mut [u8]) -> Result<()> {
-        let extent = dimensions.iter().map(|own| (own.size - 1) * own.from).sum::<usize>() + self.element;
-        let wanted = dimensions.iter().map(|own| own.size).product::<usize>() * self.element;
-        let is_worth_it = extent <= SMALL_READ || extent <= LARGE_READ.min(4 * wanted);
-        let longest = (0..dimensions.len()).filter(|&at| dimensions[at].size > 1).max_by_key(|&at| dimensions[at].from);
-        let Some(at) = longest.filter(|_| !is_worth_it) else {
+        let reach = |dimension: &StridedDimension| (dimension.size - 1) * dimension.source_stride;
+        let extent = dimensions.iter().map(reach).sum::<usize>() + self.element_bytes;
+        let needed = dimensions.iter().map(|dimension| dimension.size).product::<usize>() * self.element_bytes;
+        let fits_one_read = extent <= SMALL_READ || extent <= LARGE_READ.min(4 * needed);
+        let splittable = (0..dimensions.len()).filter(|&index| dimensions[index].size > 1);
+        let widest = splittable.max_by_key(|&index| dimensions[index].source_stride);
+        let Some(index) = widest.filter(|_| !fits_one_read) else {
             let bytes = self.source.part(from as u64, extent as u64).read()?;
-            scatter(dimensions, self.element, &bytes, out);
+            scatter(dimensions, self.element_bytes, &bytes, out);
             return Ok(());
         };
-        let (whole, half) = (dimensions[at], dimensions[at].size / 2);
-        for (first, size) in [(0, half), (half, whole.size - half)] {
-            dimensions[at].size = size;
-            self.gather(dimensions, from + first * whole.from, &mut out[first * whole.to..])?;
+        let (original, half) = (dimensions[index], dimensions[index].size / 2);
+        for (first, size) in [(0, half), (half, original.size - half)] {
+            dimensions[index].size = size;
+            self.gather(dimensions, from + first * original.source_stride, &mut out[first * original.target_stride..])?;
         }
-        dimensions[at] = whole;
+        dimensions[index] = original;
         Ok(())
     }
 }
 
-/// Moves a box whose elements are runs of `run` bytes.
+/// Copies a box of elements from source strides to target strides. Each element is `run` contiguous bytes.
 fn scatter(dimensions: &[StridedDimension], run: usize, from: &[u8], to: &mut [u8]) {
     match dimensions {
         [] => to[..run].copy_from_slice(&from[..run]),
-        [outer @ .., last] if last.size == 1 || (last.from, last.to) == (run, run) => {
+        [outer @ .., last] if last.size == 1 || (last.source_stride, last.target_stride) == (run, run) => {
             scatter(outer, run * last.size, from, to);
         }
         [only] => {
-            (0..only.size).for_each(|at| to[at * only.to..][..run].copy_from_slice(&from[at * only.from..][..run]))
+            for index in 0..only.size {
+                to[index * only.target_stride..][..run].copy_from_slice(&from[index * only.source_stride..][..run]);
+            }
         }
         [first, inner @ ..] => {
-            (0..first.size).for_each(|at| scatter(inner, run, &from[at * first.from..], &mut to[at * first.to..]));
+            for index in 0..first.size {
+                scatter(inner, run, &from[index * first.source_stride..], &mut to[index * first.target_stride..]);
+            }
         }
     }
 }

@@ -1,8 +1,8 @@
-//! Names and numbers as messages show them.
+//! Formatting names, paths and lists for messages.
 
 use std::fmt::{self, Write};
 
-/// Text from a file, with everything that could steer a terminal spelled out.
+/// Displays untrusted text, escaping the control and bidirectional characters that could manipulate a terminal.
 pub(crate) struct Plain<'a>(pub &'a str);
 
 impl fmt::Display for Plain<'_> {
@@ -14,17 +14,17 @@ impl fmt::Display for Plain<'_> {
     }
 }
 
-/// A name from a file, in backticks.
+/// An untrusted name, escaped and in backticks.
 pub(crate) fn quoted(name: impl AsRef<str>) -> String {
     format!("`{}`", Plain(name.as_ref()))
 }
 
-/// A path whose last part may come from a file.
+/// A path, escaped because part of it may come from an untrusted file.
 pub(crate) fn shown(path: &std::path::Path) -> String {
     Plain(&path.to_string_lossy()).to_string()
 }
 
-/// The first few of `items`, and the number of the others.
+/// Lists the first few `items`, followed by the number that were left out.
 pub(crate) fn some(items: impl IntoIterator<Item = String>) -> String {
     const MOST: usize = 8;
     let mut items = items.into_iter();

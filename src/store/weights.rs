@@ -47,9 +47,10 @@ pub(crate) struct ShardFile {
 }
 
 impl ShardFile {
+    /// Opens a safetensors file or a pickle. The contents decide which it is, unless the name ends in `.safetensors`.
     fn open(name: String, path: &Path, pool: &FilePool) -> Result<Self> {
         let file = Span::open_in(path, pool)?;
-        // No reader would take a pickle under the name of safetensors.
+        // No other reader would accept a pickle that is named like safetensors.
         let pickled = if name.ends_with(".safetensors") { None } else { pickle::read(&file)? };
         if pickled.is_none() && weight_format(&name).is_some_and(|kind| PICKLE_EXTENSIONS.contains(&kind)) {
             let opening = file.part(0, file.len().min(9)).read()?;
@@ -63,7 +64,7 @@ impl ShardFile {
         Ok(Self { header: pickled.map_or_else(|| Header::of(&file), Ok)?, name })
     }
 
-    /// Its name in a copy of the model, which is always safetensors.
+    /// The name of this shard in a copy of the model, which is always written as safetensors.
     pub fn output_name(&self) -> String {
         if self.header.is_pickle { as_safetensors(&self.name) } else { self.name.clone() }
     }
@@ -73,8 +74,8 @@ impl ShardFile {
 fn as_safetensors(name: &str) -> String {
     let name = name.strip_prefix("pytorch_").filter(|rest| rest.starts_with("model")).unwrap_or(name);
     let mut parts: Vec<&str> = name.split('.').collect();
-    match parts.iter().rposition(|part| PICKLE_EXTENSIONS.contains(part)).filter(|&at| at > 0) {
-        Some(at) => parts[at] = "safetensors",
+    match parts.iter().rposition(|part| PICKLE_EXTENSIONS.contains(part)).filter(|&position| position > 0) {
+        Some(position) => parts[position] = "safetensors",
         None if is_index(name) => {}
         None => parts.push("safetensors"),
     }
@@ -93,10 +94,11 @@ pub(crate) struct Weights {
     pub shards: Vec<ShardFile>,
     /// The index's name and content.
     pub index: Option<(String, JsonFile)>,
+    /// The shard of each tensor and its position in that shard, by tensor name.
     pub(super) places: HashMap<String, (usize, usize)>,
     /// The files of other checkpoints that some tensors are computed from.
     pub(super) other_sources: Vec<Watched>,
-    /// The files at the top of the folder, as they were before any of them was read.
+    /// The state of the folder's top-level files, recorded before any of them was read.
     at_opening: HashMap<String, Watched>,
 }
 
@@ -105,32 +107,32 @@ impl Weights {
     pub fn open(given: &Path) -> Result<Self> {
         let is_file = !given.metadata().map_err(|cause| Error::io("read", given, cause))?.is_dir();
         let name = given.file_name().unwrap_or_default().to_string_lossy().into_owned();
-        let names_index = is_file && is_index(&name);
-        let (path, is_folder) = if names_index { (parent(given), true) } else { (given, !is_file) };
+        let is_index_file = is_file && is_index(&name);
+        let (path, is_folder) = if is_index_file { (parent(given), true) } else { (given, !is_file) };
         let (mut shards, mut index, mut listed) = (Vec::new(), None, Vec::new());
         let (pool, mut at_opening) = (FilePool::default(), HashMap::new());
         if is_folder {
-            let names = names_in(path)?.0;
-            at_opening
-                .extend(names.iter().filter_map(|name| Some((name.clone(), Watched::new(path.join(name)).ok()?))));
-            let entry = match names_index {
+            let (names, _) = names_in(path)?;
+            let watch = |name: &String| Some((name.clone(), Watched::new(path.join(name)).ok()?));
+            at_opening.extend(names.iter().filter_map(watch));
+            let main_file = match is_index_file {
                 true => name,
                 false => choose_weights(&names).map_err(|error| error.context(shown(path)))?.to_owned(),
             };
-            let mut names = vec![entry.clone()];
-            if is_index(&entry) {
-                let file = JsonFile::read(&path.join(&entry))?;
-                listed = weight_map(&file).map_err(|error| error.context(shown(&path.join(&entry))))?;
+            let mut names = vec![main_file.clone()];
+            if is_index(&main_file) {
+                let file = JsonFile::read(&path.join(&main_file))?;
+                listed = weight_map(&file).map_err(|error| error.context(shown(&path.join(&main_file))))?;
                 names = shard_names(&listed);
-                if let Some(absent) = names.iter().find(|name| !path.join(name).exists()) {
+                if let Some(missing) = names.iter().find(|name| !path.join(name).exists()) {
                     bail!(
                         Checkpoint,
                         "{} names the shard {}, which is missing",
-                        shown(&path.join(&entry)),
-                        quoted(absent)
+                        shown(&path.join(&main_file)),
+                        quoted(missing)
                     );
                 }
-                index = Some((entry, file));
+                index = Some((main_file, file));
             }
             for name in names {
                 shards.push(ShardFile::open(name.clone(), &path.join(name), &pool)?);
@@ -152,21 +154,23 @@ impl Weights {
         Ok(weights)
     }
 
+    /// Builds the lookup by tensor name, and checks it against the (tensor, shard) pairs that the index has `listed`.
     pub(super) fn find_places(&mut self, listed: &[(String, String)]) -> Result<()> {
-        for (number, shard) in self.shards.iter().enumerate() {
+        for (shard_number, shard) in self.shards.iter().enumerate() {
             for (position, tensor) in shard.header.tensors.iter().enumerate() {
-                if let Some((other, _)) = self.places.insert(tensor.entry.name.clone(), (number, position)) {
-                    let (name, other) = (quoted(&tensor.entry.name), quoted(&self.shards[other].name));
-                    ensure!(other != quoted(&shard.name), Checkpoint, "{other} has {name} twice");
-                    bail!(Checkpoint, "{name} is in two shards, {other} and {}", quoted(&shard.name));
+                if let Some((first_shard, _)) = self.places.insert(tensor.entry.name.clone(), (shard_number, position))
+                {
+                    let (name, first_shard) = (quoted(&tensor.entry.name), quoted(&self.shards[first_shard].name));
+                    ensure!(first_shard != quoted(&shard.name), Checkpoint, "{first_shard} has {name} twice");
+                    bail!(Checkpoint, "{name} is in two shards, {first_shard} and {}", quoted(&shard.name));
                 }
             }
         }
         ensure!(self.places.len() <= MAX_TENSORS, Checkpoint, "it has more tensors than the limit, {MAX_TENSORS}");
         for (tensor, shard) in listed {
-            let there = self.places.get(tensor).is_some_and(|place| self.shards[place.0].name == *shard);
+            let is_there = self.places.get(tensor).is_some_and(|&(number, _)| self.shards[number].name == *shard);
             ensure!(
-                there,
+                is_there,
                 Checkpoint,
                 "the index puts {} in {}, which does not hold it",
                 quoted(tensor),
@@ -184,15 +188,17 @@ impl Weights {
     /// Whether the file at this path in the folder is a shard or the index.
     pub fn has_file(&self, name: &str) -> bool {
         self.shards.binary_search_by(|shard| shard.name.as_str().cmp(name)).is_ok()
-            || self.index.as_ref().is_some_and(|index| index.0 == name)
+            || self.index.as_ref().is_some_and(|(index_name, _)| index_name == name)
     }
 
-    /// A file in the folder, as it was when the weights were opened or, if that was not noted, as it is now.
+    /// Watches a file in the folder, starting from its state when the weights were opened. If that state was not
+    /// recorded, the watch starts now.
     pub fn watch(&self, name: &str) -> Result<Watched> {
         self.at_opening.get(name).cloned().map_or_else(|| Watched::new(self.path.join(name)), Ok)
     }
 
-    /// Fails if a shard has been written since it was opened, so that values read from it may be of two versions.
+    /// Fails if a shard has been modified since it was opened, because the values that were read may then mix two
+    /// versions.
     pub fn check_unchanged(&self) -> Result<()> {
         self.shards.iter().try_for_each(|shard| shard.header.file.check_unchanged())
     }
@@ -226,7 +232,7 @@ impl Weights {
     }
 }
 
-/// The names in a folder, sorted; and, as they would be shown, those that are not UTF-8.
+/// Lists a folder. It returns the sorted names, and separately a lossy form of the names that are not valid UTF-8.
 pub(crate) fn names_in(folder: &Path) -> Result<(Vec<String>, Vec<String>)> {
     let failed = |cause| Error::io("read", folder, cause);
     let (mut names, mut undecodable) = (Vec::new(), Vec::new());
@@ -240,7 +246,7 @@ pub(crate) fn names_in(folder: &Path) -> Result<(Vec<String>, Vec<String>)> {
     Ok((names, undecodable))
 }
 
-/// The extension of the shards, if `name` is that of an index. A variant such as `bf16` may stand before or
+/// If `name` is the name of an index, returns the extension of its shards. A variant such as `bf16` may come before or
 /// after `index`.
 fn indexed_extension(name: &str) -> Option<&str> {
     let parts: Vec<&str> = name.split('.').collect();
@@ -259,35 +265,35 @@ pub(crate) fn is_shard(name: &str) -> bool {
     name.contains("-of-0")
 }
 
-/// Whether a file is named as a small part that is trained on top of a model, such as `value_head.safetensors`.
+/// Whether the file name suggests a small module that is trained on top of a model, such as `value_head.safetensors`.
 pub(crate) fn is_head(name: &str) -> bool {
     let stem = name.strip_suffix(".safetensors").unwrap_or_default();
     ["head", "heads", "projector"].iter().any(|ending| stem.ends_with(ending))
 }
 
-/// The file or the index that holds a model, among the paths in its folder. Safetensors go before pickles.
+/// Chooses the weights file or the index among the paths in a model's folder. Safetensors are preferred to pickles.
 pub(crate) fn choose_weights(names: &[String]) -> Result<&str> {
-    let top = || names.iter().map(String::as_str).filter(|name| !name.contains('/') && !name.starts_with('.'));
+    let top_level = || names.iter().map(String::as_str).filter(|name| !name.contains('/') && !name.starts_with('.'));
     let is_pickled_model = |name: &str| name.starts_with("pytorch_model") && weight_format(name) == Some("bin");
-    let has_pickled_model = top().any(is_pickled_model);
+    let has_pickled_model = top_level().any(is_pickled_model);
     let is_addition = |name: &str| has_pickled_model && (is_head(name) || name.starts_with("adapter_model"));
-    let is_file = |name: &str| name.ends_with(".safetensors") && !is_addition(name);
-    let is_variant = |name: &str| is_file(name) && name.starts_with("model.") && !is_shard(name);
+    let is_safetensors = |name: &str| name.ends_with(".safetensors") && !is_addition(name);
+    let is_variant = |name: &str| is_safetensors(name) && name.starts_with("model.") && !is_shard(name);
     // transformers looks for the plain names in this order too.
     let choices: [&dyn Fn(&str) -> bool; 10] = [
         &|name| name == SINGLE,
         &|name| name == INDEX,
         &|name| indexed_extension(name) == Some("safetensors"),
         &is_variant,
-        &is_file,
+        &is_safetensors,
         &|name| name == PICKLE,
         &|name| name == PICKLE_INDEX,
         &is_index,
         &is_pickled_model,
         &|name| ["adapter_model.bin", "diffusion_pytorch_model.bin"].contains(&name),
     ];
-    for fits in choices {
-        match top().filter(|name| fits(name)).collect::<Vec<_>>()[..] {
+    for is_candidate in choices {
+        match top_level().filter(|name| is_candidate(name)).collect::<Vec<_>>()[..] {
             [] => {}
             [only] if !is_shard(only) => return Ok(only),
             ref several => bail!(
@@ -305,10 +311,8 @@ pub(crate) fn choose_weights(names: &[String]) -> Result<&str> {
             ),
         }
     }
-    match WEIGHT_EXTENSIONS[1..]
-        .iter()
-        .find_map(|&kind| Some((top().find(|name| weight_format(name) == Some(kind))?, kind)))
-    {
+    let file_of_format = |kind: &'static str| Some((top_level().find(|name| weight_format(name) == Some(kind))?, kind));
+    match WEIGHT_EXTENSIONS[1..].iter().copied().find_map(file_of_format) {
         Some((name, kind)) => bail!(Checkpoint, "it has {} and no safetensors; {}", quoted(name), how_to_convert(kind)),
         None => bail!(Checkpoint, "it has no safetensors weights"),
     }
@@ -330,23 +334,25 @@ pub(crate) fn weight_map(index: &JsonFile) -> Result<Vec<(String, String)>> {
 
 /// The distinct shards of a [`weight_map`], sorted.
 pub(crate) fn shard_names(listed: &[(String, String)]) -> Vec<String> {
-    let names: std::collections::BTreeSet<_> = listed.iter().map(|pair| &pair.1).collect();
+    let names: std::collections::BTreeSet<_> = listed.iter().map(|(_, shard)| shard).collect();
     names.into_iter().cloned().collect()
 }
 
-/// Whether a relative path leads down from a folder, on any system.
+/// Whether a relative path stays inside its folder, on every operating system.
 pub(crate) fn stays_inside(name: &str) -> bool {
     let downward = Path::new(name).components().all(|part| matches!(part, Component::Normal(_)));
     downward && !name.is_empty() && !name.contains(['\\', '\0'])
 }
 
+/// The extension of the weight format, if `name` is a weights file or the index of one.
 pub(crate) fn weight_format(name: &str) -> Option<&'static str> {
     let extension = indexed_extension(name).or_else(|| Some(name.rsplit_once('.')?.1))?;
     WEIGHT_EXTENSIONS.into_iter().find(|&known| known == extension && !is_training_state(name))
 }
 
-/// Whether a file holds training state that no size of the model bears on: a schedule, seeds, a place in the data.
-/// These are the names that transformers and Accelerate use, with a process's number or without.
+/// Whether a file holds training state that does not depend on the model's sizes, such as a learning rate schedule,
+/// random seeds or the position in the data. These are the names that transformers and Accelerate use, with or without
+/// a process number.
 pub(crate) fn is_training_state(path: &str) -> bool {
     const STEMS: [&str; 7] =
         ["training_args", "scheduler", "scaler", "rng_state", "sampler", "dl_state_dict", "random_states"];

@@ -1,16 +1,16 @@
-//! How the paths and axes of a user's tree correspond to those of a published model.
+//! How the paths and axes of a user's tree map to the tensors of a published model.
 
 use crate::axis::Names;
 use crate::axis_map::pattern::Pattern;
 use crate::error::{Result, ensure};
 use crate::store::text::quoted;
 
-/// Where the leaves of a tree are in a [`Published`](super::Published) model.
+/// Maps the leaves of a tree to the tensors of a [`Published`](super::Published) model.
 ///
-/// Each rule replaces the beginning of a leaf's path, in whole segments, and the longest that fits
-/// wins. `{layer}` stands for the number of a layer in a [`Stacked`](crate::Stacked) or a `Vec`.
-/// Stored names are written as the [`AxisMap`](crate::checkpoint::AxisMap) has them, without a prefix
-/// such as `transformer.`. A path that no rule fits is taken as it is.
+/// Each rule replaces a prefix of a leaf's path, in whole segments, and the longest matching prefix wins. `{layer}`
+/// matches the number of a layer in a [`Stacked`](crate::Stacked) or a `Vec`. Write stored names as the
+/// [`AxisMap`](crate::checkpoint::AxisMap) does, without a model prefix such as `transformer.`. A path that matches no
+/// rule is used as the stored name.
 ///
 /// Axes are matched by name, so transposes and fused dimensions need no rule.
 ///
@@ -21,30 +21,34 @@ use crate::store::text::quoted;
 ///     .split("blocks.{layer}.query", "h.{layer}.attn.c_attn", "qkv", 0)
 ///     .axis("attended", ["head", "head_dim"]);
 /// ```
+///
+/// The example of [`Published`](super::Published) loads a tree through a layout.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Layout {
     rules: Vec<NameMapping>,
-    /// An axis of the tree, and the stored axes whose product it is.
+    /// Each pair is an axis of the tree, and the stored axes that are merged to form it.
     pub(super) axes: Vec<(String, Vec<String>)>,
-    /// The ending of some stored names, and the axes of those tensors.
+    /// Each pair is a suffix of stored names, and the axes of the tensors that have that suffix.
     pub(super) stored_axes: Vec<(String, Vec<String>)>,
 }
 
+/// One rule of a layout, as the user wrote it.
 #[derive(Clone, Debug)]
 struct NameMapping {
     path: String,
     stored: Vec<String>,
-    share: Coverage,
+    coverage: Coverage,
 }
 
-/// How much of a leaf and of a tensor belong together.
+/// How much of a tensor a leaf corresponds to.
 #[derive(Clone, Debug)]
 pub(super) enum Coverage {
+    /// The leaf is the whole tensor.
     Whole,
-    /// The leaf is this entry of an axis of the tensor.
+    /// The leaf is the slice at this index along this axis of the tensor.
     Entry(String, usize),
-    /// The tensors follow each other along this axis of the leaf.
+    /// The leaf is the concatenation of several tensors along this axis of the leaf.
     Joined(String),
 }
 
@@ -53,38 +57,42 @@ fn owned(names: &impl Names) -> Vec<String> {
 }
 
 impl Layout {
-    /// The layout in which each leaf is stored under its own path.
+    /// A layout with no rules, in which each leaf is stored under its path.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// The leaves under `path` are stored under `stored`.
+    /// Maps the leaves under `path` to the tensors under `stored`.
     pub fn rename(self, path: &str, stored: &str) -> Self {
         self.rule(path, &[stored], Coverage::Whole)
     }
 
-    /// Each leaf under `path` is entry `index` along `axis` of its tensor under `stored`, as a query is
-    /// of a fused `qkv`.
+    /// Maps each leaf under `path` to one slice of its tensor under `stored`: the slice at `index` along `axis`. Use it
+    /// to take the query out of a fused `qkv` tensor, for example.
     pub fn split(self, path: &str, stored: &str, axis: &str, index: usize) -> Self {
         self.rule(path, &[stored], Coverage::Entry(axis.into(), index))
     }
 
-    /// Each leaf under `path` is its tensors under all of `stored`, one after another along its `axis`.
-    /// That axis takes up whatever axes of a tensor the leaf lacks, or has one entry for it.
+    /// Maps each leaf under `path` to the concatenation of its tensors under each of `stored`, along the leaf's `axis`.
+    ///
+    /// Any axes of a tensor that the leaf lacks are merged into `axis`. A tensor with no such axes contributes one
+    /// entry.
     pub fn fuse(self, path: &str, stored: &[&str], axis: &str) -> Self {
         self.rule(path, stored, Coverage::Joined(axis.into()))
     }
 
-    /// The tree's axis `name` is the stored axis `stored`, or several of them merged, slowest first. It
-    /// holds for the tensors that have these.
+    /// Declares that the tree's axis `name` is the stored axis `stored`, or several stored axes merged, slowest first.
+    /// The rule applies to every tensor that has those stored axes.
     pub fn axis(mut self, name: &str, stored: impl Names) -> Self {
         self.axes.push((name.into(), owned(&stored)));
         self
     }
 
-    /// The tensors whose names end with `ending` have these `axes`, slowest first, whatever an axis map says or if
-    /// there is none. A stored dimension may be several of them. Their sizes are the leaf's, and one that the leaf
-    /// lacks takes what is left. The longest ending that fits wins.
+    /// Names the `axes` of the tensors whose names end with `ending`, slowest first. This overrides the axis map, and
+    /// also works when there is none. The longest matching ending wins.
+    ///
+    /// One stored dimension may be the product of several axes. Their sizes are taken from the leaf. One axis may be
+    /// missing from the leaf, and its size is then inferred from the tensor.
     ///
     /// ```
     /// let layout = axtree::checkpoint::Layout::new()
@@ -96,16 +104,17 @@ impl Layout {
         self
     }
 
-    fn rule(mut self, path: &str, stored: &[&str], share: Coverage) -> Self {
+    fn rule(mut self, path: &str, stored: &[&str], coverage: Coverage) -> Self {
         self.rules.push(NameMapping {
             path: path.into(),
             stored: stored.iter().map(|&name| name.into()).collect(),
-            share,
+            coverage,
         });
         self
     }
 
-    pub(super) fn parsed(&self) -> Result<Renames<'_>> {
+    /// Validates and parses the rules.
+    pub(super) fn parsed(&self) -> Result<ParsedRules<'_>> {
         for (name, stored) in &self.axes {
             ensure!(!stored.is_empty(), InvalidArgument, "the layout names no stored axis for {}", quoted(name));
         }
@@ -114,51 +123,47 @@ impl Layout {
             let (path, name) = (Pattern::parse(&rule.path)?, quoted(&rule.path));
             let stored = rule.stored.iter().map(|stored| Pattern::parse(stored)).collect::<Result<Vec<_>>>()?;
             ensure!(!stored.is_empty(), InvalidArgument, "the layout names no tensor for {name}");
-            let alike = stored.iter().all(|stored| stored.stack_axes().eq(path.stack_axes()));
+            let same_placeholders = stored.iter().all(|stored| stored.stack_axes().eq(path.stack_axes()));
             ensure!(
-                alike,
+                same_placeholders,
                 InvalidArgument,
                 "{name} and its stored names must have the same placeholders, in one order"
             );
-            let is_first = renames.iter().all(|other: &Rename| other.path != path);
+            let is_first = renames.iter().all(|earlier: &ParsedRule| earlier.path != path);
             ensure!(is_first, InvalidArgument, "the layout has two rules for {name}");
             let segments = if rule.path.is_empty() { 0 } else { rule.path.split('.').count() };
-            renames.push(Rename { path, segments, stored, share: &rule.share });
+            renames.push(ParsedRule { path, segments, stored, coverage: &rule.coverage });
         }
-        // Of two as long, the one that spells a layer's number out goes first.
+        // The longest rule is tried first. Among rules of equal length, an explicit layer number beats a placeholder.
         renames.sort_by_key(|rename| (std::cmp::Reverse(rename.segments), rename.path.stack_axes().count()));
-        Ok(Renames(renames))
+        Ok(ParsedRules(renames))
     }
 }
 
-struct Rename<'a> {
+/// A rule whose patterns have been parsed. `segments` is the number of segments in `path`.
+struct ParsedRule<'a> {
     path: Pattern,
     segments: usize,
     stored: Vec<Pattern>,
-    share: &'a Coverage,
+    coverage: &'a Coverage,
 }
 
 /// The rules of a layout, in the order in which they are tried.
-pub(super) struct Renames<'a>(Vec<Rename<'a>>);
+pub(super) struct ParsedRules<'a>(Vec<ParsedRule<'a>>);
 
-impl<'a> Renames<'a> {
-    /// The stored names of one layer of a leaf, given as `blocks.3.up.weight`.
+impl<'a> ParsedRules<'a> {
+    /// The stored names for one layer of a leaf, whose `path` has the form `blocks.3.up.weight`.
     pub fn apply(&self, path: &str) -> (Vec<String>, &'a Coverage) {
         let segments: Vec<&str> = path.split('.').collect();
         let renamed = self.0.iter().find_map(|rename| {
-            let (start, rest) = segments.split_at_checked(rename.segments)?;
-            let layers = rename.path.matches(&start.join("."))?;
+            let (prefix, suffix) = segments.split_at_checked(rename.segments)?;
+            let layers = rename.path.matches(&prefix.join("."))?;
             let name = |stored: &Pattern| {
-                let start = stored.name(&layers);
-                [start.as_str()]
-                    .iter()
-                    .chain(rest)
-                    .copied()
-                    .filter(|part| !part.is_empty())
-                    .collect::<Vec<_>>()
-                    .join(".")
+                let stored_prefix = stored.name(&layers);
+                let segments = std::iter::once(stored_prefix.as_str()).chain(suffix.iter().copied());
+                segments.filter(|segment| !segment.is_empty()).collect::<Vec<_>>().join(".")
             };
-            Some((rename.stored.iter().map(name).collect(), rename.share))
+            Some((rename.stored.iter().map(name).collect(), rename.coverage))
         });
         renamed.unwrap_or_else(|| (vec![path.into()], &Coverage::Whole))
     }

@@ -1,4 +1,4 @@
-//! Published weights, into a tree of the user's own design and back.
+//! Loading published weights into a tree of the user's design, and writing them back.
 
 mod clip;
 mod layout;
@@ -14,7 +14,7 @@ pub use layout::Layout;
 
 use super::leaf::UnreadLeaves;
 use super::load::LoadOptions;
-use super::matcher::MatchFault;
+use super::matcher::Mismatch;
 use crate::axis::{Axis, Type};
 use crate::axis_map::model::{Model, Tensor};
 use crate::axis_map::{AxisMap, Tie};
@@ -28,7 +28,39 @@ use links::{TensorLink, TensorLinker, bare_name};
 /// Files are compared and copied in pieces of this many bytes.
 const PIECE: u64 = 4 << 20;
 
-/// A model as someone else published it, with its dimensions named by an [`AxisMap`].
+/// A model that someone else published, such as a transformers checkpoint. An [`AxisMap`] names its dimensions, and a
+/// [`Layout`] maps its tensors to the leaves of your tree.
+///
+/// This example splits a fused tensor into two leaves, and writes a copy in which their values are doubled:
+///
+/// ```
+/// use axtree::checkpoint::{Layout, Published};
+/// use axtree::prelude::*;
+/// # use std::collections::BTreeMap;
+///
+/// #[derive(Clone, Tree)]
+/// struct Attention {
+///     key: NamedArray,
+///     value: NamedArray,
+/// }
+///
+/// # let folder = tempfile::tempdir().unwrap();
+/// # let [source, output] = ["source", "output"].map(|name| folder.path().join(format!("{name}.safetensors")));
+/// # let fused = NamedArray::from_slice(&[1.0f32, 2.0, 3.0, 4.0], [("kv", 2), ("embed", 2)])?;
+/// # checkpoint::save(&BTreeMap::from([("kv_proj".to_owned(), fused)]), &source)?;
+/// // The file has one tensor, `kv_proj`, with the axes [kv, embed] and the values [[1, 2], [3, 4]].
+/// let published = Published::open(&source)?;
+/// let shape = NamedArray::placeholder([published.axis("embed")?], DType::F32)?;
+/// let layout = Layout::new().split("key", "kv_proj", "kv", 0).split("value", "kv_proj", "kv", 1);
+/// let attention = published.load(&Attention { key: shape.clone(), value: shape }, &layout)?;
+/// assert_eq!(attention.value.to_vec::<f32>()?, [3.0, 4.0]);
+///
+/// published.save(&tree_map(&attention, |leaf| leaf * 2.0)?, &layout, &output)?;
+/// assert_eq!(checkpoint::load_all(&output)?["kv_proj"].to_vec::<f32>()?, [2.0, 4.0, 6.0, 8.0]);
+/// # Ok::<(), axtree::Error>(())
+/// ```
+///
+/// With a real model, this loads only GPT-2's token embedding:
 ///
 /// ```no_run
 /// use axtree::checkpoint::{Layout, LoadOptions, Published};
@@ -45,67 +77,90 @@ const PIECE: u64 = 4 << 20;
 pub struct Published(Model);
 
 impl Published {
-    /// Reads the headers and the config of a model folder or a safetensors file. The axis map is the
-    /// built-in one for the config's `model_type`. With none, dimensions are matched by their order.
+    /// Reads the headers and the config of a model folder or a safetensors file. It uses the built-in axis map for the
+    /// config's `model_type`. If there is no such map, dimensions are matched by position.
+    ///
+    /// # Errors
+    ///
+    /// - [`Io`](crate::ErrorKind::Io) if a file cannot be read.
+    /// - [`Checkpoint`](crate::ErrorKind::Checkpoint) if the path holds no valid checkpoint, or its tensors contradict
+    ///   the axis map or the config.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         Model::open(path.as_ref(), None).map(Self)
     }
 
-    /// As [`open`](Self::open), with an axis map of one's own.
+    /// Like [`open`](Self::open), with your own axis map.
     pub fn open_with(path: impl AsRef<Path>, map: &AxisMap) -> Result<Self> {
         Model::open(path.as_ref(), Some(map)).map(Self)
     }
 
-    /// An axis of the map, with the size that it has in the tensors.
+    /// The axis of the map that has this name, with the size that it has in the tensors.
     pub fn axis(&self, name: &str) -> Result<Axis> {
         Ok(Axis::new(name, self.0.required_size(name)?))
     }
 
-    /// A copy of `template` with the model's values. The template may be shapes alone, as from
-    /// [`eval_shape`](crate::eval_shape), and must have the model's sizes. Each leaf goes to the devices of
-    /// the template's.
+    /// Returns a copy of `template` that holds the model's values. The template needs no values, so it can come from
+    /// [`eval_shape`](crate::eval_shape), but it must have the model's sizes. Each leaf is placed on the same devices
+    /// as the template's leaf. See the example of [`Published`].
     ///
-    /// Each leaf is written once, in its final form and shard by shard, so little more memory is needed than the
-    /// result's. One error lists all missing, unused and mismatched tensors first. Buffers such as causal masks, and
-    /// second copies of tied tensors, need no leaf.
+    /// Each leaf is written once, in its final layout and shard by shard, so loading needs little memory beyond the
+    /// result. The tree needs no leaf for buffers such as causal masks, or for second copies of tied weights.
+    ///
+    /// # Errors
+    ///
+    /// - [`Checkpoint`](crate::ErrorKind::Checkpoint) if the model does not match the template. A single error lists
+    ///   all missing, unused and mismatched tensors, before any leaf is loaded.
+    /// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the layout contradicts itself.
+    /// - [`Io`](crate::ErrorKind::Io) if a file cannot be read, or has changed since the model was opened.
     pub fn load<T: Tree>(&self, template: &T, layout: &Layout) -> Result<T> {
         self.load_with(template, layout, &LoadOptions::new())
     }
 
-    /// As [`load`](Self::load), letting some differences pass.
+    /// Like [`load`](Self::load), with [`LoadOptions`] that accept some differences.
     pub fn load_with<T: Tree>(&self, template: &T, layout: &Layout, options: &LoadOptions) -> Result<T> {
         let mut tree = copy_of(template)?;
         self.fill(&mut tree, layout, options).map_err(|error| error.context("Published::load"))?;
         Ok(tree)
     }
 
-    /// Writes a copy of the model to `output`, which must not exist, with the values of `tree`.
+    /// Writes a copy of the model that holds the values of `tree` to `output`, which must not exist. See the example of
+    /// [`Published`].
     ///
-    /// Names, shapes, dtypes, shards and side files stay as they are here, and so do the tensors that the
-    /// tree has no leaf for. Floats are converted to the stored type, and a second copy of a tied tensor
-    /// follows the first. Weights in other formats would be stale, and are left out. The output appears
-    /// whole or not at all.
+    /// The copy has the same tensor names, shapes, dtypes, shards and side files. Tensors that the tree has no leaf for
+    /// keep their values. Floats are cast to the stored dtype, and a second copy of a tied weight gets the values of
+    /// the first. Weights in other formats are left out, because they would be stale. The output is written atomically.
+    ///
+    /// # Errors
+    ///
+    /// - [`Checkpoint`](crate::ErrorKind::Checkpoint) if a leaf has no matching tensor, two leaves map to the same
+    ///   elements, or the model's tensors have changed shape or position since it was opened.
+    /// - [`NoValues`](crate::ErrorKind::NoValues) if a leaf has only a shape.
+    /// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the layout contradicts itself.
+    /// - [`Io`](crate::ErrorKind::Io) if `output` exists, or a file cannot be read or written.
     pub fn save(&self, tree: &dyn Tree, layout: &Layout, output: impl AsRef<Path>) -> Result<()> {
         self.write(tree, layout, output.as_ref()).map_err(|error| error.context("Published::save"))
     }
 
     fn fill(&self, tree: &mut dyn Tree, layout: &Layout, options: &LoadOptions) -> Result<()> {
-        let (mut linker, mut found) = (TensorLinker::new(&self.0, layout, options.cast_floats)?, Vec::new());
+        let (mut linker, mut links_by_leaf) = (TensorLinker::new(&self.0, layout, options.cast_floats)?, Vec::new());
         leaves(tree, |path, leaf| {
-            linker.link(path, leaf, options.keep_missing && !leaf.is_placeholder()).map(|links| found.push(links))
+            linker
+                .link(path, leaf, options.keep_missing && !leaf.is_placeholder())
+                .map(|links| links_by_leaf.push(links))
         })?;
         if !options.ignore_unused {
             let unused = self.unused(&linker)?;
-            linker.matcher.note(MatchFault::Unused, unused);
+            linker.matcher.note(Mismatch::Unused, unused);
         }
         linker.matcher.check("tree")?;
-        let (mut found, mut pending) = (found.into_iter(), UnreadLeaves::default());
+        let (mut links_by_leaf, mut pending) = (links_by_leaf.into_iter(), UnreadLeaves::default());
         leaves_mut(tree, |path, leaf| {
-            if let Some(links) = found.next().flatten() {
+            if let Some(links) = links_by_leaf.next().flatten() {
                 let (ty, placement) = (leaf.ty().clone(), leaf.placement());
                 let grain = links.iter().map(|link| link.window.grain()).max().unwrap_or(0);
-                pending
-                    .add(leaf, path, &ty.clone(), placement, grain, move |region, out| read(&ty, &links, region, out));
+                let leaf_type = ty.clone();
+                let read_region = move |region: &Region, out: &mut [u8]| read(&leaf_type, &links, region, out);
+                pending.add(leaf, path, &ty, placement, grain, read_region);
             }
             Ok(())
         })?;
@@ -113,34 +168,37 @@ impl Published {
         self.0.weights.check_unchanged()
     }
 
+    /// Describes the tensors, or parts of tensors, that no leaf uses. Buffers and second copies of tied weights do not
+    /// count.
     fn unused(&self, linker: &TensorLinker) -> Result<Vec<String>> {
-        let fault = |stored: &StoredTensor| match linker.matcher.is_used(stored) {
+        let describe_unused = |stored: &StoredTensor| match linker.matcher.is_used(stored) {
             false => Some(quoted(&stored.entry.name)),
             true => (!linker.is_covered(stored)).then(|| format!("a part of {}", quoted(&stored.entry.name))),
         };
         let mut unused = Vec::new();
         for tensor in self.0.tensors.iter().filter(|tensor| tensor.rule.buffer.is_none()) {
-            if self.original(tensor, linker)?.is_none() {
-                unused.extend(fault(&tensor.stored));
+            if self.tied_original(tensor, linker)?.is_none() {
+                unused.extend(describe_unused(&tensor.stored));
             }
         }
-        unused.extend(self.0.unknown.iter().filter_map(fault));
+        unused.extend(self.0.unknown.iter().filter_map(describe_unused));
         Ok(unused)
     }
 
-    /// The tensor of which `tensor` is a second copy, if the tree has a leaf for that one alone. A map says
-    /// only what may be tied, so the bytes decide.
-    fn original(&self, tensor: &Tensor, linker: &TensorLinker) -> Result<Option<&StoredTensor>> {
+    /// If the tree has no leaf for `tensor` but has one for a tensor that it is tied to, returns that tensor. An axis
+    /// map says only which tensors may be tied, so their bytes are compared to decide.
+    fn tied_original(&self, tensor: &Tensor, linker: &TensorLinker) -> Result<Option<&StoredTensor>> {
         if linker.matcher.is_used(&tensor.stored) {
             return Ok(None);
         }
-        let root = |tensor: &Tensor| tensor.rule.tied.clone().unwrap_or_else(|| Tie::Rule(bare_name(tensor)));
+        let tie_group = |tensor: &Tensor| tensor.rule.tied.clone().unwrap_or_else(|| Tie::Rule(bare_name(tensor)));
         let may_be_tied =
             tensor.rule.tied.is_some() || self.0.map.tensors().any(|rule| rule.tied_rule() == Some(&tensor.rule.name));
-        let twins = self.0.tensors.iter().filter(|own| may_be_tied && linker.matcher.is_used(&own.stored));
-        for twin in twins.filter(|twin| root(twin) == root(tensor)) {
-            if is_equal(&twin.stored, &tensor.stored)? {
-                return Ok(Some(&twin.stored));
+        let candidates =
+            self.0.tensors.iter().filter(|candidate| may_be_tied && linker.matcher.is_used(&candidate.stored));
+        for candidate in candidates.filter(|candidate| tie_group(candidate) == tie_group(tensor)) {
+            if is_equal(&candidate.stored, &tensor.stored)? {
+                return Ok(Some(&candidate.stored));
             }
         }
         Ok(None)
@@ -153,7 +211,7 @@ impl fmt::Debug for Published {
     }
 }
 
-/// Fills `out` with a `region` of a leaf of the type `ty`, from its stored parts.
+/// Fills `out` with a `region` of a leaf of type `ty`, from the tensors that it is linked to.
 fn read(ty: &Type, links: &[TensorLink], region: &Region, out: &mut [u8]) -> Result<()> {
     links.iter().try_for_each(|link| {
         let parts = link.window.within(ty, region);
@@ -161,7 +219,7 @@ fn read(ty: &Type, links: &[TensorLink], region: &Region, out: &mut [u8]) -> Res
     })
 }
 
-/// The start and length of each piece of `len` bytes.
+/// Splits `len` bytes into pieces, and returns the start and length of each.
 fn pieces(len: u64) -> impl Iterator<Item = (u64, u64)> {
     (0..len).step_by(PIECE as usize).map(move |start| (start, PIECE.min(len - start)))
 }

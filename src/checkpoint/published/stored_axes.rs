@@ -1,4 +1,4 @@
-//! The axes that a layout gives to stored tensors, in place of an axis map's.
+//! The axis names that a layout gives to stored tensors, which override those of an axis map.
 
 use super::layout::Layout;
 use crate::axis::Axis;
@@ -9,6 +9,7 @@ use crate::store::header::TensorHeader;
 use crate::store::text::{quoted, shown};
 use crate::store::weights::Weights;
 
+/// One rule of [`Layout::stored_axes`]. `segments` is the number of segments in `ending`.
 struct StoredAxesPattern<'a> {
     ending: Pattern,
     segments: usize,
@@ -32,11 +33,11 @@ impl<'a> StoredAxes<'a> {
             let rule =
                 StoredAxesPattern { ending: Pattern::parse(ending)?, segments: ending.split('.').count(), names };
             let ending = quoted(ending);
-            let is_first = rules.iter().all(|other| other.ending != rule.ending);
+            let is_first = rules.iter().all(|earlier| earlier.ending != rule.ending);
             ensure!(is_first, InvalidArgument, "the layout gives the axes of {ending} twice");
             let are_distinct = (0..names.len()).all(|index| !names[..index].contains(&names[index]));
             ensure!(are_distinct, InvalidArgument, "the layout names one axis of {ending} twice");
-            // After a misspelling, a square tensor would be taken by order, and perhaps transposed.
+            // If a misspelled rule were ignored, a square tensor would be matched by position, and might be transposed.
             ensure!(
                 weights.tensors().any(|tensor| rule.fits(&tensor.entry.name)),
                 Checkpoint,
@@ -49,7 +50,8 @@ impl<'a> StoredAxes<'a> {
         Ok(Self(rules))
     }
 
-    /// The factors of a tensor that has a rule, with the sizes of a leaf's `axes`; or why it cannot have them.
+    /// The factors that a rule gives to `tensor`, with sizes from the leaf's `axes`. It returns `None` if no rule
+    /// matches, and an error text if the axes do not fit the tensor.
     pub fn factors(
         &self,
         tensor: &TensorHeader,
@@ -60,23 +62,25 @@ impl<'a> StoredAxes<'a> {
         };
         let size = |name: &String| axes.clone().find(|axis| axis.name() == name).map(|axis| axis.size);
         let (name, shape) = (quoted(&tensor.name), &tensor.shape);
-        let lacking: Vec<_> = names.iter().filter(|name| size(name).is_none()).map(quoted).collect();
-        if lacking.len() > 1 {
+        let unsized_axes: Vec<_> = names.iter().filter(|name| size(name).is_none()).map(quoted).collect();
+        if unsized_axes.len() > 1 {
             return Err(format!(
                 "the layout gives {name} the axes {}, and only one can take its size from the tensor",
-                list(lacking)
+                list(unsized_axes)
             ));
         }
-        let (len, known) = (shape.iter().product::<usize>(), names.iter().filter_map(size).product::<usize>());
-        let left_over = len.checked_div(known).unwrap_or(0);
-        let given: Vec<Axis> = names.iter().map(|name| Axis::new(name, size(name).unwrap_or(left_over))).collect();
-        // Each stored dimension must end where an axis does.
-        let product = |count: usize| given[..count].iter().map(Axis::size).product::<usize>();
-        let is_boundary =
-            |count: usize| (0..=given.len()).any(|own| product(own) == shape[..count].iter().product::<usize>());
-        if product(given.len()) != len || !(0..shape.len()).all(is_boundary) {
-            return Err(format!("{name} has the shape {shape:?}, which does not split into [{}]", list(&given)));
+        let (len, known_product) = (shape.iter().product::<usize>(), names.iter().filter_map(size).product::<usize>());
+        let inferred_size = len.checked_div(known_product).unwrap_or(0);
+        let stored_axes: Vec<Axis> =
+            names.iter().map(|name| Axis::new(name, size(name).unwrap_or(inferred_size))).collect();
+        // Every boundary between stored dimensions must also be a boundary between axes.
+        let product = |count: usize| stored_axes[..count].iter().map(Axis::size).product::<usize>();
+        let is_boundary = |count: usize| {
+            (0..=stored_axes.len()).any(|axis_count| product(axis_count) == shape[..count].iter().product::<usize>())
+        };
+        if product(stored_axes.len()) != len || !(0..shape.len()).all(is_boundary) {
+            return Err(format!("{name} has the shape {shape:?}, which does not split into [{}]", list(&stored_axes)));
         }
-        Ok(Some(given.into_iter().map(SizedFactor::Axis).collect()))
+        Ok(Some(stored_axes.into_iter().map(SizedFactor::Axis).collect()))
     }
 }

@@ -1,6 +1,6 @@
-//! Moving elements between a stored tensor and a leaf, a slab at a time, on the host.
+//! Copying elements between a stored tensor and a leaf on the host, one slab (a cache-sized chunk) at a time.
 //!
-//! Through XLA, a transpose or a cast would need a second copy of the leaf, and a program for each shape.
+//! Doing the transposes and casts in XLA would need a second copy of the leaf, and an executable for each shape.
 
 use half::{bf16, f16};
 
@@ -9,60 +9,65 @@ use crate::error::{Result, ensure};
 use crate::host::are_values;
 use crate::store::span::Span;
 
-/// How many stored elements are held at once: few enough to stay in the processor's cache.
+/// The most stored elements that are buffered at once. It is small enough to stay in the CPU's cache.
 const SLAB: usize = 1 << 17;
 
-/// A gap of this many elements is cheaper to skip, at the cost of another system call, than to read.
+/// A gap of this many elements is cheaper to skip with another system call than to read.
 const LONG_GAP: usize = 1 << 11;
 
-/// A size, with the distance between its entries in the tensor and in the leaf.
+/// One dimension of a window: its size, and its strides in the stored tensor and in the leaf.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct OverlapDimension {
+pub(super) struct WindowDimension {
     pub size: usize,
     pub stored: usize,
     pub leaf: usize,
 }
 
-/// The elements that a tensor and a leaf share. All is counted in elements.
+/// The elements that a stored tensor and a leaf have in common, as a strided view of each. All units are elements.
 #[derive(Clone, Debug, Default)]
-pub(super) struct SharedElements {
+pub(super) struct Window {
+    /// The offset of the first element in the stored tensor.
     pub stored: usize,
+    /// The offset of the first element in the leaf.
     pub leaf: usize,
-    pub dimensions: Vec<OverlapDimension>,
+    pub dimensions: Vec<WindowDimension>,
 }
 
-impl SharedElements {
+impl Window {
     pub fn len(&self) -> usize {
         self.dimensions.iter().map(|dimension| dimension.size).product()
     }
 
-    /// From the first stored element to the last, with any gaps.
+    /// The number of stored elements from the first to the last, including any gaps.
     fn extent(&self) -> usize {
         1 + self.dimensions.iter().map(|dimension| (dimension.size - 1) * dimension.stored).sum::<usize>()
     }
 
-    /// Whether the elements follow each other, in one order, in both the tensor and the leaf.
+    /// Whether the elements are contiguous and in the same order in both the tensor and the leaf.
     fn is_one_run(&self) -> bool {
-        self.extent() == self.len() && self.dimensions.iter().all(|own| own.size == 1 || own.stored == own.leaf)
+        self.extent() == self.len()
+            && self.dimensions.iter().all(|dimension| dimension.size == 1 || dimension.stored == dimension.leaf)
     }
 
-    /// The length of the stretches of the leaf within which the tensor has another order. To read a part of one would
-    /// be to read all of it.
+    /// The length of the blocks of the leaf that are transposed relative to the tensor, or 0 if nothing is transposed.
+    /// Reading part of such a block costs as much as reading all of it.
     pub fn grain(&self) -> usize {
-        let mut long: Vec<&OverlapDimension> = self.dimensions.iter().filter(|dimension| dimension.size > 1).collect();
-        long.sort_by_key(|dimension| dimension.leaf);
-        let is_transposed = |&index: &usize| long[..index].iter().any(|faster| faster.stored > long[index].stored);
-        (0..long.len()).rfind(is_transposed).map_or(0, |index| long[index].leaf * long[index].size)
+        let mut nontrivial: Vec<&WindowDimension> =
+            self.dimensions.iter().filter(|dimension| dimension.size > 1).collect();
+        nontrivial.sort_by_key(|dimension| dimension.leaf);
+        let is_transposed =
+            |&index: &usize| nontrivial[..index].iter().any(|faster| faster.stored > nontrivial[index].stored);
+        (0..nontrivial.len()).rfind(is_transposed).map_or(0, |index| nontrivial[index].leaf * nontrivial[index].size)
     }
 
-    /// Shows `visit` the parts of the window in the tensor's order, none longer than a slab.
+    /// Splits the window into parts that span at most one slab, and calls `visit` on each in the tensor's order.
     fn slabs(&self, visit: &mut dyn FnMut(&Self) -> Result<()>) -> Result<()> {
         if self.len() == 0 {
             return Ok(());
         }
-        let long = self.dimensions.iter().enumerate().filter(|(_, dimension)| dimension.size > 1);
-        let Some((index, outer)) = long.max_by_key(|(_, dimension)| dimension.stored) else { return visit(self) };
-        // A transpose is slow unless it takes many rows at a time.
+        let nontrivial = self.dimensions.iter().enumerate().filter(|(_, dimension)| dimension.size > 1);
+        let Some((index, outer)) = nontrivial.max_by_key(|(_, dimension)| dimension.stored) else { return visit(self) };
+        // A transpose is slow unless it handles many rows at a time, so gaps are skipped only when there is none.
         let skips_gaps = self.extent() + LONG_GAP <= outer.size * outer.stored && self.grain() == 0;
         if self.extent() <= SLAB && !skips_gaps {
             return visit(self);
@@ -76,11 +81,13 @@ impl SharedElements {
         })
     }
 
-    /// Shows `visit` each row along the leaf's fastest dimension: where it starts in the slab and in the leaf.
-    fn rows(&self, mut visit: impl FnMut(usize, usize, OverlapDimension)) {
-        let mut outer: Vec<OverlapDimension> = self.dimensions.iter().copied().filter(|own| own.size > 1).collect();
+    /// Calls `visit` on each row along the leaf's fastest dimension, with the row's offsets in the slab and in the
+    /// leaf.
+    fn rows(&self, mut visit: impl FnMut(usize, usize, WindowDimension)) {
+        let mut outer: Vec<WindowDimension> =
+            self.dimensions.iter().copied().filter(|dimension| dimension.size > 1).collect();
         outer.sort_by_key(|dimension| dimension.leaf);
-        let row = if outer.is_empty() { OverlapDimension { size: 1, stored: 1, leaf: 1 } } else { outer.remove(0) };
+        let row = if outer.is_empty() { WindowDimension { size: 1, stored: 1, leaf: 1 } } else { outer.remove(0) };
         for mut count in 0..self.len() / row.size {
             let (mut stored, mut leaf) = (0, self.leaf);
             for dimension in &outer {
@@ -92,47 +99,50 @@ impl SharedElements {
         }
     }
 
-    /// Copies the window from a `tensor` of the type `stored` to the bytes of a `leaf` of `dtype`.
+    /// Copies the window from `tensor`, whose dtype is `stored`, into the bytes of a `leaf` of `dtype`.
     pub fn read(&self, tensor: &Span, stored: DType, leaf: &mut [u8], dtype: DType) -> Result<()> {
-        let (mut slab, copy, [from, to]) = (Vec::new(), copier(stored, dtype), [stored.size(), dtype.size()]);
+        let (mut slab, copy, [source_size, target_size]) =
+            (Vec::new(), copier(stored, dtype), [stored.size(), dtype.size()]);
         self.slabs(&mut |part| {
             let fill = |bytes: &mut [u8]| {
-                tensor.read_at((part.stored * from) as u64, bytes)?;
+                tensor.read_at((part.stored * source_size) as u64, bytes)?;
                 ensure!(are_values(bytes, stored), Checkpoint, "a bool is neither 0 nor 1");
                 Ok(())
             };
             if stored == dtype && part.is_one_run() {
-                return fill(&mut leaf[part.leaf * to..][..part.len() * to]);
+                return fill(&mut leaf[part.leaf * target_size..][..part.len() * target_size]);
             }
-            slab.resize(part.extent() * from, 0);
+            slab.resize(part.extent() * source_size, 0);
             fill(&mut slab)?;
             part.rows(|source, target, row| {
-                copy(&slab[source * from..], row.stored, &mut leaf[target * to..], row.leaf, row.size);
+                copy(&slab[source * source_size..], row.stored, &mut leaf[target * target_size..], row.leaf, row.size);
             });
             Ok(())
         })
     }
 
-    /// The opposite of [`read`](Self::read). The tensor's other elements stay as they are.
+    /// The inverse of [`read`](Self::read). Elements of the tensor that are outside the window keep their values.
     pub fn write(&self, tensor: &Span, stored: DType, leaf: &[u8], dtype: DType) -> Result<()> {
-        let (mut slab, copy, [from, to]) = (Vec::new(), copier(dtype, stored), [dtype.size(), stored.size()]);
+        let (mut slab, copy, [source_size, target_size]) =
+            (Vec::new(), copier(dtype, stored), [dtype.size(), stored.size()]);
         self.slabs(&mut |part| {
-            slab.resize(part.extent() * to, 0);
+            slab.resize(part.extent() * target_size, 0);
             if part.extent() > part.len() {
-                tensor.read_at((part.stored * to) as u64, &mut slab)?;
+                tensor.read_at((part.stored * target_size) as u64, &mut slab)?;
             }
             part.rows(|target, source, row| {
-                copy(&leaf[source * from..], row.leaf, &mut slab[target * to..], row.stored, row.size);
+                copy(&leaf[source * source_size..], row.leaf, &mut slab[target * target_size..], row.stored, row.size);
             });
-            tensor.write_at((part.stored * to) as u64, &slab)
+            tensor.write_at((part.stored * target_size) as u64, &slab)
         })
     }
 }
 
-/// Copies a number of elements, given the distance between them on each side.
+/// A strided copy. Its arguments are the source, the source stride, the target, the target stride and the element
+/// count.
 type Copier = fn(&[u8], usize, &mut [u8], usize, usize);
 
-/// The two types are the same, or both floats of at least 16 bits.
+/// Chooses the copy function for two dtypes, which must be equal, or both floats of at least 16 bits.
 fn copier(from: DType, to: DType) -> Copier {
     fn each<const A: usize, const B: usize>(
         (from, from_step): (&[u8], usize),

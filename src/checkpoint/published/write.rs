@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::links::TensorLinker;
 use super::{Layout, Published, pieces};
-use crate::checkpoint::matcher::MatchFault;
+use crate::checkpoint::matcher::Mismatch;
 use crate::error::{Result, ensure};
 use crate::folder::contents::FolderContents;
 use crate::folder::files::watch;
@@ -25,14 +25,14 @@ impl Published {
     pub(super) fn write(&self, tree: &dyn Tree, layout: &Layout, path: &Path) -> Result<()> {
         ensure!(path.symlink_metadata().is_err(), Io, "{} exists already, and is left as it is", shown(path));
         let (mut linker, mut linked) = (TensorLinker::new(&self.0, layout, true)?, Vec::new());
-        leaves(tree, |place, leaf| {
+        leaves(tree, |leaf_path, leaf| {
             ensure!(!leaf.is_placeholder(), NoValues, "{} is a shape with no values; load it first", leaf.ty());
-            linker.link(place, leaf, false).map(|links| linked.push((leaf, links.unwrap_or_default())))
+            linker.link(leaf_path, leaf, false).map(|links| linked.push((leaf, links.unwrap_or_default())))
         })?;
         let weights = &self.0.weights;
         let shared = weights.tensors().filter(|stored| linker.is_shared(stored));
         let shared: Vec<String> = shared.map(|stored| quoted(&stored.entry.name)).collect();
-        linker.matcher.note(MatchFault::Shared, shared);
+        linker.matcher.note(Mismatch::Shared, shared);
         linker.matcher.check("tree")?;
 
         let (output, places) = copy_model(&self.reopened()?, path)?;
@@ -43,32 +43,33 @@ impl Published {
             }
         }
         for tensor in &self.0.tensors {
-            if let Some(original) = self.original(tensor, &linker)? {
-                copy(&places[&original.entry.name], &places[tensor.name()])?;
+            if let Some(tied_original) = self.tied_original(tensor, &linker)? {
+                copy(&places[&tied_original.entry.name], &places[tensor.name()])?;
             }
         }
         output.commit(false)
     }
 
-    /// The model's files as they are now. Much time may have passed, so they need only be laid out as they were.
+    /// Opens the model's files again. A long time may have passed since `open`, so the files may have been rewritten,
+    /// as long as their tensors have the same headers and offsets.
     fn reopened(&self) -> Result<Weights> {
         fn layout(shard: &ShardFile) -> (&str, Vec<(&TensorHeader, u64)>) {
             (&shard.name, shard.header.tensors.iter().map(|stored| (&stored.entry, stored.data.start())).collect())
         }
-        let (then, now) = (&self.0.weights, Weights::open(&self.0.weights.given)?);
-        let is_same = then.shards.iter().map(layout).eq(now.shards.iter().map(layout));
-        ensure!(is_same, Checkpoint, "{} has changed since it was opened", shown(&then.path));
-        Ok(now)
+        let (tied_original, reopened) = (&self.0.weights, Weights::open(&self.0.weights.given)?);
+        let is_same = tied_original.shards.iter().map(layout).eq(reopened.shards.iter().map(layout));
+        ensure!(is_same, Checkpoint, "{} has changed since it was opened", shown(&tied_original.path));
+        Ok(reopened)
     }
 }
 
-/// A copy of a model, and the place of each tensor in it.
+/// Copies a model to a staged output, and returns the byte range of each tensor in the copy.
 fn copy_model(weights: &Weights, path: &Path) -> Result<(StagedOutput, HashMap<String, Span>)> {
-    let sides = FolderContents::of(weights)?.copied;
+    let side_files = FolderContents::of(weights)?.copied;
 
     let mut output = StagedOutput::begin(path, weights.tensors().map(|stored| stored.data.len()).sum())?;
     let mut sources = weights.watched();
-    for name in &sides {
+    for name in &side_files {
         let source = watch(weights, name)?;
         copy(&Span::open_watched(&source)?, &output.create(Some(name), source.len())?)?;
         sources.push(source);
@@ -85,7 +86,7 @@ fn copy_model(weights: &Weights, path: &Path) -> Result<(StagedOutput, HashMap<S
     Ok((output, places))
 }
 
-/// Copies one file, as safetensors, and gives the place of each of its tensors.
+/// Copies one shard as safetensors, and returns the byte range of each of its tensors.
 fn copy_shard(header: &Header, name: Option<String>, output: &mut StagedOutput) -> Result<Vec<Span>> {
     if !header.is_pickle {
         let file = output.create(name.as_deref(), header.file.len())?;

@@ -1,4 +1,4 @@
-//! The settings of a config that hold token ids.
+//! Finding the config fields that hold token ids.
 
 use serde_json::Value;
 
@@ -6,25 +6,26 @@ use crate::store::json::whole;
 
 pub(crate) const GENERATION_CONFIG: &str = "generation_config.json";
 
-/// The names of tokens in keys such as XLM's `bos_index` and NeMo's `pad_id`.
+/// The special tokens that appear in keys such as XLM's `bos_index` and NeMo's `pad_id`.
 const ROLES: [&str; 11] = ["bos", "eos", "eod", "eot", "pad", "unk", "mask", "sep", "cls", "im_start", "im_end"];
 
-/// The token ids in the value of a setting.
+/// The token ids in the `value` of the config field `key`.
 pub(crate) fn ids_in(key: &str, value: &Value) -> Vec<usize> {
     ids_in_mut(key, &mut value.clone()).into_iter().filter_map(|id| whole(id)).collect()
 }
 
-/// The places in the value of a setting where token ids stand.
+/// Like [`ids_in`], but returns mutable references, so that the ids can be renumbered.
 pub(crate) fn ids_in_mut<'a>(key: &str, value: &'a mut Value) -> Vec<&'a mut Value> {
     let ends_with = |endings: &[&str]| endings.iter().any(|ending| key.ends_with(ending));
     let names_role =
         key.rsplit_once('_').is_some_and(|(role, last)| ROLES.contains(&role) && ["id", "index"].contains(&last));
-    // Pairs of a position and an id, and pairs of ids and a bias.
+    // `forced_decoder_ids` holds (position, id) pairs, and `sequence_bias` holds (ids, bias) pairs.
     if ends_with(&["decoder_ids", "sequence_bias"]) {
-        let (pairs, place) = (value.as_array_mut().into_iter().flatten(), usize::from(key.ends_with("decoder_ids")));
-        return pairs.filter_map(|pair| pair.get_mut(place)).flat_map(numbers).collect();
+        let id_position = usize::from(key.ends_with("decoder_ids"));
+        let pairs = value.as_array_mut().into_iter().flatten();
+        return pairs.filter_map(|pair| pair.get_mut(id_position)).flat_map(numbers).collect();
     }
-    // `max_new_tokens` and the like are counts, also where there is one for each layer or image size.
+    // Fields such as `max_new_tokens` are counts, not ids, even when there is one for each layer or image size.
     let is_list = key.ends_with("_tokens")
         && !key.contains("num_")
         && value.as_array().is_some_and(|items| !items.iter().any(Value::is_string));
@@ -35,6 +36,7 @@ pub(crate) fn ids_in_mut<'a>(key: &str, value: &'a mut Value) -> Vec<&'a mut Val
     }
 }
 
+/// All the whole numbers in `value`, at any depth.
 fn numbers(value: &mut Value) -> Vec<&mut Value> {
     match value {
         Value::Array(items) => items.iter_mut().flat_map(numbers).collect(),

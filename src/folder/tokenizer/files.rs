@@ -14,7 +14,7 @@ pub(crate) const ADDED_TOKENS: &str = "added_tokens";
 /// The key of [`CONFIG`] that maps ids to added tokens.
 pub(crate) const DECODER: &str = "added_tokens_decoder";
 
-/// The tokenizer files of one folder, any of which may be absent. A broken link is not absent, but an error.
+/// The tokenizer files of one folder, any of which may be missing. A broken link is an error, not a missing file.
 pub(crate) struct TokenizerFiles(PathBuf);
 
 impl TokenizerFiles {
@@ -34,6 +34,7 @@ impl TokenizerFiles {
         self.read(name, read_text)
     }
 
+    /// Reads a file with `reader`, or returns `None` if it does not exist.
     pub fn read<T>(&self, name: &str, reader: fn(&Path) -> Result<T>) -> Result<Option<T>> {
         let path = self.path(name);
         path.symlink_metadata().is_ok().then(|| reader(&path)).transpose()

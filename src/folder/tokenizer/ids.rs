@@ -1,4 +1,4 @@
-//! How far the ids in a tokenizer's files go, whatever its kind.
+//! Finding the largest token id in a tokenizer's files, for any kind of tokenizer.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -18,6 +18,7 @@ use crate::store::text::shown;
 const LISTS: [&str; 8] =
     [TOKENIZER, CONFIG, "vocab.json", ADDED, "vocab.txt", "tokenizer.model", "spiece.model", "sentencepiece.bpe.model"];
 
+/// An entry of `added_tokens`, of which only the id is needed here.
 #[derive(Deserialize)]
 struct AddedToken {
     id: Value,
@@ -30,8 +31,8 @@ struct Pieces {
     pieces: Vec<Vec<u8>>,
 }
 
-/// The largest id in each of `files` that lists tokens. Only those for which `counts` holds are read.
-pub(crate) fn last_ids(files: &TokenizerFiles, counts: impl Fn(&str) -> bool) -> Result<Vec<(&'static str, u64)>> {
+/// The largest token id in each file that lists tokens. A file is read only if `should_read` accepts its name.
+pub(crate) fn last_ids(files: &TokenizerFiles, should_read: impl Fn(&str) -> bool) -> Result<Vec<(&'static str, u64)>> {
     let last_of = |count: usize| (count as u64).checked_sub(1);
     let id = |value: &Value| whole(value).map(|id| id as u64);
     let in_table =
@@ -43,20 +44,20 @@ pub(crate) fn last_ids(files: &TokenizerFiles, counts: impl Fn(&str) -> bool) ->
         listed.or_else(|| in_table(&file, &["model", "vocab"])).max(added)
     };
     let in_config = |file: JsonFile| file.get::<BTreeMap<u64, IgnoredAny>>(&[DECODER])?.into_keys().max();
-    let mut found = Vec::new();
-    for name in LISTS.into_iter().filter(|name| counts(name)) {
+    let mut last_ids = Vec::new();
+    for name in LISTS.into_iter().filter(|name| should_read(name)) {
         let last = match name {
             TOKENIZER => files.json(name)?.and_then(in_tokenizer),
             CONFIG => files.json(name)?.and_then(in_config),
             "vocab.json" | ADDED => files.json(name)?.and_then(|file| in_table(&file, &[])),
             "vocab.txt" => files.text(name)?.and_then(|text| last_of(text.lines().count())),
-            // Some `tokenizer.model` files are of another kind, and then `tokenizer.json` has the tokens.
-            _ if counts(TOKENIZER) => None,
+            // Some `tokenizer.model` files are not SentencePiece models, so `tokenizer.json` is used when it is there.
+            _ if should_read(TOKENIZER) => None,
             _ => files.read(name, count_pieces)?.and_then(last_of),
         };
-        found.extend(last.map(|id| (name, id)));
+        last_ids.extend(last.map(|id| (name, id)));
     }
-    Ok(found)
+    Ok(last_ids)
 }
 
 fn count_pieces(path: &Path) -> Result<usize> {

@@ -12,7 +12,7 @@ use crate::store::json::{JsonFile, whole};
 use crate::store::text::{Plain, quoted, shown};
 
 pub(crate) const SPECIAL_MAP: &str = "special_tokens_map.json";
-/// The keys of [`CONFIG`] and [`SPECIAL_MAP`] that list special tokens with no role, the newer first.
+/// The keys of [`CONFIG`] and [`SPECIAL_MAP`] that list special tokens without a role. The newer key is first.
 pub(crate) const SPECIAL_LISTS: [&str; 2] = ["extra_special_tokens", "additional_special_tokens"];
 
 type JsonObject = Map<String, Value>;
@@ -32,15 +32,15 @@ pub(crate) struct AddedTokenEntry {
     pub special: bool,
 }
 
-/// The tokenizer files of one folder. A file that is absent reads as an empty object.
+/// The parsed tokenizer files of one folder. A missing file is read as an empty object.
 pub(crate) struct Listings {
     files: TokenizerFiles,
     pub tokenizer: JsonFile,
     config: JsonObject,
     special_map: JsonObject,
-    /// From [`DECODER`].
+    /// The added tokens by id, from [`DECODER`] in the tokenizer's config.
     pub decoder: BTreeMap<u32, AddedTokenEntry>,
-    /// From [`ADDED`].
+    /// The ids of added tokens, from [`ADDED`].
     pub added: BTreeMap<String, u32>,
 }
 
@@ -48,7 +48,7 @@ impl Listings {
     pub fn read(folder: &Path) -> Result<Self> {
         ensure!(folder.is_dir(), Io, "{} is not a folder; a tokenizer is read from its model's folder", shown(folder));
         let files = TokenizerFiles::new(folder);
-        let Some(tokenizer) = files.json(TOKENIZER).map_err(of_tokenizer)? else {
+        let Some(tokenizer) = files.json(TOKENIZER).map_err(as_tokenizer_error)? else {
             bail!(
                 Tokenizer,
                 "{} has no {TOKENIZER}; transformers writes one with \
@@ -75,11 +75,17 @@ impl Listings {
     }
 
     pub fn file(&self, name: &str) -> Result<Option<JsonFile>> {
-        if name == TOKENIZER { Ok(Some(self.tokenizer.clone())) } else { self.files.json(name).map_err(of_tokenizer) }
+        if name == TOKENIZER {
+            Ok(Some(self.tokenizer.clone()))
+        } else {
+            self.files.json(name).map_err(as_tokenizer_error)
+        }
     }
 
-    /// Checks that each added token has the id that the files claim, given the `loaded_id` of each. Loading numbers
-    /// added tokens anew, so after a gap or a disagreement no id could be the same in every file and library.
+    /// Checks that each added token gets the id that the files claim for it. `loaded_id` gives the id after loading.
+    ///
+    /// Loading renumbers added tokens consecutively. If the files leave a gap or disagree, a new token could not have
+    /// the same id in every file and every library.
     pub fn check_ids(&self, loaded_id: impl Fn(&str) -> Option<u32>) -> Result<()> {
         #[derive(Deserialize)]
         struct TokenWithId {
@@ -89,27 +95,27 @@ impl Listings {
         let numbered: Vec<TokenWithId> = self.tokenizer.get(&[ADDED_TOKENS]).unwrap_or_default();
         let claims = (numbered.iter().map(|entry| (TOKENIZER, &entry.content, entry.id)))
             .chain(self.decoder.iter().map(|(&id, entry)| (CONFIG, &entry.content, id)))
-            .chain(self.added.iter().map(|(word, &id)| (ADDED, word, id)));
-        for (name, word, claimed) in claims {
+            .chain(self.added.iter().map(|(token, &id)| (ADDED, token, id)));
+        for (name, token, claimed) in claims {
             ensure!(
-                loaded_id(word) == Some(claimed),
+                loaded_id(token) == Some(claimed),
                 Tokenizer,
-                "{} gives {} the id {claimed}, but it does not load so: the tokenizer's files leave a gap or disagree; \
-                 mend them first",
+                "{} gives {} the id {claimed}, but it does not load so: the tokenizer's files leave a gap or \
+                 disagree; mend them first",
                 shown(&self.path(name)),
-                quoted(word)
+                quoted(token)
             );
         }
         Ok(())
     }
 
-    /// The files that name special tokens, the one that wins last. transformers reads the older map
+    /// The files that name special tokens, in rising priority. transformers reads the older `special_tokens_map.json`
     /// only if the config does not list the added tokens.
     fn special_files(&self) -> impl Iterator<Item = &JsonObject> {
         [&self.config, &self.special_map].into_iter().take(if self.config.contains_key(DECODER) { 1 } else { 2 })
     }
 
-    /// The special tokens that have a role, by its name, such as `eos_token`.
+    /// The special tokens that have a role, keyed by the role's name, such as `eos_token`.
     pub fn roles(&self) -> BTreeMap<String, String> {
         let named_extras = self.special_files().filter_map(|file| file.get(SPECIAL_LISTS[0])?.as_object());
         let pairs = self.special_files().chain(named_extras).flatten().filter(|(key, _)| key.ends_with("_token"));
@@ -127,7 +133,7 @@ impl Listings {
         tokens
     }
 
-    /// The special tokens that have no role. One that both files list comes twice.
+    /// The special tokens that have no role. A token that both files list is returned twice.
     pub fn extra_special_tokens(&self) -> impl Iterator<Item = &str> {
         let lists = self.special_files().flat_map(|file| SPECIAL_LISTS.map(|key| file.get(key)?.as_array()));
         lists.flatten().flatten().filter_map(content)
@@ -135,7 +141,7 @@ impl Listings {
 
     /// The source of the chat template, from the first place that has one.
     pub fn chat_template(&self) -> Result<Option<String>> {
-        if let Some(source) = self.files.text("chat_template.jinja").map_err(of_tokenizer)? {
+        if let Some(source) = self.files.text("chat_template.jinja").map_err(as_tokenizer_error)? {
             return Ok(Some(source));
         }
         match default_template(&self.config) {
@@ -145,12 +151,12 @@ impl Listings {
     }
 }
 
-/// A special token is written as its text, or as an [`Entry`].
+/// The text of a special token, which files write either as a string or as an [`AddedTokenEntry`].
 fn content(token: &Value) -> Option<&str> {
     token.get("content").unwrap_or(token).as_str()
 }
 
-/// `chat_template` is one source, or a list of named ones.
+/// The default chat template. `chat_template` is either one template or a list of named templates.
 fn default_template(file: &JsonObject) -> Option<String> {
     let source = match file.get("chat_template")? {
         Value::Array(named) => &named.iter().find(|template| template["name"] == "default")?["template"],
@@ -159,17 +165,18 @@ fn default_template(file: &JsonObject) -> Option<String> {
     source.as_str().map(str::to_owned)
 }
 
+/// The error for a tokenizer file that cannot be interpreted.
 pub(crate) fn damaged(path: &Path, cause: impl std::fmt::Display) -> Error {
     err!(Tokenizer, "{} is damaged: {}", shown(path), Plain(&cause.to_string()))
 }
 
-/// A fault in a file's text, as one of the tokenizer.
-fn of_tokenizer(error: Error) -> Error {
+/// Changes the kind of a parse error from `Checkpoint` to `Tokenizer`.
+fn as_tokenizer_error(error: Error) -> Error {
     if error.kind() == ErrorKind::Checkpoint { err!(Tokenizer, "{error}") } else { error }
 }
 
 fn read_json(files: &TokenizerFiles, name: &str) -> Result<JsonObject> {
-    let Some(file) = files.json(name).map_err(of_tokenizer)? else { return Ok(JsonObject::new()) };
+    let Some(file) = files.json(name).map_err(as_tokenizer_error)? else { return Ok(JsonObject::new()) };
     file.get(&[]).ok_or_else(|| damaged(&files.path(name), "one of its numbers or strings cannot be represented"))
 }
 

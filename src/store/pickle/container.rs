@@ -1,4 +1,4 @@
-//! The two forms of file in which `torch.save` puts a pickle and the storages that it names.
+//! The two file formats of `torch.save`. Each holds a pickle, and the storages that the pickle refers to.
 
 use std::collections::HashMap;
 use std::io::{self, BufReader};
@@ -12,13 +12,14 @@ use crate::store::header::{MAX_TENSORS, StoredType};
 use crate::store::span::Span;
 use crate::store::text::quoted;
 
-/// The number with which the form of PyTorch 1.5 and earlier begins, as a pickle spells it.
+/// The pickled magic number that starts a file of PyTorch 1.5 or earlier.
 const LEGACY_MAGIC: &[u8] = b"\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
 const MAX_PATH_BYTES: usize = 512;
 
 /// The bytes of each storage, by its key.
 pub(super) type Storages = HashMap<String, Span>;
 
+/// The zip archive of current PyTorch versions, or the plain stream of PyTorch 1.5 and earlier.
 #[derive(Clone, Copy)]
 pub(super) enum ContainerFormat {
     Zip,
@@ -26,10 +27,10 @@ pub(super) enum ContainerFormat {
 }
 
 impl ContainerFormat {
-    /// The form of a file that begins so, if it is one of PyTorch's.
+    /// The format of a file that starts with these bytes, if it is one of PyTorch's.
     pub fn of(opening: &[u8]) -> Option<Self> {
         match opening {
-            // The length of a safetensors header would go on with zeros.
+            // A safetensors header length can start with the same four bytes, but then continues with zeros.
             [b'P', b'K', 3, 4, rest @ ..] if !rest.starts_with(&[0; 4]) => Some(Self::Zip),
             [0x80, _, rest @ ..] | [0x80, _, 0x95, _, _, _, _, _, _, _, _, rest @ ..]
                 if rest.starts_with(LEGACY_MAGIC) =>
@@ -48,7 +49,7 @@ impl ContainerFormat {
     }
 }
 
-/// The key and the element type in the tuple by which a pickle names a storage.
+/// Reads the key and the dtype from the tuple that identifies a storage (its "persistent id").
 pub(super) fn storage_name(pickle: &Pickle, tuple: ObjectId) -> Result<(&str, StoredType)> {
     let name = || {
         let &[_, class, key, _device, _count, ref view @ ..] = pickle.list(tuple)? else { return None };
@@ -59,6 +60,7 @@ pub(super) fn storage_name(pickle: &Pickle, tuple: ObjectId) -> Result<(&str, St
     name().ok_or_else(|| damaged("a storage is not named by its type and its key"))
 }
 
+/// Lets `rawzip` read from a span.
 struct SpanReader<'a>(&'a Span);
 
 impl ReaderAt for SpanReader<'_> {
@@ -80,7 +82,7 @@ fn check_little_endian(is_little: bool) -> Result<()> {
     Ok(())
 }
 
-/// An archive with `NAME/data.pkl`, and `NAME/data/KEY` for each storage.
+/// Reads a zip archive that has `NAME/data.pkl`, and `NAME/data/KEY` for each storage.
 fn read_zip(file: &Span) -> Result<(Pickle, Storages)> {
     let broken = |cause: rawzip::Error| err!(Checkpoint, "its zip archive is truncated or damaged: {cause}");
     let mut buffer = vec![0; rawzip::MAX_CENTRAL_DIRECTORY_RECORD_SIZE];
@@ -116,23 +118,23 @@ fn read_zip(file: &Span) -> Result<(Pickle, Storages)> {
     Ok((pickle, storages.collect()))
 }
 
-/// Five pickles, and then each storage after the number of its elements.
+/// Reads the legacy format: five pickles, followed by each storage, which is prefixed by its number of elements.
 fn read_legacy(file: &Span) -> Result<(Pickle, Storages)> {
     let (mut input, mut position) = (stream(file), 0);
-    let mut next = || Pickle::read(&mut input).inspect(|pickle| position += pickle.len);
-    // The magic number and the version.
-    next()?;
-    next()?;
-    let system = next()?;
-    let PickleObject::Dict(facts) = system.get(system.root) else {
+    let mut next_pickle = || Pickle::read(&mut input).inspect(|pickle| position += pickle.len);
+    // Skip the magic number and the version.
+    next_pickle()?;
+    next_pickle()?;
+    let system = next_pickle()?;
+    let PickleObject::Dict(system_info) = system.get(system.root) else {
         return Err(damaged("it does not describe its machine"));
     };
-    let says_big = |fact: &[ObjectId]| {
-        system.text(fact[0]) == Some("little_endian") && matches!(system.get(fact[1]), PickleObject::Bool(false))
+    let says_big_endian = |pair: &[ObjectId]| {
+        system.text(pair[0]) == Some("little_endian") && matches!(system.get(pair[1]), PickleObject::Bool(false))
     };
-    check_little_endian(!facts.chunks_exact(2).any(says_big))?;
+    check_little_endian(!system_info.chunks_exact(2).any(says_big_endian))?;
     drop(system);
-    let (pickle, order) = (next()?, next()?);
+    let (pickle, order) = (next_pickle()?, next_pickle()?);
 
     let mut types = HashMap::new();
     for object in &pickle.objects {
@@ -147,11 +149,11 @@ fn read_legacy(file: &Span) -> Result<(Pickle, Storages)> {
             return Err(damaged("it lists a storage that no tensor has"));
         };
         let truncated = || err!(Checkpoint, "the file is truncated: it ends inside the storage {}", quoted(key));
-        let room = file.len().checked_sub(position + 8).ok_or_else(truncated)?;
+        let remaining = file.len().checked_sub(position + 8).ok_or_else(truncated)?;
         let mut count = [0; 8];
         file.read_at(position, &mut count)?;
         let len = u64::from_le_bytes(count).checked_mul(dtype.bitsize() as u64 / 8);
-        let len = len.filter(|&len| len <= room).ok_or_else(truncated)?;
+        let len = len.filter(|&len| len <= remaining).ok_or_else(truncated)?;
         storages.insert(key.into(), file.part(position + 8, len));
         position += 8 + len;
     }

@@ -1,7 +1,8 @@
 //! Reading a pickle as data.
 //!
-//! A pickle is a program for a stack machine, which in Python may import and call anything. This machine has no way to
-//! call: it knows a few names by which PyTorch describes tensors, notes their arguments, and refuses every other name.
+//! A pickle is a program for a stack machine, and in Python it can import and call anything. This machine cannot call
+//! anything. It recognizes the few globals that PyTorch uses to describe tensors, records their arguments, and rejects
+//! every other global.
 
 use std::collections::HashMap;
 use std::io::{ErrorKind, Read};
@@ -9,15 +10,17 @@ use std::io::{ErrorKind, Read};
 use super::names::Global;
 use crate::error::{Error, Result, bail, ensure, err};
 
-/// The limits of one pickle, which bound the time and the memory that reading it takes. A tensor needs about 150 bytes
-/// and 35 steps.
+/// The limits on one pickle, which bound the time and memory needed to read it. A tensor takes about 150 bytes and 35
+/// opcodes.
 const MAX_BYTES: u64 = 32_000_000;
-const MAX_STEPS: usize = 2_000_000;
+const MAX_OPCODES: usize = 2_000_000;
 const MAX_NAME_BYTES: usize = 256;
 
-/// An object's place in its [`Pickle`]. Objects hold each other only by this, so a cycle or a long chain costs nothing.
+/// An index into [`Pickle::objects`]. Objects refer to each other only by index, so cycles and long chains are
+/// harmless.
 pub(super) type ObjectId = u32;
 
+/// A Python value in a pickle.
 #[derive(Debug)]
 pub(super) enum PickleObject {
     None,
@@ -27,33 +30,33 @@ pub(super) enum PickleObject {
     Text(String),
     /// A tuple, a list or a set.
     List(Vec<ObjectId>),
-    /// Keys and values in turn.
+    /// Alternating keys and values.
     Dict(Vec<ObjectId>),
     Global(Global),
-    /// The tuple that names a storage of the file.
+    /// A reference to a storage of the file. It holds the tuple that identifies the storage.
     Storage(ObjectId),
-    /// The arguments of a function that would make a tensor. With `has_dtype`, the seventh is its element type.
+    /// The arguments of the call that would rebuild a tensor. With `has_dtype`, the seventh argument is the dtype.
     Tensor {
         arguments: ObjectId,
         has_dtype: bool,
     },
 }
 
-/// The objects of a pickle, of which it stands for the `root`.
+/// All the objects of a pickle. Unpickling it in Python would return `root`.
 pub(super) struct Pickle {
     pub objects: Vec<PickleObject>,
     pub root: ObjectId,
-    /// How many bytes it took.
+    /// The size of the pickle in bytes.
     pub len: u64,
 }
 
 impl Pickle {
     /// Reads one pickle, and no byte beyond it.
     pub fn read(input: &mut dyn Read) -> Result<Self> {
-        let mut machine = Machine {
+        let mut machine = Unpickler {
             input,
             len: 0,
-            steps: 0,
+            opcodes: 0,
             objects: Vec::new(),
             stack: Vec::new(),
             marks: Vec::new(),
@@ -80,25 +83,28 @@ impl Pickle {
     }
 }
 
-pub(super) fn damaged(fault: &str) -> Error {
-    err!(Checkpoint, "its pickle is damaged: {fault}")
+/// The error for a malformed pickle.
+pub(super) fn damaged(problem: &str) -> Error {
+    err!(Checkpoint, "its pickle is damaged: {problem}")
 }
 
-struct Machine<'a> {
+/// The state of the pickle stack machine.
+struct Unpickler<'a> {
     input: &'a mut dyn Read,
     len: u64,
-    steps: usize,
+    opcodes: usize,
     objects: Vec<PickleObject>,
     stack: Vec<ObjectId>,
-    /// The heights of the stack at which the items of unfinished containers begin.
+    /// For each unfinished container, the stack height at which its items begin.
     marks: Vec<usize>,
     memo: HashMap<u64, ObjectId>,
 }
 
-impl Machine<'_> {
-    /// Follows one opcode, and says whether more come. The names are those of Python's `pickletools`.
+impl Unpickler<'_> {
+    /// Executes one opcode, and returns whether more follow. The comments use the opcode names of Python's
+    /// `pickletools`.
     fn step(&mut self) -> Result<bool> {
-        self.spend(1)?;
+        self.count_opcodes(1)?;
         let [opcode] = self.array()?;
         match opcode {
             // STOP, PROTO, FRAME, MARK
@@ -121,7 +127,7 @@ impl Machine<'_> {
             }
             // APPEND, SETITEM
             b'a' | b's' => {
-                let items = self.pop_some(if opcode == b'a' { 1 } else { 2 })?;
+                let items = self.pop_many(if opcode == b'a' { 1 } else { 2 })?;
                 self.add(items, opcode == b's')?;
             }
             // APPENDS, ADDITEMS, SETITEMS
@@ -146,13 +152,14 @@ impl Machine<'_> {
             }
             _ => {
                 let object = self.new_object(opcode)?;
-                let id = self.keep(object);
+                let id = self.store_object(object);
                 self.stack.push(id);
             }
         }
         Ok(true)
     }
 
+    /// Executes an opcode that creates an object.
     fn new_object(&mut self, opcode: u8) -> Result<PickleObject> {
         Ok(match opcode {
             // NONE, NEWTRUE, NEWFALSE
@@ -178,7 +185,7 @@ impl Machine<'_> {
             }
             // EMPTY_TUPLE, EMPTY_LIST, EMPTY_SET, TUPLE1 to TUPLE3, TUPLE, FROZENSET, EMPTY_DICT
             b')' | b']' | 0x8f => PickleObject::List(Vec::new()),
-            0x85..=0x87 => PickleObject::List(self.pop_some(usize::from(opcode - 0x84))?),
+            0x85..=0x87 => PickleObject::List(self.pop_many(usize::from(opcode - 0x84))?),
             b't' | 0x91 => PickleObject::List(self.pop_to_mark()?),
             b'}' => PickleObject::Dict(Vec::new()),
             // BINPERSID, GLOBAL, STACK_GLOBAL
@@ -194,23 +201,24 @@ impl Machine<'_> {
             },
             _ => bail!(
                 Checkpoint,
-                "its pickle has the opcode {opcode:#04x}, which tensors and plain containers do not need; it is damaged, \
-                 or holds other objects"
+                "its pickle has the opcode {opcode:#04x}, which tensors and plain containers do not need; it is \
+                 damaged, or holds other objects"
             ),
         })
     }
 
-    /// The object that stands for the result of a call, which is not made.
+    /// Returns an object that describes the result of a call. Nothing is actually called.
     fn describe_call(&mut self, function: ObjectId, arguments: ObjectId) -> Result<ObjectId> {
         let object = |id: ObjectId| &self.objects[id as usize];
         let tensor = |function: ObjectId, arguments: ObjectId| match object(function) {
             &PickleObject::Global(Global::Tensor { has_dtype }) => Some(PickleObject::Tensor { arguments, has_dtype }),
             _ => None,
         };
-        let (PickleObject::Global(global), PickleObject::List(given)) = (object(function), object(arguments)) else {
+        let (PickleObject::Global(global), PickleObject::List(argument_list)) = (object(function), object(arguments))
+        else {
             return Err(damaged("it calls what is no function, or has no arguments for it"));
         };
-        let result = match (global, &given[..]) {
+        let result = match (global, &argument_list[..]) {
             (Global::Tensor { .. }, _) => tensor(function, arguments),
             (Global::WithAttributes, &[inner, class, arguments, _]) => {
                 tensor(inner, arguments).filter(|_| matches!(object(class), PickleObject::Global(Global::TensorClass)))
@@ -230,49 +238,50 @@ impl Machine<'_> {
         };
         let result = result.ok_or_else(|| damaged("a tensor or a container has the wrong arguments"))?;
         if let PickleObject::Dict(items) = &result {
-            self.spend(items.len())?;
+            self.count_opcodes(items.len())?;
         }
-        Ok(self.keep(result))
+        Ok(self.store_object(result))
     }
 
-    fn spend(&mut self, steps: usize) -> Result<()> {
-        self.steps += steps;
-        ensure!(self.steps <= MAX_STEPS, Checkpoint, "its pickle has more opcodes than the limit, {MAX_STEPS}");
+    /// Counts work against [`MAX_OPCODES`].
+    fn count_opcodes(&mut self, opcodes: usize) -> Result<()> {
+        self.opcodes += opcodes;
+        ensure!(self.opcodes <= MAX_OPCODES, Checkpoint, "its pickle has more opcodes than the limit, {MAX_OPCODES}");
         Ok(())
     }
 
-    fn keep(&mut self, object: PickleObject) -> ObjectId {
+    fn store_object(&mut self, object: PickleObject) -> ObjectId {
         self.objects.push(object);
         (self.objects.len() - 1) as ObjectId
     }
 
-    /// Adds to the container on top of the stack.
+    /// Adds `items` to the container on top of the stack.
     fn add(&mut self, items: Vec<ObjectId>, is_dict: bool) -> Result<()> {
         let top = self.top()?;
         match &mut self.objects[top as usize] {
-            PickleObject::List(present) if !is_dict => present.extend(items),
-            PickleObject::Dict(present) if is_dict && items.len().is_multiple_of(2) => present.extend(items),
+            PickleObject::List(contents) if !is_dict => contents.extend(items),
+            PickleObject::Dict(contents) if is_dict && items.len().is_multiple_of(2) => contents.extend(items),
             _ => return Err(damaged("it adds items to what cannot hold them")),
         }
         Ok(())
     }
 
-    /// The height of the stack below its top `count` objects, none of which may lie under a mark.
-    fn below(&self, count: usize) -> Result<usize> {
+    /// The stack height after popping `count` objects. It fails if that would pop past a mark.
+    fn height_below(&self, count: usize) -> Result<usize> {
         let height = self.stack.len().checked_sub(count);
         height.filter(|height| self.marks.last() <= Some(height)).ok_or_else(|| damaged("its stack runs empty"))
     }
 
     fn top(&self) -> Result<ObjectId> {
-        Ok(self.stack[self.below(1)?])
+        Ok(self.stack[self.height_below(1)?])
     }
 
     fn pop(&mut self) -> Result<ObjectId> {
         self.top().inspect(|_| _ = self.stack.pop())
     }
 
-    fn pop_some(&mut self, count: usize) -> Result<Vec<ObjectId>> {
-        let height = self.below(count)?;
+    fn pop_many(&mut self, count: usize) -> Result<Vec<ObjectId>> {
+        let height = self.height_below(count)?;
         Ok(self.stack.drain(height..).collect())
     }
 
@@ -281,13 +290,13 @@ impl Machine<'_> {
         Ok(self.stack.drain(height..).collect())
     }
 
-    fn check_room(&self, len: u64) -> Result<()> {
+    fn check_size_limit(&self, len: u64) -> Result<()> {
         ensure!(self.len + len <= MAX_BYTES, Checkpoint, "its pickle has more bytes than the limit, {MAX_BYTES}");
         Ok(())
     }
 
     fn fill(&mut self, out: &mut [u8]) -> Result<()> {
-        self.check_room(out.len() as u64)?;
+        self.check_size_limit(out.len() as u64)?;
         self.len += out.len() as u64;
         self.input.read_exact(out).map_err(|cause| match cause.kind() {
             ErrorKind::UnexpectedEof => err!(Checkpoint, "the file is truncated: it ends inside its pickle"),
@@ -296,7 +305,7 @@ impl Machine<'_> {
     }
 
     fn bytes(&mut self, len: u64) -> Result<Vec<u8>> {
-        self.check_room(len)?;
+        self.check_size_limit(len)?;
         let mut bytes = vec![0; len as usize];
         self.fill(&mut bytes).map(|()| bytes)
     }
@@ -306,15 +315,18 @@ impl Machine<'_> {
         self.fill(&mut bytes).map(|()| bytes)
     }
 
+    /// Reads a little-endian unsigned integer of `len` bytes.
     fn number(&mut self, len: usize) -> Result<u64> {
         let mut bytes = [0; 8];
         self.fill(&mut bytes[..len]).map(|()| u64::from_le_bytes(bytes))
     }
 
+    /// Reads the argument of an opcode that has a one-byte form and a four-byte form.
     fn short_or_long(&mut self, is_short: bool) -> Result<u64> {
         self.number(if is_short { 1 } else { 4 })
     }
 
+    /// Reads a module name or a global's name, which ends with a newline.
     fn line(&mut self) -> Result<String> {
         let mut line = Vec::new();
         while line.len() <= MAX_NAME_BYTES {

@@ -1,4 +1,4 @@
-//! The files of `torch.save`, such as `pytorch_model.bin`, read as if they were safetensors. Nothing in them is run.
+//! Reading the files of `torch.save`, such as `pytorch_model.bin`, as if they were safetensors. No code in them is run.
 
 mod container;
 mod machine;
@@ -16,32 +16,33 @@ use super::text::{quoted, shown};
 use crate::error::{Result, bail, ensure, err};
 
 const MAX_DEPTH: usize = 16;
-/// The bytes of all names and plain values, with one more for each. One object may stand in many places.
+/// The limit on the total bytes of all names and plain values, plus one for each. It is needed because a small pickle
+/// can refer to one object many times.
 const MAX_TEXT_BYTES: usize = 16_000_000;
-/// Tensors that share a storage, or repeat elements by a stride of 0, are each written in full. So they may come to this
-/// many times the size of the file, beyond a first allowance.
+/// Tensors that share a storage, or that repeat elements with a stride of 0, are each written in full. Their total size
+/// is limited to this many times the size of the file, plus [`FREE_BYTES`].
 const MAX_EXPANSION: u64 = 64;
 const FREE_BYTES: u64 = 1 << 30;
 
-/// The tensors of a file, or `None` if it is not of `torch.save`.
+/// Lists the tensors of a file, or returns `None` if `torch.save` did not write it.
 pub(super) fn read(file: &Span) -> Result<Option<Header>> {
-    let Some(form) = ContainerFormat::of(&file.part(0, file.len().min(32)).read()?) else { return Ok(None) };
-    let header = list(file, form).map_err(|error| error.context(shown(file.path())));
-    // A file that is being written looks damaged, so this cause goes first.
+    let Some(format) = ContainerFormat::of(&file.part(0, file.len().min(32)).read()?) else { return Ok(None) };
+    let header = list_tensors(file, format).map_err(|error| error.context(shown(file.path())));
+    // A file that is still being written looks corrupt, so a change to the file is reported first.
     file.check_unchanged().and(header).map(Some)
 }
 
-fn list(file: &Span, form: ContainerFormat) -> Result<Header> {
-    let (pickle, storages) = form.read(file)?;
-    let mut listing =
+fn list_tensors(file: &Span, format: ContainerFormat) -> Result<Header> {
+    let (pickle, storages) = format.read(file)?;
+    let mut state_dict =
         StateDict { pickle: &pickle, storages, tensors: Vec::new(), values: HeaderMetadata::new(), text_bytes: 0 };
     ensure!(
         matches!(pickle.get(pickle.root), PickleObject::Dict(_) | PickleObject::List(_)),
         Checkpoint,
         "its pickle is one value with no name; save a dict of tensors, such as a `state_dict()`"
     );
-    listing.add(pickle.root, "", 0)?;
-    let StateDict { tensors, values: mut metadata, .. } = listing;
+    state_dict.add(pickle.root, "", 0)?;
+    let StateDict { tensors, values: mut metadata, .. } = state_dict;
     ensure!(!tensors.is_empty(), Checkpoint, "its pickle holds no tensors");
     let total = tensors.iter().map(|tensor| tensor.data.len()).fold(0, u64::saturating_add);
     ensure!(
@@ -49,23 +50,24 @@ fn list(file: &Span, form: ContainerFormat) -> Result<Header> {
         Checkpoint,
         "its tensors repeat their storages up to {total} bytes, and the limit is {MAX_EXPANSION} times the file's size"
     );
-    // transformers 4 loads no safetensors without this.
+    // transformers 4 does not load safetensors without this entry.
     metadata.insert("format".into(), "pt".into());
     Ok(Header { file: file.clone(), metadata: Some(metadata), tensors, is_pickle: true })
 }
 
-/// The contents of nested containers, under names with dots between their keys.
+/// The flattened contents of nested containers. Each name joins the keys that lead to it with dots.
 struct StateDict<'a> {
     pickle: &'a Pickle,
     storages: Storages,
     tensors: Vec<StoredTensor>,
-    /// The numbers and texts among them.
+    /// The numbers and strings that are stored beside the tensors.
     values: HeaderMetadata,
     text_bytes: usize,
 }
 
 impl StateDict<'_> {
-    fn spend(&mut self, text: &str) -> Result<()> {
+    /// Counts a name or a value against the limits.
+    fn count_text(&mut self, text: &str) -> Result<()> {
         self.text_bytes += text.len() + 1;
         ensure!(
             self.text_bytes <= MAX_TEXT_BYTES && self.tensors.len() + self.values.len() < MAX_TENSORS,
@@ -75,7 +77,8 @@ impl StateDict<'_> {
         Ok(())
     }
 
-    fn plain(&self, id: ObjectId) -> Option<String> {
+    /// The text of a string, a number, a bool or a dtype.
+    fn scalar_text(&self, id: ObjectId) -> Option<String> {
         match self.pickle.get(id) {
             PickleObject::Text(text) => Some(text.clone()),
             PickleObject::Int(number) => Some(number.to_string()),
@@ -86,21 +89,23 @@ impl StateDict<'_> {
         }
     }
 
+    /// Adds the object `id` under `name`, and recurses if it is a container.
     fn add(&mut self, id: ObjectId, name: &str, depth: usize) -> Result<()> {
         ensure!(depth <= MAX_DEPTH, Checkpoint, "its containers are nested deeper than the limit, {MAX_DEPTH}");
-        self.spend(name)?;
-        let inner = |key: String| if depth == 0 { key } else { format!("{name}.{key}") };
+        self.count_text(name)?;
+        let child_name = |key: String| if depth == 0 { key } else { format!("{name}.{key}") };
         match self.pickle.get(id) {
             PickleObject::None => {}
             PickleObject::List(items) => {
                 for (number, &item) in items.iter().enumerate() {
-                    self.add(item, &inner(number.to_string()), depth + 1)?;
+                    self.add(item, &child_name(number.to_string()), depth + 1)?;
                 }
             }
             PickleObject::Dict(items) => {
                 for pair in items.chunks_exact(2) {
-                    let key = self.plain(pair[0]).ok_or_else(|| damaged("a key is neither a text nor a number"))?;
-                    self.add(pair[1], &inner(key), depth + 1)?;
+                    let key =
+                        self.scalar_text(pair[0]).ok_or_else(|| damaged("a key is neither a text nor a number"))?;
+                    self.add(pair[1], &child_name(key), depth + 1)?;
                 }
             }
             &PickleObject::Tensor { arguments, has_dtype } => {
@@ -108,44 +113,45 @@ impl StateDict<'_> {
                 self.tensors.push(tensor);
             }
             _ => {
-                let Some(text) = self.plain(id) else {
+                let Some(text) = self.scalar_text(id) else {
                     bail!(Checkpoint, "{} is neither a tensor nor a plain value", quoted(name));
                 };
-                self.spend(&text)?;
+                self.count_text(&text)?;
                 self.values.insert(name.into(), Value::from(text));
             }
         }
         Ok(())
     }
 
+    /// Interprets the arguments of PyTorch's `_rebuild_tensor` functions.
     fn tensor(&self, name: &str, arguments: ObjectId, has_dtype: bool) -> Result<StoredTensor> {
-        let (pickle, wrong) = (self.pickle, || damaged("the tensor has no storage, offset, shape and strides"));
-        let Some(&[storage, offset, shape, strides, ref rest @ ..]) = pickle.list(arguments) else {
-            return Err(wrong());
+        let (pickle, malformed) = (self.pickle, || damaged("the tensor has no storage, offset, shape and strides"));
+        let Some(&[storage, offset, shape, strides, ref extra_arguments @ ..]) = pickle.list(arguments) else {
+            return Err(malformed());
         };
-        let &PickleObject::Storage(storage) = pickle.get(storage) else { return Err(wrong()) };
+        let &PickleObject::Storage(storage) = pickle.get(storage) else { return Err(malformed()) };
         let (key, storage_type) = storage_name(pickle, storage)?;
-        // Whether it needs a gradient, and its hooks, come first.
-        let mut rest = rest.iter().skip(2).map(|&id| pickle.get(id));
-        let dtype = match has_dtype.then(|| rest.next()) {
+        // Skip `requires_grad` and the backward hooks.
+        let mut extra_arguments = extra_arguments.iter().skip(2).map(|&id| pickle.get(id));
+        let dtype = match has_dtype.then(|| extra_arguments.next()) {
             None => storage_type,
             Some(Some(&PickleObject::Global(Global::Type(dtype)))) => dtype,
-            Some(_) => return Err(wrong()),
+            Some(_) => return Err(malformed()),
         };
         ensure!(
-            !matches!(rest.next(), Some(PickleObject::Dict(flags)) if !flags.is_empty()),
+            !matches!(extra_arguments.next(), Some(PickleObject::Dict(flags)) if !flags.is_empty()),
             Checkpoint,
             "it is a negated or conjugated view; save `tensor.resolve_neg().resolve_conj()`"
         );
         let sizes = |id: ObjectId| {
-            let items = pickle.list(id).ok_or_else(wrong)?;
+            let items = pickle.list(id).ok_or_else(malformed)?;
             ensure!(items.len() <= MAX_RANK, Checkpoint, "it has more dimensions than the limit, {MAX_RANK}");
-            items.iter().map(|&item| pickle.size(item).ok_or_else(wrong)).collect::<Result<Vec<usize>>>()
+            items.iter().map(|&item| pickle.size(item).ok_or_else(malformed)).collect::<Result<Vec<usize>>>()
         };
         let (entry, strides) = (TensorHeader { name: name.into(), dtype, shape: sizes(shape)? }, sizes(strides)?);
         let storage =
             self.storages.get(key).ok_or_else(|| err!(Checkpoint, "its storage {} is missing", quoted(key)))?;
-        let data = strided::view(storage, &entry, pickle.size(offset).ok_or_else(wrong)?, &strides)?;
+        let data = strided::view(storage, &entry, pickle.size(offset).ok_or_else(malformed)?, &strides)?;
         Ok(StoredTensor { entry, data })
     }
 }

@@ -1,28 +1,29 @@
-//! The Python names that a pickle of tensors may have.
+//! The Python globals that a pickle of tensors is allowed to refer to.
 
 use crate::error::{Result, bail};
 use crate::store::header::StoredType;
 use crate::store::text::quoted;
 
+/// An allowed class, function or dtype.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Global {
     OrderedDict,
-    /// `torch.Size` or a set, made of a sequence.
+    /// `torch.Size` or `set`, which are built from a sequence.
     Sequence,
-    /// A function that makes a tensor from a storage.
+    /// A function that rebuilds a tensor from a storage.
     Tensor {
         has_dtype: bool,
     },
-    /// A function that makes a parameter of a tensor.
+    /// A function that wraps a tensor in a `Parameter`.
     Parameter,
-    /// The function that wraps one of [`Global::Tensor`] for a tensor with Python attributes.
+    /// The function that wraps a [`Global::Tensor`] call when the tensor has Python attributes.
     WithAttributes,
     TensorClass,
-    /// A dtype, or the class of storages of it.
+    /// A dtype, or the storage class for that dtype.
     Type(StoredType),
 }
 
-/// Each element type, with the names of its dtype and of its storage class. Newer types have only untyped storages.
+/// Each dtype, with its name in PyTorch and the name of its storage class. Newer dtypes have only untyped storages.
 const TYPES: [(StoredType, &str, Option<&str>); 17] = [
     (StoredType::F32, "float32", Some("FloatStorage")),
     (StoredType::F16, "float16", Some("HalfStorage")),
