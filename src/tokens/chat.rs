@@ -12,7 +12,7 @@ use crate::error::{Error, Result, err};
 
 const NAME: &str = "chat template";
 
-/// A compiled template, which wraps a text as one user message.
+/// A compiled chat template, which renders a text as a single user message.
 #[derive(Clone)]
 pub(super) struct ChatTemplate {
     environment: Environment<'static>,
@@ -23,6 +23,7 @@ pub(super) struct ChatTemplate {
 #[derive(Clone, Copy)]
 enum MessageFormat {
     String,
+    /// A list of typed parts, as multimodal models use.
     Parts,
 }
 
@@ -36,7 +37,7 @@ impl ChatTemplate {
         environment.add_template_owned(NAME, plain_jinja(source)).map_err(failure)?;
         let mut template = Self { environment, content: MessageFormat::String };
 
-        // A template that wants parts may loop over a string without complaint, so only the output tells.
+        // A template that expects parts may iterate over a string without an error, so we test its output with a probe.
         let probe = "8071945263";
         let printed_part = part(probe).to_string();
         let shows = |content| {
@@ -66,6 +67,7 @@ impl ChatTemplate {
     }
 }
 
+/// A text part of a message.
 fn part(text: &str) -> Value {
     context! { type => "text", text }
 }
@@ -74,7 +76,7 @@ fn failure(cause: minijinja::Error) -> Error {
     err!(Tokenizer, "the chat template failed: {cause}").caused_by(cause)
 }
 
-/// The settings, functions and Python methods that published templates count on.
+/// An environment with the settings, functions and Python methods that published templates rely on.
 fn python_environment() -> Environment<'static> {
     let mut environment = Environment::new();
     environment.set_trim_blocks(true);
@@ -93,8 +95,8 @@ fn invalid(message: impl ToString) -> minijinja::Error {
     minijinja::Error::new(minijinja::ErrorKind::InvalidOperation, message.to_string())
 }
 
-/// Unifies line ends, as Jinja does, and turns transformers' `generation` blocks, which only mark
-/// the assistant's words, into blocks that do nothing.
+/// Normalizes line endings, as Jinja does. It also turns transformers' `generation` blocks, which only mark the
+/// assistant's text, into blocks that have no effect.
 fn plain_jinja(source: &str) -> String {
     let source = source.replace("\r\n", "\n");
     let pieces = source.split("{%").enumerate().map(|(index, piece)| {
@@ -108,7 +110,8 @@ fn plain_jinja(source: &str) -> String {
     pieces.collect::<Vec<_>>().join("{%")
 }
 
-/// Python's `json.dumps`. The built-in filter escapes `<` and `>`, which most triggers hold.
+/// A `tojson` filter that matches Python's `json.dumps`. The built-in one escapes `<` and `>`, which most triggers
+/// contain.
 fn to_json(value: &Value, options: Kwargs) -> Result<String, minijinja::Error> {
     fn write(value: &Value, formatter: impl Formatter) -> Result<String, minijinja::Error> {
         let mut bytes = Vec::new();
@@ -117,7 +120,7 @@ fn to_json(value: &Value, options: Kwargs) -> Result<String, minijinja::Error> {
     }
     let json = match options.get::<Option<u8>>("indent")? {
         Some(width) => write(value, PrettyFormatter::with_indent(&vec![b' '; width.into()]))?,
-        None => write(value, Spaced)?,
+        None => write(value, PythonJsonFormatter)?,
     };
     let ascii_only = options.get::<Option<bool>>("ensure_ascii")? == Some(true);
     options.assert_all_used()?;
@@ -131,10 +134,10 @@ fn to_json(value: &Value, options: Kwargs) -> Result<String, minijinja::Error> {
     Ok(json.encode_utf16().map(escape).collect())
 }
 
-/// One line, with a space after each comma and colon.
-struct Spaced;
+/// Formats JSON on one line, with a space after each comma and colon.
+struct PythonJsonFormatter;
 
-impl Formatter for Spaced {
+impl Formatter for PythonJsonFormatter {
     fn begin_array_value<W: ?Sized + io::Write>(&mut self, writer: &mut W, first: bool) -> io::Result<()> {
         writer.write_all(if first { b"" } else { b", " })
     }

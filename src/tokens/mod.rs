@@ -1,9 +1,10 @@
-//! More or fewer tokens for a model, and trigger words that stand for learned vectors.
+//! Adding tokens to a model, trimming its vocabulary, and binding trigger words to learned vectors.
 //!
-//! [`add_tokens`] writes a model whose tokenizer and weights both have new tokens, and [`trim()`] one that has only
-//! the tokens that a corpus uses.
-//! A [`Trigger`] gives one word several slots in a prompt, as textual inversion and soft prompts
-//! need, and leaves the model and its tokenizer as they are.
+//! [`add_tokens`] writes a copy of a model with new tokens in both the tokenizer and the weights. [`trim()`] writes a
+//! copy that has only the tokens that a corpus uses.
+//!
+//! A [`Trigger`] expands one word to several slots in a prompt, as textual inversion and soft prompts need. It does not
+//! change the model or its tokenizer.
 
 pub(crate) mod add;
 mod chat;

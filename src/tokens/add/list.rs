@@ -1,29 +1,35 @@
-//! Lists of tokens, as editors and shells save them.
+//! Parsing token lists, in the encodings and line endings that editors and shells produce.
 
 use serde_json::Value;
 
 use crate::error::{Result, bail, ensure, err};
 
-/// Splits the bytes of a file that has one token on each line.
+/// Parses a file that has one token on each line.
 ///
-/// The text is UTF-8, or UTF-16 with a byte order mark, and lines may end in LF, CRLF or CR. Space
-/// around a token is dropped. Blank lines are kept, so that [`add_tokens`](super::add_tokens) can
-/// report them. A file that is one JSON array of strings gives those strings, as they are.
+/// The text must be UTF-8, or UTF-16 with a byte order mark, and lines may end in LF, CRLF or CR. Whitespace around a
+/// token is removed. Blank lines are kept, so that [`add_tokens`](super::add_tokens) can report them. If the file is a
+/// JSON array of strings, those strings are returned unchanged.
 ///
 /// ```
 /// let tokens = axtree::tokens::parse_list(b"\xef\xbb\xbf<a> \r\n\r\nNew York\r\n")?;
 /// assert_eq!(tokens, ["<a>", "", "New York"]);
 /// # Ok::<(), axtree::Error>(())
 /// ```
+///
+/// # Errors
+///
+/// It fails with [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the bytes are not text in one of these
+/// encodings, or if they are a JSON object, or a JSON array that mixes strings with other values.
 pub fn parse_list(bytes: &[u8]) -> Result<Vec<String>> {
     Ok(match read(bytes)? {
-        List::Json(tokens) => tokens,
-        List::Lines(lines) => lines.iter().map(|line| trim(line).into()).collect(),
+        TokenList::Json(tokens) => tokens,
+        TokenList::Lines(lines) => lines.iter().map(|line| trim(line).into()).collect(),
     })
 }
 
-/// As [`parse_list`], where a line may go on with a tab and a text for the token to [start like](super::AddTokens::like).
-/// A space at the start of that text is kept, since many tokenizers have other pieces after one.
+/// Like [`parse_list`], but a token may be followed by a tab and a text to [initialize it
+/// from](super::AddTokens::like). A space at the start of that text is kept, because many tokenizers use different
+/// tokens after a space.
 pub fn parse_list_with_texts(bytes: &[u8]) -> Result<Vec<(String, Option<String>)>> {
     let entry = |(number, line): (usize, &String)| {
         let line = trim(line);
@@ -37,33 +43,34 @@ pub fn parse_list_with_texts(bytes: &[u8]) -> Result<Vec<(String, Option<String>
         Ok((trim(token).into(), text.map(String::from)))
     };
     match read(bytes)? {
-        List::Json(tokens) => Ok(tokens.into_iter().map(|token| (token, None)).collect()),
-        List::Lines(lines) => (1..).zip(&lines).map(entry).collect(),
+        TokenList::Json(tokens) => Ok(tokens.into_iter().map(|token| (token, None)).collect()),
+        TokenList::Lines(lines) => (1..).zip(&lines).map(entry).collect(),
     }
 }
 
-enum List {
+/// The entries of a list file, in either of its two formats.
+enum TokenList {
     Json(Vec<String>),
     Lines(Vec<String>),
 }
 
-/// Files that were joined have a byte order mark at the start of later lines too.
+/// Removes whitespace and byte order marks. Concatenated files have a byte order mark at the start of later lines too.
 fn trim(line: &str) -> &str {
     line.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}')
 }
 
-fn read(bytes: &[u8]) -> Result<List> {
+fn read(bytes: &[u8]) -> Result<TokenList> {
     let text = match bytes {
         [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes)?,
         [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes)?,
         _ => utf8(bytes)?,
     };
     ensure!(!text.contains('\0'), InvalidArgument, "the list holds NUL bytes; save it as UTF-8 text");
-    // Read line by line, JSON would give tokens with quotes and commas in them. `[]` and `{}` are tokens.
+    // Reading JSON line by line would give tokens with quotes and commas in them. `[]` and `{}` count as tokens.
     match serde_json::from_str(text.trim_start_matches('\u{feff}')) {
         Ok(Value::Array(items)) if items.iter().any(Value::is_string) => {
             let tokens = items.iter().map(|item| item.as_str().map(String::from)).collect::<Option<_>>();
-            return tokens.map(List::Json).ok_or_else(|| {
+            return tokens.map(TokenList::Json).ok_or_else(|| {
                 err!(InvalidArgument, "the list is a JSON array, but not all of its items are strings")
             });
         }
@@ -72,7 +79,7 @@ fn read(bytes: &[u8]) -> Result<List> {
         }
         _ => {}
     }
-    Ok(List::Lines(text.replace("\r\n", "\n").split_terminator(['\n', '\r']).map(String::from).collect()))
+    Ok(TokenList::Lines(text.replace("\r\n", "\n").split_terminator(['\n', '\r']).map(String::from).collect()))
 }
 
 fn utf8(bytes: &[u8]) -> Result<String> {
@@ -86,9 +93,9 @@ fn utf8(bytes: &[u8]) -> Result<String> {
 }
 
 fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String> {
-    let (pairs, rest) = bytes.as_chunks();
+    let (pairs, odd_byte) = bytes.as_chunks();
     match char::decode_utf16(pairs.iter().copied().map(unit)).collect() {
-        Ok(text) if rest.is_empty() => Ok(text),
+        Ok(text) if odd_byte.is_empty() => Ok(text),
         _ => bail!(InvalidArgument, "the list starts as UTF-16 but is not; save it as UTF-8"),
     }
 }

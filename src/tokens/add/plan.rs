@@ -1,11 +1,11 @@
-//! From a request to the new tokens, their rows, and the tokenizer files that have them.
+//! Planning an addition: the new tokens, how their rows are initialized, and the new tokenizer files.
 
 use std::collections::HashSet;
 use std::path::Path;
 
 use super::report::{AddTokensReport, SkipReason};
 use super::request::AddTokens;
-use super::roles::{Assignment, TokenRole};
+use super::roles::{RoleAssignment, TokenRole};
 use super::round_trip::RoundTrips;
 use super::{choose, register, rows, words};
 use crate::axis_map::model::Model;
@@ -16,28 +16,28 @@ use crate::store::json::JsonFile;
 use crate::store::text::{quoted, some};
 use crate::surgery::Edits;
 use crate::tokens::Tokenizer;
-use crate::tokens::vocabulary::{Companions, TokenizerKind, Vocabulary};
+use crate::tokens::vocabulary::{CompanionFiles, TokenizerKind, Vocabulary};
 
-/// The tokenizer and its files, as they are changed step by step.
+/// The tokenizer and its files while they are being modified.
 struct TokenizerDraft<'a> {
     folder: &'a Path,
-    /// With the new `tokenizer.json`.
+    /// Its `tokenizer` field holds the new `tokenizer.json`.
     listings: Listings,
     tokenizer: Tokenizer,
     edits: Edits,
-    /// Its `resize` has only notes and warnings.
+    /// Its `resize` field holds only notes and warnings so far.
     report: AddTokensReport,
 }
 
-/// The tokenizer is large, and is gone before any tensor is read.
+/// Plans the edits for `request`. The tokenizer is large, so it is dropped here, before any tensor is read.
 pub(super) fn plan(model: &Model, folder: &Path, rows: usize, request: &AddTokens) -> Result<(Edits, AddTokensReport)> {
     check(request)?;
     let listings = Listings::read(folder)?;
     let tokenizer = Tokenizer::from_listings(&listings)?;
     listings.check_ids(|word| tokenizer.token_id(word))?;
-    let sources = rows::Sources::new(&request.init, &request.likes, &tokenizer, rows)?;
+    let initializer = rows::RowInitializer::new(&request.init, &request.like_texts, &tokenizer, rows)?;
     let all_words: Vec<String> =
-        request.words.iter().chain(request.roles.iter().map(|role| &role.1)).cloned().collect();
+        request.words.iter().chain(request.roles.iter().map(|(_, token)| token)).cloned().collect();
     let round_trips = RoundTrips::before(&tokenizer, &all_words)?;
 
     let old_file = listings.tokenizer.clone();
@@ -50,28 +50,32 @@ pub(super) fn plan(model: &Model, folder: &Path, rows: usize, request: &AddToken
     if listings.tokenizer.text() != old_file.text() {
         edits.files.insert(0, (TOKENIZER.into(), listings.tokenizer.text().into()));
     }
-    report.files = edits.files.iter().map(|file| file.0.clone()).collect();
+    report.files = edits.files.iter().map(|(name, _)| name.clone()).collect();
     report.damaged = round_trips.damaged(&tokenizer, &report.added)?;
-    report.warn_of_damage();
-    edits.rows = sources.rows(&report.added, &report.parts);
+    report.warn_of_round_trip_failures();
+    edits.rows = initializer.rows(&report.added, &report.parts);
     Ok((edits, report))
 }
 
+/// Rejects a request that is empty or contradicts itself.
 fn check(request: &AddTokens) -> Result<()> {
     let has_words = request.words.iter().any(|word| !word.trim().is_empty());
     ensure!(has_words || !request.roles.is_empty(), InvalidArgument, "there are no tokens to add");
     ensure!(
-        !(request.special && request.in_model),
+        !(request.special && request.as_words),
         InvalidArgument,
-        "a special token is never split, so it cannot be a word of the tokenizer's model; add the two kinds in two runs"
+        "a special token is never split, so it cannot be a word of the tokenizer's model; add the two kinds in two \
+         runs"
     );
     for (index, (role, token)) in request.roles.iter().enumerate() {
-        let is_disputed = request.roles[..index].iter().any(|earlier| earlier.0 == *role && earlier.1 != *token);
+        let is_disputed = request.roles[..index]
+            .iter()
+            .any(|(earlier_role, earlier_token)| earlier_role == role && earlier_token != token);
         ensure!(!is_disputed, InvalidArgument, "the role `{}` is given to more than one token", role.name());
         ensure!(!token.trim().is_empty(), InvalidArgument, "the token for the role `{}` is blank", role.name());
     }
-    let tokens: HashSet<&String> = request.words.iter().chain(request.roles.iter().map(|role| &role.1)).collect();
-    match request.likes.iter().find(|like| !tokens.contains(&like.0)) {
+    let tokens: HashSet<&String> = request.words.iter().chain(request.roles.iter().map(|(_, token)| token)).collect();
+    match request.like_texts.iter().find(|(token, _)| !tokens.contains(token)) {
         Some((token, _)) => {
             bail!(InvalidArgument, "{} has a text to start like, but is not among the tokens", quoted(token))
         }
@@ -80,14 +84,16 @@ fn check(request: &AddTokens) -> Result<()> {
 }
 
 impl TokenizerDraft<'_> {
-    /// Registers the added tokens, and gives the roles. What is left for the tokenizer's model is returned: the
-    /// words, and the id of a new unknown token.
+    /// Registers the added tokens and assigns the roles. It returns the work that is left for the base vocabulary: the
+    /// words to insert, and the id of the new unknown token, if there is one.
     fn add_tokens(&mut self, model: &Model, request: &AddTokens) -> Result<(Vec<String>, Option<u32>)> {
-        let has_role = |word: &str| request.roles.iter().any(|role| role.1 == word);
+        let has_role = |word: &str| request.roles.iter().any(|(_, token)| token == word);
         let (words, mut tokens): (Vec<_>, Vec<_>) =
-            request.words.iter().cloned().partition(|word| request.in_model && !has_role(word));
+            request.words.iter().cloned().partition(|word| request.as_words && !has_role(word));
         for (_, token) in &request.roles {
-            tokens.extend((!tokens.contains(token) && self.tokenizer.token_id(token).is_none()).then(|| token.clone()));
+            if !tokens.contains(token) && self.tokenizer.token_id(token).is_none() {
+                tokens.push(token.clone());
+            }
         }
         let (added, skipped) = choose::choose(&mut self.tokenizer, &tokens, |word| request.special || has_role(word))?;
         (self.report.added, self.report.skipped) = (added, skipped);
@@ -96,11 +102,12 @@ impl TokenizerDraft<'_> {
         let assignments = assignments.collect::<Result<Vec<_>>>()?;
         let promoted = self.make_special(&assignments)?;
         if !self.report.added.is_empty() || !promoted.is_empty() {
-            let listed = self.report.added.iter().filter(|token| request.special && !has_role(&token.text));
-            let listed: Vec<&str> = listed.map(|token| token.text.as_str()).collect();
-            self.edits.files = register::files(&self.listings, &self.tokenizer, &promoted, &listed)?;
-            if let Some(place) = self.edits.files.iter().position(|file| file.0 == TOKENIZER) {
-                self.listings.tokenizer = JsonFile::parse(self.edits.files.remove(place).1)?;
+            let extra_special = self.report.added.iter().filter(|token| request.special && !has_role(&token.text));
+            let extra_special: Vec<&str> = extra_special.map(|token| token.text.as_str()).collect();
+            self.edits.files = register::files(&self.listings, &self.tokenizer, &promoted, &extra_special)?;
+            if let Some(position) = self.edits.files.iter().position(|(name, _)| name == TOKENIZER) {
+                let (_, text) = self.edits.files.remove(position);
+                self.listings.tokenizer = JsonFile::parse(text)?;
             }
         }
         for assignment in &assignments {
@@ -119,9 +126,10 @@ impl TokenizerDraft<'_> {
         Ok((words, unknown.filter(|&id| self.tokenizer.unknown_id().is_some_and(|old| old != id))))
     }
 
-    fn assignment<'a>(&self, role: TokenRole, token: &'a str) -> Result<Assignment<'a>> {
+    /// Looks up the id of the token that gets `role`.
+    fn assignment<'a>(&self, role: TokenRole, token: &'a str) -> Result<RoleAssignment<'a>> {
         if let Some(id) = self.tokenizer.token_id(token) {
-            return Ok(Assignment { role, token, id });
+            return Ok(RoleAssignment { role, token, id });
         }
         let reason = self.report.skipped.iter().find(|skipped| skipped.text == token).map(|skipped| skipped.reason);
         let spelling = if let Some(SkipReason::OneToken(id)) = reason { self.tokenizer.base_token(id) } else { None };
@@ -134,11 +142,12 @@ impl TokenizerDraft<'_> {
         )
     }
 
-    /// Registers the ordinary pieces that get a role as special tokens, as transformers would on loading.
-    fn make_special(&mut self, assignments: &[Assignment]) -> Result<Vec<u32>> {
+    /// Makes special tokens of the ordinary vocabulary entries that get a role, as transformers would when loading. It
+    /// returns their ids.
+    fn make_special(&mut self, assignments: &[RoleAssignment]) -> Result<Vec<u32>> {
         let mut promoted = Vec::new();
-        for &Assignment { token, id, .. } in assignments {
-            if self.tokenizer.added().all(|added| added.0 != id) {
+        for &RoleAssignment { token, id, .. } in assignments {
+            if self.tokenizer.added().all(|(added_id, _)| added_id != id) {
                 self.tokenizer.add([tokenizers::AddedToken::from(token, true)])?;
                 promoted.push(id);
                 self.report.resize.warnings.push(format!(
@@ -150,7 +159,7 @@ impl TokenizerDraft<'_> {
         Ok(promoted)
     }
 
-    /// Puts `words` and the `unknown` token into the tokenizer's model.
+    /// Inserts `words` into the base vocabulary, and sets its `unknown` token.
     fn extend_model(&mut self, words: &[String], unknown: Option<u32>) -> Result<()> {
         if words.is_empty() && unknown.is_none() {
             return Ok(());
@@ -166,12 +175,12 @@ impl TokenizerDraft<'_> {
         new.unknown = unknown.or(new.unknown);
         if unknown.is_some() && new.kind == TokenizerKind::Unigram {
             self.report.resize.warnings.push(
-                "most of transformers' classes for this kind of tokenizer have the old unknown token's id built in, and \
-                 go on giving it for text that they cannot spell"
+                "most of transformers' classes for this kind of tokenizer have the old unknown token's id built in, \
+                 and go on giving it for text that they cannot spell"
                     .into(),
             );
         }
-        let companions = Companions::of(self.folder, &old, &new)?;
+        let companions = CompanionFiles::of(self.folder, &old, &new)?;
         self.report.resize.warnings.extend(companions.warning());
         self.edits.files.extend(companions.rewritten);
         self.edits.tokens.left_out = companions.stale;
@@ -180,8 +189,8 @@ impl TokenizerDraft<'_> {
 
         self.tokenizer = Tokenizer::from_listings(&self.listings)?;
         inserted.confirm(&self.tokenizer)?;
-        if !inserted.stray.is_empty() {
-            let texts = inserted.stray.iter().map(|&id| self.tokenizer.decode(&[id]).map(quoted));
+        if !inserted.ambiguous_parts.is_empty() {
+            let texts = inserted.ambiguous_parts.iter().map(|&id| self.tokenizer.decode(&[id]).map(quoted));
             let texts = texts.collect::<Result<Vec<_>>>()?;
             let warning = format!(
                 "a text with none of the words is split as before unless it has one of these parts of them, which may \

@@ -21,35 +21,38 @@ struct NumberedAddedToken {
     token: AddedToken,
 }
 
-/// The name and the new text of each file that changes, now that `tokenizer` has more added tokens. The pieces with
-/// the ids `promoted` are among them, and the tokens `special` go into the list of special tokens that have no role.
-/// `vocab.json` and its like are not among the files: they define how words are split.
+/// The name and new text of each file that changes, now that `tokenizer` has more added tokens.
+///
+/// `promoted` are the ids of ordinary tokens that have become special. The tokens in `special` are appended to the list
+/// of special tokens without a role. Files such as `vocab.json` never change here, because they define how words are
+/// split.
 pub(super) fn files(
     listings: &Listings,
     tokenizer: &Tokenizer,
     promoted: &[u32],
     special: &[&str],
 ) -> Result<Vec<(String, String)>> {
-    let (registry, mut files) = (Registry::new(listings, tokenizer, promoted, special), Vec::new());
+    let (lists, mut files) = (AddedTokenLists::new(listings, tokenizer, promoted, special), Vec::new());
     for name in [TOKENIZER, CONFIG, SPECIAL_MAP, ADDED] {
         let Some(old) = listings.file(name)? else { continue };
         let mut new = old.clone();
-        registry.write(name, &mut new)?;
+        lists.write(name, &mut new)?;
         files.extend((new.text() != old.text()).then(|| (name.to_owned(), new.text().to_owned())));
     }
     Ok(files)
 }
 
-/// What the files must list once the tokens are added.
-struct Registry {
-    /// Every token beyond the base vocabulary, old ones too: if a file lacked one, loading would
-    /// move the new tokens down into the gap.
+/// The tokens that the files must list after the addition.
+struct AddedTokenLists {
+    /// Every token beyond the base vocabulary, including the old ones. If a file lacked one, loading it would shift the
+    /// new tokens down into the gap.
     tokens: BTreeMap<u32, AddedToken>,
+    /// The special tokens without a role that the files already list, and those to append.
     old_special: Vec<Value>,
     new_special: Vec<Value>,
 }
 
-impl Registry {
+impl AddedTokenLists {
     fn new(listings: &Listings, tokenizer: &Tokenizer, promoted: &[u32], special: &[&str]) -> Self {
         let listed = tokenizer.added().filter(|(id, _)| *id as usize >= tokenizer.base_size() || promoted.contains(id));
         let tokens: BTreeMap<_, _> = listed.map(|(id, token)| (id, token.clone())).collect();
@@ -68,7 +71,7 @@ impl Registry {
                 *file = JsonFile::parse(format!("{:#}\n", extended(file.get(&[]).unwrap_or_default(), entries)))?;
             }
             CONFIG => {
-                // With this key, transformers stops reading the other files' tokens, so it is never added.
+                // If this key is present, transformers ignores the tokens in the other files, so we never create it.
                 if let Some(decoder) = file.get(&[DECODER]) {
                     let entry = |(id, token): (&u32, &AddedToken)| {
                         (id.to_string(), json!(AddedTokenEntry::from(token.clone())))
@@ -83,17 +86,19 @@ impl Registry {
         Ok(())
     }
 
+    /// Appends the new special tokens to the file's list of special tokens without a role.
     fn write_special(&self, file: &mut JsonFile) {
         if self.new_special.is_empty() {
             return;
         }
         let list = |key| Some((key, file.get::<Vec<Value>>(&[key]).filter(|list| !list.is_empty())?));
-        // A new list hides the other file's, so it starts with those tokens.
+        // A new list overrides the list in the other file, so it must start with those tokens.
         let fresh = || (SPECIAL_LISTS[1], self.old_special.clone());
         let (key, list) = SPECIAL_LISTS.into_iter().find_map(list).unwrap_or_else(fresh);
         file.set(&[key], &[&list[..], &self.new_special].concat().into());
     }
 
+    /// Appends the tokens that `added_tokens` in `tokenizer.json` lacks.
     fn write_numbered(&self, file: &mut JsonFile) {
         let mut entries: Vec<Value> = file.get(&[ADDED_TOKENS]).unwrap_or_default();
         let listed: HashSet<u64> = entries.iter().filter_map(|entry| entry["id"].as_u64()).collect();
@@ -103,7 +108,7 @@ impl Registry {
     }
 }
 
-/// `object` with those of `entries` that it lacks.
+/// `object`, extended by the `entries` whose keys it does not have yet.
 fn extended(mut object: Map<String, Value>, entries: impl Iterator<Item = (String, Value)>) -> Value {
     for (key, value) in entries {
         object.entry(key).or_insert(value);

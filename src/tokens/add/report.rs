@@ -1,4 +1,4 @@
-//! What adding tokens did.
+//! The report of adding tokens.
 
 use std::fmt;
 
@@ -10,11 +10,12 @@ use crate::store::text::{quoted, some};
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct NewToken {
-    /// Its text. That of a [word](super::AddTokens::words) begins with a space if the token is for the word after one.
+    /// The token's text. For a [word](super::AddTokens::words), it begins with a space if this is the form that follows
+    /// a space.
     pub text: String,
-    /// Its id, which is its row.
+    /// The token's id, which is also its row in the embedding table.
     pub id: u32,
-    /// The ids that its text had before.
+    /// The ids that the old tokenizer gave to this text.
     pub pieces: Vec<u32>,
 }
 
@@ -24,7 +25,7 @@ pub struct NewToken {
 pub struct Skipped {
     /// The word.
     pub text: String,
-    /// Why not.
+    /// Why it was not added.
     pub reason: SkipReason,
 }
 
@@ -32,52 +33,52 @@ pub struct Skipped {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum SkipReason {
-    /// It is empty, or only space.
+    /// It is empty, or only whitespace.
     Blank,
-    /// It came earlier in the list, perhaps in a spelling that the tokenizer does not tell apart.
+    /// It appeared earlier in the list, possibly in a spelling that the tokenizer treats as the same.
     Duplicate,
-    /// It is already the one token with this id.
+    /// It already encodes as a single token, which has this id.
     OneToken(u32),
-    /// The vocabulary already spells the piece with this id so, as WordPiece does `##ing`, and no
-    /// two tokens can have one spelling.
+    /// It is already the spelling of the vocabulary entry with this id, such as WordPiece's `##ing`. Two tokens cannot
+    /// have the same spelling.
     Piece(u32),
-    /// The tokenizer cuts it into this many parts before its model sees it, as it does at spaces, so it cannot be
-    /// one of the model's [words](super::AddTokens::words).
+    /// The pre-tokenizer splits it into this many parts, at spaces for example, so it cannot be a single
+    /// [word](super::AddTokens::words) of the base vocabulary.
     Cut(usize),
 }
 
-/// A new token that does not come back from encoding and decoding.
+/// A new token whose text changes when it is encoded and then decoded.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct RoundTripFailure {
     /// The token's text.
     pub token: String,
-    /// A text that shows the damage: the token alone, or a sentence with it.
+    /// The text that was encoded: the token alone, or a sentence that contains it.
     pub text: String,
-    /// What comes back for that text.
+    /// The result of decoding it.
     pub decoded: String,
 }
 
-/// What [`add_tokens`](super::add_tokens) did. It prints as the command shows it.
+/// The result of [`add_tokens`](super::add_tokens). Its `Display` form is what `axtree add-tokens` prints.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct AddTokensReport {
-    /// The new tokens, in the order given. Their ids, with those of the parts, are consecutive.
+    /// The new tokens, in the order given. Their ids and those of the [`parts`](Self::parts) are together consecutive.
     pub added: Vec<NewToken>,
-    /// The new pieces that BPE's merges pass through on the way to a [word](super::AddTokens::words).
+    /// The intermediate tokens that BPE needs to build a new [word](super::AddTokens::words) by merges.
     pub parts: Vec<NewToken>,
-    /// The new tokens that decoding damages. A warning names them too.
+    /// The new tokens whose text changes when it is encoded and then decoded. A warning also names them.
     pub damaged: Vec<RoundTripFailure>,
-    /// The other words, in the order given.
+    /// The words that were not added, in the order given.
     pub skipped: Vec<Skipped>,
     /// The tokenizer files that now list the new tokens.
     pub files: Vec<String>,
-    /// What happened to the weights and the config.
+    /// The changes to the weights and the config, and all warnings.
     pub resize: ResizeReport,
 }
 
 impl AddTokensReport {
-    pub(super) fn warn_of_damage(&mut self) {
+    pub(super) fn warn_of_round_trip_failures(&mut self) {
         let shown = |RoundTripFailure { text, decoded, .. }: &RoundTripFailure| {
             format!("{} comes back as {}", quoted(text), quoted(decoded))
         };
@@ -109,7 +110,7 @@ impl fmt::Display for AddTokensReport {
             parts => writeln!(f, "added {parts} pieces that merges pass through")?,
         }
         for Skipped { text, reason } in &self.skipped {
-            let why = match reason {
+            let explanation = match reason {
                 SkipReason::Blank => continue,
                 SkipReason::Duplicate => "a duplicate".to_owned(),
                 SkipReason::OneToken(id) => format!("already one token, id {id}"),
@@ -120,7 +121,7 @@ impl fmt::Display for AddTokensReport {
                      whole as a token"
                 ),
             };
-            writeln!(f, "skipped {}: {why}", quoted(text))?;
+            writeln!(f, "skipped {}: {explanation}", quoted(text))?;
         }
         match self.skipped.iter().filter(|skipped| skipped.reason == SkipReason::Blank).count() {
             0 => {}

@@ -1,74 +1,77 @@
-//! What adding tokens is asked to do.
+//! The request for adding tokens.
 
 use super::roles::TokenRole;
 use super::rows::Init;
 use crate::checkpoint::Resize;
 
-/// The words and choices of [`add_tokens`](super::add_tokens).
+/// The tokens and options for [`add_tokens`](super::add_tokens). See the example there.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct AddTokens {
     pub(super) words: Vec<String>,
     pub(super) special: bool,
-    pub(super) in_model: bool,
+    /// Whether the words go into the base vocabulary, instead of becoming added tokens.
+    pub(super) as_words: bool,
     pub(super) roles: Vec<(TokenRole, String)>,
     pub(super) init: Init,
-    /// Tokens, each with the text that it starts like.
-    pub(super) likes: Vec<(String, String)>,
+    /// Pairs of a token and the text to initialize it from.
+    pub(super) like_texts: Vec<(String, String)>,
     pub(super) resize: Resize,
 }
 
 impl AddTokens {
-    /// Adds these words as ordinary tokens, whose rows start at the mean.
+    /// A request to add these words as ordinary tokens, with rows initialized to the mean of the existing rows.
     pub fn new(words: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self {
             words: words.into_iter().map(Into::into).collect(),
             special: false,
-            in_model: false,
+            as_words: false,
             roles: Vec::new(),
             init: Init::Mean,
-            likes: Vec::new(),
+            like_texts: Vec::new(),
             resize: Resize::new(),
         }
     }
 
-    /// Makes them special tokens: matched in their exact spelling, and left out of decoded text on
-    /// request.
+    /// Adds them as special tokens, which are matched only in their exact spelling, and which decoding can skip.
     pub fn special(mut self) -> Self {
         self.special = true;
         self
     }
 
-    /// Puts them into the tokenizer's own model, as pieces or merges, so that spaces and bytes work for them as for
-    /// any other word. A word may then take several ids: one after a space, one without, and some for the
-    /// [parts](super::AddTokensReport::parts) that merges pass through.
+    /// Inserts them into the tokenizer's base vocabulary, as entries or merges, instead of listing them as added
+    /// tokens. Spaces and non-ASCII bytes are then handled as for any other word.
+    ///
+    /// A word may then need several ids: one for its form after a space, one for its form without a space, and some for
+    /// the [intermediate tokens](super::AddTokensReport::parts) of BPE merges.
     pub fn words(mut self) -> Self {
-        self.in_model = true;
+        self.as_words = true;
         self
     }
 
-    /// Gives `token` a role, in the tokenizer and in the configs. It becomes a special token, and is added if the
+    /// Makes `token` the special token for `role`, in both the tokenizer and the configs. The token is added if the
     /// tokenizer lacks it.
     pub fn role(mut self, role: TokenRole, token: &str) -> Self {
         self.roles.push((role, token.into()));
         self
     }
 
-    /// Chooses where their rows start.
+    /// Chooses how the new rows are initialized.
     pub fn init(mut self, init: Init) -> Self {
         self.init = init;
         self
     }
 
-    /// Starts the rows of one of the tokens at the mean of the pieces of `text`, whatever [`init`](Self::init) says.
+    /// Initializes the rows of `token` to the mean of the rows of the tokens of `text`. This overrides
+    /// [`init`](Self::init) for that token.
     pub fn like(mut self, token: &str, text: &str) -> Self {
-        self.likes.push((token.into(), text.into()));
+        self.like_texts.push((token.into(), text.into()));
         self
     }
 
-    /// Writes the output with the choices of `resize`, such as `force`, `dry_run` and an axis map.
-    /// To pad the vocabulary, give it [`MultipleOf`](crate::checkpoint::Change::MultipleOf) for that axis; its `fill`
-    /// is for that padding.
+    /// Writes the output with the options of `resize`, such as `force`, `dry_run` and an axis map. To pad the
+    /// vocabulary, give it [`MultipleOf`](crate::checkpoint::Change::MultipleOf) for that axis. Its `fill` applies to
+    /// those padding rows.
     pub fn resize(mut self, resize: Resize) -> Self {
         self.resize = resize;
         self

@@ -1,4 +1,4 @@
-//! Giving a token a role, in the tokenizer's files and in the configs.
+//! Assigning a role, such as `pad` or `eos`, to a token in the tokenizer's files and in the configs.
 
 use serde_json::{Value, json};
 
@@ -10,24 +10,24 @@ use crate::store::json::JsonFile;
 use crate::surgery::Edits;
 use crate::tokens::Tokenizer;
 
-/// What a special token is for.
+/// The role of a special token.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum TokenRole {
-    /// It fills the shorter texts of a batch.
+    /// The padding token, which fills the shorter sequences of a batch.
     Pad,
-    /// It ends a text, and so stops generation.
+    /// The end-of-sequence token, which stops generation.
     Eos,
-    /// It begins a text.
+    /// The beginning-of-sequence token.
     Bos,
-    /// It hides a token from a masked language model.
+    /// The mask token of a masked language model.
     Mask,
-    /// It stands for text that the tokenizer cannot spell.
+    /// The unknown token, which replaces text that the tokenizer cannot encode.
     Unk,
 }
 
 impl TokenRole {
-    /// Its name in the configs' keys: `pad`, as in `pad_token` and `pad_token_id`.
+    /// The role's name in config fields: for example `pad`, as in `pad_token` and `pad_token_id`.
     pub fn name(self) -> &'static str {
         match self {
             Self::Pad => "pad",
@@ -39,19 +39,20 @@ impl TokenRole {
     }
 }
 
-/// A role with its new token.
-pub(super) struct Assignment<'a> {
+/// A role, and the token that is assigned to it.
+pub(super) struct RoleAssignment<'a> {
     pub role: TokenRole,
     pub token: &'a str,
     pub id: u32,
 }
 
-impl Assignment<'_> {
+impl RoleAssignment<'_> {
+    /// The config field that holds the role's id, such as `pad_token_id`.
     fn key(&self) -> String {
         format!("{}_token_id", self.role.name())
     }
 
-    /// Adds the settings of the tokenizer's config, the model's, and that for generation.
+    /// Adds the edits for the tokenizer's config, `config.json` and `generation_config.json`.
     pub fn set_in_configs(&self, model: &Model, listings: &Listings, edits: &mut Edits) -> Result<()> {
         let (key, main) = (self.key(), &model.map.main_scope);
         if self.role == TokenRole::Pad
@@ -65,7 +66,7 @@ impl Assignment<'_> {
                 self.id
             );
         }
-        if listings.file(CONFIG)?.is_none() && edits.files.iter().all(|file| file.0 != CONFIG) {
+        if listings.file(CONFIG)?.is_none() && edits.files.iter().all(|(name, _)| name != CONFIG) {
             edits.files.push((CONFIG.into(), "{}\n".into()));
         }
         let mut set = |file: &str, key: &str, value: Value| {
@@ -76,35 +77,36 @@ impl Assignment<'_> {
         }
         let generation = listings.file(GENERATION_CONFIG)?.as_ref().map(ModelConfig::of).unwrap_or_default();
         let is_for_generation = matches!(self.role, TokenRole::Pad | TokenRole::Eos | TokenRole::Bos);
-        for (file, config, main, is_read) in [
+        for (file, config, main, is_always_set) in [
             (crate::folder::CONFIG, &model.settings, main, true),
             (GENERATION_CONFIG, &generation, &ConfigScope::default(), is_for_generation),
         ] {
             for scope in config.text_scopes(main) {
                 let (old, forced) = (config.stated(&scope.key(&key)), scope.key(&format!("forced_{key}")));
-                if old.is_some() || (is_read && scope == *main) {
-                    set(file, &scope.key(&key), self.in_place_of(old));
+                if old.is_some() || (is_always_set && scope == *main) {
+                    set(file, &scope.key(&key), self.replacement_for(old));
                 }
                 if old.is_some() && config.stated(&forced) == old {
-                    set(file, &forced, self.in_place_of(old));
+                    set(file, &forced, self.replacement_for(old));
                 }
             }
         }
         Ok(())
     }
 
-    /// A list of ids that end generation keeps them, since the model has learnt to write them.
-    fn in_place_of(&self, old: Option<&Value>) -> Value {
-        let Some(Value::Array(others)) = old else { return self.id.into() };
-        [self.id.into()].into_iter().chain(others.iter().filter(|other| **other != self.id).cloned()).collect()
+    /// The new value for a config field. If the field is a list of ids, such as those that end generation, the old ids
+    /// stay after the new one, because the model was trained to produce them.
+    fn replacement_for(&self, old: Option<&Value>) -> Value {
+        let Some(Value::Array(old_ids)) = old else { return self.id.into() };
+        [self.id.into()].into_iter().chain(old_ids.iter().filter(|id| **id != self.id).cloned()).collect()
     }
 
-    /// The token that had the role. Where the tokenizer's class has it built in, only the model's config tells.
+    /// The token that had `role` until now. If the tokenizer's class hard-codes it, only the model's config names it.
     fn old_token(&self, role: TokenRole, model: &Model, tokenizer: &Tokenizer) -> Option<String> {
         let key = format!("{}_token_id", role.name());
         let in_config = || Some(*ids_in(&key, model.settings.get(&model.map.main_scope.key(&key))?).first()? as u32);
         let id = tokenizer.special_id(&format!("{}_token", role.name())).or_else(in_config)?;
-        tokenizer.added().find(|token| token.0 == id).map(|token| token.1.content.clone())
+        tokenizer.added().find(|&(added_id, _)| added_id == id).map(|(_, token)| token.content.clone())
     }
 
     /// Makes the padding and the post-processor of `tokenizer.json` use the token.
@@ -122,34 +124,42 @@ impl Assignment<'_> {
         let (Some(old), Some(mut processor)) = (old, file.get::<Value>(&["post_processor"])) else { return };
         if self.replace_in_template(&mut processor, old, bos == eos) {
             file.set(&["post_processor"], &processor);
-            // transformers 5 makes such a post-processor anew, from `cls_token` and `sep_token`.
-            if processor.get(self.end()).is_some() {
+            // transformers 5 rebuilds this kind of post-processor from `cls_token` and `sep_token`.
+            if processor.get(self.processor_key()).is_some() {
                 for name in [CONFIG, SPECIAL_MAP] {
-                    edits.tokens.settings.push((name.into(), vec![format!("{}_token", self.end())], self.token.into()));
+                    edits.tokens.settings.push((
+                        name.into(),
+                        vec![format!("{}_token", self.processor_key())],
+                        self.token.into(),
+                    ));
                 }
             }
         }
     }
 
-    /// The role's key in `BertProcessing` and `RobertaProcessing`, which have a token and its id for each end of a text.
-    fn end(&self) -> &'static str {
+    /// The role's key in `BertProcessing` and `RobertaProcessing`, which store a token and its id for each end of a
+    /// text.
+    fn processor_key(&self) -> &'static str {
         if self.role == TokenRole::Bos { "cls" } else { "sep" }
     }
 
-    /// Says whether the template had `old`. If that `has_both_roles`, its place tells which it has.
+    /// Replaces the token `old` in a post-processor, and returns whether it was there. If `old` is both the BOS and the
+    /// EOS token (`has_both_roles`), it counts as BOS in the first position of a template and as EOS elsewhere.
     fn replace_in_template(&self, processor: &mut Value, old: &str, has_both_roles: bool) -> bool {
         if let Some(Value::Array(steps)) = processor.get_mut("processors") {
             return steps.iter_mut().any(|step| self.replace_in_template(step, old, has_both_roles));
         }
-        if let Some(token_and_id) = processor.get_mut(self.end()).filter(|token_and_id| token_and_id[0] == old) {
+        if let Some(token_and_id) =
+            processor.get_mut(self.processor_key()).filter(|token_and_id| token_and_id[0] == old)
+        {
             *token_and_id = json!([self.token, self.id]);
             return true;
         }
         let mut is_changed = false;
         for template in ["single", "pair"] {
             let Some(Value::Array(items)) = processor.get_mut(template) else { continue };
-            for (place, item) in items.iter_mut().enumerate() {
-                let has_role = !has_both_roles || (place == 0) == (self.role == TokenRole::Bos);
+            for (position, item) in items.iter_mut().enumerate() {
+                let has_role = !has_both_roles || (position == 0) == (self.role == TokenRole::Bos);
                 if let Some(name) = item.pointer_mut("/SpecialToken/id").filter(|name| has_role && **name == old) {
                     (*name, is_changed) = (self.token.into(), true);
                 }

@@ -1,4 +1,4 @@
-//! Finding the new tokens that do not come back from encoding and decoding.
+//! Finding the new tokens whose text changes when it is encoded and then decoded.
 
 use std::collections::{HashMap, HashSet};
 
@@ -6,14 +6,17 @@ use super::report::{NewToken, RoundTripFailure};
 use crate::error::Result;
 use crate::tokens::Tokenizer;
 
-/// What stands before and after a token in the texts that are tried.
+/// The text before and after a token in each test sentence.
 const CONTEXTS: [(&str, &str); 3] = [("", ""), ("see the ", " at dusk"), ("see the ", ", too")];
-/// A word that any tokenizer can spell.
+/// A word that any tokenizer can encode.
 const PLAIN_WORD: &str = "cat";
 
-/// What the old tokenizer makes of the texts. What it changes too, such as the case, is no new token's fault.
+/// The round trips of the test sentences through the old tokenizer. A change that it also makes, such as lowercasing,
+/// is not blamed on a new token.
 pub(super) struct RoundTrips {
+    /// The contexts in which an ordinary word survives the round trip.
     contexts: Vec<(&'static str, &'static str)>,
+    /// The decoded form of each test sentence.
     before: HashMap<String, String>,
 }
 
@@ -25,7 +28,7 @@ impl RoundTrips {
     pub fn before(tokenizer: &Tokenizer, words: &[String]) -> Result<Self> {
         let mut trips = Self { contexts: Vec::new(), before: HashMap::new() };
         for (front, back) in CONTEXTS {
-            // With no decoder, or one that puts a space before commas, no word comes back in this context.
+            // If there is no decoder, or it puts a space before commas, no word survives in this context.
             let text = format!("{front}{PLAIN_WORD}{back}");
             if round_trip(tokenizer, &text)?.trim() != text {
                 continue;
@@ -38,19 +41,19 @@ impl RoundTrips {
         Ok(trips)
     }
 
-    /// For each of the tokens that `tokenizer` now damages, the first text that shows it.
+    /// For each added token that fails the round trip through `tokenizer`, the first sentence that shows the failure.
     pub fn damaged(&self, tokenizer: &Tokenizer, added: &[NewToken]) -> Result<Vec<RoundTripFailure>> {
         let (mut damaged, mut seen) = (Vec::new(), HashSet::new());
         for token in added.iter().filter(|token| seen.insert(token.text.trim())) {
             for (front, back) in &self.contexts {
-                // A token's own spaces take the place of the context's.
+                // If the token has its own leading or trailing space, that replaces the space of the context.
                 let front = if token.text.starts_with(' ') { front.trim_end() } else { front };
                 let back = if token.text.ends_with(' ') { back.trim_start() } else { back };
                 let text = format!("{front}{}{back}", token.text);
                 let decoded = round_trip(tokenizer, &text)?;
                 let normalized = tokenizer.normalized(&text)?;
-                let intact = [Some(&text), Some(&normalized), self.before.get(text.trim())];
-                if !intact.into_iter().flatten().any(|expected| expected.trim() == decoded.trim()) {
+                let acceptable = [Some(&text), Some(&normalized), self.before.get(text.trim())];
+                if !acceptable.into_iter().flatten().any(|expected| expected.trim() == decoded.trim()) {
                     damaged.push(RoundTripFailure { token: token.text.clone(), text, decoded });
                     break;
                 }

@@ -1,4 +1,4 @@
-//! Putting words into the tokenizer's own model, where spaces and bytes work for them as for any other word.
+//! Inserting words into the tokenizer's base vocabulary, where spaces and bytes are handled as for any other word.
 
 use std::collections::{HashMap, HashSet};
 
@@ -8,39 +8,40 @@ use crate::store::text::quoted;
 use crate::tokens::Tokenizer;
 use crate::tokens::vocabulary::{TokenizerKind, Vocabulary};
 
-/// What was put into the model.
+/// The result of inserting words.
 #[derive(Default)]
-pub(super) struct Inserted {
+pub(super) struct InsertedWords {
     pub added: Vec<NewToken>,
     pub parts: Vec<NewToken>,
     pub skipped: Vec<Skipped>,
-    /// The pieces that can now form in a text with none of the words. Every other part holds one of these.
-    pub stray: Vec<u32>,
-    /// The text of each form of a word, as the model gets it, with its id.
+    /// The new pieces that can also form in text that has none of the words. Every other part contains one of these.
+    pub ambiguous_parts: Vec<u32>,
+    /// Each form of each word, as the pre-tokenizer outputs it, with its id.
     forms: Vec<(String, u32)>,
 }
 
-/// A word as it stands in some place.
+/// One form of a word, such as the form at the start of a text or the form after a space.
 struct WordForm {
-    /// With a space in front, if that is a part of the token.
+    /// The token's text, with a leading space if that is part of the token.
     text: String,
-    /// What the model gets.
+    /// The same text after normalization and pre-tokenization, such as `Ġword`.
     word: String,
 }
 
-struct Inserter<'a> {
+/// The state of an insertion. `old` is the vocabulary before any word was inserted.
+struct WordInserter<'a> {
     model: &'a mut Vocabulary,
     old: Vocabulary,
-    /// For each new piece, the old ones that its text had.
+    /// For each new piece, the ids that the old vocabulary split its text into.
     made_of: HashMap<u32, Vec<u32>>,
-    inserted: Inserted,
+    inserted: InsertedWords,
 }
 
-/// Makes each of `words` one piece of `model`, both at the start of a text and after a space. `tokenizer` has the
-/// steps before the model.
-pub(super) fn insert(model: &mut Vocabulary, tokenizer: &Tokenizer, words: &[String]) -> Result<Inserted> {
+/// Makes each of `words` a single piece of `model`, both at the start of a text and after a space. `tokenizer` supplies
+/// the normalizer and the pre-tokenizer.
+pub(super) fn insert(model: &mut Vocabulary, tokenizer: &Tokenizer, words: &[String]) -> Result<InsertedWords> {
     let (old, mut seen) = (model.clone(), HashSet::new());
-    let mut inserter = Inserter { model, old, made_of: HashMap::new(), inserted: Inserted::default() };
+    let mut inserter = WordInserter { model, old, made_of: HashMap::new(), inserted: InsertedWords::default() };
     for text in words {
         let word = text.trim();
         let (forms, parts) = forms(tokenizer, word)?;
@@ -50,19 +51,21 @@ pub(super) fn insert(model: &mut Vocabulary, tokenizer: &Tokenizer, words: &[Str
             Some(first) if !seen.insert(first.word.clone()) => Some(SkipReason::Duplicate),
             Some(_) => {
                 let reasons = forms.into_iter().map(|form| inserter.insert(form)).collect::<Result<Vec<_>>>()?;
+                // The word is skipped only if every one of its forms was skipped.
                 reasons[0].filter(|_| reasons.iter().all(Option::is_some))
             }
         };
         inserter.inserted.skipped.extend(reason.map(|reason| Skipped { text: text.clone(), reason }));
     }
-    let Inserter { mut inserted, .. } = inserter;
+    let WordInserter { mut inserted, .. } = inserter;
     let words: HashSet<u32> = inserted.added.iter().map(|token| token.id).collect();
-    inserted.stray.retain(|id| !words.contains(id));
+    inserted.ambiguous_parts.retain(|id| !words.contains(id));
     Ok(inserted)
 }
 
-impl Inserted {
-    /// Checks the words with `tokenizer`, which was loaded from the new files, and gives the parts their texts.
+impl InsertedWords {
+    /// Checks that each word is a single id in `tokenizer`, which was loaded from the new files. It also replaces the
+    /// text of each part with its decoded form.
     pub fn confirm(&mut self, tokenizer: &Tokenizer) -> Result<()> {
         for (word, id) in &self.forms {
             let ids = tokenizer.split_word(word)?;
@@ -72,27 +75,29 @@ impl Inserted {
     }
 }
 
-/// The forms in which the model gets `word` whole, and the number of parts that it is cut into when alone.
+/// The forms in which `word` passes the pre-tokenizer in one part, and the number of parts that it is split into alone.
 fn forms(tokenizer: &Tokenizer, word: &str) -> Result<(Vec<WordForm>, usize)> {
-    let cut = |text: &str| {
+    let pre_tokenize = |text: &str| {
         let mut parts = Vec::new();
-        tokenizer.for_each_word(text, |part| parts.push(part.to_owned())).map(|added| (parts, added as usize))
+        tokenizer
+            .for_each_word(text, |part| parts.push(part.to_owned()))
+            .map(|added_tokens| (parts, added_tokens as usize))
     };
-    let (alone, added) = cut(word)?;
-    let ([whole], 0) = (&alone[..], added) else { return Ok((Vec::new(), alone.len() + added)) };
+    let (alone, added_tokens) = pre_tokenize(word)?;
+    let ([whole], 0) = (&alone[..], added_tokens) else { return Ok((Vec::new(), alone.len() + added_tokens)) };
     let mut forms = vec![WordForm { text: word.into(), word: whole.clone() }];
 
-    // A model such as Llama's gets the whole text, and so the word before is taken off the front.
-    let (before, mut spaced) = (cut("x")?.0.concat(), cut(&format!("x {word}"))?.0);
+    // Llama's tokenizer has no pre-tokenizer that splits at spaces, so the preceding word is stripped from the front.
+    let (before, mut spaced) = (pre_tokenize("x")?.0.concat(), pre_tokenize(&format!("x {word}"))?.0);
     spaced.iter_mut().take(1).for_each(|first| *first = first.strip_prefix(&before).unwrap_or(first).into());
     spaced.retain(|part| !part.is_empty());
     if let [spaced] = &spaced[..]
         && spaced != whole
     {
-        // Second, so that it can use the merges of the bare form, and fewer new parts are needed.
+        // This form comes second, so that it can reuse the merges of the bare form and needs fewer new parts.
         forms.push(WordForm { text: format!(" {word}"), word: spaced.clone() });
     }
-    // SentencePiece's mark would keep the word from being found in a script that has no spaces.
+    // In a script without spaces, a form that starts with SentencePiece's `▁` would rarely match.
     if let Some(bare) = whole.strip_prefix('▁').filter(|bare| bare.starts_with(is_written_without_spaces)) {
         forms[0].text = format!(" {word}");
         forms.push(WordForm { text: word.into(), word: bare.into() });
@@ -105,8 +110,8 @@ fn is_written_without_spaces(character: char) -> bool {
     matches!(character as u32, 0xe00..=0x109f | 0x1780..=0x17ff | 0x3040..=0x30ff | 0x3400..=0x9fff | 0x20000..=0x3ffff)
 }
 
-impl Inserter<'_> {
-    /// Makes one piece of `form`, or says why there is no need.
+impl WordInserter<'_> {
+    /// Makes a single piece for one form of a word, or returns the reason why none is needed.
     fn insert(&mut self, WordForm { text, word }: WordForm) -> Result<Option<SkipReason>> {
         let (piece, first_new) = ([&word, self.model.suffix()].concat(), self.old.len() as u32);
         let pieces = self.old.split(&word);
@@ -120,17 +125,18 @@ impl Inserter<'_> {
         if self.inserted.added.iter().rev().take(2).any(|token| token.id == id) {
             return Ok(Some(SkipReason::Duplicate));
         }
-        // It has been made as a part, perhaps of an earlier word.
-        if let Some(place) = self.inserted.parts.iter().rposition(|part| part.id == id) {
-            self.inserted.parts.remove(place);
+        // The piece may already exist as an intermediate part, possibly of an earlier word. It is now a word instead.
+        if let Some(position) = self.inserted.parts.iter().rposition(|part| part.id == id) {
+            self.inserted.parts.remove(position);
         }
         self.inserted.added.push(NewToken { text, id, pieces });
         self.inserted.forms.push((word, id));
         Ok(None)
     }
 
-    /// For Unigram, the score of the rarest piece that `word` has now. That beats their sum, and is no lower than
-    /// any score so far, by which unknown characters are scored.
+    /// The Unigram score for a new word: that of the rarest piece that the word is split into now. It is higher than
+    /// the sum of those pieces' scores, so the word wins. It does not lower the minimum score, from which unknown
+    /// characters are scored.
     fn score(&self, word: &str) -> f64 {
         if self.model.kind != TokenizerKind::Unigram {
             return 0.0;
@@ -142,20 +148,20 @@ impl Inserter<'_> {
         scores.fold(0.0, f64::min)
     }
 
-    /// Adds merges until `word` is one piece, and gives that. They come after all old merges, so they only join the
-    /// tokens that a text had before.
+    /// Adds merges until `word` is a single piece, and returns its id. The new merges rank after all existing ones, so
+    /// they only join tokens that the old tokenizer would have produced.
     fn merge_up(&mut self, word: &str) -> Result<u32> {
         let symbols: Vec<String> = self.model.symbols(word, true, true).map(String::from).collect();
         for (symbol, character) in symbols.into_iter().zip(word.chars()) {
             if self.model.id(&symbol).is_none() {
                 let id = self.push_part(symbol, self.old.split(&character.to_string()));
-                self.inserted.stray.push(id);
+                self.inserted.ambiguous_parts.push(id);
             }
         }
         loop {
             let ids = self.model.split(word);
-            // Any text with the first pair side by side is split anew, and the longest pair is the least likely to be
-            // in one. Each further pair then holds the piece before it.
+            // Any text that contains the first merged pair is tokenized differently, so we start with the longest pair,
+            // which is the least likely to occur elsewhere. Each later pair then contains the previous result.
             let pairs = ids.windows(2).map(|pair| ([pair[0], pair[1]], self.model.joined([pair[0], pair[1]])));
             let rank = |(pair, joined): &([u32; 2], String)| {
                 (self.model.id(joined).is_none(), joined.chars().count(), pair[0] + pair[1])
@@ -168,11 +174,14 @@ impl Inserter<'_> {
                 let pieces = pair.iter().flat_map(|id| self.made_of.get(id).cloned().unwrap_or(vec![*id])).collect();
                 self.push_part(joined, pieces)
             });
-            self.inserted.stray.extend(pair.iter().all(|id| !self.made_of.contains_key(id)).then_some(result));
+            if pair.iter().all(|id| !self.made_of.contains_key(id)) {
+                self.inserted.ambiguous_parts.push(result);
+            }
             self.model.push_merge(pair, result);
         }
     }
 
+    /// Adds an intermediate piece, whose text the old vocabulary split into `pieces`.
     fn push_part(&mut self, piece: String, pieces: Vec<u32>) -> u32 {
         let id = self.model.push(piece.clone(), 0.0);
         self.made_of.insert(id, pieces.clone());

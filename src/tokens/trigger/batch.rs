@@ -1,4 +1,4 @@
-//! Padded prompts as named arrays, and putting learned vectors into their slots.
+//! A padded batch of prompts as named arrays, and inserting learned vectors into its slots.
 
 use super::Prompt;
 use crate::Tree;
@@ -8,19 +8,20 @@ use crate::error::{Result, ensure};
 use crate::host::try_vec;
 use crate::trace::NamedArray;
 
-/// Bound prompts, padded on the right. Every array has the axes `[batch, position]`.
+/// A batch of prompts from [`Trigger::batch`](super::Trigger::batch), padded on the right. Every array has the axes
+/// `[batch, position]`. See the example of [`insert`](Self::insert).
 #[derive(Clone, Debug, Tree)]
 pub struct Batch {
-    /// The `i32` ids. The slots hold the trigger's own id, so embed
+    /// The token ids, as `i32`. The slots hold the trigger's id, which may be outside the embedding table, so embed
     /// [`lookup_ids`](Self::lookup_ids) instead.
     pub ids: NamedArray,
-    /// False in the padding.
+    /// True for real tokens, and false for padding.
     pub attention_mask: NamedArray,
-    /// True in the slots.
+    /// True at the trigger's slots.
     pub trigger_mask: NamedArray,
-    /// Which learned vector a slot takes, as `i32`; -1 elsewhere.
+    /// At each slot, the index of the learned vector that it takes, as `i32`. It is -1 elsewhere.
     pub virtual_indices: NamedArray,
-    /// Which occurrence a slot belongs to, as `i32`; -1 elsewhere.
+    /// At each slot, the index of the trigger occurrence that it belongs to, as `i32`. It is -1 elsewhere.
     pub occurrence_indices: NamedArray,
     #[tree(static)]
     lookup_id: u32,
@@ -32,7 +33,11 @@ impl Batch {
     pub(super) fn pad(prompts: &[Prompt], length: usize, pad_id: u32, lookup_id: u32, slots: usize) -> Result<Self> {
         let by_slot = |values: fn(&Prompt) -> Vec<usize>| {
             grid(prompts, length, -1, |prompt, row| {
-                prompt.token_indices().into_iter().zip(values(prompt)).for_each(|(at, value)| row[at] = value as i32);
+                prompt
+                    .token_indices()
+                    .into_iter()
+                    .zip(values(prompt))
+                    .for_each(|(position, value)| row[position] = value as i32);
             })
         };
         Ok(Self {
@@ -48,17 +53,18 @@ impl Batch {
         })
     }
 
-    /// The ids, with [`Trigger::lookup_id`](super::Trigger::lookup_id) in the slots, so that all of
-    /// them lie inside the frozen embedding table.
+    /// The ids with [`Trigger::lookup_id`](super::Trigger::lookup_id) in the slots, so that every id is inside the
+    /// frozen embedding table.
     pub fn lookup_ids(&self) -> Result<NamedArray> {
         self.trigger_mask.where_(self.lookup_id, &self.ids)
     }
 
-    /// Puts the learned `vectors`, `[slot, embed]`, into the slots of `embeddings`,
-    /// `[batch, position, embed]`. It works inside [`jit`](crate::jit), and gradients reach both.
+    /// Replaces the embeddings at the trigger's slots with the learned `vectors`. `embeddings` has the axes `[batch,
+    /// position, embed]`, and `vectors` has `[slot, embed]`. This works inside [`jit`](crate::jit), and is
+    /// differentiable with respect to both.
     ///
-    /// The `embed` axis may have any name. The vectors take the dtype of the embeddings, so they can
-    /// be trained in `f32` against a `bf16` model.
+    /// The `embed` axis may have any name. The vectors are cast to the dtype of the embeddings, so they can be trained
+    /// in `f32` against a `bf16` model.
     ///
     /// ```
     /// use axtree::prelude::*;
@@ -74,6 +80,12 @@ impl Batch {
     /// assert_eq!(inputs.to_vec::<f32>()?, [0.0, 0.0, 7.0, 8.0, 0.0]);
     /// # Ok::<(), axtree::Error>(())
     /// ```
+    ///
+    /// # Errors
+    ///
+    /// - [`Axis`](crate::ErrorKind::Axis) if `vectors` has no `slot` axis with one entry for each slot, or the other
+    ///   axes do not match those of `embeddings`.
+    /// - [`DType`](crate::ErrorKind::DType) if the embeddings are not floats.
     pub fn insert(&self, embeddings: &NamedArray, vectors: &NamedArray) -> Result<NamedArray> {
         operation("insert", || {
             let slot = vectors.axis("slot")?;
@@ -96,7 +108,7 @@ impl Batch {
     }
 }
 
-/// A `[batch, position]` array of `padding`, in which `write` has filled each prompt's positions.
+/// Builds a `[batch, position]` array that is filled with `padding`, and lets `write` fill each prompt's positions.
 fn grid<T: Element>(
     prompts: &[Prompt],
     length: usize,

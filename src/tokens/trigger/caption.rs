@@ -1,10 +1,10 @@
-//! Putting a trigger into a caption.
+//! Substituting a trigger for a placeholder in a caption.
 
 use std::ops::Range;
 
 use crate::error::{Result, ensure};
 
-/// The mark in a caption that stands for the trigger: `[trigger]` by default.
+/// The marker in a caption that is replaced by the trigger. The default is `[trigger]`.
 ///
 /// ```
 /// use axtree::tokens::Placeholder;
@@ -29,7 +29,7 @@ impl Default for Placeholder {
 }
 
 impl Placeholder {
-    /// A placeholder with another spelling, such as `{}`.
+    /// A placeholder with a custom marker, such as `{}`.
     pub fn new(mark: impl Into<String>) -> Self {
         Self { mark: mark.into(), required: true, rejects_conflicts: true }
     }
@@ -40,17 +40,19 @@ impl Placeholder {
         self
     }
 
-    /// Accepts a caption that already holds the trigger. Those occurrences get no span.
+    /// Accepts a caption that already contains the trigger. Those occurrences are not included in the spans.
     pub fn allow_conflicts(mut self) -> Self {
         self.rejects_conflicts = false;
         self
     }
 
-    /// Replaces every placeholder in `caption` by `trigger`.
+    /// Replaces every placeholder in `caption` with `trigger`. See the example of [`Placeholder`].
     ///
-    /// It fails with [`TriggerPlaceholder`](crate::ErrorKind::TriggerPlaceholder) if there is none,
-    /// and with [`TriggerConflict`](crate::ErrorKind::TriggerConflict) if the trigger would also
-    /// stand anywhere else.
+    /// # Errors
+    ///
+    /// - [`TriggerPlaceholder`](crate::ErrorKind::TriggerPlaceholder) if the caption has no placeholder, or if the
+    ///   placeholder or the trigger is empty.
+    /// - [`TriggerConflict`](crate::ErrorKind::TriggerConflict) if the trigger would also appear anywhere else.
     pub fn replace(&self, caption: &str, trigger: &str) -> Result<Caption> {
         ensure!(!self.mark.is_empty(), TriggerPlaceholder, "the placeholder is empty");
         ensure!(!trigger.is_empty(), TriggerPlaceholder, "the trigger is empty");
@@ -78,7 +80,7 @@ impl Placeholder {
     }
 }
 
-/// A text, and where the trigger stands in it.
+/// A text, and the positions of the trigger in it. See the example of [`Placeholder`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Caption {
     text: String,
@@ -95,12 +97,12 @@ impl Caption {
         &self.text
     }
 
-    /// Each occurrence, in bytes.
+    /// The byte range of each occurrence of the trigger.
     pub fn spans(&self) -> &[Range<usize>] {
         &self.spans
     }
 
-    /// Each occurrence, in Unicode code points, as Python counts.
+    /// The range of each occurrence in Unicode code points, which is how Python indexes strings.
     pub fn char_spans(&self) -> Vec<Range<usize>> {
         let (mut bytes, mut chars) = (0, 0);
         let mut advance = |to: usize| {

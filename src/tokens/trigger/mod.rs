@@ -18,10 +18,10 @@ use super::chat::ChatTemplate;
 use super::tokenizer::Tokenizer;
 use crate::error::{Result, bail, ensure, err};
 
-/// A word that stands for several learned vectors.
+/// A word that expands to several slots in a prompt, each of which takes a learned vector.
 ///
-/// It is one token in a private copy of the tokenizer, so neither the caller's tokenizer nor the
-/// model's embedding table changes.
+/// The word is registered as a single token in a private copy of the tokenizer, so neither the caller's tokenizer nor
+/// the model's embedding table changes.
 ///
 /// ```
 /// use axtree::tokens::{Tokenizer, Trigger, TriggerOptions};
@@ -31,6 +31,9 @@ use crate::error::{Result, bail, ensure, err};
 /// let prompt = trigger.bind("a photo of <dog>")?;
 /// assert_eq!(prompt.token_spans(), [4..6]); // after [CLS], a, photo, of
 /// assert_eq!(prompt.trigger_mask(), [false, false, false, false, true, true, false]);
+/// assert_eq!(prompt.token_indices(), [4, 5]);
+/// assert_eq!((prompt.virtual_indices(), prompt.occurrence_indices()), (vec![0, 1], vec![0, 0]));
+/// assert_eq!(trigger.id(), Some(tokenizer.vocab_size() as u32));
 /// # Ok::<(), axtree::Error>(())
 /// ```
 #[derive(Clone)]
@@ -38,21 +41,32 @@ pub struct Trigger {
     word: String,
     tokenizer: Tokenizer,
     template: Option<ChatTemplate>,
-    /// Absent in stock mode.
-    ids: Option<Ids>,
+    /// `None` in stock mode, where the trigger stays ordinary text.
+    ids: Option<TriggerIds>,
     vocab_limit: usize,
     pad_id: u32,
     options: TriggerOptions,
 }
 
+/// The ids of a registered trigger.
 #[derive(Clone, Copy)]
-struct Ids {
-    own: u32,
+struct TriggerIds {
+    /// The id of the trigger's new token.
+    token: u32,
+    /// An id inside the embedding table, which is looked up in its place.
     lookup: u32,
 }
 
 impl Trigger {
     /// Registers `word` in a copy of `tokenizer`. A word that is already a token keeps its id.
+    ///
+    /// # Errors
+    ///
+    /// - [`TriggerNotFound`](crate::ErrorKind::TriggerNotFound) if `word` is empty.
+    /// - [`TriggerBinding`](crate::ErrorKind::TriggerBinding) if `slots` or `pad_to_multiple_of` is 0.
+    /// - [`TriggerAtomicity`](crate::ErrorKind::TriggerAtomicity) if the word cannot be a single token, is the unknown
+    ///   token, or has no lookup id inside the embedding table.
+    /// - [`Tokenizer`](crate::ErrorKind::Tokenizer) if a chat template is needed, but is missing or invalid.
     pub fn new(tokenizer: &Tokenizer, word: &str, options: TriggerOptions) -> Result<Self> {
         ensure!(!word.is_empty(), TriggerNotFound, "the trigger is empty");
         ensure!(options.slots > 0, TriggerBinding, "a trigger needs at least one slot");
@@ -66,32 +80,42 @@ impl Trigger {
         Ok(Self { word: word.to_owned(), tokenizer, template, ids, vocab_limit, pad_id, options })
     }
 
-    /// The trigger's own id, which fills its slots and may lie beyond the embedding table. There
-    /// is none in stock mode.
+    /// The trigger's token id, which fills its slots and may be outside the embedding table. It is `None` in [stock
+    /// mode](TriggerOptions::stock).
     pub fn id(&self) -> Option<u32> {
-        self.ids.map(|ids| ids.own)
+        self.ids.map(|ids| ids.token)
     }
 
-    /// An id inside the embedding table to look up in the slots: the first that the word had as
-    /// ordinary text. There is none in stock mode.
+    /// An id inside the embedding table that can be looked up at the slots. It is the first id of the word when encoded
+    /// as ordinary text, and `None` in [stock mode](TriggerOptions::stock).
     pub fn lookup_id(&self) -> Option<u32> {
         self.ids.map(|ids| ids.lookup)
     }
 
-    /// Renders `text` as one user message, tokenizes it, and expands each occurrence of the trigger,
-    /// inside a longer word too, to its slots.
+    /// Renders `text` as a single user message, tokenizes it, and expands each occurrence of the trigger to its slots.
+    /// An occurrence inside a longer word counts too. See the example of [`Trigger`].
+    ///
+    /// # Errors
+    ///
+    /// - [`TriggerNotFound`](crate::ErrorKind::TriggerNotFound) if the text does not contain the trigger.
+    /// - [`TriggerConflict`](crate::ErrorKind::TriggerConflict) if the chat template adds, drops or changes an
+    ///   occurrence.
+    /// - [`TriggerAtomicity`](crate::ErrorKind::TriggerAtomicity) if another added token overlaps an occurrence.
+    /// - [`TriggerTruncation`](crate::ErrorKind::TriggerTruncation) if `max_length` would cut off an occurrence.
+    /// - [`Tokenizer`](crate::ErrorKind::Tokenizer) if the template fails, or another token is outside the embedding
+    ///   table.
     pub fn bind(&self, text: impl AsRef<str>) -> Result<Prompt> {
         let caption = self.render(text.as_ref())?;
         let encoding = self.tokenizer.encoding(caption.text(), self.template.is_none())?;
-        let places = caption.spans().iter().map(|span| self.place(&encoding, &caption, span));
-        let places = places.collect::<Result<Vec<_>>>()?;
-        self.check_table(&encoding, &places)?;
+        let token_ranges = caption.spans().iter().map(|span| self.token_range(&encoding, &caption, span));
+        let token_ranges = token_ranges.collect::<Result<Vec<_>>>()?;
+        self.check_ids_in_table(&encoding, &token_ranges)?;
 
-        let to_expand = if self.options.stock { &[] } else { &places[..] };
+        let to_expand = if self.options.stock { &[] } else { &token_ranges[..] };
         let mut prompt = Prompt::expanded(caption, encoding.get_ids(), to_expand, self.options.slots)?;
         if let Some(max_length) = self.options.max_length {
             let closing = encoding.get_special_tokens_mask().iter().rev().take_while(|&&added| added == 1).count();
-            let needed = prompt.token_spans().last().or(places.last()).map_or(0, |last| last.end) + closing;
+            let needed = prompt.token_spans().last().or(token_ranges.last()).map_or(0, |last| last.end) + closing;
             ensure!(
                 needed <= max_length,
                 TriggerTruncation,
@@ -103,7 +127,13 @@ impl Trigger {
         Ok(prompt)
     }
 
-    /// Binds each text, and pads them on the right to one length.
+    /// Binds each text, and pads the results on the right to the same length. See the example of [`Batch::insert`].
+    ///
+    /// # Errors
+    ///
+    /// It fails if [`bind`](Self::bind) fails for any text, and with
+    /// [`TriggerBinding`](crate::ErrorKind::TriggerBinding) if there are no texts or the padding id is outside the
+    /// embedding table.
     pub fn batch(&self, texts: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Batch> {
         let bind = |(index, text)| self.bind(text).map_err(|error| error.context(format_args!("text {index}")));
         let prompts = texts.into_iter().enumerate().map(bind).collect::<Result<Vec<_>>>()?;
@@ -117,7 +147,7 @@ impl Trigger {
         Batch::pad(&prompts, length, pad_id, self.lookup_id().unwrap_or(pad_id), self.options.slots)
     }
 
-    /// The text as the model sees it, with exactly the occurrences that the caller wrote.
+    /// Applies the chat template, and checks that the result has exactly the occurrences that the caller wrote.
     fn render(&self, text: &str) -> Result<Caption> {
         let word = self.word.as_str();
         let written = text.matches(word).count();
@@ -125,7 +155,7 @@ impl Trigger {
         let Some(template) = &self.template else {
             return Ok(Caption::find(text.to_owned(), word));
         };
-        // Counting alone would pass a template that drops one occurrence and adds another.
+        // Comparing counts alone would miss a template that drops one occurrence and adds another.
         let stand_in = if word.contains('\u{fffc}') { "\u{fffd}" } else { "\u{fffc}" };
         ensure!(
             !template.render(&text.replace(word, stand_in))?.contains(word),
@@ -142,14 +172,15 @@ impl Trigger {
         Ok(caption)
     }
 
-    /// The tokens of the occurrence at `span`: exactly one, except in stock mode.
-    fn place(&self, encoding: &Encoding, caption: &Caption, span: &Range<usize>) -> Result<Range<usize>> {
+    /// The token positions of the occurrence at `span`. That is exactly one token, except in stock mode.
+    fn token_range(&self, encoding: &Encoding, caption: &Caption, span: &Range<usize>) -> Result<Range<usize>> {
         let offsets = encoding.get_offsets();
-        let mut inside = (0..offsets.len()).filter(|&at| offsets[at].0 < span.end && span.start < offsets[at].1);
+        let overlaps_span = |&(start, end): &(usize, usize)| start < span.end && span.start < end;
+        let mut inside = (0..offsets.len()).filter(|&position| overlaps_span(&offsets[position]));
         let Some(ids) = self.ids else {
             return Ok(inside.next_back().map_or(0..0, |last| inside.next().unwrap_or(last)..last + 1));
         };
-        let at = inside.find(|&at| encoding.get_ids()[at] == ids.own).ok_or_else(|| {
+        let position = inside.find(|&position| encoding.get_ids()[position] == ids.token).ok_or_else(|| {
             err!(
                 TriggerAtomicity,
                 "the trigger `{}` is not one token at byte {} of {:?}: another added token overlaps it",
@@ -158,17 +189,18 @@ impl Trigger {
                 caption.text()
             )
         })?;
-        Ok(at..at + 1)
+        Ok(position..position + 1)
     }
 
-    /// An id beyond the table would be looked up as NaN.
-    fn check_table(&self, encoding: &Encoding, places: &[Range<usize>]) -> Result<()> {
-        for (at, &id) in encoding.get_ids().iter().enumerate().filter(|&(_, &id)| id as usize >= self.vocab_limit) {
+    /// Checks that every id except the trigger's is inside the embedding table. Looking up any other would give NaN.
+    fn check_ids_in_table(&self, encoding: &Encoding, token_ranges: &[Range<usize>]) -> Result<()> {
+        for (position, &id) in encoding.get_ids().iter().enumerate().filter(|&(_, &id)| id as usize >= self.vocab_limit)
+        {
             ensure!(
-                self.ids.is_some() && places.iter().any(|place| place.contains(&at)),
+                self.ids.is_some() && token_ranges.iter().any(|range| range.contains(&position)),
                 Tokenizer,
                 "the token `{}` has id {id}, outside an embedding table of {} rows",
-                encoding.get_tokens()[at],
+                encoding.get_tokens()[position],
                 self.vocab_limit
             );
         }
@@ -176,7 +208,8 @@ impl Trigger {
     }
 }
 
-fn register(tokenizer: &mut Tokenizer, word: &str, vocab_limit: usize) -> Result<Ids> {
+/// Adds `word` to `tokenizer` as a special token.
+fn register(tokenizer: &mut Tokenizer, word: &str, vocab_limit: usize) -> Result<TriggerIds> {
     let Some(&lookup) = tokenizer.pieces(word)?.first() else {
         bail!(TriggerAtomicity, "the tokenizer drops the trigger {word:?} altogether; choose a visible word");
     };
@@ -186,11 +219,11 @@ fn register(tokenizer: &mut Tokenizer, word: &str, vocab_limit: usize) -> Result
         "the trigger `{word}` starts with id {lookup}, outside an embedding table of {vocab_limit} rows"
     );
     tokenizer.add([tokenizers::AddedToken::from(word, true)])?;
-    let [own] = tokenizer.pieces(word)?[..] else {
+    let [token] = tokenizer.pieces(word)?[..] else {
         bail!(TriggerAtomicity, "the trigger `{word}` is not one token, even when registered");
     };
-    ensure!(!tokenizer.is_unknown(own), TriggerAtomicity, "the trigger `{word}` is the tokenizer's unknown token");
-    Ok(Ids { own, lookup })
+    ensure!(!tokenizer.is_unknown(token), TriggerAtomicity, "the trigger `{word}` is the tokenizer's unknown token");
+    Ok(TriggerIds { token, lookup })
 }
 
 impl std::fmt::Debug for Trigger {

@@ -1,7 +1,7 @@
-//! The choices in binding a trigger.
+//! The options for binding a trigger.
 
-/// How a [`Trigger`](super::Trigger) is bound. The default gives it four slots, inside the model's
-/// chat template, with no limit on the length.
+/// Options for a [`Trigger`](super::Trigger); see the example there. By default, the trigger has four slots, the
+/// model's chat template is applied, and the length is not limited.
 #[derive(Clone, Debug)]
 pub struct TriggerOptions {
     pub(super) slots: usize,
@@ -33,46 +33,46 @@ impl TriggerOptions {
         Self::default()
     }
 
-    /// How many positions, and so how many learned vectors, each occurrence gets.
+    /// Sets the number of positions that each occurrence expands to, which is also the number of learned vectors.
     pub fn slots(mut self, slots: usize) -> Self {
         self.slots = slots;
         self
     }
 
-    /// Cuts the end off a prompt of more than `length` positions, slots included. Closing tokens
-    /// that the tokenizer adds, such as `[SEP]`, stay. Cutting a trigger is an error.
+    /// Truncates a prompt to `length` positions, counting the slots. Closing tokens that the tokenizer adds, such as
+    /// `[SEP]`, are kept. It is an error if truncation would cut off a trigger.
     pub fn max_length(mut self, length: usize) -> Self {
         self.max_length = Some(length);
         self
     }
 
-    /// The number of rows in the frozen embedding table: by default, the tokenizer's size.
+    /// Sets the number of rows in the frozen embedding table. The default is the tokenizer's vocabulary size.
     pub fn vocab_limit(mut self, rows: usize) -> Self {
         self.vocab_limit = Some(rows);
         self
     }
 
-    /// The id that pads a batch: by default the tokenizer's padding token, or else its end-of-text
-    /// token, or else 0.
+    /// Sets the id that pads a batch. The default is the tokenizer's padding token, or else its EOS token, or else 0.
     pub fn pad_id(mut self, id: u32) -> Self {
         self.pad_id = Some(id);
         self
     }
 
-    /// Rounds a batch's length up to a multiple of `step`, but not past `max_length`. Each new
-    /// length compiles a jitted function again, so this keeps them few.
+    /// Rounds a batch's length up to a multiple of `step`, but not beyond `max_length`. A jitted function is recompiled
+    /// for each new length, so this reduces the number of compilations.
     pub fn pad_to_multiple_of(mut self, step: usize) -> Self {
         self.pad_to_multiple_of = step;
         self
     }
 
-    /// Uses no chat template. The tokenizer then adds its own tokens, such as `[CLS]` and `[SEP]`.
+    /// Skips the chat template. The tokenizer then adds its usual special tokens, such as `[CLS]` and `[SEP]`.
     pub fn no_template(mut self) -> Self {
         self.chat = false;
         self
     }
 
-    /// Leaves the trigger as ordinary text with no slots: the baseline for a learned trigger.
+    /// Selects stock mode, which leaves the trigger as ordinary text with no slots. Use it as the baseline for a
+    /// learned trigger.
     pub fn stock(mut self) -> Self {
         self.stock = true;
         self

@@ -1,4 +1,4 @@
-//! One bound text.
+//! A single tokenized prompt with the trigger's slots.
 
 use std::iter::repeat_n;
 use std::ops::Range;
@@ -7,7 +7,8 @@ use super::Caption;
 use crate::error::Result;
 use crate::host::try_vec;
 
-/// A tokenized text in which each occurrence of the trigger fills several slots.
+/// A tokenized text in which each occurrence of the trigger fills several slots. See the example of
+/// [`Trigger`](super::Trigger).
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Prompt {
     caption: Caption,
@@ -16,29 +17,29 @@ pub struct Prompt {
 }
 
 impl Prompt {
-    /// Repeats the one token at each of `places` until it fills `slots` positions.
+    /// Builds a prompt in which the single token at each of `places` is repeated to fill `slots` positions.
     pub(super) fn expanded(caption: Caption, tokens: &[u32], places: &[Range<usize>], slots: usize) -> Result<Self> {
         let mut ids = try_vec(places.len().saturating_mul(slots).saturating_add(tokens.len()))?;
         let mut token_spans = Vec::with_capacity(places.len());
-        let mut done = 0;
+        let mut copied = 0;
         for place in places {
-            ids.extend_from_slice(&tokens[done..place.start]);
+            ids.extend_from_slice(&tokens[copied..place.start]);
             token_spans.push(ids.len()..ids.len() + slots);
             ids.extend(repeat_n(tokens[place.start], slots));
-            done = place.end;
+            copied = place.end;
         }
-        ids.extend_from_slice(&tokens[done..]);
+        ids.extend_from_slice(&tokens[copied..]);
         Ok(Self { caption, ids, token_spans })
     }
 
-    /// Keeps at most `length` positions, among them the last `closing`.
+    /// Truncates to at most `length` positions, but keeps the last `closing` tokens.
     pub(super) fn truncate(&mut self, length: usize, closing: usize) {
         if self.ids.len() > length {
             self.ids.drain(length - closing..self.ids.len() - closing);
         }
     }
 
-    /// The text after the chat template and before any cut, with the trigger's spans in it.
+    /// The text after the chat template was applied and before any truncation, with the trigger's spans in it.
     pub fn rendered(&self) -> &Caption {
         &self.caption
     }
@@ -48,7 +49,7 @@ impl Prompt {
         &self.ids
     }
 
-    /// For each position, whether the model attends to it: all, since only a batch has padding.
+    /// For each position, whether the model attends to it. All are true, because only a batch has padding.
     pub fn attention_mask(&self) -> Vec<bool> {
         vec![true; self.ids.len()]
     }
@@ -70,12 +71,12 @@ impl Prompt {
         self.token_spans.iter().cloned().flatten().collect()
     }
 
-    /// For each slot, which of the learned vectors it takes.
+    /// For each slot, the index of the learned vector that it takes.
     pub fn virtual_indices(&self) -> Vec<usize> {
         self.token_spans.iter().flat_map(|span| 0..span.len()).collect()
     }
 
-    /// For each slot, which occurrence it belongs to.
+    /// For each slot, the index of the occurrence that it belongs to.
     pub fn occurrence_indices(&self) -> Vec<usize> {
         self.token_spans.iter().enumerate().flat_map(|(index, span)| repeat_n(index, span.len())).collect()
     }

@@ -1,4 +1,4 @@
-//! The ids and texts that a model's files mention, and writing the new ids in their place.
+//! Finding the token ids and prompts in a model's config files, and renumbering the ids.
 
 use std::path::Path;
 
@@ -24,14 +24,14 @@ const CONFIGS: [&str; 7] = [
     "config_sentence_transformers.json",
 ];
 
-/// A file, the keys that lead to a value in it, and the value.
+/// A file name, the keys that lead to a value in that file, and the value.
 type JsonSetting = (String, Vec<String>, Value);
 
-/// The new id of each old one, if it is kept.
+/// Maps each old id to its new id, or to `None` if the token is dropped.
 pub(super) struct NewIds(Vec<Option<u32>>);
 
 impl NewIds {
-    /// Of `count` old ids, those in `kept` are numbered in that order.
+    /// Numbers the ids in `kept` in that order. `count` is the number of old ids.
     pub fn new(kept: &[u32], count: usize) -> Self {
         let mut new_ids = vec![None; count];
         kept.iter().zip(0..).for_each(|(&old, new)| new_ids[old as usize] = Some(new));
@@ -42,7 +42,7 @@ impl NewIds {
         *self.0.get(old as usize)?
     }
 
-    /// An id that no token had stays as it is, and still names none.
+    /// Renumbers an id in place. An id that belonged to no token is left unchanged, and still belongs to none.
     fn renumber(&self, id: &mut Value) {
         if let Some(new) = whole(id).and_then(|old| self.0.get(old)?.filter(|&new| new as usize != old)) {
             *id = new.into();
@@ -50,10 +50,11 @@ impl NewIds {
     }
 }
 
+/// The token ids and prompts that the config files refer to.
 #[derive(Default)]
 pub(super) struct Mentions {
     settings: Vec<JsonSetting>,
-    /// What the model's users put before their texts: T5's task prefixes, and sentence-transformers' prompts.
+    /// Text that users put before their inputs: T5's task prefixes, and sentence-transformers' prompts.
     pub prompts: Vec<String>,
 }
 
@@ -64,7 +65,7 @@ impl Mentions {
             let config = files.json(name)?.as_ref().map(ModelConfig::of).unwrap_or_default();
             mentions.find(name, &[], config.object(&ConfigScope::default()).unwrap_or(&Map::new()), rows);
         }
-        // The model's class has ids of its own for the keys that the config leaves out.
+        // For fields that the config omits, the model's class has default ids, which must be renumbered too.
         for (key, value) in model.map.defaults.values() {
             let (scope, last) = ConfigScope::of(&key);
             let is_main = model.map.main_scope.outward().any(|outer| outer == scope);
@@ -76,13 +77,14 @@ impl Mentions {
         Ok(mentions)
     }
 
+    /// Collects the ids and prompts in `object`, which is under the keys `outer` in `file`.
     fn find(&mut self, file: &str, outer: &[String], object: &Map<String, Value>, rows: usize) {
         for (key, value) in object.iter().filter(|(key, _)| ![DECODER, "label2id"].contains(&key.as_str())) {
             let keys = || [outer, std::slice::from_ref(key)].concat();
             match value {
                 _ if !ids_in(key, value).is_empty() => self.settings.push((file.into(), keys(), value.clone())),
                 Value::String(text) if key == "prefix" || outer == ["prompts"] => self.prompts.push(text.clone()),
-                // A part with a vocabulary of another size, such as one of sounds, has ids of its own.
+                // A component whose vocabulary has a different size, such as an audio codebook, has unrelated ids.
                 Value::Object(inner) if inner.get("vocab_size").and_then(whole).is_none_or(|size| size == rows) => {
                     self.find(file, &keys(), inner, rows);
                 }
@@ -91,7 +93,8 @@ impl Mentions {
         }
     }
 
-    /// The ids that must be kept, among them some that no token has. A token that is only suppressed can go.
+    /// The ids that must be kept, which may include some that belong to no token. A token that is only listed in
+    /// `suppress_tokens` can be dropped.
     pub fn ids(&self, tokenizer: &JsonFile) -> Vec<usize> {
         let needed = self.settings.iter().filter(|(_, keys, _)| !is_suppression(keys));
         let mut ids: Vec<usize> = needed.flat_map(|(_, keys, value)| ids_in(last(keys), value)).collect();
@@ -123,7 +126,7 @@ fn is_suppression(keys: &[String]) -> bool {
     last(keys).ends_with("suppress_tokens")
 }
 
-/// Changes the value under `key`, if there is one and `change` makes a difference.
+/// Applies `change` to the value under `key`, if there is one. The file is touched only if the value changes.
 fn edit(file: &mut JsonFile, key: &str, change: impl FnOnce(&mut Value)) {
     let Some(old) = file.get::<Value>(&[key]) else { return };
     let mut new = old.clone();
@@ -133,7 +136,7 @@ fn edit(file: &mut JsonFile, key: &str, change: impl FnOnce(&mut Value)) {
     }
 }
 
-/// Writes the new ids into all of `tokenizer.json` but its model.
+/// Renumbers the ids in `tokenizer.json`, except those in its `model` section.
 pub(super) fn renumber_tokenizer(file: &mut JsonFile, new_ids: &NewIds) {
     edit(file, ADDED_TOKENS, |tokens| {
         let ids = tokens.as_array_mut().into_iter().flatten().filter_map(|token| token.get_mut("id"));
@@ -143,7 +146,7 @@ pub(super) fn renumber_tokenizer(file: &mut JsonFile, new_ids: &NewIds) {
     edit(file, "padding", |padding| padding.get_mut("pad_id").into_iter().for_each(|id| new_ids.renumber(id)));
 }
 
-/// The other files that list added tokens and change, with their new texts.
+/// Renumbers the other files that list added tokens, and returns the name and new text of each that changes.
 pub(super) fn renumber_listings(listings: &Listings, new_ids: &NewIds) -> Result<Vec<(String, String)>> {
     let mut files = Vec::new();
     let moves = |id: &u32| new_ids.get(*id) != Some(*id);

@@ -1,10 +1,10 @@
-//! From a request to the ids that stay, and the tokenizer files that go with them.
+//! Planning a trim: the ids that are kept, and the new tokenizer files.
 
 use std::collections::HashMap;
 use std::path::Path;
 
 use super::corpus::Corpus;
-use super::count::Counts;
+use super::count::CorpusCounts;
 use super::mentions::{Mentions, NewIds, renumber_listings, renumber_tokenizer};
 use super::report::{CorpusLength, TrimReport};
 use super::request::Trim;
@@ -16,65 +16,70 @@ use crate::folder::tokenizer::{Listings, TOKENIZER};
 use crate::store::text::{quoted, some};
 use crate::surgery::Edits;
 use crate::tokens::Tokenizer;
-use crate::tokens::vocabulary::{Companions, SentencePiece, TokenizerKind, Vocabulary};
+use crate::tokens::vocabulary::{CompanionFiles, SentencePiece, TokenizerKind, Vocabulary};
 
-/// From this growth of the corpus on, in percent, words are mostly spelt in pieces that the model never saw them in.
+/// If the corpus grows by this percentage or more, most words are split into pieces that the model never saw them in.
 const LARGE_GROWTH: f64 = 25.0;
 
-/// A model's tokenizer, with all that refers to its ids.
+/// A model's tokenizer, and everything that refers to its ids.
 pub(super) struct SourceTokenizer<'a> {
     folder: &'a Path,
     listings: Listings,
     model: Vocabulary,
-    /// All steps but the model, for which the added tokens have other ids than in `added`.
-    steps: Tokenizer,
+    /// The tokenizer with an empty vocabulary, for its normalizer and pre-tokenizer. Its ids for added tokens are not
+    /// the real ones, which are in `added`.
+    pipeline: Tokenizer,
     added: HashMap<String, u32>,
     sentencepieces: Vec<(String, SentencePiece)>,
     mentions: Mentions,
+    /// The number of tokens, including added tokens.
     tokens: usize,
+    /// The size of the model's `vocab` axis.
     rows: usize,
-    /// The first ids, which must stay as they are.
-    fixed: usize,
+    /// The number of leading ids that must not move.
+    fixed_ids: usize,
 }
 
 impl<'a> SourceTokenizer<'a> {
     pub fn read(checkpoint: &Model, folder: &'a Path, rows: usize) -> Result<Self> {
         let mut listings = Listings::read(folder)?;
         let model = Vocabulary::read(&listings)?;
-        listings.tokenizer = model.frame.clone();
+        listings.tokenizer = model.skeleton.clone();
         listings.tokenizer.set(&["model"], &serde_json::json!({ "type": "BPE", "vocab": {}, "merges": [] }));
-        let steps = Tokenizer::from_listings(&listings)?;
+        let pipeline = Tokenizer::from_listings(&listings)?;
 
-        // As loading does, the added tokens that are no pieces are numbered in order, from the last piece on.
-        let (mut in_order, mut beyond) = (steps.added().collect::<Vec<_>>(), model.len() as u32..);
-        in_order.sort_by_key(|token| token.0);
-        let numbered = |word: &String| Some((word.clone(), model.id(word).or_else(|| beyond.next())?));
-        let added: HashMap<_, _> = in_order.into_iter().map(|token| &token.1.content).filter_map(numbered).collect();
+        // As when loading, added tokens that are not in the base vocabulary are numbered in order after its last piece.
+        let (mut in_order, mut next_ids) = (pipeline.added().collect::<Vec<_>>(), model.len() as u32..);
+        in_order.sort_by_key(|&(id, _)| id);
+        let numbered = |word: &String| Some((word.clone(), model.id(word).or_else(|| next_ids.next())?));
+        let added: HashMap<_, _> = in_order.into_iter().map(|(_, token)| &token.content).filter_map(numbered).collect();
         listings.check_ids(|word| added.get(word).copied())?;
 
         let read = |name: String| SentencePiece::read(&folder.join(&name), &model).map(|file| (name, file));
-        let binary =
-            Companions::names(folder)?.into_iter().filter(|name| !name.ends_with(".json") && !name.ends_with(".txt"));
+        let binary = CompanionFiles::names(folder)?
+            .into_iter()
+            .filter(|name| !name.ends_with(".json") && !name.ends_with(".txt"));
         let sentencepieces = binary.filter_map(read).collect();
-        // transformers' classes for Unigram have the unknown token's id built in.
+        // transformers' Unigram tokenizer classes hard-code the id of the unknown token.
         let unknown = model.unknown.filter(|_| model.kind == TokenizerKind::Unigram).map(|id| id as usize);
-        let fixed = unknown.max(checkpoint.padding_before_positions()).map_or(0, |id| id + 1);
-        let (tokens, mentions) = (beyond.start as usize, Mentions::read(checkpoint, folder, rows)?);
+        let fixed_ids = unknown.max(checkpoint.padding_before_positions()).map_or(0, |id| id + 1);
+        let (tokens, mentions) = (next_ids.start as usize, Mentions::read(checkpoint, folder, rows)?);
         Ok(Self {
             folder,
             listings,
             model,
-            steps,
+            pipeline,
             added,
             sentencepieces,
             mentions,
             tokens,
             rows,
-            fixed: fixed.min(tokens),
+            fixed_ids: fixed_ids.min(tokens),
         })
     }
 
-    /// The edits and the report, in which `resize` has only notes and warnings. The ids `listed` are kept in any case.
+    /// Chooses the tokens, and returns the edits and the report. The ids in `listed` are always kept. The report's
+    /// `resize` field holds only notes and warnings so far.
     pub fn trimmed(self, request: &Trim, listed: &[u32]) -> Result<(Edits, TrimReport)> {
         let mut report = TrimReport { old_tokens: self.tokens, ..TrimReport::default() };
         let min_count = request.min_count.max(1);
@@ -90,13 +95,13 @@ impl<'a> SourceTokenizer<'a> {
             selection.keep_by_use(counts.as_ref().map_or(&[], |counts| &counts.uses), min_count, request.size)?;
         } else if selection.count() > listed.len() {
             report.resize.notes.push(format!(
-                "kept {} more than the {} listed, since the tokenizer needs them: special tokens, those that the configs \
-                 name, bytes, and the pieces that merges pass through",
+                "kept {} more than the {} listed, since the tokenizer needs them: special tokens, those that the \
+                 configs name, bytes, and the pieces that merges pass through",
                 selection.count() - listed.len(),
                 listed.len()
             ));
         }
-        self.warn_of_lost_letters(&selection, &mut report.resize);
+        self.warn_of_lost_characters(&selection, &mut report.resize);
         report.kept = selection.ordered(listed);
         self.check_order(&report.kept)?;
 
@@ -108,53 +113,54 @@ impl<'a> SourceTokenizer<'a> {
             let (old, new) = (counts.length, if is_exact { counts.length } else { counts.length_with(&trimmed)? });
             let length = *report.corpus.insert(CorpusLength { old: old.tokens, new: new.tokens });
             if !is_exact {
-                report.resize.warn(resplit(length, new.unknown.saturating_sub(old.unknown)));
+                report.resize.warn(retokenization_warning(length, new.unknown.saturating_sub(old.unknown)));
             }
         }
         let edits = self.edits(trimmed, &new_ids, &mut report)?;
         Ok((edits, report))
     }
 
-    fn count(&self, request: &Trim, report: &mut ResizeReport) -> Result<Option<Counts>> {
+    fn count(&self, request: &Trim, report: &mut ResizeReport) -> Result<Option<CorpusCounts>> {
         if request.files.is_empty() {
             return Ok(None);
         }
         let mut corpus = Corpus::new(&request.files, &request.fields, request.progress.as_deref())?;
         let may_drop_used = request.size.is_some() || request.min_count > 1;
-        let counts = Counts::of(&mut corpus, &self.steps, &self.model, may_drop_used)?;
+        let counts = CorpusCounts::of(&mut corpus, &self.pipeline, &self.model, may_drop_used)?;
         ensure!(counts.length.tokens > 0, InvalidArgument, "the corpus has no text, so there is nothing to trim by");
         report.warnings.extend(corpus.warnings);
         Ok(Some(counts))
     }
 
+    /// The tokens that are kept whatever the corpus holds.
     fn required(&self) -> KeptTokens<'_> {
         let ids = self.rows.max(self.tokens);
         let mut selection = KeptTokens::new(&self.model, ids);
-        selection.keep((0..self.fixed as u32).chain(self.added.values().copied()));
+        selection.keep((0..self.fixed_ids as u32).chain(self.added.values().copied()));
         selection.keep(self.sentencepieces.iter().flat_map(|(_, file)| file.reserved()));
-        let mentioned = self.mentions.ids(&self.model.frame).into_iter().filter(|&id| id < ids);
+        let mentioned = self.mentions.ids(&self.model.skeleton).into_iter().filter(|&id| id < ids);
         selection.keep_reachable(mentioned.map(|id| id as u32), usize::MAX);
         selection
     }
 
-    /// The pieces of what stands around a user's texts, and so is in no corpus: the chat template, and prompts.
+    /// The pieces of the text that surrounds a user's input and so is in no corpus: the chat template, and prompts.
     fn pieces_of_prompts(&self) -> Result<Vec<u32>> {
         let mut texts = self.mentions.prompts.clone();
         if let Some(source) = self.listings.chat_template()? {
-            // A template that fails here still leaves a model that can be trimmed.
-            let template = self.steps.clone().with_chat_template(&source).chat_template();
+            // A template that fails to render is no reason to refuse the trim.
+            let template = self.pipeline.clone().with_chat_template(&source).chat_template();
             texts.extend(template.and_then(|template| template.render(".")).ok());
             texts.extend(["system", "user", "assistant"].map(String::from));
         }
         let mut pieces = Vec::new();
         for text in texts {
-            self.steps.for_each_word(text.trim_end_matches(' '), |word| pieces.extend(self.model.split(word)))?;
+            self.pipeline.for_each_word(text.trim_end_matches(' '), |word| pieces.extend(self.model.split(word)))?;
         }
         Ok(pieces)
     }
 
-    fn warn_of_lost_letters(&self, selection: &KeptTokens, report: &mut ResizeReport) {
-        let lost = selection.lost_letters();
+    fn warn_of_lost_characters(&self, selection: &KeptTokens, report: &mut ResizeReport) {
+        let lost = selection.lost_characters();
         if self.model.kind == TokenizerKind::WordLevel {
             report
                 .warnings
@@ -170,21 +176,24 @@ impl<'a> SourceTokenizer<'a> {
         }
     }
 
+    /// Checks that the new order moves no id that must stay, and keeps added tokens and padding last.
     fn check_order(&self, kept: &[u32]) -> Result<()> {
-        if let Some((id, other)) = (0..self.fixed as u32).zip(kept).find(|(id, other)| id != *other) {
+        if let Some((id, replacement)) =
+            (0..self.fixed_ids as u32).zip(kept).find(|(id, replacement)| id != *replacement)
+        {
             bail!(
                 InvalidArgument,
-                "the ids below {} must keep their places, since transformers or the model's positions rely on them, but \
-                 {other} would take the place of {id}; list them first, and in order",
-                self.fixed
+                "the ids below {} must keep their places, since transformers or the model's positions rely on them, \
+                 but {replacement} would take the place of {id}; list them first, and in order",
+                self.fixed_ids
             );
         }
-        let first_late = self.model.len().min(self.rows) as u32;
-        if let Some(pair) = kept.windows(2).find(|pair| pair[0] >= first_late && pair[0] > pair[1]) {
+        let first_added = self.model.len().min(self.rows) as u32;
+        if let Some(pair) = kept.windows(2).find(|pair| pair[0] >= first_added && pair[0] > pair[1]) {
             bail!(
                 InvalidArgument,
-                "the ids from {first_late} on are added tokens or padding, which must come last and in order, but {} is \
-                 listed before {}",
+                "the ids from {first_added} on are added tokens or padding, which must come last and in order, but {} \
+                 is listed before {}",
                 pair[0],
                 pair[1]
             );
@@ -192,12 +201,13 @@ impl<'a> SourceTokenizer<'a> {
         Ok(())
     }
 
+    /// The new tokenizer files and config values for the `trimmed` vocabulary.
     fn edits(self, mut trimmed: Vocabulary, new_ids: &NewIds, report: &mut TrimReport) -> Result<Edits> {
         let mut edits = Edits::default();
-        renumber_tokenizer(&mut trimmed.frame, new_ids);
+        renumber_tokenizer(&mut trimmed.skeleton, new_ids);
         edits.files.push((TOKENIZER.into(), trimmed.to_json().text().into()));
         edits.files.extend(renumber_listings(&self.listings, new_ids)?);
-        let mut companions = Companions::of(self.folder, &self.model, &trimmed)?;
+        let mut companions = CompanionFiles::of(self.folder, &self.model, &trimmed)?;
         for (name, file) in self.sentencepieces {
             let Some(bytes) = file.subset(|id| new_ids.get(id)) else { continue };
             companions.stale.retain(|stale| *stale != name);
@@ -205,8 +215,8 @@ impl<'a> SourceTokenizer<'a> {
         }
         report.resize.warnings.extend(companions.warning());
         edits.files.extend(companions.rewritten);
-        let binary = edits.tokens.binary_files.iter().map(|file| &file.0);
-        report.files = edits.files.iter().map(|file| &file.0).chain(binary).cloned().collect();
+        let binary_names = edits.tokens.binary_files.iter().map(|(name, _)| name);
+        report.files = edits.files.iter().map(|(name, _)| name).chain(binary_names).cloned().collect();
         edits.tokens.follows_ids = true;
         edits.tokens.left_out = companions.stale;
         edits.tokens.settings = self.mentions.renumbered(new_ids);
@@ -214,15 +224,15 @@ impl<'a> SourceTokenizer<'a> {
     }
 }
 
-/// The warning for a corpus some of whose tokens are dropped.
-fn resplit(length: CorpusLength, more_unknown: u64) -> Impact {
+/// The warning for when tokens that the corpus uses are dropped.
+fn retokenization_warning(length: CorpusLength, more_unknown: u64) -> Impact {
     let unknown_share = 100.0 * more_unknown as f64 / length.new as f64;
     let severity = if length.growth().max(unknown_share) < LARGE_GROWTH { Severity::Small } else { Severity::Large };
     let unknown = match more_unknown {
         0 => String::new(),
         count => format!("; {count} more of its tokens are unknown"),
     };
-    let warning = "some tokens that the corpus uses are dropped, so texts with them are split in other pieces, and the \
-                   model's outputs for those texts change";
+    let warning = "some tokens that the corpus uses are dropped, so texts with them are split in other pieces, and \
+                   the model's outputs for those texts change";
     Impact::new(severity, Certainty::Typical, format!("{warning}{unknown}"))
 }

@@ -1,17 +1,17 @@
-//! What a trim did.
+//! The report of a trim.
 
 use std::fmt;
 
 use crate::checkpoint::ResizeReport;
 use crate::error::list;
 
-/// A corpus's length in tokens, without those that the tokenizer puts around each text.
+/// A corpus's length in tokens, excluding the special tokens that the tokenizer adds around each text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct CorpusLength {
-    /// With the source's tokenizer.
+    /// The length with the source's tokenizer.
     pub old: u64,
-    /// With the trimmed one.
+    /// The length with the trimmed tokenizer.
     pub new: u64,
 }
 
@@ -22,21 +22,22 @@ impl CorpusLength {
     }
 }
 
-/// What [`trim`](super::trim) did. It prints as the command shows it.
+/// The result of [`trim`](super::trim). Its `Display` form is what `axtree trim` prints.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct TrimReport {
-    /// The old id of each new one.
+    /// The old id of each kept token, indexed by its new id.
     pub kept: Vec<u32>,
     /// The number of tokens that the source has.
     pub old_tokens: usize,
-    /// The corpus's length, if there was one.
+    /// The corpus's length before and after, if a corpus was given.
     pub corpus: Option<CorpusLength>,
-    /// The size of the source's files that the output was made from. The output's is in [`resize`](Self::resize).
+    /// The size in bytes of the source files that the output was made from. The output's size is in
+    /// [`resize`](Self::resize).
     pub old_bytes: u64,
     /// The tokenizer files that were rewritten.
     pub files: Vec<String>,
-    /// What happened to the weights and the configs, with all warnings.
+    /// The changes to the weights and the configs, and all warnings.
     pub resize: ResizeReport,
 }
 

@@ -1,4 +1,4 @@
-//! What a trim is asked to do.
+//! The request for a trim.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -8,7 +8,7 @@ use super::corpus::CorpusProgress;
 use crate::checkpoint::Resize;
 use crate::error::Result;
 
-/// The corpus and the choices of [`trim`](super::trim).
+/// The corpus and options for [`trim`](super::trim). See the example there.
 #[derive(Clone, Default)]
 #[must_use]
 pub struct Trim {
@@ -21,48 +21,51 @@ pub struct Trim {
 }
 
 impl Trim {
-    /// No corpus yet.
+    /// An empty request. Give it a corpus, a size, or a list of ids to keep.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Keeps the tokens that these files use. Each is read once, so it may be a pipe. They are plain text,
-    /// unless a [`field`](Self::field) is named.
+    /// Keeps the tokens that these files use. Each file is read only once, so it may be a pipe. The files are read as
+    /// plain text, unless a [`field`](Self::field) is given.
     pub fn corpus(mut self, files: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
         self.files.extend(files.into_iter().map(Into::into));
         self
     }
 
-    /// Reads the corpus as JSON Lines, with texts in this field. It may be called for several. Dots lead into objects
-    /// and through lists, as in `messages.content`.
+    /// Reads the corpus as JSON Lines, with the text in this field. Call it again to read several fields. A dot
+    /// descends into objects and through lists, as in `messages.content`.
     pub fn field(mut self, name: &str) -> Self {
         self.fields.push(name.into());
         self
     }
 
-    /// Keeps exactly this many tokens: those that the corpus uses most, and if there is room, the tokenizer's first.
+    /// Keeps exactly this many tokens. The corpus's most frequent tokens are preferred, and any remaining room is
+    /// filled with the lowest ids.
     pub fn size(mut self, tokens: usize) -> Self {
         self.size = Some(tokens);
         self
     }
 
-    /// Takes a token to be unused if the corpus has it fewer times than this.
+    /// Treats a token as unused if it occurs fewer than `count` times in the corpus.
     pub fn min_count(mut self, count: u64) -> Self {
         self.min_count = count;
         self
     }
 
-    /// Writes the output with the choices of `resize`, such as `force`, `dry_run` and an axis map. Of its changes to
-    /// the vocabulary, [`Keep`](crate::checkpoint::Change::Keep) names tokens to keep, with or without a corpus; a
-    /// smaller size is as [`size`](Self::size); and [`MultipleOf`](crate::checkpoint::Change::MultipleOf) pads the
-    /// result.
+    /// Writes the output with the options of `resize`, such as `force`, `dry_run` and an axis map. It may also change
+    /// the vocabulary axis:
+    ///
+    /// - [`Keep`](crate::checkpoint::Change::Keep) lists token ids to keep, with or without a corpus.
+    /// - A smaller size has the same effect as [`size`](Self::size).
+    /// - [`MultipleOf`](crate::checkpoint::Change::MultipleOf) pads the trimmed vocabulary.
     pub fn resize(mut self, resize: Resize) -> Self {
         self.resize = resize;
         self
     }
 
-    /// Calls `report` while the corpus is read, from any thread, with the bytes done and their total. An error from
-    /// it stops the trim.
+    /// Calls `report` while the corpus is read, with the bytes read so far and the total. It may be called from any
+    /// thread. If it returns an error, the trim stops.
     pub fn on_progress(mut self, report: impl Fn(u64, u64) -> Result<()> + Send + Sync + 'static) -> Self {
         self.progress = Some(Arc::new(report));
         self

@@ -1,4 +1,4 @@
-//! The files that repeat a tokenizer's model in other formats.
+//! The files that duplicate a tokenizer's vocabulary in other formats, such as `vocab.json` and `merges.txt`.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -10,30 +10,31 @@ use crate::error::Result;
 use crate::folder::tokenizer::TokenizerFiles;
 use crate::store::weights::names_in;
 
-/// Formats that are not written: Mistral's, fairseq's, OpenAI's first, and a bare model of `tokenizers`.
+/// Formats that we cannot write: Mistral's, fairseq's, OpenAI's original one, and a bare model of the `tokenizers`
+/// library.
 const OTHER_FORMATS: [&str; 6] = ["tekken.json", "dict.txt", "bpe.codes", "encoder.json", "vocab.bpe", "unigram.json"];
 
-/// What becomes of those files when the model changes.
+/// What happens to those files when the vocabulary changes.
 #[derive(Default)]
-pub(crate) struct Companions {
-    /// Names and new texts.
+pub(crate) struct CompanionFiles {
+    /// The name and new text of each file that can be rewritten.
     pub rewritten: Vec<(String, String)>,
-    /// The files that would be stale, SentencePiece's among them.
+    /// The files that would be stale, including SentencePiece models.
     pub stale: Vec<String>,
 }
 
-impl Companions {
-    /// `old` is the model in `folder`.
+impl CompanionFiles {
+    /// Rewrites the files in `folder`, whose vocabulary is `old`, for the vocabulary `new`.
     pub fn of(folder: &Path, old: &Vocabulary, new: &Vocabulary) -> Result<Self> {
         let (files, mut companions) = (TokenizerFiles::new(folder), Self::default());
         for name in Self::names(folder)? {
             let text = match (name.as_str(), new.kind) {
-                ("vocab.json", _) if agrees(&files, old) => Some(new.table().to_string()),
+                ("vocab.json", _) if vocab_json_matches(&files, old) => Some(new.table().to_string()),
                 ("vocab.txt", TokenizerKind::WordPiece) => lines(new.pieces.iter().cloned()),
                 ("merges.txt", TokenizerKind::Bpe)
                     if !new.merged_pieces().flatten().any(|piece| piece.contains(' ')) =>
                 {
-                    // Some readers skip the first line, whatever it holds.
+                    // Some readers always skip the first line.
                     lines(["#version: 0.2".into()].into_iter().chain(new.merged_pieces().map(|pair| pair.join(" "))))
                 }
                 _ => None,
@@ -46,6 +47,7 @@ impl Companions {
         Ok(companions)
     }
 
+    /// The names of all such files in `folder`.
     pub fn names(folder: &Path) -> Result<Vec<String>> {
         let is_companion = |name: &String| {
             ["vocab.json", "vocab.txt", "merges.txt"].iter().chain(&OTHER_FORMATS).any(|known| known == name)
@@ -68,19 +70,19 @@ impl Companions {
     }
 }
 
-/// Whether `vocab.json` is this model's table, and not one that numbers the pieces in a way of its own.
-fn agrees(files: &TokenizerFiles, model: &Vocabulary) -> bool {
+/// Whether `vocab.json` has the same ids as `model`. Some tokenizers number the pieces differently there.
+fn vocab_json_matches(files: &TokenizerFiles, model: &Vocabulary) -> bool {
     let table = files.json("vocab.json").ok().flatten().and_then(|file| file.get::<HashMap<String, u32>>(&[]));
     table
         .is_some_and(|table| table.iter().all(|(piece, &id)| model.id(piece) == Some(id) || id as usize >= model.len()))
 }
 
-/// The text with one line for each item, unless an item has a line end in it.
+/// Joins the items as lines, or returns `None` if an item contains a newline.
 fn lines(items: impl Iterator<Item = String>) -> Option<String> {
     items.map(|item| (!item.contains('\n')).then(|| item + "\n")).collect()
 }
 
-/// The ids of the tokens that a post-processor puts around a text.
+/// The ids of the tokens that a post-processor adds around a text.
 pub(crate) fn processor_ids(processor: &mut Value) -> Vec<&mut Value> {
     let mut ids = Vec::new();
     for (key, value) in processor.as_object_mut().into_iter().flatten() {

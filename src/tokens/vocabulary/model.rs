@@ -12,6 +12,7 @@ use crate::folder::tokenizer::{Listings, TOKENIZER, damaged};
 use crate::store::json::{JsonFile, members};
 use crate::store::text::quoted;
 
+/// The algorithm that splits a word into pieces.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 pub(crate) enum TokenizerKind {
     #[serde(rename = "BPE")]
@@ -21,9 +22,9 @@ pub(crate) enum TokenizerKind {
     WordPiece,
 }
 
-/// The model's settings. Older files leave out the type.
+/// The settings in the `model` section. Older files omit the type.
 #[derive(Clone, Deserialize)]
-pub(super) struct Options {
+pub(super) struct VocabularyOptions {
     #[serde(rename = "type")]
     kind: Option<TokenizerKind>,
     unk_id: Option<u32>,
@@ -36,13 +37,14 @@ pub(super) struct Options {
     ignore_merges: Option<bool>,
 }
 
+/// A BPE merge, by the ids of its two inputs and its result.
 #[derive(Clone, Copy)]
-pub(super) struct Merge {
+pub(super) struct BpeMerge {
     pub pair: [u32; 2],
     pub result: u32,
 }
 
-/// A merge as files write it.
+/// A merge as `tokenizer.json` writes it.
 #[derive(Deserialize)]
 #[serde(untagged)]
 enum WrittenMerge {
@@ -50,26 +52,27 @@ enum WrittenMerge {
     Pair(String, String),
 }
 
-/// A tokenizer's model. Added tokens are no part of it, unless they are pieces too.
+/// A tokenizer's base vocabulary. It does not include added tokens, unless they are also pieces.
 #[derive(Clone)]
 pub(crate) struct Vocabulary {
     pub kind: TokenizerKind,
-    /// By id.
+    /// The pieces, indexed by id.
     pub pieces: Vec<String>,
-    /// By id, for Unigram.
+    /// The Unigram scores, indexed by id. It is empty for the other kinds.
     pub scores: Vec<f64>,
     pub unknown: Option<u32>,
-    /// `tokenizer.json` with no pieces and no merges.
-    pub frame: JsonFile,
-    pub(super) options: Options,
-    /// By rank.
-    pub(super) merges: Vec<Merge>,
+    /// `tokenizer.json` without its pieces and merges.
+    pub skeleton: JsonFile,
+    pub(super) options: VocabularyOptions,
+    /// The merges, indexed by rank.
+    pub(super) merges: Vec<BpeMerge>,
     pub(super) ranks: FxHashMap<[u32; 2], u32>,
     lowest_score: f64,
-    /// The bytes of the longest piece.
+    /// The length of the longest piece, in bytes.
     pub(super) longest: usize,
     ids: FxHashMap<String, u32>,
-    /// Versions of `tokenizers` before 0.20 read only merges that are joined by a space.
+    /// Whether merges are written as pairs. Versions of `tokenizers` before 0.20 read only merges that are joined by a
+    /// space.
     writes_pairs: bool,
 }
 
@@ -82,19 +85,20 @@ impl Vocabulary {
 
     fn parse(text: &str) -> Result<Self, ParseError> {
         fn find<'a>(members: &[(String, &'a str)], key: &str) -> Option<&'a str> {
-            members.iter().rfind(|member| member.0 == key).map(|member| member.1)
+            members.iter().rfind(|(name, _)| name == key).map(|&(_, value)| value)
         }
-        let model = members(find(&members(text, usize::MAX)?, "model").ok_or("it has no `model`")?, usize::MAX)?;
+        let model = find(&members(text, usize::MAX)?, "model").ok_or("it has no `model`")?;
+        let model = members(model, usize::MAX)?;
         let (pieces, merges) = (find(&model, "vocab").ok_or("its model has no `vocab`")?, find(&model, "merges"));
-        let frame = JsonFile::parse(without(text, [pieces].into_iter().chain(merges)))?;
-        let options: Options = serde_json::from_value(frame.get(&["model"]).unwrap_or_default())?;
+        let skeleton = JsonFile::parse(without(text, [pieces].into_iter().chain(merges)))?;
+        let options: VocabularyOptions = serde_json::from_value(skeleton.get(&["model"]).unwrap_or_default())?;
         let kind = options.kind.unwrap_or(match merges {
             Some(_) => TokenizerKind::Bpe,
             None if pieces.starts_with('[') => TokenizerKind::Unigram,
             None if options.continuing_subword_prefix.is_some() => TokenizerKind::WordPiece,
             None => TokenizerKind::WordLevel,
         });
-        let mut vocabulary = Self::empty(kind, frame, options);
+        let mut vocabulary = Self::empty(kind, skeleton, options);
         match kind {
             TokenizerKind::Unigram => vocabulary.read_scored(pieces)?,
             _ => vocabulary.read_numbered(pieces)?,
@@ -108,13 +112,13 @@ impl Vocabulary {
         }
     }
 
-    fn empty(kind: TokenizerKind, frame: JsonFile, options: Options) -> Self {
+    fn empty(kind: TokenizerKind, skeleton: JsonFile, options: VocabularyOptions) -> Self {
         Self {
             kind,
             pieces: Vec::new(),
             scores: Vec::new(),
             unknown: None,
-            frame,
+            skeleton,
             options,
             merges: Vec::new(),
             ranks: FxHashMap::default(),
@@ -125,11 +129,12 @@ impl Vocabulary {
         }
     }
 
+    /// Reads Unigram's list of pieces and scores.
     fn read_scored(&mut self, text: &str) -> Result<(), ParseError> {
         let pieces: Vec<(String, &RawValue)> = serde_json::from_str(text)?;
         self.ids.reserve(pieces.len());
         for (piece, written) in pieces {
-            // serde_json's own reading of a float may be off by one in the last place.
+            // serde_json's float parser may be off by one unit in the last place.
             let score = written.get().parse().ok().filter(|score: &f64| score.is_finite());
             let score = score.ok_or_else(|| format!("the score of {} is {written}", quoted(&piece)))?;
             self.push(piece, score);
@@ -137,9 +142,10 @@ impl Vocabulary {
         Ok(())
     }
 
+    /// Reads a table that maps pieces to ids, which must be consecutive.
     fn read_numbered(&mut self, text: &str) -> Result<(), ParseError> {
         let mut pieces: Vec<(String, u32)> = serde_json::from_str::<FxHashMap<_, _>>(text)?.into_iter().collect();
-        pieces.sort_unstable_by_key(|piece| piece.1);
+        pieces.sort_unstable_by_key(|&(_, id)| id);
         self.ids.reserve(pieces.len());
         for (piece, id) in pieces {
             if id as usize != self.len() {
@@ -185,27 +191,27 @@ impl Vocabulary {
         self.lowest_score
     }
 
-    /// What marks a piece that continues a word.
+    /// The prefix of a piece that continues a word, such as `##`.
     pub fn prefix(&self) -> &str {
         self.options.continuing_subword_prefix.as_deref().unwrap_or_default()
     }
 
-    /// What marks a piece that ends a word.
+    /// The suffix of a piece that ends a word, such as `</w>`.
     pub fn suffix(&self) -> &str {
         self.options.end_of_word_suffix.as_deref().unwrap_or_default()
     }
 
-    /// Whether a character with no piece is spelt in pieces such as `<0x0A>`.
+    /// Whether a character that has no piece is encoded as byte pieces, such as `<0x0A>`.
     pub fn falls_back_on_bytes(&self) -> bool {
         self.options.byte_fallback == Some(true)
     }
 
-    /// Whether a word that is a piece needs no merges.
+    /// Whether a word that is itself a piece is looked up directly, without merges.
     pub fn looks_up_words(&self) -> bool {
         self.kind != TokenizerKind::Bpe || self.options.ignore_merges == Some(true)
     }
 
-    /// Whether the pieces are written in 256 characters that stand for bytes.
+    /// Whether the pieces are written in the 256 characters that byte-level BPE uses for bytes.
     pub fn is_byte_level(&self) -> bool {
         ["normalizer", "pre_tokenizer"].iter().flat_map(|part| self.steps(part)).any(|step| step == "ByteLevel")
     }
@@ -219,16 +225,16 @@ impl Vocabulary {
                 None => vec![step["type"].as_str().unwrap_or_default().into()],
             }
         }
-        types(&self.frame.get(&[part]).unwrap_or_default())
+        types(&self.skeleton.get(&[part]).unwrap_or_default())
     }
 
-    /// The piece that a merge of `pair` makes.
+    /// The text of the piece that merging `pair` produces.
     pub fn joined(&self, pair: [u32; 2]) -> String {
         let [left, right] = pair.map(|id| self.piece(id));
         [left, right.strip_prefix(self.prefix()).unwrap_or(right)].concat()
     }
 
-    /// Adds a piece, and gives its id. Only Unigram keeps the score.
+    /// Adds a piece, and returns its id. Only Unigram keeps the score.
     pub fn push(&mut self, piece: String, score: f64) -> u32 {
         let id = self.len() as u32;
         if self.kind == TokenizerKind::Unigram {
@@ -241,34 +247,35 @@ impl Vocabulary {
         id
     }
 
-    /// Adds a merge that applies only where no earlier one does.
+    /// Adds a merge with a lower priority than all existing merges.
     pub fn push_merge(&mut self, pair: [u32; 2], result: u32) {
         self.writes_pairs |= pair.iter().any(|&id| self.pieces[id as usize].contains(' '));
         self.ranks.insert(pair, self.merges.len() as u32);
-        self.merges.push(Merge { pair, result });
+        self.merges.push(BpeMerge { pair, result });
     }
 
-    /// Makes pieces of the added tokens that follow the last piece, under the ids that they have. Loading numbers
-    /// such tokens from the last piece on, so a new piece would otherwise move them all.
+    /// Turns the added tokens that follow the last piece into pieces, with the same ids. Loading numbers such tokens
+    /// from the end of the base vocabulary, so a new piece would otherwise shift them all.
     pub fn absorb(&mut self, added: impl IntoIterator<Item = (u32, impl Display)>) -> Result<()> {
-        let mut beyond: Vec<_> = added.into_iter().filter(|token| token.0 as usize >= self.len()).collect();
-        beyond.sort_by_key(|token| token.0);
-        for (id, token) in beyond {
+        let mut trailing: Vec<_> = added.into_iter().filter(|&(id, _)| id as usize >= self.len()).collect();
+        trailing.sort_by_key(|&(id, _)| id);
+        for (id, token) in trailing {
             let next = self.push(token.to_string(), 0.0);
             ensure!(id == next, Tokenizer, "the tokenizer's ids have a gap: no token has the id {next}");
         }
         Ok(())
     }
 
-    /// The model with the pieces `kept`, numbered in that order, and with the merges among them.
+    /// The vocabulary with only the pieces in `kept`, numbered in that order, and the merges that use only those
+    /// pieces.
     pub fn subset(&self, kept: &[u32]) -> Self {
-        let mut subset = Self::empty(self.kind, self.frame.clone(), self.options.clone());
+        let mut subset = Self::empty(self.kind, self.skeleton.clone(), self.options.clone());
         let mut new_ids = vec![None; self.len()];
         for &id in kept {
             let score = self.scores.get(id as usize).copied().unwrap_or_default();
             new_ids[id as usize] = Some(subset.push(self.piece(id).into(), score));
         }
-        for Merge { pair: [left, right], result } in &self.merges {
+        for BpeMerge { pair: [left, right], result } in &self.merges {
             if let [Some(left), Some(right), Some(result)] = [left, right, result].map(|&id| new_ids[id as usize]) {
                 subset.push_merge([left, right], result);
             }
@@ -278,7 +285,7 @@ impl Vocabulary {
         subset
     }
 
-    /// Each piece with its id.
+    /// The JSON table that maps each piece to its id.
     pub(super) fn table(&self) -> Value {
         self.pieces.iter().cloned().zip((0..).map(|id: u32| id.into())).collect::<Map<_, _>>().into()
     }
@@ -290,7 +297,7 @@ impl Vocabulary {
 
     /// The whole of `tokenizer.json`.
     pub fn to_json(&self) -> JsonFile {
-        let mut file = self.frame.clone();
+        let mut file = self.skeleton.clone();
         match (self.kind, self.unknown) {
             (_, None) => {}
             (TokenizerKind::Unigram, Some(id)) => file.set(&["model", "unk_id"], &id.into()),
@@ -309,14 +316,14 @@ impl Vocabulary {
     }
 }
 
-/// `text` with empty lists in place of `values`, which are slices of it.
+/// `text` with each of `values`, which must be slices of it, replaced by an empty list.
 fn without<'a>(text: &'a str, values: impl Iterator<Item = &'a str>) -> String {
     let mut places: Vec<_> = values.map(|value| (value.as_ptr().addr() - text.as_ptr().addr(), value.len())).collect();
     places.sort_unstable();
-    let (mut rest, mut end) = (String::new(), 0);
+    let (mut result, mut end) = (String::new(), 0);
     for (start, len) in places {
-        rest.extend([&text[end..start], "[]"]);
+        result.extend([&text[end..start], "[]"]);
         end = start + len;
     }
-    rest + &text[end..]
+    result + &text[end..]
 }

@@ -1,4 +1,4 @@
-//! Cutting down a SentencePiece model.
+//! Trimming a SentencePiece model file.
 
 use std::path::Path;
 
@@ -8,14 +8,15 @@ use prost::bytes::Bytes;
 use super::model::Vocabulary;
 use crate::store::span::Span;
 
-/// Four times the largest known model.
+/// The size limit, which is four times the largest known model.
 const MAX_BYTES: u64 = 32 << 20;
-/// The types of the pieces that are no control symbols, bytes, or symbols of the user's.
+/// The piece types `NORMAL` and `UNUSED`. The others are the unknown token, control symbols, user symbols and bytes.
 const ORDINARY: [i32; 2] = [1, 5];
 
-/// `ModelProto` without its self-test, which SentencePiece runs on loading and which other pieces would fail.
+/// SentencePiece's `ModelProto`, without its self-test. SentencePiece runs that test on loading, and a trimmed model
+/// would fail it.
 #[derive(Clone, Message)]
-struct Proto {
+struct ModelProto {
     #[prost(bytes = "bytes", repeated, tag = "1")]
     pieces: Vec<Bytes>,
     #[prost(bytes = "vec", optional, tag = "2")]
@@ -34,7 +35,7 @@ struct ProtoPiece {
     kind: Option<i32>,
 }
 
-/// The fields of `TrainerSpec` that count or number pieces.
+/// The fields of `TrainerSpec` that hold the number of pieces or their ids.
 #[derive(Message)]
 struct TrainerCounts {
     #[prost(int32, optional, tag = "4")]
@@ -51,16 +52,17 @@ struct TrainerCounts {
 
 /// A SentencePiece model whose ordinary pieces are all in `tokenizer.json`.
 pub(crate) struct SentencePiece {
-    proto: Proto,
+    proto: ModelProto,
     /// For each piece, its id in `tokenizer.json`, and whether it is ordinary.
     pieces: Vec<(Option<u32>, bool)>,
 }
 
 impl SentencePiece {
-    /// `None` if the file is of another kind, or of another tokenizer than `model`.
+    /// Reads a model. It returns `None` if the file has another format, or belongs to a different tokenizer than
+    /// `model`.
     pub fn read(path: &Path, model: &Vocabulary) -> Option<Self> {
         let bytes = Span::open(path).ok().filter(|file| file.len() <= MAX_BYTES)?.read().ok()?;
-        let proto = Proto::decode(Bytes::from(bytes)).ok().filter(|proto| !proto.pieces.is_empty())?;
+        let proto = ModelProto::decode(Bytes::from(bytes)).ok().filter(|proto| !proto.pieces.is_empty())?;
         let identify = |piece: &Bytes| {
             let ProtoPiece { text, kind } = ProtoPiece::decode(&piece[..]).ok()?;
             let (id, is_ordinary) = (model.id(&text), kind.is_none_or(|kind| ORDINARY.contains(&kind)));
@@ -69,35 +71,36 @@ impl SentencePiece {
         Some(Self { pieces: proto.pieces.iter().map(identify).collect::<Option<_>>()?, proto })
     }
 
-    /// The ids of the pieces that have a meaning to SentencePiece itself.
+    /// The ids of the pieces that have a special meaning to SentencePiece.
     pub fn reserved(&self) -> impl Iterator<Item = u32> {
-        self.pieces.iter().filter(|piece| !piece.1).filter_map(|piece| piece.0)
+        self.pieces.iter().filter(|(_, is_ordinary)| !is_ordinary).filter_map(|&(id, _)| id)
     }
 
-    /// The file with the pieces that have a `new_id`, unless their ids cannot follow. A tokenizer may add a fixed
-    /// number to SentencePiece's ids, as XLM-RoBERTa's does, so each piece must move as far as its token.
+    /// Encodes the model with only the pieces that have a `new_id`, or returns `None` if it cannot represent the new
+    /// ids. A tokenizer may add a fixed offset to SentencePiece's ids, as XLM-RoBERTa's does, so each piece must move
+    /// by the same distance as its token.
     pub fn subset(&self, new_id: impl Fn(u32) -> Option<u32>) -> Option<Vec<u8>> {
         let mut kept = Vec::new();
-        for (place, &(id, is_ordinary)) in self.pieces.iter().enumerate() {
+        for (position, &(id, is_ordinary)) in self.pieces.iter().enumerate() {
             if let Some(id) = id.filter(|_| is_ordinary) {
                 let Some(new) = new_id(id) else { continue };
-                if id as usize + kept.len() != new as usize + place {
+                if id as usize + kept.len() != new as usize + position {
                     return None;
                 }
             }
-            kept.push(place);
+            kept.push(position);
         }
         let mut trainer = self.proto.trainer.clone().unwrap_or_default();
         let old = TrainerCounts::decode(&trainer[..]).ok()?;
         let moved =
-            |place: Option<i32>| Some(kept.binary_search(&place?.try_into().ok()?).map_or(-1, |new| new as i32));
+            |position: Option<i32>| Some(kept.binary_search(&position?.try_into().ok()?).map_or(-1, |new| new as i32));
         let [unk_id, bos_id, eos_id, pad_id] = [old.unk_id, old.bos_id, old.eos_id, old.pad_id].map(moved);
-        // Of two values of a field, the later counts.
+        // In protobuf the last value of a field wins, so appending overrides the old counts.
         trainer.extend(
             TrainerCounts { vocab_size: Some(kept.len() as i32), unk_id, bos_id, eos_id, pad_id }.encode_to_vec(),
         );
-        let pieces = kept.iter().map(|&place| self.proto.pieces[place].clone()).collect();
+        let pieces = kept.iter().map(|&position| self.proto.pieces[position].clone()).collect();
         let (normalizer, denormalizer) = (self.proto.normalizer.clone(), self.proto.denormalizer.clone());
-        Some(Proto { pieces, trainer: Some(trainer), normalizer, denormalizer }.encode_to_vec())
+        Some(ModelProto { pieces, trainer: Some(trainer), normalizer, denormalizer }.encode_to_vec())
     }
 }

@@ -6,12 +6,12 @@ use std::collections::BinaryHeap;
 
 use super::model::{TokenizerKind, Vocabulary};
 
-/// How far below the lowest piece Unigram scores a character that has no piece.
+/// Unigram scores a character that has no piece this far below the lowest score.
 const UNKNOWN_PENALTY: f64 = 10.0;
 
-/// The best way to reach a place in a word.
+/// The last step of the best-scoring split that ends at some position in a word.
 #[derive(Clone, Copy)]
-struct Arrival {
+struct BestPath {
     score: f64,
     from: usize,
     /// `None` for a character that has no piece.
@@ -19,13 +19,13 @@ struct Arrival {
 }
 
 impl Vocabulary {
-    /// The ids of a word, as the pre-tokenizer gives it.
+    /// Splits a pre-tokenized word into ids.
     pub fn split(&self, word: &str) -> Vec<u32> {
         self.trace(word, |_| {})
     }
 
-    /// As [`split`](Self::split). Each piece that the split needs is given to `needed`: those of the result, and
-    /// those that merges passed through.
+    /// Like [`split`](Self::split), but also calls `needed` on every piece that the split depends on: those in the
+    /// result, and the intermediate pieces of merges.
     pub fn trace(&self, word: &str, mut needed: impl FnMut(u32)) -> Vec<u32> {
         let whole = self.id(word).filter(|_| self.looks_up_words());
         let ids = match self.kind {
@@ -39,8 +39,8 @@ impl Vocabulary {
         ids
     }
 
-    /// The pieces that must be there for merges to reach the piece `id`. They are the same in any word, since a
-    /// merge across the piece's ends would keep it from forming.
+    /// The pieces that must exist for merges to build the piece `id`. They are the same in every word, because a merge
+    /// across the piece's boundaries would prevent it from forming.
     pub fn parts(&self, id: u32) -> Vec<u32> {
         let mut parts = Vec::new();
         if self.kind == TokenizerKind::Bpe {
@@ -52,13 +52,14 @@ impl Vocabulary {
     /// The one-character pieces that spell the piece `id`, with `None` for a character that has none.
     pub fn spelling(&self, id: u32) -> impl Iterator<Item = Option<u32>> {
         let piece = self.piece(id);
-        let inner = piece.strip_prefix(self.prefix()).filter(|rest| !rest.is_empty());
-        let rest = inner.unwrap_or(piece);
-        let last = rest.strip_suffix(self.suffix()).filter(|rest| !rest.is_empty());
-        self.symbols(last.unwrap_or(rest), inner.is_none(), last.is_some()).map(|symbol| self.id(&symbol))
+        let without_prefix = piece.strip_prefix(self.prefix()).filter(|text| !text.is_empty());
+        let text = without_prefix.unwrap_or(piece);
+        let without_suffix = text.strip_suffix(self.suffix()).filter(|text| !text.is_empty());
+        self.symbols(without_suffix.unwrap_or(text), without_prefix.is_none(), without_suffix.is_some())
+            .map(|symbol| self.id(&symbol))
     }
 
-    /// The characters of `text`, marked as pieces are by their place in the word.
+    /// The characters of `text`, each with the prefix or suffix that a piece would have at that position in a word.
     pub fn symbols<'a>(
         &'a self,
         text: &'a str,
@@ -76,7 +77,7 @@ impl Vocabulary {
         })
     }
 
-    /// The pieces that stand for bytes.
+    /// The ids of the byte-fallback pieces.
     pub fn byte_pieces(&self) -> impl Iterator<Item = u32> {
         (0..=u8::MAX).filter(|_| self.falls_back_on_bytes()).filter_map(|byte| self.byte_piece(byte))
     }
@@ -85,11 +86,12 @@ impl Vocabulary {
         self.id(&format!("<0x{byte:02X}>"))
     }
 
+    /// `text` as byte-fallback pieces, if the vocabulary has them.
     fn in_bytes(&self, text: &str) -> Option<Vec<u32>> {
         self.falls_back_on_bytes().then(|| text.bytes().map(|byte| self.byte_piece(byte)).collect())?
     }
 
-    /// What BPE starts from.
+    /// The initial pieces of a word, before BPE applies any merge.
     fn first_pieces(&self, word: &str) -> Vec<u32> {
         let (mut ids, mut follows_unknown) = (Vec::with_capacity(word.len()), false);
         for symbol in self.symbols(word, true, true) {
@@ -106,39 +108,44 @@ impl Vocabulary {
         ids
     }
 
-    /// Applies the merges, the lowest rank first, and among equals the leftmost.
+    /// Applies the merges, lowest rank first and leftmost among equals. It calls `formed` on every piece that appears.
     fn merged(&self, ids: Vec<u32>, mut formed: impl FnMut(u32)) -> Vec<u32> {
         ids.iter().for_each(|&id| formed(id));
-        // A linked list: a merged piece takes its left part's place.
+        // The pieces form a linked list. A merged piece takes the position of its left part.
         let mut ids: Vec<Option<u32>> = ids.into_iter().map(Some).collect();
         let mut next: Vec<usize> = (1..=ids.len()).collect();
-        let mut previous: Vec<Option<usize>> = (0..ids.len()).map(|place| place.checked_sub(1)).collect();
-        let candidate = |ids: &[Option<u32>], next: &[usize], place: usize| {
-            let pair = [ids[place]?, (*ids.get(next[place])?)?];
-            Some(Reverse((*self.ranks.get(&pair)?, place)))
+        let mut previous: Vec<Option<usize>> = (0..ids.len()).map(|position| position.checked_sub(1)).collect();
+        let candidate = |ids: &[Option<u32>], next: &[usize], position: usize| {
+            let pair = [ids[position]?, (*ids.get(next[position])?)?];
+            Some(Reverse((*self.ranks.get(&pair)?, position)))
         };
-        let mut queue: BinaryHeap<_> = (0..ids.len()).filter_map(|place| candidate(&ids, &next, place)).collect();
-        while let Some(top @ Reverse((rank, place))) = queue.pop() {
-            if candidate(&ids, &next, place) != Some(top) {
+        let mut queue: BinaryHeap<_> = (0..ids.len()).filter_map(|position| candidate(&ids, &next, position)).collect();
+        while let Some(top @ Reverse((rank, position))) = queue.pop() {
+            if candidate(&ids, &next, position) != Some(top) {
                 continue;
             }
-            let (right, result) = (next[place], self.merges[rank as usize].result);
-            (ids[place], ids[right], next[place]) = (Some(result), None, next[right]);
-            if let Some(link) = previous.get_mut(next[place]) {
-                *link = Some(place);
+            let (right, result) = (next[position], self.merges[rank as usize].result);
+            (ids[position], ids[right], next[position]) = (Some(result), None, next[right]);
+            if let Some(link) = previous.get_mut(next[position]) {
+                *link = Some(position);
             }
             formed(result);
-            queue.extend(previous[place].into_iter().chain([place]).filter_map(|place| candidate(&ids, &next, place)));
+            queue.extend(
+                previous[position]
+                    .into_iter()
+                    .chain([position])
+                    .filter_map(|position| candidate(&ids, &next, position)),
+            );
         }
         ids.into_iter().flatten().collect()
     }
 
-    /// Where a piece that starts at `start` may end, nearest first.
+    /// The offsets at which a piece that starts at `start` could end, nearest first.
     fn ends(&self, word: &str, start: usize) -> impl DoubleEndedIterator<Item = usize> {
         (start + 1..=word.len().min(start + self.longest.max(4))).filter(move |&end| word.is_char_boundary(end))
     }
 
-    /// WordPiece's split, unless the word is unknown.
+    /// WordPiece's greedy split, or `None` if the word is unknown.
     fn longest_first(&self, word: &str) -> Option<Vec<u32>> {
         if word.chars().count() > self.options.max_input_chars_per_word.unwrap_or(100) {
             return None;
@@ -156,27 +163,27 @@ impl Vocabulary {
         Some(ids)
     }
 
-    /// Unigram's split. Of equally likely ones, that with the longest last piece wins.
+    /// Unigram's Viterbi split. Among equally likely splits, the one with the longest last piece wins.
     fn likeliest(&self, word: &str) -> Vec<u32> {
-        let mut best: Vec<Option<Arrival>> = vec![None; word.len() + 1];
+        let mut best: Vec<Option<BestPath>> = vec![None; word.len() + 1];
         for (from, character) in word.char_indices() {
-            let so_far = best[from].map_or(0.0, |arrival| arrival.score);
+            let prefix_score = best[from].map_or(0.0, |path| path.score);
             for end in self.ends(word, from) {
                 let piece = self.id(&word[from..end]);
                 let score = match piece {
-                    Some(id) => self.scores[id as usize] + so_far,
-                    None if end == from + character.len_utf8() => self.lowest_score() - UNKNOWN_PENALTY + so_far,
+                    Some(id) => self.scores[id as usize] + prefix_score,
+                    None if end == from + character.len_utf8() => self.lowest_score() - UNKNOWN_PENALTY + prefix_score,
                     None => continue,
                 };
-                if best[end].is_none_or(|known| score > known.score) {
-                    best[end] = Some(Arrival { score, from, piece: piece.filter(|_| piece != self.unknown) });
+                if best[end].is_none_or(|path| score > path.score) {
+                    best[end] = Some(BestPath { score, from, piece: piece.filter(|_| piece != self.unknown) });
                 }
             }
         }
         let (mut ids, mut end) = (Vec::new(), word.len());
-        while let Some(Arrival { mut from, piece, .. }) = best[end] {
-            // Unknown characters in a row are one token.
-            while let (None, Some(Arrival { from: earlier, piece: None, .. })) = (piece, best[from]) {
+        while let Some(BestPath { mut from, piece, .. }) = best[end] {
+            // Consecutive unknown characters become a single token.
+            while let (None, Some(BestPath { from: earlier, piece: None, .. })) = (piece, best[from]) {
                 from = earlier;
             }
             match piece.or_else(|| self.id(&word[from..end])) {
