@@ -233,5 +233,5 @@ impl MultiHostSave {
 
 /// Adds advice to the error of a host that cannot open the files that host 0 created.
 fn not_shared(error: Error) -> Error {
-    err!(Io, "{error}; host 0 has made the file, and the path must be on a disk that all hosts share")
+    err!(Io, "{error}; host 0 created the file, so check that the path is on a disk that all hosts share")
 }

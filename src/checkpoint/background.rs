@@ -20,7 +20,7 @@ const OPERATION: &str = "checkpoint::save_in_background";
 /// Call [`wait`](Self::wait) to get the result. Dropping the handle also waits, but can only print a failure as a
 /// warning.
 #[derive(Debug)]
-#[must_use = "dropping this waits for the save; keep it, and `wait` for it later"]
+#[must_use = "dropping this blocks until the save has finished; keep it, and call `wait` later"]
 pub struct Saving(Option<JoinHandle<Result<()>>>);
 
 /// Like [`save_with`](super::save_with), but writes the files in the background while the program continues.
@@ -117,7 +117,9 @@ impl Saving {
 
     fn join(&mut self) -> Result<()> {
         let outcome = self.0.take().map_or(Ok(Ok(())), JoinHandle::join);
-        outcome.unwrap_or_else(|_| Err(err!(Io, "its thread panicked"))).map_err(|error| error.context(OPERATION))
+        outcome
+            .unwrap_or_else(|_| Err(err!(Io, "the thread that was writing the checkpoint panicked")))
+            .map_err(|error| error.context(OPERATION))
     }
 }
 

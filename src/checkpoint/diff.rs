@@ -229,7 +229,7 @@ impl fmt::Display for Difference {
         let mut folded: BTreeMap<(&str, String), Vec<&str>> = BTreeMap::new();
         for TensorDifference { a, b, shared_identical } in &self.tensors {
             let change = match (a.ty() == b.ty(), shared_identical) {
-                (true, _) => format!("{}, other values", a.ty()),
+                (true, _) => format!("{}, values differ", a.ty()),
                 (false, true) => format!("{} -> {}, shared part identical", a.ty(), b.ty()),
                 (false, false) => format!("{} -> {}, shared part differs", a.ty(), b.ty()),
             };
@@ -240,7 +240,7 @@ impl fmt::Display for Difference {
             _ => format!("{pattern} ({} tensors): {change}", names.len()),
         }));
         for (label, names) in
-            [("only in A", &self.only_in_a), ("only in B", &self.only_in_b), ("other files", &self.files)]
+            [("only in A", &self.only_in_a), ("only in B", &self.only_in_b), ("other files that differ", &self.files)]
         {
             lines.extend((!names.is_empty()).then(|| format!("{label}: {}", some(names.iter().cloned()))));
         }
@@ -248,7 +248,7 @@ impl fmt::Display for Difference {
         let (same, both) = (self.identical_tensors, self.identical_tensors + self.tensors.len());
         lines.push(match self.shared_identical() {
             _ if self.is_empty() => "the checkpoints are identical".into(),
-            _ if both == 0 => "no tensor is in both".into(),
+            _ if both == 0 => "the checkpoints have no tensor in common".into(),
             true => format!("{same} of {both} common tensors are identical, and the shared part is identical"),
             false => format!("{same} of {both} common tensors are identical, and the shared part differs"),
         });

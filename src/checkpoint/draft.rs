@@ -43,7 +43,7 @@ impl SaveOptions {
 
     /// Divides the tensors of `manifest` among files, and encodes the headers.
     pub(super) fn files(&self, manifest: &Manifest) -> Result<EncodedFiles> {
-        ensure!(self.shard_bytes != Some(0), InvalidArgument, "`shard_bytes` must be at least 1");
+        ensure!(self.shard_bytes != Some(0), InvalidArgument, "`shard_bytes` is 0, but must be at least 1");
         manifest.files(self.shard_bytes.unwrap_or(u64::MAX))
     }
 }
@@ -101,7 +101,13 @@ impl CheckpointDraft {
     /// Creates the files and writes their headers. It returns a span for each shard file.
     pub fn create(files: &EncodedFiles, path: &Path, options: &SaveOptions) -> Result<(Self, Vec<Span>)> {
         let is_folder = options.is_folder();
-        ensure!(is_folder || !path.is_dir(), InvalidArgument, "{} is a folder; name a file in it", shown(path));
+        ensure!(
+            is_folder || !path.is_dir(),
+            InvalidArgument,
+            "{} is a folder, but a single file is being saved; give the path of a file, or set `shard_bytes` to save \
+             a folder",
+            shown(path)
+        );
         let replaces = is_folder.then(|| earlier_shards(path)).transpose()?;
         let mut output = StagedOutput::begin(path, files.shards.iter().map(|(_, header)| header.file_len).sum())?;
         let mut shards = Vec::new();
@@ -140,7 +146,7 @@ pub(super) fn earlier_shards(path: &Path) -> Result<Inventory> {
         ensure!(
             path.is_dir(),
             InvalidArgument,
-            "{} is no folder, and shards go in one; name another path",
+            "{} is not a folder, but shards are saved in a folder; choose another path",
             shown(path)
         );
         let (names, undecodable) = names_in(path)?;
@@ -148,8 +154,8 @@ pub(super) fn earlier_shards(path: &Path) -> Result<Inventory> {
         if let Some(unrelated) = names.iter().find(is_unrelated).or(undecodable.first()) {
             bail!(
                 Io,
-                "{} holds {}, which is no shard or index, so it is left as it is; save to a folder of the \
-                 checkpoint's own",
+                "{} holds {}, which is not a shard or an index, so the folder was left as it is; save to a folder \
+                 that holds only the checkpoint",
                 shown(path),
                 quoted(unrelated)
             );

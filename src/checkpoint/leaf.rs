@@ -59,7 +59,7 @@ impl LeafSpans {
             ensure!(
                 are_values(bytes, ty.dtype()),
                 Checkpoint,
-                "{} holds a bool that is neither 0 nor 1",
+                "{} holds a bool that is neither 0 nor 1, so the file is damaged",
                 shown(span.path())
             );
             Ok(())

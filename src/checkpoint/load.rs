@@ -154,7 +154,8 @@ fn fill(tree: &mut dyn Tree, path: &Path, options: &LoadOptions) -> Result<()> {
                     ensure!(
                         ty == *leaf.ty(),
                         Checkpoint,
-                        "the template's {leaf:?} is kept, but the checkpoint needs {ty}"
+                        "the checkpoint lacks this leaf, and the template's {leaf:?} cannot be kept, because the \
+                         checkpoint's sizes require {ty}; resize the template first"
                     );
                 }
             },
@@ -238,7 +239,10 @@ impl Loader<'_> {
             let differing =
                 tensors.iter().find(|tensor| (tensor.entry.dtype, &tensor.entry.shape) != (first.dtype, &first.shape));
             let stored = match differing {
-                Some(tensor) => Err(format!("unlike {}", quoted(&tensor.entry.name))),
+                Some(tensor) => Err(format!(
+                    "not of the same dtype and shape as {}, another layer of its stack",
+                    quoted(&tensor.entry.name)
+                )),
                 None => self.stored_type(&pattern.to_string(), first, &layer),
             };
             match stored {

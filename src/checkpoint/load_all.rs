@@ -54,8 +54,9 @@ fn read(path: &Path) -> Result<BTreeMap<String, NamedArray>> {
         let leaf_pattern = in_stack.map_or_else(|| Pattern::literal(name).to_string(), |(_, text)| text.to_string());
         let dtype = match leaf_type(*dtype) {
             Some(DType::U64) if metadata.keys.contains(&leaf_pattern) => DType::Key,
-            dtype_of_array => dtype_of_array
-                .ok_or_else(|| err!(Checkpoint, "{} is {dtype}, which no array can hold", quoted(name)))?,
+            dtype_of_array => dtype_of_array.ok_or_else(|| {
+                err!(Checkpoint, "{} is {dtype}, a dtype that axtree's arrays do not support", quoted(name))
+            })?,
         };
         let recorded = metadata.axes.get(&leaf_pattern).filter(|names| names.len() == shape.len());
         let axis = |(dim, &size): (usize, &usize)| match recorded {

@@ -126,7 +126,12 @@ impl Manifest {
                 if count == 1 { SINGLE.into() } else { format!("model-{:05}-of-{count:05}.safetensors", number + 1) };
             for entry in entries {
                 let is_new = weight_map.insert(entry.name.clone(), name.as_str().into()).is_none();
-                ensure!(is_new, Checkpoint, "two things would be stored under the name {}", quoted(&entry.name));
+                ensure!(
+                    is_new,
+                    Checkpoint,
+                    "two entries would be stored under the name {}; rename one of them",
+                    quoted(&entry.name)
+                );
             }
             shards.push((name, encode(Some(&self.metadata), entries, |index| index)?));
         }
@@ -149,13 +154,22 @@ fn describe(
     tree_metadata: &mut TreeMetadata,
     entries: &mut Vec<TensorHeader>,
 ) -> Result<SavedLeaf> {
-    ensure!(!leaf.is_placeholder(), NoValues, "{} is a shape with no values; load or compute it first", leaf.ty());
+    ensure!(
+        !leaf.is_placeholder(),
+        NoValues,
+        "{} is a shape with no values, so it cannot be saved; load or compute it first",
+        leaf.ty()
+    );
     leaf.wait()?;
     let stacks: Vec<Axis> = leaf_path.stack_axes().collect();
     let inner = layer_axes(leaf, &stacks)?;
     let (pattern, sizes) = (Pattern::of_path(leaf_path)?, stacks.iter().map(Axis::size).collect::<Vec<_>>());
     let tensors: usize = sizes.iter().product();
-    ensure!(entries.len() + tensors <= MAX_TENSORS, Checkpoint, "there are more tensors than the limit, {MAX_TENSORS}");
+    ensure!(
+        entries.len() + tensors <= MAX_TENSORS,
+        Checkpoint,
+        "the tree has more tensors than the limit, {MAX_TENSORS}"
+    );
     let (dtype, shape) = (stored_type(leaf.dtype()), inner.iter().map(Axis::size).collect::<Vec<_>>());
     entries.extend(all_layers(&sizes).map(|layers| TensorHeader {
         name: pattern.name(&layers),
@@ -175,7 +189,8 @@ pub(super) fn layer_axes(leaf: &NamedArray, stacks: &[Axis]) -> Result<Vec<Axis>
         ensure!(
             leaf.axes().contains(stack),
             Axis,
-            "{} is in a stack of {stack}, but does not have that axis",
+            "{} is in a stack of {stack}, but does not have that axis; every leaf in a `Stacked` must have the \
+             stack's axis",
             leaf.ty()
         );
     }

@@ -65,7 +65,12 @@ impl<'w> TensorMatcher<'w> {
     ) -> Result<MatchedLayers<'w>> {
         let sizes: Vec<usize> = stacks.iter().map(Axis::size).collect();
         let count = sizes.iter().try_fold(1usize, |count, &size| count.checked_mul(size));
-        ensure!(count.is_some_and(|count| count <= MAX_TENSORS), Checkpoint, "{} are too many layers", list(stacks));
+        ensure!(
+            count.is_some_and(|count| count <= MAX_TENSORS),
+            Checkpoint,
+            "the stacks {} have too many layers; the limit is {MAX_TENSORS} tensors",
+            list(stacks)
+        );
         let (mut layers, mut missing, mut has_any) = (Vec::new(), Vec::new(), false);
         for indices in all_layers(&sizes) {
             let (name, missing_before, mut tensors) = (path.with_layers(&indices), missing.len(), Vec::new());

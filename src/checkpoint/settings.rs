@@ -34,7 +34,7 @@ pub(super) fn warn_of_changes(tree: &dyn Tree, saved: &SavedSettings, file: &Pat
                 continue;
             };
             let warning = format!(
-                "{optimizer} was saved in {} with {name} = {}, and goes on with the template's {name} = {new}",
+                "{optimizer} was saved in {} with {name} = {}, but will continue with the template's {name} = {new}",
                 shown(file),
                 Plain(old)
             );

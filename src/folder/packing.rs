@@ -60,8 +60,9 @@ pub(crate) fn check_not_emptied(weights: &Weights) -> Result<()> {
     }
     bail!(
         Checkpoint,
-        "{} has empty tensors in place of its weights: {names}. DeepSpeed ZeRO-3 saves them so unless they are \
-         gathered: save with `stage3_gather_16bit_weights_on_model_save`, or run the checkpoint's `zero_to_fp32.py`",
+        "{} has empty tensors in place of its weights: {names}. DeepSpeed ZeRO-3 saves empty tensors when the weights \
+         are not gathered first; save with `stage3_gather_16bit_weights_on_model_save`, or run the checkpoint's \
+         `zero_to_fp32.py`",
         shown(&weights.path)
     )
 }

@@ -36,7 +36,8 @@ pub(crate) fn computed(
     [width, step]: [usize; 2],
     compute: impl Fn(Range<usize>) -> Result<Vec<u8>> + Send + Sync + 'static,
 ) -> Result<StoredTensor> {
-    let too_large = || err!(InvalidArgument, "a tensor would be {:?}, too large for any disk", entry.shape);
+    let too_large =
+        || err!(InvalidArgument, "a tensor would have the shape {:?}, which is too large for any disk", entry.shape);
     let (len, row_bytes) = (entry.bytes().ok_or_else(too_large)?, width * entry.dtype.bitsize() / 8);
     // The first row and the bytes of a block that has been read only in part.
     let cached_block: Mutex<Option<(usize, Vec<u8>)>> = Mutex::new(None);
@@ -66,7 +67,7 @@ pub(crate) fn float_type(entry: &TensorHeader) -> Result<DType> {
     array_type(entry.dtype).filter(|dtype| dtype.is_float()).ok_or_else(|| {
         err!(
             DType,
-            "{} holds {} values, and this needs floats that are not quantized",
+            "{} holds {} values, but this operation needs floats that are not quantized; use an unquantized checkpoint",
             quoted(&entry.name),
             entry.dtype
         )

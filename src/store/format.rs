@@ -7,11 +7,11 @@ pub(crate) const FORMAT: u64 = 1;
 
 /// Fails if a checkpoint or an axis map has a format version that this release does not know.
 pub(crate) fn check_format(format: u64, newest: u64) -> Result<()> {
-    ensure!(format > 0, Checkpoint, "there is no format 0; the first is 1");
+    ensure!(format > 0, Checkpoint, "there is no format 0; format versions start at 1");
     ensure!(
         format <= newest,
         Checkpoint,
-        "it is in format {format}, and axtree {} reads formats up to {newest}; upgrade axtree",
+        "the file is in format {format}, but axtree {} only reads formats up to {newest}; upgrade axtree",
         env!("CARGO_PKG_VERSION")
     );
     Ok(())

@@ -101,7 +101,12 @@ impl FileHandle {
     /// Opens a regular file for reading, and returns it with its length.
     pub fn source(path: &Path, pool: &FilePool) -> Result<(Arc<Self>, u64)> {
         let failed = |cause| Error::io("read", path, cause);
-        ensure!(path.metadata().map_err(failed)?.is_file(), Io, "{} is not a file", shown(path));
+        ensure!(
+            path.metadata().map_err(failed)?.is_file(),
+            Io,
+            "{} is not a file; expected a regular file, not a folder, a pipe or a device",
+            shown(path)
+        );
         let (file, metadata) = open_to_read(path).map_err(failed)?;
         // The program may have another working directory by the time the file is opened again.
         let watched = Watched {
@@ -182,7 +187,9 @@ impl FileHandle {
                 open_to_write(path, *is_shared).map_err(|cause| Error::io("write", &self.label, cause))
             }
             FileRole::Scratch => unreachable!("a scratch file is in no pool, so it is never closed"),
-            FileRole::Computed(_) => bail!(Io, "{} is computed as it is read, and is in no file", shown(&self.label)),
+            FileRole::Computed(_) => {
+                bail!(Io, "{} is computed as it is read, so there is no file to open", shown(&self.label))
+            }
         }
     }
 

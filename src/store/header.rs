@@ -111,31 +111,49 @@ impl Header {
     fn read(file: &Span) -> Result<Self> {
         let opening = file.part(0, file.len().min(64)).read()?;
         let Some((length, after_length)) = opening.split_first_chunk::<8>() else {
-            bail!(Checkpoint, "the file has {} bytes, too few for safetensors; it is empty or truncated", file.len());
+            bail!(
+                Checkpoint,
+                "the file has only {} bytes, too few for safetensors; it is empty or truncated, so download or copy \
+                 it again",
+                file.len()
+            );
         };
         let length = u64::from_le_bytes(*length);
         // JSON may begin with white space.
         let first_byte = after_length.trim_ascii_start().first();
         if length > MAX_HEADER_BYTES || first_byte.is_some_and(|&byte| byte != b'{') {
             check_not_another_format(&opening)?;
-            ensure!(first_byte == Some(&b'{'), Checkpoint, "this is not a safetensors file");
-            bail!(Checkpoint, "its header has {length} bytes, and the limit is {MAX_HEADER_BYTES}");
+            ensure!(
+                first_byte == Some(&b'{'),
+                Checkpoint,
+                "this is not a safetensors file: it does not start with a length and a JSON header"
+            );
+            bail!(Checkpoint, "the safetensors header has {length} bytes, but the limit is {MAX_HEADER_BYTES}");
         }
-        ensure!(8 + length <= file.len(), Checkpoint, "the file is truncated: it ends inside its header");
+        ensure!(
+            8 + length <= file.len(),
+            Checkpoint,
+            "the file is truncated: it ends inside its header; download or copy it again"
+        );
         let text = String::from_utf8(file.part(8, length).read()?)
-            .map_err(|cause| err!(Checkpoint, "its header is not UTF-8: {cause}"))?;
+            .map_err(|cause| err!(Checkpoint, "the safetensors header is not valid UTF-8: {cause}"))?;
         let data = file.part(8 + length, file.len() - 8 - length);
-        let damaged =
-            |cause: serde_json::Error| err!(Checkpoint, "its header is damaged: {}", Plain(&cause.to_string()));
+        let damaged = |cause: serde_json::Error| {
+            err!(Checkpoint, "the safetensors header is damaged: {}", Plain(&cause.to_string()))
+        };
 
         let mut header = Self { file: file.clone(), metadata: None, tensors: Vec::new(), is_pickle: false };
         let mut names = HashSet::new();
         for (name, raw) in members(&text, MAX_TENSORS + 1).map_err(damaged)? {
-            ensure!(names.insert(name.clone()), Checkpoint, "its header lists {} twice", quoted(name));
+            ensure!(names.insert(name.clone()), Checkpoint, "the safetensors header lists {} twice", quoted(name));
             if name == METADATA {
                 header.metadata = serde_json::from_str(raw).map_err(damaged)?;
                 let all_text = header.metadata.iter().flat_map(Map::values).all(Value::is_string);
-                ensure!(all_text, Checkpoint, "its metadata has a value that is not a string");
+                ensure!(
+                    all_text,
+                    Checkpoint,
+                    "`__metadata__` has a value that is not a string; safetensors allows only strings there"
+                );
             } else {
                 let info = serde_json::from_str(raw).map_err(|cause| damaged(cause).context(quoted(&name)))?;
                 header.tensors.push(locate(name, info, &data)?);
@@ -155,7 +173,7 @@ impl Header {
             end += data.len();
         }
         let extra = data.start() + data.len() - end;
-        ensure!(extra == 0, Checkpoint, "{extra} bytes follow its last tensor");
+        ensure!(extra == 0, Checkpoint, "the file has {extra} unexpected bytes after its last tensor");
         Ok(())
     }
 
@@ -172,15 +190,20 @@ fn locate(name: String, info: TensorInfo, data: &Span) -> Result<StoredTensor> {
     let TensorInfo { dtype, shape, data_offsets: (start, end) } = info;
     let (entry, start, end) = (TensorHeader { name, dtype, shape }, start as u64, end as u64);
     let (name, rank) = (|| quoted(&entry.name), entry.shape.len());
-    ensure!(rank <= MAX_RANK, Checkpoint, "{} has {rank} dimensions, and the limit is {MAX_RANK}", name());
+    ensure!(rank <= MAX_RANK, Checkpoint, "{} has {rank} dimensions, but the limit is {MAX_RANK}", name());
     let Some(len) = entry.bytes().filter(|&bytes| end.checked_sub(start) == Some(bytes)) else {
-        bail!(Checkpoint, "{} is {dtype}{:?}, which does not fit its bytes, {start} to {end}", name(), entry.shape);
+        bail!(
+            Checkpoint,
+            "{} is {dtype}{:?}, which does not match its data offsets, {start} to {end}",
+            name(),
+            entry.shape
+        );
     };
     let data_len = data.len();
     ensure!(
         end <= data_len,
         Checkpoint,
-        "the file is truncated: it has {data_len} bytes of data, and {} ends at {end}",
+        "the file is truncated: it has {data_len} bytes of data, but {} ends at byte {end}; download or copy it again",
         name()
     );
     Ok(StoredTensor { data: data.part(start, len), entry })
@@ -205,14 +228,16 @@ fn check_not_another_format(opening: &[u8]) -> Result<()> {
 pub(crate) fn how_to_convert(extension: &str) -> String {
     match extension {
         "bin" | "pt" | "pth" | "ckpt" => format!(
-            "of PyTorch's pickles, only files that `torch.save` wrote are read: `pytorch_model.bin` in a folder, or a \
-             .{extension} file by its own path"
+            "only PyTorch files that `torch.save` wrote can be read: give a folder that has `pytorch_model.bin`, or \
+             the path of the .{extension} file itself"
         ),
-        "gguf" => "the weights are in GGUF format (.gguf): convert them in Python with transformers, by \
-                   `AutoModel.from_pretrained(FOLDER, gguf_file=FILE).save_pretrained(NEW)`, using the model's own \
-                   class for `AutoModel`"
+        "gguf" => "the weights are in GGUF format (.gguf): convert them in Python with transformers, by running \
+                   `AutoModel.from_pretrained(FOLDER, gguf_file=FILE).save_pretrained(NEW)` with the model's class in \
+                   place of `AutoModel`"
             .into(),
-        _ => format!("the weights are in the .{extension} format: export them as safetensors from their framework"),
+        _ => format!(
+            "the weights are in the .{extension} format: export them as safetensors from the framework that wrote them"
+        ),
     }
 }
 
@@ -239,8 +264,9 @@ pub(crate) fn encode<R: Ord>(
     for index in order {
         let TensorHeader { name, dtype, shape } = &entries[index];
         let len = entries[index].bytes().filter(|len| end + len < 1 << 62);
-        let len =
-            len.ok_or_else(|| err!(Checkpoint, "{} would be {dtype}{shape:?}, too large for any disk", quoted(name)))?;
+        let len = len.ok_or_else(|| {
+            err!(Checkpoint, "{} would be {dtype}{shape:?}, which is too large for any disk", quoted(name))
+        })?;
         places[index] = (end, len);
         end += len;
     }
@@ -249,7 +275,12 @@ pub(crate) fn encode<R: Ord>(
         metadata.iter().map(|&metadata| format!("\"{METADATA}\":{}", Value::Object(metadata.clone()))).collect();
     let mut names = HashSet::from([METADATA]);
     for (TensorHeader { name, dtype, shape }, &(start, len)) in entries.iter().zip(&places) {
-        ensure!(names.insert(name), Checkpoint, "two things would be stored under the name {}", quoted(name));
+        ensure!(
+            names.insert(name),
+            Checkpoint,
+            "two entries would be stored under the name {}; rename one of them",
+            quoted(name)
+        );
         let info = serde_json::json!({ "dtype": dtype, "shape": shape, "data_offsets": [start, start + len] });
         members.push(format!("{}:{info}", Value::from(name.as_str())));
     }
@@ -258,7 +289,7 @@ pub(crate) fn encode<R: Ord>(
     ensure!(
         length <= MAX_HEADER_BYTES,
         Checkpoint,
-        "the header would have {length} bytes; the limit is {MAX_HEADER_BYTES}"
+        "the safetensors header would have {length} bytes, but the limit is {MAX_HEADER_BYTES}"
     );
     let mut bytes = [&length.to_le_bytes(), text.as_bytes()].concat();
     bytes.resize(8 + length as usize, b' ');

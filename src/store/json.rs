@@ -19,7 +19,12 @@ const MAX_DEPTH: usize = 64;
 /// Reads a UTF-8 file, and removes its byte order mark.
 pub(crate) fn read_text(path: &Path) -> Result<String> {
     let (file, name) = (Span::open(path)?, shown(path));
-    ensure!(file.len() <= MAX_TEXT_BYTES, Checkpoint, "{name} has {} bytes; the limit is {MAX_TEXT_BYTES}", file.len());
+    ensure!(
+        file.len() <= MAX_TEXT_BYTES,
+        Checkpoint,
+        "{name} has {} bytes, but the limit is {MAX_TEXT_BYTES}",
+        file.len()
+    );
     let mut text = String::from_utf8(file.read()?).map_err(|cause| {
         let (bytes, valid) = (cause.as_bytes(), cause.utf8_error().valid_up_to());
         let problem = match bytes {
@@ -32,7 +37,11 @@ pub(crate) fn read_text(path: &Path) -> Result<String> {
         err!(Checkpoint, "{name} {problem}; save it with UTF-8 encoding")
     })?;
     let is_lfs_pointer = text.starts_with("version https://git-lfs");
-    ensure!(!is_lfs_pointer, Checkpoint, "{name} is a Git LFS pointer; run `git lfs pull` in its repository");
+    ensure!(
+        !is_lfs_pointer,
+        Checkpoint,
+        "{name} is a Git LFS pointer, not the file itself; run `git lfs pull` in its repository"
+    );
     if text.starts_with('\u{feff}') {
         text.remove(0);
     }
@@ -53,7 +62,10 @@ pub(crate) fn members(text: &str, limit: usize) -> serde_json::Result<Vec<(Strin
             let mut members = Vec::new();
             while let Some((key, value)) = map.next_entry::<String, &RawValue>()? {
                 if members.len() == self.0 {
-                    return Err(A::Error::custom(format_args!("it has more entries than the limit, {}", self.0)));
+                    return Err(A::Error::custom(format_args!(
+                        "the object has more entries than the limit, {}",
+                        self.0
+                    )));
                 }
                 members.push((key, value.get()));
             }
@@ -91,8 +103,9 @@ impl JsonFile {
 
     pub fn parse(text: String) -> Result<Self> {
         let file = Self { strict: made_strict(&text)?, text };
-        members(file.strict(), usize::MAX)
-            .map_err(|cause| err!(Checkpoint, "it is not a JSON object: {}", Plain(&explained(&file.text, &cause))))?;
+        members(file.strict(), usize::MAX).map_err(|cause| {
+            err!(Checkpoint, "the file is not a JSON object: {}", Plain(&explained(&file.text, &cause)))
+        })?;
         Ok(file)
     }
 
@@ -159,11 +172,11 @@ fn explained(text: &str, cause: &serde_json::Error) -> String {
         }
         found_text if found_text.starts_with("```") => format!("line {line} is a Markdown code fence; remove it"),
         found_text if found_text.starts_with(['\'', '“', '”']) => {
-            format!("line {line} has text that is not in straight double quotes")
+            format!("line {line} has a string that is not in straight double quotes, which JSON requires")
         }
         found_text if found_text.starts_with("<<<<<<<") => format!("line {line} begins a merge conflict; resolve it"),
         found_text if found_text.starts_with('<') && line == 1 => {
-            "it looks like a web page; download the raw file".into()
+            "it looks like a web page; download the raw file instead".into()
         }
         _ => cause.to_string(),
     }
@@ -181,7 +194,7 @@ fn made_strict(text: &str) -> Result<Option<String>> {
             _ if in_string => {}
             b'[' | b'{' => {
                 depth += 1;
-                ensure!(depth <= MAX_DEPTH, Checkpoint, "its JSON is nested deeper than the limit, {MAX_DEPTH}");
+                ensure!(depth <= MAX_DEPTH, Checkpoint, "the JSON is nested deeper than the limit, {MAX_DEPTH}");
             }
             b']' | b'}' => depth = depth.saturating_sub(1),
             b'N' | b'I' => {

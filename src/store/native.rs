@@ -45,7 +45,7 @@ impl TreeMetadata {
         fn field<T: DeserializeOwned + Default>(metadata: &HeaderMetadata, key: &str) -> Result<T> {
             let Some(text) = metadata.get(key).and_then(|value| value.as_str()) else { return Ok(T::default()) };
             serde_json::from_str(text).map_err(|cause| {
-                err!(Checkpoint, "its metadata {} is damaged: {}", quoted(key), Plain(&cause.to_string()))
+                err!(Checkpoint, "the metadata entry {} is damaged: {}", quoted(key), Plain(&cause.to_string()))
             })
         }
         check_format(field(metadata, FORMAT_KEY)?, FORMAT)?;

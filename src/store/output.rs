@@ -82,7 +82,12 @@ pub(crate) fn check_room(target: &Path, bytes: u64) -> Result<()> {
     // Some network file systems report no size at all.
     if let Some(disk) = rustix::fs::statvfs(folder).ok().filter(|disk| disk.f_blocks > 0) {
         let free = disk.f_bavail.saturating_mul(disk.f_frsize);
-        ensure!(bytes <= free, Io, "{} needs {bytes} bytes, and its disk has {free} free", shown(target));
+        ensure!(
+            bytes <= free,
+            Io,
+            "{} needs {bytes} bytes, but its disk has only {free} free; free some space, or write to another disk",
+            shown(target)
+        );
     }
     Ok(())
 }
@@ -90,7 +95,12 @@ pub(crate) fn check_room(target: &Path, bytes: u64) -> Result<()> {
 impl StagedOutput {
     /// Starts an output of about `bytes` bytes, and creates its parent folders.
     pub fn begin(target: &Path, bytes: u64) -> Result<Self> {
-        ensure!(target.file_name().is_some(), InvalidArgument, "`{}` is no name for an output", shown(target));
+        ensure!(
+            target.file_name().is_some(),
+            InvalidArgument,
+            "`{}` cannot be used as an output; the path must end in a file or folder name",
+            shown(target)
+        );
         let (folder, failed) = (parent(target), |cause| Error::io("write", target, cause));
         remove_abandoned(folder);
         check_room(target, bytes)?;

@@ -58,7 +58,7 @@ impl Inventory {
 fn written_meanwhile(file: &Path, target: &Path) -> Error {
     err!(
         Io,
-        "something else wrote {} during this run, so {} is left as it is and nothing was written; choose another \
+        "something else wrote {} during this run, so {} was left as it is and nothing was written; choose another \
          output, or try again",
         shown(file),
         if file == target { "it".into() } else { shown(target) }
@@ -121,7 +121,12 @@ fn rename_if_free(new: &Path, target: &Path) -> io::Result<bool> {
 pub(super) fn overwrite(new: &Path, target: &Path) -> Result<()> {
     let failed = |cause| Error::io("write", target, cause);
     if let Ok(old) = target.symlink_metadata() {
-        ensure!(old.is_file() || old.is_symlink(), Io, "{} is not a file, and is left as it is", shown(target));
+        ensure!(
+            old.is_file() || old.is_symlink(),
+            Io,
+            "{} exists and is not a file, so it was left as it is; choose another output",
+            shown(target)
+        );
     }
     inherit_permissions(new, target).and_then(|()| fs::rename(new, target)).map_err(failed)
 }
@@ -174,7 +179,7 @@ fn exchange(new: &Path, target: &Path) -> Result<PathBuf> {
             let claimed = rename_if_free(new, target);
             if !matches!(claimed, Ok(true)) && !rename_if_free(&old, target).unwrap_or(false) {
                 let kept = keep_beside(&old, target)?;
-                bail!(Io, "cannot write {}; what was there is now in {}", shown(target), shown(&kept));
+                bail!(Io, "cannot write {}; its previous contents were moved to {}", shown(target), shown(&kept));
             }
             if claimed.map_err(failed)? { Ok(old) } else { Err(written_meanwhile(target, target)) }
         }
@@ -194,7 +199,8 @@ fn rescue_late_writes(old: &Path, target: &Path) -> Result<()> {
     let kept = keep_beside(old, target)?;
     bail!(
         Io,
-        "{} was written, but part of what it replaced had just changed or cannot be removed; that part is now in {}",
+        "{} was written, but some files of the output that it replaced had just changed or could not be removed; they \
+         are now in {}",
         shown(target),
         shown(&kept)
     )

@@ -35,7 +35,7 @@ pub(crate) fn view(storage: &Span, entry: &TensorHeader, offset: usize, strides:
         Some(len) if end <= storage.len() => len,
         _ => bail!(
             Checkpoint,
-            "{}{shape:?} with the strides {strides:?}, from element {offset} on, does not fit its storage of {} bytes",
+            "{}{shape:?} with strides {strides:?} and storage offset {offset} does not fit its storage of {} bytes",
             entry.dtype,
             storage.len()
         ),

@@ -57,7 +57,7 @@ impl ShardFile {
             ensure!(
                 opening.starts_with(b"version h") || matches!(opening.get(8), Some(b'{' | b' ')),
                 Checkpoint,
-                "{} is truncated, or is neither a file of PyTorch's `torch.save` nor safetensors",
+                "{} is truncated, or is neither a PyTorch `torch.save` file nor safetensors; download or copy it again",
                 shown(path)
             );
         }
@@ -127,7 +127,7 @@ impl Weights {
                 if let Some(missing) = names.iter().find(|name| !path.join(name).exists()) {
                     bail!(
                         Checkpoint,
-                        "{} names the shard {}, which is missing",
+                        "{} lists the shard {}, which is missing; download or copy that shard",
                         shown(&path.join(&main_file)),
                         quoted(missing)
                     );
@@ -166,13 +166,17 @@ impl Weights {
                 }
             }
         }
-        ensure!(self.places.len() <= MAX_TENSORS, Checkpoint, "it has more tensors than the limit, {MAX_TENSORS}");
+        ensure!(
+            self.places.len() <= MAX_TENSORS,
+            Checkpoint,
+            "the checkpoint has more tensors than the limit, {MAX_TENSORS}"
+        );
         for (tensor, shard) in listed {
             let is_there = self.places.get(tensor).is_some_and(|&(number, _)| self.shards[number].name == *shard);
             ensure!(
                 is_there,
                 Checkpoint,
-                "the index puts {} in {}, which does not hold it",
+                "the index says that {} is in {}, but that shard does not hold it",
                 quoted(tensor),
                 quoted(shard)
             );
@@ -296,37 +300,51 @@ pub(crate) fn choose_weights(names: &[String]) -> Result<&str> {
         match top_level().filter(|name| is_candidate(name)).collect::<Vec<_>>()[..] {
             [] => {}
             [only] if !is_shard(only) => return Ok(only),
-            ref several => bail!(
-                Checkpoint,
-                "it has {} but neither {}; {}",
-                some(several.iter().map(quoted)),
-                match weight_format(several[0]) {
+            ref candidates => {
+                let expected = match weight_format(candidates[0]) {
                     Some("bin") => format!("`{PICKLE}` nor `{PICKLE_INDEX}`"),
                     _ => format!("`{SINGLE}` nor `{INDEX}`"),
-                },
-                match several.iter().any(|name| is_shard(name)) {
-                    true => "restore the index, or name one file",
+                };
+                let advice = match candidates.iter().any(|name| is_shard(name)) {
+                    true => "restore the index, or give the path of a single file",
                     false => "give the path of the one that you mean",
-                }
-            ),
+                };
+                bail!(
+                    Checkpoint,
+                    "the folder has {} but neither {expected}; {advice}",
+                    some(candidates.iter().map(quoted))
+                )
+            }
         }
     }
     let file_of_format = |kind: &'static str| Some((top_level().find(|name| weight_format(name) == Some(kind))?, kind));
     match WEIGHT_EXTENSIONS[1..].iter().copied().find_map(file_of_format) {
-        Some((name, kind)) => bail!(Checkpoint, "it has {} and no safetensors; {}", quoted(name), how_to_convert(kind)),
-        None => bail!(Checkpoint, "it has no safetensors weights"),
+        Some((name, kind)) => {
+            bail!(Checkpoint, "the folder has {} and no safetensors; {}", quoted(name), how_to_convert(kind))
+        }
+        None => bail!(
+            Checkpoint,
+            "the folder has no safetensors weights; expected `{SINGLE}`, `{PICKLE}`, or shards with their index"
+        ),
     }
 }
 
 /// The tensors that an index lists, each with its shard.
 pub(crate) fn weight_map(index: &JsonFile) -> Result<Vec<(String, String)>> {
     let Some(map) = index.get::<serde_json::Map<_, _>>(&["weight_map"]).filter(|map| !map.is_empty()) else {
-        bail!(Checkpoint, "it has no `weight_map` that lists tensors");
+        bail!(Checkpoint, "the index has no `weight_map` that lists tensors");
     };
     let pair = |(tensor, shard): (String, serde_json::Value)| {
-        let Some(shard) = shard.as_str() else { bail!(Checkpoint, "the shard of {} is not a name", quoted(tensor)) };
+        let Some(shard) = shard.as_str() else {
+            bail!(Checkpoint, "in `weight_map`, the shard of {} is not a file name", quoted(tensor))
+        };
         let shard = shard.trim_start_matches("./");
-        ensure!(stays_inside(shard), Checkpoint, "it names {}, which is outside its folder", quoted(shard));
+        ensure!(
+            stays_inside(shard),
+            Checkpoint,
+            "the index lists the shard {}, which is outside its folder",
+            quoted(shard)
+        );
         Ok((tensor, shard.to_owned()))
     };
     map.into_iter().map(pair).collect()

@@ -68,7 +68,9 @@ impl Tokenizer {
         let failed = |cause| damaged(&listings.path(TOKENIZER), cause);
         // The `tokenizers` crate panics on some damaged files, such as one with an invalid character map.
         let parsed = catch_unwind(|| listings.tokenizer.text().parse::<tokenizers::Tokenizer>());
-        let mut inner = parsed.unwrap_or_else(|_| Err("one of its parts cannot be read".into())).map_err(failed)?;
+        let mut inner = parsed
+            .unwrap_or_else(|_| Err("the `tokenizers` library cannot parse one of its parts".into()))
+            .map_err(failed)?;
         inner.with_padding(None).with_truncation(None).map_err(failed)?;
         let unknown = unknown_id(&inner, listings);
         let mut tokenizer = Self { inner: Arc::new(inner), roles: listings.roles(), chat_template: None, unknown };
@@ -215,7 +217,8 @@ impl Tokenizer {
         let Some(source) = &self.chat_template else {
             bail!(
                 Tokenizer,
-                "the tokenizer has no chat template; use `no_template`, or give it one `with_chat_template`"
+                "the tokenizer has no chat template; use `TriggerOptions::no_template`, or set one with \
+                 `Tokenizer::with_chat_template`"
             );
         };
         ChatTemplate::new(source, &self.roles)

@@ -45,7 +45,7 @@ fn tokens_come_from_arguments_files_and_standard_input_and_the_skipped_are_repor
                     skipped `hello`: already one token, id 7\n\
                     skipped `<a>`: a duplicate\n\
                     skipped 1 blank line\n\
-                    listed in tokenizer.json\n\
+                    updated tokenizer.json\n\
                     vocab: 76 -> 80\n";
     assert!(printed.starts_with(expected), "{printed}");
     assert_eq!(new_rows(&scratch), [37.5; 4]);
@@ -89,7 +89,7 @@ fn mistakes_are_named_and_write_nothing() {
         (&["--role", "sep=<a>"], 2, "the roles are"),
         (&["<a>", "--words", "--special"], 2, "cannot be used with"),
         (&["--from", "absent.txt"], 1, "cannot read absent.txt"),
-        (&["--from", "latin1.txt"], 1, "latin1.txt: line 2 is not UTF-8"),
+        (&["--from", "latin1.txt"], 1, "latin1.txt: line 2 is not valid UTF-8"),
         (&["--from", "empty.txt"], 1, "no tokens to add"),
     ] {
         let printed = run(&mut add_tokens(&scratch, arguments), code);

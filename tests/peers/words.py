@@ -22,7 +22,7 @@ def pieces(tokenizer, text):
 
 def check_words(name):
     report = axtree("add-tokens", name, *WORDS, "--words", "--init", "pieces")
-    assert "damages" not in report, report
+    assert "changes the text of" not in report, report
     old, new = (AutoTokenizer.from_pretrained(folder) for folder in (folder_of(name), OUTPUT))
     assert old.get_vocab().items() <= new.get_vocab().items()
     assert AutoConfig.from_pretrained(OUTPUT).vocab_size >= len(new)
@@ -33,7 +33,7 @@ def check_words(name):
         assert pieces(new, text) == written.encode(text, add_special_tokens=False).ids
         uncased = getattr(new, "do_lower_case", False)
         assert new.decode(pieces(new, text)) == (written.normalizer.normalize_str(text) if uncased else text)
-    warned = re.findall("`(.*?)`", "".join(re.findall("there too: .*", report)))
+    warned = re.findall("`(.*?)`", "".join(re.findall("in other words too: .*", report)))
     for word, before, after in zip(OTHER_WORDS, old(OTHER_WORDS).input_ids, new(OTHER_WORDS).input_ids, strict=True):
         assert after == before or any(part in word for part in warned), (word, report)
     print("ok", name, "words", warned, flush=True)
@@ -43,7 +43,7 @@ def check_damage(name):
     """The warning names what transformers damages, and nothing else."""
     report = axtree("add-tokens", name, "kubernetes", "Größe")
     new = AutoTokenizer.from_pretrained(OUTPUT)
-    warned = dict(re.findall("`([^`]*)` comes back as `([^`]*)`", report))
+    warned = dict(re.findall("`([^`]*)` decodes as `([^`]*)`", report))
     assert warned and "--words" in report, report
     assert all(new.decode(pieces(new, text)) == decoded for text, decoded in warned.items()), report
     for word in ["kubernetes", "Größe"]:

@@ -116,21 +116,30 @@ impl Layout {
     /// Validates and parses the rules.
     pub(super) fn parsed(&self) -> Result<ParsedRules<'_>> {
         for (name, stored) in &self.axes {
-            ensure!(!stored.is_empty(), InvalidArgument, "the layout names no stored axis for {}", quoted(name));
+            ensure!(
+                !stored.is_empty(),
+                InvalidArgument,
+                "the layout names no stored axis for {}; give `Layout::axis` at least one",
+                quoted(name)
+            );
         }
         let mut renames = Vec::new();
         for rule in &self.rules {
             let (path, name) = (Pattern::parse(&rule.path)?, quoted(&rule.path));
             let stored = rule.stored.iter().map(|stored| Pattern::parse(stored)).collect::<Result<Vec<_>>>()?;
-            ensure!(!stored.is_empty(), InvalidArgument, "the layout names no tensor for {name}");
+            ensure!(
+                !stored.is_empty(),
+                InvalidArgument,
+                "the layout names no tensor for {name}; give `Layout::fuse` at least one"
+            );
             let same_placeholders = stored.iter().all(|stored| stored.stack_axes().eq(path.stack_axes()));
             ensure!(
                 same_placeholders,
                 InvalidArgument,
-                "{name} and its stored names must have the same placeholders, in one order"
+                "{name} and its stored names must have the same placeholders, such as `{{layer}}`, in the same order"
             );
             let is_first = renames.iter().all(|earlier: &ParsedRule| earlier.path != path);
-            ensure!(is_first, InvalidArgument, "the layout has two rules for {name}");
+            ensure!(is_first, InvalidArgument, "the layout has two rules for {name}; remove one");
             let segments = if rule.path.is_empty() { 0 } else { rule.path.split('.').count() };
             renames.push(ParsedRule { path, segments, stored, coverage: &rule.coverage });
         }

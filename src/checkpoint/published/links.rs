@@ -173,13 +173,16 @@ impl<'m> TensorLinker<'m> {
         start: usize,
         dtype: DType,
     ) -> Result<Vec<TensorLink<'m>>, String> {
-        let fused_axis = match coverage {
-            Coverage::Joined(name) => {
-                let axis = axes.iter().find(|(axis, _)| axis.name() == name);
-                Some(*axis.ok_or_else(|| format!("the layout fuses along {}", quoted(name)))?)
-            }
-            _ => None,
-        };
+        let fused_axis =
+            match coverage {
+                Coverage::Joined(name) => {
+                    let axis = axes.iter().find(|(axis, _)| axis.name() == name);
+                    Some(*axis.ok_or_else(|| {
+                        format!("the layout fuses along {}, which the leaf does not have", quoted(name))
+                    })?)
+                }
+                _ => None,
+            };
         let axes: Vec<_> = axes.iter().copied().filter(|&axis| Some(axis) != fused_axis).collect();
         let (mut links, mut filled) = (Vec::new(), 0);
         for &tensor in tensors {
@@ -220,7 +223,7 @@ impl<'m> TensorLinker<'m> {
             links.push(TensorLink { tensor, dtype: stored, window });
         }
         match fused_axis {
-            Some((axis, _)) if axis.size != filled => Err(format!("its tensors make {}", axis.name.sized(filled))),
+            Some((axis, _)) if axis.size != filled => Err(format!("its tensors add up to {}", axis.name.sized(filled))),
             _ => Ok(links),
         }
     }

@@ -34,14 +34,23 @@ impl<'a> StoredAxes<'a> {
                 StoredAxesPattern { ending: Pattern::parse(ending)?, segments: ending.split('.').count(), names };
             let ending = quoted(ending);
             let is_first = rules.iter().all(|earlier| earlier.ending != rule.ending);
-            ensure!(is_first, InvalidArgument, "the layout gives the axes of {ending} twice");
+            ensure!(
+                is_first,
+                InvalidArgument,
+                "the layout gives the axes of {ending} twice; remove one of the two `stored_axes` rules"
+            );
             let are_distinct = (0..names.len()).all(|index| !names[..index].contains(&names[index]));
-            ensure!(are_distinct, InvalidArgument, "the layout names one axis of {ending} twice");
+            ensure!(
+                are_distinct,
+                InvalidArgument,
+                "the layout names one axis of {ending} twice; the axes of a tensor need distinct names"
+            );
             // If a misspelled rule were ignored, a square tensor would be matched by position, and might be transposed.
             ensure!(
                 weights.tensors().any(|tensor| rule.fits(&tensor.entry.name)),
                 Checkpoint,
-                "the layout gives the axes of {ending}, but no tensor of {} has a name that ends with that",
+                "the layout gives the axes of {ending}, but no tensor of {} has a name that ends with that; check the \
+                 spelling",
                 shown(&weights.path)
             );
             rules.push(rule);
@@ -65,7 +74,8 @@ impl<'a> StoredAxes<'a> {
         let unsized_axes: Vec<_> = names.iter().filter(|name| size(name).is_none()).map(quoted).collect();
         if unsized_axes.len() > 1 {
             return Err(format!(
-                "the layout gives {name} the axes {}, and only one can take its size from the tensor",
+                "the layout gives {name} the axes {}, which the leaf lacks, and only one can take its size from the \
+                 tensor",
                 list(unsized_axes)
             ));
         }

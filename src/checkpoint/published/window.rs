@@ -106,7 +106,11 @@ impl Window {
         self.slabs(&mut |part| {
             let fill = |bytes: &mut [u8]| {
                 tensor.read_at((part.stored * source_size) as u64, bytes)?;
-                ensure!(are_values(bytes, stored), Checkpoint, "a bool is neither 0 nor 1");
+                ensure!(
+                    are_values(bytes, stored),
+                    Checkpoint,
+                    "the tensor holds a bool that is neither 0 nor 1, so the file is damaged"
+                );
                 Ok(())
             };
             if stored == dtype && part.is_one_run() {

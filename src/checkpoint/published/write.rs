@@ -23,10 +23,20 @@ fn copy(from: &Span, to: &Span) -> Result<()> {
 
 impl Published {
     pub(super) fn write(&self, tree: &dyn Tree, layout: &Layout, path: &Path) -> Result<()> {
-        ensure!(path.symlink_metadata().is_err(), Io, "{} exists already, and is left as it is", shown(path));
+        ensure!(
+            path.symlink_metadata().is_err(),
+            Io,
+            "{} exists already, and was left as it is; choose another output path",
+            shown(path)
+        );
         let (mut linker, mut linked) = (TensorLinker::new(&self.0, layout, true)?, Vec::new());
         leaves(tree, |leaf_path, leaf| {
-            ensure!(!leaf.is_placeholder(), NoValues, "{} is a shape with no values; load it first", leaf.ty());
+            ensure!(
+                !leaf.is_placeholder(),
+                NoValues,
+                "{} is a shape with no values, so it cannot be saved; load it first",
+                leaf.ty()
+            );
             linker.link(leaf_path, leaf, false).map(|links| linked.push((leaf, links.unwrap_or_default())))
         })?;
         let weights = &self.0.weights;
@@ -58,7 +68,12 @@ impl Published {
         }
         let (tied_original, reopened) = (&self.0.weights, Weights::open(&self.0.weights.given)?);
         let is_same = tied_original.shards.iter().map(layout).eq(reopened.shards.iter().map(layout));
-        ensure!(is_same, Checkpoint, "{} has changed since it was opened", shown(&tied_original.path));
+        ensure!(
+            is_same,
+            Checkpoint,
+            "{} has changed since it was opened: it no longer has the same tensors; open it again",
+            shown(&tied_original.path)
+        );
         Ok(reopened)
     }
 }

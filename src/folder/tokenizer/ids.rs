@@ -63,6 +63,6 @@ pub(crate) fn last_ids(files: &TokenizerFiles, should_read: impl Fn(&str) -> boo
 fn count_pieces(path: &Path) -> Result<usize> {
     match Pieces::decode(&Span::open(path)?.read()?[..]) {
         Ok(model) => Ok(model.pieces.len()),
-        Err(cause) => Err(err!(Checkpoint, "{} is no SentencePiece model: {cause}", shown(path))),
+        Err(cause) => Err(err!(Checkpoint, "{} is not a valid SentencePiece model: {cause}", shown(path))),
     }
 }

@@ -46,12 +46,17 @@ pub(crate) struct Listings {
 
 impl Listings {
     pub fn read(folder: &Path) -> Result<Self> {
-        ensure!(folder.is_dir(), Io, "{} is not a folder; a tokenizer is read from its model's folder", shown(folder));
+        ensure!(
+            folder.is_dir(),
+            Io,
+            "{} is not a folder; give the model folder that holds the tokenizer's files",
+            shown(folder)
+        );
         let files = TokenizerFiles::new(folder);
         let Some(tokenizer) = files.json(TOKENIZER).map_err(as_tokenizer_error)? else {
             bail!(
                 Tokenizer,
-                "{} has no {TOKENIZER}; transformers writes one with \
+                "{} has no {TOKENIZER}; create it in Python with \
                  `AutoTokenizer.from_pretrained(folder).save_pretrained(folder)`",
                 shown(folder)
             );
@@ -100,8 +105,8 @@ impl Listings {
             ensure!(
                 loaded_id(token) == Some(claimed),
                 Tokenizer,
-                "{} gives {} the id {claimed}, but it does not load so: the tokenizer's files leave a gap or \
-                 disagree; mend them first",
+                "{} gives {} the id {claimed}, but the token gets another id when it is loaded: the tokenizer's files \
+                 leave a gap or disagree; fix the ids in those files first",
                 shown(&self.path(name)),
                 quoted(token)
             );
@@ -177,7 +182,9 @@ fn as_tokenizer_error(error: Error) -> Error {
 
 fn read_json(files: &TokenizerFiles, name: &str) -> Result<JsonObject> {
     let Some(file) = files.json(name).map_err(as_tokenizer_error)? else { return Ok(JsonObject::new()) };
-    file.get(&[]).ok_or_else(|| damaged(&files.path(name), "one of its numbers or strings cannot be represented"))
+    file.get(&[]).ok_or_else(|| {
+        damaged(&files.path(name), "one of its numbers is out of range, or one of its strings is not valid Unicode")
+    })
 }
 
 fn added_ids(files: &TokenizerFiles) -> Result<BTreeMap<String, u32>> {

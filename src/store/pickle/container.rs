@@ -57,7 +57,7 @@ pub(super) fn storage_name(pickle: &Pickle, tuple: ObjectId) -> Result<(&str, St
         let is_whole = view.iter().take(1).all(|&view| matches!(pickle.get(view), PickleObject::None));
         Some((pickle.text(key).filter(|key| is_whole && key.len() <= MAX_PATH_BYTES)?, dtype))
     };
-    name().ok_or_else(|| damaged("a storage is not named by its type and its key"))
+    name().ok_or_else(|| damaged("a reference to a storage lacks a valid dtype or key"))
 }
 
 /// Lets `rawzip` read from a span.
@@ -78,13 +78,20 @@ fn stream(span: &Span) -> impl io::Read {
 }
 
 fn check_little_endian(is_little: bool) -> Result<()> {
-    ensure!(is_little, Checkpoint, "its values are big-endian; load it in Python, and save it on this machine");
+    ensure!(
+        is_little,
+        Checkpoint,
+        "the tensors are big-endian, and only little-endian files can be read; load the file in Python on this \
+         machine, and save it again"
+    );
     Ok(())
 }
 
 /// Reads a zip archive that has `NAME/data.pkl`, and `NAME/data/KEY` for each storage.
 fn read_zip(file: &Span) -> Result<(Pickle, Storages)> {
-    let broken = |cause: rawzip::Error| err!(Checkpoint, "its zip archive is truncated or damaged: {cause}");
+    let broken = |cause: rawzip::Error| {
+        err!(Checkpoint, "the zip archive is truncated or damaged: {cause}; download or copy the file again")
+    };
     let mut buffer = vec![0; rawzip::MAX_CENTRAL_DIRECTORY_RECORD_SIZE];
     let archive = ZipLocator::new()
         .locate_in_reader(SpanReader(file), &mut buffer, file.len())
@@ -92,26 +99,36 @@ fn read_zip(file: &Span) -> Result<(Pickle, Storages)> {
     let (mut entries, mut records, mut count) = (archive.entries(&mut buffer), HashMap::new(), 0);
     while let Some(entry) = entries.next_entry().map_err(broken)? {
         count += 1;
-        ensure!(count <= MAX_TENSORS, Checkpoint, "its zip archive has more entries than the limit, {MAX_TENSORS}");
+        ensure!(count <= MAX_TENSORS, Checkpoint, "the zip archive has more entries than the limit, {MAX_TENSORS}");
         let path = String::from_utf8_lossy(entry.file_path().as_bytes()).into_owned();
-        ensure!(path.len() <= MAX_PATH_BYTES, Checkpoint, "a path in its zip archive has over {MAX_PATH_BYTES} bytes");
+        ensure!(
+            path.len() <= MAX_PATH_BYTES,
+            Checkpoint,
+            "a path in the zip archive is longer than the limit, {MAX_PATH_BYTES} bytes"
+        );
         let Some((_, name)) = path.split_once('/').filter(|_| !entry.is_dir()) else { continue };
         ensure!(
             entry.compression_method() == CompressionMethod::STORE,
             Checkpoint,
-            "{} is compressed in its zip archive, which `torch.save` does not do; unpack it, and pack it with `zip -0`",
+            "{} is compressed in the zip archive, but `torch.save` writes no compressed entries; unzip the file, and \
+             zip it again with `zip -0`",
             quoted(&path)
         );
         let (start, end) = archive.get_entry(entry.wayfinder()).map_err(broken)?.compressed_data_range();
-        ensure!(end <= file.len(), Checkpoint, "the file is truncated: it ends inside {}", quoted(&path));
+        ensure!(
+            end <= file.len(),
+            Checkpoint,
+            "the file is truncated: it ends inside {}; download or copy it again",
+            quoted(&path)
+        );
         let earlier = records.insert(name.to_owned(), file.part(start, end - start));
-        ensure!(earlier.is_none(), Checkpoint, "its zip archive has {} twice", quoted(name));
+        ensure!(earlier.is_none(), Checkpoint, "the zip archive has {} twice", quoted(name));
     }
     if let Some(order) = records.get("byteorder") {
         check_little_endian(order.part(0, order.len().min(8)).read()? == b"little")?;
     }
     let Some(pickle) = records.get("data.pkl") else {
-        bail!(Checkpoint, "this zip archive has no `data.pkl`, so `torch.save` did not write it");
+        bail!(Checkpoint, "this zip archive has no `data.pkl`, so it was not written by `torch.save`");
     };
     let pickle = Pickle::read(&mut stream(pickle))?;
     let storages = records.into_iter().filter_map(|(name, data)| Some((name.strip_prefix("data/")?.to_owned(), data)));
@@ -127,7 +144,7 @@ fn read_legacy(file: &Span) -> Result<(Pickle, Storages)> {
     next_pickle()?;
     let system = next_pickle()?;
     let PickleObject::Dict(system_info) = system.get(system.root) else {
-        return Err(damaged("it does not describe its machine"));
+        return Err(damaged("the legacy header has no system information"));
     };
     let says_big_endian = |pair: &[ObjectId]| {
         system.text(pair[0]) == Some("little_endian") && matches!(system.get(pair[1]), PickleObject::Bool(false))
@@ -144,11 +161,17 @@ fn read_legacy(file: &Span) -> Result<(Pickle, Storages)> {
         }
     }
     let mut storages = Storages::new();
-    for &key in order.list(order.root).ok_or_else(|| damaged("it does not list its storages"))? {
+    for &key in order.list(order.root).ok_or_else(|| damaged("the list of storages is missing"))? {
         let Some((key, dtype)) = order.text(key).and_then(|key| types.remove_entry(key)) else {
-            return Err(damaged("it lists a storage that no tensor has"));
+            return Err(damaged("it lists a storage that no tensor uses"));
         };
-        let truncated = || err!(Checkpoint, "the file is truncated: it ends inside the storage {}", quoted(key));
+        let truncated = || {
+            err!(
+                Checkpoint,
+                "the file is truncated: it ends inside the storage {}; download or copy it again",
+                quoted(key)
+            )
+        };
         let remaining = file.len().checked_sub(position + 8).ok_or_else(truncated)?;
         let mut count = [0; 8];
         file.read_at(position, &mut count)?;

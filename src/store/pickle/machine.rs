@@ -85,7 +85,7 @@ impl Pickle {
 
 /// The error for a malformed pickle.
 pub(super) fn damaged(problem: &str) -> Error {
-    err!(Checkpoint, "its pickle is damaged: {problem}")
+    err!(Checkpoint, "the pickle is damaged: {problem}")
 }
 
 /// The state of the pickle stack machine.
@@ -123,7 +123,9 @@ impl Unpickler<'_> {
             // BINGET, LONG_BINGET
             b'h' | b'j' => {
                 let slot = self.short_or_long(opcode == b'h')?;
-                self.stack.push(*self.memo.get(&slot).ok_or_else(|| damaged("it refers to an object that it lacks"))?);
+                self.stack.push(
+                    *self.memo.get(&slot).ok_or_else(|| damaged("it refers to an object that it never defined"))?,
+                );
             }
             // APPEND, SETITEM
             b'a' | b's' => {
@@ -141,7 +143,8 @@ impl Unpickler<'_> {
                 ensure!(
                     matches!(self.objects[self.top()? as usize], PickleObject::Dict(_)),
                     Checkpoint,
-                    "its pickle would set the state of an object; only tensors and plain containers are read"
+                    "the pickle would set the state of an object, but only tensors and plain containers can be read; \
+                     if you trust the file, load it in Python and save only its `state_dict()`"
                 );
             }
             // REDUCE
@@ -172,7 +175,7 @@ impl Unpickler<'_> {
             0x8a => {
                 let len = self.number(1)?;
                 let digits = self.bytes(len)?;
-                ensure!(len <= 16, Checkpoint, "its pickle has an integer of {len} bytes, and the limit is 16");
+                ensure!(len <= 16, Checkpoint, "the pickle has an integer of {len} bytes, but the limit is 16");
                 let mut bytes = [if digits.last().is_some_and(|&top| top >= 0x80) { 0xff } else { 0 }; 16];
                 bytes[..digits.len()].copy_from_slice(&digits);
                 PickleObject::Int(i128::from_le_bytes(bytes))
@@ -181,7 +184,9 @@ impl Unpickler<'_> {
             // SHORT_BINUNICODE, BINUNICODE, and Python 2's SHORT_BINSTRING and BINSTRING
             0x8c | b'X' | b'U' | b'T' => {
                 let len = self.short_or_long(matches!(opcode, 0x8c | b'U'))?;
-                PickleObject::Text(String::from_utf8(self.bytes(len)?).map_err(|_| damaged("a text is not UTF-8"))?)
+                PickleObject::Text(
+                    String::from_utf8(self.bytes(len)?).map_err(|_| damaged("a string is not valid UTF-8"))?,
+                )
             }
             // EMPTY_TUPLE, EMPTY_LIST, EMPTY_SET, TUPLE1 to TUPLE3, TUPLE, FROZENSET, EMPTY_DICT
             b')' | b']' | 0x8f => PickleObject::List(Vec::new()),
@@ -197,12 +202,12 @@ impl Unpickler<'_> {
                 {
                     PickleObject::Global(Global::named(module, name)?)
                 }
-                _ => return Err(damaged("a name is not a short text")),
+                _ => return Err(damaged("the name of a global is not a string, or is too long")),
             },
             _ => bail!(
                 Checkpoint,
-                "its pickle has the opcode {opcode:#04x}, which tensors and plain containers do not need; it is \
-                 damaged, or holds other objects"
+                "the pickle has the opcode {opcode:#04x}, which is not used for tensors or plain containers; the file \
+                 is damaged, or holds other kinds of objects"
             ),
         })
     }
@@ -216,7 +221,7 @@ impl Unpickler<'_> {
         };
         let (PickleObject::Global(global), PickleObject::List(argument_list)) = (object(function), object(arguments))
         else {
-            return Err(damaged("it calls what is no function, or has no arguments for it"));
+            return Err(damaged("it calls something that is not a function, or passes no argument tuple"));
         };
         let result = match (global, &argument_list[..]) {
             (Global::Tensor { .. }, _) => tensor(function, arguments),
@@ -236,7 +241,7 @@ impl Unpickler<'_> {
             }
             _ => None,
         };
-        let result = result.ok_or_else(|| damaged("a tensor or a container has the wrong arguments"))?;
+        let result = result.ok_or_else(|| damaged("a tensor or a container is built from the wrong arguments"))?;
         if let PickleObject::Dict(items) = &result {
             self.count_opcodes(items.len())?;
         }
@@ -246,7 +251,7 @@ impl Unpickler<'_> {
     /// Counts work against [`MAX_OPCODES`].
     fn count_opcodes(&mut self, opcodes: usize) -> Result<()> {
         self.opcodes += opcodes;
-        ensure!(self.opcodes <= MAX_OPCODES, Checkpoint, "its pickle has more opcodes than the limit, {MAX_OPCODES}");
+        ensure!(self.opcodes <= MAX_OPCODES, Checkpoint, "the pickle has more opcodes than the limit, {MAX_OPCODES}");
         Ok(())
     }
 
@@ -261,7 +266,7 @@ impl Unpickler<'_> {
         match &mut self.objects[top as usize] {
             PickleObject::List(contents) if !is_dict => contents.extend(items),
             PickleObject::Dict(contents) if is_dict && items.len().is_multiple_of(2) => contents.extend(items),
-            _ => return Err(damaged("it adds items to what cannot hold them")),
+            _ => return Err(damaged("it adds items to an object that cannot hold them")),
         }
         Ok(())
     }
@@ -269,7 +274,7 @@ impl Unpickler<'_> {
     /// The stack height after popping `count` objects. It fails if that would pop past a mark.
     fn height_below(&self, count: usize) -> Result<usize> {
         let height = self.stack.len().checked_sub(count);
-        height.filter(|height| self.marks.last() <= Some(height)).ok_or_else(|| damaged("its stack runs empty"))
+        height.filter(|height| self.marks.last() <= Some(height)).ok_or_else(|| damaged("it pops from an empty stack"))
     }
 
     fn top(&self) -> Result<ObjectId> {
@@ -286,12 +291,12 @@ impl Unpickler<'_> {
     }
 
     fn pop_to_mark(&mut self) -> Result<Vec<ObjectId>> {
-        let height = self.marks.pop().ok_or_else(|| damaged("a container has no beginning"))?;
+        let height = self.marks.pop().ok_or_else(|| damaged("it ends a container that it never started"))?;
         Ok(self.stack.drain(height..).collect())
     }
 
     fn check_size_limit(&self, len: u64) -> Result<()> {
-        ensure!(self.len + len <= MAX_BYTES, Checkpoint, "its pickle has more bytes than the limit, {MAX_BYTES}");
+        ensure!(self.len + len <= MAX_BYTES, Checkpoint, "the pickle has more bytes than the limit, {MAX_BYTES}");
         Ok(())
     }
 
@@ -299,7 +304,9 @@ impl Unpickler<'_> {
         self.check_size_limit(out.len() as u64)?;
         self.len += out.len() as u64;
         self.input.read_exact(out).map_err(|cause| match cause.kind() {
-            ErrorKind::UnexpectedEof => err!(Checkpoint, "the file is truncated: it ends inside its pickle"),
+            ErrorKind::UnexpectedEof => {
+                err!(Checkpoint, "the file is truncated: it ends inside its pickle; download or copy it again")
+            }
             _ => err!(Io, "{cause}"),
         })
     }
@@ -335,6 +342,6 @@ impl Unpickler<'_> {
                 [byte] => line.push(byte),
             }
         }
-        Err(damaged("a name has no end"))
+        Err(damaged("the name of a global is too long, or has no newline after it"))
     }
 }

@@ -39,16 +39,17 @@ fn list_tensors(file: &Span, format: ContainerFormat) -> Result<Header> {
     ensure!(
         matches!(pickle.get(pickle.root), PickleObject::Dict(_) | PickleObject::List(_)),
         Checkpoint,
-        "its pickle is one value with no name; save a dict of tensors, such as a `state_dict()`"
+        "the pickle holds a single unnamed value; save a dict of tensors instead, such as a `state_dict()`"
     );
     state_dict.add(pickle.root, "", 0)?;
     let StateDict { tensors, values: mut metadata, .. } = state_dict;
-    ensure!(!tensors.is_empty(), Checkpoint, "its pickle holds no tensors");
+    ensure!(!tensors.is_empty(), Checkpoint, "the pickle holds no tensors");
     let total = tensors.iter().map(|tensor| tensor.data.len()).fold(0, u64::saturating_add);
     ensure!(
         total.saturating_sub(FREE_BYTES) / MAX_EXPANSION <= file.len(),
         Checkpoint,
-        "its tensors repeat their storages up to {total} bytes, and the limit is {MAX_EXPANSION} times the file's size"
+        "the tensors reuse their storages so often that they would take {total} bytes, but the limit is \
+         {MAX_EXPANSION} times the file's size"
     );
     // transformers 4 does not load safetensors without this entry.
     metadata.insert("format".into(), "pt".into());
@@ -72,7 +73,8 @@ impl StateDict<'_> {
         ensure!(
             self.text_bytes <= MAX_TEXT_BYTES && self.tensors.len() + self.values.len() < MAX_TENSORS,
             Checkpoint,
-            "it has more than the limit of {MAX_TENSORS} tensors and values, or of {MAX_TEXT_BYTES} bytes of names"
+            "the pickle exceeds the limit of {MAX_TENSORS} tensors and values, or the limit of {MAX_TEXT_BYTES} bytes \
+             of names"
         );
         Ok(())
     }
@@ -91,7 +93,11 @@ impl StateDict<'_> {
 
     /// Adds the object `id` under `name`, and recurses if it is a container.
     fn add(&mut self, id: ObjectId, name: &str, depth: usize) -> Result<()> {
-        ensure!(depth <= MAX_DEPTH, Checkpoint, "its containers are nested deeper than the limit, {MAX_DEPTH}");
+        ensure!(
+            depth <= MAX_DEPTH,
+            Checkpoint,
+            "the pickle's containers are nested deeper than the limit, {MAX_DEPTH}"
+        );
         self.count_text(name)?;
         let child_name = |key: String| if depth == 0 { key } else { format!("{name}.{key}") };
         match self.pickle.get(id) {
@@ -103,8 +109,9 @@ impl StateDict<'_> {
             }
             PickleObject::Dict(items) => {
                 for pair in items.chunks_exact(2) {
-                    let key =
-                        self.scalar_text(pair[0]).ok_or_else(|| damaged("a key is neither a text nor a number"))?;
+                    let key = self
+                        .scalar_text(pair[0])
+                        .ok_or_else(|| damaged("a dict key is neither a string nor a number"))?;
                     self.add(pair[1], &child_name(key), depth + 1)?;
                 }
             }
@@ -125,7 +132,8 @@ impl StateDict<'_> {
 
     /// Interprets the arguments of PyTorch's `_rebuild_tensor` functions.
     fn tensor(&self, name: &str, arguments: ObjectId, has_dtype: bool) -> Result<StoredTensor> {
-        let (pickle, malformed) = (self.pickle, || damaged("the tensor has no storage, offset, shape and strides"));
+        let (pickle, malformed) =
+            (self.pickle, || damaged("the tensor lacks a valid storage, offset, shape or strides"));
         let Some(&[storage, offset, shape, strides, ref extra_arguments @ ..]) = pickle.list(arguments) else {
             return Err(malformed());
         };
@@ -141,16 +149,18 @@ impl StateDict<'_> {
         ensure!(
             !matches!(extra_arguments.next(), Some(PickleObject::Dict(flags)) if !flags.is_empty()),
             Checkpoint,
-            "it is a negated or conjugated view; save `tensor.resolve_neg().resolve_conj()`"
+            "the tensor is a negated or conjugated view; save `tensor.resolve_neg().resolve_conj()` instead"
         );
         let sizes = |id: ObjectId| {
             let items = pickle.list(id).ok_or_else(malformed)?;
-            ensure!(items.len() <= MAX_RANK, Checkpoint, "it has more dimensions than the limit, {MAX_RANK}");
+            ensure!(items.len() <= MAX_RANK, Checkpoint, "the tensor has more dimensions than the limit, {MAX_RANK}");
             items.iter().map(|&item| pickle.size(item).ok_or_else(malformed)).collect::<Result<Vec<usize>>>()
         };
         let (entry, strides) = (TensorHeader { name: name.into(), dtype, shape: sizes(shape)? }, sizes(strides)?);
-        let storage =
-            self.storages.get(key).ok_or_else(|| err!(Checkpoint, "its storage {} is missing", quoted(key)))?;
+        let storage = self
+            .storages
+            .get(key)
+            .ok_or_else(|| err!(Checkpoint, "the tensor's storage {} is missing from the file", quoted(key)))?;
         let data = strided::view(storage, &entry, pickle.size(offset).ok_or_else(malformed)?, &strides)?;
         Ok(StoredTensor { entry, data })
     }

@@ -59,8 +59,8 @@ impl Global {
             ("torch" | "torch.cuda", _) if let Some(&(dtype, ..)) = element_type => Self::Type(dtype),
             _ => bail!(
                 Checkpoint,
-                "its pickle names {}, and only dense tensors and plain containers are read; nothing was run. If you \
-                 trust the file, load it in Python and save its `state_dict()` alone",
+                "the pickle refers to {}, but only dense tensors and plain containers can be read; nothing was run. \
+                 If you trust the file, load it in Python and save only its `state_dict()`",
                 quoted(format!("{module}.{name}"))
             ),
         })

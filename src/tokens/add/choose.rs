@@ -50,14 +50,16 @@ pub(super) fn choose(
         ensure!(
             tokenizer.base_token(token.id).is_none(),
             Tokenizer,
-            "the next id, {}, is taken, because the ids in tokenizer.json have a gap",
+            "the next token id, {}, is already taken, because the ids in tokenizer.json have a gap; renumber them so \
+             that they are consecutive",
             token.id
         );
         let ids = tokenizer.pieces(&token.text)?;
         ensure!(
             ids == [token.id],
             Tokenizer,
-            "{} would be the ids {ids:?}, not one, because another added token overlaps it; add it as special",
+            "{} would be encoded as the ids {ids:?} instead of one id, because another added token overlaps it; add \
+             it as a special token instead",
             quoted(&token.text)
         );
     }

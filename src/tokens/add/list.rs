@@ -38,7 +38,8 @@ pub fn parse_list_with_texts(bytes: &[u8]) -> Result<Vec<(String, Option<String>
         ensure!(
             !text.is_some_and(|text| text.contains('\t')),
             InvalidArgument,
-            "line {number} has more than two columns; expected a token, a tab, and the text that it starts like"
+            "line {number} has more than two columns; expected a token, optionally followed by a tab and the text to \
+             initialize it from"
         );
         Ok((trim(token).into(), text.map(String::from)))
     };
@@ -65,7 +66,11 @@ fn read(bytes: &[u8]) -> Result<TokenList> {
         [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes)?,
         _ => utf8(bytes)?,
     };
-    ensure!(!text.contains('\0'), InvalidArgument, "the list holds NUL bytes; save it as UTF-8 text");
+    ensure!(
+        !text.contains('\0'),
+        InvalidArgument,
+        "the list contains NUL bytes, so it is not plain text; save it as UTF-8 text"
+    );
     // Reading JSON line by line would give tokens with quotes and commas in them. `[]` and `{}` count as tokens.
     match serde_json::from_str(text.trim_start_matches('\u{feff}')) {
         Ok(Value::Array(items)) if items.iter().any(Value::is_string) => {
@@ -87,7 +92,7 @@ fn utf8(bytes: &[u8]) -> Result<String> {
         Ok(text) => Ok(text.to_owned()),
         Err(cause) => {
             let line = 1 + bytes[..cause.valid_up_to()].iter().filter(|&&byte| byte == b'\n').count();
-            bail!(InvalidArgument, "line {line} is not UTF-8; save the list as UTF-8")
+            bail!(InvalidArgument, "line {line} is not valid UTF-8; save the list with UTF-8 encoding")
         }
     }
 }
@@ -96,6 +101,9 @@ fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String> {
     let (pairs, odd_byte) = bytes.as_chunks();
     match char::decode_utf16(pairs.iter().copied().map(unit)).collect() {
         Ok(text) if odd_byte.is_empty() => Ok(text),
-        _ => bail!(InvalidArgument, "the list starts as UTF-16 but is not; save it as UTF-8"),
+        _ => bail!(
+            InvalidArgument,
+            "the list starts with a UTF-16 byte order mark, but is not valid UTF-16; save it with UTF-8 encoding"
+        ),
     }
 }

@@ -60,24 +60,38 @@ pub(super) fn plan(model: &Model, folder: &Path, rows: usize, request: &AddToken
 /// Rejects a request that is empty or contradicts itself.
 fn check(request: &AddTokens) -> Result<()> {
     let has_words = request.words.iter().any(|word| !word.trim().is_empty());
-    ensure!(has_words || !request.roles.is_empty(), InvalidArgument, "there are no tokens to add");
+    ensure!(
+        has_words || !request.roles.is_empty(),
+        InvalidArgument,
+        "there are no tokens to add; give at least one token that is not blank"
+    );
     ensure!(
         !(request.special && request.as_words),
         InvalidArgument,
-        "a special token is never split, so it cannot be a word of the tokenizer's model; add the two kinds in two \
+        "tokens cannot be added both as special tokens and as words of the base vocabulary; add the two kinds in two \
          runs"
     );
     for (index, (role, token)) in request.roles.iter().enumerate() {
         let is_disputed = request.roles[..index]
             .iter()
             .any(|(earlier_role, earlier_token)| earlier_role == role && earlier_token != token);
-        ensure!(!is_disputed, InvalidArgument, "the role `{}` is given to more than one token", role.name());
+        ensure!(
+            !is_disputed,
+            InvalidArgument,
+            "the role `{}` is given to more than one token; choose one",
+            role.name()
+        );
         ensure!(!token.trim().is_empty(), InvalidArgument, "the token for the role `{}` is blank", role.name());
     }
     let tokens: HashSet<&String> = request.words.iter().chain(request.roles.iter().map(|(_, token)| token)).collect();
     match request.like_texts.iter().find(|(token, _)| !tokens.contains(token)) {
         Some((token, _)) => {
-            bail!(InvalidArgument, "{} has a text to start like, but is not among the tokens", quoted(token))
+            bail!(
+                InvalidArgument,
+                "{} has a text to initialize it from, but is not among the tokens to add; add it too, or check its \
+                 spelling",
+                quoted(token)
+            )
         }
         None => Ok(()),
     }
@@ -116,7 +130,8 @@ impl TokenizerDraft<'_> {
             let is_new = self.report.added.iter().any(|token| token.id == assignment.id);
             if is_new && matches!(assignment.role, TokenRole::Eos | TokenRole::Bos | TokenRole::Mask) {
                 self.report.resize.warn(Impact::unknown(format!(
-                    "the model has not learnt {} as its `{}` token; train it before relying on that",
+                    "the model has not been trained with {} as its `{}` token; fine-tune it before relying on that \
+                     token",
                     quoted(assignment.token),
                     assignment.role.name()
                 )));
@@ -135,10 +150,10 @@ impl TokenizerDraft<'_> {
         let spelling = if let Some(SkipReason::OneToken(id)) = reason { self.tokenizer.base_token(id) } else { None };
         bail!(
             InvalidArgument,
-            "cannot give {} the role `{}`: the tokenizer reads it as another token{}",
+            "cannot give {} the role `{}`: the tokenizer encodes that text as a token with a different spelling{}",
             quoted(token),
             role.name(),
-            spelling.map(|spelling| format!("; to mean that one, write {}", quoted(spelling))).unwrap_or_default()
+            spelling.map(|spelling| format!("; to use that token, write {}", quoted(spelling))).unwrap_or_default()
         )
     }
 
@@ -151,7 +166,8 @@ impl TokenizerDraft<'_> {
                 self.tokenizer.add([tokenizers::AddedToken::from(token, true)])?;
                 promoted.push(id);
                 self.report.resize.warnings.push(format!(
-                    "{} was an ordinary piece and is now a special token, so it is split off wherever its text stands",
+                    "{} was an ordinary token and is now a special token, so it is split off wherever its text \
+                     appears, even inside a word",
                     quoted(token)
                 ));
             }
@@ -175,8 +191,8 @@ impl TokenizerDraft<'_> {
         new.unknown = unknown.or(new.unknown);
         if unknown.is_some() && new.kind == TokenizerKind::Unigram {
             self.report.resize.warnings.push(
-                "most of transformers' classes for this kind of tokenizer have the old unknown token's id built in, \
-                 and go on giving it for text that they cannot spell"
+                "most of transformers' Unigram tokenizer classes hard-code the id of the old unknown token, and will \
+                 still use it for text that they cannot encode"
                     .into(),
             );
         }
@@ -193,8 +209,8 @@ impl TokenizerDraft<'_> {
             let texts = inserted.ambiguous_parts.iter().map(|&id| self.tokenizer.decode(&[id]).map(quoted));
             let texts = texts.collect::<Result<Vec<_>>>()?;
             let warning = format!(
-                "a text with none of the words is split as before unless it has one of these parts of them, which may \
-                 now be a new token there too: {}",
+                "text without the new words is tokenized as before, unless it contains one of these parts of them, \
+                 which may now become a new token in other words too: {}",
                 some(texts)
             );
             self.report.resize.warn(Impact::new(Severity::Small, Certainty::Typical, warning));

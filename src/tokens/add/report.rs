@@ -80,16 +80,17 @@ pub struct AddTokensReport {
 impl AddTokensReport {
     pub(super) fn warn_of_round_trip_failures(&mut self) {
         let shown = |RoundTripFailure { text, decoded, .. }: &RoundTripFailure| {
-            format!("{} comes back as {}", quoted(text), quoted(decoded))
+            format!("{} decodes as {}", quoted(text), quoted(decoded))
         };
         let count = match self.damaged.len() {
             0 => return,
             1 => "1 new token".into(),
             count => format!("{count} new tokens"),
         };
-        self.resize
-            .warnings
-            .push(format!("encoding and decoding damages {count}: {}", some(self.damaged.iter().map(shown))));
+        self.resize.warnings.push(format!(
+            "encoding and then decoding changes the text of {count}: {}",
+            some(self.damaged.iter().map(shown))
+        ));
     }
 }
 
@@ -106,19 +107,19 @@ impl fmt::Display for AddTokensReport {
         }
         match self.parts.len() {
             0 => {}
-            1 => writeln!(f, "added 1 piece that merges pass through")?,
-            parts => writeln!(f, "added {parts} pieces that merges pass through")?,
+            1 => writeln!(f, "added 1 intermediate token for BPE merges")?,
+            parts => writeln!(f, "added {parts} intermediate tokens for BPE merges")?,
         }
         for Skipped { text, reason } in &self.skipped {
             let explanation = match reason {
                 SkipReason::Blank => continue,
                 SkipReason::Duplicate => "a duplicate".to_owned(),
                 SkipReason::OneToken(id) => format!("already one token, id {id}"),
-                SkipReason::Piece(id) => format!("already the spelling of the piece with id {id}"),
-                SkipReason::Cut(0) => "the tokenizer drops all of it".to_owned(),
+                SkipReason::Piece(id) => format!("already the spelling of the vocabulary entry with id {id}"),
+                SkipReason::Cut(0) => "the tokenizer removes all of its characters".to_owned(),
                 SkipReason::Cut(parts) => format!(
-                    "the tokenizer cuts it into {parts} parts before its model sees it; add those as words, or the \
-                     whole as a token"
+                    "the pre-tokenizer splits it into {parts} parts; add those parts as words, or add the whole text \
+                     as an ordinary token"
                 ),
             };
             writeln!(f, "skipped {}: {explanation}", quoted(text))?;
@@ -129,7 +130,7 @@ impl fmt::Display for AddTokensReport {
             blanks => writeln!(f, "skipped {blanks} blank lines")?,
         }
         if !self.files.is_empty() {
-            writeln!(f, "listed in {}", list(&self.files))?;
+            writeln!(f, "updated {}", list(&self.files))?;
         }
         self.resize.fmt(f)
     }

@@ -61,8 +61,8 @@ impl RoleAssignment<'_> {
             ensure!(
                 old == self.id as usize,
                 InvalidArgument,
-                "cannot change the padding token: this model counts positions from its id, {old}, so with {} every \
-                 position would get another row",
+                "cannot change the padding token: this model counts positions from the padding id, {old}, so with the \
+                 id {} every position would use the wrong position embedding; keep the current padding token",
                 self.id
             );
         }

@@ -65,7 +65,7 @@ impl RowInitializer {
         ensure!(
             !rows.is_empty(),
             InvalidArgument,
-            "the model knows no piece of {}, so no row can start like it",
+            "cannot initialize a token from {}: the model knows none of the tokens of that text; choose another text",
             quoted(text)
         );
         Ok(rows)

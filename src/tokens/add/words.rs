@@ -69,7 +69,13 @@ impl InsertedWords {
     pub fn confirm(&mut self, tokenizer: &Tokenizer) -> Result<()> {
         for (word, id) in &self.forms {
             let ids = tokenizer.split_word(word)?;
-            ensure!(ids == [*id], Tokenizer, "{} would be the ids {ids:?}, not one; add it as a token", quoted(word));
+            ensure!(
+                ids == [*id],
+                Tokenizer,
+                "as a word, {} would be encoded as the ids {ids:?} instead of one id; add it as an ordinary token \
+                 instead",
+                quoted(word)
+            );
         }
         self.parts.iter_mut().try_for_each(|part| tokenizer.decode(&[part.id]).map(|text| part.text = text))
     }
@@ -167,7 +173,12 @@ impl WordInserter<'_> {
                 (self.model.id(joined).is_none(), joined.chars().count(), pair[0] + pair[1])
             };
             let Some((pair, joined)) = pairs.max_by_key(rank) else {
-                ensure!(ids.len() == 1, Tokenizer, "the tokenizer's model drops {}", quoted(word));
+                ensure!(
+                    ids.len() == 1,
+                    Tokenizer,
+                    "the tokenizer drops every character of {}, so it cannot be a word",
+                    quoted(word)
+                );
                 return Ok(ids[0]);
             };
             let result = self.model.id(&joined).unwrap_or_else(|| {

@@ -92,7 +92,7 @@ impl Batch {
             ensure!(
                 slot.size() == self.slots,
                 Axis,
-                "the trigger has {} slots, but the vectors are {vectors:?}",
+                "the trigger has {} slots, but the vectors are {vectors:?}; their `slot` axis must have that size",
                 self.slots
             );
             ensure!(embeddings.dtype().is_float(), DType, "expected float embeddings, not {embeddings:?}");
@@ -100,7 +100,8 @@ impl Batch {
             ensure!(
                 picked.ty().same_axes(embeddings.ty()),
                 Axis,
-                "vectors {vectors:?} at {:?} do not fit the embeddings {embeddings:?}",
+                "the vectors {vectors:?} and the batch {:?} do not fit the embeddings {embeddings:?}; expected \
+                 embeddings with the batch's axes and the vectors' axes other than `slot`",
                 self.trigger_mask
             );
             self.trigger_mask.expanded(embeddings.axes())?.where_(picked, embeddings)

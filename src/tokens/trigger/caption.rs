@@ -67,13 +67,14 @@ impl Placeholder {
         ensure!(
             !self.rejects_conflicts || occurrences(&result.text, trigger) == result.spans,
             TriggerConflict,
-            "{caption:?} already holds the trigger `{trigger}`; write `{}` there, or use `allow_conflicts`",
+            "{caption:?} already contains the trigger `{trigger}`; write the placeholder `{}` there instead, or use \
+             `Placeholder::allow_conflicts`",
             self.mark
         );
         ensure!(
             !self.required || !result.spans.is_empty(),
             TriggerPlaceholder,
-            "{caption:?} has no placeholder `{}`; add one, or use `optional`",
+            "{caption:?} has no placeholder `{}`; add one, or use `Placeholder::optional`",
             self.mark
         );
         Ok(result)

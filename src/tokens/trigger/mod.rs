@@ -69,8 +69,8 @@ impl Trigger {
     /// - [`Tokenizer`](crate::ErrorKind::Tokenizer) if a chat template is needed, but is missing or invalid.
     pub fn new(tokenizer: &Tokenizer, word: &str, options: TriggerOptions) -> Result<Self> {
         ensure!(!word.is_empty(), TriggerNotFound, "the trigger is empty");
-        ensure!(options.slots > 0, TriggerBinding, "a trigger needs at least one slot");
-        ensure!(options.pad_to_multiple_of > 0, TriggerBinding, "a batch cannot be padded to a multiple of 0");
+        ensure!(options.slots > 0, TriggerBinding, "`slots` is 0, but a trigger needs at least one slot");
+        ensure!(options.pad_to_multiple_of > 0, TriggerBinding, "`pad_to_multiple_of` is 0, but must be at least 1");
         let template = options.chat.then(|| tokenizer.chat_template()).transpose()?;
         let vocab_limit = options.vocab_limit.unwrap_or_else(|| tokenizer.vocab_size());
         let special = |name| tokenizer.special_id(name);
@@ -119,7 +119,8 @@ impl Trigger {
             ensure!(
                 needed <= max_length,
                 TriggerTruncation,
-                "a max_length of {max_length} would cut the trigger `{}`, which needs {needed} positions",
+                "a max_length of {max_length} would cut off the trigger `{}`, which needs {needed} positions; raise \
+                 max_length, or move the trigger earlier in the text",
                 self.word
             );
             prompt.truncate(max_length, closing);
@@ -141,7 +142,12 @@ impl Trigger {
             bail!(TriggerBinding, "a batch needs at least one text");
         };
         let (pad_id, rows) = (self.pad_id, self.vocab_limit);
-        ensure!((pad_id as usize) < rows, TriggerBinding, "the padding id {pad_id} is outside a table of {rows} rows");
+        ensure!(
+            (pad_id as usize) < rows,
+            TriggerBinding,
+            "the padding id {pad_id} is outside the embedding table of {rows} rows; choose another with \
+             `TriggerOptions::pad_id`"
+        );
         let length = longest.next_multiple_of(self.options.pad_to_multiple_of);
         let length = length.min(self.options.max_length.unwrap_or(usize::MAX));
         Batch::pad(&prompts, length, pad_id, self.lookup_id().unwrap_or(pad_id), self.options.slots)
@@ -151,7 +157,7 @@ impl Trigger {
     fn render(&self, text: &str) -> Result<Caption> {
         let word = self.word.as_str();
         let written = text.matches(word).count();
-        ensure!(written > 0, TriggerNotFound, "{text:?} does not hold the trigger `{word}`");
+        ensure!(written > 0, TriggerNotFound, "{text:?} does not contain the trigger `{word}`");
         let Some(template) = &self.template else {
             return Ok(Caption::find(text.to_owned(), word));
         };
@@ -166,7 +172,8 @@ impl Trigger {
         ensure!(
             caption.spans().len() == written,
             TriggerConflict,
-            "the chat template adds, drops or changes the trigger `{word}`: the text has {written}, the result {}",
+            "the chat template adds, drops or changes the trigger `{word}`: the text has {written} occurrences, but \
+             the rendered prompt has {}; choose another trigger",
             caption.spans().len()
         );
         Ok(caption)
@@ -183,7 +190,8 @@ impl Trigger {
         let position = inside.find(|&position| encoding.get_ids()[position] == ids.token).ok_or_else(|| {
             err!(
                 TriggerAtomicity,
-                "the trigger `{}` is not one token at byte {} of {:?}: another added token overlaps it",
+                "the trigger `{}` is not a single token at byte {} of {:?}, because another added token overlaps it; \
+                 choose another trigger",
                 self.word,
                 span.start,
                 caption.text()
@@ -199,7 +207,8 @@ impl Trigger {
             ensure!(
                 self.ids.is_some() && token_ranges.iter().any(|range| range.contains(&position)),
                 Tokenizer,
-                "the token `{}` has id {id}, outside an embedding table of {} rows",
+                "the token `{}` has id {id}, which is outside the embedding table of {} rows; remove it from the \
+                 text, or check `vocab_limit`",
                 encoding.get_tokens()[position],
                 self.vocab_limit
             );
@@ -211,18 +220,29 @@ impl Trigger {
 /// Adds `word` to `tokenizer` as a special token.
 fn register(tokenizer: &mut Tokenizer, word: &str, vocab_limit: usize) -> Result<TriggerIds> {
     let Some(&lookup) = tokenizer.pieces(word)?.first() else {
-        bail!(TriggerAtomicity, "the tokenizer drops the trigger {word:?} altogether; choose a visible word");
+        bail!(
+            TriggerAtomicity,
+            "the tokenizer removes every character of the trigger {word:?}; choose a word with visible characters"
+        );
     };
     ensure!(
         (lookup as usize) < vocab_limit,
         TriggerAtomicity,
-        "the trigger `{word}` starts with id {lookup}, outside an embedding table of {vocab_limit} rows"
+        "the trigger `{word}` starts with id {lookup}, which is outside the embedding table of {vocab_limit} rows; \
+         choose another trigger, or check `vocab_limit`"
     );
     tokenizer.add([tokenizers::AddedToken::from(word, true)])?;
     let [token] = tokenizer.pieces(word)?[..] else {
-        bail!(TriggerAtomicity, "the trigger `{word}` is not one token, even when registered");
+        bail!(
+            TriggerAtomicity,
+            "the trigger `{word}` is not a single token, even after it is registered; choose another trigger"
+        );
     };
-    ensure!(!tokenizer.is_unknown(token), TriggerAtomicity, "the trigger `{word}` is the tokenizer's unknown token");
+    ensure!(
+        !tokenizer.is_unknown(token),
+        TriggerAtomicity,
+        "the trigger `{word}` is the tokenizer's unknown token; choose another trigger"
+    );
     Ok(TriggerIds { token, lookup })
 }
 

@@ -84,7 +84,7 @@ pub(super) struct Corpus<'a> {
 impl<'a> Corpus<'a> {
     pub fn new(files: &'a [PathBuf], fields: &'a [String], progress: Option<&'a CorpusProgress>) -> Result<Self> {
         let size = |path: &PathBuf| match path.metadata().map_err(|cause| Error::io("read", path, cause))? {
-            folder if folder.is_dir() => bail!(Io, "{} is a folder; name the files of the corpus", shown(path)),
+            folder if folder.is_dir() => bail!(Io, "{} is a folder; give the corpus as a list of files", shown(path)),
             file => Ok(file.len()),
         };
         Ok(Self {
@@ -164,12 +164,13 @@ impl<'a> CorpusReader<'a> {
         ensure!(
             !BINARY_MAGIC.iter().any(|magic| start.starts_with(magic)),
             InvalidArgument,
-            "{name} is compressed or binary; unpack it, or pipe its text in"
+            "{name} is compressed or binary, but the corpus must be plain text or JSON Lines; unpack it, or pipe its \
+             text in"
         );
         ensure!(
             !start.iter().take(OVERLAP_BYTES).any(|&byte| byte == 0),
             InvalidArgument,
-            "{name} holds NUL bytes; save it as UTF-8 text"
+            "{name} contains NUL bytes, so it is not plain text; save it as UTF-8 text"
         );
         let has_extension = |known: &[&str]| {
             path.extension().is_some_and(|extension| known.iter().any(|known| extension.eq_ignore_ascii_case(known)))
@@ -180,7 +181,7 @@ impl<'a> CorpusReader<'a> {
             let keys = first_record.as_ref().map(|record| format!(" (its first record has {})", records::keys(record)));
             let advice = format!("name the field that holds the text{}", keys.unwrap_or_default());
             ensure!(!has_extension(&["jsonl", "ndjson", "json"]), InvalidArgument, "{name} is JSON; {advice}");
-            let warning = format!("{name} is read as plain text, but it looks like JSON Lines; if it is, {advice}");
+            let warning = format!("{name} was read as plain text, but it looks like JSON Lines; if it is, {advice}");
             warnings.extend(first_record.as_ref().map(|_| warning));
         }
         let is_json_lines = !fields.is_empty() && (first_line.starts_with(b"{") || !has_extension(&["txt", "md"]));

@@ -242,7 +242,7 @@ fn read_word(words: &mut impl BufRead) -> io::Result<Option<(String, u64)>> {
 }
 
 fn spool_failed(cause: io::Error) -> Error {
-    Error::io("keep the corpus's words in", &std::env::temp_dir(), cause)
+    Error::io("save the corpus's word counts in", &std::env::temp_dir(), cause)
 }
 
 /// Splits `text` at spaces, and also at newlines if it `has_lines`. A part that starts with a non-ASCII character keeps

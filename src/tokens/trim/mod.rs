@@ -104,16 +104,23 @@ fn read_change(change: Option<Change>, rows: usize, request: &mut Trim) -> Resul
         Some(Change::To(size)) => Some(size),
         Some(Change::Shrink(fewer)) => Some(rows.saturating_sub(fewer)),
         Some(_) => {
-            bail!(InvalidArgument, "the tokenizer can follow only a vocabulary that shrinks; add tokens to grow it")
+            bail!(
+                InvalidArgument,
+                "the tokenizer can be updated only when the vocabulary shrinks; to grow it, add tokens instead"
+            )
         }
         None => None,
     };
-    ensure!(size.is_none() || request.size.is_none(), InvalidArgument, "the vocabulary is given more than one size");
+    ensure!(
+        size.is_none() || request.size.is_none(),
+        InvalidArgument,
+        "the vocabulary is given more than one size; give only one"
+    );
     request.size = request.size.or(size);
     ensure!(
         request.size.is_some() || !request.files.is_empty(),
         InvalidArgument,
-        "nothing says which tokens to keep; give a corpus, a size for the vocabulary, or a list of its entries"
+        "there is nothing to choose the kept tokens by; give a corpus, a vocabulary size, or a list of token ids"
     );
     Ok(Vec::new())
 }
@@ -123,7 +130,11 @@ fn check_tables_indexed_by_token(model: &Model, vocab: &str, rows: usize) -> Res
     for (name, _) in model.map.axes.iter().filter(|(_, rule)| rule.follows.as_deref() == Some(vocab)) {
         if let Some(size) = model.size(name)?.filter(|&size| size != rows) {
             let (name, vocab) = (quoted(name), quoted(vocab));
-            bail!(Checkpoint, "cannot renumber the tokens: {name} has {size} entries for the {rows} of {vocab}");
+            bail!(
+                Checkpoint,
+                "cannot renumber the tokens: {name} is also indexed by token id, but has {size} entries while {vocab} \
+                 has {rows}"
+            );
         }
     }
     Ok(())

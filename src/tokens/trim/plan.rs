@@ -95,8 +95,8 @@ impl<'a> SourceTokenizer<'a> {
             selection.keep_by_use(counts.as_ref().map_or(&[], |counts| &counts.uses), min_count, request.size)?;
         } else if selection.count() > listed.len() {
             report.resize.notes.push(format!(
-                "kept {} more than the {} listed, since the tokenizer needs them: special tokens, those that the \
-                 configs name, bytes, and the pieces that merges pass through",
+                "kept {} more than the {} listed, because the tokenizer needs them: special tokens, tokens that the \
+                 configs refer to, byte tokens, and intermediate tokens of BPE merges",
                 selection.count() - listed.len(),
                 listed.len()
             ));
@@ -127,7 +127,11 @@ impl<'a> SourceTokenizer<'a> {
         let mut corpus = Corpus::new(&request.files, &request.fields, request.progress.as_deref())?;
         let may_drop_used = request.size.is_some() || request.min_count > 1;
         let counts = CorpusCounts::of(&mut corpus, &self.pipeline, &self.model, may_drop_used)?;
-        ensure!(counts.length.tokens > 0, InvalidArgument, "the corpus has no text, so there is nothing to trim by");
+        ensure!(
+            counts.length.tokens > 0,
+            InvalidArgument,
+            "the corpus has no text, so there is nothing to choose the kept tokens by"
+        );
         report.warnings.extend(corpus.warnings);
         Ok(Some(counts))
     }
@@ -162,12 +166,12 @@ impl<'a> SourceTokenizer<'a> {
     fn warn_of_lost_characters(&self, selection: &KeptTokens, report: &mut ResizeReport) {
         let lost = selection.lost_characters();
         if self.model.kind == TokenizerKind::WordLevel {
-            report
-                .warnings
-                .push("this tokenizer has only whole words, so each word that is dropped is now unknown".into());
+            report.warnings.push(
+                "this tokenizer has only whole words, so each dropped word is now encoded as the unknown token".into(),
+            );
         } else if !lost.is_empty() {
             report.warnings.push(format!(
-                "{} pieces for single characters are dropped ({}), so a text with one of them now gets the unknown \
+                "{} single-character tokens were dropped ({}), so those characters are now encoded as the unknown \
                  token; keeping them all takes {} tokens",
                 lost.len(),
                 some(lost.iter().map(|&id| quoted(self.model.piece(id)))),
@@ -183,8 +187,8 @@ impl<'a> SourceTokenizer<'a> {
         {
             bail!(
                 InvalidArgument,
-                "the ids below {} must keep their places, since transformers or the model's positions rely on them, \
-                 but {replacement} would take the place of {id}; list them first, and in order",
+                "the ids below {} must keep their positions, because transformers or the model's position embeddings \
+                 rely on them, but {replacement} would take the place of {id}; list them first, and in order",
                 self.fixed_ids
             );
         }
@@ -230,9 +234,9 @@ fn retokenization_warning(length: CorpusLength, more_unknown: u64) -> Impact {
     let severity = if length.growth().max(unknown_share) < LARGE_GROWTH { Severity::Small } else { Severity::Large };
     let unknown = match more_unknown {
         0 => String::new(),
-        count => format!("; {count} more of its tokens are unknown"),
+        count => format!("; {count} more of the corpus's tokens are unknown"),
     };
-    let warning = "some tokens that the corpus uses are dropped, so texts with them are split in other pieces, and \
-                   the model's outputs for those texts change";
+    let warning = "some tokens that the corpus uses were dropped, so text that contains them is tokenized \
+                   differently, and the model's outputs for that text change";
     Impact::new(severity, Certainty::Typical, format!("{warning}{unknown}"))
 }

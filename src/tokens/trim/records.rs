@@ -60,7 +60,7 @@ impl<'a> TextFields<'a> {
     pub fn finish(&self) -> Result<Option<String>> {
         self.check_not_all_skipped()?;
         if let Some(name) = self.unseen.first().filter(|_| self.records > 0) {
-            bail!(InvalidArgument, "no record of the corpus has the field {}", quoted(name));
+            bail!(InvalidArgument, "no record of the corpus has the field {}; check its spelling", quoted(name));
         }
         let warning =
             |(count, message): &(u64, String)| format!("skipped {count} of {} records: {message}", self.records);
@@ -94,7 +94,8 @@ fn collect<'a>(value: &'a Value, path: &str, texts: &mut Vec<&'a str>) -> Result
         Value::Object(members) if path.is_empty() => {
             bail!(
                 InvalidArgument,
-                "expected text, found an object with {}; name one of them after a dot",
+                "expected text, found an object with {}; select one of those keys by adding a dot and its name to the \
+                 field",
                 keys(members)
             )
         }

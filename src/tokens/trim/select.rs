@@ -80,8 +80,8 @@ impl<'a> KeptTokens<'a> {
         ensure!(
             self.count <= limit,
             InvalidArgument,
-            "{limit} tokens are too few: the special tokens, those that the configs name, and the bytes or characters \
-             in use are {} already",
+            "{limit} tokens are too few: the special tokens, the tokens that the configs refer to, and the bytes or \
+             characters in use already take {}; ask for at least that many",
             self.count
         );
         used.retain(|&id| uses[id as usize] >= min_count);

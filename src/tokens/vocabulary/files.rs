@@ -63,8 +63,8 @@ impl CompanionFiles {
         let names = crate::error::list(&self.stale);
         (!names.is_empty()).then(|| {
             format!(
-                "left out {names}, which cannot be made to agree with the new tokenizer; transformers reads \
-                 tokenizer.json instead, but a program that needs the other format will not load the output"
+                "left out {names}, which cannot be updated to match the new tokenizer; transformers reads \
+                 tokenizer.json instead, but a program that needs the other format cannot load the output"
             )
         })
     }

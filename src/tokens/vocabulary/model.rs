@@ -107,7 +107,9 @@ impl Vocabulary {
         let by_name = || vocabulary.id(vocabulary.options.unk_token.as_ref()?);
         vocabulary.unknown = vocabulary.options.unk_id.or_else(by_name);
         match vocabulary.unknown.filter(|&id| id as usize >= vocabulary.len()) {
-            Some(id) => Err(format!("`unk_id` is {id}, and there are only {} pieces", vocabulary.len()).into()),
+            Some(id) => {
+                Err(format!("`unk_id` is {id}, but the vocabulary has only {} entries", vocabulary.len()).into())
+            }
             None => Ok(vocabulary),
         }
     }
@@ -136,7 +138,8 @@ impl Vocabulary {
         for (piece, written) in pieces {
             // serde_json's float parser may be off by one unit in the last place.
             let score = written.get().parse().ok().filter(|score: &f64| score.is_finite());
-            let score = score.ok_or_else(|| format!("the score of {} is {written}", quoted(&piece)))?;
+            let score = score
+                .ok_or_else(|| format!("the score of {} is {written}, which is not a finite number", quoted(&piece)))?;
             self.push(piece, score);
         }
         Ok(())
@@ -150,7 +153,9 @@ impl Vocabulary {
         for (piece, id) in pieces {
             if id as usize != self.len() {
                 let (piece, next) = (quoted(piece), self.len());
-                return Err(format!("its ids have a gap or repeat: {piece} has {id}, where {next} is due").into());
+                return Err(
+                    format!("its ids have a gap or repeat: {piece} has the id {id}, but {next} was expected").into()
+                );
             }
             self.push(piece, 0.0);
         }
@@ -167,7 +172,9 @@ impl Vocabulary {
                 WrittenMerge::Pair(left, right) => (left.as_str(), right.as_str()),
             };
             self.writes_pairs |= matches!(merge, WrittenMerge::Pair(..));
-            let id = |piece: &str| self.id(piece).ok_or_else(|| format!("a merge needs {}, no piece", quoted(piece)));
+            let id = |piece: &str| {
+                self.id(piece).ok_or_else(|| format!("a merge needs {}, which is not in the vocabulary", quoted(piece)))
+            };
             let pair = [id(left)?, id(right)?];
             let result = id(&self.joined(pair))?;
             self.push_merge(pair, result);

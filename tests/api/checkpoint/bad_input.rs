@@ -22,12 +22,12 @@ fn a_damaged_header_is_named_with_its_fault() {
     let one = |shape: &str, offsets: &str| format!(r#""x":{{"dtype":"U8","shape":{shape},"data_offsets":{offsets}}}"#);
     let many: Vec<String> = (0..=250_001).map(|number| format!("\"{number}\":0")).collect();
     let cases = [
-        (one("[2]", "[0,1]"), "does not fit its bytes"),
-        (one("[1]", "[1,0]"), "does not fit its bytes"),
-        (one("[4294967296,4294967296,0]", "[0,0]"), "does not fit its bytes"),
-        (one(&format!("{:?}", [1; 33]), "[0,1]"), "33 dimensions, and the limit is 32"),
+        (one("[2]", "[0,1]"), "does not match its data offsets"),
+        (one("[1]", "[1,0]"), "does not match its data offsets"),
+        (one("[4294967296,4294967296,0]", "[0,0]"), "does not match its data offsets"),
+        (one(&format!("{:?}", [1; 33]), "[0,1]"), "33 dimensions, but the limit is 32"),
         (one("[1]", "[1,2]"), "after a gap"),
-        (one("[1]", "[0,1]"), "1 bytes follow"),
+        (one("[1]", "[0,1]"), "1 unexpected bytes after"),
         (format!("{0},{0}", one("[1]", "[0,1]")), "`x` twice"),
         (format!("{},{}", one("[2]", "[0,2]"), one("[1]", "[1,2]").replace('x', "y")), "overlaps"),
         (one("[2]", "[0,2]").replace("U8", "Q4"), "Q4"),
@@ -52,7 +52,7 @@ fn other_formats_are_named_with_the_way_out() {
     let pointer = "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n";
     refused(gpt2().with(WEIGHTS, pointer), &request, &[WEIGHTS, "git lfs pull"]);
     refused(bare().with("pytorch_model.bin", "PK"), &request, &["pytorch_model.bin", "truncated", "torch.save"]);
-    refused(bare().with("last.ckpt", ""), &request, &["last.ckpt", "by its own path"]);
+    refused(bare().with("last.ckpt", ""), &request, &["last.ckpt", "the path of the .ckpt file itself"]);
     refused(bare().with("q4.gguf", "GGUF"), &request, &["GGUF", "gguf_file="]);
     refused(bare().with("x.gguf", "GGUF\x03\0\0\0\0\0").path().join("x.gguf"), &request, &["GGUF"]);
     refused(bare(), &request, &["no safetensors"]);

@@ -182,7 +182,7 @@ fn tensors_of_different_lengths_are_fused_into_one_leaf_and_back() -> Result<()>
     assert_eq!(values(&loaded["both.w"]), [0, 1, 2, 10, 3, 4, 5, 11]);
     published.save(&loaded, &layout, &output)?;
     assert_eq!(fs::read(output).unwrap(), fs::read(source).unwrap());
-    assert!(published.load(&template(5), &layout).unwrap_err().to_string().contains("its tensors make out=4"));
+    assert!(published.load(&template(5), &layout).unwrap_err().to_string().contains("its tensors add up to out=4"));
     Ok(())
 }
 
@@ -303,7 +303,9 @@ fn a_layout_names_stored_axes_as_a_map_would() -> Result<()> {
     let refusal = |ending, axes: &[&str]| load(split().stored_axes(ending, axes)).unwrap_err().to_string();
     assert!(refusal("used.w", &["embed"]).contains("has a name that ends with that"));
     assert!(refusal("w", &["qkv", "embed", "head", "head_dim"]).contains("[2, 12], which does not split into [qkv=3,"));
-    assert!(refusal("w", &["embed", "qkv", "heads", "head_dim"]).contains("the axes `qkv`, `heads`, and only one"));
+    assert!(
+        refusal("w", &["embed", "qkv", "heads", "head_dim"]).contains("the axes `qkv`, `heads`, which the leaf lacks")
+    );
     assert!(refusal("w", &["embed", "qkv", "head", "head"]).contains("twice"));
     Ok(())
 }

@@ -64,7 +64,7 @@ fn shards_replace_earlier_shards_and_nothing_else() -> Result<()> {
 
     [folder.join("notes.txt"), file.clone()].iter().for_each(|path| fs::write(path, "mine").unwrap());
     assert_fails(save_with(&model, &folder, &in_shards(32)), ErrorKind::Io, &["`notes.txt`", "left as it is"]);
-    assert_fails(save_with(&model, &file, &in_shards(32)), ErrorKind::InvalidArgument, &["is no folder"]);
+    assert_fails(save_with(&model, &file, &in_shards(32)), ErrorKind::InvalidArgument, &["is not a folder"]);
     assert_fails(
         save_with(&model, root.path().join("new"), &in_shards(0)),
         ErrorKind::InvalidArgument,

@@ -151,7 +151,7 @@ fn rows_start_at_their_pieces_or_like_a_text() -> Result<()> {
     assert_eq!(rows(Init::Like("photo 星 cat".into()))?, [6.0; 4]);
     assert_eq!(rows(Init::Like("[UNK]".into()))?, [1.0; 4]);
     for text in ["", "星"] {
-        assert_fails(rows(Init::Like(text.into())), ErrorKind::InvalidArgument, "knows no piece");
+        assert_fails(rows(Init::Like(text.into())), ErrorKind::InvalidArgument, "knows none of the tokens");
     }
     Ok(())
 }
@@ -246,7 +246,7 @@ fn a_list_reads_the_same_however_it_was_saved() -> Result<()> {
     {
         assert_eq!(parse_list(&bytes)?, ["<a>", "", "New York", "星🌟"]);
     }
-    assert_fails(parse_list(b"a\ncaf\xe9\n"), ErrorKind::InvalidArgument, "line 2 is not UTF-8");
+    assert_fails(parse_list(b"a\ncaf\xe9\n"), ErrorKind::InvalidArgument, "line 2 is not valid UTF-8");
     assert_fails(parse_list(b"a\0\n\0"), ErrorKind::InvalidArgument, "NUL");
     assert_fails(parse_list(b"\xff\xfea"), ErrorKind::InvalidArgument, "UTF-16");
     Ok(())

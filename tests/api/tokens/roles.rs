@@ -18,7 +18,7 @@ fn a_new_token_gets_its_role_in_the_tokenizer_and_both_configs() -> Result<()> {
     workshop.write("source/special_tokens_map.json", r#"{"eos_token": {"content": "</s>"}}"#);
     edit_json(workshop.source(), "config.json", |config| config["forced_eos_token_id"] = old_end.into());
     let report = workshop.run(add_tokens, giving(TokenRole::Eos, "<end>").role(TokenRole::Pad, "<pad>"))?;
-    assert!(report.resize.warnings[0].contains("has not learnt `<end>`"), "{report}");
+    assert!(report.resize.warnings[0].contains("has not been trained with `<end>`"), "{report}");
 
     let read = |name| read_json(workshop.output(), name);
     let config =
@@ -40,7 +40,7 @@ fn an_old_token_gets_a_role_and_no_row_changes() -> Result<()> {
     let workshop = Workshop::new("wordpiece");
     let report = workshop.run(add_tokens, giving(TokenRole::Pad, "</s>").role(TokenRole::Mask, "[unused0]"))?;
     assert!(report.added.is_empty() && report.resize.changed.is_empty(), "{report}");
-    assert!(report.resize.warnings[0].contains("`[unused0]` was an ordinary piece"), "{report}");
+    assert!(report.resize.warnings[0].contains("`[unused0]` was an ordinary token"), "{report}");
     let config = read_json(workshop.output(), "config.json");
     assert_eq!([&config["pad_token_id"], &config["mask_token_id"]], [&config["eos_token_id"], &json!(2)]);
     assert_eq!(ids(&workshop.result(), "[unused0]"), [2]);
@@ -78,7 +78,7 @@ fn the_padding_token_stays_where_computed_positions_are_counted_from_it() {
         config["pad_token_id"] = 1.into();
     });
     let changed = workshop.run(add_tokens, giving(TokenRole::Pad, "<filler>"));
-    assert_fails(changed, ErrorKind::InvalidArgument, "counts positions from its id, 1");
+    assert_fails(changed, ErrorKind::InvalidArgument, "counts positions from the padding id, 1");
 }
 
 #[test]

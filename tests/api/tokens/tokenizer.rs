@@ -49,16 +49,16 @@ fn parity_names_the_first_difference() -> Result<()> {
 #[test]
 fn a_missing_or_damaged_file_is_named() {
     for (name, text, words) in [
-        ("tokenizer.json", "{\"model\": ", "tokenizer.json: it is not a JSON object"),
+        ("tokenizer.json", "{\"model\": ", "tokenizer.json: the file is not a JSON object"),
         ("tokenizer.json", "{}", "tokenizer.json is damaged"),
         (
             "tokenizer.json",
             r#"{"normalizer": {"type": "Precompiled", "precompiled_charsmap": "AA"}, "model": {}}"#,
             "tokenizer.json is damaged",
         ),
-        ("tokenizer.json", r#"{"decoder": {"type": "#, "tokenizer.json: it is not a JSON object"),
+        ("tokenizer.json", r#"{"decoder": {"type": "#, "tokenizer.json: the file is not a JSON object"),
         ("tokenizer.json", "version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
-        ("tokenizer_config.json", "[]", "tokenizer_config.json: it is not a JSON object"),
+        ("tokenizer_config.json", "[]", "tokenizer_config.json: the file is not a JSON object"),
         ("tokenizer_config.json", r#"{"added_tokens_decoder": {"x": {}}}"#, "added_tokens_decoder"),
         ("added_tokens.json", r#"{"a": -1}"#, "added_tokens.json is damaged"),
     ] {

@@ -37,9 +37,11 @@ fn only_the_exact_spelling_of_an_existing_word_gets_slots() -> Result<()> {
 
 #[test]
 fn a_trigger_must_be_one_known_token() {
-    for (name, word, words) in
-        [("wordpiece", "[UNK]", "unknown"), ("unigram", "<unk>", "unknown"), ("wordpiece", " ", "drops")]
-    {
+    for (name, word, words) in [
+        ("wordpiece", "[UNK]", "unknown"),
+        ("unigram", "<unk>", "unknown"),
+        ("wordpiece", " ", "removes every character"),
+    ] {
         assert_fails(Trigger::new(&load(name), word, plain()), ErrorKind::TriggerAtomicity, words);
     }
     let inside_another = Trigger::new(&load("bpe"), "urn", plain()).unwrap().bind("urn <turn>");
@@ -77,7 +79,7 @@ fn a_cut_keeps_the_closing_token_and_never_a_part_of_the_trigger() -> Result<()>
 #[test]
 fn a_conflict_is_judged_on_the_result() -> Result<()> {
     assert_eq!(Placeholder::default().replace("a [trigger]", "trigger")?.text(), "a trigger");
-    assert_fails(Placeholder::default().replace("a[trigger]", "aa"), ErrorKind::TriggerConflict, "already holds");
+    assert_fails(Placeholder::default().replace("a[trigger]", "aa"), ErrorKind::TriggerConflict, "already contains");
     Ok(())
 }
 

@@ -113,7 +113,7 @@ fn the_rarest_tokens_go_first_and_the_warning_is_graded_by_the_growth() -> Resul
     assert_fails(
         workshop.run(trim, by_corpus(&workshop, &text).size(65)),
         ErrorKind::InvalidArgument,
-        "are 66 already",
+        "already take 66",
     );
     let report = workshop.run(trim, by_corpus(&workshop, &text).size(67))?;
     assert_eq!(has(["cat", "banana", "catalog"]), [true, false, false]);
@@ -243,7 +243,11 @@ fn a_list_keeps_its_order_and_gains_what_the_tokenizer_needs() -> Result<()> {
     assert_eq!(ids(&workshop.result(), "cat dog<turn>"), [3, 2, 5]);
     assert_fails(workshop.run(trim, keeping([turn, cat])), ErrorKind::InvalidArgument, "must come last");
     assert_fails(workshop.run(trim, keeping([cat, cat])), ErrorKind::InvalidArgument, "kept twice");
-    assert_fails(Workshop::new("unigram").run(trim, keeping([5, 0])), ErrorKind::InvalidArgument, "keep their places");
+    assert_fails(
+        Workshop::new("unigram").run(trim, keeping([5, 0])),
+        ErrorKind::InvalidArgument,
+        "keep their positions",
+    );
 
     let workshop = Workshop::new("byte-level");
     workshop.run(trim, keeping(workshop.old().token_to_id("Ġthen")))?;
@@ -251,7 +255,7 @@ fn a_list_keeps_its_order_and_gains_what_the_tokenizer_needs() -> Result<()> {
     let resized = |change| workshop.run(trim, Trim::new().resize(Resize::new().axis("vocab", change)));
     assert_eq!(resized(Change::To(270))?.kept.len(), 270);
     assert_fails(resized(Change::Grow(1)), ErrorKind::InvalidArgument, "shrinks");
-    assert_fails(resized(Change::MultipleOf(8)), ErrorKind::InvalidArgument, "nothing says which");
+    assert_fails(resized(Change::MultipleOf(8)), ErrorKind::InvalidArgument, "nothing to choose the kept tokens by");
     Ok(())
 }
 

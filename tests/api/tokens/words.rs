@@ -32,7 +32,7 @@ fn the_warning_names_the_part_by_which_other_text_is_split_anew() -> Result<()> 
     let workshop = Workshop::new("byte fallback");
     let report = workshop.run(add_tokens, AddTokens::new(["thexyz"]).words().init(Init::Pieces))?;
     assert_eq!(report.parts.iter().map(|part| &*part.text).collect::<Vec<_>>(), ["thex", "thexy"]);
-    assert!(report.resize.warnings[0].ends_with("there too: `thex`"), "{report}");
+    assert!(report.resize.warnings[0].ends_with("in other words too: `thex`"), "{report}");
     let (old, new) = (workshop.old(), workshop.result());
     assert_eq!(ids(&new, "xyz the xy"), ids(&old, "xyz the xy"));
     let (before, [part]) = (ids(&old, "thex"), &ids(&new, "thex")[..]) else { panic!("`thex` is not one id") };
@@ -49,7 +49,7 @@ fn what_cannot_be_a_new_word_is_skipped_with_the_reason() -> Result<()> {
     use SkipReason::*;
     assert_eq!(reasons, [Duplicate, OneToken(cat), Cut(2), OneToken(1), Blank]);
     let failed = |request| workshop.run(add_tokens, request);
-    assert_fails(failed(AddTokens::new(["abcdefghijklm"]).words()), ErrorKind::Tokenizer, "not one");
+    assert_fails(failed(AddTokens::new(["abcdefghijklm"]).words()), ErrorKind::Tokenizer, "instead of one id");
     assert_fails(failed(AddTokens::new(["yak"]).words().special()), ErrorKind::InvalidArgument, "two runs");
     Ok(())
 }

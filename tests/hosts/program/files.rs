@@ -85,7 +85,7 @@ pub fn check(folder: &Path) -> Result<()> {
     }
 
     // A refusal reaches every host, and the job goes on.
-    assert_fails(checkpoint::save_with(&spread, folder, &in_shards()), &["which is no shard or index"]);
+    assert_fails(checkpoint::save_with(&spread, folder, &in_shards()), &["which is not a shard or an index"]);
     let own = folder.join(format!("disk-{}", host_rank()));
     assert_fails(checkpoint::save(&spread, own.join("state.safetensors")), &["host 1", "a disk that all hosts share"]);
     assert!(!own.exists());
