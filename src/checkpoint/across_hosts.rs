@@ -119,8 +119,15 @@ pub(super) fn begin_in_background(
 enum HostShare {
     Nothing,
     Whole(NamedArray),
-    /// Some shards of the leaf. Each is given by its local buffer number and by its device's index in the mesh.
-    Blocks(NamedArray, Vec<(usize, usize)>),
+    Shards(NamedArray, Vec<LocalShard>),
+}
+
+/// A shard of a leaf that is on one of this host's devices.
+struct LocalShard {
+    /// The number of its buffer on this host.
+    buffer: usize,
+    /// The index of its device in the mesh.
+    mesh_index: usize,
 }
 
 impl HostShare {
@@ -136,21 +143,24 @@ impl HostShare {
         // The replicas of a shard take turns from leaf to leaf, so that hosts also share the work on replicated leaves.
         let mut replicas = vec![Vec::new(); placement.shards()];
         (0..placement.grid.devices.len()).for_each(|index| replicas[placement.block(index)].push(index));
-        let is_writer = |&(_, index): &(usize, usize)| {
-            let replicas = &replicas[placement.block(index)];
+        let is_writer = |shard: &LocalShard| {
+            let replicas = &replicas[placement.block(shard.mesh_index)];
             let hosts = member.hosts().min(replicas.len());
-            replicas[leaf_index % hosts * (replicas.len() / hosts)] == index
+            replicas[leaf_index % hosts * (replicas.len() / hosts)] == shard.mesh_index
         };
-        let local_devices = placement.grid.here()?.iter().map(|local| local.index).enumerate();
-        Ok(Self::Blocks(leaf, local_devices.filter(is_writer).collect()))
+        let mesh_indices = placement.grid.here()?.iter().map(|local| local.index);
+        let shards = mesh_indices.enumerate().map(|(buffer, mesh_index)| LocalShard { buffer, mesh_index });
+        Ok(Self::Shards(leaf, shards.filter(is_writer).collect()))
     }
 
     fn stream(&self, sink: ByteSink) -> Result<()> {
         match self {
             Self::Nothing => Ok(()),
             Self::Whole(leaf) => leaf.stream(sink),
-            Self::Blocks(leaf, blocks) => leaf.storage().iter().try_for_each(|storage| {
-                blocks.iter().try_for_each(|&(buffer, index)| storage.stream_block(leaf.ty(), buffer, index, sink))
+            Self::Shards(leaf, shards) => leaf.storage().iter().try_for_each(|storage| {
+                shards
+                    .iter()
+                    .try_for_each(|shard| storage.stream_block(leaf.ty(), shard.buffer, shard.mesh_index, sink))
             }),
         }
     }

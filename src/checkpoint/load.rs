@@ -142,9 +142,8 @@ fn fill(tree: &mut dyn Tree, path: &Path, options: &LoadOptions) -> Result<()> {
     walk_mut(tree, |leaf_path, seen| {
         match seen {
             SeenMut::Axis(axis) => {
-                *axis = loader
-                    .recorded_axis(&Pattern::of_path(leaf_path)?.to_string(), *axis)
-                    .unwrap_or(loader.resized_axis(*axis));
+                let pattern = Pattern::of_path(leaf_path)?.to_string();
+                *axis = loader.recorded_axis(&pattern, *axis).unwrap_or(loader.resized_axis(*axis));
             }
             SeenMut::Leaf(hole) if hole.is_hole() => *hole = NamedArray::hole(loader.resized_type(hole.ty())?),
             SeenMut::Leaf(leaf) => match stored_leaves.next().flatten() {

@@ -7,7 +7,7 @@ use super::leaf::{LeafSpans, UnreadLeaves};
 use crate::axis::{Axis, Type};
 use crate::axis_map::pattern::Pattern;
 use crate::dtype::DType;
-use crate::error::{Result, err};
+use crate::error::{Result, bail};
 use crate::store::header::{TensorHeader, leaf_type};
 use crate::store::native::TreeMetadata;
 use crate::store::text::quoted;
@@ -46,7 +46,9 @@ fn read(path: &Path) -> Result<BTreeMap<String, NamedArray>> {
     let mut stack_patterns = Vec::new();
     for text in metadata.axes.keys() {
         let pattern = Pattern::parse(text)?;
-        stack_patterns.extend((pattern.stack_axes().count() > 0).then_some((pattern, text)));
+        if pattern.stack_axes().count() > 0 {
+            stack_patterns.push((pattern, text));
+        }
     }
     let mut arrays = Vec::new();
     for TensorHeader { name, dtype, shape } in weights.tensors().map(|tensor| &tensor.entry) {
@@ -54,9 +56,8 @@ fn read(path: &Path) -> Result<BTreeMap<String, NamedArray>> {
         let leaf_pattern = in_stack.map_or_else(|| Pattern::literal(name).to_string(), |(_, text)| text.to_string());
         let dtype = match leaf_type(*dtype) {
             Some(DType::U64) if metadata.keys.contains(&leaf_pattern) => DType::Key,
-            dtype_of_array => dtype_of_array.ok_or_else(|| {
-                err!(Checkpoint, "{} is {dtype}, a dtype that axtree's arrays do not support", quoted(name))
-            })?,
+            Some(supported) => supported,
+            None => bail!(Checkpoint, "{} is {dtype}, a dtype that axtree's arrays do not support", quoted(name)),
         };
         let recorded = metadata.axes.get(&leaf_pattern).filter(|names| names.len() == shape.len());
         let axis = |(dim, &size): (usize, &usize)| match recorded {

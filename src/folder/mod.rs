@@ -1,4 +1,4 @@
-//! What a model folder holds beside its weights.
+//! The files of a model folder other than its weights: the config, the tokenizer and side files.
 
 pub(crate) mod config;
 pub(crate) mod contents;

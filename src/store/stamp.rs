@@ -10,10 +10,11 @@ use crate::error::{Error, Result, err};
 /// The identity of a file, and its state at one moment.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct FileStamp {
-    /// The device and the inode.
-    identity: (u64, u64),
+    device_and_inode: (u64, u64),
     len: u64,
+    /// The mtime, in seconds and nanoseconds.
     modified: (i64, i64),
+    /// The ctime, in seconds and nanoseconds.
     status_changed: (i64, i64),
     /// The number of links, the mode and the owners.
     status: (u64, u32, u32, u32),
@@ -22,7 +23,7 @@ pub(crate) struct FileStamp {
 impl FileStamp {
     pub fn of(metadata: &Metadata) -> Self {
         Self {
-            identity: (metadata.dev(), metadata.ino()),
+            device_and_inode: (metadata.dev(), metadata.ino()),
             len: metadata.len(),
             modified: (metadata.mtime(), metadata.mtime_nsec()),
             status_changed: (metadata.ctime(), metadata.ctime_nsec()),
@@ -32,7 +33,7 @@ impl FileStamp {
 
     /// Whether `now` is the same file with the same length and modification time. It may have been renamed.
     pub fn matches(&self, now: &Self) -> bool {
-        (self.identity, self.len, self.modified) == (now.identity, now.len, now.modified)
+        (self.device_and_inode, self.len, self.modified) == (now.device_and_inode, now.len, now.modified)
     }
 
     /// Like [`matches`](Self::matches), but also detects a writer that has restored the modification time.
@@ -63,7 +64,8 @@ impl Watched {
 
     /// Fails if the file has been modified, replaced or removed.
     pub fn check(&self) -> Result<()> {
-        let has_grown = |now: &FileStamp| now.identity == self.stamp.identity && now.len > self.stamp.len;
+        let has_grown =
+            |now: &FileStamp| now.device_and_inode == self.stamp.device_and_inode && now.len > self.stamp.len;
         match self.path.metadata().map(|now| FileStamp::of(&now)) {
             Ok(now) if self.stamp.matches_strictly(&now) || (self.may_grow && has_grown(&now)) => Ok(()),
             _ => Err(changed(&self.path)),

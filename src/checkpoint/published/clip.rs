@@ -19,10 +19,10 @@ impl Window {
             let outer_stride = stride;
             (stride, region_stride) = (stride / axis.size, region_stride / range.len());
             // The stored factors of this axis, slowest first, with leaf strides counted in entries of the axis.
-            let of_axis = self
-                .dimensions
-                .iter()
-                .filter(|dimension| dimension.size > 1 && (stride..outer_stride).contains(&dimension.leaf));
+            let strides_in_axis = stride..outer_stride;
+            let is_in_axis =
+                |dimension: &&WindowDimension| dimension.size > 1 && strides_in_axis.contains(&dimension.leaf);
+            let of_axis = self.dimensions.iter().filter(is_in_axis);
             let mut factors: Vec<_> =
                 of_axis.map(|dimension| WindowDimension { leaf: dimension.leaf / stride, ..*dimension }).collect();
             factors.sort_by_key(|factor| std::cmp::Reverse(factor.leaf));

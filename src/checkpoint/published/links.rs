@@ -132,7 +132,7 @@ impl<'m> TensorLinker<'m> {
         let matched = self.matcher.find(path, &stacks, optional, |name| self.renames.apply(name).0)?;
         let (mut links, mut mismatch) = (Vec::new(), None);
         for Layer { name, indices, tensors } in matched.layers {
-            let coverage = self.renames.apply(&name).1;
+            let (_, coverage) = self.renames.apply(&name);
             let stride_of =
                 |stack: &Axis| stack_strides.iter().find(|(axis, _)| axis == stack).map_or(0, |&(_, stride)| stride);
             let start = stacks.iter().zip(&indices).map(|(stack, layer)| layer * stride_of(stack)).sum();
@@ -173,16 +173,13 @@ impl<'m> TensorLinker<'m> {
         start: usize,
         dtype: DType,
     ) -> Result<Vec<TensorLink<'m>>, String> {
-        let fused_axis =
-            match coverage {
-                Coverage::Joined(name) => {
-                    let axis = axes.iter().find(|(axis, _)| axis.name() == name);
-                    Some(*axis.ok_or_else(|| {
-                        format!("the layout fuses along {}, which the leaf does not have", quoted(name))
-                    })?)
-                }
-                _ => None,
-            };
+        let fused_axis = match coverage {
+            Coverage::Joined(name) => {
+                let missing = || format!("the layout fuses along {}, which the leaf does not have", quoted(name));
+                Some(*axes.iter().find(|(axis, _)| axis.name() == name).ok_or_else(missing)?)
+            }
+            _ => None,
+        };
         let axes: Vec<_> = axes.iter().copied().filter(|&axis| Some(axis) != fused_axis).collect();
         let (mut links, mut filled) = (Vec::new(), 0);
         for &tensor in tensors {
@@ -246,9 +243,8 @@ impl<'m> TensorLinker<'m> {
         }
         for &(axis, stride) in axes {
             let mut aliases = self.layout.axes.iter().filter(|(name, _)| name == axis.name());
-            let group = match aliases
-                .find(|(_, names)| names.iter().all(|name| position_of(&unassigned, name).is_some()))
-            {
+            let are_available = |names: &[String]| names.iter().all(|name| position_of(&unassigned, name).is_some());
+            let group = match aliases.find(|(_, names)| are_available(names)) {
                 Some((_, names)) => names
                     .iter()
                     .map(|name| Some(unassigned.remove(position_of(&unassigned, name)?)))

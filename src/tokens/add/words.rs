@@ -94,8 +94,11 @@ fn forms(tokenizer: &Tokenizer, word: &str) -> Result<(Vec<WordForm>, usize)> {
     let mut forms = vec![WordForm { text: word.into(), word: whole.clone() }];
 
     // Llama's tokenizer has no pre-tokenizer that splits at spaces, so the preceding word is stripped from the front.
-    let (before, mut spaced) = (pre_tokenize("x")?.0.concat(), pre_tokenize(&format!("x {word}"))?.0);
-    spaced.iter_mut().take(1).for_each(|first| *first = first.strip_prefix(&before).unwrap_or(first).into());
+    let (preceding_word, _) = pre_tokenize("x")?;
+    let (mut spaced, _) = pre_tokenize(&format!("x {word}"))?;
+    if let Some(first) = spaced.first_mut() {
+        *first = first.strip_prefix(&preceding_word.concat()).unwrap_or(first).into();
+    }
     spaced.retain(|part| !part.is_empty());
     if let [spaced] = &spaced[..]
         && spaced != whole

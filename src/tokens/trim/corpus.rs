@@ -61,7 +61,7 @@ fn passage_end(bytes: &[u8]) -> usize {
     if bytes.len() <= PASSAGE_BYTES {
         return bytes.len();
     }
-    let last = |is_cut: fn(u8, u8) -> bool| (1..=PASSAGE_BYTES).rev().find(|&at| is_cut(bytes[at - 1], bytes[at]));
+    let last = |is_cut: fn(u8, u8) -> bool| (1..=PASSAGE_BYTES).rev().find(|&end| is_cut(bytes[end - 1], bytes[end]));
     last(|before, after| before == b'\n' || (before == b'\r' && after != b'\n'))
         .or_else(|| last(|before, after| after == b' ' && before != b' '))
         .or_else(|| last(|_, after| after & 0xc0 != 0x80))

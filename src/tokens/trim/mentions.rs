@@ -42,6 +42,11 @@ impl NewIds {
         *self.0.get(old as usize)?
     }
 
+    /// Whether `old` was the id of a token that is not kept.
+    fn is_dropped(&self, old: usize) -> bool {
+        self.0.get(old) == Some(&None)
+    }
+
     /// Renumbers an id in place. An id that belonged to no token is left unchanged, and still belongs to none.
     fn renumber(&self, id: &mut Value) {
         if let Some(new) = whole(id).and_then(|old| self.0.get(old)?.filter(|&new| new as usize != old)) {
@@ -109,7 +114,7 @@ impl Mentions {
         let renumber = |(file, keys, old): JsonSetting| {
             let mut new = old.clone();
             if let Some(ids) = new.as_array_mut().filter(|_| is_suppression(&keys)) {
-                ids.retain(|id| whole(id).is_none_or(|id| new_ids.0.get(id) != Some(&None)));
+                ids.retain(|id| whole(id).is_none_or(|id| !new_ids.is_dropped(id)));
             }
             ids_in_mut(last(&keys), &mut new).into_iter().for_each(|id| new_ids.renumber(id));
             (new != old).then_some((file, keys, new))

@@ -30,7 +30,7 @@ impl<'a> TextFields<'a> {
         for name in self.names {
             let is_present = collect(record, name, &mut texts);
             if is_present.map_err(|error| error.context(format_args!("{}: in {}", location(), quoted(name))))? {
-                self.unseen.retain(|other| *other != name);
+                self.unseen.retain(|unseen| *unseen != name);
                 has_any = true;
             }
         }

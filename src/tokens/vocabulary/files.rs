@@ -54,7 +54,8 @@ impl CompanionFiles {
                 || [".model", ".spm", ".tiktoken", ".tokenizer"].iter().any(|extension| name.ends_with(extension))
                 || (name.starts_with("tokenizer.") && name != "tokenizer.json")
         };
-        let names = names_in(folder)?.0.into_iter().filter(is_companion);
+        let (names, _) = names_in(folder)?;
+        let names = names.into_iter().filter(is_companion);
         Ok(names.filter(|name| !name.starts_with('.') && folder.join(name).is_file()).collect())
     }
 

@@ -53,8 +53,15 @@ struct TrainerCounts {
 /// A SentencePiece model whose ordinary pieces are all in `tokenizer.json`.
 pub(crate) struct SentencePiece {
     proto: ModelProto,
-    /// For each piece, its id in `tokenizer.json`, and whether it is ordinary.
-    pieces: Vec<(Option<u32>, bool)>,
+    pieces: Vec<MatchedPiece>,
+}
+
+/// A piece of the SentencePiece model, matched with `tokenizer.json`.
+#[derive(Clone, Copy)]
+struct MatchedPiece {
+    /// Its id in `tokenizer.json`, if it is there.
+    id: Option<u32>,
+    is_ordinary: bool,
 }
 
 impl SentencePiece {
@@ -66,14 +73,14 @@ impl SentencePiece {
         let identify = |piece: &Bytes| {
             let ProtoPiece { text, kind } = ProtoPiece::decode(&piece[..]).ok()?;
             let (id, is_ordinary) = (model.id(&text), kind.is_none_or(|kind| ORDINARY.contains(&kind)));
-            (id.is_some() || !is_ordinary).then_some((id, is_ordinary))
+            (id.is_some() || !is_ordinary).then_some(MatchedPiece { id, is_ordinary })
         };
         Some(Self { pieces: proto.pieces.iter().map(identify).collect::<Option<_>>()?, proto })
     }
 
     /// The ids of the pieces that have a special meaning to SentencePiece.
     pub fn reserved(&self) -> impl Iterator<Item = u32> {
-        self.pieces.iter().filter(|(_, is_ordinary)| !is_ordinary).filter_map(|&(id, _)| id)
+        self.pieces.iter().filter(|piece| !piece.is_ordinary).filter_map(|piece| piece.id)
     }
 
     /// Encodes the model with only the pieces that have a `new_id`, or returns `None` if it cannot represent the new
@@ -81,7 +88,7 @@ impl SentencePiece {
     /// by the same distance as its token.
     pub fn subset(&self, new_id: impl Fn(u32) -> Option<u32>) -> Option<Vec<u8>> {
         let mut kept = Vec::new();
-        for (position, &(id, is_ordinary)) in self.pieces.iter().enumerate() {
+        for (position, &MatchedPiece { id, is_ordinary }) in self.pieces.iter().enumerate() {
             if let Some(id) = id.filter(|_| is_ordinary) {
                 let Some(new) = new_id(id) else { continue };
                 if id as usize + kept.len() != new as usize + position {
