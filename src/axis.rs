@@ -216,13 +216,18 @@ impl Type {
         ensure!(
             axes.len() <= Self::MAX_RANK,
             Axis,
-            "{} axes are too many; the limit is {}",
+            "{} axes are too many for one array; the limit is {}",
             axes.len(),
             Self::MAX_RANK
         );
         for (index, axis) in axes.iter().enumerate() {
             ensure!(!axis.name().is_empty(), Axis, "an axis of {ty} has an empty name");
-            ensure!(ty.position(axis.name) == Some(index), Axis, "axis `{}` would appear twice, in {ty}", axis.name);
+            ensure!(
+                ty.position(axis.name) == Some(index),
+                Axis,
+                "axis `{}` would appear twice, in {ty}; the axes of an array need distinct names",
+                axis.name
+            );
         }
         let bytes = axes.iter().try_fold(dtype.size() as u64, |bytes, axis| bytes.checked_mul(axis.size.max(1) as u64));
         ensure!(bytes.is_some_and(|bytes| bytes <= Self::MAX_BYTES), OutOfMemory, "{ty} is too large for any device");
@@ -279,7 +284,7 @@ impl Type {
         let mut chosen = NameList::new();
         for name in names {
             let name = self.axis(name)?.name;
-            ensure!(!chosen.contains(&name), Axis, "axis `{name}` is named twice");
+            ensure!(!chosen.contains(&name), Axis, "axis `{name}` is named twice; list each axis once");
             chosen.push(name);
         }
         Ok(chosen)

@@ -78,10 +78,10 @@ pub enum Remedy {
 impl fmt::Display for Remedy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
-            Self::Force => "`Resize::force` replaces an earlier checkpoint",
-            Self::CutTokens => "`Resize::cut_tokens` allows it",
-            Self::TopK => "`Resize::top_k` lowers that number",
-            Self::AxisMap => "`Summary::draft_map` drafts an axis map: complete it, and give it to `Resize::map`",
+            Self::Force => "use `Resize::force` to replace an earlier checkpoint",
+            Self::CutTokens => "use `Resize::cut_tokens` to remove tokens that are in use",
+            Self::TopK => "use `Resize::top_k` to route each token to fewer experts",
+            Self::AxisMap => "draft an axis map with `Summary::draft_map`, complete it, and pass it to `Resize::map`",
         })
     }
 }

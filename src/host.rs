@@ -92,7 +92,11 @@ pub(crate) fn are_values(bytes: &[u8], dtype: DType) -> bool {
 }
 
 pub(crate) fn check_values(bytes: &[u8], dtype: DType) -> Result<()> {
-    ensure!(are_values(bytes, dtype), DType, "a bool is neither 0 nor 1");
+    ensure!(
+        are_values(bytes, dtype),
+        DType,
+        "the data holds a bool that is neither 0 nor 1; read it as u8 and cast it"
+    );
     Ok(())
 }
 

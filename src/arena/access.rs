@@ -91,7 +91,12 @@ impl Arena {
         let (first, dtype) = (&entries[0].path, entries[0].dtype());
         for entry in entries {
             let (other, own) = (&entry.path, entry.dtype());
-            ensure!(own == dtype, DType, "`{first}` is {dtype} and `{other}` is {own}, so they are not one array");
+            ensure!(
+                own == dtype,
+                DType,
+                "`{first}` is {dtype} and `{other}` is {own}, so they cannot form one flat array; use a path whose \
+                 entries have one dtype"
+            );
         }
         Ok((dtype, joined(entries.iter().map(|entry| self.plan.place(entry, entry.scale(), sizes).range()))))
     }

@@ -75,7 +75,10 @@ impl ArenaBuffers {
     }
 
     pub fn get(&self, dtype: DType) -> Result<&NamedArray> {
-        let buffer = self.0.get(&dtype.to_string()).ok_or_else(|| err!(DType, "there is no buffer of {dtype}"))?;
+        let buffer = self
+            .0
+            .get(&dtype.to_string())
+            .ok_or_else(|| err!(DType, "there is no buffer of {dtype}, because no leaf or entry had that dtype"))?;
         let intact = buffer.axes() == [flat(buffer.size())];
         ensure!(intact, Structure, "the {dtype} buffer became {}, but must have the one axis `flat`", buffer.ty());
         Ok(buffer)

@@ -66,12 +66,18 @@ impl Arena {
         named("apply_context", || {
             let sizes = self.checked_sizes()?;
             for path in context.0.keys() {
-                ensure!(self.plan.entry(path)?.context() > 0, Structure, "the entry `{path}` has no context here");
+                ensure!(
+                    self.plan.entry(path)?.context() > 0,
+                    Structure,
+                    "the entry `{path}` has no context rows in this arena; take the context from an arena with the \
+                     same layout"
+                );
             }
             let patch = |entry: &ArenaEntry| {
                 let path = &entry.path;
-                let rows =
-                    context.0.get(path).ok_or_else(|| err!(Structure, "the context has no rows for `{path}`"))?;
+                let rows = context.0.get(path).ok_or_else(|| {
+                    err!(Structure, "the context has no rows for `{path}`; take it from an arena with the same layout")
+                })?;
                 let ArenaSlot { dtype, start, axes } = self.plan.place(entry, Scale::Context, sizes);
                 self.buffers.storing(dtype, start, &axes, rows).map_err(|error| error.at(path))
             };
@@ -92,7 +98,7 @@ impl Arena {
 
     fn history(&self, entry: &ArenaEntry) -> Result<NamedArray> {
         if entry.scale() != Scale::Time {
-            bail!(Axis, "the entry `{}` has no time, and so no context", entry.path);
+            bail!(Axis, "the entry `{}` has no time axis, so it has no context rows; use `read`", entry.path);
         }
         let sizes = self.checked_sizes()?;
         let [before, rows] =

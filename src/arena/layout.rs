@@ -165,8 +165,16 @@ impl Layout {
     }
 
     fn add_entry(&mut self, path: String, kind: Kind, ty: &Type) -> Result<()> {
-        ensure!(path.split('.').all(|name| !name.is_empty()), InvalidArgument, "the path `{path}` has an empty name");
-        ensure!(ty.dtype() != DType::Key, DType, "`{path}` is a key, which has no zero to start from");
+        ensure!(
+            path.split('.').all(|name| !name.is_empty()),
+            InvalidArgument,
+            "the path `{path}` has an empty name; separate its names with single dots"
+        );
+        ensure!(
+            ty.dtype() != DType::Key,
+            DType,
+            "`{path}` is a key, but entries start as zeros and a key has no zero; keep keys outside the arena"
+        );
         let entry = ArenaEntry { path, kind, ty: ty.clone(), before: [0; 2] };
         let path = &entry.path;
         for axis in entry.leading(kind.hub.scale, TimeAndBatch { time: 1, batch: 1 }) {
@@ -174,9 +182,13 @@ impl Layout {
         }
         for name in ancestry(path) {
             match self.nodes.get(name) {
-                Some((_, true)) if name == path => bail!(Structure, "there is an entry `{path}` already"),
+                Some((_, true)) if name == path => {
+                    bail!(Structure, "there is an entry `{path}` already; choose another path")
+                }
                 Some((_, true)) => bail!(Structure, "`{name}` is an entry, so it cannot hold `{path}`"),
-                Some(_) if name == path => bail!(Structure, "`{path}` holds other entries, so it cannot be one"),
+                Some(_) if name == path => {
+                    bail!(Structure, "`{path}` holds other entries, so it cannot be an entry itself")
+                }
                 Some(_) => {}
                 None => drop(self.nodes.insert(name.into(), (self.nodes.len(), name == path))),
             }

@@ -76,11 +76,15 @@ impl NamedArray {
             ensure!(
                 has,
                 Axis,
-                "the kernel {kernel:?} has no axis `{name}`; it needs the input's spatial axes and channels"
+                "the kernel {kernel:?} has no axis `{name}`; it must have the input's spatial axes and channels, \
+                 under the same names"
             );
         }
         if let Some(name) = spatial.iter().find(|name| summed.contains(name)) {
-            bail!(Axis, "`{name}` is named both as a spatial axis and as a channel");
+            bail!(
+                Axis,
+                "`{name}` is named both as a spatial axis and as a channel; an axis can only be one of the two"
+            );
         }
         let sizes = spatial.iter().map(|name| Ok((self.axis(name.as_str())?, kernel.axis(name.as_str())?.size)));
         let slide = |along: Geometry| {
@@ -104,7 +108,8 @@ impl NamedArray {
         let (&[input], &[output]) = (&conv.summed[..], &outputs[..]) else {
             bail!(
                 Axis,
-                "groups need one axis of input channels and one of output channels, but these are [{}] and [{}]",
+                "a grouped convolution needs one axis of input channels and one of output channels, but found [{}] \
+                 and [{}]; merge several with `flatten_axes`",
                 list(&conv.summed),
                 list(&outputs)
             );
@@ -169,12 +174,13 @@ impl NamedArray {
         let sizes = names.iter().zip(&window).map(|(name, part)| Ok((self.axis(name.as_str())?, part.size)));
         let geometry = options.geometry(&sizes.collect::<Result<Vec<_>>>()?, false)?;
         let is_plain = options.groups == 1 && geometry.iter().all(|along| along.dilation == 1);
-        ensure!(is_plain, InvalidArgument, "pooling has no groups and no dilation; leave those options out");
+        ensure!(is_plain, InvalidArgument, "pooling does not support groups or dilation; leave those options out");
         for Geometry { input, taps, before, after, .. } in &geometry {
             ensure!(
                 before.max(after) < taps,
                 InvalidArgument,
-                "with a padding of {before} and {after}, a window of {taps} could lie wholly outside {input}; pad less than {taps}"
+                "with a padding of {before} and {after}, a window of {taps} could fall entirely outside {input}; pad \
+                 by less than {taps}"
             );
         }
         Ok(geometry)

@@ -144,7 +144,12 @@ impl NamedArray {
     #[track_caller]
     pub fn item<T: Element>(&self) -> Result<T> {
         let _origin = Origin::enter_caller();
-        ensure!(self.size() == 1, Axis, "item: {self:?} has {} elements, not one", self.size());
+        ensure!(
+            self.size() == 1,
+            Axis,
+            "item: {self:?} has {} elements, not one; reduce it first, or read it with `to_vec`",
+            self.size()
+        );
         self.to_vec().map(|values| values[0]).map_err(|error| error.during("item"))
     }
 }

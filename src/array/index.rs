@@ -34,7 +34,7 @@ impl NamedArray {
 
     /// This integer array in a signed type that can count all of `axis`.
     pub(crate) fn as_positions(&self, axis: Axis) -> Result<Self> {
-        ensure!(self.dtype().is_integer(), DType, "positions must be integers, not {self:?}");
+        ensure!(self.dtype().is_integer(), DType, "indices must be integers, not {self:?}; cast them first");
         let narrow = self.dtype().integer_range().1 <= i32::MAX.into() && i32::try_from(axis.size).is_ok();
         // The upper half of u64 would turn negative, and be clamped to the wrong end.
         let signed = if self.dtype() == DType::U64 { self.with(Binary::Min, i64::MAX)? } else { self.clone() };
@@ -150,7 +150,8 @@ impl NamedArray {
                 ensure!(
                     !names.contains(&name),
                     Axis,
-                    "the start {start:?} varies along `{name}`, an axis of the window"
+                    "the start {start:?} varies along `{name}`, an axis of the window; a start may vary only along \
+                     other axes"
                 );
                 let agrees = !self.ty().has(name) || self.axes().contains(axis);
                 ensure!(agrees, Axis, "{self:?} and the start {start:?} disagree about the size of `{name}`");
@@ -181,6 +182,6 @@ fn start_of(start: Resolved, axis: Axis, len: usize) -> Result<NamedArray> {
             ensure!(fits, InvalidArgument, "{wanted} is out of range for {axis}");
             start.into_array(if i32::try_from(axis.size).is_ok() { DType::I32 } else { DType::I64 })
         }
-        Resolved::Number(number, _) => bail!(DType, "a position must be an integer, not {number}"),
+        Resolved::Number(number, _) => bail!(DType, "an index must be an integer, not {number}"),
     }
 }

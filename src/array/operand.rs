@@ -76,7 +76,8 @@ pub(super) fn check_nested(arrays: &[&NamedArray]) -> Result<()> {
     ensure!(
         arrays.iter().any(includes_all),
         Axis,
-        "none of {} has all the axes of the rest; `rename` an axis, or `broadcast` one array first",
+        "none of {} has all the axes of the others, so they cannot be broadcast together; `rename` an axis, or \
+         `broadcast` one array first",
         list(arrays.iter().map(|array| array.ty()))
     );
     Ok(())

@@ -56,7 +56,11 @@ impl NamedArray {
         let _origin = Origin::enter_operation("top_k");
         let top = fused(|| {
             let whole = self.axis(axis)?;
-            ensure!(k <= whole.size, InvalidArgument, "cannot take the top {k} of {whole}");
+            ensure!(
+                k <= whole.size,
+                InvalidArgument,
+                "cannot take the top {k} of {whole}; k must be at most the size of the axis"
+            );
             let positions = self.sort_keys()?.top_positions(whole.name.sized(k))?;
             Ok([self.permuted(axis, &positions)?, positions])
         });

@@ -45,7 +45,13 @@ impl NamedArray {
 
     fn extreme(&self, op: Reduction, axes: &[Name]) -> Result<Self> {
         for axis in self.axes().iter().filter(|axis| axes.contains(&axis.name)) {
-            ensure!(axis.size > 0, Axis, "axis `{}` of {} is empty", axis.name, self.ty());
+            ensure!(
+                axis.size > 0,
+                Axis,
+                "axis `{}` of {} is empty, so it has no maximum or minimum",
+                axis.name,
+                self.ty()
+            );
         }
         self.reduce(op, axes)
     }
@@ -197,7 +203,7 @@ impl NamedArray {
         };
         for (index, &name) in summed.iter().enumerate() {
             ensure!(a.has(name) || b.has(name), Axis, "no axis `{name}` in {a} or {b}");
-            ensure!(!summed[..index].contains(&name), Axis, "axis `{name}` is named twice");
+            ensure!(!summed[..index].contains(&name), Axis, "axis `{name}` is named twice; list each axis once");
         }
         let among = |in_a, in_b| -> NameList {
             summed.iter().copied().filter(|&name| (a.has(name), b.has(name)) == (in_a, in_b)).collect()

@@ -28,7 +28,7 @@ impl NamedArray {
         operation("rearrange", || {
             let order = self.ty().select(&order)?;
             if let Some(axis) = self.ty().without(&order).next() {
-                bail!(Axis, "the order leaves out `{}` of {}", axis.name, self.ty());
+                bail!(Axis, "the order leaves out `{}` of {}; it must name every axis", axis.name, self.ty());
             }
             self.expanded(&order.iter().map(|name| self.axis(name.as_str())).collect::<Result<AxisList>>()?)
         })
@@ -67,7 +67,7 @@ impl NamedArray {
         let _origin = Origin::enter_caller();
         let parts: Vec<&Self> = parts.into_iter().collect();
         operation("concatenate", || {
-            ensure!(!parts.is_empty(), InvalidArgument, "there are no arrays to join");
+            ensure!(!parts.is_empty(), InvalidArgument, "there are no arrays to join; pass at least one");
             concatenate(Name::new(axis), &parts)
         })
     }

@@ -47,7 +47,8 @@ impl Numbers {
             Self::Each(numbers) if numbers.len() == count => numbers.clone(),
             Self::Each(numbers) => bail!(
                 InvalidArgument,
-                "the {option} {numbers:?} does not match the number of spatial axes, {count}; give one number for each, or one for all"
+                "the {option} {numbers:?} does not match the number of spatial axes, {count}; give one number for \
+                 each, or one for all"
             ),
         };
         if let Some(number) = numbers.iter().find(|number| !(least..=LONGEST).contains(number)) {
@@ -156,11 +157,17 @@ impl WindowOptions {
         };
         let along = |(index, &(axis, taps)): (usize, &(Axis, usize))| {
             let (stride, dilation) = (strides[index], dilations[index]);
-            ensure!(taps > 0, Axis, "the window is empty along `{}`", axis.name);
+            ensure!(taps > 0, Axis, "the window is empty along `{}`; its size must be at least 1", axis.name);
             ensure!(axis.size > 0, Axis, "axis `{}` is empty, so no window fits", axis.name);
             let reach = extent(taps, dilation);
             let longest = reach.max(extent(axis.size, if transposed { stride } else { 1 }));
-            ensure!(longest <= LONGEST, Axis, "the window spans over {LONGEST} positions along `{}`", axis.name);
+            ensure!(
+                longest <= LONGEST,
+                Axis,
+                "the window spans over {LONGEST} positions along `{}`, which is the limit; use a smaller window, \
+                 dilation or stride",
+                axis.name
+            );
             let given = padding.as_ref().map(|(before, after)| (before[index], after[index]));
             let mut geometry = Geometry { input: axis, output: axis, taps, stride, dilation, before: 0, after: 0 };
             match transposed {

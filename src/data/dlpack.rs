@@ -208,7 +208,7 @@ impl NamedArray {
 unsafe fn import(mut imported: Imported, names: &[&str]) -> Result<NamedArray> {
     // SAFETY: every version begins with its number.
     let major = unsafe { (*imported.managed.as_ptr()).major_version };
-    ensure!(major == 1, InvalidArgument, "the tensor is of DLPack version {major}, and axtree reads version 1");
+    ensure!(major == 1, InvalidArgument, "the tensor has DLPack version {major}, but axtree reads only version 1");
     // SAFETY: the tensor is valid and of this version.
     let Managed {
         data,
@@ -226,7 +226,11 @@ unsafe fn import(mut imported: Imported, names: &[&str]) -> Result<NamedArray> {
     let is_its_type =
         |&&(dtype, code): &&(DType, u8)| (code, 8 * dtype.size(), 1) == (type_code, type_bits.into(), type_lanes);
     let Some(&(dtype, _)) = TYPE_CODES.iter().find(is_its_type) else {
-        bail!(DType, "no array holds DLPack's type of code {type_code}, {type_bits} bits and {type_lanes} lanes");
+        bail!(
+            DType,
+            "no dtype matches the tensor's DLPack type of code {type_code}, {type_bits} bits and {type_lanes} lanes; \
+             cast the tensor first"
+        );
     };
     let list = |items: *const i64| {
         // SAFETY: each list is null or has an entry for each dimension.
@@ -234,7 +238,11 @@ unsafe fn import(mut imported: Imported, names: &[&str]) -> Result<NamedArray> {
     };
     let shape = list(shape).unwrap_or_default();
     let sizes = shape.iter().map(|&size| size.try_into()).collect::<Result<Vec<usize>, _>>();
-    let ty = named(&sizes.map_err(|_| err!(InvalidArgument, "the tensor's shape is {shape:?}"))?, names, dtype)?;
+    let ty = named(
+        &sizes.map_err(|_| err!(InvalidArgument, "the tensor's shape is {shape:?}, but a size cannot be negative"))?,
+        names,
+        dtype,
+    )?;
     if ty.len() == 0 {
         return NamedArray::uploaded(ty, &[]);
     }
@@ -272,7 +280,11 @@ unsafe fn import(mut imported: Imported, names: &[&str]) -> Result<NamedArray> {
             // SAFETY: as above.
             unsafe { copy_on_gpu(ty, device_id, first) }
         }
-        _ => bail!(Device, "the tensor is on a device of DLPack's type {device_type}; move it to the CPU first"),
+        _ => bail!(
+            Device,
+            "the tensor is on a device of DLPack type {device_type}, but only the CPU and CUDA are supported; move it \
+             to the CPU first"
+        ),
     }
 }
 
@@ -284,7 +296,7 @@ unsafe fn copy_on_gpu(ty: Type, ordinal: i32, address: *mut c_void) -> Result<Na
     ensure!(
         !is_tracing(),
         InvalidArgument,
-        "a tensor on a GPU cannot be taken inside `jit`; take it first, and pass it in"
+        "a tensor on a GPU cannot be imported inside `jit`; import it first, and pass it as an argument"
     );
     let client = runtime()?.client;
     let is_its_device =

@@ -85,13 +85,18 @@ fn header(file: &Span) -> Result<(NpyHeader, Span)> {
     ensure!(
         !opening.starts_with(b"PK"),
         Checkpoint,
-        "this is an .npz archive; unzip it, and name one of its .npy files"
+        "this is an .npz archive; unzip it, and load one of the .npy files in it"
     );
-    ensure!(opening.starts_with(b"\x93NUMPY"), Checkpoint, "this is not a .npy file");
+    ensure!(
+        opening.starts_with(b"\x93NUMPY"),
+        Checkpoint,
+        "this is not a .npy file: it does not start with NumPy's magic bytes"
+    );
     // The crate would recurse without a bound into brackets, and overflow as it multiplies the sizes.
-    let text = header_text(&opening).ok_or_else(|| err!(Checkpoint, "its header is damaged, or too long"))?;
+    let text = header_text(&opening)
+        .ok_or_else(|| err!(Checkpoint, "its header is damaged, or too long: the limit is {MAX_HEADER_BYTES} bytes"))?;
     let text: String = text.iter().map(|&byte| char::from(byte)).collect();
-    ensure!(text.trim_start().starts_with('{'), Checkpoint, "its header is damaged: it is no dictionary");
+    ensure!(text.trim_start().starts_with('{'), Checkpoint, "its header is damaged: it is not a dictionary");
     let is_plain = text.matches(['{', '[', '(']).count() <= 2;
     ensure!(is_plain, DType, "its elements are records; save each field as an array of its own");
     let sizes = text.split_once('(').and_then(|(_, rest)| rest.split_once(')')).map(|(sizes, _)| sizes.split(','));
@@ -119,7 +124,7 @@ fn read(file: &Span, names: &[&str]) -> Result<NamedArray> {
     let (dtype, is_big_endian) = found.ok_or_else(|| {
         err!(
             DType,
-            "its elements are {}, and an array holds only bools, integers and floats",
+            "its elements are {}, but an array can hold only bools, integers and floats",
             Plain(&header.dtype().descr())
         )
     })?;
@@ -129,7 +134,7 @@ fn read(file: &Span, names: &[&str]) -> Result<NamedArray> {
     ensure!(
         needed <= found,
         Checkpoint,
-        "the file is truncated: {ty} has {needed} bytes, and {found} follow its header"
+        "the file is truncated: {ty} needs {needed} bytes, but only {found} follow the header"
     );
 
     let is_transposed = header.order() == Order::Fortran && ty.axes().len() > 1;

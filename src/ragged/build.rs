@@ -69,7 +69,11 @@ impl<T: Tree + Clone> Ragged<T> {
     pub fn from_offsets(offsets: &NamedArray, content: &T, axis: &str) -> Result<Self> {
         named("from_offsets", || {
             let along = integer_vector("offsets", offsets)?;
-            ensure!(along.size > 0, InvalidArgument, "there are no offsets; n lists have n + 1, so none have one");
+            ensure!(
+                along.size > 0,
+                InvalidArgument,
+                "there are no offsets; n lists need n + 1 offsets, so pass a single offset for zero lists"
+            );
             let rows = element_axis(content, axis, along.name)?;
             let mut previous = 0;
             for (index, offset) in visible(offsets)?.enumerate() {
@@ -78,7 +82,7 @@ impl<T: Tree + Clone> Ragged<T> {
                 ensure!(
                     offset >= previous,
                     InvalidArgument,
-                    "offset {index} is {offset}, but the one before is {previous}"
+                    "offset {index} is {offset}, but the one before is {previous}; offsets must not decrease"
                 );
                 previous = offset;
             }
@@ -97,7 +101,13 @@ impl<T: Tree + Clone> Ragged<T> {
         named("from_starts_stops", || {
             let along = integer_vector("starts", starts)?;
             let alike = integer_vector("stops", stops)? == along;
-            ensure!(alike, Axis, "the starts are {}, but the stops are {}", starts.ty(), stops.ty());
+            ensure!(
+                alike,
+                Axis,
+                "the starts are {}, but the stops are {}; both must have the same axis",
+                starts.ty(),
+                stops.ty()
+            );
             let rows = element_axis(content, axis, along.name)?;
             for (index, (start, stop)) in visible(starts)?.zip(visible(stops)?).enumerate() {
                 ensure!(start <= stop, InvalidArgument, "list {index} starts at {start}, after its stop at {stop}");

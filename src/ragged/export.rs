@@ -113,7 +113,10 @@ impl<T: Tree + Clone> Ragged<T> {
             Ok(((sizes.gt(width.size)? & longest)?, [iota(sizes.axes()[0], DType::I32)?, sizes]))
         })?;
         if let Some([list, size]) = too_long {
-            bail!(InvalidArgument, "Ragged::to_padded: list {list} has {size} elements, too many for {width}");
+            bail!(
+                InvalidArgument,
+                "Ragged::to_padded: list {list} has {size} elements, too many for {width}; use a larger width"
+            );
         }
         Ok(padded)
     }

@@ -81,7 +81,9 @@ impl<T: Tree + Clone> Ragged<T> {
         let _origin = Origin::enter_caller();
         let (slots, len) = (self.capacity()?.lists, self.len.item::<i32>()?);
         let fitting = usize::try_from(len).ok().filter(|&len| len <= slots.size);
-        fitting.ok_or_else(|| crate::error::err!(Structure, "`len` is {len}, but there is room for {slots}; {MEND}"))
+        fitting.ok_or_else(|| {
+            crate::error::err!(Structure, "`len` is {len}, but the list axis only has room for {slots}; {MEND}")
+        })
     }
 
     /// Whether there are no lists.
@@ -175,7 +177,7 @@ impl<T: Tree + Clone> Ragged<T> {
             ensure!(
                 array.dtype() == DType::I32 && array.axes() == axes,
                 Structure,
-                "`{name}` became {array:?}; {MEND}"
+                "`{name}` became {array:?}, but it must stay an i32 array with its original axes; {MEND}"
             );
         }
         Ok(Capacity { lists, elements: element_axis(&self.content, self.element.as_str(), self.list)? })

@@ -91,7 +91,7 @@ impl<T: Tree + Clone> Ragged<T> {
         if let Some([list, size]) = misfit {
             bail!(
                 InvalidArgument,
-                "Ragged::transform: list {list} has {size} elements, not {N}; `select` those that fit"
+                "Ragged::transform: list {list} has {size} elements, not {N}; first `select` the lists of that size"
             );
         }
         Ok(results)

@@ -21,8 +21,13 @@ impl<T: Tree + Clone> Ragged<T> {
         self.compute("filter", |Capacity { elements, .. }| {
             let kept = Ranks::of(&vmap_along(elements, &self.content, |element| {
                 let flag = predicate(element)?;
-                ensure!(flag.dtype() == DType::Bool, DType, "the predicate must give a bool, not {}", flag.ty());
-                ensure!(flag.axes().is_empty(), Axis, "the predicate must give one flag, not {}", flag.ty());
+                ensure!(flag.dtype() == DType::Bool, DType, "the predicate must return a bool, not {}", flag.ty());
+                ensure!(
+                    flag.axes().is_empty(),
+                    Axis,
+                    "the predicate must return a scalar, not {}; reduce it with `any` or `all`",
+                    flag.ty()
+                );
                 Ok(flag)
             })?)?;
             // The gather runs faster, and the scatter compiles faster.
@@ -68,7 +73,7 @@ impl<T: Tree + Clone> Ragged<T> {
         };
         if size != lists.size && !is_tracing() && !self.len.is_placeholder() {
             let len = self.len()?;
-            ensure!(size == len, Axis, "the mask is {ty}, but there are {len} lists");
+            ensure!(size == len, Axis, "the mask is {ty}, but there are {len} lists; it needs one entry for each list");
         }
         ensure!(size <= lists.size, Axis, "the mask is {ty}, but there is only room for {lists}");
         lengthened(mask, lists, 0)

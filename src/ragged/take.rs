@@ -79,7 +79,11 @@ impl<T: Tree + Clone> Ragged<T> {
             integer_vector("index", &index.content)?;
             if !is_tracing() && !self.len.is_placeholder() && !index.len.is_placeholder() {
                 let (len, given) = (self.len()?, index.len()?);
-                ensure!(len == given, Axis, "the index has {given} lists, but there are {len}");
+                ensure!(
+                    len == given,
+                    Axis,
+                    "the index has {given} lists, but there are {len}; it needs one list of positions for each list"
+                );
             }
             let index = index.renamed_like(self)?.with_capacity(own.lists.size, 0)?;
             let source = self.with_capacity(theirs.lists.size, 0)?;

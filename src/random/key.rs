@@ -36,7 +36,12 @@ impl Key {
     /// The random words for each key and each counter, with the key's axes first.
     pub(super) fn encrypt(&self, counter: &Words, axes: &[Axis]) -> Result<Words> {
         // A tree map can put any array in a key's place.
-        ensure!(self.0.dtype() == DType::Key, DType, "expected a key, found {:?}", self.0);
+        ensure!(
+            self.0.dtype() == DType::Key,
+            DType,
+            "expected a key, found {:?}; a `tree_map` must leave the leaves of keys unchanged",
+            self.0
+        );
         let all = Type::new(self.axes().iter().chain(axes).copied(), DType::U32)?;
         let [high, low] = threefry(&self.0, counter)?;
         Ok([high.expanded(all.axes())?, low.expanded(all.axes())?])

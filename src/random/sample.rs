@@ -66,11 +66,19 @@ fn neighbor(value: f64, up: bool, dtype: DType) -> Result<NamedArray> {
 pub fn uniform(key: &Key, axes: impl Axes, dtype: DType, range: Range<f64>) -> Result<NamedArray> {
     operation("random::uniform", || {
         let finite = (range.end - range.start).is_finite();
-        ensure!(finite && range.start <= range.end, InvalidArgument, "{range:?} is not a finite range");
+        ensure!(
+            finite && range.start <= range.end,
+            InvalidArgument,
+            "{range:?} is not a finite range; both ends must be finite, and the start must not exceed the end"
+        );
         let unit = unit_interval(key, &axes.into_list(), dtype)?;
         let rounded = |value| Ok(Number::read(&Number::Float(value).bits(dtype)?.to_le_bytes()[..dtype.size()], dtype));
         let width: Number = rounded(rounded(range.end)?.to_f64() - rounded(range.start)?.to_f64())?;
-        ensure!(width.to_f64().is_finite(), InvalidArgument, "{range:?} is too wide for {dtype}");
+        ensure!(
+            width.to_f64().is_finite(),
+            InvalidArgument,
+            "{range:?} is too wide for {dtype}; use a narrower range or a wider dtype"
+        );
         between(&unit, &scalar(range.start, dtype)?, &scalar(range.end, dtype)?)
     })
 }
@@ -90,7 +98,7 @@ pub fn normal(key: &Key, axes: impl Axes, dtype: DType) -> Result<NamedArray> {
 #[track_caller]
 pub fn truncated_normal(key: &Key, axes: impl Axes, dtype: DType, range: Range<f64>) -> Result<NamedArray> {
     operation("random::truncated_normal", || {
-        ensure!(range.start < range.end, InvalidArgument, "{range:?} is empty");
+        ensure!(range.start < range.end, InvalidArgument, "{range:?} is empty; the start must be less than the end");
         let unit = unit_interval(key, &axes.into_list(), dtype)?;
         let mass = |bound| scalar(bound, dtype)?.with(Binary::Div, SQRT_2)?.erf();
         let sample = between(&unit, &mass(range.start)?, &mass(range.end)?)?.erf_inv()?.with(Binary::Mul, SQRT_2)?;
@@ -105,7 +113,11 @@ pub fn bernoulli(key: &Key, axes: impl Axes, p: impl Operand) -> Result<NamedArr
     let p = p.resolve()?;
     operation("random::bernoulli", || {
         if let Resolved::Number(p, _) = p {
-            ensure!((0.0..=1.0).contains(&p.to_f64()), InvalidArgument, "{p} is not a probability");
+            ensure!(
+                (0.0..=1.0).contains(&p.to_f64()),
+                InvalidArgument,
+                "{p} is not a probability; expected a number from 0 to 1"
+            );
         }
         let p = p.into_array(DType::F32)?;
         let unit = unit_interval(key, &axes.into_list(), p.dtype())?;
@@ -117,7 +129,7 @@ pub fn bernoulli(key: &Key, axes: impl Axes, p: impl Operand) -> Result<NamedArr
 #[track_caller]
 pub fn randint(key: &Key, axes: impl Axes, range: Range<i32>) -> Result<NamedArray> {
     operation("random::randint", || {
-        ensure!(!range.is_empty(), InvalidArgument, "{range:?} is empty");
+        ensure!(!range.is_empty(), InvalidArgument, "{range:?} is empty; the start must be less than the end");
         // Two draws stand for one of 64 bits, whose remainder is less biased.
         let span = range.end.abs_diff(range.start);
         let half = (1u32 << 16) % span;
