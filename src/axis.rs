@@ -1,4 +1,4 @@
-//! Axes, their names, and the types of arrays.
+//! Axes, their interned names, and the type of an array: its axes and its dtype.
 
 use std::collections::HashSet;
 use std::fmt;
@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 use crate::dtype::DType;
 use crate::error::{Result, ensure, err, list};
 
-/// An interned axis name: copied and compared as a pointer.
+/// An interned axis name, which is copied and compared as a pointer.
 #[derive(Clone, Copy, Eq)]
 pub struct Name(&'static str);
 
@@ -28,8 +28,8 @@ impl Name {
         Self(interned)
     }
 
-    /// The first private name that is not `taken`. The choice is repeatable, so equal work
-    /// gives equal graphs.
+    /// The first of the private names `#0`, `#1`, … that is not `taken`. The choice is deterministic, so the same
+    /// computation always traces to the same graph.
     pub(crate) fn fresh(taken: impl Fn(Self) -> bool) -> Self {
         let mut index = 0;
         loop {
@@ -41,11 +41,12 @@ impl Name {
         }
     }
 
-    /// Whether this is from [`Name::fresh`], and so stands for different axes at different times.
+    /// Whether this name comes from [`Name::fresh`], and so may refer to different axes at different times.
     pub(crate) fn is_private(self) -> bool {
         self.0.starts_with('#')
     }
 
+    /// The axis with this name and `size`.
     pub(crate) fn sized(self, size: usize) -> Axis {
         Axis { name: self, size }
     }
@@ -79,10 +80,11 @@ impl fmt::Debug for Name {
     }
 }
 
-/// A name and a size.
+/// A named dimension of an array: a name and a size.
 ///
-/// An `Axis` (or a `(name, size)` pair) declares an axis; a plain `&str` picks one that an array
-/// already has. As a field of a tree it has no leaves, and follows [`resize_axis`](crate::resize_axis).
+/// Use an `Axis`, or a `(name, size)` pair, to declare a new axis. Use a plain `&str` to refer to an axis that an array
+/// already has. As a field of a tree, an `Axis` has no leaves, and [`resize_axis`](crate::resize_axis) updates its
+/// size.
 ///
 /// ```
 /// let vocab = axtree::Axis::new("vocab", 50_257);
@@ -138,13 +140,13 @@ pub(crate) mod sealed {
     }
 
     pub trait Names {
-        /// The names, or `None` for all that there are.
+        /// The names, or `None` to select all axes.
         fn listed(&self) -> Option<&[&str]>;
     }
 }
 
-/// The axes of a new array, slowest first: an array, slice or `Vec` of [`Axis`] values or of
-/// `(name, size)` pairs, or `()` for none.
+/// The axes of a new array in row-major order: an array, slice or `Vec` of [`Axis`] values or of `(name, size)` pairs,
+/// or `()` for a scalar.
 pub trait Axes: sealed::Axes {}
 impl<T: sealed::Axes> Axes for T {}
 
@@ -166,7 +168,7 @@ macro_rules! axis_lists {
 
 axis_lists!([const N: usize] [A; N], [] &[A], [] Vec<A>, [] &Vec<A>);
 
-/// A choice among the axes that an array has: one name, an array or slice of names, or `..` for all.
+/// A selection of an array's existing axes: one name, an array or slice of names, or `..` for all axes.
 pub trait Names: sealed::Names {}
 impl<T: sealed::Names> Names for T {}
 
@@ -194,7 +196,8 @@ impl sealed::Names for RangeFull {
     }
 }
 
-/// The axes and element type of an array. The names are distinct and the byte size is sane.
+/// The axes and dtype of an array. The constructor guarantees that the names are distinct, and that the rank and the
+/// byte size are within the limits.
 #[derive(Clone, Debug, Eq)]
 pub(crate) struct Type(Arc<TypeData>);
 
@@ -205,9 +208,9 @@ struct TypeData {
 }
 
 impl Type {
-    /// XLA aborts when a byte size overflows. This leaves room for it to add many of them up.
+    /// XLA aborts when a byte size overflows. This limit is low enough for XLA to add up the sizes of many arrays.
     const MAX_BYTES: u64 = 1 << 48;
-    /// XLA's passes take time and stack in proportion to the rank, or worse.
+    /// The time and stack space of XLA's passes grow at least linearly with the rank.
     const MAX_RANK: usize = 32;
 
     pub fn new(axes: impl IntoIterator<Item = Axis>, dtype: DType) -> Result<Self> {
@@ -250,10 +253,12 @@ impl Type {
         self.axes().iter().map(|axis| axis.name)
     }
 
+    /// The sizes of the axes, as XLA's shape.
     pub fn dims(&self) -> SmallVec<[i64; 4]> {
         self.axes().iter().map(|axis| axis.size as i64).collect()
     }
 
+    /// The number of elements.
     pub fn len(&self) -> usize {
         self.axes().iter().map(|axis| axis.size).product()
     }
@@ -278,7 +283,7 @@ impl Type {
         self.find(name).ok_or_else(|| err!(Axis, "no axis `{name}` in {self}"))
     }
 
-    /// Resolves a choice of names, each of which must be here, once.
+    /// Resolves a selection of axes. Each name must be an axis of this type, and may be listed only once.
     pub fn select(&self, names: &impl Names) -> Result<NameList> {
         let Some(names) = names.listed() else { return Ok(self.names().collect()) };
         let mut chosen = NameList::new();
@@ -299,12 +304,12 @@ impl Type {
         if dtype == self.dtype() { Ok(self.clone()) } else { Self::new(self.axes().iter().copied(), dtype) }
     }
 
-    /// This type with the size of `axis` in place of its namesake's.
+    /// This type with `axis` replacing the axis of the same name.
     pub fn resized(&self, axis: Axis) -> Result<Self> {
         Self::new(self.axes().iter().map(|&own| if own.name == axis.name { axis } else { own }), self.dtype())
     }
 
-    /// This type with `axis` in front.
+    /// This type with `axis` added as its first axis.
     pub fn stacked(&self, axis: Axis) -> Result<Self> {
         Self::new([axis].into_iter().chain(self.axes().iter().copied()), self.dtype())
     }
@@ -314,7 +319,7 @@ impl Type {
         Self::new(self.without(&[name]), self.dtype())
     }
 
-    /// Whether every axis of `other` is here, with the same size.
+    /// Whether this type has every axis of `other`, with the same size.
     pub fn includes(&self, other: &Self) -> bool {
         other.axes().iter().all(|axis| self.axes().contains(axis))
     }
@@ -343,7 +348,7 @@ impl fmt::Display for Type {
     }
 }
 
-/// `range` by its first position and the one after its last, which is `open_end` if it gives none.
+/// Converts any kind of range to `start..end`. A range with no upper bound ends at `open_end`.
 pub(crate) fn half_open(range: impl RangeBounds<usize>, open_end: usize) -> Range<usize> {
     let start = match range.start_bound() {
         Bound::Included(&start) => start,

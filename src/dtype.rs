@@ -1,4 +1,4 @@
-//! Element types, and single values of them.
+//! Dtypes, and conversions between host numbers and the bits of one element.
 
 use std::fmt;
 
@@ -25,16 +25,16 @@ pub enum DType {
     BF16,
     F32,
     F64,
-    /// A random key. No cast or arithmetic touches it.
+    /// A random key. It cannot be cast or used in arithmetic.
     Key,
-    /// An 8-bit float with 4 bits of exponent and 3 of fraction, up to 448. It has no infinity: a cast
-    /// of anything too large gives NaN. Rust has no such type, so `cast` to make and read it.
+    /// An 8-bit float with 4 exponent bits and 3 fraction bits, whose largest value is 448. It has no infinity, so
+    /// casting a value that is too large gives NaN. Rust has no such type: use `cast` to create and read these values.
     F8E4M3FN,
-    /// An 8-bit float with 5 bits of exponent and 2 of fraction, up to 57,344.
+    /// An 8-bit float with 5 exponent bits and 2 fraction bits, whose largest finite value is 57,344.
     F8E5M2,
 }
 
-/// How the bits of an element are read.
+/// The kind of a dtype, apart from its width.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Class {
     Bool,
@@ -45,8 +45,8 @@ pub(crate) enum Class {
 }
 
 impl DType {
-    /// The one table of dtypes: each one's class, and its size in bytes. Match on the class, with no
-    /// wildcard arm, so that a new dtype cannot pass for an integer.
+    /// The class of each dtype, and its size in bytes. Other code should match on the class with no wildcard arm, so
+    /// that a new dtype cannot be mistaken for an integer.
     const fn facts(self) -> (Class, usize) {
         match self {
             Self::Bool => (Class::Bool, 1),
@@ -108,7 +108,7 @@ impl DType {
         }
     }
 
-    /// The least and greatest value of a number or boolean type, infinities included.
+    /// The minimum and maximum of a number or boolean type. They are infinite if the type has infinities.
     pub(crate) fn extremes(self) -> (Number, Number) {
         let greatest = if self == Self::F8E4M3FN { E4M3FN.greatest() } else { f64::INFINITY };
         match self.is_float() {
@@ -117,12 +117,13 @@ impl DType {
         }
     }
 
-    /// The type in which sums of this one are kept: 16-bit floats stop counting at a few hundred.
+    /// The dtype in which to accumulate sums of this one. A sum kept in 16 bits stops growing after a few hundred
+    /// terms.
     pub(crate) fn accumulator(self) -> Self {
         if self.is_float() && self.size() < 4 { Self::F32 } else { self }
     }
 
-    /// The least and greatest value of an integer or boolean type. The range of any other is empty.
+    /// The minimum and maximum of an integer or boolean type. For any other type the range is empty.
     pub(crate) fn integer_range(self) -> (i128, i128) {
         let bits = 8 * self.size();
         match self.class() {
@@ -144,9 +145,9 @@ mod sealed {
     pub trait Sealed: bytemuck::NoUninit + bytemuck::CheckedBitPattern {}
 }
 
-/// A Rust type that arrays can hold: `bool`, the integers up to 64 bits, and the four floats.
+/// A Rust type that an array can hold: `bool`, the integers of up to 64 bits, `f16`, `bf16`, `f32` and `f64`.
 pub trait Element: sealed::Sealed + Copy + Send + Sync + 'static {
-    /// The matching element type.
+    /// The dtype of an array of this type.
     const DTYPE: DType;
 }
 
@@ -162,7 +163,7 @@ macro_rules! elements {
 elements!(bool => Bool, i8 => I8, i16 => I16, i32 => I32, i64 => I64, u8 => U8, u16 => U16, u32 => U32);
 elements!(u64 => U64, f16 => F16, bf16 => BF16, f32 => F32, f64 => F64);
 
-/// A host number that has no element type yet.
+/// A number on the host that has no dtype yet.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Number {
     Integer(i128),
@@ -177,7 +178,8 @@ impl Number {
         }
     }
 
-    /// The bits of this number as a `dtype`. Floats round; anything else must fit exactly.
+    /// The bits of this number as an element of `dtype`. It is rounded to a float type, and must fit any other type
+    /// exactly.
     pub(crate) fn bits(self, dtype: DType) -> Result<u64> {
         let float = self.to_f64();
         Ok(match dtype {
@@ -236,7 +238,7 @@ impl Number {
     }
 }
 
-/// One little-endian element, widened with zeros.
+/// The bits of one little-endian element, zero-extended to 64 bits.
 pub(crate) fn bits_of(bytes: &[u8]) -> u64 {
     let mut wide = [0; 8];
     wide[..bytes.len()].copy_from_slice(bytes);
@@ -247,7 +249,7 @@ impl fmt::Display for Number {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
             Self::Integer(value) => write!(f, "{value}"),
-            // A widened f32 would print digits that it never had.
+            // Printing a widened f32 as an f64 would show digits that the f32 never had.
             Self::Float(value) if f64::from(value as f32) == value => write!(f, "{:?}", value as f32),
             Self::Float(value) => write!(f, "{value:?}"),
         }

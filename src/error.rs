@@ -1,4 +1,4 @@
-//! The one error type.
+//! The error type of the whole crate, and the macros that create it.
 
 use std::fmt;
 use std::panic::Location;
@@ -9,69 +9,79 @@ use crate::origin::Origin;
 /// The result of every fallible operation in this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// What went wrong, for callers that react to some failures.
+/// The category of an [`Error`], for callers that handle some failures differently from others. The error's message has
+/// the details.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// An axis is missing, repeated, or of the wrong size.
+    /// The shapes do not fit the operation: an axis is missing, is named twice, or has the wrong size.
     Axis,
-    /// An element type does not suit the operation.
+    /// The operation does not support an array's dtype, two dtypes that must match differ, or a number does not fit the
+    /// dtype.
     DType,
-    /// An argument is out of range or malformed.
+    /// An argument other than a shape or a dtype is invalid, such as an index that is out of range or a stride of zero.
     InvalidArgument,
-    /// Trees that must agree do not.
+    /// A tree does not have the expected structure: for example, two trees that must match have different fields,
+    /// lengths or static values, or a path does not exist.
     Structure,
-    /// An array has no values here: it is traced, escaped its trace, or is a shape alone.
+    /// The values of an array were needed, but it has none: it is a tracer inside a transform such as `jit`, a tracer
+    /// that escaped from one, or a placeholder.
     NoValues,
-    /// Arrays lie on different devices, or a mesh does not fit the devices that there are.
+    /// The placement is invalid: arrays that are used together are on different devices, or a mesh does not fit the
+    /// available devices.
     Device,
-    /// No XLA plugin could be found, installed or loaded.
+    /// XLA's PJRT plugin could not be found, installed or loaded.
     Plugin,
     /// XLA failed to compile or run a program.
     Xla,
-    /// The host or a device has too little memory.
+    /// The host or a device ran out of memory, or an array would be too large for any device.
     OutOfMemory,
-    /// A checkpoint is damaged, unsupported, or does not fit the request.
+    /// A checkpoint or another file of arrays is corrupt, has an unsupported format, or does not fit what was requested
+    /// of it.
     Checkpoint,
-    /// A tokenizer or its chat template is missing or damaged, or does not suit the request.
+    /// A tokenizer or its chat template is missing or corrupt, or does not support the requested change.
     Tokenizer,
-    /// Two tokenizers that must agree do not.
+    /// Two tokenizers that were required to be equivalent differ.
     TokenizerParity,
-    /// A trigger's options or batch are unusable, in a way that has no kind of its own.
+    /// The options or the batch of a trigger word are invalid, in a way that the other `Trigger` kinds do not cover:
+    /// for example, there are zero slots or no texts.
     TriggerBinding,
-    /// A caption has no placeholder, or the placeholder or its replacement is empty.
+    /// A caption does not contain the placeholder that the trigger word should replace, or the placeholder or the
+    /// trigger word is empty.
     TriggerPlaceholder,
-    /// A text does not hold the trigger.
+    /// A text does not contain the trigger word, or the trigger word is empty.
     TriggerNotFound,
-    /// A caption already holds the trigger, or a chat template adds, drops or changes it.
+    /// The trigger word would occur where it should not: a caption already contains it, or a chat template adds, drops
+    /// or changes it.
     TriggerConflict,
-    /// A length limit would cut a trigger.
+    /// Truncating a text to the maximum length would cut off its trigger word.
     TriggerTruncation,
-    /// A trigger is not one known token, or has no id inside the embedding table.
+    /// The trigger word does not encode to exactly one known token, or has no token id inside the embedding table.
     TriggerAtomicity,
     /// Reading or writing a file failed.
     Io,
-    /// An error of the caller's own, from [`Error::other`].
+    /// An error from the caller's code, wrapped by [`Error::other`].
     Other,
     /// The condition of a [`debug::check`](crate::debug::check) was false.
     CheckFailed,
-    /// A NaN or an infinity reached a result while [floats were checked](crate::debug::Checks::Floats).
+    /// A NaN or an infinity reached a result while [float checks](crate::debug::Checks::Floats) were on.
     NotFinite,
-    /// A job of several hosts could not be joined, or has failed: a host is dead or late, or runs another program.
+    /// A multi-host job could not be joined, or has failed because a host died, timed out, or ran a different program.
     Job,
 }
 
-/// A choice of the caller's that would get past an error. A program with options of its own can name those instead.
+/// An option with which the caller can avoid an error. The message names the library's method for it; a program such as
+/// the `axtree` command can name its own flag instead.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Remedy {
-    /// Allowing an earlier checkpoint to be replaced.
+    /// Allow an existing checkpoint to be replaced.
     Force,
-    /// Allowing tokens that are in use to be cut.
+    /// Allow tokens that are in use to be removed.
     CutTokens,
-    /// Giving an axis map.
+    /// Provide an axis map.
     AxisMap,
-    /// Routing each token to fewer experts.
+    /// Route each token to fewer experts.
     TopK,
 }
 
@@ -86,7 +96,8 @@ impl fmt::Display for Remedy {
     }
 }
 
-/// An error whose message names the operation, the tree path, the cause and the caller's line.
+/// The error type of this crate. Its message names the operation, the path in the tree, the cause, and the line of your
+/// code that made the call, as far as each is known.
 ///
 /// ```
 /// use axtree::{ErrorKind, prelude::*};
@@ -99,6 +110,7 @@ impl fmt::Display for Remedy {
 /// ```
 pub struct Error(Box<Inner>);
 
+/// The content of an [`Error`]. It is boxed to keep every `Result` small.
 struct Inner {
     kind: ErrorKind,
     operation: Option<&'static str>,
@@ -111,7 +123,7 @@ struct Inner {
 
 impl Error {
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        // A message of the user's own stays as it is.
+        // No location is appended to a message that the user wrote.
         let location = Origin::current().location.filter(|_| kind != ErrorKind::Other);
         Self(Box::new(Inner {
             kind,
@@ -124,13 +136,21 @@ impl Error {
         }))
     }
 
-    /// Wraps an error or a message of your own, to return it from a closure.
+    /// Wraps your own error or message, so that you can return it from a closure that this crate calls.
+    ///
+    /// ```
+    /// # use axtree::{Error, ErrorKind, prelude::*};
+    /// let error = tree_map(&NamedArray::scalar(1), |_| Err(Error::other("not today"))).unwrap_err();
+    /// assert_eq!(error.kind(), ErrorKind::Other);
+    /// assert_eq!(error.to_string(), "not today");
+    /// # Ok::<(), axtree::Error>(())
+    /// ```
     pub fn other(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
         let source = error.into();
         Self::new(ErrorKind::Other, source.to_string()).caused_by(source)
     }
 
-    /// An I/O failure, read as "cannot {action} {path}: {cause}".
+    /// An I/O error with the message "cannot {action} {path}: {cause}".
     pub(crate) fn io(action: &str, path: &Path, cause: std::io::Error) -> Self {
         Self::new(ErrorKind::Io, format!("cannot {action} {}: {cause}", path.display())).caused_by(cause)
     }
@@ -140,12 +160,12 @@ impl Error {
         self.0.kind
     }
 
-    /// The path of the tree node at fault, if there is one.
+    /// The path of the tree node that caused the error, if the error concerns a node.
     pub fn path(&self) -> Option<&str> {
         self.0.path.as_deref()
     }
 
-    /// What would get past the error, if a choice of the caller's would. The message then ends with `; ` and this.
+    /// The option that would avoid this error, if there is one. The message then ends with `; ` and the remedy's text.
     #[doc(hidden)]
     pub fn remedy(&self) -> Option<Remedy> {
         self.0.remedy
@@ -156,7 +176,8 @@ impl Error {
         self
     }
 
-    /// The place in your code that called the operation that failed, if an operation on arrays or trees did.
+    /// The place in your code that called the failing operation. It is recorded only for operations on arrays and
+    /// trees.
     pub fn location(&self) -> Option<&'static Location<'static>> {
         self.0.location
     }
@@ -166,13 +187,14 @@ impl Error {
         self
     }
 
-    /// Names the operation. The outermost name wins, since it is the one that the user wrote.
+    /// Labels the error with the name of an operation. The outermost name wins, since it is the one that the user
+    /// wrote.
     pub(crate) fn during(mut self, operation: &'static str) -> Self {
         self.0.operation = Some(operation);
         self
     }
 
-    /// Puts `context` in front of the whole message so far.
+    /// Prefixes the message, including any operation name, with `context`.
     pub(crate) fn context(mut self, context: impl fmt::Display) -> Self {
         self.0.message = match self.0.operation.take() {
             Some(operation) => format!("{context}: {operation}: {}", self.0.message),
@@ -188,7 +210,7 @@ impl Error {
         self
     }
 
-    /// Says at which node of a tree the error arose.
+    /// Records the tree path at which the error occurred, in front of any path that is already recorded.
     pub(crate) fn at(mut self, path: impl fmt::Display) -> Self {
         let path = path.to_string();
         if path.is_empty() {
@@ -214,7 +236,7 @@ impl fmt::Display for Error {
     }
 }
 
-// `fn main() -> Result<()>` and `unwrap` print this form, so it is the readable one too.
+// `fn main() -> Result<()>` and `unwrap` print the `Debug` form, so it must be readable too.
 impl fmt::Debug for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{self} ({:?})", self.0.kind)
@@ -227,19 +249,19 @@ impl std::error::Error for Error {
     }
 }
 
-/// Builds an [`Error`] of a kind from a format string.
+/// Builds an [`Error`] from an [`ErrorKind`] variant and a format string.
 macro_rules! err {
     ($kind:ident, $($message:tt)+) => {
         $crate::error::Error::new($crate::error::ErrorKind::$kind, format!($($message)+))
     };
 }
 
-/// Returns an [`Error`] of a kind.
+/// Returns early with an [`Error`], built as by `err!`.
 macro_rules! bail {
     ($($error:tt)+) => { return Err($crate::error::err!($($error)+)) };
 }
 
-/// Returns an [`Error`] of a kind unless a condition holds.
+/// Returns early with an [`Error`], built as by `err!`, unless a condition holds.
 macro_rules! ensure {
     ($condition:expr, $($error:tt)+) => {
         let holds: bool = $condition;

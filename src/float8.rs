@@ -1,12 +1,13 @@
-//! The bits of the 8-bit floats, for which Rust has no types.
+//! Encoding and decoding of the 8-bit floats, for which Rust has no types.
 
-/// A sign bit, an exponent and a fraction, as in the OCP 8-bit floating point specification.
+/// The layout of an 8-bit float: a sign bit, an exponent and a fraction, as in the OCP 8-bit floating point
+/// specification.
 #[derive(Clone, Copy)]
 pub(crate) struct Format {
     fraction_bits: i32,
-    /// The exponent of the least normal number, which the subnormal ones share.
+    /// The exponent of the smallest normal number, which is also that of the subnormal numbers.
     least_exponent: i32,
-    /// The bits of the greatest finite number.
+    /// The bits of the largest finite number.
     greatest: u8,
     infinity: Option<u8>,
     nan: u8,
@@ -20,6 +21,7 @@ pub(crate) const E5M2: Format =
 const SIGN: u8 = 0x80;
 
 impl Format {
+    /// The largest finite number.
     pub fn greatest(self) -> f64 {
         self.decode(self.greatest)
     }
@@ -27,7 +29,7 @@ impl Format {
     pub fn decode(self, bits: u8) -> f64 {
         let magnitude = match bits & !SIGN {
             finite if finite <= self.greatest => {
-                // The subnormal numbers and the first normal ones are equally far apart.
+                // The subnormal numbers have the same spacing as the smallest normal numbers.
                 let doublings = (i32::from(finite) >> self.fraction_bits).max(1) - 1;
                 f64::from(i32::from(finite) - (doublings << self.fraction_bits)) * self.spacing(doublings)
             }
@@ -37,7 +39,8 @@ impl Format {
         if bits & SIGN == 0 { magnitude } else { -magnitude }
     }
 
-    /// Rounds to the nearest number, ties to even. Gives `None` if that is an infinity that the format lacks.
+    /// Rounds to the nearest number, with ties to even. Returns `None` if the value overflows a format that has no
+    /// infinity.
     pub fn encode(self, value: f64) -> Option<u8> {
         if value.is_nan() {
             return Some(self.nan);
@@ -50,7 +53,7 @@ impl Format {
         Some(if value.is_sign_negative() { magnitude | SIGN } else { magnitude })
     }
 
-    /// The distance between neighbours, after it has doubled so many times from the least.
+    /// The distance between adjacent numbers whose exponent is `doublings` above the smallest.
     fn spacing(self, doublings: i32) -> f64 {
         2f64.powi(self.least_exponent - self.fraction_bits + doublings)
     }

@@ -11,9 +11,10 @@ use crate::axis::{Axes, Axis, Type};
 use crate::dtype::{DType, Element, Number};
 use crate::error::{Error, Result, ensure, err, list};
 
-/// A named array in host memory: the twin of [`NamedArray`](crate::NamedArray) that needs no XLA.
+/// A named array in host memory. It is the counterpart of [`NamedArray`](crate::NamedArray) that needs no XLA.
 ///
-/// Comparisons, `==` and those of the `approx` crate, go by axis name: the order may differ.
+/// `==` and the comparisons of the `approx` crate match axes by name, so the two arrays may order their axes
+/// differently.
 ///
 /// ```
 /// use axtree::HostArray;
@@ -33,15 +34,15 @@ fn no_room_for<T>(len: usize) -> Error {
     err!(OutOfMemory, "out of memory for {len} elements of {} bytes on the host", size_of::<T>())
 }
 
-/// An empty vector with room for `len` items, or an error where `Vec` would abort.
+/// An empty vector with capacity for `len` items. It returns an error where `Vec::with_capacity` would abort.
 pub(crate) fn try_vec<T>(len: usize) -> Result<Vec<T>> {
     let mut items = Vec::new();
     items.try_reserve_exact(len).map_err(|_| no_room_for::<T>(len))?;
     Ok(items)
 }
 
-/// A vector of `len` elements whose bytes `fill` writes. It does no work for each element, which would take seconds in
-/// a user's unoptimized build.
+/// A vector of `len` elements whose bytes are written by `fill`. It avoids any loop over the elements, which would take
+/// seconds in a user's unoptimized build.
 pub(crate) fn filled_vec<T: Element>(len: usize, fill: impl FnOnce(&mut [u8]) -> Result<()>) -> Result<Vec<T>> {
     if len == 0 {
         return fill(&mut []).map(|()| Vec::new());
@@ -50,7 +51,8 @@ pub(crate) fn filled_vec<T: Element>(len: usize, fill: impl FnOnce(&mut [u8]) ->
     // SAFETY: the size is not zero.
     let start =
         std::ptr::NonNull::new(unsafe { std::alloc::alloc_zeroed(layout) }).ok_or_else(|| no_room_for::<T>(len))?;
-    // SAFETY: the memory is a vector's of this capacity, and holds no element yet. Its bytes are zeros.
+    // SAFETY: the allocation has the layout of a vector of this capacity, which has no elements yet. Its bytes are
+    // initialized to zero.
     let (mut items, bytes) = unsafe {
         (
             Vec::from_raw_parts(start.as_ptr().cast(), 0, len),
@@ -60,12 +62,13 @@ pub(crate) fn filled_vec<T: Element>(len: usize, fill: impl FnOnce(&mut [u8]) ->
     ask_for_huge_pages(bytes);
     fill(bytes)?;
     check_values(bytes, T::DTYPE)?;
-    // SAFETY: the bytes are those of `len` values.
+    // SAFETY: the bytes were just checked to be `len` valid values.
     unsafe { items.set_len(len) };
     Ok(items)
 }
 
-/// Faulting in small pages takes longer than a copy into them. A kernel that refuses the advice is merely slower.
+/// Asks the kernel to back `bytes` with huge pages, because faulting in small pages takes longer than copying into
+/// them. If the kernel refuses, the copy is only slower.
 #[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
 fn ask_for_huge_pages(bytes: &mut [u8]) {
     #[cfg(target_os = "linux")]
@@ -73,7 +76,7 @@ fn ask_for_huge_pages(bytes: &mut [u8]) {
         const HUGE_PAGE: usize = 2 << 20;
         let Some(aligned) = bytes.get_mut(bytes.as_ptr().addr().wrapping_neg() % HUGE_PAGE..) else { return };
         if aligned.len() >= HUGE_PAGE {
-            // SAFETY: the range is ours, and this advice changes none of its content.
+            // SAFETY: we own the range, and this advice does not change its content.
             unsafe {
                 libc::madvise(aligned.as_mut_ptr().cast(), aligned.len() / HUGE_PAGE * HUGE_PAGE, libc::MADV_HUGEPAGE)
             };
@@ -81,7 +84,7 @@ fn ask_for_huge_pages(bytes: &mut [u8]) {
     }
 }
 
-/// Whether `bytes` are values of `dtype`. Only a bool has bits that are none.
+/// Whether `bytes` are valid values of `dtype`. Only `bool` has invalid bit patterns.
 pub(crate) fn are_values(bytes: &[u8], dtype: DType) -> bool {
     if dtype != DType::Bool {
         return true;
@@ -91,6 +94,7 @@ pub(crate) fn are_values(bytes: &[u8], dtype: DType) -> bool {
     head.iter().chain(tail).all(|&byte| byte <= 1) && words.iter().all(|word| word & high_bits == 0)
 }
 
+/// Returns an error unless `bytes` are valid values of `dtype`.
 pub(crate) fn check_values(bytes: &[u8], dtype: DType) -> Result<()> {
     ensure!(
         are_values(bytes, dtype),
@@ -100,7 +104,7 @@ pub(crate) fn check_values(bytes: &[u8], dtype: DType) -> Result<()> {
     Ok(())
 }
 
-/// The elements that `bytes` hold, unless they are not aligned for them.
+/// Views `bytes` as elements, or returns `None` if they are not aligned for `T`.
 pub(crate) fn as_elements<T: Element>(bytes: &[u8]) -> Result<Option<&[T]>> {
     check_values(bytes, T::DTYPE)?;
     let start = bytes.as_ptr().cast::<T>();
@@ -108,7 +112,7 @@ pub(crate) fn as_elements<T: Element>(bytes: &[u8]) -> Result<Option<&[T]>> {
     Ok(start.is_aligned().then(|| unsafe { std::slice::from_raw_parts(start, bytes.len() / size_of::<T>()) }))
 }
 
-/// A copy of the elements that `bytes` hold.
+/// Copies `bytes`, which need not be aligned, into a vector of elements.
 pub(crate) fn copied_elements<T: Element>(bytes: &[u8]) -> Result<Vec<T>> {
     filled_vec(bytes.len() / size_of::<T>(), |out| {
         out.copy_from_slice(bytes);
@@ -116,13 +120,14 @@ pub(crate) fn copied_elements<T: Element>(bytes: &[u8]) -> Result<Vec<T>> {
     })
 }
 
-/// The type of an array of `axes` that holds `data`.
+/// The type of an array with `axes` that holds `data`, after checking that the lengths agree.
 pub(crate) fn type_of<T: Element>(data: &[T], axes: impl Axes) -> Result<Type> {
     let ty = Type::new(axes.into_list(), T::DTYPE)?;
     ensure!(data.len() == ty.len(), Axis, "{ty} has {} elements, but {} were given", ty.len(), data.len());
     Ok(ty)
 }
 
+/// Returns an error unless `T` is the element type of `ty`.
 pub(crate) fn check_element<T: Element>(ty: &Type) -> Result<()> {
     ensure!(ty.dtype() == T::DTYPE, DType, "cannot read {ty} as {}; cast it first", T::DTYPE);
     Ok(())
@@ -134,13 +139,19 @@ impl HostArray {
         Self { ty, bytes }
     }
 
-    /// Copies row-major `data`.
+    /// Creates a host array by copying row-major `data`. See the example of [`HostArray`].
+    ///
+    /// # Errors
+    /// - [`Axis`](crate::ErrorKind::Axis) if the length of `data` is not the product of the axes' sizes, or a name is
+    ///   empty or repeated.
+    /// - [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if the host has no room for the copy.
     pub fn from_slice<T: Element>(data: &[T], axes: impl Axes) -> Result<Self> {
         let ty = type_of(data, axes).map_err(|e| e.during("from_slice"))?;
         Ok(Self { ty, bytes: copied_elements(bytemuck::cast_slice(data))? })
     }
 
-    /// Draws each element, in row-major order, from any `rand` or `rand_distr` distribution.
+    /// Creates a host array by drawing each element, in row-major order, from any distribution of `rand` or
+    /// `rand_distr`.
     ///
     /// ```
     /// use rand::{SeedableRng, rngs::StdRng};
@@ -150,6 +161,10 @@ impl HostArray {
     /// assert!(x.to_vec::<f32>()?.iter().all(|&x| x > 0.0));
     /// # Ok::<(), axtree::Error>(())
     /// ```
+    ///
+    /// # Errors
+    /// - [`Axis`](crate::ErrorKind::Axis) if a name is empty or repeated.
+    /// - [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if the host has no room for the array.
     pub fn sample<T: Element>(
         distribution: impl Distribution<T>,
         rng: &mut (impl Rng + ?Sized),
@@ -163,7 +178,7 @@ impl HostArray {
         Ok(Self { ty, bytes })
     }
 
-    /// The axes, slowest first.
+    /// The axes in row-major order: the last one varies fastest in memory.
     pub fn axes(&self) -> &[Axis] {
         self.ty.axes()
     }
@@ -178,7 +193,11 @@ impl HostArray {
         &self.bytes
     }
 
-    /// The elements in row-major order. `T` must be the array's own element type.
+    /// Copies the elements into a vector, in row-major order.
+    ///
+    /// # Errors
+    /// - [`DType`](crate::ErrorKind::DType) if `T` is not the array's element type.
+    /// - [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if the host has no room for the copy.
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
         check_element::<T>(&self.ty)?;
         copied_elements(&self.bytes)
@@ -188,6 +207,7 @@ impl HostArray {
         &self.ty
     }
 
+    /// The element at a row-major position.
     fn number(&self, index: usize) -> Number {
         let size = self.dtype().size();
         Number::read(&self.bytes[index * size..][..size], self.dtype())
@@ -202,8 +222,8 @@ impl HostArray {
         indices
     }
 
-    /// Describes the first way in which `other` is not this array. Floats are held to `close`;
-    /// all else must be equal.
+    /// Describes the first difference between this array and `other`, or returns `None` if they match. Floats are
+    /// compared with `close`, and all other elements must be equal.
     pub(crate) fn difference(&self, other: &Self, close: impl Fn(f64, f64) -> bool) -> Option<String> {
         if self.dtype() != other.dtype() || !self.ty.same_axes(&other.ty) {
             return Some(format!("{} against {}", self.ty, other.ty));
@@ -228,6 +248,8 @@ impl HostArray {
         Some(format!("element [{place}] is {ours} against {theirs} ({count} of {all} differ)"))
     }
 
+    /// Writes, as nested lists, the block of `axes` that starts at element `offset`. The middle of a long axis is left
+    /// out.
     fn write_block(&self, f: &mut fmt::Formatter<'_>, axes: &[Axis], offset: usize) -> fmt::Result {
         const EDGE: usize = 3;
         let Some((axis, inner)) = axes.split_first() else {

@@ -1,7 +1,7 @@
 //! Triangular solves and matrix decompositions, by axis name.
 //!
-//! Each function takes the names of the rows' axis and of the columns', and is batched over all other
-//! axes. All have gradients. Floats of fewer than 32 bits are computed in f32, and rounded at the end.
+//! Each function takes the names of the row axis and the column axis, and is batched over all other axes. All of them
+//! are differentiable. Floats of fewer than 32 bits are computed in f32, and rounded at the end.
 //!
 //! ```
 //! use axtree::linalg::{self, Triangle};
@@ -26,7 +26,7 @@ use crate::ir::{Binary, Linalg, Matrix, Reduction};
 use crate::origin::Origin;
 use crate::trace::{NamedArray, concatenate, fused};
 
-/// The matrix axes of `a`, and `a` in at least f32.
+/// Checks that `a` is a batch of float matrices. Returns its matrix axes, and `a` converted to at least f32.
 fn widened(a: &NamedArray, rows: &str, columns: &str) -> Result<(Matrix, NamedArray)> {
     ensure!(a.dtype().is_float(), DType, "expected floats, found {a:?}; cast it first");
     let matrix = Matrix { rows: Name::new(rows), columns: Name::new(columns) };
@@ -34,28 +34,35 @@ fn widened(a: &NamedArray, rows: &str, columns: &str) -> Result<(Matrix, NamedAr
     Ok((matrix, a.convert(a.dtype().accumulator())?))
 }
 
-/// `(a + aᵀ) / 2`, which makes the gradient symmetric too.
+/// Returns `(a + aᵀ) / 2`, which also makes the gradient symmetric.
 fn symmetric(matrix: Matrix, a: &NamedArray) -> Result<NamedArray> {
     matrix.check_square(a.ty())?;
     let half = a.with(Binary::Mul, 0.5)?;
     half.binary(Binary::Add, &matrix.transpose(&half)?)
 }
 
-/// What to divide each matrix by so that its greatest entry is about 1, or NaN if an entry is not finite.
+/// The divisor that brings the largest magnitude in each matrix to about 1, or NaN if an entry is not finite.
 ///
-/// XLA sums the squares of entries, which overflows for 1e20 and vanishes for 1e-25. The scale cancels
-/// out, so it takes no gradient.
+/// XLA sums the squares of the entries, which overflows for entries of 1e20 and underflows for 1e-25. The scale cancels
+/// out, so it needs no gradient.
 fn scale(matrix: Matrix, a: &NamedArray) -> Result<NamedArray> {
     let greatest = a.detached()?.abs()?.reduce(Reduction::Max, &[matrix.rows, matrix.columns])?;
     let scale = greatest.le(greatest.constant(0)?)?.select(&a.constant(1)?, &greatest)?;
     scale.is_finite()?.select(&scale, &a.constant(f64::NAN)?)
 }
 
-/// The `x` for which `a.dot(&x, columns)` is `b`, reading only one `triangle` of the square matrix `a`.
+/// Solves a triangular system: returns the `x` for which `a.dot(&x, columns)` equals `b`. Only the given `triangle` of
+/// the square matrix `a` is read. See the example of [the module](self).
 ///
-/// `b` lies along `rows`, and `x` along `columns` in their place. Other axes of `b` are further right
-/// sides, or are matched with those of `a`. Axes that only `a` has go in front. A zero on the diagonal
-/// gives infinities or NaN. To solve with the transpose, swap the two names and the triangle.
+/// `b` has the axis `rows`, and `x` has the axis `columns` in its place. Each other axis of `b` is matched by name if
+/// `a` has it too, and otherwise indexes further right-hand sides. Axes that only `a` has come first in `x`. A zero on
+/// the diagonal gives infinities or NaN. To solve with the transpose of `a`, swap the two names and use the other
+/// triangle.
+///
+/// # Errors
+/// - [`Axis`](crate::ErrorKind::Axis) if `rows` and `columns` are not two axes of `a` with the same size, `b` lacks
+///   `rows` or has `columns`, or `a` and `b` disagree about a size.
+/// - [`DType`](crate::ErrorKind::DType) unless `a` and `b` are floats of the same dtype.
 #[track_caller]
 pub fn solve_triangular(
     a: &NamedArray,
@@ -73,9 +80,14 @@ pub fn solve_triangular(
     })
 }
 
-/// The lower triangular `l` with `l lᵀ = a`, which has the axes of `a`.
+/// The Cholesky factor of `a`: the lower triangular `l` with `l lᵀ = a`. It has the axes of `a`. See the example of
+/// [the module](self).
 ///
-/// As in JAX, `a` is first averaged with its transpose, and gives NaN if it is not positive definite.
+/// As in JAX, `a` is first averaged with its transpose, and the factor is NaN if `a` is not positive definite.
+///
+/// # Errors
+/// - [`Axis`](crate::ErrorKind::Axis) if `rows` and `columns` are not two axes of `a` with the same size.
+/// - [`DType`](crate::ErrorKind::DType) if `a` does not hold floats.
 #[track_caller]
 pub fn cholesky(a: &NamedArray, rows: &str, columns: &str) -> Result<NamedArray> {
     operation("linalg::cholesky", || {
@@ -84,11 +96,11 @@ pub fn cholesky(a: &NamedArray, rows: &str, columns: &str) -> Result<NamedArray>
     })
 }
 
-/// The reduced QR decomposition `(q, r)`, for which `q.dot(&r, inner)` is `a`.
+/// The reduced QR decomposition `(q, r)`, for which `q.dot(&r, inner)` equals `a`.
 ///
-/// The new axis `inner` is as long as the shorter of the two. `q` has it in place of `columns`, and is
-/// orthonormal along `rows`. `r` has it in place of `rows`, and is upper triangular. As in JAX, the
-/// diagonal of `r` may be negative, and the gradient needs that diagonal to have no zero.
+/// The new axis `inner` has the size of the smaller of `rows` and `columns`. `q` has it in place of `columns`, and its
+/// columns are orthonormal. `r` has it in place of `rows`, and is upper triangular. As in JAX, the diagonal of `r` may
+/// be negative, and the gradient is defined only if that diagonal has no zero.
 ///
 /// ```
 /// # use axtree::{linalg, prelude::*};
@@ -98,6 +110,11 @@ pub fn cholesky(a: &NamedArray, rows: &str, columns: &str) -> Result<NamedArray>
 /// axtree::assert_close(&q.dot(&r, "basis")?, &a, Default::default());
 /// # Ok::<(), axtree::Error>(())
 /// ```
+///
+/// # Errors
+/// - [`Axis`](crate::ErrorKind::Axis) if `rows` and `columns` are not two axes of `a`, or `a` already has an axis
+///   called `inner`.
+/// - [`DType`](crate::ErrorKind::DType) if `a` does not hold floats.
 #[track_caller]
 pub fn qr(a: &NamedArray, rows: &str, columns: &str, inner: &str) -> Result<(NamedArray, NamedArray)> {
     let _origin = Origin::enter_operation("linalg::qr");
@@ -105,7 +122,7 @@ pub fn qr(a: &NamedArray, rows: &str, columns: &str, inner: &str) -> Result<(Nam
         let (matrix, wide) = widened(a, rows, columns)?;
         ensure!(!a.has_axis(inner), Axis, "{a:?} already has an axis `{inner}`; choose a new name for the inner axis");
         let ((rows, columns), inner) = (matrix.axes(a.ty())?, Name::new(inner));
-        // The leading square of a wide matrix settles `q`.
+        // For a wide matrix, the leading square block determines `q`.
         let leading = wide.sliced(columns.name.sized(rows.size.min(columns.size)), 0)?;
         let scale = scale(matrix, &leading)?;
         let factors = matrix.apply(Linalg::Qr, &[&leading.binary(Binary::Div, &scale)?])?;
@@ -122,12 +139,13 @@ pub fn qr(a: &NamedArray, rows: &str, columns: &str, inner: &str) -> Result<(Nam
     factors.map(Into::into).map_err(|error| error.during("linalg::qr"))
 }
 
-/// The eigenvalues of a symmetric matrix in ascending order, and its eigenvectors of length one.
+/// The eigenvalues of a symmetric matrix in ascending order, and its unit eigenvectors.
 ///
-/// The values have the axes of `a` but `rows`. The vectors have all axes of `a`: entry `k` of `columns`
-/// belongs to value `k`, and its sign is arbitrary. As in JAX, `a` is first averaged with its transpose.
-/// A gradient through the vectors needs distinct values; one through the values alone does not.
-/// In f64, values within 0.01% of each other, and their vectors, are accurate only to about 1e-8.
+/// The eigenvalues have all axes of `a` except `rows`. The eigenvectors have all axes of `a`: entry `k` along `columns`
+/// is the eigenvector of eigenvalue `k`, with an arbitrary sign. As in JAX, `a` is first averaged with its transpose.
+///
+/// A gradient through the eigenvectors needs distinct eigenvalues; a gradient through only the eigenvalues does not. In
+/// f64, eigenvalues within 0.01% of each other, and their eigenvectors, are accurate only to about 1e-8.
 ///
 /// ```
 /// # use axtree::{linalg, prelude::*};
@@ -137,6 +155,9 @@ pub fn qr(a: &NamedArray, rows: &str, columns: &str, inner: &str) -> Result<(Nam
 /// assert_eq!(vectors.axes(), a.axes());
 /// # Ok::<(), axtree::Error>(())
 /// ```
+///
+/// # Errors
+/// The same as for [`cholesky`].
 #[track_caller]
 pub fn eigh(a: &NamedArray, rows: &str, columns: &str) -> Result<(NamedArray, NamedArray)> {
     let _origin = Origin::enter_operation("linalg::eigh");
@@ -146,7 +167,7 @@ pub fn eigh(a: &NamedArray, rows: &str, columns: &str) -> Result<(NamedArray, Na
         let scale = scale(matrix, &wide)?;
         let pairs = matrix.apply(Linalg::Eigh, &[&wide.binary(Binary::Div, &scale)?])?;
         let values = pairs[0].binary(Binary::Mul, &scale)?;
-        // XLA makes no sweep over a matrix with a NaN, and would give the unit vectors.
+        // XLA does not iterate on a matrix that contains a NaN, and would return the identity as its eigenvectors.
         let vectors = scale.is_nan()?.select(&scale, &pairs[1])?;
         Ok([values.convert(a.dtype())?, vectors.convert(a.dtype())?])
     });

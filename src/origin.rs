@@ -1,35 +1,36 @@
-//! Where in the user's code the library was called: for errors, and for XLA's profiles and dumps.
+//! Tracks the line of user code that called the library, for error messages and for XLA's profiles and dumps.
 
 use std::cell::Cell;
 use std::hash::{Hash, Hasher};
 use std::panic::Location;
 
-/// The user's line, and the scopes around it.
+/// Where an operation comes from: the line of user code, and the scopes that enclose it.
 #[derive(Clone, Copy, Debug, Default, Eq)]
 pub(crate) struct Origin {
     pub location: Option<&'static Location<'static>>,
-    /// The names of the scopes, outermost first, joined by slashes.
+    /// The names of the enclosing `named_scope`s, outermost first, joined by slashes.
     pub scope: Option<&'static str>,
-    /// The operation that the user called there.
+    /// The name of the operation that the user called on that line.
     pub operation: Option<&'static str>,
-    /// Whether this is work for the gradient of that operation.
+    /// Whether this is part of the backward pass of that operation.
     pub is_backward: bool,
-    /// The checks that the code around it chose.
+    /// The checks that an enclosing `with_checks` selected, if any.
     pub checks: Option<Checks>,
 }
 
-/// The faults that are looked for, by [`with_checks`](crate::debug::with_checks) or the variable `AXTREE_CHECK`.
+/// The run-time checks that [`with_checks`](crate::debug::with_checks) or the environment variable `AXTREE_CHECK` turns
+/// on.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Checks {
-    /// None.
+    /// No checks.
     #[default]
     Off,
-    /// A NaN or an infinity that reaches a result, traced back to the operation that made it.
+    /// Reports a NaN or an infinity that reaches a result, and names the operation that produced it.
     Floats,
-    /// An index that is out of range.
+    /// Reports an index that is out of range.
     Indices,
-    /// Both.
+    /// Checks both floats and indices.
     All,
 }
 
@@ -43,8 +44,8 @@ impl Checks {
     }
 }
 
-// All origins are equal, so that they stay out of cache keys: one computation is one program, wherever
-// it is written.
+// All origins compare equal, which keeps them out of cache keys. The same computation then compiles to one program,
+// whichever line it is written on.
 impl PartialEq for Origin {
     fn eq(&self, _: &Self) -> bool {
         true
@@ -59,7 +60,7 @@ thread_local! {
     static CURRENT: Cell<Origin> = const { Cell::new(Origin { location: None, scope: None, operation: None, is_backward: false, checks: None }) };
 }
 
-/// Puts the earlier origin back when it is dropped.
+/// A guard that restores the previous origin when it is dropped.
 pub(crate) struct Entered(Origin);
 
 impl Drop for Entered {
@@ -75,21 +76,22 @@ impl Origin {
         CURRENT.get()
     }
 
-    /// Makes this the origin of what is recorded, and of what fails, on this thread.
+    /// Makes this the origin of the equations and errors that this thread creates, until the guard is dropped.
     #[inline]
     pub fn enter(self) -> Entered {
         Entered(CURRENT.replace(self))
     }
 
-    /// Enters the line of the caller, unless that is in this library: then the user's line is known
-    /// already. Every function between the user's and this one must have `#[track_caller]`.
+    /// Makes the caller's line the current origin. If the caller is inside this library, the user's line is already
+    /// recorded and is kept. Every function between the user's code and this one must have `#[track_caller]`.
     #[inline]
     #[track_caller]
     pub fn enter_caller() -> Entered {
         Self::of_caller().enter()
     }
 
-    /// As [`Self::enter_caller`], for an operation. The outermost name wins, since it is the one that the user wrote.
+    /// Like [`Self::enter_caller`], and also records the name of the operation. The outermost name wins, since it is
+    /// the one that the user wrote.
     #[inline]
     #[track_caller]
     pub fn enter_operation(name: &'static str) -> Entered {

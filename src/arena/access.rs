@@ -12,14 +12,36 @@ use crate::transform::fused_tree;
 use crate::tree::{Tree, leaves, tree_map_with_path};
 
 impl Arena {
-    /// The entry at `path`, without its context. The axes `time` and `batch` come first.
+    /// Reads the entry at `path`, without its context rows. The axes `time` and `batch` come first, if the entry has
+    /// them.
+    ///
+    /// ```
+    /// # use axtree::{arena::*, prelude::*};
+    /// let pair = vec![NamedArray::scalar(1), NamedArray::scalar(2)];
+    /// let layout = Layout::new().add("grads", Kind::fixed().backward(), &pair)?;
+    /// let mut arena = Arena::new(&layout, 1, 1)?;
+    ///
+    /// arena.write("grads", &pair)?;
+    /// assert_eq!(arena.read("grads.1")?.item::<i32>()?, 2);
+    /// assert_eq!(arena.read_flat("grads")?.to_vec::<i32>()?, [1, 2]);
+    ///
+    /// arena.write_flat("grads", &NamedArray::from_slice(&[3, 4], [("flat", 2)])?)?;
+    /// assert_eq!(arena.read_tree("grads", &pair)?[0].item::<i32>()?, 3);
+    ///
+    /// arena.clear_backward()?;
+    /// assert_eq!(arena.read_flat("grads")?.to_vec::<i32>()?, [0, 0]);
+    /// # Ok::<(), axtree::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// - [`Structure`](crate::ErrorKind::Structure) if `path` does not exist, or names a subtree instead of an entry.
     #[track_caller]
     pub fn read(&self, path: &str) -> Result<NamedArray> {
         named("read", || fused(|| self.load(&self.place(path)?)))
     }
 
-    /// A copy of `like` in which each leaf is the entry at the leaf's own path under `path`. The
-    /// leaves of `like` may be anything.
+    /// Reads a subtree into a copy of `like`. Each leaf is replaced by the entry whose path is `path` followed by the
+    /// path of that leaf. Only the structure of `like` is used. See [`read`](Self::read) for an example and the errors.
     #[track_caller]
     pub fn read_tree<T: Tree>(&self, path: &str, like: &T) -> Result<T> {
         named("read_tree", || {
@@ -27,8 +49,14 @@ impl Arena {
         })
     }
 
-    /// Writes an array to the entry at `path`, or each leaf of a tree to the entry at its own path
-    /// under `path`. Each must have its entry's dtype and axes, in any order.
+    /// Writes an array to the entry at `path`. For a tree, each leaf is written to the entry whose path is `path`
+    /// followed by the path of that leaf. See the example of [`read`](Self::read).
+    ///
+    /// # Errors
+    /// - [`Structure`](crate::ErrorKind::Structure) if there is no entry for a leaf.
+    /// - [`Axis`](crate::ErrorKind::Axis) if a leaf does not have exactly the axes of its entry. Their order may
+    ///   differ.
+    /// - [`DType`](crate::ErrorKind::DType) if a leaf does not have the dtype of its entry.
     #[track_caller]
     pub fn write(&mut self, path: &str, values: &dyn Tree) -> Result<()> {
         named("write", || {
@@ -43,8 +71,13 @@ impl Arena {
         })
     }
 
-    /// All entries at or under `path`, end to end along the axis `flat`: each is row-major and
-    /// without its context. They must have one dtype. Those of one kind are one range of memory.
+    /// Reads all entries at or under `path` as one array along the axis `flat`. Each entry is flattened in row-major
+    /// order, without its context rows. If the entries are all of one kind, they are one contiguous range of memory.
+    /// See the example of [`read`](Self::read).
+    ///
+    /// # Errors
+    /// - [`Structure`](crate::ErrorKind::Structure) if `path` does not exist.
+    /// - [`DType`](crate::ErrorKind::DType) if the entries differ in dtype.
     #[track_caller]
     pub fn read_flat(&self, path: &str) -> Result<NamedArray> {
         named("read_flat", || {
@@ -57,7 +90,12 @@ impl Arena {
         })
     }
 
-    /// The opposite of [`read_flat`](Self::read_flat).
+    /// Writes all entries at or under `path` from one array that is laid out like the result of
+    /// [`read_flat`](Self::read_flat). See the example of [`read`](Self::read).
+    ///
+    /// # Errors
+    /// The same as for [`read_flat`](Self::read_flat). It is also an error if `values` differs from that result in its
+    /// axis or dtype.
     #[track_caller]
     pub fn write_flat(&mut self, path: &str, values: &NamedArray) -> Result<()> {
         named("write_flat", || {
@@ -76,6 +114,7 @@ impl Arena {
         })
     }
 
+    /// Where the entry at `path` is stored.
     pub(super) fn place(&self, path: &str) -> Result<ArenaSlot> {
         let entry = self.plan.entry(path)?;
         Ok(self.plan.place(entry, entry.scale(), self.checked_sizes()?))
@@ -85,7 +124,7 @@ impl Arena {
         self.buffers.copy_out(place.dtype, place.start, &place.axes)
     }
 
-    /// The dtype of a subtree, and the ranges that it covers.
+    /// The dtype of the entries at or under `path`, and the ranges of its buffer that they occupy.
     fn runs(&self, path: &str) -> Result<(DType, Vec<Range<usize>>)> {
         let (entries, sizes) = (self.plan.subtree(path)?, self.checked_sizes()?);
         let (first, dtype) = (&entries[0].path, entries[0].dtype());

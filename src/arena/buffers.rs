@@ -1,4 +1,4 @@
-//! One flat array for each dtype, read in ranges and written in place.
+//! The buffers of an arena or a packed tree: one flat array for each dtype, read by range and updated in place.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -11,17 +11,17 @@ use crate::trace::{NamedArray, constant};
 use crate::transform::{Jit, jit};
 use crate::tree::{Tree, Visitor, VisitorMut};
 
-/// The one axis of a buffer.
+/// The only axis of a buffer.
 pub(super) fn flat(size: usize) -> Axis {
     Axis::new("flat", size)
 }
 
-/// All of `array` along [`flat`], in row-major order.
+/// `array` reshaped to the single axis [`flat`], in row-major order.
 pub(super) fn flattened(array: &NamedArray) -> Result<NamedArray> {
     array.reshaped(&array.ty().names().collect::<NameList>(), &[flat(array.size())])
 }
 
-/// The ranges that are not empty, with neighbours made one.
+/// Drops the empty ranges, and merges each range with the next one if they are adjacent.
 pub(super) fn joined(ranges: impl IntoIterator<Item = Range<usize>>) -> Vec<Range<usize>> {
     let mut runs: Vec<Range<usize>> = Vec::new();
     for range in ranges.into_iter().filter(|range| !range.is_empty()) {
@@ -33,8 +33,8 @@ pub(super) fn joined(ranges: impl IntoIterator<Item = Range<usize>>) -> Vec<Rang
     runs
 }
 
-/// Each is filed under the dtype of the entries that were put in it. It may have been cast since,
-/// and its entries with it.
+/// The buffers, keyed by the name of the dtype that their entries were declared with. A buffer may have been cast since
+/// then, in which case its entries have the new dtype.
 #[derive(Clone, Debug, Default)]
 pub(super) struct ArenaBuffers(BTreeMap<String, NamedArray>);
 
@@ -49,7 +49,7 @@ impl Tree for ArenaBuffers {
     }
 }
 
-/// A range of a buffer, and what to write there.
+/// A pending write: a range of a buffer, and the value to store there.
 #[derive(Clone, crate::Tree)]
 pub(super) struct Patch {
     #[tree(static)]
@@ -59,7 +59,7 @@ pub(super) struct Patch {
     /// The order in which the value's axes are stored.
     #[tree(static)]
     axes: AxisList,
-    /// `None` for zeros.
+    /// The value to store, or `None` to store zeros.
     value: Option<NamedArray>,
 }
 
@@ -84,16 +84,17 @@ impl ArenaBuffers {
         Ok(buffer)
     }
 
-    /// The array of `axes` that is stored from `start`.
+    /// The array with `axes` that is stored at offset `start`.
     pub fn read(&self, dtype: DType, start: usize, axes: &[Axis]) -> Result<NamedArray> {
         let along = flat(axes.iter().map(Axis::size).product());
         self.get(dtype)?.sliced(along, start)?.reshaped(&[along.name], axes)
     }
 
-    /// As [`read`](Self::read), from a buffer that is also written. A read that XLA fused into its
-    /// users could come after a write, and then the whole buffer would be copied to keep the old values.
+    /// Like [`read`](Self::read), for a buffer that the same program may also write to. If XLA fused the read into its
+    /// consumers, the read could be scheduled after a write, and XLA would then copy the whole buffer to preserve the
+    /// old values.
     pub fn copy_out(&self, dtype: DType, start: usize, axes: &[Axis]) -> Result<NamedArray> {
-        /// A copy of this many bytes takes about as long as a launch.
+        /// Copying a buffer of this many bytes takes about as long as launching a program.
         const CHEAP: usize = 32 << 10;
         if self.get(dtype)?.ty().bytes() <= CHEAP {
             return self.read(dtype, start, axes);
@@ -102,7 +103,8 @@ impl ArenaBuffers {
         self.read(dtype, start, &[along])?.materialized()?.reshaped(&[along.name], axes)
     }
 
-    /// A patch that stores `value` from `start`, if it has exactly `axes`, in any order.
+    /// A patch that stores `value` at offset `start`. The value must have the buffer's dtype, and exactly `axes` in any
+    /// order.
     pub fn storing(&self, dtype: DType, start: usize, axes: &[Axis], value: &NamedArray) -> Result<Patch> {
         let expected = Type::new(axes.iter().copied(), self.get(dtype)?.dtype())?;
         ensure!(value.dtype() == expected.dtype(), DType, "expected {expected}, found {}; cast it first", value.ty());
@@ -110,8 +112,8 @@ impl ArenaBuffers {
         Ok(Patch { dtype, range: start..start + value.size(), axes: axes.into(), value: Some(value.clone()) })
     }
 
-    /// Applies all of `patches`, or none. It goes through `jit`, so that the memory is reused in
-    /// eager calls too.
+    /// Applies either all of `patches` or, on an error, none. It goes through `jit`, so that the buffers are donated
+    /// and updated in place in eager calls too.
     pub fn patch(&mut self, mut patches: Vec<Patch>) -> Result<()> {
         type Write = Jit<'static, fn(&mut ArenaBuffers, &Vec<Patch>) -> ()>;
         static WRITE: LazyLock<Write> = LazyLock::new(|| {

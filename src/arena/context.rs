@@ -1,4 +1,5 @@
-//! The rows before the first step, through which one chunk sees the end of the one before.
+//! Context rows: the rows before the first time step, through which a chunk of a sequence sees the end of the previous
+//! chunk.
 
 use std::collections::BTreeMap;
 
@@ -11,9 +12,9 @@ use crate::trace::{NamedArray, concatenate, fused};
 use crate::transform::fused_tree;
 use crate::tree::{Tree, Visitor, VisitorMut};
 
-/// The last rows of each time entry that has a context, from [`Arena::take_context`].
+/// The last time steps of each entry that has context rows, as returned by [`Arena::take_context`].
 ///
-/// It is a tree of those entries, with the axes `time` and `batch`: a
+/// It is a tree with one leaf for each such entry, and the leaves have the axes `time` and `batch`. So a
 /// [`tree_map`](crate::tree_map) can zero the rows of the sequences that have ended.
 #[derive(Clone, Debug)]
 pub struct Context(BTreeMap<String, NamedArray>);
@@ -30,14 +31,19 @@ impl Tree for Context {
 }
 
 impl Arena {
-    /// The time entry at `path`, with its context rows before its first step.
+    /// Reads the time entry at `path`, with its context rows in front of its first step. See the example of
+    /// [`take_context`](Self::take_context).
+    ///
+    /// # Errors
+    /// - [`Structure`](crate::ErrorKind::Structure) if there is no entry at `path`.
+    /// - [`Axis`](crate::ErrorKind::Axis) if the entry is not of [`Kind::time`](super::Kind::time).
     #[track_caller]
     pub fn read_with_context(&self, path: &str) -> Result<NamedArray> {
         named("read_with_context", || fused(|| self.history(self.plan.entry(path)?)))
     }
 
-    /// The last rows of each time entry, as many as its context has. After a chunk that is shorter
-    /// than that, the first of them come from the context before it.
+    /// Reads the last time steps of each entry that has context rows, as many steps as it has context rows. If the
+    /// current chunk is shorter than that, the earliest rows come from the current context.
     ///
     /// ```
     /// # use axtree::{arena::*, prelude::*};
@@ -59,8 +65,14 @@ impl Arena {
         named("take_context", || fused_tree(|| self.with_context().map(last).collect::<Result<_>>().map(Context)))
     }
 
-    /// Makes `context` the steps before the first. It must be from an arena with the same context
-    /// entries and batch size.
+    /// Writes `context` into the context rows, so that it precedes the first time step. See the example of
+    /// [`take_context`](Self::take_context).
+    ///
+    /// # Errors
+    /// - [`Structure`](crate::ErrorKind::Structure) if `context` comes from an arena in which other entries have
+    ///   context rows.
+    /// - [`Axis`](crate::ErrorKind::Axis) if it has another batch size, number of rows or shape.
+    /// - [`DType`](crate::ErrorKind::DType) if it has another dtype.
     #[track_caller]
     pub fn apply_context(&mut self, context: &Context) -> Result<()> {
         named("apply_context", || {
@@ -86,7 +98,7 @@ impl Arena {
         })
     }
 
-    /// Sets all context rows to zero, and no others.
+    /// Sets all context rows to zero, and leaves everything else unchanged.
     #[track_caller]
     pub fn clear_context(&mut self) -> Result<()> {
         named("clear_context", || self.clear(|hub| hub.scale == Scale::Context))
@@ -96,6 +108,7 @@ impl Arena {
         self.plan.entries.iter().filter(|entry| entry.context() > 0)
     }
 
+    /// The context rows of a time entry, followed by its time steps.
     fn history(&self, entry: &ArenaEntry) -> Result<NamedArray> {
         if entry.scale() != Scale::Time {
             bail!(Axis, "the entry `{}` has no time axis, so it has no context rows; use `read`", entry.path);

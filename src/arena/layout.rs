@@ -1,4 +1,4 @@
-//! What an arena holds, and where each entry lies.
+//! The entries of an arena, and the offset of each entry in its buffer.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -14,7 +14,8 @@ use crate::tree::{Path, Tree, leaves};
 pub(super) const TIME: &str = "time";
 const BATCH: &str = "batch";
 
-/// Which axes an arena gives to an entry, and whether only the backward pass uses it.
+/// The kind of an arena entry: which axes the arena adds to it, and whether only the backward pass uses it. See the
+/// example of [`Layout`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Kind {
     hub: Hub,
@@ -32,28 +33,30 @@ impl Kind {
         Self { hub: Hub::forward(Scale::Batch), context: 0 }
     }
 
-    /// An entry with `time` and `batch` axes, and `context` more rows before the first step.
+    /// An entry with `time` and `batch` axes, and with `context` extra rows before the first time step.
     pub fn time(context: usize) -> Self {
         Self { hub: Hub::forward(Scale::Time), context }
     }
 
-    /// The same for a gradient or a delta, which [`clear_backward`](super::Arena::clear_backward) clears.
+    /// The same kind for a value of the backward pass, such as a gradient or a delta.
+    /// [`clear_backward`](super::Arena::clear_backward) zeroes these entries.
     pub fn backward(self) -> Self {
         Self { hub: Hub { backward: true, ..self.hub }, ..self }
     }
 }
 
-/// What the size of an entry is in proportion to.
+/// How the size of an entry scales with the time and batch sizes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Scale {
     Fixed,
     Batch,
-    /// The context rows of the time entries. They lie apart, so that the real rows are one range.
+    /// The context rows of the time entries. They are stored separately, so that the time steps of all entries form one
+    /// contiguous range.
     Context,
     Time,
 }
 
-/// The entries of one kind, which lie side by side.
+/// A contiguous region of a buffer, which holds all entries of one kind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Hub {
     pub backward: bool,
@@ -63,7 +66,8 @@ pub(super) struct Hub {
 impl Hub {
     pub const PARAMETERS: Self = Self::forward(Scale::Fixed);
 
-    /// In the order of memory: a resize never moves the parameters, and the backward hubs are one range.
+    /// All regions, in memory order. The parameters come first, so a resize never moves them. The backward regions are
+    /// adjacent, so they can be cleared as one range.
     pub const ALL: [Self; 8] = {
         let (scales, mut all, mut index) =
             ([Scale::Fixed, Scale::Batch, Scale::Context, Scale::Time], [Self::PARAMETERS; 8], 0);
@@ -86,7 +90,7 @@ pub(super) struct TimeAndBatch {
 }
 
 impl TimeAndBatch {
-    /// How many times over a hub of this scale holds its width.
+    /// The factor by which the width of a region with this scaling is multiplied to get its size.
     fn repeats(self, scale: Scale) -> usize {
         match scale {
             Scale::Fixed => 1,
@@ -120,21 +124,22 @@ impl TimeAndBatch {
 #[derive(Clone, Debug, Default)]
 pub struct Layout {
     entries: Vec<ArenaEntry>,
-    /// Each entry and subtree: its place in the order of first mention, and whether it is an entry.
+    /// The path of each entry and each subtree.
     nodes: HashMap<String, (usize, bool)>,
 }
 
+/// One array of an arena.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct ArenaEntry {
     pub path: String,
     kind: Kind,
-    /// The shape for one step of one sequence.
+    /// The type of the entry for one time step of one sequence.
     ty: Type,
-    /// The widths of the earlier entries in its hub, and in that of its context.
+    /// The total width of the earlier entries in this entry's region.
     before: [usize; 2],
 }
 
-/// The path of the node at `inner` of a tree that stands at `outer`.
+/// The full path of the node at `inner` within a tree that is mounted at `outer`.
 pub(super) fn nested(outer: &str, inner: &Path) -> String {
     match inner.to_string() {
         inner if inner.is_empty() || outer.is_empty() => format!("{outer}{inner}"),
@@ -142,7 +147,7 @@ pub(super) fn nested(outer: &str, inner: &Path) -> String {
     }
 }
 
-/// The subtrees that hold `path`, outermost first, and then itself.
+/// The paths of the subtrees that contain `path`, outermost first, followed by `path` itself.
 fn ancestry(path: &str) -> impl Iterator<Item = &str> {
     path.match_indices('.').map(|(end, _)| &path[..end]).chain([path])
 }
@@ -153,9 +158,15 @@ impl Layout {
         Self::default()
     }
 
-    /// Adds an entry of `kind` for each leaf of `shapes`, at the leaf's own path under `path`,
-    /// which is written with dots. Only the leaves' axes and dtypes are used, and they leave out
-    /// the axes that the kind adds.
+    /// Adds an entry of `kind` for each leaf of `shapes`. The path of the entry is the dotted `path`, followed by the
+    /// path of the leaf. Only the axes and dtypes of the leaves are used. See the example of [`Layout`].
+    ///
+    /// # Errors
+    /// - [`Structure`](crate::ErrorKind::Structure) if a path is already in use, or would be nested under an existing
+    ///   entry.
+    /// - [`Axis`](crate::ErrorKind::Axis) if a leaf has an axis, `time` or `batch`, that `kind` adds.
+    /// - [`DType`](crate::ErrorKind::DType) if a leaf is a random key.
+    /// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if a segment of a path is empty.
     #[allow(clippy::should_implement_trait, reason = "it adds entries, and is no sum")]
     #[track_caller]
     pub fn add(mut self, path: &str, kind: Kind, shapes: &dyn Tree) -> Result<Self> {
@@ -197,6 +208,7 @@ impl Layout {
         Ok(())
     }
 
+    /// Sorts the entries subtree by subtree, and assigns each its offset within its region.
     pub(super) fn plan(&self) -> OrderedLayout {
         let mut entries = self.entries.clone();
         entries.sort_by_cached_key(|entry| ancestry(&entry.path).map(|name| self.nodes[name].0).collect::<Vec<_>>());
@@ -232,7 +244,7 @@ impl ArenaEntry {
         self.kind.context
     }
 
-    /// The axes that the arena adds.
+    /// The axes that the arena adds in front of the entry's declared axes.
     fn leading(&self, scale: Scale, sizes: TimeAndBatch) -> AxisList {
         let batch = Axis::new(BATCH, sizes.batch);
         match scale {
@@ -244,7 +256,7 @@ impl ArenaEntry {
     }
 }
 
-/// Where an array is stored.
+/// Where an entry is stored: its buffer, its offset in elements, and its full axes.
 pub(super) struct ArenaSlot {
     pub dtype: DType,
     pub start: usize,
@@ -257,13 +269,13 @@ impl ArenaSlot {
     }
 }
 
-/// A layout with its entries in the order of memory.
+/// A layout whose entries are sorted subtree by subtree, and have their offsets.
 #[derive(PartialEq, Eq)]
 pub(super) struct OrderedLayout {
     pub entries: Vec<ArenaEntry>,
-    /// The entries at or under each path.
+    /// For each path, the range of `entries` that are at or under it.
     subtrees: HashMap<String, Range<usize>>,
-    /// The size of each hub for one step of one sequence.
+    /// The width of each region: its number of elements for one time step of one sequence.
     widths: HashMap<(DType, Hub), usize>,
     dtypes: Vec<DType>,
 }
@@ -273,7 +285,8 @@ impl OrderedLayout {
         self.dtypes.iter().copied()
     }
 
-    /// The number of elements of `dtype`. Where this is no error, no other size overflows.
+    /// The number of elements in the buffer for `dtype`. If this succeeds, no offset or size within that buffer
+    /// overflows.
     pub fn total(&self, dtype: DType, sizes: TimeAndBatch) -> Result<usize> {
         let total = self.hub(dtype, Hub::ALL[Hub::ALL.len() - 1], sizes).end;
         let TimeAndBatch { time, batch } = sizes;
@@ -286,6 +299,7 @@ impl OrderedLayout {
         Ok(total)
     }
 
+    /// The range that the region `wanted` occupies in the buffer for `dtype`.
     pub fn hub(&self, dtype: DType, wanted: Hub, sizes: TimeAndBatch) -> Range<usize> {
         let size =
             |hub: Hub| self.widths.get(&(dtype, hub)).map_or(0, |width| width.saturating_mul(sizes.repeats(hub.scale)));
@@ -293,7 +307,7 @@ impl OrderedLayout {
         start..start.saturating_add(size(wanted))
     }
 
-    /// The place of an entry, or with [`Scale::Context`], of its context rows.
+    /// Where an entry is stored or, with [`Scaling::Context`], where its context rows are stored.
     pub fn place(&self, entry: &ArenaEntry, scale: Scale, sizes: TimeAndBatch) -> ArenaSlot {
         let (dtype, before) = (entry.dtype(), entry.before[usize::from(scale == Scale::Context)]);
         let start = self.hub(dtype, Hub { scale, ..entry.kind.hub }, sizes).start + before * sizes.repeats(scale);
@@ -318,7 +332,7 @@ impl OrderedLayout {
         }
     }
 
-    /// Says what stands directly under `path`.
+    /// Lists the direct children of `path`, for error messages.
     fn describe(&self, path: &str) -> String {
         let depth = if path.is_empty() { 0 } else { path.split('.').count() };
         let under = self.subtrees.get(path).map_or(&[][..], |range| &self.entries[range.clone()]);

@@ -1,5 +1,4 @@
-//! Many named arrays in one allocation: [`Arena`] for recurrent and streaming models, and
-//! [`pack`] for any tree.
+//! Many named arrays in one allocation: [`Arena`] for recurrent and streaming models, and [`pack`] for any tree.
 
 mod access;
 mod buffers;
@@ -23,7 +22,7 @@ use crate::tree::update;
 use buffers::{ArenaBuffers, Patch, flat};
 use layout::{Hub, OrderedLayout, TimeAndBatch};
 
-/// Named arrays that share one device allocation for each dtype, as a [`Layout`] arranges them.
+/// Named arrays that share one device buffer for each dtype, arranged by a [`Layout`].
 ///
 /// ```
 /// use axtree::arena::{Arena, Kind, Layout};
@@ -39,31 +38,36 @@ use layout::{Hub, OrderedLayout, TimeAndBatch};
 /// # Ok::<(), axtree::Error>(())
 /// ```
 ///
-/// Every change is made in place, inside [`jit`](crate::jit) and outside it, unless a clone still
-/// holds the memory, or the dtype is bf16 and the device a CPU. What was read before never changes.
-/// If a call fails, nothing has changed.
+/// Every change is made in place, both inside and outside [`jit`](crate::jit). The exceptions are a buffer that a clone
+/// of the arena still shares, and bf16 on the CPU. An array that was read earlier never changes. If a call fails, the
+/// arena is unchanged.
 ///
-/// The leaves are the allocations, under the names of their dtypes, and an empty array, `sizes`.
+/// As a tree, an arena has one leaf for each buffer, named after its dtype, and an empty array called `sizes`.
 #[derive(Clone, Debug, Tree)]
 pub struct Arena {
     #[tree(static)]
     plan: Arc<OrderedLayout>,
-    /// Its shape holds the time and batch sizes. As statics they would be left out of a
-    /// checkpoint, which would then be read with the wrong ones.
+    /// An empty array whose shape records the time and batch sizes. A checkpoint does not store static fields, so if
+    /// the sizes were static it would be loaded with the wrong ones.
     sizes: NamedArray,
     buffers: ArenaBuffers,
 }
 
-/// Not `time` and `batch`: resizing or mapping those in a larger tree would not move the entries.
+/// The axes of [`Arena::sizes`]. They are not called `time` and `batch`, because resizing or mapping those axes in an
+/// enclosing tree would change the sizes without moving the entries.
 const SIZES: [&str; 2] = ["arena_time", "arena_batch"];
 
+/// The empty array that records `sizes` in its shape.
 fn marker(sizes: TimeAndBatch) -> Result<NamedArray> {
     let axes = [(SIZES[0], sizes.time), (SIZES[1], sizes.batch), ("none", 0)];
     NamedArray::from_slice::<f32>(&[], axes)
 }
 
 impl Arena {
-    /// An arena of zeros, for `time` steps of `batch` sequences.
+    /// An arena filled with zeros, for `time` steps of `batch` sequences. See the example of [`Arena`].
+    ///
+    /// # Errors
+    /// - [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if the buffers do not fit on the device.
     #[track_caller]
     pub fn new(layout: &Layout, time: usize, batch: usize) -> Result<Self> {
         named("new", || {
@@ -76,7 +80,7 @@ impl Arena {
         })
     }
 
-    /// The number of steps, context aside.
+    /// The number of time steps, not counting context rows.
     pub fn time(&self) -> usize {
         self.sizes.ty().find(SIZES[0]).map_or(0, |axis| axis.size)
     }
@@ -86,20 +90,25 @@ impl Arena {
         self.sizes.ty().find(SIZES[1]).map_or(0, |axis| axis.size)
     }
 
-    /// How many elements the allocation of `dtype` has room for.
+    /// The number of elements that the buffer for `dtype` can hold, or 0 if there is no such buffer.
     pub fn capacity(&self, dtype: DType) -> usize {
         self.buffers.get(dtype).map_or(0, NamedArray::size)
     }
 
-    /// The paths of all entries, subtree by subtree.
+    /// The paths of all entries, with the entries of each subtree next to each other.
     pub fn paths(&self) -> impl Iterator<Item = &str> {
         self.plan.entries.iter().map(|entry| entry.path.as_str())
     }
 
-    /// Changes the time and batch sizes. The fixed forward entries keep their values, without
-    /// leaving the device, and all else becomes zero. If the sizes are the same, nothing happens.
+    /// Changes the time and batch sizes. Entries of [`Kind::fixed`] that are not backward entries keep their values and
+    /// stay on the device. All other entries become zero. If the sizes are unchanged, this does nothing. See the
+    /// example of [`Arena`].
     ///
-    /// Memory is allocated only when the new total exceeds the [`capacity`](Self::capacity).
+    /// Memory is allocated only if the new total size exceeds the [`capacity`](Self::capacity).
+    ///
+    /// # Errors
+    /// - [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if the larger buffers do not fit on the device.
+    /// - [`Structure`](crate::ErrorKind::Structure) if a tree function has changed the shape of a buffer.
     #[track_caller]
     pub fn resize(&mut self, time: usize, batch: usize) -> Result<()> {
         named("resize", || update(self, |arena| arena.set_sizes(TimeAndBatch { time, batch })))
@@ -127,12 +136,14 @@ impl Arena {
         Ok(())
     }
 
-    /// Sets all backward-only entries to zero, their context included.
+    /// Sets all entries of a [backward](Kind::backward) kind to zero, including their context rows. See the example of
+    /// [`read`](Self::read).
     #[track_caller]
     pub fn clear_backward(&mut self) -> Result<()> {
         named("clear_backward", || self.clear(|hub| hub.backward))
     }
 
+    /// Zeroes the regions that `chosen` accepts, in every buffer.
     fn clear(&mut self, chosen: impl Fn(Hub) -> bool) -> Result<()> {
         let (sizes, mut patches) = (self.checked_sizes()?, Vec::new());
         for dtype in self.plan.dtypes() {
@@ -142,7 +153,8 @@ impl Arena {
         self.buffers.patch(patches)
     }
 
-    /// Checks the shapes, which any tree function may have changed.
+    /// The time and batch sizes. This also validates the shapes of the leaves, which any tree function may have
+    /// changed.
     fn checked_sizes(&self) -> Result<TimeAndBatch> {
         let [time, batch] = SIZES.map(|name| self.sizes.axis(name).map_err(|error| error.at("sizes")));
         let sizes = TimeAndBatch { time: time?.size, batch: batch?.size };
@@ -154,6 +166,7 @@ impl Arena {
     }
 }
 
+/// Runs `work`, and labels any error with the method's `name` and the caller's line.
 #[track_caller]
 fn named<R>(name: &str, work: impl FnOnce() -> Result<R>) -> Result<R> {
     let _origin = Origin::enter_caller();

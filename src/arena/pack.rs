@@ -1,4 +1,4 @@
-//! Any tree as one flat array for each dtype.
+//! Packing any tree into one flat array for each dtype.
 
 use std::collections::HashMap;
 use std::marker::PhantomData;
@@ -14,8 +14,9 @@ use crate::trace::{NamedArray, concatenate};
 use crate::transform::fused_tree;
 use crate::tree::{Structure, tree_flatten, tree_unflatten, update};
 
-/// A `T` whose leaves lie end to end, in one array for each dtype. Those arrays are its own
-/// leaves, so an optimizer or a [`tree_map`](crate::tree_map) has one array to work on, not hundreds.
+/// A `T` whose leaves are concatenated into one flat array for each dtype, as returned by [`pack`]. Those arrays are
+/// the leaves of the `Packed`, so an optimizer or a [`tree_map`](crate::tree_map) works on one array instead of
+/// hundreds.
 #[derive(Clone, Debug, Tree)]
 pub struct Packed<T: 'static> {
     #[tree(static)]
@@ -26,7 +27,7 @@ pub struct Packed<T: 'static> {
     tree: PhantomData<fn() -> T>,
 }
 
-/// Copies the leaves of `tree`, in order and bit for bit, into one array for each dtype.
+/// Concatenates the leaves of `tree`, in order and bit for bit, into one flat array for each dtype.
 ///
 /// ```
 /// use axtree::{arena::pack, prelude::*};
@@ -55,7 +56,11 @@ pub fn pack<T: Tree>(tree: &T) -> Result<Packed<T>> {
 }
 
 impl<T: Tree> Packed<T> {
-    /// The tree again. If a buffer has been cast, its leaves have the new dtype.
+    /// Rebuilds the original tree. If a buffer has been cast, its leaves have the new dtype. See the example of
+    /// [`pack`].
+    ///
+    /// # Errors
+    /// - [`Structure`](crate::ErrorKind::Structure) if a tree function has changed the shape of a buffer.
     #[track_caller]
     pub fn unpack(&self) -> Result<T> {
         let _origin = Origin::enter_caller();
@@ -81,14 +86,20 @@ impl<T: Tree> Packed<T> {
         unpacked.map_err(|error| error.context("Packed::unpack"))
     }
 
-    /// The leaves that were packed as `dtype`, along the axis `flat`.
+    /// The buffer that holds the leaves that were packed as `dtype`, along the axis `flat`. It is an error if there
+    /// were no such leaves. See the example of [`pack`].
     #[track_caller]
     pub fn flat(&self, dtype: DType) -> Result<&NamedArray> {
         let _origin = Origin::enter_caller();
         self.buffers.get(dtype).map_err(|error| error.context("Packed::flat"))
     }
 
-    /// Puts `values` in the place of [`flat`](Self::flat), whose axis and dtype they must have.
+    /// Replaces the buffer that [`flat`](Self::flat) returns with `values`.
+    ///
+    /// # Errors
+    /// - [`DType`](crate::ErrorKind::DType) if there is no buffer for `dtype`, or `values` does not have the buffer's
+    ///   current dtype.
+    /// - [`Axis`](crate::ErrorKind::Axis) unless `values` has only the axis `flat`, with the buffer's size.
     #[track_caller]
     pub fn set_flat(&mut self, dtype: DType, values: &NamedArray) -> Result<()> {
         let _origin = Origin::enter_caller();

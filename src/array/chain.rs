@@ -1,4 +1,4 @@
-//! The methods of an array, on the `Result` of another operation.
+//! The [`Chain`] trait, which makes the methods of an array available on the `Result` of another operation.
 
 use std::ops::{Neg, Not, RangeBounds};
 
@@ -14,6 +14,7 @@ mod sealed {
     use crate::error::Result;
     use crate::trace::NamedArray;
 
+    /// A receiver of [`Chain`](super::Chain)'s methods: an array, or the result of the previous operation.
     pub trait Link: Sized {
         fn into_array(self) -> Result<NamedArray>;
     }
@@ -51,8 +52,8 @@ macro_rules! methods {
     )*};
 }
 
-/// Lets operations follow each other with one `?` at the end. It gives a `Result<NamedArray>` the
-/// methods of an array, and gives both of them named forms of the operators.
+/// Lets you chain array operations with a single `?` at the end. It adds the methods of [`NamedArray`] to
+/// `Result<NamedArray>`, and adds the operators as named methods, such as `add` and `mul`, to both types.
 ///
 /// The first error passes through the rest of the chain unchanged.
 ///
@@ -66,7 +67,7 @@ macro_rules! methods {
 /// # Ok::<(), axtree::Error>(())
 /// ```
 ///
-/// It is not in the prelude, where it would clash with a program's own methods of these names.
+/// This trait is not in the prelude, because it would clash with a program's own methods of the same names.
 #[allow(
     clippy::wrong_self_convention,
     reason = "the names are those of the array's methods, and a `Result` is consumed"
@@ -74,13 +75,13 @@ macro_rules! methods {
 pub trait Chain: sealed::Link {
     operators!(add +, sub -, mul *, div /, rem %, bitand &, bitor |, bitxor ^,);
 
-    /// `-self`.
+    /// Computes `-self`.
     #[track_caller]
     fn neg(self) -> Result<NamedArray> {
         Neg::neg(self.into_array()?)
     }
 
-    /// `!self`.
+    /// Computes `!self`.
     #[track_caller]
     fn not(self) -> Result<NamedArray> {
         Not::not(self.into_array()?)

@@ -9,16 +9,16 @@ use crate::ir::{Binary, Convolution, Margin, PoolWindow, Pooling, Reduction, Sli
 use crate::trace::{NamedArray, current_precision, iota};
 
 impl NamedArray {
-    /// Slides `kernel` along one to three `spatial` axes, and at each position multiplies and sums over
-    /// the window and the `channels`. As in other deep learning libraries, the kernel is not flipped.
+    /// Convolves this array with `kernel` along one to three `spatial` axes, and sums over the input `channels`. As in
+    /// other deep learning libraries, the kernel is not flipped.
     ///
-    /// The kernel has the spatial axes and the channels under the same names. Its other axes are the
-    /// output channels, and stand where the channels were. This array's other axes are the batch. As in
-    /// [`dot`](Self::dot), any further axis that both have is matched, so a depthwise convolution passes
-    /// `[]` for `channels`.
+    /// The kernel has the spatial axes and the input channels, under the same names as this array. The axes that only
+    /// the kernel has are the output channels, and take the place of the input channels in the result. The axes that
+    /// only this array has are batch axes. As in [`dot`](Self::dot), any other axis that both have is matched entry by
+    /// entry, so a depthwise convolution passes `[]` for `channels`.
     ///
-    /// With [`groups`](WindowOptions::groups), the kernel has the channels of one group and the output
-    /// channels of all.
+    /// With [`groups`](WindowOptions::groups), the kernel has the input channels of one group and the output channels
+    /// of all groups.
     ///
     /// ```
     /// # use axtree::{WindowOptions, prelude::*};
@@ -28,6 +28,14 @@ impl NamedArray {
     /// assert_eq!(format!("{halved:?}"), "f32[batch=2, y=4, x=4, out=16]");
     /// # Ok::<(), axtree::Error>(())
     /// ```
+    ///
+    /// # Errors
+    /// - [`Axis`](crate::ErrorKind::Axis) if either operand lacks a named axis, the operands disagree about the size of
+    ///   a channel or matched axis, there are not one to three spatial axes, the window does not fit, or the channels
+    ///   cannot be divided into the groups.
+    /// - [`DType`](crate::ErrorKind::DType) unless both operands are floats of the same dtype.
+    /// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if an option is out of range, does not have one number
+    ///   for each spatial axis, or is an output padding.
     #[track_caller]
     pub fn conv(
         &self,
@@ -39,9 +47,9 @@ impl NamedArray {
         operation("conv", || self.convolve(kernel, &spatial, &channels, options, false))
     }
 
-    /// The transpose of [`conv`](Self::conv): with the same kernel and options, it takes an array like
-    /// that result back to one like that input. So `channels` names what were the output channels, and
-    /// a stride makes the result larger.
+    /// The transposed convolution. With the same kernel and options, it maps an array shaped like the result of
+    /// [`conv`](Self::conv) to one shaped like the input of `conv`. So `channels` names the output channels of that
+    /// convolution, and a stride makes the result larger.
     ///
     /// ```
     /// # use axtree::{WindowOptions, prelude::*};
@@ -51,6 +59,10 @@ impl NamedArray {
     /// assert_eq!(longer.to_vec::<f32>()?, [1.0, 2.0, 13.0, 20.0, 30.0]);
     /// # Ok::<(), axtree::Error>(())
     /// ```
+    ///
+    /// # Errors
+    /// The same as for [`conv`](Self::conv), except that output padding is allowed. It is also an error if the padding
+    /// would cut off the whole result.
     #[track_caller]
     pub fn conv_transpose(
         &self,
@@ -62,6 +74,7 @@ impl NamedArray {
         operation("conv_transpose", || self.convolve(kernel, &spatial, &channels, options, true))
     }
 
+    /// The shared implementation of `conv` and, if `transposed`, of `conv_transpose`.
     fn convolve(
         &self,
         kernel: &Self,
@@ -102,7 +115,7 @@ impl NamedArray {
         }
     }
 
-    /// Gives both operands an axis for the groups, which the convolution then matches.
+    /// Splits a group axis off the channels of both operands. The convolution matches it like any other shared axis.
     fn convolve_groups(&self, kernel: &Self, conv: Convolution, groups: usize) -> Result<Self> {
         let outputs = Convolution::only_in(kernel.axes(), self.axes());
         let (&[input], &[output]) = (&conv.summed[..], &outputs[..]) else {
@@ -135,16 +148,24 @@ impl NamedArray {
         result.reshaped(&[group.name, output.name], &[merged])
     }
 
-    /// The greatest element of each window, or NaN if any is. `window` has one to three axes of this
-    /// array, each with the window's size. Of equal elements, the first gets the gradient.
+    /// The maximum of each window, or NaN if the window contains a NaN. `window` names one to three axes of this array,
+    /// each with the size of the window along it. If several elements tie, the first gets the gradient.
     ///
     /// ```
     /// # use axtree::{WindowOptions, prelude::*};
     /// let x = NamedArray::from_slice(&[1, 5, 2, 4, 3], [("time", 5)])?;
-    /// let pooled = x.max_pool([("time", 2)], &WindowOptions::new().stride(2).padding(0, 1))?;
-    /// assert_eq!(pooled.to_vec::<i32>()?, [5, 4, 3]);
+    /// let options = WindowOptions::new().stride(2).padding(0, 1);
+    /// assert_eq!(x.max_pool([("time", 2)], &options)?.to_vec::<i32>()?, [5, 4, 3]);
+    /// assert_eq!(x.mean_pool([("time", 2)], &options)?.to_vec::<f32>()?, [3.0, 3.0, 3.0]);
     /// # Ok::<(), axtree::Error>(())
     /// ```
+    ///
+    /// # Errors
+    /// - [`Axis`](crate::ErrorKind::Axis) if `window` does not name one to three distinct axes of this array, or the
+    ///   window does not fit.
+    /// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if an option is out of range, the padding is not
+    ///   smaller than the window, or the options set groups, a dilation or an output padding.
+    /// - [`DType`](crate::ErrorKind::DType) if the array holds random keys.
     #[track_caller]
     pub fn max_pool(&self, window: impl Axes, options: &WindowOptions) -> Result<Self> {
         operation("max_pool", || {
@@ -153,8 +174,10 @@ impl NamedArray {
         })
     }
 
-    /// The mean of each window, given as in [`max_pool`](Self::max_pool). That of integers or booleans
-    /// is an f32. Padding does not count; to count it as zeros, [`pad`](Self::pad) first.
+    /// The mean of each window. The mean of integers or booleans is an f32. Padding is left out of the mean; to count
+    /// it as zeros, [`pad`](Self::pad) the array first.
+    ///
+    /// See [`max_pool`](Self::max_pool) for the arguments, an example and the errors.
     #[track_caller]
     pub fn mean_pool(&self, window: impl Axes, options: &WindowOptions) -> Result<Self> {
         operation("mean_pool", || {
@@ -168,6 +191,7 @@ impl NamedArray {
         })
     }
 
+    /// The geometry along each axis of `window`, after checking that the options are valid for pooling.
     fn pooling_geometry(&self, window: impl Axes, options: &WindowOptions) -> Result<Vec<Geometry>> {
         let window = window.into_list();
         let names: NameList = self.ty().select(&&window.iter().map(Axis::name).collect::<Vec<_>>()[..])?;
@@ -186,6 +210,7 @@ impl NamedArray {
         Ok(geometry)
     }
 
+    /// Pads the array with the value `padding`, and reduces each window with `op`.
     fn pool(&self, op: Pooling, geometry: &[Geometry], padding: Number) -> Result<Self> {
         let margin =
             |along: &Geometry| Margin { axis: along.input.name, before: along.before, after: along.after, spacing: 1 };
@@ -195,7 +220,7 @@ impl NamedArray {
     }
 }
 
-/// How many entries of each window are not padding.
+/// For each window along one axis, the number of its entries that are not padding.
 fn entries_inside(along: &Geometry) -> Result<NamedArray> {
     let start = iota(along.output, DType::I64)?.with(Binary::Mul, along.stride)?.with(Binary::Sub, along.before)?;
     let end = start.with(Binary::Add, along.taps)?.with(Binary::Min, along.input.size)?;

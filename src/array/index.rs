@@ -12,18 +12,40 @@ use crate::origin::Origin;
 use crate::trace::{NamedArray, iota};
 
 impl NamedArray {
-    /// The entries of `axis` in `range`.
+    /// The entries of `axis` in `range`. The axis keeps its name, and gets the length of the range.
+    ///
+    /// ```
+    /// # use axtree::prelude::*;
+    /// let x = NamedArray::from_slice(&[10, 11, 12, 13, 14], [("time", 5)])?;
+    /// assert_eq!(x.slice("time", 1..3)?.to_vec::<i32>()?, [11, 12]);
+    /// assert_eq!(x.strided_slice("time", .., 2)?.to_vec::<i32>()?, [10, 12, 14]);
+    ///
+    /// // The start is clamped from 4 to 3, so that a window of 2 fits.
+    /// let start = NamedArray::scalar(4);
+    /// assert_eq!(x.dynamic_slice([(("time", 2), &start)])?.to_vec::<i32>()?, [13, 14]);
+    /// # Ok::<(), axtree::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// - [`Axis`](crate::ErrorKind::Axis) if the array has no such axis.
+    /// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if `range` is reversed or ends past the axis. Unlike in
+    ///   Python, it is not cut to fit.
     #[track_caller]
     pub fn slice(&self, axis: &str, range: impl RangeBounds<usize>) -> Result<Self> {
         operation("slice", || self.entries(axis, range, 1))
     }
 
-    /// Every `step`th entry of `axis` in `range`, from its start. To go backwards, [`flip`](Self::flip) first.
+    /// Every `step`th entry of `axis` in `range`, beginning with the first. To step backwards, [`flip`](Self::flip) the
+    /// array first. See the example of [`slice`](Self::slice).
+    ///
+    /// # Errors
+    /// The same as for [`slice`](Self::slice). A `step` of 0 is an error too.
     #[track_caller]
     pub fn strided_slice(&self, axis: &str, range: impl RangeBounds<usize>, step: usize) -> Result<Self> {
         operation("strided_slice", || self.entries(axis, range, step))
     }
 
+    /// The shared implementation of `slice` and `strided_slice`.
     fn entries(&self, axis: &str, range: impl RangeBounds<usize>, step: usize) -> Result<Self> {
         let axis = self.axis(axis)?;
         let Range { start, end } = half_open(range, axis.size);
@@ -32,27 +54,27 @@ impl NamedArray {
         self.strided(axis.name.sized((end - start).div_ceil(step)), start, step)
     }
 
-    /// This integer array in a signed type that can count all of `axis`.
+    /// Converts this integer array to a signed dtype that is wide enough to index all of `axis`.
     pub(crate) fn as_positions(&self, axis: Axis) -> Result<Self> {
         ensure!(self.dtype().is_integer(), DType, "indices must be integers, not {self:?}; cast them first");
         let narrow = self.dtype().integer_range().1 <= i32::MAX.into() && i32::try_from(axis.size).is_ok();
-        // The upper half of u64 would turn negative, and be clamped to the wrong end.
+        // A u64 above `i64::MAX` would become negative, and would then be clamped to the wrong end of the axis.
         let signed = if self.dtype() == DType::U64 { self.with(Binary::Min, i64::MAX)? } else { self.clone() };
         signed.convert(if narrow { DType::I32 } else { DType::I64 })
     }
 
-    /// As [`Self::as_positions`], for the starts of `len` entries, which must fit if indices are checked.
+    /// Like [`Self::as_positions`], for indices that each start a window of `len` entries. If index checks are on, it
+    /// also checks at run time that every window fits into `axis`.
     pub(super) fn as_checked_positions(&self, axis: Axis, len: usize) -> Result<Self> {
         let positions = self.as_positions(axis)?;
         positions.check_in_range(axis, len).map(|()| positions)
     }
 
-    /// Picks entries along `axis`.
+    /// Gathers entries along `axis`, as in an embedding lookup.
     ///
-    /// A host `index` removes the axis, and is an error if it is out of range. An integer array
-    /// puts its own axes in the axis's place, and is matched by name on those that this array has
-    /// too. Its entries that are out of range, negative ones included, give NaN for floats and
-    /// zero otherwise.
+    /// If `index` is a number, the result is that one entry, without the axis. If `index` is an array of integers, its
+    /// axes replace `axis`; any of them that this array also has are matched by name, as in `take_along_axis`. An entry
+    /// of the index array that is out of range, or negative, gives NaN for floats and zero for other dtypes.
     ///
     /// ```
     /// # use axtree::prelude::*;
@@ -62,6 +84,12 @@ impl NamedArray {
     /// assert_eq!(table.take("embed", 0)?.to_vec::<i32>()?, [10, 20]);
     /// # Ok::<(), axtree::Error>(())
     /// ```
+    ///
+    /// # Errors
+    /// - [`Axis`](crate::ErrorKind::Axis) if the array has no such axis, or it and `index` disagree about the size of a
+    ///   shared axis.
+    /// - [`DType`](crate::ErrorKind::DType) if `index` is not an integer.
+    /// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if `index` is a number that is out of range.
     #[track_caller]
     pub fn take(&self, axis: &str, index: impl Operand) -> Result<Self> {
         let _origin = Origin::enter_caller();
@@ -88,11 +116,18 @@ impl NamedArray {
         })
     }
 
-    /// A window whose starts may be computed: each pair is the window's axis and its start.
+    /// Slices a window whose start may be computed on the device, like `lax.dynamic_slice`. Each item of `window` is an
+    /// axis with the size of the window, and the start along that axis. See the example of [`slice`](Self::slice).
     ///
-    /// A start that is an array is clamped so that the window fits; a host number must fit. A start
-    /// with axes, such as `i32[batch]`, gives each row its own window. They are matched by name, and
-    /// those that this array lacks go first.
+    /// A start that is an array is clamped so that the window fits. A start with axes, such as `i32[batch]`, gives each
+    /// row a different window. Its axes are matched by name, and those that this array lacks come first in the result.
+    ///
+    /// # Errors
+    /// - [`Axis`](crate::ErrorKind::Axis) if an axis of the window is missing, repeated or larger than in this array,
+    ///   or if a start varies along an axis of the window or disagrees with this array about a size.
+    /// - [`DType`](crate::ErrorKind::DType) if a start is not an integer.
+    /// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if a start is a number at which the window does not
+    ///   fit.
     #[track_caller]
     pub fn dynamic_slice<A: Into<Axis>, S: Operand>(&self, window: impl IntoIterator<Item = (A, S)>) -> Result<Self> {
         let _origin = Origin::enter_caller();
@@ -104,12 +139,13 @@ impl NamedArray {
         })
     }
 
-    /// A copy with `update` written at the given start of each named axis. Along other axes the
-    /// update covers everything, and is broadcast if it lacks them. Inside [`jit`](crate::jit), on
-    /// a `&mut` argument, nothing is copied.
+    /// Returns this array with `update` written into it, like `lax.dynamic_update_slice`. Each item of `starts` names
+    /// an axis and the index at which the update starts along it. Along all other axes the update covers the whole
+    /// array, and it is broadcast along those that it lacks. Inside [`jit`](crate::jit), a `&mut` argument is updated
+    /// in place.
     ///
-    /// A start that is an array is clamped so that the update fits; a host number must fit. A start
-    /// may have any of this array's other axes, which gives each row its own.
+    /// A start that is an array is clamped so that the update fits. A start may have any of this array's other axes,
+    /// which gives each row a different start.
     ///
     /// ```
     /// # use axtree::prelude::*;
@@ -120,6 +156,13 @@ impl NamedArray {
     /// assert_eq!(cache.to_vec::<i32>()?, [7, 0, 0, 0, 0, 9]);
     /// # Ok::<(), axtree::Error>(())
     /// ```
+    ///
+    /// # Errors
+    /// - [`Axis`](crate::ErrorKind::Axis) if a named axis is missing or repeated, `update` does not fit into this
+    ///   array, or a start varies along a named axis or along one that this array lacks.
+    /// - [`DType`](crate::ErrorKind::DType) if `update` has another dtype, or a start is not an integer.
+    /// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if a start is a number at which the update does not
+    ///   fit.
     #[track_caller]
     pub fn update_slice<'a, S: Operand>(
         &self,
@@ -130,7 +173,7 @@ impl NamedArray {
         let starts = starts.into_iter().map(|(name, start)| Ok((Name::new(name), start.resolve()?)));
         let starts = starts.collect::<Result<Vec<_>>>()?;
         operation("update_slice", || {
-            // An update that lacks a named axis is one entry of it.
+            // If the update lacks a named axis, it covers a single entry of that axis.
             let lacking: AxisList =
                 starts.iter().filter(|(name, _)| !update.ty().has(*name)).map(|(name, _)| name.sized(1)).collect();
             let update = if lacking.is_empty() { update.clone() } else { update.reshaped(&[], &lacking)? };
@@ -141,6 +184,7 @@ impl NamedArray {
         })
     }
 
+    /// Checks a window against this array. Returns the window's axes, and its starts as arrays.
     fn place(&self, window: Vec<(Axis, Resolved)>) -> Result<(AxisList, Vec<Self>)> {
         let names = self.ty().select(&&window.iter().map(|(part, _)| part.name()).collect::<Vec<_>>()[..])?;
         let placed = |(part, start): (Axis, Resolved)| {
@@ -161,7 +205,18 @@ impl NamedArray {
         window.into_iter().map(placed).collect()
     }
 
-    /// Adds a last `axis` that is 1 at each of these integers and 0 elsewhere.
+    /// One-hot encodes these integers along a new last `axis`. An integer that is out of range gives all zeros.
+    ///
+    /// ```
+    /// # use axtree::prelude::*;
+    /// let labels = NamedArray::from_slice(&[2, 0], [("batch", 2)])?;
+    /// assert_eq!(labels.one_hot(("class", 3), DType::I32)?.to_vec::<i32>()?, [0, 0, 1, 1, 0, 0]);
+    /// # Ok::<(), axtree::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// - [`DType`](crate::ErrorKind::DType) if this array does not hold integers.
+    /// - [`Axis`](crate::ErrorKind::Axis) if it already has an axis with the name of `axis`.
     #[track_caller]
     pub fn one_hot(&self, axis: impl Into<Axis>, dtype: DType) -> Result<Self> {
         operation("one_hot", || {
@@ -172,7 +227,8 @@ impl NamedArray {
     }
 }
 
-/// The start of `len` entries of `axis`. A host number is checked, and stays an argument.
+/// The start of a window of `len` entries along `axis`, as an array. A number is checked here. It is then passed to the
+/// program as an argument, so that each new value does not cause a compilation.
 fn start_of(start: Resolved, axis: Axis, len: usize) -> Result<NamedArray> {
     match start {
         Resolved::Array(start) => start.as_checked_positions(axis, len),

@@ -1,4 +1,4 @@
-//! The operations of [`NamedArray`], composed from primitives.
+//! The operations of [`NamedArray`], composed from the primitives of the IR.
 
 mod chain;
 mod convolve;
@@ -22,7 +22,7 @@ use crate::error::Result;
 use crate::origin::Origin;
 use crate::trace::{NamedArray, fused};
 
-/// Runs a composite operation as one program, and puts its name on any error.
+/// Runs `work`, which may use many primitives, as one fused program. An error is labelled with `name`.
 #[track_caller]
 pub(crate) fn operation(name: &'static str, work: impl FnOnce() -> Result<NamedArray>) -> Result<NamedArray> {
     let _origin = Origin::enter_operation(name);

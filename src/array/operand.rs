@@ -1,13 +1,24 @@
-//! What may stand beside an array in an elementwise operation, and the rule for their axes.
+//! The operands of elementwise operations, and the broadcasting rule for their axes.
 
 use crate::dtype::{DType, Number};
 use crate::error::{Result, ensure, list};
 use crate::trace::NamedArray;
 
-/// An array, a reference to one, the `Result` of another operation, or a host number.
+/// An operand of an elementwise operation: an array, a reference to one, the `Result` of another operation, or a Rust
+/// number.
 ///
-/// A number takes the dtype of the array beside it, and must be a value of that type. Two arrays
-/// need one dtype, and the axes of one must include the other's.
+/// A number takes the dtype of the array that it is combined with. It is rounded to a float dtype, and must fit an
+/// integer dtype exactly. Two arrays must have the same dtype. One of them must have all the axes of the other, and the
+/// other is broadcast to it by axis name.
+///
+/// ```
+/// # use axtree::prelude::*;
+/// let x = NamedArray::from_slice(&[1, 2, 3, 4], [("row", 2), ("column", 2)])?;
+/// let offsets = NamedArray::from_slice(&[10, 20], [("row", 2)])?;
+/// assert_eq!((&x + &offsets * 10)?.to_vec::<i32>()?, [101, 102, 203, 204]);
+/// assert!((&x * 0.5).is_err()); // 0.5 is not an i32
+/// # Ok::<(), axtree::Error>(())
+/// ```
 pub trait Operand: Sealed {}
 impl<T: Sealed> Operand for T {}
 
@@ -15,9 +26,10 @@ pub trait Sealed {
     fn resolve(self) -> Result<Resolved>;
 }
 
+/// An operand after any `Result` around it has been unwrapped.
 pub enum Resolved {
     Array(NamedArray),
-    /// With the dtype that it has when there is no array to follow.
+    /// A number, and the dtype that it gets if no other operand is an array.
     Number(Number, DType),
 }
 
@@ -61,7 +73,8 @@ macro_rules! numbers {
 
 numbers!(F32: f32, f64; I32: i32, i64, u32, u64, usize; Bool: bool;);
 
-/// Two operands as arrays.
+/// Converts two operands to arrays. A number gets the dtype of the other operand. Between two numbers, a float wins
+/// over an integer, and an integer over a boolean.
 pub(super) fn pair(a: Resolved, b: Resolved) -> Result<(NamedArray, NamedArray)> {
     let dtype = match (&a, &b) {
         (Resolved::Array(array), _) | (_, Resolved::Array(array)) => array.dtype(),
@@ -70,7 +83,8 @@ pub(super) fn pair(a: Resolved, b: Resolved) -> Result<(NamedArray, NamedArray)>
     Ok((a.into_array(dtype)?, b.into_array(dtype)?))
 }
 
-/// Refuses an outer product that nobody asked for: a misspelt axis would give one silently.
+/// Checks that one of `arrays` has all the axes of the others. Without this rule, a misspelt axis name would silently
+/// give an outer product.
 pub(super) fn check_nested(arrays: &[&NamedArray]) -> Result<()> {
     let includes_all = |big: &&NamedArray| arrays.iter().all(|small| small.ty().names().all(|name| big.ty().has(name)));
     ensure!(

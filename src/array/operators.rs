@@ -1,4 +1,4 @@
-//! Rust's operators. Each gives a `Result`, and takes one on either side of an array.
+//! Rust's operators for arrays. Each returns a `Result`, and accepts a `Result` on either side of an array.
 
 use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Neg, Not, Rem, Sub};
 
@@ -22,7 +22,8 @@ macro_rules! operator {
     };
 }
 
-/// One float and one integer type may stand on the left: with more, literals would be ambiguous.
+/// Implements each operator with an array on the left, and with the listed types on the left of an array. Only one
+/// float type and one integer type are listed, because more would make the type of a literal ambiguous.
 macro_rules! operators {
     ($($trait:ident $method:ident $op:ident: $($left:ty),*;)*) => {$(
         operator!($trait $method $op, [R: Operand] NamedArray, R);

@@ -1,6 +1,6 @@
-//! Sums, extremes and contractions along axes.
+//! Reductions, scans and contractions along named axes.
 //!
-//! 16-bit floats are summed in f32 throughout, and rounded once at the end.
+//! 16-bit floats are accumulated in f32, and rounded once at the end.
 
 use super::operation;
 use crate::axis::{Name, NameList, Names};
@@ -10,7 +10,7 @@ use crate::ir::{Binary, Product, Reduction, check_factors};
 use crate::trace::{NamedArray, current_precision};
 
 impl NamedArray {
-    /// Small integers and booleans are counted in 32 bits, as in JAX.
+    /// Widens booleans and integers of fewer than 32 bits to 32 bits, as JAX does before a sum.
     fn countable(&self) -> Result<Self> {
         self.convert(match self.dtype() {
             DType::Bool | DType::I8 | DType::I16 => DType::I32,
@@ -19,7 +19,8 @@ impl NamedArray {
         })
     }
 
-    /// Runs `work` on this array as floats of at least 32 bits. A float array keeps its dtype.
+    /// Runs `work` on this array converted to floats of at least 32 bits. The result is converted back to this array's
+    /// dtype if that is a float, and is an f32 otherwise.
     #[track_caller]
     fn statistic(
         &self,
@@ -33,7 +34,7 @@ impl NamedArray {
         })
     }
 
-    /// The sum over `axes`, divided by the number of terms less `ddof`.
+    /// The sum over `axes`, divided by the number of terms minus `ddof`.
     fn average(&self, axes: &[Name], ddof: usize) -> Result<Self> {
         let count: usize = self.axes().iter().filter(|axis| axes.contains(&axis.name)).map(|axis| axis.size).product();
         self.reduce(Reduction::Sum, axes)?.with(Binary::Div, count.saturating_sub(ddof))
@@ -43,6 +44,7 @@ impl NamedArray {
         self.binary(Binary::Sub, &self.average(axes, 0)?)?.square()?.average(axes, ddof)
     }
 
+    /// The maximum or minimum over `axes`, none of which may be empty.
     fn extreme(&self, op: Reduction, axes: &[Name]) -> Result<Self> {
         for axis in self.axes().iter().filter(|axis| axes.contains(&axis.name)) {
             ensure!(
@@ -56,86 +58,125 @@ impl NamedArray {
         self.reduce(op, axes)
     }
 
-    /// The sum over `axes`: one name, several, or `..` for all.
+    /// The sum over `axes`, which is one name, an array of names, or `..` for all axes. The result no longer has those
+    /// axes. Booleans and integers of fewer than 32 bits are summed in 32 bits.
+    ///
+    /// ```
+    /// # use axtree::prelude::*;
+    /// let x = NamedArray::from_slice(&[1, 2, 3, 4], [("row", 2), ("column", 2)])?;
+    /// assert_eq!(x.sum("row")?.to_vec::<i32>()?, [4, 6]);
+    /// assert_eq!(x.prod(..)?.item::<i32>()?, 24);
+    /// assert_eq!(x.max("column")?.to_vec::<i32>()?, [2, 4]);
+    /// assert_eq!(x.gt(1)?.all("column")?.to_vec::<bool>()?, [false, true]);
+    /// # Ok::<(), axtree::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// - [`Axis`](crate::ErrorKind::Axis) if a name is repeated, or is not an axis of this array.
+    /// - [`DType`](crate::ErrorKind::DType) if the array holds random keys.
     #[track_caller]
     pub fn sum(&self, axes: impl Names) -> Result<Self> {
         operation("sum", || self.countable()?.reduce(Reduction::Sum, &self.ty().select(&axes)?))
     }
 
-    /// The product over `axes`, in the dtype that [`sum`](Self::sum) gives.
+    /// The product over `axes`. See [`sum`](Self::sum) for the dtype, an example and the errors.
     #[track_caller]
     pub fn prod(&self, axes: impl Names) -> Result<Self> {
         operation("prod", || self.countable()?.reduce(Reduction::Product, &self.ty().select(&axes)?))
     }
 
-    /// The mean over `axes`. That of integers or booleans is an f32.
+    /// The mean over `axes`. The mean of integers or booleans is an f32. See [`sum`](Self::sum) for the errors.
+    ///
+    /// ```
+    /// # use axtree::prelude::*;
+    /// let x = NamedArray::from_slice(&[6.0f32, 8.0], [("i", 2)])?;
+    /// assert_eq!(x.mean("i")?.item::<f32>()?, 7.0);
+    /// assert_eq!(x.var("i", 1)?.item::<f32>()?, 2.0);
+    /// assert_eq!(x.std("i", 0)?.item::<f32>()?, 1.0);
+    /// assert_eq!(x.norm()?.item::<f32>()?, 10.0);
+    /// # Ok::<(), axtree::Error>(())
+    /// ```
     #[track_caller]
     pub fn mean(&self, axes: impl Names) -> Result<Self> {
         self.statistic("mean", axes, |x, axes| x.average(axes, 0))
     }
 
-    /// The variance over `axes`, whose divisor is the number of terms less `ddof`.
+    /// The variance over `axes`. The divisor is the number of terms minus `ddof`, so 0 gives NumPy's default and 1
+    /// gives PyTorch's. See the example of [`mean`](Self::mean), and [`sum`](Self::sum) for the errors.
     #[track_caller]
     pub fn var(&self, axes: impl Names, ddof: usize) -> Result<Self> {
         self.statistic("var", axes, |x, axes| x.variance(axes, ddof))
     }
 
-    /// The square root of [`var`](Self::var).
+    /// The standard deviation over `axes`, which is the square root of [`var`](Self::var). See the example of
+    /// [`mean`](Self::mean).
     #[track_caller]
     pub fn std(&self, axes: impl Names, ddof: usize) -> Result<Self> {
         self.statistic("std", axes, |x, axes| x.variance(axes, ddof)?.sqrt())
     }
 
-    /// The Euclidean norm of all elements.
+    /// The Euclidean (L2) norm of all elements, as a scalar. See the example of [`mean`](Self::mean).
     #[track_caller]
     pub fn norm(&self) -> Result<Self> {
         self.statistic("norm", .., |x, axes| x.square()?.reduce(Reduction::Sum, axes)?.sqrt())
     }
 
-    /// The greatest element along `axes`, or NaN if any is.
+    /// The maximum over `axes`, or NaN if any element is NaN. See the example of [`sum`](Self::sum).
+    ///
+    /// # Errors
+    /// The same as for [`sum`](Self::sum). It is also an error if one of `axes` is empty.
     #[track_caller]
     pub fn max(&self, axes: impl Names) -> Result<Self> {
         operation("max", || self.extreme(Reduction::Max, &self.ty().select(&axes)?))
     }
 
-    /// The least element along `axes`, or NaN if any is.
+    /// Like [`max`](Self::max), for the minimum.
     #[track_caller]
     pub fn min(&self, axes: impl Names) -> Result<Self> {
         operation("min", || self.extreme(Reduction::Min, &self.ty().select(&axes)?))
     }
 
-    /// Whether any element along `axes` is true, or not zero.
+    /// Whether any element over `axes` is true or nonzero. See [`sum`](Self::sum) for an example and the errors.
     #[track_caller]
     pub fn any(&self, axes: impl Names) -> Result<Self> {
         operation("any", || self.convert(DType::Bool)?.reduce(Reduction::Max, &self.ty().select(&axes)?))
     }
 
-    /// Whether all elements along `axes` are true, or not zero.
+    /// Whether all elements over `axes` are true or nonzero. See [`sum`](Self::sum) for an example and the errors.
     #[track_caller]
     pub fn all(&self, axes: impl Names) -> Result<Self> {
         operation("all", || self.convert(DType::Bool)?.reduce(Reduction::Min, &self.ty().select(&axes)?))
     }
 
-    /// The running sum along `axis`, each entry included.
+    /// The inclusive cumulative sum along `axis`. See [`sum`](Self::sum) for the dtype and the errors.
+    ///
+    /// ```
+    /// # use axtree::prelude::*;
+    /// let x = NamedArray::from_slice(&[2, 1, 3], [("time", 3)])?;
+    /// assert_eq!(x.cumsum("time")?.to_vec::<i32>()?, [2, 3, 6]);
+    /// assert_eq!(x.cummax("time")?.to_vec::<i32>()?, [2, 2, 3]);
+    /// # Ok::<(), axtree::Error>(())
+    /// ```
     #[track_caller]
     pub fn cumsum(&self, axis: &str) -> Result<Self> {
         operation("cumsum", || self.countable()?.cumulative_sum(self.axis(axis)?.name, false))
     }
 
-    /// The running maximum along `axis`, each entry included, and NaN from the first NaN on. Of equal
-    /// entries, the first gets the gradient.
+    /// The inclusive cumulative maximum along `axis`. It is NaN from the first NaN onwards. If several entries tie, the
+    /// first gets the gradient. See the example of [`cumsum`](Self::cumsum), and [`sum`](Self::sum) for the errors.
     #[track_caller]
     pub fn cummax(&self, axis: &str) -> Result<Self> {
         operation("cummax", || self.cumulative_max(self.axis(axis)?.name))
     }
 
-    /// What to subtract before `exp` so that it does not overflow. It cancels out, so it takes no
-    /// gradient. A NaN that it overlooks still spoils the sum that follows.
+    /// The maximum over `axes`, to subtract before `exp` so that `exp` does not overflow. The shift cancels out, so it
+    /// needs no gradient. It may overlook a NaN, but that NaN still reaches the sum that follows.
     fn peak(&self, axes: &[Name]) -> Result<Self> {
         self.detached()?.reduce(Reduction::Peak, axes)
     }
 
-    /// ln Σ eˣ over `axes`, without overflow.
+    /// ln Σ eˣ over `axes`, computed without overflow. See the example of [`softmax`](Self::softmax), and
+    /// [`sum`](Self::sum) for the errors.
     #[track_caller]
     pub fn logsumexp(&self, axes: impl Names) -> Result<Self> {
         self.statistic("logsumexp", axes, |x, axes| {
@@ -145,7 +186,16 @@ impl NamedArray {
         })
     }
 
-    /// eˣ / Σ eˣ over `axes`.
+    /// eˣ / Σ eˣ, normalized over `axes` and computed without overflow. See [`sum`](Self::sum) for the errors.
+    ///
+    /// ```
+    /// # use axtree::prelude::*;
+    /// let logits = NamedArray::from_slice(&[1000.0f32, 1000.0], [("class", 2)])?;
+    /// assert_eq!(logits.softmax("class")?.to_vec::<f32>()?, [0.5, 0.5]);
+    /// assert!((logits.log_softmax("class")?.to_vec::<f32>()?[0] - 0.5f32.ln()).abs() < 1e-6);
+    /// assert!((logits.logsumexp("class")?.item::<f32>()? - (1000.0 + 2f32.ln())).abs() < 1e-3);
+    /// # Ok::<(), axtree::Error>(())
+    /// ```
     #[track_caller]
     pub fn softmax(&self, axes: impl Names) -> Result<Self> {
         self.statistic("softmax", axes, |x, axes| {
@@ -154,7 +204,7 @@ impl NamedArray {
         })
     }
 
-    /// The logarithm of [`softmax`](Self::softmax), without underflow.
+    /// The logarithm of [`softmax`](Self::softmax), computed without underflow. See there for an example.
     #[track_caller]
     pub fn log_softmax(&self, axes: impl Names) -> Result<Self> {
         self.statistic("log_softmax", axes, |x, axes| {
@@ -163,26 +213,31 @@ impl NamedArray {
         })
     }
 
-    /// Multiplies by `other` and sums over `axes`. Other axes that both have are matched, and the
-    /// result has the remaining axes in order of first appearance.
+    /// Contracts this array with `other`: multiplies them and sums over `axes`. Any other axis that both have is a
+    /// batch axis. The result has the remaining axes in order of first appearance.
     ///
     /// ```
     /// # use axtree::prelude::*;
-    /// let x = NamedArray::ones([("batch", 2), ("embed", 3)], DType::F32)?;
-    /// let w = NamedArray::ones([("out", 4), ("embed", 3)], DType::F32)?;
-    /// assert_eq!(format!("{:?}", x.dot(&w, "embed")?), "f32[batch=2, out=4]");
+    /// let x = NamedArray::from_slice(&[1, 10], [("embed", 2)])?;
+    /// let w = NamedArray::from_slice(&[1, 2, 3, 4, 5, 6], [("out", 3), ("embed", 2)])?;
+    /// assert_eq!(x.dot(&w, "embed")?.to_string(), "i32[out=3] [21, 43, 65]");
     /// # Ok::<(), axtree::Error>(())
     /// ```
+    ///
+    /// # Errors
+    /// - [`Axis`](crate::ErrorKind::Axis) if a name is repeated or is an axis of neither operand, or the operands
+    ///   disagree about the size of a batch or contracted axis.
+    /// - [`DType`](crate::ErrorKind::DType) unless both operands are numbers of the same dtype.
     #[track_caller]
     pub fn dot(&self, other: &Self, axes: impl Names) -> Result<Self> {
         operation("dot", || self.sum_of_products(other, axes, self.dtype()))
     }
 
-    /// As [`dot`](Self::dot), with the products and their sums in a wider `dtype`: i8 to i32, or
-    /// bf16 or an 8-bit float to f32. One operand may be e4m3fn and the other e5m2.
+    /// Like [`dot`](Self::dot), but multiplies and accumulates in a wider `dtype`, like JAX's `preferred_element_type`:
+    /// for example i8 in i32, or bf16 or an 8-bit float in f32. One operand may be e4m3fn and the other e5m2.
     ///
-    /// It gives what casting both operands first would give, but a GPU or TPU multiplies the narrow
-    /// values as they are. A gradient is computed in `dtype`, and rounded to its operand's.
+    /// The result is the same as if both operands were cast first, but a GPU or TPU multiplies the narrow values
+    /// directly. A gradient is computed in `dtype`, and then rounded to the dtype of its operand.
     ///
     /// ```
     /// # use axtree::prelude::*;
@@ -190,11 +245,17 @@ impl NamedArray {
     /// assert_eq!(x.dot_as(&x, "embed", DType::I32)?.item::<i32>()?, 20_000);
     /// # Ok::<(), axtree::Error>(())
     /// ```
+    ///
+    /// # Errors
+    /// - [`DType`](crate::ErrorKind::DType) if `dtype` cannot represent every value of the operands, or is a float type
+    ///   for integer operands.
+    /// - The errors of [`dot`](Self::dot).
     #[track_caller]
     pub fn dot_as(&self, other: &Self, axes: impl Names, dtype: DType) -> Result<Self> {
         operation("dot_as", || self.sum_of_products(other, axes, dtype))
     }
 
+    /// The shared implementation of `dot` and `dot_as`.
     fn sum_of_products(&self, other: &Self, axes: impl Names, dtype: DType) -> Result<Self> {
         let (a, b) = (self.ty(), other.ty());
         let summed: NameList = match axes.listed() {
@@ -212,7 +273,8 @@ impl NamedArray {
         if product.summed.len() == summed.len() {
             return self.product(other, product);
         }
-        // An axis that only one operand has is summed first, in `dtype`, which would hide a wrong dtype.
+        // An axis that only one operand has is summed before the product. That converts both operands to `dtype`, which
+        // would hide a mismatch, so their dtypes are checked first.
         check_factors(&[a, b], dtype)?;
         let left = self.convert(dtype)?.reduce(Reduction::Sum, &among(true, false))?;
         left.product(&other.convert(dtype)?.reduce(Reduction::Sum, &among(false, true))?, product)

@@ -1,4 +1,4 @@
-//! Renaming, reordering, joining and splitting axes.
+//! Renaming, reordering, merging and splitting axes; and joining, padding and reversing arrays along them.
 
 use super::{Operand, operation};
 use crate::axis::{Axes, Axis, AxisList, Name, Names};
@@ -7,14 +7,28 @@ use crate::origin::Origin;
 use crate::trace::{NamedArray, concatenate};
 
 impl NamedArray {
-    /// Renames one axis. Nothing is copied.
+    /// Renames the axis `old` to `new`. No data is copied.
+    ///
+    /// ```
+    /// # use axtree::prelude::*;
+    /// let x = NamedArray::from_slice(&[1, 2, 3, 4], [("i", 2), ("j", 2)])?;
+    /// assert_eq!(x.rename("i", "row")?.to_string(), "i32[row=2, j=2] [[1, 2], [3, 4]]");
+    /// assert_eq!(x.rename_all(&[("i", "j"), ("j", "i")])?.to_string(), "i32[j=2, i=2] [[1, 2], [3, 4]]");
+    /// assert_eq!(x.rearrange(["j", "i"])?.to_string(), "i32[j=2, i=2] [[1, 3], [2, 4]]");
+    /// # Ok::<(), axtree::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// - [`Axis`](crate::ErrorKind::Axis) if the array has no axis `old`, or if `new` is empty or is already the name
+    ///   of another axis.
     #[track_caller]
     pub fn rename(&self, old: &str, new: &str) -> Result<Self> {
         let _origin = Origin::enter_caller();
         self.rename_all(&[(old, new)])
     }
 
-    /// Renames several axes at once, from old to new, so that two can swap names.
+    /// Renames several axes at once, so two axes can swap names. Each pair is `(old, new)`. See
+    /// [`rename`](Self::rename) for an example and the errors.
     #[track_caller]
     pub fn rename_all(&self, pairs: &[(&str, &str)]) -> Result<Self> {
         let _origin = Origin::enter_caller();
@@ -22,7 +36,11 @@ impl NamedArray {
         self.renamed(&pairs).map_err(|error| error.during("rename"))
     }
 
-    /// Puts the axes in `order`, which names all of them. Only the layout in memory changes.
+    /// Transposes the array so that its axes are in `order`. This changes only the layout in memory, since operations
+    /// find axes by name. See the example of [`rename`](Self::rename).
+    ///
+    /// # Errors
+    /// - [`Axis`](crate::ErrorKind::Axis) unless `order` names every axis of this array exactly once.
     #[track_caller]
     pub fn rearrange(&self, order: impl Names) -> Result<Self> {
         operation("rearrange", || {
@@ -34,7 +52,19 @@ impl NamedArray {
         })
     }
 
-    /// Repeats the array along those of `axes` that it lacks, which go in front.
+    /// Repeats the array along those of `axes` that it does not have yet. The new axes come first.
+    ///
+    /// ```
+    /// # use axtree::prelude::*;
+    /// let x = NamedArray::from_slice(&[1, 2], [("embed", 2)])?;
+    /// assert_eq!(x.broadcast([("batch", 2)])?.to_string(), "i32[batch=2, embed=2] [[1, 2], [1, 2]]");
+    /// # Ok::<(), axtree::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// - [`Axis`](crate::ErrorKind::Axis) if a new axis is repeated, or the array has one of `axes` with another size.
+    ///   An axis of size 1 is not stretched.
+    /// - [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if the result does not fit on the device.
     #[track_caller]
     pub fn broadcast(&self, axes: impl Axes) -> Result<Self> {
         operation("broadcast", || {
@@ -45,7 +75,21 @@ impl NamedArray {
         })
     }
 
-    /// Merges `axes`, slowest first, into one called `into`, where the earliest of them was.
+    /// Merges `axes` into one axis called `into`, with the last of `axes` varying fastest. The new axis takes the place
+    /// of whichever merged axis came first in this array.
+    ///
+    /// ```
+    /// # use axtree::prelude::*;
+    /// let x = NamedArray::from_slice(&[0, 1, 2, 3], [("embed", 4)])?;
+    /// let heads = x.unflatten_axis("embed", [("head", 2), ("head_dim", 2)])?;
+    /// assert_eq!(heads.to_string(), "i32[head=2, head_dim=2] [[0, 1], [2, 3]]");
+    /// assert_eq!(heads.flatten_axes(["head_dim", "head"], "embed")?.to_vec::<i32>()?, [0, 2, 1, 3]);
+    /// # Ok::<(), axtree::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// - [`Axis`](crate::ErrorKind::Axis) if a name in `axes` is missing or repeated, or `into` is the name of a
+    ///   remaining axis.
     #[track_caller]
     pub fn flatten_axes(&self, axes: impl Names, into: &str) -> Result<Self> {
         operation("flatten_axes", || {
@@ -55,13 +99,33 @@ impl NamedArray {
         })
     }
 
-    /// Splits `axis` into several, slowest first.
+    /// Splits `axis` into the axes `into`, with the last of them varying fastest. See the example of
+    /// [`flatten_axes`](Self::flatten_axes).
+    ///
+    /// # Errors
+    /// - [`Axis`](crate::ErrorKind::Axis) if the array has no such axis, the sizes of `into` do not multiply to its
+    ///   size, or a new name is already in use.
     #[track_caller]
     pub fn unflatten_axis(&self, axis: &str, into: impl Axes) -> Result<Self> {
         operation("unflatten_axis", || self.reshaped(&[self.axis(axis)?.name], &into.into_list()))
     }
 
-    /// Joins arrays end to end along `axis`. Their other axes must be the same.
+    /// Joins arrays end to end along an existing `axis`.
+    ///
+    /// ```
+    /// # use axtree::prelude::*;
+    /// let a = NamedArray::from_slice(&[1, 2], [("time", 2)])?;
+    /// let b = NamedArray::from_slice(&[3, 4], [("time", 2)])?;
+    /// assert_eq!(NamedArray::concatenate("time", [&a, &b])?.to_string(), "i32[time=4] [1, 2, 3, 4]");
+    /// assert_eq!(NamedArray::stack("batch", [&a, &b])?.to_string(), "i32[batch=2, time=2] [[1, 2], [3, 4]]");
+    /// # Ok::<(), axtree::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// - [`Axis`](crate::ErrorKind::Axis) if an array lacks `axis`, or the arrays differ in their other axes. The order
+    ///   of those axes may differ.
+    /// - [`DType`](crate::ErrorKind::DType) if the arrays differ in dtype.
+    /// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if `parts` is empty.
     #[track_caller]
     pub fn concatenate<'a>(axis: &str, parts: impl IntoIterator<Item = &'a Self>) -> Result<Self> {
         let _origin = Origin::enter_caller();
@@ -72,7 +136,12 @@ impl NamedArray {
         })
     }
 
-    /// Joins arrays of the same axes along a new first axis called `axis`.
+    /// Stacks arrays along a new first axis called `axis`. See the example of [`concatenate`](Self::concatenate).
+    ///
+    /// # Errors
+    /// - [`Axis`](crate::ErrorKind::Axis) if the arrays differ in their axes, or already have one called `axis`.
+    /// - [`DType`](crate::ErrorKind::DType) if the arrays differ in dtype.
+    /// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if `parts` is empty.
     #[track_caller]
     pub fn stack<'a>(axis: &str, parts: impl IntoIterator<Item = &'a Self>) -> Result<Self> {
         let _origin = Origin::enter_caller();
@@ -83,7 +152,21 @@ impl NamedArray {
         })
     }
 
-    /// Lengthens `axis` with `before` and `after` entries of `value`.
+    /// Pads `axis` with `value`: `before` entries at the start and `after` entries at the end. `value` is a number, or
+    /// an array that is broadcast to the padding.
+    ///
+    /// ```
+    /// # use axtree::prelude::*;
+    /// let x = NamedArray::from_slice(&[1, 2, 3], [("time", 3)])?;
+    /// assert_eq!(x.pad("time", 1, 2, 0)?.to_vec::<i32>()?, [0, 1, 2, 3, 0, 0]);
+    /// assert_eq!(x.pad_edge("time", 1, 2)?.to_vec::<i32>()?, [1, 1, 2, 3, 3, 3]);
+    /// assert_eq!(x.pad_reflect("time", 1, 4)?.to_vec::<i32>()?, [2, 1, 2, 3, 2, 1, 2, 3]);
+    /// # Ok::<(), axtree::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// - [`Axis`](crate::ErrorKind::Axis) if the array has no such axis, or `value` cannot be broadcast to the padding.
+    /// - [`DType`](crate::ErrorKind::DType) if `value` does not fit this array's dtype.
     #[track_caller]
     pub fn pad(&self, axis: &str, before: usize, after: usize, value: impl Operand) -> Result<Self> {
         let _origin = Origin::enter_caller();
@@ -95,27 +178,28 @@ impl NamedArray {
         })
     }
 
-    /// Lengthens `axis` with `before` copies of its first entry and `after` copies of its last.
+    /// Pads `axis` with `before` copies of its first entry and `after` copies of its last. See the example of
+    /// [`pad`](Self::pad).
+    ///
+    /// # Errors
+    /// - [`Axis`](crate::ErrorKind::Axis) if the axis is missing, or is empty and any padding is requested.
     #[track_caller]
     pub fn pad_edge(&self, axis: &str, before: usize, after: usize) -> Result<Self> {
         operation("pad_edge", || self.continued(axis, before, after, Self::repeated_end))
     }
 
-    /// Lengthens `axis` with its mirror images in its first and last entries, which are not repeated.
-    /// A margin that is longer than the axis goes on reflecting, as in NumPy.
+    /// Pads `axis` by reflecting it about its first and last entries, which are not repeated. Padding that is longer
+    /// than the axis keeps reflecting back and forth, as in NumPy. See the example of [`pad`](Self::pad).
     ///
-    /// ```
-    /// # use axtree::prelude::*;
-    /// let x = NamedArray::from_slice(&[1, 2, 3], [("time", 3)])?;
-    /// assert_eq!(x.pad_reflect("time", 1, 4)?.to_vec::<i32>()?, [2, 1, 2, 3, 2, 1, 2, 3]);
-    /// # Ok::<(), axtree::Error>(())
-    /// ```
+    /// # Errors
+    /// The same as for [`pad_edge`](Self::pad_edge).
     #[track_caller]
     pub fn pad_reflect(&self, axis: &str, before: usize, after: usize) -> Result<Self> {
         operation("pad_reflect", || self.continued(axis, before, after, Self::reflected_end))
     }
 
-    /// Pads with `beyond`, which gives some number of entries that follow the end of an axis.
+    /// Pads both ends of `axis`. `extension` returns a given number of entries to append after the end of an axis; the
+    /// padding before the start comes from applying it to the reversed array.
     fn continued(
         &self,
         axis: &str,
@@ -133,11 +217,13 @@ impl NamedArray {
         concatenate(axis.name, &[&head, self, &beyond(self, axis, after)?])
     }
 
+    /// `count` copies of the last entry along `axis`.
     fn repeated_end(&self, axis: Axis, count: usize) -> Result<Self> {
         let last = self.sliced(axis.name.sized(1), axis.size - 1)?.reshaped(&[axis.name], &[])?;
         last.expanded(self.ty().resized(axis.name.sized(count))?.axes())
     }
 
+    /// The `count` entries that follow the end of `axis` when it is reflected about its last entry.
     fn reflected_end(&self, axis: Axis, count: usize) -> Result<Self> {
         let (name, inner) = (axis.name, axis.size - 1);
         if inner == 0 {
@@ -152,7 +238,16 @@ impl NamedArray {
         tiled.sliced(name.sized(count), 0)?.expanded(self.ty().resized(name.sized(count))?.axes())
     }
 
-    /// Moves the entries `shift` places along `axis`; those that fall off one end enter at the other.
+    /// Shifts the entries by `shift` places toward the end of `axis`, wrapping around. A negative `shift` moves them
+    /// toward the start.
+    ///
+    /// ```
+    /// # use axtree::prelude::*;
+    /// let x = NamedArray::from_slice(&[1, 2, 3, 4], [("time", 4)])?;
+    /// assert_eq!(x.roll("time", 1)?.to_vec::<i32>()?, [4, 1, 2, 3]);
+    /// assert_eq!(x.flip("time")?.to_vec::<i32>()?, [4, 3, 2, 1]);
+    /// # Ok::<(), axtree::Error>(())
+    /// ```
     #[track_caller]
     pub fn roll(&self, axis: &str, shift: isize) -> Result<Self> {
         operation("roll", || {
@@ -162,7 +257,7 @@ impl NamedArray {
         })
     }
 
-    /// Reverses `axis`.
+    /// Reverses the order of the entries along `axis`. See the example of [`roll`](Self::roll).
     #[track_caller]
     pub fn flip(&self, axis: &str) -> Result<Self> {
         operation("flip", || self.reversed(self.axis(axis)?.name))

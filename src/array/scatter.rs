@@ -1,4 +1,4 @@
-//! Writing at positions that an array gives.
+//! Scatters: writing to the positions that an index array selects.
 
 use super::operand::Operand;
 use super::operation;
@@ -10,48 +10,60 @@ use crate::origin::Origin;
 use crate::trace::{NamedArray, constant, iota};
 
 impl NamedArray {
-    /// Adds `updates` at the positions `index` along `axis`: the opposite of [`take`](Self::take).
+    /// Returns this array with `updates` added at the indices `index` along `axis`, like JAX's
+    /// `x.at[index].add(updates)`.
     ///
-    /// The updates are broadcast to the axes that `take` would give. Repeated positions add up, and
-    /// those out of range are dropped.
+    /// `updates` is broadcast to the axes that [`take`](Self::take) would return for this index. Updates with the same
+    /// index add up, and those whose index is negative or out of range are dropped.
+    ///
+    /// ```
+    /// # use axtree::prelude::*;
+    /// let x = NamedArray::from_slice(&[25, 25, 25], [("slot", 3)])?;
+    /// let index = NamedArray::from_slice(&[2, 0, 2, 7], [("write", 4)])?;
+    /// let updates = NamedArray::from_slice(&[10, 20, 30, 40], [("write", 4)])?;
+    /// assert_eq!(x.scatter_add("slot", &index, &updates)?.to_vec::<i32>()?, [45, 25, 65]);
+    /// assert_eq!(x.scatter_set("slot", &index, &updates)?.to_vec::<i32>()?, [20, 25, 30]);
+    /// assert_eq!(x.scatter_min("slot", &index, &updates)?.to_vec::<i32>()?, [20, 25, 10]);
+    /// assert_eq!(x.scatter_max("slot", &index, &updates)?.to_vec::<i32>()?, [25, 25, 30]);
+    /// # Ok::<(), axtree::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// - [`Axis`](crate::ErrorKind::Axis) if the array has no such axis, it and `index` disagree about the size of a
+    ///   shared axis, or `updates` cannot be broadcast.
+    /// - [`DType`](crate::ErrorKind::DType) if `index` does not hold integers, or `updates` does not fit this array's
+    ///   dtype.
     #[track_caller]
     pub fn scatter_add(&self, axis: &str, index: &Self, updates: impl Operand) -> Result<Self> {
         let _origin = Origin::enter_caller();
         self.scatter_by("scatter_add", ScatterMode::Add, axis, index, updates)
     }
 
-    /// As [`scatter_add`](Self::scatter_add), but replaces the entries. Where a position repeats, the
-    /// last update in the order of `index` wins, on every platform, and it alone gets the gradient.
-    ///
-    /// ```
-    /// # use axtree::prelude::*;
-    /// let x = NamedArray::zeros([("slot", 3)], DType::I32)?;
-    /// let index = NamedArray::from_slice(&[2, 0, 2, 7], [("write", 4)])?;
-    /// let updates = NamedArray::from_slice(&[10, 20, 30, 40], [("write", 4)])?;
-    /// assert_eq!(x.scatter_set("slot", &index, &updates)?.to_vec::<i32>()?, [20, 0, 30]);
-    /// # Ok::<(), axtree::Error>(())
-    /// ```
+    /// Like [`scatter_add`](Self::scatter_add), which has an example, but replaces the entries. If an index repeats,
+    /// the last update in the row-major order of `index` wins on every platform, and only that update gets the
+    /// gradient.
     #[track_caller]
     pub fn scatter_set(&self, axis: &str, index: &Self, updates: impl Operand) -> Result<Self> {
         let _origin = Origin::enter_caller();
         self.scatter_by("scatter_set", ScatterMode::Set, axis, index, updates)
     }
 
-    /// As [`scatter_add`](Self::scatter_add), but keeps the least of an entry and its updates, or NaN if
-    /// any is. Those that tie share the gradient equally.
+    /// Like [`scatter_add`](Self::scatter_add), which has an example, but keeps the minimum of an entry and its
+    /// updates, or NaN if any of them is NaN. Values that tie share the gradient equally.
     #[track_caller]
     pub fn scatter_min(&self, axis: &str, index: &Self, updates: impl Operand) -> Result<Self> {
         let _origin = Origin::enter_caller();
         self.scatter_by("scatter_min", ScatterMode::Min, axis, index, updates)
     }
 
-    /// As [`scatter_min`](Self::scatter_min), but keeps the greatest.
+    /// Like [`scatter_min`](Self::scatter_min), but keeps the maximum.
     #[track_caller]
     pub fn scatter_max(&self, axis: &str, index: &Self, updates: impl Operand) -> Result<Self> {
         let _origin = Origin::enter_caller();
         self.scatter_by("scatter_max", ScatterMode::Max, axis, index, updates)
     }
 
+    /// The shared implementation of the four scatters. `name` labels any error.
     fn scatter_by(
         &self,
         name: &'static str,
@@ -71,8 +83,8 @@ impl NamedArray {
         })
     }
 
-    /// `positions`, with those that come up again later moved out of range. XLA leaves open which of
-    /// several writes to one place wins, and a GPU may even mix them.
+    /// Replaces by -1 each of `positions` that a later write would overwrite, so that the scatter drops it. XLA does
+    /// not specify which of several writes to one position wins, and a GPU may even mix them.
     fn without_overwritten(&self, axis: Axis, positions: &Self) -> Result<Self> {
         let is_row = |own: &Axis| own.name != axis.name && self.ty().has(own.name);
         let (mut rows, writes): (AxisList, AxisList) = positions.axes().iter().copied().partition(is_row);

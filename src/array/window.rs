@@ -1,4 +1,4 @@
-//! The options of convolution and pooling, and the geometry that follows from them.
+//! The options of convolution and pooling, and the sizes and padding that they imply.
 
 use smallvec::{SmallVec, smallvec};
 
@@ -6,8 +6,8 @@ use crate::axis::Axis;
 use crate::error::{Result, bail, ensure};
 use crate::ir::extent;
 
-/// One number for all spatial axes, or an array or slice with one for each, in the order in which
-/// the operation names them.
+/// A value of a [`WindowOptions`] setting: one number for all spatial axes, or an array or slice with one number for
+/// each, in the order in which the operation names the axes.
 pub trait PerAxis: Sealed {}
 impl<T: Sealed> PerAxis for T {}
 
@@ -15,6 +15,7 @@ pub trait Sealed {
     fn numbers(self) -> Numbers;
 }
 
+/// A [`PerAxis`] value as it is stored.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Numbers {
     All(usize),
@@ -40,7 +41,7 @@ impl<const N: usize> Sealed for [usize; N] {
 }
 
 impl Numbers {
-    /// The number for each of `count` axes.
+    /// One number for each of `count` axes, checked to be at least `min`. `option` names the setting in errors.
     fn each(&self, option: &str, count: usize, least: usize) -> Result<SmallVec<[usize; 3]>> {
         let numbers = match self {
             Self::All(number) => smallvec![*number; count],
@@ -61,14 +62,20 @@ impl Numbers {
 /// cuDNN counts the positions along an axis in 32 bits.
 const LONGEST: usize = i32::MAX as usize;
 
-/// How a window moves in [`conv`], [`conv_transpose`], [`max_pool`] and [`mean_pool`]. By default it
-/// moves one entry at a time, and stays inside the array.
+/// The stride, padding, dilation and groups of [`conv`], [`conv_transpose`], [`max_pool`] and [`mean_pool`]. By default
+/// the window moves one entry at a time, and there is no padding. The options are checked by the operation that uses
+/// them.
 ///
 /// ```
-/// # use axtree::WindowOptions;
-/// let halving = WindowOptions::new().stride(2).padding(1, 1);
-/// let causal = WindowOptions::new().dilation(4).padding(8, 0);
-/// let rows_only = WindowOptions::new().stride([2, 1]).same_padding();
+/// # use axtree::{WindowOptions, prelude::*};
+/// let x = NamedArray::from_slice(&[1.0f32, 2.0, 3.0, 4.0], [("time", 4)])?;
+/// let kernel = NamedArray::from_slice(&[1.0f32, 1.0], [("time", 2)])?;
+/// let sums = |options: WindowOptions| x.conv(&kernel, "time", [], &options)?.to_vec::<f32>();
+/// assert_eq!(sums(WindowOptions::new().stride(2))?, [3.0, 7.0]);
+/// assert_eq!(sums(WindowOptions::new().same_padding())?, [3.0, 5.0, 7.0, 4.0]);
+/// // A causal convolution that looks two steps back.
+/// assert_eq!(sums(WindowOptions::new().dilation(2).padding(2, 0))?, [1.0, 2.0, 4.0, 6.0]);
+/// # Ok::<(), axtree::Error>(())
 /// ```
 ///
 /// [`conv`]: crate::NamedArray::conv
@@ -80,7 +87,7 @@ const LONGEST: usize = i32::MAX as usize;
 pub struct WindowOptions {
     stride: Numbers,
     dilation: Numbers,
-    /// `None` is "same" padding.
+    /// The padding before and after each axis, or `None` for "same" padding.
     padding: Option<[Numbers; 2]>,
     output_padding: Numbers,
     pub(crate) groups: usize,
@@ -100,41 +107,41 @@ impl WindowOptions {
         Self::default()
     }
 
-    /// How far the window moves from one output to the next.
+    /// Sets how far the window moves from one output to the next. The default is 1, for pooling too.
     pub fn stride(self, stride: impl PerAxis) -> Self {
         Self { stride: stride.numbers(), ..self }
     }
 
-    /// How far apart the entries of a kernel lie. Pooling has no dilation.
+    /// Sets the spacing between the input entries that a kernel reads. Pooling does not support dilation.
     pub fn dilation(self, dilation: impl PerAxis) -> Self {
         Self { dilation: dilation.numbers(), ..self }
     }
 
-    /// How far the window may reach before the start and after the end. A convolution reads zeros
-    /// there, and pooling ignores those places. A transposed convolution cuts that much off its result.
+    /// Sets the padding before the start and after the end of each spatial axis. A convolution reads zeros there, and
+    /// pooling ignores the padding. A transposed convolution instead cuts that many entries off its result.
     pub fn padding(self, before: impl PerAxis, after: impl PerAxis) -> Self {
         Self { padding: Some([before.numbers(), after.numbers()]), ..self }
     }
 
-    /// Pads so that an axis of `n` entries gives `n / stride`, rounded up, with an odd entry of
-    /// padding at the end: JAX's `"SAME"`. A transposed convolution then gives `n * stride`.
+    /// Uses JAX's `"SAME"` padding: an axis of `n` entries gives `n / stride` outputs, rounded up. If the total padding
+    /// is odd, the extra entry goes at the end. A transposed convolution gives `n * stride` outputs.
     pub fn same_padding(self) -> Self {
         Self { padding: None, ..self }
     }
 
-    /// Extra entries at the end of a transposed convolution's result. With a stride, inputs of several
-    /// sizes convolve to the same size, and this chooses among them.
+    /// Adds `extra` entries to the end of a transposed convolution's result. A strided convolution maps several input
+    /// sizes to the same output size, and this option chooses which of them the transpose returns.
     pub fn output_padding(self, extra: impl PerAxis) -> Self {
         Self { output_padding: extra.numbers(), ..self }
     }
 
-    /// Splits the input and output channels of a convolution into this many groups, each of which
-    /// sees only its own.
+    /// Divides the input and output channels of a convolution into this many groups. Each group of outputs is computed
+    /// from the corresponding group of inputs only.
     pub fn groups(self, groups: usize) -> Self {
         Self { groups, ..self }
     }
 
-    /// Finds the faults that the options have for this `window`, whatever the input.
+    /// Checks these options against `window` before any input is known, as the constructor of a layer must.
     pub(crate) fn check(&self, window: &[Axis], transposed: bool) -> Result<()> {
         let unpadded = self.clone().same_padding();
         unpadded
@@ -142,8 +149,8 @@ impl WindowOptions {
         self.padding.iter().flatten().try_for_each(|side| side.each("padding", window.len(), 0).map(drop))
     }
 
-    /// The geometry along each of `axes`, given the window's size along each. If `transposed`, `axes`
-    /// are the outputs of the window, and its inputs are to be found.
+    /// The geometry along each of `axes`, which pairs each spatial axis with the size of the window along it. If
+    /// `transposed`, the axes are the outputs of the forward convolution, and its input sizes are computed.
     pub(super) fn geometry(&self, axes: &[(Axis, usize)], transposed: bool) -> Result<Vec<Geometry>> {
         let count = axes.len();
         ensure!((1..=3).contains(&count), Axis, "expected 1 to 3 spatial axes, found {count}");
@@ -180,7 +187,7 @@ impl WindowOptions {
     }
 }
 
-/// How a window of `taps` entries takes `input` to `output`, along one axis.
+/// How a sliding window maps `input` to `output` along one spatial axis. `before` and `after` are the padding.
 pub(super) struct Geometry {
     pub input: Axis,
     pub output: Axis,
@@ -192,16 +199,18 @@ pub(super) struct Geometry {
 }
 
 impl Geometry {
-    /// The length that all the windows cover.
+    /// The number of entries from the start of the first window to the end of the last, padding included.
     fn covered(&self) -> usize {
         extent(self.output.size, self.stride) + extent(self.taps, self.dilation) - 1
     }
 
+    /// Sets "same" padding: just enough for all windows, with any odd entry at the end.
     fn pad_evenly(&mut self) {
         let total = self.covered().saturating_sub(self.input.size);
         (self.before, self.after) = (total / 2, total.div_ceil(2));
     }
 
+    /// Computes the output size from the input size. A `padding` of `None` means "same" padding.
     fn find_output(&mut self, padding: Option<(usize, usize)>) -> Result<()> {
         let Some((before, after)) = padding else {
             self.output.size = self.input.size.div_ceil(self.stride);
@@ -220,6 +229,7 @@ impl Geometry {
         Ok(())
     }
 
+    /// Computes the input size from the output size, for a transposed convolution with an output padding of `extra`.
     fn find_input(&mut self, padding: Option<(usize, usize)>, extra: usize) -> Result<()> {
         let Some((before, after)) = padding else {
             self.input.size = self.output.size * self.stride;

@@ -13,7 +13,7 @@ use crate::pjrt::Buffer;
 use crate::runtime::{Device, Placement, Storage, runtime};
 use crate::trace::{NamedArray, barrier, is_tracing};
 
-/// `DLManagedTensorVersioned` of `dlpack.h`, with the structs in it laid out flat.
+/// `DLManagedTensorVersioned` of `dlpack.h`, with the fields of its nested structs inlined.
 #[repr(C)]
 struct Managed {
     major_version: u32,
@@ -29,18 +29,18 @@ struct Managed {
     type_bits: u8,
     type_lanes: u16,
     shape: *const i64,
-    /// Counted in elements. Null means row-major.
+    /// The strides in elements, not bytes. Null means row-major.
     strides: *const i64,
     byte_offset: u64,
 }
 
 const CPU: i32 = 1;
 const CUDA: i32 = 2;
-/// The host's memory, pinned by CUDA.
+/// Host memory that CUDA has pinned.
 const CUDA_HOST: i32 = 3;
 const READ_ONLY: u64 = 1;
 
-/// DLPack's code for the kind of each element type. The width is given beside it.
+/// DLPack's type code for each dtype. The code gives only the kind; a tensor stores the width separately.
 const TYPE_CODES: [(DType, u8); 15] = [
     (DType::I8, 0),
     (DType::I16, 0),
@@ -63,10 +63,11 @@ fn row_major_strides(shape: &[i64]) -> Vec<i64> {
     (1..=shape.len()).map(|dim| shape[dim..].iter().product()).collect()
 }
 
-/// What an exported tensor points into.
+/// The memory that an exported tensor points into.
 enum Memory {
-    /// The array's own, which is pinned. Since this handle shares it, it is never donated.
+    /// The array's buffer, which is pinned. This handle holds a reference to it, so it is never donated.
     Shared(NamedArray),
+    /// A copy on the host, for an array whose buffer DLPack cannot describe.
     Copied(HostArray),
 }
 
@@ -75,7 +76,8 @@ impl Memory {
         array.storage()?.whole()
     }
 
-    /// Waits for `array`, and shares its memory if DLPack can describe that. It gives the kind and number of the device too.
+    /// Waits for `array`, and shares its buffer if DLPack can describe it, or else copies it to the host. Also returns
+    /// DLPack's device type and device id.
     fn of(array: &NamedArray) -> Result<(Self, i32, i32)> {
         array.wait()?;
         if let Some(buffer) = Self::buffer(array).filter(|buffer| array.size() > 0 && buffer.is_row_major(array.ty())) {
@@ -114,7 +116,7 @@ impl Drop for Memory {
     }
 }
 
-/// An exported tensor, and all that it points to.
+/// An exported tensor, together with the data, shape and strides that it points to.
 #[repr(C)]
 struct Exported {
     managed: Managed,
@@ -122,14 +124,14 @@ struct Exported {
 }
 
 unsafe extern "C" fn delete_exported(managed: *mut Managed) {
-    // SAFETY: it is the first field of a boxed `Exported`, and its consumer deletes it once.
+    // SAFETY: `managed` is the first field of a boxed `ExportedTensor`, and the consumer calls the deleter only once.
     drop(unsafe { Box::from_raw(managed.cast::<Exported>()) });
 }
 
-/// Another library's tensor, which dropping this gives back.
+/// A tensor from another library. Dropping this calls the tensor's deleter.
 struct Imported {
     managed: NonNull<Managed>,
-    /// Its bytes, once they are known to be row-major and on the host.
+    /// The tensor's bytes. This is empty until they are known to be row-major and on the host.
     bytes: *const [u8],
 }
 
@@ -138,25 +140,38 @@ unsafe impl Send for Imported {}
 
 impl AsRef<[u8]> for Imported {
     fn as_ref(&self) -> &[u8] {
-        // SAFETY: they live, unchanged, until the deleter is called.
+        // SAFETY: the bytes stay valid and unchanged until the deleter is called.
         unsafe { &*self.bytes }
     }
 }
 
 impl Drop for Imported {
     fn drop(&mut self) {
-        // SAFETY: we own the tensor, and every version has its deleter at this place.
+        // SAFETY: we own the tensor, and every version of DLPack has the deleter at this offset.
         unsafe { (*self.managed.as_ptr()).deleter.into_iter().for_each(|delete| delete(self.managed.as_ptr())) }
     }
 }
 
 impl NamedArray {
-    /// Waits for the array, and exports it as a read-only `DLManagedTensorVersioned` whose dimensions are the axes in
-    /// their order. Whoever takes the pointer must call its deleter once; in Python it goes in a capsule named
-    /// `dltensor_versioned`.
+    /// Waits until the array is computed, and exports it as a read-only `DLManagedTensorVersioned` whose dimensions are
+    /// the axes in their current order. The consumer of the pointer must call its deleter exactly once. In Python, the
+    /// pointer goes into a capsule named `dltensor_versioned`.
     ///
-    /// On the CPU and on CUDA it shares the array's memory. An array on another platform, or one that is split among
-    /// devices, is copied to the host.
+    /// On the CPU and on CUDA the tensor shares the array's memory. An array on another platform, or a sharded array,
+    /// is copied to the host.
+    ///
+    /// ```
+    /// # use axtree::prelude::*;
+    /// let tensor = NamedArray::from_slice(&[1, 2, 3], [("i", 3)])?.to_dlpack()?;
+    /// // SAFETY: the tensor is valid and computed, and nothing else deletes it.
+    /// let x = unsafe { NamedArray::from_dlpack(tensor, &["time"]) }?;
+    /// assert_eq!(x.to_string(), "i32[time=3] [1, 2, 3]");
+    /// # Ok::<(), axtree::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// - [`DType`](crate::ErrorKind::DType) if the array holds random keys.
+    /// - The errors of [`to_host`](Self::to_host).
     #[track_caller]
     pub fn to_dlpack(&self) -> Result<NonNull<c_void>> {
         operation("to_dlpack", || {
@@ -186,15 +201,23 @@ impl NamedArray {
         })
     }
 
-    /// Takes over a `DLManagedTensorVersioned`, with one of `names` for each dimension. Its deleter is called once, on
-    /// any thread, also if this fails.
+    /// Takes ownership of a `DLManagedTensorVersioned`. `names` has one axis name for each dimension. The tensor's
+    /// deleter is called exactly once, on any thread, even if this function fails. See the example of
+    /// [`to_dlpack`](Self::to_dlpack).
     ///
-    /// The CPU reads a row-major tensor in place, as [`from_bytes`](Self::from_bytes) does, and copies any other. A
-    /// tensor on a CUDA device must be row-major, and is copied within that device.
+    /// The CPU reads a row-major tensor in place, as [`from_bytes`](Self::from_bytes) does, and copies any other
+    /// tensor. A tensor on a CUDA device must be row-major, and is copied within that device.
+    ///
+    /// # Errors
+    /// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the tensor is not of DLPack version 1 or has a
+    ///   negative size, or if it is on a GPU and either is not row-major or is imported inside `jit`.
+    /// - [`DType`](crate::ErrorKind::DType) if no dtype matches its elements, or a boolean is neither 0 nor 1.
+    /// - [`Axis`](crate::ErrorKind::Axis) unless `names` has one distinct, non-empty name for each dimension.
+    /// - [`Device`](crate::ErrorKind::Device) if the tensor is on a device that axtree is not using.
     ///
     /// # Safety
-    /// `tensor` must be valid as `dlpack.h` says, and nothing else may delete it. Its elements must be computed already,
-    /// and must not change until the deleter is called.
+    /// `tensor` must be valid as `dlpack.h` specifies, and nothing else may delete it. Its elements must already be
+    /// computed, and must not change until the deleter is called.
     #[track_caller]
     pub unsafe fn from_dlpack(tensor: NonNull<c_void>, names: &[&str]) -> Result<Self> {
         let imported = Imported { managed: tensor.cast(), bytes: &[] };
@@ -206,7 +229,7 @@ impl NamedArray {
 /// # Safety
 /// As for [`NamedArray::from_dlpack`].
 unsafe fn import(mut imported: Imported, names: &[&str]) -> Result<NamedArray> {
-    // SAFETY: every version begins with its number.
+    // SAFETY: every version of the struct begins with its version number.
     let major = unsafe { (*imported.managed.as_ptr()).major_version };
     ensure!(major == 1, InvalidArgument, "the tensor has DLPack version {major}, but axtree reads only version 1");
     // SAFETY: the tensor is valid and of this version.
@@ -277,7 +300,7 @@ unsafe fn import(mut imported: Imported, names: &[&str]) -> Result<NamedArray> {
         }
         CUDA => {
             ensure!(is_row_major, InvalidArgument, "a tensor on a GPU must be row-major; make it contiguous first");
-            // SAFETY: as above.
+            // SAFETY: the tensor is row-major, and lives until this function returns.
             unsafe { copy_on_gpu(ty, device_id, first) }
         }
         _ => bail!(
@@ -288,10 +311,12 @@ unsafe fn import(mut imported: Imported, names: &[&str]) -> Result<NamedArray> {
     }
 }
 
-/// XLA would write into memory that is donated to it, so an array cannot be a view of another library's.
+/// Copies another library's GPU tensor within its device. An array cannot simply be a view of that memory, because XLA
+/// would overwrite it if the array were donated.
 ///
 /// # Safety
-/// A finished, row-major `ty` must lie at `address` on the GPU that CUDA calls `ordinal`, until this returns.
+/// Until this function returns, `address` must point to computed, row-major data of type `ty` on the GPU that has the
+/// CUDA device number `ordinal`.
 unsafe fn copy_on_gpu(ty: Type, ordinal: i32, address: *mut c_void) -> Result<NamedArray> {
     ensure!(
         !is_tracing(),
@@ -304,7 +329,7 @@ unsafe fn copy_on_gpu(ty: Type, ordinal: i32, address: *mut c_void) -> Result<Na
     let Some(device) = (0..client.devices.len()).find(is_its_device) else {
         bail!(Device, "the tensor is on CUDA device {ordinal}, which axtree is not using; move it to the CPU first");
     };
-    // SAFETY: the caller's promise. The view is only read, by a program that is waited for.
+    // SAFETY: the caller's promise. The view is only read, by a program that finishes before this function returns.
     let view = unsafe { Buffer::view_of(client, &client.devices[device], &ty, address) }?;
     let view = NamedArray::from_storage(
         ty,

@@ -1,4 +1,4 @@
-//! Arrays that take over the user's memory, and views of an array's.
+//! Creating arrays from the user's memory, and reading an array's memory, without copies.
 
 use std::any::Any;
 use std::borrow::Cow;
@@ -12,15 +12,20 @@ use crate::runtime::Storage;
 use crate::trace::NamedArray;
 
 impl NamedArray {
-    /// Takes row-major `data`. On the CPU its memory becomes the array's, and no more is allocated.
+    /// Creates an array that takes ownership of row-major `data`. On the CPU the vector's memory becomes the array's
+    /// buffer, so no second buffer is allocated. See the example of [`view`](Self::view).
     ///
-    /// XLA needs an address that is a multiple of 64. If the vector has another, its elements are moved up in place.
+    /// XLA needs an address that is a multiple of 64. If the vector is not aligned like that, its elements are shifted
+    /// within the vector.
+    ///
+    /// # Errors
+    /// The same as for [`from_slice`](Self::from_slice).
     #[track_caller]
     pub fn from_vec<T: Element>(data: Vec<T>, axes: impl Axes) -> Result<Self> {
         operation("from_vec", || Self::adopted(type_of(&data, axes)?, data))
     }
 
-    /// An array of a `ty` whose bytes are those of `data`.
+    /// An array of type `ty` that takes over the memory of `data`. A scalar is copied instead.
     pub(super) fn adopted<T: Element>(ty: Type, data: Vec<T>) -> Result<Self> {
         match ty.axes().is_empty() {
             true => Self::uploaded(ty, bytemuck::cast_slice(&data)),
@@ -28,11 +33,12 @@ impl NamedArray {
         }
     }
 
-    /// Takes the row-major, little-endian `bytes` of elements of any `dtype`, from whatever owns them: a `Vec<u8>`, a
-    /// mapped file, an `Arc<[u8]>`.
+    /// Creates an array of any `dtype` from row-major, little-endian `bytes`. It takes ownership of whatever holds the
+    /// bytes, such as a `Vec<u8>`, a memory-mapped file or an `Arc<[u8]>`.
     ///
-    /// A `Vec<u8>` is taken as by [`from_vec`](Self::from_vec). The CPU reads the bytes of any other owner in place if
-    /// their address is a multiple of 64, never writes them, and drops the owner when it is done with them.
+    /// A `Vec<u8>` is taken over as in [`from_vec`](Self::from_vec). With any other owner, the CPU reads the bytes in
+    /// place if their address is a multiple of 64. It never writes to them, and drops the owner once they are no longer
+    /// needed.
     ///
     /// ```
     /// use axtree::prelude::*;
@@ -41,6 +47,12 @@ impl NamedArray {
     /// assert_eq!(x.cast(DType::F32)?.to_vec::<f32>()?, [1.0, 2.0]);
     /// # Ok::<(), axtree::Error>(())
     /// ```
+    ///
+    /// # Errors
+    /// - [`Axis`](crate::ErrorKind::Axis) if the number of bytes does not match `axes` and `dtype`, or a name is empty
+    ///   or repeated.
+    /// - [`DType`](crate::ErrorKind::DType) if `dtype` is `Bool` and a byte is neither 0 nor 1.
+    /// - [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if the array does not fit on the device.
     #[track_caller]
     pub fn from_bytes(mut bytes: impl AsRef<[u8]> + Send + 'static, axes: impl Axes, dtype: DType) -> Result<Self> {
         operation("from_bytes", || {
@@ -54,7 +66,7 @@ impl NamedArray {
         })
     }
 
-    /// An array of a `ty` whose bytes are those of `owner`.
+    /// An array of type `ty` that reads the bytes of `owner` in place where it can. A scalar is copied instead.
     pub(super) fn sharing(ty: Type, owner: impl AsRef<[u8]> + Send + 'static) -> Result<Self> {
         match ty.axes().is_empty() {
             true => Self::uploaded(ty, owner.as_ref()),
@@ -62,9 +74,10 @@ impl NamedArray {
         }
     }
 
-    /// Waits for the array, and gives its elements in row-major order. `T` must be its own element type.
+    /// Waits until the array is computed, and returns its elements in row-major order, without a copy if possible.
     ///
-    /// On the CPU they are borrowed from the array. They are copied if it is on an accelerator, or split among devices.
+    /// On the CPU the elements are borrowed from the array. They are copied if the array is on an accelerator or is
+    /// sharded.
     ///
     /// ```
     /// use axtree::prelude::*;
@@ -73,6 +86,9 @@ impl NamedArray {
     /// assert_eq!(x.square()?.view::<f32>()?.iter().sum::<f32>(), 14.0);
     /// # Ok::<(), axtree::Error>(())
     /// ```
+    ///
+    /// # Errors
+    /// The same as for [`to_vec`](Self::to_vec).
     #[track_caller]
     pub fn view<T: Element>(&self) -> Result<Cow<'_, [T]>> {
         operation("view", || {

@@ -1,4 +1,5 @@
-//! Data in and out: memory that changes hands or is shared, and the arrays of other libraries.
+//! Moving data in and out of arrays: taking over or sharing the user's memory, and converting the arrays of other
+//! libraries.
 
 mod dlpack;
 mod memory;
@@ -11,7 +12,7 @@ mod npy;
 use crate::error::Result;
 use crate::origin::Origin;
 
-/// Puts the name of an operation, and the line of its caller, on any error.
+/// Runs `work`, and labels any error with `name` and the caller's line.
 #[track_caller]
 fn operation<R>(name: &'static str, work: impl FnOnce() -> Result<R>) -> Result<R> {
     let _origin = Origin::enter_caller();

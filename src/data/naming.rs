@@ -1,4 +1,4 @@
-//! Giving names to the dimensions of another library's array.
+//! Naming the dimensions of another library's array.
 
 use crate::axis::{Axis, Type};
 use crate::dtype::DType;

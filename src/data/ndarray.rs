@@ -9,8 +9,8 @@ use crate::error::{Error, Result};
 use crate::trace::NamedArray;
 
 impl NamedArray {
-    /// An `ndarray` array or view of any layout, with one of `names` for each dimension. An owned array in the standard
-    /// layout is taken as by [`from_vec`](Self::from_vec); any other is copied.
+    /// Converts an `ndarray` array or view of any layout. `names` has one axis name for each dimension. An owned array
+    /// in the standard layout is taken over as in [`from_vec`](Self::from_vec), and any other array is copied.
     ///
     /// ```
     /// use axtree::prelude::*;
@@ -19,6 +19,10 @@ impl NamedArray {
     /// assert_eq!(x.to_ndarray::<i32>(&["column", "row"])?[[2, 0]], 3);
     /// # Ok::<(), axtree::Error>(())
     /// ```
+    ///
+    /// # Errors
+    /// - [`Axis`](crate::ErrorKind::Axis) unless `names` has one distinct, non-empty name for each dimension.
+    /// - [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if the array does not fit on the device.
     #[track_caller]
     pub fn from_ndarray<T: Element, S: Data<Elem = T>>(
         array: ArrayBase<S, impl Dimension>,
@@ -31,7 +35,7 @@ impl NamedArray {
             }
             match array.try_into_owned_nocopy() {
                 Ok(owned) => {
-                    // An array that was sliced in place still owns the elements around its own.
+                    // An array that was sliced in place still owns the elements outside the slice.
                     let (mut elements, first) = owned.into_raw_vec_and_offset();
                     elements.drain(..first.unwrap_or(0));
                     elements.truncate(ty.len());
@@ -42,8 +46,13 @@ impl NamedArray {
         })
     }
 
-    /// The elements as an `ndarray` array whose dimensions are the axes `names`, in that order. They are borrowed where
-    /// [`view`](Self::view) borrows them; `into_owned` copies them then.
+    /// Converts to an `ndarray` array whose dimensions are the axes `names`, in that order. It borrows the elements
+    /// whenever [`view`](Self::view) does; call `into_owned` on the result to copy them. See the example of
+    /// [`from_ndarray`](Self::from_ndarray).
+    ///
+    /// # Errors
+    /// - [`Axis`](crate::ErrorKind::Axis) unless `names` lists every axis exactly once.
+    /// - The errors of [`to_vec`](Self::to_vec).
     #[track_caller]
     pub fn to_ndarray<T: Element>(&self, names: &[&str]) -> Result<CowArray<'_, T, IxDyn>> {
         operation("to_ndarray", || {

@@ -1,4 +1,4 @@
-//! NumPy's `.npy` files. The `npyz` crate reads and writes the header, and the elements are moved in bulk.
+//! NumPy's `.npy` files. The `npyz` crate reads and writes the header, and this module transfers the elements in bulk.
 
 use std::path::Path;
 
@@ -16,15 +16,16 @@ use crate::store::span::Span;
 use crate::store::text::{Plain, shown};
 use crate::trace::NamedArray;
 
-/// NumPy's own limit.
+/// The limit on the size of a header, which is the same as NumPy's.
 const MAX_HEADER_BYTES: u64 = 10_000;
 
+/// The dtypes that NumPy has too.
 const TYPES: [DType; 12] = {
     use DType::*;
     [Bool, I8, I16, I32, I64, U8, U16, U32, U64, F16, F32, F64]
 };
 
-/// NumPy's letter for the kind of `dtype`, if it has that type.
+/// NumPy's type character for `dtype`, or `None` if NumPy has no such dtype.
 fn kind(dtype: DType) -> Option<TypeChar> {
     match dtype.class() {
         Class::Bool => Some(TypeChar::Bool),
@@ -36,8 +37,26 @@ fn kind(dtype: DType) -> Option<TypeChar> {
 }
 
 impl NamedArray {
-    /// Reads a `.npy` file of bools, integers or floats, in either byte order and either layout, with one of `names` for
-    /// each dimension.
+    /// Reads a `.npy` file of booleans, integers or floats, in either byte order and in C or Fortran order. `names` has
+    /// one axis name for each dimension.
+    ///
+    /// ```
+    /// # use axtree::prelude::*;
+    /// # let folder = tempfile::tempdir().unwrap();
+    /// # let path = folder.path().join("x.npy");
+    /// NamedArray::from_slice(&[1, 2, 3, 4], [("i", 2), ("j", 2)])?.save_npy(&path)?;
+    /// let x = NamedArray::load_npy(&path, &["row", "column"])?;
+    /// assert_eq!(x.to_string(), "i32[row=2, column=2] [[1, 2], [3, 4]]");
+    /// # Ok::<(), axtree::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// - [`Io`](crate::ErrorKind::Io) if the file cannot be read.
+    /// - [`Checkpoint`](crate::ErrorKind::Checkpoint) if it is not a `.npy` file, has a corrupt header, or is
+    ///   truncated.
+    /// - [`DType`](crate::ErrorKind::DType) if its elements are of another type, such as records, complex numbers or
+    ///   pickled objects.
+    /// - [`Axis`](crate::ErrorKind::Axis) unless `names` has one distinct, non-empty name for each dimension.
     #[track_caller]
     pub fn load_npy(path: impl AsRef<Path>, names: &[&str]) -> Result<Self> {
         operation("load_npy", || {
@@ -47,8 +66,14 @@ impl NamedArray {
         })
     }
 
-    /// Writes the array as a `.npy` file, whole or not at all. The format has no names: the dimensions are the axes in
-    /// their order. NumPy has no bf16 and no 8-bit floats, so cast those first.
+    /// Writes the array to a `.npy` file atomically, so a failure leaves no partial file. The format has no axis names:
+    /// its dimensions are the axes in their current order. See the example of [`load_npy`](Self::load_npy).
+    ///
+    /// # Errors
+    /// - [`DType`](crate::ErrorKind::DType) for bf16, 8-bit floats and keys, which NumPy does not have. Cast such
+    ///   floats first.
+    /// - [`Io`](crate::ErrorKind::Io) if the file cannot be written.
+    /// - The errors of [`to_host`](Self::to_host).
     #[track_caller]
     pub fn save_npy(&self, path: impl AsRef<Path>) -> Result<()> {
         operation("save_npy", || {
@@ -71,7 +96,8 @@ impl NamedArray {
     }
 }
 
-/// All the text that the header says it has, if the `opening` of the file holds that much.
+/// The text of the header, or `None` if `opening`, the first bytes of the file, is shorter than the header claims to
+/// be.
 fn header_text(opening: &[u8]) -> Option<&[u8]> {
     // The length follows the version. It has two bytes in version 1, and four in later ones.
     let start = if *opening.get(6)? == 1 { 10 } else { 12 };
@@ -79,7 +105,7 @@ fn header_text(opening: &[u8]) -> Option<&[u8]> {
     opening[start..].get(..len)
 }
 
-/// The header, and the rest of the file.
+/// Parses the header, and returns it with the part of the file that follows it.
 fn header(file: &Span) -> Result<(NpyHeader, Span)> {
     let opening = file.part(0, file.len().min(MAX_HEADER_BYTES)).read()?;
     ensure!(
@@ -92,7 +118,8 @@ fn header(file: &Span) -> Result<(NpyHeader, Span)> {
         Checkpoint,
         "this is not a .npy file: it does not start with NumPy's magic bytes"
     );
-    // The crate would recurse without a bound into brackets, and overflow as it multiplies the sizes.
+    // The text is checked before `npyz` parses it, because that crate recurses into brackets without a limit, and
+    // overflows when it multiplies huge sizes.
     let text = header_text(&opening)
         .ok_or_else(|| err!(Checkpoint, "its header is damaged, or too long: the limit is {MAX_HEADER_BYTES} bytes"))?;
     let text: String = text.iter().map(|&byte| char::from(byte)).collect();
@@ -111,6 +138,7 @@ fn header(file: &Span) -> Result<(NpyHeader, Span)> {
     Ok((header, file.part(start, file.len() - start)))
 }
 
+/// Reads the array in a `.npy` file onto the device.
 fn read(file: &Span, names: &[&str]) -> Result<NamedArray> {
     let (header, data) = header(file)?;
     let found = match header.dtype() {
@@ -130,7 +158,7 @@ fn read(file: &Span, names: &[&str]) -> Result<NamedArray> {
     })?;
     let ty = named(&header.shape().iter().map(|&size| size as usize).collect::<Vec<_>>(), names, dtype)?;
     let (needed, found) = (ty.bytes() as u64, data.len());
-    // NumPy too reads the first of several arrays that were written to one file.
+    // Extra bytes are allowed: if several arrays were written to one file, NumPy also reads just the first.
     ensure!(
         needed <= found,
         Checkpoint,

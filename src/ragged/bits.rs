@@ -5,9 +5,11 @@ use crate::error::Result;
 use crate::ir::Binary::{Add, And, Mul, ShiftLeft, ShiftRight, Sub};
 use crate::trace::{NamedArray, constant};
 
+/// The number of bits in a word.
 pub(super) const BITS: usize = 32;
 
-/// Words that hold, in each field of 2, of 4 and of 8 bits, how many of its bits were set.
+/// The stages of a parallel population count: words in which each field of 2, 4 and 8 bits holds the number of bits
+/// that were set in that field.
 fn field_counts(words: &NamedArray) -> Result<[NamedArray; 3]> {
     let pairs = words.binary(Sub, &words.with(ShiftRight, 1)?.with(And, 0x5555_5555)?)?;
     let nibbles = pairs.with(And, 0x3333_3333)?.binary(Add, &pairs.with(ShiftRight, 2)?.with(And, 0x3333_3333)?)?;
@@ -21,7 +23,7 @@ pub(super) fn ones(words: &NamedArray) -> Result<NamedArray> {
     bytes.with(Mul, 0x0101_0101)?.with(ShiftRight, 24)?.convert(DType::I32)
 }
 
-/// The place of each word's set bit that has `rank` others below it, found by halving.
+/// For each word, the position of the set bit that has `rank` set bits below it. It is found by binary search.
 pub(super) fn place_of(words: &NamedArray, rank: &NamedArray) -> Result<NamedArray> {
     let [pairs, nibbles, bytes] = field_counts(words)?;
     let halves = bytes.binary(Add, &bytes.with(ShiftRight, 8)?)?.with(And, 0x00ff_00ff)?;
@@ -35,7 +37,7 @@ pub(super) fn place_of(words: &NamedArray, rank: &NamedArray) -> Result<NamedArr
     Ok(place)
 }
 
-/// For each position among all bits, which word it is in, and the word with only its own bit set.
+/// For each bit position, the index of the word that contains it, and a word with only that bit set.
 pub(super) fn locate(positions: &NamedArray) -> Result<[NamedArray; 2]> {
     let place = positions.with(And, BITS - 1)?.convert(DType::U32)?;
     Ok([positions.with(ShiftRight, BITS.ilog2())?, constant(DType::U32, 1)?.binary(ShiftLeft, &place)?])

@@ -1,4 +1,4 @@
-//! Making lists from vectors, offsets, bounds and padded arrays.
+//! Building ragged arrays from vectors, offsets, bounds and padded arrays.
 
 use super::capacity::{lengthened, room_for, rounded};
 use super::checks::{integer_vector, positions, visible};
@@ -13,13 +13,18 @@ use crate::trace::{NamedArray, iota};
 use crate::transform::fused_tree;
 use crate::tree::{Tree, common_axis, leaves, tree_map};
 
-/// A size that [`room_for`] has accepted, as an argument: a constant would compile for each value.
+/// A size that [`capacity_for`] has accepted, as an i32 scalar. It is passed to programs as an argument, because a
+/// constant would cause a compilation for each value.
 pub(super) fn count(size: usize) -> NamedArray {
     NamedArray::scalar(size as i32)
 }
 
 impl Ragged<NamedArray> {
-    /// Copies nested vectors to the device. The axes are called `list` and `element`.
+    /// Copies nested vectors to the device. The axes are called `list` and `element`. See the example of [`Ragged`].
+    ///
+    /// # Errors
+    /// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if there are more than 1,879,048,192 lists or elements.
+    /// - [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if they do not fit in memory.
     #[track_caller]
     pub fn from_vecs<E: Element>(vectors: &[impl AsRef<[E]>]) -> Result<Self> {
         named("from_vecs", || {
@@ -52,10 +57,10 @@ impl Ragged<NamedArray> {
 }
 
 impl<T: Tree + Clone> Ragged<T> {
-    /// List `i` holds the rows of `content` along `axis` from `offsets[i]` up to `offsets[i + 1]`.
+    /// Builds lists from offsets: list `i` holds the rows `offsets[i]..offsets[i + 1]` of `content` along `axis`.
     ///
-    /// The offsets are integers of any type that never decrease, and need not start at 0 or reach
-    /// the end. Their axis gives its name to that of the lists.
+    /// The offsets may have any integer dtype. They need not start at 0 or reach the end of the content. The list axis
+    /// gets the name of their axis.
     ///
     /// ```
     /// # use axtree::{Ragged, prelude::*};
@@ -65,6 +70,13 @@ impl<T: Tree + Clone> Ragged<T> {
     /// assert_eq!(events.to_vecs::<i32>()?, [vec![1, 2], vec![], vec![3]]);
     /// # Ok::<(), axtree::Error>(())
     /// ```
+    ///
+    /// # Errors
+    /// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if there are no offsets, or an offset is out of range
+    ///   or less than the one before it.
+    /// - [`Axis`](crate::ErrorKind::Axis) unless `offsets` has exactly one axis, and every leaf of `content` has `axis`
+    ///   and lacks the axis of the offsets.
+    /// - [`DType`](crate::ErrorKind::DType) if the offsets are not integers.
     #[track_caller]
     pub fn from_offsets(offsets: &NamedArray, content: &T, axis: &str) -> Result<Self> {
         named("from_offsets", || {
@@ -94,8 +106,24 @@ impl<T: Tree + Clone> Ragged<T> {
         })
     }
 
-    /// List `i` holds the rows of `content` along `axis` from `starts[i]` up to `stops[i]`. The
+    /// Builds lists from their bounds: list `i` holds the rows `starts[i]..stops[i]` of `content` along `axis`. The
     /// lists may overlap, leave gaps, and come in any order.
+    ///
+    /// ```
+    /// # use axtree::{Ragged, prelude::*};
+    /// let starts = NamedArray::from_slice(&[1, 0], [("window", 2)])?;
+    /// let stops = NamedArray::from_slice(&[3, 2], [("window", 2)])?;
+    /// let tokens = NamedArray::from_slice(&[7, 8, 9], [("position", 3)])?;
+    /// let windows = Ragged::from_starts_stops(&starts, &stops, &tokens, "position")?;
+    /// assert_eq!(windows.to_vecs::<i32>()?, [[8, 9], [7, 8]]);
+    /// # Ok::<(), axtree::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if a list starts after its stop, or is out of range.
+    /// - [`Axis`](crate::ErrorKind::Axis) unless `starts` and `stops` have the same single axis, and every leaf of
+    ///   `content` has `axis` and lacks the axis of the bounds.
+    /// - [`DType`](crate::ErrorKind::DType) if the bounds are not integers.
     #[track_caller]
     pub fn from_starts_stops(starts: &NamedArray, stops: &NamedArray, content: &T, axis: &str) -> Result<Self> {
         named("from_starts_stops", || {
@@ -120,8 +148,22 @@ impl<T: Tree + Clone> Ragged<T> {
         })
     }
 
-    /// List `i` holds the first `lengths[i]` entries along `axis` of row `i` of `padded`, whose
-    /// leaves have both `axis` and the axis of `lengths`.
+    /// Builds lists from a padded batch: list `i` holds the first `lengths[i]` entries along `axis` of row `i` of
+    /// `padded`.
+    ///
+    /// ```
+    /// # use axtree::{Ragged, prelude::*};
+    /// let padded = NamedArray::from_slice(&[1, 2, 3, 0], [("batch", 2), ("position", 2)])?;
+    /// let lengths = NamedArray::from_slice(&[2, 1], [("batch", 2)])?;
+    /// assert_eq!(Ragged::from_padded(&padded, &lengths, "position")?.to_vecs::<i32>()?, [vec![1, 2], vec![3]]);
+    /// # Ok::<(), axtree::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if a length is negative or larger than `axis`.
+    /// - [`Axis`](crate::ErrorKind::Axis) unless `lengths` has exactly one axis, other than `axis`, and every leaf of
+    ///   `padded` has both axes.
+    /// - [`DType`](crate::ErrorKind::DType) if the lengths are not integers.
     #[track_caller]
     pub fn from_padded(padded: &T, lengths: &NamedArray, axis: &str) -> Result<Self> {
         named("from_padded", || {
@@ -152,7 +194,8 @@ impl<T: Tree + Clone> Ragged<T> {
         })
     }
 
-    /// `bounds` gives starts and stops of any integer type, at the capacity of the lists.
+    /// Builds `len` lists over `content`. `bounds` returns their starts and stops, of any integer dtype and already
+    /// padded to the capacity of the list axis.
     fn from_bounds(
         len: usize,
         content: &T,
@@ -167,7 +210,8 @@ impl<T: Tree + Clone> Ragged<T> {
         })
     }
 
-    /// Bounds that were traced are still unchecked, so a list that is not within `rows` is missing.
+    /// Builds `len` lists from i32 bounds. Traced bounds could not be checked on the host, so a list that is not within
+    /// `rows` is marked as missing.
     fn bounded(len: usize, content: T, rows: Axis, starts: &NamedArray, stops: &NamedArray) -> Result<Self> {
         let (lists, len) = (starts.axes()[0], count(len));
         let sound = ((starts.ge(starts.constant(0))? & starts.le(stops))? & stops.le(count(rows.size)))?;

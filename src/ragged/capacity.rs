@@ -1,4 +1,4 @@
-//! Rounding sizes up, so that data of many sizes shares few programs.
+//! Rounding sizes up to capacities, so that data of many sizes needs only a few compiled programs.
 
 use super::{MISSING, Ragged, named};
 use crate::axis::{Axis, Name};
@@ -8,32 +8,34 @@ use crate::runtime::Storage;
 use crate::trace::{NamedArray, concatenate, constant, fused, is_tracing};
 use crate::tree::{Tree, tree_map};
 
-/// The greatest rounded size whose positions are i32 values.
+/// The largest capacity whose indices fit an i32.
 const MOST: usize = 7 << 28;
 const LEAST: usize = 32;
-/// Up to here spare room costs less than a compilation, so the steps are wide.
+/// Up to this size, unused capacity costs less than a compilation, so capacities are whole powers of two.
 pub(super) const SMALL: usize = 1 << 14;
 
-/// A power of two while it is small, and then one of four steps from each to the next.
+/// Rounds `size` up to a power of two if it is small. Larger sizes are rounded to one of four equal steps between
+/// consecutive powers of two.
 pub(super) fn rounded(size: usize) -> usize {
     if size <= SMALL { size.next_power_of_two() } else { size.next_multiple_of(1 << (size.ilog2() - 2)) }
 }
 
-/// `array`, kept out of the loops that use it if it is large enough for that to repay the compilation.
+/// Keeps XLA from fusing `array` into the loops that use it, if it is large enough to repay the longer compilation.
 pub(super) fn apart(array: NamedArray) -> Result<NamedArray> {
     if array.size() > SMALL / 32 { array.materialized() } else { Ok(array) }
 }
 
-/// The axis with room for `size` lists or elements.
+/// An axis called `name` whose size is the capacity for `size` lists or elements.
 pub(super) fn room_for(name: Name, size: usize) -> Result<Axis> {
     ensure!(size <= MOST, InvalidArgument, "`{name}` would have {size} entries; the limit is {MOST}");
     Ok(name.sized(rounded(size.max(LEAST))))
 }
 
-/// `array` lengthened to `axis` with the integer `fill`, or with cleared bits for 0.
+/// Pads `array` at the end to the size of `axis`, with the integer `fill`. A `fill` of 0 means zero bits, which works
+/// for every dtype.
 ///
-/// Outside a trace the bytes are copied through the host, since XLA would compile a program for
-/// each size that came in. An array in shards stays in them.
+/// Outside a trace the bytes are copied through the host, because XLA would compile a program for each input size. A
+/// sharded array is padded on its devices, and stays sharded.
 pub(super) fn lengthened(array: &NamedArray, axis: Axis, fill: i32) -> Result<NamedArray> {
     let (old, ty) = (array.axis(axis.name())?, array.ty().resized(axis)?);
     if old == axis {
@@ -65,8 +67,20 @@ pub(super) fn lengthened(array: &NamedArray, axis: Axis, fill: i32) -> Result<Na
 }
 
 impl<T: Tree + Clone> Ragged<T> {
-    /// The same lists, with room for at least this many lists and elements. Batches that are all
-    /// given the room of the largest share one compiled program.
+    /// The same lists, with capacity for at least this many lists and elements. If every batch is given the capacity of
+    /// the largest, they all share one compiled program.
+    ///
+    /// ```
+    /// # use axtree::{Ragged, prelude::*};
+    /// let lists = Ragged::from_vecs(&[[1, 2]])?.with_capacity(100, 1000)?;
+    /// assert_eq!((lists.list_axis()?.size(), lists.element_axis()?.size()), (128, 1024));
+    /// assert_eq!(lists.len()?, 1);
+    /// # Ok::<(), axtree::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if either number exceeds 1,879,048,192.
+    /// - [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if the padded arrays do not fit in memory.
     #[track_caller]
     pub fn with_capacity(&self, lists: usize, elements: usize) -> Result<Self> {
         named("with_capacity", || {

@@ -1,4 +1,4 @@
-//! Looking at the values of offsets and indices, where there are any to see.
+//! Validating offsets and indices, as far as their values are known.
 
 use crate::axis::Axis;
 use crate::dtype::{DType, Number};
@@ -6,7 +6,7 @@ use crate::error::{ErrorKind, Result, bail, ensure};
 use crate::ir::Binary;
 use crate::trace::{NamedArray, fused, is_tracing};
 
-/// The only axis of `array`, which holds integers.
+/// Checks that `array` holds integers along exactly one axis, and returns that axis. `what` names the array in errors.
 pub(super) fn integer_vector(what: &str, array: &NamedArray) -> Result<Axis> {
     ensure!(array.dtype().is_integer(), DType, "the {what} must be integers, not {}", array.ty());
     match array.axes() {
@@ -15,7 +15,7 @@ pub(super) fn integer_vector(what: &str, array: &NamedArray) -> Result<Axis> {
     }
 }
 
-/// The values of an integer array, or none at all if it is traced or a shape alone.
+/// The values of an integer array. The iterator is empty if the array is a tracer or a placeholder.
 pub(super) fn visible(array: &NamedArray) -> Result<impl Iterator<Item = i128>> {
     let (dtype, width) = (array.dtype(), array.dtype().size());
     let bytes = match array.read() {
@@ -28,16 +28,17 @@ pub(super) fn visible(array: &NamedArray) -> Result<impl Iterator<Item = i128>> 
     }))
 }
 
-/// Integers of any type as i32 positions. One that is too large stays beyond every capacity, and
-/// a negative one stays negative.
+/// Converts integers of any dtype to i32 indices. An index that is too large stays beyond every capacity, and a
+/// negative index stays negative.
 pub(super) fn positions(array: &NamedArray) -> Result<NamedArray> {
     let (least, greatest) = array.dtype().integer_range();
     let array = if greatest > i32::MAX.into() { array.with(Binary::Min, i32::MAX)? } else { array.clone() };
     if least < i32::MIN.into() { array.with(Binary::Max, -1)? } else { array }.convert(DType::I32)
 }
 
-/// Finds on the device the first true flag along an axis, and gives the i32 details that stand
-/// beside it. Inside a trace it finds nothing.
+/// Runs a check on the device. `check` returns flags along one axis that are true for each violation, and `N` arrays of
+/// details for the message. The result is the details at the first true flag, or `None` if there is no such flag.
+/// Inside a trace nothing is checked.
 pub(super) fn first_fault<const N: usize>(
     faults: impl FnOnce() -> Result<(NamedArray, [NamedArray; N])>,
 ) -> Result<Option<[i32; N]>> {

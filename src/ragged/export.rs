@@ -1,4 +1,4 @@
-//! Turning lists back into vectors, offsets and padded arrays.
+//! Converting ragged arrays back to vectors, offsets and padded arrays.
 
 use super::checks::first_fault;
 use super::take::masked_rows;
@@ -13,10 +13,13 @@ use crate::trace::{NamedArray, concatenate, iota};
 use crate::tree::Tree;
 
 impl Ragged<NamedArray> {
-    /// Waits for the lists, and copies them to the host. A missing list is empty. If the elements
-    /// have axes of their own, each list is flat and row-major.
+    /// Waits until the lists are computed, and copies them to the host. A missing list becomes an empty vector. If the
+    /// elements have axes themselves, each list is flattened in row-major order. See the example of [`Ragged`].
     ///
-    /// For lists of records, [`map`](Self::map) to one field first.
+    /// For lists of records, first use [`map`](Self::map) to select one field.
+    ///
+    /// # Errors
+    /// The same as for [`NamedArray::to_vec`].
     #[track_caller]
     pub fn to_vecs<E: Element>(&self) -> Result<Vec<Vec<E>>> {
         named("to_vecs", || {
@@ -43,7 +46,8 @@ impl Ragged<NamedArray> {
 }
 
 impl Ragged<Masked<NamedArray>> {
-    /// As [`to_vecs`](Ragged::to_vecs), with `None` for each missing element.
+    /// Like [`to_vecs`](Ragged::to_vecs), with `None` for each missing element. See the example of
+    /// [`take_elements`](Ragged::take_elements).
     #[track_caller]
     pub fn to_options<E: Element>(&self) -> Result<Vec<Vec<Option<E>>>> {
         let _origin = Origin::enter_caller();
@@ -57,8 +61,13 @@ impl Ragged<Masked<NamedArray>> {
 }
 
 impl<T: Tree + Clone> Ragged<T> {
-    /// Copies to the host an array with a value for each list, such as [`sizes`](Self::sizes) or
-    /// [`sum`](Self::sum), without the spare slots. With more axes, it is row-major with the lists first.
+    /// Copies an array that has one value for each list, such as [`sizes`](Self::sizes) or [`sum`](Self::sum), to the
+    /// host, and leaves out the unused slots. If the array has more axes, the result is row-major with the list axis
+    /// first. See the example of [`Ragged`].
+    ///
+    /// # Errors
+    /// - [`Axis`](crate::ErrorKind::Axis) if `per_list` lacks the list axis at its capacity.
+    /// - The errors of [`NamedArray::to_vec`].
     #[track_caller]
     pub fn read<E: Element>(&self, per_list: &NamedArray) -> Result<Vec<E>> {
         named("read", || {
@@ -70,8 +79,17 @@ impl<T: Tree + Clone> Ragged<T> {
         })
     }
 
-    /// The i32 offsets, from 0, and the content of the [`packed`](Self::packed) lists. The offsets
-    /// of the spare slots repeat the last, and the rows after it belong to no list.
+    /// Returns the i32 offsets, which start at 0, and the content of the [`packed`](Self::packed) lists. The offsets of
+    /// unused slots repeat the last offset, and the rows after that offset belong to no list.
+    ///
+    /// ```
+    /// # use axtree::{Ragged, prelude::*};
+    /// let lists = Ragged::from_vecs(&[vec![1, -2, 3], vec![4]])?.filter(|x| x.gt(0))?;
+    /// let (offsets, content) = lists.to_offsets()?;
+    /// assert_eq!(offsets.to_vec::<i32>()?[..4], [0, 2, 3, 3]);
+    /// assert_eq!(content.to_vec::<i32>()?[..3], [1, 3, 4]);
+    /// # Ok::<(), axtree::Error>(())
+    /// ```
     #[track_caller]
     pub fn to_offsets(&self) -> Result<(NamedArray, T)> {
         let _origin = Origin::enter_caller();
@@ -83,9 +101,8 @@ impl<T: Tree + Clone> Ragged<T> {
         })
     }
 
-    /// The lists as rectangular arrays, along the list axis and `width`, padded with zeros.
-    ///
-    /// A list that is longer than `width` is an error; inside [`jit`](crate::jit) it is cut.
+    /// Converts the lists to rectangular arrays along the list axis and `width`, padded with zeros, and a mask of the
+    /// real elements.
     ///
     /// ```
     /// # use axtree::{Ragged, prelude::*};
@@ -95,12 +112,19 @@ impl<T: Tree + Clone> Ragged<T> {
     /// assert_eq!(lists.read::<bool>(&padded.present)?, [true, true, true, false]);
     /// # Ok::<(), axtree::Error>(())
     /// ```
+    ///
+    /// # Errors
+    /// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if a list is longer than `width`. Inside
+    ///   [`jit`](crate::jit) such a list is truncated instead.
+    /// - [`Axis`](crate::ErrorKind::Axis) if `width` has the name of the list axis, or of an axis that the elements
+    ///   have.
     #[track_caller]
     pub fn to_padded(&self, width: impl Into<Axis>) -> Result<Masked<T>> {
         let _origin = Origin::enter_caller();
         let width = width.into();
         let padded = self.compute("to_padded", |capacity| {
-            // Under the content's own name for it, the new axis cannot be matched with another.
+            // The new axis has the name of the element axis until the gather is done, so that the gather cannot match
+            // it with another axis of the content.
             let along = capacity.elements.name.sized(width.size);
             let place = iota(along, DType::I32)?.expanded(&[capacity.lists, along])?;
             let (rows, present) = (place.binary(Binary::Add, &self.starts)?, place.lt(self.sizes())?);

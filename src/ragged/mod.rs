@@ -1,4 +1,4 @@
-//! Lists of unequal length, computed on in XLA.
+//! Ragged arrays: lists of unequal length, with operations that run in XLA.
 
 mod bits;
 mod build;
@@ -20,11 +20,11 @@ use crate::trace::{NamedArray, iota};
 use crate::transform::{fused_tree, vmap_along};
 use crate::tree::{common_axis, leaves};
 
-/// The start and the stop of a list that is missing, and of a spare slot.
+/// The start and the stop of a missing list, and of an unused slot of the list axis.
 const MISSING: i32 = -1;
 
-/// Lists of unequal length, whose elements are the rows of a tree `T`: an array for lists of
-/// numbers, or a derived struct for lists of records.
+/// Lists of unequal length, whose elements are the rows of a tree `T`. Use an array for lists of numbers, or a derived
+/// struct for lists of records.
 ///
 /// ```
 /// use axtree::{Ragged, prelude::*};
@@ -36,15 +36,17 @@ const MISSING: i32 = -1;
 /// # Ok::<(), axtree::Error>(())
 /// ```
 ///
-/// XLA's shapes are static, so both the list axis and the element axis have a capacity that is
-/// rounded up, and the number of lists is a value. An array with a value for each list has the
-/// capacity's size; [`read`](Self::read) leaves out the spare slots.
+/// XLA's shapes are static, so the list axis and the element axis are each padded to a capacity, and the number of
+/// lists is a run-time value. An array with one value for each list therefore has the size of the capacity.
+/// [`read`](Self::read) leaves out its unused slots.
 ///
-/// A bad offset, index or size is an error. Inside [`jit`](crate::jit) values cannot be seen, and
-/// what would have been an error is missing from the result instead.
+/// The leaves of a `Ragged` are those of its content and three i32 arrays: `len`, `starts` and `stops`. A
+/// [`tree_map`](crate::tree_map) visits all of them, while [`map`](Self::map) visits only the content.
 ///
-/// The leaves are the content and three i32 arrays, `len`, `starts` and `stops`. A
-/// [`tree_map`](crate::tree_map) sees them all; [`map`](Self::map) sees the content alone.
+/// # Errors
+/// An invalid offset, index or size is an error. Inside [`jit`](crate::jit) the values are not known, so the affected
+/// list or element is missing from the result instead. The methods also fail if a tree function has changed the shapes
+/// or dtypes of `len`, `starts` or `stops`, or removed the element axis from the content.
 #[derive(Clone, Debug, Tree)]
 pub struct Ragged<T> {
     #[tree(static)]
@@ -57,17 +59,17 @@ pub struct Ragged<T> {
     content: T,
 }
 
-/// Values of which some are missing.
+/// Values together with a mask that says which of them are present.
 #[derive(Clone, Debug, Tree)]
 #[non_exhaustive]
 pub struct Masked<T> {
     /// The values, which are zero where they are missing.
     pub values: T,
-    /// True where there is a value.
+    /// True where a value is present, and false where it is missing.
     pub present: NamedArray,
 }
 
-/// The axes of a [`Ragged`] at their capacities.
+/// The list axis and the element axis of a [`Ragged`]. Their sizes are the capacities.
 #[derive(Clone, Copy)]
 struct Capacity {
     lists: Axis,
@@ -75,7 +77,8 @@ struct Capacity {
 }
 
 impl<T: Tree + Clone> Ragged<T> {
-    /// The number of lists. It waits for it, so inside [`jit`](crate::jit) use [`count`](Self::count).
+    /// The number of lists, read back from the device. That is not possible inside [`jit`](crate::jit), so use
+    /// [`count`](Self::count) there.
     #[track_caller]
     pub fn len(&self) -> Result<usize> {
         let _origin = Origin::enter_caller();
@@ -98,33 +101,36 @@ impl<T: Tree + Clone> Ragged<T> {
         &self.len
     }
 
-    /// The axis of the lists. Its size is their capacity.
+    /// The axis that indexes the lists. Its size is the capacity, which may exceed the number of lists.
     #[track_caller]
     pub fn list_axis(&self) -> Result<Axis> {
         let _origin = Origin::enter_caller();
         Ok(self.capacity()?.lists)
     }
 
-    /// The axis of the content's rows. Its size is their capacity.
+    /// The axis that indexes the rows of the content. Its size is the capacity, which may exceed the number of
+    /// elements.
     #[track_caller]
     pub fn element_axis(&self) -> Result<Axis> {
         let _origin = Origin::enter_caller();
         Ok(self.capacity()?.elements)
     }
 
-    /// The i32 number of elements in each list.
+    /// The number of elements in each list, as an i32 array. See the example of [`select`](Self::select).
     #[track_caller]
     pub fn sizes(&self) -> Result<NamedArray> {
         self.compute("sizes", |_| &self.stops - &self.starts)
     }
 
-    /// True for each list, and false for each missing list and spare slot. Both count as empty.
+    /// A boolean array that is true for each list, and false for missing lists and unused slots. Both of those count as
+    /// empty lists. See the example of [`take_lists`](Self::take_lists).
     #[track_caller]
     pub fn present(&self) -> Result<NamedArray> {
         self.compute("present", |_| self.starts.ge(self.starts.constant(0)))
     }
 
-    /// The same lists, with `f` applied to each element. `f` sees one element, and is traced once.
+    /// Applies `f` to each element, and keeps the list structure. As under `vmap`, `f` receives one element and is
+    /// traced once.
     ///
     /// ```
     /// # use axtree::{Ragged, prelude::*};
@@ -132,6 +138,10 @@ impl<T: Tree + Clone> Ragged<T> {
     /// assert_eq!(lists.map(|x| x * 10)?.to_vecs::<i32>()?, [vec![10, 20], vec![30]]);
     /// # Ok::<(), axtree::Error>(())
     /// ```
+    ///
+    /// # Errors
+    /// - [`Axis`](crate::ErrorKind::Axis) if a leaf of the result of `f` has the list axis.
+    /// - Any error that `f` returns.
     #[track_caller]
     pub fn map<U: Tree + Clone>(&self, f: impl FnOnce(&T) -> Result<U>) -> Result<Ragged<U>> {
         let _origin = Origin::enter_caller();
@@ -141,7 +151,8 @@ impl<T: Tree + Clone> Ragged<T> {
         Ok(mapped)
     }
 
-    /// No lists, with the same structure and capacities, and so the same compiled programs.
+    /// A `Ragged` with no lists, but with the same structure and capacities as this one, so that it reuses the same
+    /// compiled programs.
     #[track_caller]
     pub fn empty_like(&self) -> Result<Self> {
         self.compute("empty_like", |capacity| {
@@ -151,24 +162,25 @@ impl<T: Tree + Clone> Ragged<T> {
         })
     }
 
+    /// The same list bounds over a different content.
     fn with_content<U>(&self, content: U) -> Ragged<U> {
         let (len, starts, stops) = (self.len.clone(), self.starts.clone(), self.stops.clone());
         Ragged { list: self.list, element: self.element, len, starts, stops, content }
     }
 
-    /// These bounds for the lists that are `present`; the others are missing.
+    /// Sets the bounds of the lists that are `present`, and marks all other lists as missing.
     fn with_bounds(self, present: &NamedArray, starts: &NamedArray, stops: &NamedArray) -> Result<Self> {
         let missing = starts.constant(MISSING)?;
         Ok(Self { starts: present.select(starts, &missing)?, stops: present.select(stops, &missing)?, ..self })
     }
 
-    /// Runs an operation as one program, and puts its name on any error.
+    /// Runs `work` as one fused program, and labels any error with `name`.
     #[track_caller]
     fn compute<R: Tree>(&self, name: &str, work: impl FnOnce(Capacity) -> Result<R>) -> Result<R> {
         named(name, || fused_tree(|| work(self.capacity()?)))
     }
 
-    /// Checks the shapes, which any tree function may have changed.
+    /// The two capacities. This also validates the shapes of the leaves, which any tree function may have changed.
     fn capacity(&self) -> Result<Capacity> {
         let lists = self.starts.ty().find(self.list.as_str()).unwrap_or(self.list.sized(0));
         for (name, array, axes) in
@@ -184,15 +196,17 @@ impl<T: Tree + Clone> Ragged<T> {
     }
 }
 
+/// The advice for a user whose `tree_map` changed the bounds of the lists along with their content.
 const MEND: &str = "to change the elements and not the bounds of the lists, use `Ragged::map`";
 
+/// Runs `work`, and labels any error with the method's `name` and the caller's line.
 #[track_caller]
 fn named<R>(name: &str, work: impl FnOnce() -> Result<R>) -> Result<R> {
     let _origin = Origin::enter_caller();
     work().map_err(|error| error.context(format_args!("Ragged::{name}")))
 }
 
-/// The axis called `name`, which every leaf must have. None may have the axis of the lists.
+/// The axis called `name`, after checking that every leaf of `content` has it and that no leaf has the axis `list`.
 fn element_axis(content: &dyn Tree, name: &str, list: Name) -> Result<Axis> {
     let axis = common_axis(content, name)?;
     leaves(content, |_, leaf| {
@@ -203,17 +217,17 @@ fn element_axis(content: &dyn Tree, name: &str, list: Name) -> Result<Axis> {
     Ok(axis)
 }
 
-/// The scalar of `like`'s dtype with every bit clear.
+/// A scalar of `like`'s dtype with all bits zero.
 fn zero(like: &NamedArray) -> Result<NamedArray> {
     NamedArray::cleared(&Type::scalar(like.dtype()))
 }
 
-/// True for the first `count` entries of `axis`.
+/// A mask along `axis` that is true for the first `count` entries.
 fn first(axis: Axis, count: &NamedArray) -> Result<NamedArray> {
     iota(axis, DType::I32)?.lt(count)
 }
 
-/// Whether each of `values` is at least zero and less than `end`.
+/// Whether each of `values` is in `0..end`.
 fn below(values: &NamedArray, end: &NamedArray) -> Result<NamedArray> {
     values.ge(values.constant(0))?.binary(Binary::And, &values.lt(end)?)
 }

@@ -1,8 +1,10 @@
-//! Counting and finding true flags, without a running sum over all of them.
+//! Counting and finding true flags, without a cumulative sum over all of them.
 //!
-//! XLA's running sum adds up 16 terms for every entry, and writes temporaries of its input's size.
-//! Here the flags are packed 32 to a word, only the words are summed, and the rest of a count comes
-//! from the bits of one word, which fuses into whatever uses it.
+//! XLA's cumulative sum adds 16 terms for every entry, and writes temporaries as large as its input. Here the flags are
+//! packed 32 to a word, and only the counts of whole words are summed. The rest of a count comes from the bits of one
+//! word, which XLA fuses into whatever uses the count.
+//!
+//! The rank of a true flag is the number of true flags before it.
 
 use super::bits::{BITS, locate, ones, place_of};
 use super::capacity::{apart, lengthened};
@@ -14,7 +16,7 @@ use crate::ir::Binary::{Add, And, Min, Mul, ShiftLeft, ShiftRight, Sub};
 use crate::ir::{Reduction, ScatterMode};
 use crate::trace::{NamedArray, constant, iota};
 
-/// An axis cut into rows of one width, the last of which may be padded.
+/// An axis reshaped into rows of equal width. The last row may be padded.
 #[derive(Clone, Copy)]
 struct RowGrid {
     axis: Axis,
@@ -31,25 +33,29 @@ impl RowGrid {
         [self.row, self.place]
     }
 
+    /// The original axis, padded to a whole number of rows.
     fn padded(self) -> Axis {
         self.axis.name.sized(self.row.size * self.place.size)
     }
 
+    /// Pads `array` with zeros, and reshapes it into rows.
     fn cut(self, array: &NamedArray) -> Result<NamedArray> {
         lengthened(array, self.padded(), 0)?.reshaped(&[self.axis.name], &self.axes())
     }
 
+    /// Flattens the rows back into the padded axis.
     fn join(self, grid: &NamedArray) -> Result<NamedArray> {
         grid.reshaped(&[self.row.name, self.place.name], &[self.padded()])
     }
 
-    /// The sum of `totals` over the rows before each. Fused, it would keep its users from vectorizing.
+    /// The exclusive cumulative sum of `totals` over the rows. It is materialized, because fusing it would keep its
+    /// consumers from vectorizing.
     fn before(self, totals: &NamedArray) -> Result<NamedArray> {
         apart(totals.cumulative_sum(self.row.name, false)?.binary(Sub, totals)?)
     }
 }
 
-/// The running sum of i32 sizes along their one axis, each entry included, which stops at `most`.
+/// The inclusive cumulative sum of i32 sizes along their only axis, saturating at `limit`.
 pub(super) fn running_sum(values: &NamedArray, most: usize) -> Result<NamedArray> {
     let grid = RowGrid::new(values.axes()[0], 8);
     let (values, place) = (grid.cut(values)?.convert(DType::I64)?, grid.place);
@@ -62,19 +68,20 @@ pub(super) fn running_sum(values: &NamedArray, most: usize) -> Result<NamedArray
     grid.join(&apart(sums.with(Min, most)?.convert(DType::I32)?)?)?.sliced(grid.axis, 0)
 }
 
-/// Flags along an axis. It is made and used inside one trace.
+/// Boolean flags along one axis, packed so that their ranks are cheap to compute. It must be created and used inside
+/// one trace.
 pub(super) struct Ranks {
     grid: RowGrid,
-    /// The flags, lowest bit first.
+    /// The flags packed into u32 words, lowest bit first.
     words: NamedArray,
-    /// How many flags are true before each word.
+    /// The number of true flags before each word.
     before: NamedArray,
-    /// How many are true in all.
+    /// The total number of true flags.
     pub total: NamedArray,
 }
 
 impl Ranks {
-    /// `flags` are booleans along one axis.
+    /// Packs `flags`, which are booleans along one axis.
     pub fn of(flags: &NamedArray) -> Result<Self> {
         let grid = RowGrid::new(flags.axes()[0], BITS);
         let bits = grid.cut(flags)?.convert(DType::U32)?.binary(ShiftLeft, &iota(grid.place, DType::U32)?)?;
@@ -86,7 +93,7 @@ impl Ranks {
         Ok(Self { grid, words, before: grid.before(&counts)?, total: counts.reduce(Reduction::Sum, &[grid.row.name])? })
     }
 
-    /// How many flags are true before each of `positions`, which go up to the axis's size.
+    /// The number of true flags before each of `positions`. A position may be equal to the size of the axis.
     pub fn before(&self, positions: &NamedArray) -> Result<NamedArray> {
         let ([word, bit], row) = (locate(positions)?, self.grid.row.name);
         let within = ones(&self.words.gather(row, &word)?.binary(And, &bit.with(Sub, 1)?)?)?;
@@ -94,7 +101,8 @@ impl Ranks {
         positions.lt(positions.constant(self.grid.axis.size))?.select(&counts, &self.total)
     }
 
-    /// For each position, the rank of the last true flag up to there, and whether its own is true.
+    /// For each position, the rank of the last true flag at or before it, and whether the flag at that position is
+    /// true.
     fn latest(&self) -> Result<[NamedArray; 2]> {
         let grid = self.grid;
         let later = (constant(DType::U32, BITS - 1)? - iota(grid.place, DType::U32))?;
@@ -104,11 +112,13 @@ impl Ranks {
         Ok([grid.join(&ranks)?.sliced(grid.axis, 0)?, grid.join(&flags)?.sliced(grid.axis, 0)?])
     }
 
-    /// The entries of `array` whose flags are true, in their order, and then the scalar `fill`.
+    /// Moves the entries of `array` whose flags are true to the front, in order, and fills the rest with the scalar
+    /// `fill`.
     pub fn compact(&self, array: &NamedArray, fill: &NamedArray) -> Result<NamedArray> {
         let (axis, [ranks, flags]) = (self.grid.axis, self.latest()?);
-        // A scatter that dropped the others would branch on every flag, and mispredict. They all go
-        // to the last place, which is spare if there are any.
+        // A scatter that dropped the unflagged entries would branch on every flag, and often mispredict. Instead they
+        // are all written to the last position, which is unused if any entry is unflagged. That position is corrected
+        // afterwards.
         let end = axis.size.saturating_sub(1);
         let last = constant(DType::I32, end)?;
         let places = flags.select(&ranks, &last)?;
@@ -117,13 +127,13 @@ impl Ranks {
         moved.with_window(&[axis.name], &value, &[&last])
     }
 
-    /// The positions of the true flags in their order, and then arbitrary numbers.
+    /// The positions of the true flags in order, followed by arbitrary numbers.
     ///
-    /// For many entries a gather by these beats [`compact`](Self::compact): it runs on all cores,
-    /// and its index is fused.
+    /// For large arrays, a gather with these positions is faster than [`compact`](Self::compact), because it runs on
+    /// all cores and the computation of its index is fused into it.
     pub fn positions(&self) -> Result<NamedArray> {
         let grid = self.grid;
-        // Each word lists the places of its own set bits, and its true flags are one run of the result.
+        // Each word lists the positions of its set bits. These positions form one contiguous run of the result.
         let ranks = iota(grid.place, DType::U32)?.expanded(&grid.axes())?;
         let listed = place_of(&self.words.expanded(&grid.axes())?, &ranks)?.convert(DType::U8)?.materialized()?;
         let runs = Runs::new(grid.axis, &self.before, &self.words.ne(zero(&self.words)?)?)?;
@@ -133,12 +143,12 @@ impl Ranks {
     }
 }
 
-/// Runs of rows that lie back to back along an axis, from its first row.
+/// A division of an axis into consecutive runs of rows, beginning at row 0.
 pub(super) struct Runs {
     starts: NamedArray,
-    /// Which runs have rows.
+    /// Which runs have at least one row.
     filled: Ranks,
-    /// For each row, the rank of its run among those.
+    /// For each row, the rank of its run among the non-empty runs.
     owners: NamedArray,
 }
 
@@ -148,7 +158,7 @@ impl Runs {
         let words = NamedArray::cleared(&Type::new([grid.row], DType::U32)?)?;
         let words = words.scatter(grid.row.name, ScatterMode::Add, &word, &filled.select(&bit, &zero(&bit)?)?)?;
         let [owners, _] = Ranks::from_words(grid, words)?.latest()?;
-        // The runs may be along a grid's rows, which is a name that their own grid needs.
+        // The runs may be indexed by the axis `#row`. Their own grid needs that name, so the axis is renamed first.
         let filled = Ranks::of(&Self::renamed(filled)?)?;
         Ok(Self { starts: starts.clone(), filled, owners })
     }
@@ -157,13 +167,13 @@ impl Runs {
         per_run.rename(per_run.axes()[0].name(), "#run")
     }
 
-    /// Repeats each run's value for its rows.
+    /// Repeats the value of each run for all of its rows.
     pub fn spread(&self, per_run: &NamedArray) -> Result<NamedArray> {
         let values = apart(self.filled.compact(&Self::renamed(per_run)?, &zero(per_run)?)?)?;
         values.gather(self.filled.grid.axis.name, &self.owners)
     }
 
-    /// Where each row comes from, if the runs come from `origins`.
+    /// The source index of each row, if each run is copied from consecutive rows that start at its entry of `origins`.
     pub fn sources(&self, origins: &NamedArray) -> Result<NamedArray> {
         self.spread(&origins.binary(Sub, &self.starts)?)?.binary(Add, &iota(self.owners.axes()[0], DType::I32)?)
     }

@@ -1,4 +1,4 @@
-//! One value for each list.
+//! Reducing each list to one value.
 
 use super::capacity::{apart, lengthened};
 use super::checks::first_fault;
@@ -14,12 +14,21 @@ use crate::trace::{NamedArray, fused, iota, is_tracing, on_lists};
 use crate::transform::vmap_along;
 use crate::tree::{Tree, tree_map};
 
-/// How many levels of a fold make one loop. One loop over all of them is a half slower.
+/// The number of levels of a fold that are fused into one loop. A single loop over all levels takes 50% longer.
 const STAGE: u32 = 4;
 
 impl<T: Tree + Clone> Ragged<T> {
-    /// The sum of each list, for each leaf; 0 for an empty one. Booleans and small integers are
-    /// counted in 32 bits.
+    /// The sum of each list, for each leaf of the content. An empty list gives 0. Booleans and integers of fewer than
+    /// 32 bits are summed in 32 bits.
+    ///
+    /// ```
+    /// # use axtree::{Ragged, prelude::*};
+    /// let lists = Ragged::from_vecs(&[vec![1, 3], vec![5]])?;
+    /// assert_eq!(lists.read::<i32>(&lists.sum()?)?, [4, 5]);
+    /// assert_eq!(lists.read::<f32>(&lists.mean()?)?, [2.0, 5.0]);
+    /// assert_eq!(lists.read::<i32>(&lists.max()?)?, [3, 5]);
+    /// # Ok::<(), axtree::Error>(())
+    /// ```
     #[track_caller]
     pub fn sum(&self) -> Result<T> {
         let _origin = Origin::enter_caller();
@@ -29,7 +38,8 @@ impl<T: Tree + Clone> Ragged<T> {
         })
     }
 
-    /// The mean of each list, for each leaf; NaN for an empty one. That of integers is an f32.
+    /// The mean of each list, for each leaf of the content. An empty list gives NaN, and the mean of integers is an
+    /// f32. See the example of [`sum`](Self::sum).
     #[track_caller]
     pub fn mean(&self) -> Result<T> {
         let _origin = Origin::enter_caller();
@@ -40,27 +50,24 @@ impl<T: Tree + Clone> Ragged<T> {
         })
     }
 
-    /// The least element of each list, for each leaf, or NaN if any is. For an empty list it is
-    /// infinity, or the type's greatest value.
+    /// The minimum of each list, for each leaf of the content, or NaN if the list contains a NaN. An empty list gives
+    /// infinity, or the largest value of the dtype. See the example of [`sum`](Self::sum).
     #[track_caller]
     pub fn min(&self) -> Result<T> {
         let _origin = Origin::enter_caller();
         self.per_leaf("min", |leaf, levels| self.fold(leaf, Binary::Min, leaf.dtype().extremes().1, levels))
     }
 
-    /// The greatest element of each list, for each leaf, or NaN if any is. For an empty list it is
-    /// minus infinity, or the type's least value.
+    /// The maximum of each list, for each leaf of the content, or NaN if the list contains a NaN. An empty list gives
+    /// negative infinity, or the smallest value of the dtype. See the example of [`sum`](Self::sum).
     #[track_caller]
     pub fn max(&self) -> Result<T> {
         let _origin = Origin::enter_caller();
         self.per_leaf("max", |leaf, levels| self.fold(leaf, Binary::Max, leaf.dtype().extremes().0, levels))
     }
 
-    /// Turns each list of exactly `N` elements into what `f` makes of them. `f` sees one list, and
-    /// is traced once.
-    ///
-    /// A list of another size is an error. Inside [`jit`](crate::jit), and for a missing list, the
-    /// result is NaN for floats and zero otherwise.
+    /// Maps each list, which must have exactly `N` elements, to one value. As under `vmap`, `f` receives the elements
+    /// of one list and is traced once. For a missing list the result is NaN for floats, and zero for other dtypes.
     ///
     /// ```
     /// # use axtree::{Ragged, prelude::*};
@@ -68,12 +75,18 @@ impl<T: Tree + Clone> Ragged<T> {
     /// assert_eq!(pairs.read::<i32>(&pairs.transform(|[a, b]| a - b)?)?, [2, -5]);
     /// # Ok::<(), axtree::Error>(())
     /// ```
+    ///
+    /// # Errors
+    /// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if a list has another size. Inside [`jit`](crate::jit)
+    ///   such a list is treated as missing instead.
+    /// - Any error that `f` returns.
     #[track_caller]
     pub fn transform<const N: usize, U: Tree>(&self, f: impl FnOnce([&T; N]) -> Result<U>) -> Result<U> {
         let _origin = Origin::enter_caller();
         let results = self.compute("transform", |Capacity { lists, elements }| {
             let fits = (self.sizes()?.eq(self.len.constant(N))? & self.present())?;
-            // The other slots repeat a list that fits: on arbitrary numbers `f` might have no finite gradient.
+            // All other slots repeat a list of the right size, because `f` might have no finite gradient on arbitrary
+            // values.
             let some = fits.select(&self.starts, &self.len.constant(MISSING)?)?.reduce(Reduction::Max, &[self.list])?;
             let (starts, any) = (fits.select(&self.starts, &some)?, some.ge(zero(&some)?)?);
             let column = |place| Ok(masked_rows(&self.content, elements, &starts.with(Add, place)?, &any)?.values);
@@ -97,13 +110,14 @@ impl<T: Tree + Clone> Ragged<T> {
         Ok(results)
     }
 
-    /// Gives `f` each leaf, and the number of levels for [`fold`](Self::fold).
+    /// Maps each leaf of the content with `f`, which also receives the number of levels for [`fold`](Self::fold).
     fn per_leaf(&self, name: &str, f: impl Fn(&NamedArray, u32) -> Result<NamedArray>) -> Result<T> {
         let levels = named(name, || self.levels())?;
         self.compute(name, |capacity| tree_map(&self.content, |leaf| f(leaf, levels)?.led_by(capacity.lists)))
     }
 
-    /// How many levels the longest list needs, in steps. Inside a trace any list may be the whole content.
+    /// The number of fold levels that the longest list needs, rounded up to whole loops. Inside a trace the sizes are
+    /// not known, so it assumes that a list may span the whole content.
     fn levels(&self) -> Result<u32> {
         let bits = |size: usize| size.max(1).ilog2() + 1;
         let all = bits(self.capacity()?.elements.size);
@@ -114,6 +128,8 @@ impl<T: Tree + Clone> Ragged<T> {
         Ok(all.min(bits(longest.max(0) as usize).next_multiple_of(STAGE)))
     }
 
+    /// The sum of `leaf` over each list. It uses the platform's kernel if there is one, and [`fold`](Self::fold)
+    /// otherwise.
     fn sums(&self, leaf: NamedArray, levels: u32) -> Result<NamedArray> {
         let operands = [leaf, self.starts.clone(), self.stops.clone()];
         let portable = |operands: Vec<NamedArray>| {
@@ -123,11 +139,11 @@ impl<T: Tree + Clone> Ragged<T> {
         Ok(on_lists(ListOperation::Sum, &operands, portable)?.remove(0))
     }
 
-    /// Joins the rows of each list by `op`.
+    /// Reduces the rows of each list with `op`, as a segment tree does.
     ///
-    /// Neighbouring rows are joined in pairs, those in pairs again, and so on, and any list is made
-    /// of at most two of the blocks of each level. Unlike a scatter this allows lists to overlap,
-    /// and unlike a difference of running sums it rounds no list by the size of another.
+    /// Each level combines adjacent pairs of the blocks of the level below, starting from single rows. Any list is then
+    /// made of at most two blocks of each level. Unlike a scatter, this allows lists to overlap. Unlike a difference of
+    /// cumulative sums, it does not lose the precision of a small list next to a large one.
     fn fold(&self, leaf: &NamedArray, op: Binary, identity: Number, levels: u32) -> Result<NamedArray> {
         let (name, identity) = (self.element, leaf.constant(identity)?);
         let (mut blocks, mut result) = (leaf.clone(), identity.clone());
@@ -136,7 +152,8 @@ impl<T: Tree + Clone> Ragged<T> {
             [&self.starts, &self.stops].map(|bounds| bounds.with(Binary::Max, 0)?.convert(DType::U32));
         let (starts, stops) = (starts?, stops?);
         for level in 0..levels {
-            // The whole blocks in a list are `low..high`. The next level has all but an odd one at each end.
+            // The blocks `low..high` of this level are entirely inside the list. The next level covers all of them,
+            // except for an unpaired block at either end, which is added to the result now.
             let low = starts.with(Add, (1u32 << level) - 1)?.with(ShiftRight, level)?;
             let high = stops.with(ShiftRight, level)?;
             for (end, block) in [(&low, low.clone()), (&high, high.with(Sub, 1)?)] {

@@ -1,4 +1,4 @@
-//! Keeping some elements or some lists, and closing the gaps that this leaves.
+//! Filtering elements, selecting lists, and packing the content to remove gaps.
 
 use super::capacity::{SMALL, lengthened, room_for};
 use super::ranks::{Ranks, Runs, running_sum};
@@ -14,8 +14,13 @@ use crate::transform::vmap_along;
 use crate::tree::{Tree, tree_map};
 
 impl<T: Tree + Clone> Ragged<T> {
-    /// The same lists, each with only the elements that `predicate` accepts. It sees one element,
-    /// gives one boolean, and is traced once.
+    /// Keeps only the elements for which `predicate` is true, in every list. As under `vmap`, `predicate` receives one
+    /// element and is traced once. See the example of [`Ragged`].
+    ///
+    /// # Errors
+    /// - [`DType`](crate::ErrorKind::DType) if `predicate` does not return a boolean.
+    /// - [`Axis`](crate::ErrorKind::Axis) if its result is not a scalar.
+    /// - Any error that `predicate` returns.
     #[track_caller]
     pub fn filter(&self, predicate: impl FnOnce(&T) -> Result<NamedArray>) -> Result<Self> {
         self.compute("filter", |Capacity { elements, .. }| {
@@ -30,7 +35,7 @@ impl<T: Tree + Clone> Ragged<T> {
                 );
                 Ok(flag)
             })?)?;
-            // The gather runs faster, and the scatter compiles faster.
+            // A gather runs faster, so it is used for large contents. A scatter compiles faster.
             let moved = self.with_content(match elements.size > SMALL {
                 true => {
                     masked_rows(&self.content, elements, &kept.positions()?, &first(elements, &kept.total)?)?.values
@@ -41,8 +46,8 @@ impl<T: Tree + Clone> Ragged<T> {
         })
     }
 
-    /// The lists whose flag is true. `mask` has a boolean for each list, or for each slot of the
-    /// list axis. The content is shared, not copied.
+    /// Keeps only the lists whose entry of `mask` is true. `mask` has one boolean for each list, or for each slot of
+    /// the list axis. The content is shared, not copied.
     ///
     /// ```
     /// # use axtree::{Ragged, prelude::*};
@@ -50,6 +55,11 @@ impl<T: Tree + Clone> Ragged<T> {
     /// assert_eq!(lists.select(&lists.sizes()?.gt(0)?)?.to_vecs::<i32>()?, [vec![1, 2], vec![3]]);
     /// # Ok::<(), axtree::Error>(())
     /// ```
+    ///
+    /// # Errors
+    /// - [`DType`](crate::ErrorKind::DType) if `mask` is not boolean.
+    /// - [`Axis`](crate::ErrorKind::Axis) if `mask` has any axis but the list axis, or its size is neither the number
+    ///   of lists nor the capacity. Inside [`jit`](crate::jit) a shorter mask drops the remaining lists instead.
     #[track_caller]
     pub fn select(&self, mask: &NamedArray) -> Result<Self> {
         let _origin = Origin::enter_caller();
@@ -64,6 +74,7 @@ impl<T: Tree + Clone> Ragged<T> {
         })
     }
 
+    /// Validates `mask`, and pads it with false to the capacity of the list axis.
     fn mask_for_slots(&self, mask: &NamedArray) -> Result<NamedArray> {
         let (lists, ty) = (self.capacity()?.lists, mask.ty());
         ensure!(mask.dtype() == DType::Bool, DType, "the mask must be booleans, not {ty}");
@@ -79,10 +90,12 @@ impl<T: Tree + Clone> Ragged<T> {
         lengthened(mask, lists, 0)
     }
 
-    /// The same lists, with their elements back to back from the first row of a new content.
+    /// The same lists, with their elements copied to a new content without gaps, starting at row 0. See the example of
+    /// [`to_offsets`](Self::to_offsets).
     ///
-    /// Its capacity is made to fit. Inside [`jit`](crate::jit) it stays, and if lists overlap, those
-    /// that no longer fit are missing: make room [`with_capacity`](Self::with_capacity) first.
+    /// The capacity of the new content is chosen to fit the elements. Inside [`jit`](crate::jit) the capacity cannot
+    /// change, so if lists overlap, those that no longer fit become missing. Call
+    /// [`with_capacity`](Self::with_capacity) first to avoid that.
     #[track_caller]
     pub fn packed(&self) -> Result<Self> {
         let _origin = Origin::enter_caller();
@@ -90,6 +103,7 @@ impl<T: Tree + Clone> Ragged<T> {
         self.compute("packed", |_| Ok(self.packed_into(elements)?.0))
     }
 
+    /// The element axis that the packed lists need. Inside a trace it is the current element axis.
     pub(super) fn room_when_packed(&self) -> Result<Axis> {
         let elements = self.capacity()?.elements;
         if is_tracing() || self.starts.is_placeholder() {
@@ -99,10 +113,10 @@ impl<T: Tree + Clone> Ragged<T> {
         room_for(elements.name, usize::try_from(total.item::<i64>()?).unwrap_or(0))
     }
 
-    /// The packed lists, and the runs of rows that they are.
+    /// Packs the lists into a content along `elements`. Also returns the run of rows that each list occupies there.
     pub(super) fn packed_into(&self, elements: Axis) -> Result<(Self, Runs)> {
         let sizes = self.sizes()?;
-        // Lists that overlap can add up to more than an i32 holds.
+        // The sum saturates, because the sizes of overlapping lists can add up to more than an i32 holds.
         let stops = running_sum(&sizes, elements.size + 1)?;
         let (starts, present) = ((&stops - &sizes)?, (self.present()? & stops.le(stops.constant(elements.size)))?);
         let runs = Runs::new(elements, &starts, &(sizes.gt(zero(&sizes)?)? & &present)?)?;

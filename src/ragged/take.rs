@@ -1,4 +1,4 @@
-//! Reordering lists and elements by an index, in which a negative entry means missing.
+//! Gathering lists and elements with an index, in which a negative entry means "missing".
 
 use super::build::count;
 use super::capacity::{lengthened, room_for};
@@ -12,7 +12,7 @@ use crate::trace::{NamedArray, iota, is_tracing};
 use crate::transform::fused_tree;
 use crate::tree::{Tree, tree_map};
 
-/// The rows of `content` at `rows` where they are `present`, and zeros elsewhere.
+/// Gathers the `rows` of `content` along `axis`, with zeros wherever `present` is false.
 pub(super) fn masked_rows<T: Tree>(
     content: &T,
     axis: Axis,
@@ -27,8 +27,8 @@ pub(super) fn masked_rows<T: Tree>(
 }
 
 impl<T: Tree + Clone> Ragged<T> {
-    /// List `i` of the result is list `index[i]`, or is missing if that is negative. Lists may
-    /// repeat or be left out. The content is shared, not copied.
+    /// Gathers whole lists: list `i` of the result is list `index[i]`, or is missing if `index[i]` is negative. Lists
+    /// may be repeated or left out. The content is shared, not copied.
     ///
     /// ```
     /// # use axtree::{Ragged, prelude::*};
@@ -38,6 +38,12 @@ impl<T: Tree + Clone> Ragged<T> {
     /// assert_eq!(taken.read::<bool>(&taken.present()?)?, [true, false, true]);
     /// # Ok::<(), axtree::Error>(())
     /// ```
+    ///
+    /// # Errors
+    /// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if an entry of `index` is not less than the number of
+    ///   lists. Inside [`jit`](crate::jit) it gives a missing list instead.
+    /// - [`DType`](crate::ErrorKind::DType) if `index` does not hold integers.
+    /// - [`Axis`](crate::ErrorKind::Axis) unless `index` has exactly one axis.
     #[track_caller]
     pub fn take_lists(&self, index: &NamedArray) -> Result<Self> {
         named("take_lists", || {
@@ -62,16 +68,23 @@ impl<T: Tree + Clone> Ragged<T> {
         })
     }
 
-    /// Picks elements within each list: `index` has a list of positions for each list here, and a
-    /// negative position gives a missing element.
+    /// Gathers elements within each list. `index` has one list of positions for each list of `self`, and a negative
+    /// position gives a missing element.
     ///
     /// ```
     /// # use axtree::{Ragged, prelude::*};
     /// let lists = Ragged::from_vecs(&[vec![10, 20], vec![30]])?;
     /// let taken = lists.take_elements(&Ragged::from_vecs(&[vec![1, 0], vec![-1, 0]])?)?;
     /// assert_eq!(taken.to_options::<i32>()?, [[Some(20), Some(10)], [None, Some(30)]]);
+    /// assert_eq!(taken.drop_missing()?.to_vecs::<i32>()?, [vec![20, 10], vec![30]]);
     /// # Ok::<(), axtree::Error>(())
     /// ```
+    ///
+    /// # Errors
+    /// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if a position is past the end of its list. Inside
+    ///   [`jit`](crate::jit) it gives a missing element instead.
+    /// - [`DType`](crate::ErrorKind::DType) if `index` does not hold integers.
+    /// - [`Axis`](crate::ErrorKind::Axis) if `index` has another number of lists, or its elements are not scalars.
     #[track_caller]
     pub fn take_elements(&self, index: &Ragged<NamedArray>) -> Result<Ragged<Masked<T>>> {
         named("take_elements", || {
@@ -110,8 +123,8 @@ impl<T: Tree + Clone> Ragged<T> {
 }
 
 impl Ragged<NamedArray> {
-    /// Takes these integers as an index into the rows of `table` along `axis`: each element becomes
-    /// that row, or is missing if it is negative.
+    /// Uses these integers as indices into `table` along `axis`, as in an embedding lookup. Each element is replaced by
+    /// that row of the table, or is missing if it is negative.
     ///
     /// ```
     /// # use axtree::{Ragged, prelude::*};
@@ -120,12 +133,20 @@ impl Ragged<NamedArray> {
     /// assert_eq!(found.to_options::<i32>()?, [[Some(30), Some(30)], [None, Some(10)]]);
     /// # Ok::<(), axtree::Error>(())
     /// ```
+    ///
+    /// # Errors
+    /// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if an index is past the end of the table. Inside
+    ///   [`jit`](crate::jit) it gives a missing element instead.
+    /// - [`DType`](crate::ErrorKind::DType) if the elements are not integers.
+    /// - [`Axis`](crate::ErrorKind::Axis) if the elements are not scalars, or a leaf of `table` lacks `axis` or has the
+    ///   list axis.
     #[track_caller]
     pub fn look_up<T: Tree + Clone>(&self, table: &T, axis: &str) -> Result<Ragged<Masked<T>>> {
         named("look_up", || {
             let (lists, rows) = (self.capacity()?.lists, element_axis(table, axis, self.list)?);
             integer_vector("index", &self.content)?;
-            // A table may be large and is the same from call to call, so it is not copied to round its size.
+            // A table may be large, and usually keeps its size from call to call, so it is not padded to a capacity.
+            // This only checks that its size is within the limit.
             room_for(rows.name, rows.size)?;
             let along = self.element.sized(rows.size.max(1));
             let table = tree_map(table, |leaf| lengthened(&leaf.renamed(&[(rows.name, along.name)])?, along, 0))?;
@@ -144,7 +165,7 @@ impl Ragged<NamedArray> {
         })
     }
 
-    /// These lists under the axis names of `other`.
+    /// These lists, with their list axis and element axis renamed to those of `other`.
     fn renamed_like<T>(&self, other: &Ragged<T>) -> Result<Self> {
         let (list, element) = (other.list, other.element);
         let (starts, stops) = (self.starts.renamed(&[(self.list, list)])?, self.stops.renamed(&[(self.list, list)])?);
@@ -154,7 +175,7 @@ impl Ragged<NamedArray> {
 }
 
 impl<T: Tree + Clone> Ragged<Masked<T>> {
-    /// The same lists without their missing elements.
+    /// Removes the missing elements from every list. See the example of [`take_elements`](Ragged::take_elements).
     #[track_caller]
     pub fn drop_missing(&self) -> Result<Ragged<T>> {
         self.compute("drop_missing", |_| {

@@ -1,4 +1,4 @@
-//! Keys, and keys derived from them.
+//! Random keys, and ways to derive new keys from them.
 
 use super::threefry::{Words, counters, join_words, threefry};
 use crate::array::{Operand, operation};
@@ -8,34 +8,48 @@ use crate::error::{Result, ensure};
 use crate::origin::Origin;
 use crate::trace::{NamedArray, constant};
 
-/// The seed of random arrays. The same key always gives the same numbers, so derive a new one for
-/// each use.
+/// A random key, as in JAX. The same key always gives the same numbers, so derive a new key for each use.
 ///
-/// As a tree it is one leaf of [`DType::Key`].
+/// As a tree, a key is one leaf of [`DType::Key`].
+///
+/// ```
+/// # use axtree::prelude::*;
+/// let key = Key::new(42);
+/// assert_eq!(key.seed()?.item::<u64>()?, 42);
+///
+/// let [first, second] = key.split()?;
+/// assert_ne!(first.seed()?.item::<u64>()?, second.seed()?.item::<u64>()?);
+/// assert_eq!(key.fold_in(1)?.seed()?.item::<u64>()?, second.seed()?.item::<u64>()?);
+///
+/// let per_layer = key.split_along(("layer", 3))?;
+/// assert_eq!(format!("{:?}", random::bits(&per_layer, [("i", 2)], DType::U8)?), "u8[layer=3, i=2]");
+/// # Ok::<(), axtree::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Key(pub(crate) NamedArray);
 
 impl Key {
-    /// The key that `jax.random.key(seed)` gives. Its two words are the seed's high and low halves.
+    /// The same key as `jax.random.key(seed)`. Its two 32-bit words are the high and low halves of `seed`.
     pub fn new(seed: u64) -> Self {
         Self(NamedArray::from_bits(DType::Key, seed))
     }
 
-    /// The axes along which this holds several keys.
+    /// The axes of a batch of keys. A single key has none.
     pub fn axes(&self) -> &[Axis] {
         self.0.axes()
     }
 
-    /// The seed from which [`Key::new`] makes this key, or each of these keys, as u64.
+    /// The u64 seed from which [`Key::new`] would create this key, with one seed for each key of a batch. See the
+    /// example of [`Key`].
     #[track_caller]
     pub fn seed(&self) -> Result<NamedArray> {
         let _origin = Origin::enter_caller();
         self.0.bitcast(DType::U64)
     }
 
-    /// The random words for each key and each counter, with the key's axes first.
+    /// The Threefry output for each key and each counter. The result has the key's axes, followed by `axes`.
     pub(super) fn encrypt(&self, counter: &Words, axes: &[Axis]) -> Result<Words> {
-        // A tree map can put any array in a key's place.
+        // A `tree_map` can replace the key's leaf with any array.
         ensure!(
             self.0.dtype() == DType::Key,
             DType,
@@ -47,7 +61,7 @@ impl Key {
         Ok([high.expanded(all.axes())?, low.expanded(all.axes())?])
     }
 
-    /// `N` new keys: `let [a, b] = key.split()?`.
+    /// Splits this key into `N` new keys, as in `let [a, b] = key.split()?`. See the example of [`Key`].
     #[track_caller]
     pub fn split<const N: usize>(&self) -> Result<[Self; N]> {
         let _origin = Origin::enter_caller();
@@ -58,7 +72,8 @@ impl Key {
         Ok(keys)
     }
 
-    /// One new key for each entry of `axis`, for [`vmap`](crate::vmap) or a scan.
+    /// Splits this key into a batch with one new key for each entry of `axis`, to pass to [`vmap`](crate::vmap) or a
+    /// scan. The key must not have that axis yet. See the example of [`Key`].
     #[track_caller]
     pub fn split_along(&self, axis: impl Into<Axis>) -> Result<Self> {
         let _origin = Origin::enter_caller();
@@ -66,8 +81,13 @@ impl Key {
         operation("split_along", || join_words(&self.encrypt(&counters(&axes)?, &axes)?)?.bitcast(DType::Key)).map(Self)
     }
 
-    /// A new key from this one and an integer, such as a step count: a number that fits a u32, or
-    /// an array, whose low 32 bits are used.
+    /// Derives a new key from this one and an integer, such as a step count. `data` is a number, or an array of
+    /// integers of which the low 32 bits are used. See the example of [`Key`].
+    ///
+    /// # Errors
+    /// - [`DType`](crate::ErrorKind::DType) if `data` is a number that does not fit a u32, or an array that does not
+    ///   hold integers.
+    /// - [`Axis`](crate::ErrorKind::Axis) if `data` and the key disagree about the size of an axis.
     #[track_caller]
     pub fn fold_in(&self, data: impl Operand) -> Result<Self> {
         let _origin = Origin::enter_caller();

@@ -1,4 +1,4 @@
-//! Distributions.
+//! Sampling from distributions.
 
 use std::f64::consts::SQRT_2;
 use std::ops::Range;
@@ -13,7 +13,7 @@ use crate::ir::{Binary, Compare};
 use crate::origin::Origin;
 use crate::trace::NamedArray;
 
-/// Uniform bits, as an unsigned integer `dtype`.
+/// Uniformly random bits, as values of `dtype`, which must be an unsigned integer type. See the example of [`Key`].
 #[track_caller]
 pub fn bits(key: &Key, axes: impl Axes, dtype: DType) -> Result<NamedArray> {
     operation("random::bits", || {
@@ -27,7 +27,7 @@ pub fn bits(key: &Key, axes: impl Axes, dtype: DType) -> Result<NamedArray> {
     })
 }
 
-/// Floats in `0..1`: random bits as the fraction of a number in `1..2`, less one.
+/// Uniform floats in `0..1`. Random bits become the fraction of a float in `1..2`, from which 1 is subtracted.
 fn unit_interval(key: &Key, axes: &[Axis], dtype: DType) -> Result<NamedArray> {
     let (drawn, unsigned, fraction_bits) = match dtype {
         DType::BF16 => (DType::U8, DType::U16, 7),
@@ -42,6 +42,7 @@ fn unit_interval(key: &Key, axes: &[Axis], dtype: DType) -> Result<NamedArray> {
     fraction.with(Binary::Or, Number::Integer(1).bits(dtype)?)?.bitcast(dtype)?.with(Binary::Sub, 1)
 }
 
+/// Rescales samples from `0..1` to `low..high`.
 fn between(unit: &NamedArray, low: &NamedArray, high: &NamedArray) -> Result<NamedArray> {
     ((unit * (high - low))? + low)?.maximum(low)
 }
@@ -50,7 +51,7 @@ fn scalar(value: f64, dtype: DType) -> Result<NamedArray> {
     Ok(NamedArray::from_bits(dtype, Number::Float(value).bits(dtype)?))
 }
 
-/// The float of `dtype` next to `value`, above or below it.
+/// The next float of `dtype` above `value` if `up`, or else the next one below it, like `nextafter`.
 fn neighbor(value: f64, up: bool, dtype: DType) -> Result<NamedArray> {
     let (bits, sign) = (Number::Float(value).bits(dtype)?, 1 << (8 * dtype.size() - 1));
     let next = match (bits & !sign == 0, (bits & sign == 0) == up) {
@@ -61,7 +62,26 @@ fn neighbor(value: f64, up: bool, dtype: DType) -> Result<NamedArray> {
     Ok(NamedArray::from_bits(dtype, next))
 }
 
-/// Floats spread evenly over `range`.
+/// Floats drawn uniformly from `range`.
+///
+/// ```
+/// # use axtree::prelude::*;
+/// let (key, draws) = (Key::new(0), [("draw", 100)]);
+/// let floats = random::uniform(&key, draws, DType::F32, 2.0..3.0)?;
+/// assert!(floats.to_vec::<f32>()?.iter().all(|x| (2.0..3.0).contains(x)));
+///
+/// let weights = random::truncated_normal(&key, draws, DType::F32, -1.0..1.0)?;
+/// assert!(weights.to_vec::<f32>()?.iter().all(|x| x.abs() < 1.0));
+///
+/// let dice = random::randint(&key, draws, 1..7)?;
+/// assert!(dice.to_vec::<i32>()?.iter().all(|x| (1..=6).contains(x)));
+/// # Ok::<(), axtree::Error>(())
+/// ```
+///
+/// # Errors
+/// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if `range` is reversed or not finite, or its width
+///   overflows `dtype`.
+/// - [`DType`](crate::ErrorKind::DType) unless `dtype` is a float type of at least 16 bits.
 #[track_caller]
 pub fn uniform(key: &Key, axes: impl Axes, dtype: DType, range: Range<f64>) -> Result<NamedArray> {
     operation("random::uniform", || {
@@ -83,7 +103,8 @@ pub fn uniform(key: &Key, axes: impl Axes, dtype: DType, range: Range<f64>) -> R
     })
 }
 
-/// Floats from the standard normal distribution.
+/// Floats drawn from the standard normal distribution. `dtype` must be a float type of at least 16 bits. See the
+/// example of [the module](crate::random).
 #[track_caller]
 pub fn normal(key: &Key, axes: impl Axes, dtype: DType) -> Result<NamedArray> {
     operation("random::normal", || {
@@ -92,9 +113,15 @@ pub fn normal(key: &Key, axes: impl Axes, dtype: DType) -> Result<NamedArray> {
     })
 }
 
-/// Floats from the standard normal distribution, given that they lie strictly inside `range`.
+/// Floats drawn from the standard normal distribution, truncated to the open interval `range`. See the example of
+/// [`uniform`].
 ///
-/// As in JAX, a range that lies wholly in a tail, beyond about five deviations in f32, gives its edge.
+/// As in JAX, if the whole range is far out in a tail, beyond about five standard deviations in f32, every sample is at
+/// an edge of the range.
+///
+/// # Errors
+/// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if `range` is empty.
+/// - [`DType`](crate::ErrorKind::DType) unless `dtype` is a float type of at least 16 bits.
 #[track_caller]
 pub fn truncated_normal(key: &Key, axes: impl Axes, dtype: DType, range: Range<f64>) -> Result<NamedArray> {
     operation("random::truncated_normal", || {
@@ -106,7 +133,14 @@ pub fn truncated_normal(key: &Key, axes: impl Axes, dtype: DType, range: Range<f
     })
 }
 
-/// Booleans that are true with probability `p`: a number, or a float array with some of the axes.
+/// Booleans that are true with probability `p`, which is a number or a float array that is broadcast to `axes`. See the
+/// example of [the module](crate::random).
+///
+/// # Errors
+/// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if `p` is a number outside `0..=1`. The values of an array
+///   are not checked.
+/// - [`DType`](crate::ErrorKind::DType) if `p` is an array that does not hold floats of at least 16 bits.
+/// - [`Axis`](crate::ErrorKind::Axis) if `p` has an axis that the result lacks.
 #[track_caller]
 pub fn bernoulli(key: &Key, axes: impl Axes, p: impl Operand) -> Result<NamedArray> {
     let _origin = Origin::enter_caller();
@@ -125,12 +159,13 @@ pub fn bernoulli(key: &Key, axes: impl Axes, p: impl Operand) -> Result<NamedArr
     })
 }
 
-/// i32 values spread evenly over `range`.
+/// i32 values drawn uniformly from `range`, which must not be empty. See the example of [`uniform`].
 #[track_caller]
 pub fn randint(key: &Key, axes: impl Axes, range: Range<i32>) -> Result<NamedArray> {
     operation("random::randint", || {
         ensure!(!range.is_empty(), InvalidArgument, "{range:?} is empty; the start must be less than the end");
-        // Two draws stand for one of 64 bits, whose remainder is less biased.
+        // Two 32-bit draws act as the halves of one 64-bit draw, whose remainder is less biased. As in JAX, the high
+        // half is weighted by 2³² modulo the span.
         let span = range.end.abs_diff(range.start);
         let half = (1u32 << 16) % span;
         let weight = half.wrapping_mul(half) % span;
@@ -141,28 +176,44 @@ pub fn randint(key: &Key, axes: impl Axes, range: Range<i32>) -> Result<NamedArr
     })
 }
 
-/// The i32 position along `axis` of one draw from `softmax(logits)`, for each entry of the other axes.
+/// Draws an i32 index along `axis` with the probabilities `softmax(logits)`, once for each entry of the other axes.
+///
+/// ```
+/// # use axtree::prelude::*;
+/// let never = f32::NEG_INFINITY;
+/// let logits = NamedArray::from_slice(&[never, never, 0.0, 0.0, never, never], [("batch", 2), ("vocab", 3)])?;
+/// assert_eq!(random::categorical(&Key::new(0), &logits, "vocab")?.to_vec::<i32>()?, [2, 0]);
+/// # Ok::<(), axtree::Error>(())
+/// ```
+///
+/// # Errors
+/// - [`Axis`](crate::ErrorKind::Axis) if `axis` is missing or empty, or `logits` and the key disagree about the size of
+///   an axis.
+/// - [`DType`](crate::ErrorKind::DType) if `logits` does not hold floats.
 #[track_caller]
 pub fn categorical(key: &Key, logits: &NamedArray, axis: &str) -> Result<NamedArray> {
     operation("random::categorical", || {
-        // 16-bit noise has too few values to tell thousands of classes apart.
+        // 16-bit noise has too few distinct values to sample among thousands of classes.
         let logits = logits.convert(logits.dtype().accumulator())?;
         let axes: Vec<Axis> = logits.axes().iter().copied().filter(|axis| !key.axes().contains(axis)).collect();
         let unit = unit_interval(key, &axes, logits.dtype())?;
-        // This is below every draw but zero in f64 too, which has only the range of f32 on a TPU.
+        // The lower bound avoids `log(0)`. It is below every nonzero draw in f64 too, and f64's own minimum cannot be
+        // used, because on a TPU f64 has only the range of f32.
         let tiny = f32::MIN_POSITIVE;
         let gumbel = (-(-unit.with(Binary::Max, tiny)?.log()?)?.log()?)?;
         (gumbel + logits)?.argmax(axis)
     })
 }
 
-/// The i32 positions of `axis` in a random order. [`take`](NamedArray::take) with them shuffles an array.
+/// The i32 indices of `axis` in a random order. Pass them to [`take`](NamedArray::take) to shuffle an array.
 ///
 /// ```
 /// # use axtree::prelude::*;
-/// let examples = NamedArray::ones([("example", 5), ("feature", 2)], DType::F32)?;
+/// let examples = NamedArray::from_slice(&[10, 20, 30, 40], [("example", 4)])?;
 /// let order = random::permutation(&Key::new(0), examples.axis("example")?)?;
-/// assert_eq!(examples.take("example", &order)?.axes(), examples.axes());
+/// let mut shuffled = examples.take("example", &order)?.to_vec::<i32>()?;
+/// shuffled.sort();
+/// assert_eq!(shuffled, [10, 20, 30, 40]);
 /// # Ok::<(), axtree::Error>(())
 /// ```
 #[track_caller]
@@ -170,7 +221,8 @@ pub fn permutation(key: &Key, axis: impl Into<Axis>) -> Result<NamedArray> {
     let _origin = Origin::enter_caller();
     let axis = axis.into();
     operation("random::permutation", || {
-        // Sorting by 32 random bits leaves ties in order. JAX sorts again until there are about size³ outcomes.
+        // Sorting by 32 random bits leaves tied entries in their old order. Like JAX, this repeats the sort until the
+        // random bits of an entry have about size³ possible values.
         let rounds = (3.0 * (axis.size.max(1) as f64).ln() / f64::from(u32::MAX).ln()).ceil() as usize;
         let mut key = key.clone();
         let mut shuffle = || {

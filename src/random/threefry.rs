@@ -1,5 +1,5 @@
-//! Threefry 2x32 with 20 rounds (Salmon et al., 2011), keyed and counted as in JAX's
-//! partitionable form.
+//! Threefry 2x32 with 20 rounds (Salmon et al., 2011). Keys and counters are used as in JAX with
+//! `jax_threefry_partitionable`.
 
 use crate::axis::Axis;
 use crate::dtype::DType;
@@ -21,7 +21,8 @@ pub(super) fn join_words([high, low]: &Words) -> Result<NamedArray> {
     high.convert(DType::U64)?.with(Binary::ShiftLeft, 32)?.binary(Binary::Or, &low.convert(DType::U64)?)
 }
 
-/// The row-major position of each element of `axes`. Counting by name keeps it right under `vmap`.
+/// The row-major position of each element of `axes`. It is computed from the named axes alone, so an axis that `vmap`
+/// adds does not change it.
 pub(super) fn counters(axes: &[Axis]) -> Result<Words> {
     let count = axes.iter().fold(1u64, |count, axis| count.saturating_mul(axis.size.max(1) as u64));
     let dtype = if u32::try_from(count).is_ok() { DType::U32 } else { DType::U64 };
