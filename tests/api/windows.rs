@@ -139,6 +139,10 @@ fn pooling_that_does_not_fit_says_why() {
     assert_fails(x.max_pool([("time", 5)], &plain()), ErrorKind::Axis, &["max_pool", "time=4"]);
     assert_fails(x.mean_pool([("space", 2)], &plain()), ErrorKind::Axis, &["mean_pool", "`space`"]);
     assert_fails(x.max_pool([("time", 2), ("time", 2)], &plain()), ErrorKind::Axis, &["twice"]);
-    assert_fails(x.max_pool([("time", 2)], &plain().padding(0, 2)), ErrorKind::InvalidArgument, &["pad less than 2"]);
+    assert_fails(
+        x.max_pool([("time", 2)], &plain().padding(0, 2)),
+        ErrorKind::InvalidArgument,
+        &["pad by less than 2"],
+    );
     assert_fails(x.max_pool([("time", 2)], &plain().dilation(2)), ErrorKind::InvalidArgument, &["dilation"]);
 }

@@ -54,8 +54,8 @@ fn bad_masks_and_predicates_are_named() {
     refused(numbers().select(&vector("list", &[true, false])), "the mask is bool[list=2], but there are 3 lists");
     refused(numbers().select(&vector("list", &[1, 0, 1])), "the mask must be booleans");
     refused(numbers().select(&vector("row", &[true; 3])), "the mask must have the one axis `list`");
-    refused(numbers().filter(|x| x + 1), "the predicate must give a bool");
-    refused(numbers().filter(|_| Ok(vector("flag", &[true]))), "the predicate must give one flag");
+    refused(numbers().filter(|x| x + 1), "the predicate must return a bool");
+    refused(numbers().filter(|_| Ok(vector("flag", &[true]))), "the predicate must return a scalar");
     refused(numbers().transform(|[a, b, _]| a + b), "list 1 has 0 elements, not 3");
     refused(numbers().read::<i32>(&vector("list", &[1])), "lacks the axis of the lists");
 }
