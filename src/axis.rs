@@ -268,7 +268,7 @@ impl Type {
     }
 
     pub fn position(&self, name: Name) -> Option<usize> {
-        self.names().position(|own| own == name)
+        self.names().position(|axis_name| axis_name == name)
     }
 
     pub fn has(&self, name: Name) -> bool {
@@ -306,7 +306,7 @@ impl Type {
 
     /// This type with `axis` replacing the axis of the same name.
     pub fn resized(&self, axis: Axis) -> Result<Self> {
-        Self::new(self.axes().iter().map(|&own| if own.name == axis.name { axis } else { own }), self.dtype())
+        Self::new(self.axes().iter().map(|&old| if old.name == axis.name { axis } else { old }), self.dtype())
     }
 
     /// This type with `axis` added as its first axis.

@@ -47,7 +47,7 @@ pub(crate) enum Class {
 impl DType {
     /// The class of each dtype, and its size in bytes. Other code should match on the class with no wildcard arm, so
     /// that a new dtype cannot be mistaken for an integer.
-    const fn facts(self) -> (Class, usize) {
+    const fn class_and_size(self) -> (Class, usize) {
         match self {
             Self::Bool => (Class::Bool, 1),
             Self::I8 => (Class::Signed, 1),
@@ -68,12 +68,12 @@ impl DType {
     }
 
     pub(crate) fn class(self) -> Class {
-        self.facts().0
+        self.class_and_size().0
     }
 
     /// The size of one element in bytes.
     pub fn size(self) -> usize {
-        self.facts().1
+        self.class_and_size().1
     }
 
     /// Whether this is a floating-point type.
@@ -204,13 +204,13 @@ impl Number {
             | DType::U16
             | DType::U32
             | DType::U64 => {
-                let (integer, whole) = match self {
+                let (integer, is_integral) = match self {
                     Self::Integer(value) => (value, true),
                     Self::Float(value) => (value as i128, value.fract() == 0.0),
                 };
                 let (low, high) = dtype.integer_range();
                 ensure!(
-                    whole && (low..=high).contains(&integer),
+                    is_integral && (low..=high).contains(&integer),
                     DType,
                     "{self} is not a value of {dtype}; cast the array first"
                 );

@@ -108,10 +108,10 @@ impl fmt::Display for Remedy {
 /// assert!(error.to_string().starts_with("sum: no axis `vocb` in f32[vocab=4]"));
 /// # Ok::<(), axtree::Error>(())
 /// ```
-pub struct Error(Box<Inner>);
+pub struct Error(Box<ErrorDetails>);
 
 /// The content of an [`Error`]. It is boxed to keep every `Result` small.
-struct Inner {
+struct ErrorDetails {
     kind: ErrorKind,
     operation: Option<&'static str>,
     message: String,
@@ -125,7 +125,7 @@ impl Error {
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         // No location is appended to a message that the user wrote.
         let location = Origin::current().location.filter(|_| kind != ErrorKind::Other);
-        Self(Box::new(Inner {
+        Self(Box::new(ErrorDetails {
             kind,
             operation: None,
             message: message.into(),

@@ -33,7 +33,7 @@ impl Format {
                 let doublings = (i32::from(finite) >> self.fraction_bits).max(1) - 1;
                 f64::from(i32::from(finite) - (doublings << self.fraction_bits)) * self.spacing(doublings)
             }
-            other if Some(other) == self.infinity => f64::INFINITY,
+            special if Some(special) == self.infinity => f64::INFINITY,
             _ => f64::NAN,
         };
         if bits & SIGN == 0 { magnitude } else { -magnitude }

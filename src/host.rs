@@ -30,14 +30,14 @@ pub struct HostArray {
     bytes: Vec<u8>,
 }
 
-fn no_room_for<T>(len: usize) -> Error {
+fn out_of_memory<T>(len: usize) -> Error {
     err!(OutOfMemory, "out of memory for {len} elements of {} bytes on the host", size_of::<T>())
 }
 
 /// An empty vector with capacity for `len` items. It returns an error where `Vec::with_capacity` would abort.
 pub(crate) fn try_vec<T>(len: usize) -> Result<Vec<T>> {
     let mut items = Vec::new();
-    items.try_reserve_exact(len).map_err(|_| no_room_for::<T>(len))?;
+    items.try_reserve_exact(len).map_err(|_| out_of_memory::<T>(len))?;
     Ok(items)
 }
 
@@ -47,10 +47,10 @@ pub(crate) fn filled_vec<T: Element>(len: usize, fill: impl FnOnce(&mut [u8]) ->
     if len == 0 {
         return fill(&mut []).map(|()| Vec::new());
     }
-    let layout = Layout::array::<T>(len).map_err(|_| no_room_for::<T>(len))?;
+    let layout = Layout::array::<T>(len).map_err(|_| out_of_memory::<T>(len))?;
     // SAFETY: the size is not zero.
     let start =
-        std::ptr::NonNull::new(unsafe { std::alloc::alloc_zeroed(layout) }).ok_or_else(|| no_room_for::<T>(len))?;
+        std::ptr::NonNull::new(unsafe { std::alloc::alloc_zeroed(layout) }).ok_or_else(|| out_of_memory::<T>(len))?;
     // SAFETY: the allocation has the layout of a vector of this capacity, which has no elements yet. Its bytes are
     // initialized to zero.
     let (mut items, bytes) = unsafe {
@@ -228,30 +228,33 @@ impl HostArray {
         if self.dtype() != other.dtype() || !self.ty.same_axes(&other.ty) {
             return Some(format!("{} against {}", self.ty, other.ty));
         }
-        let stride = |axis: &Axis| other.axes().iter().rev().take_while(|a| *a != axis).map(Axis::size).product();
-        let strides: Vec<usize> = self.axes().iter().map(stride).collect();
-        let pair = |position: usize| {
-            let theirs = match self.ty == other.ty {
+        let stride_in_other = |axis: &Axis| {
+            let later_axes = other.axes().iter().rev().take_while(|other_axis| *other_axis != axis);
+            later_axes.map(Axis::size).product()
+        };
+        let strides: Vec<usize> = self.axes().iter().map(stride_in_other).collect();
+        let elements_at = |position: usize| {
+            let other_position = match self.ty == other.ty {
                 true => position,
                 false => self.coordinates(position).iter().zip(&strides).map(|(index, stride)| index * stride).sum(),
             };
-            (self.number(position), other.number(theirs))
+            (self.number(position), other.number(other_position))
         };
-        let mut wrong = (0..self.ty.len()).filter(|&position| match pair(position) {
+        let mut mismatches = (0..self.ty.len()).filter(|&position| match elements_at(position) {
             (Number::Float(a), Number::Float(b)) => !close(a, b),
             (a, b) => a != b,
         });
-        let first = wrong.next()?;
-        let (ours, theirs) = pair(first);
+        let first = mismatches.next()?;
+        let (left, right) = elements_at(first);
         let place = list(self.ty.names().zip(self.coordinates(first)).map(|(name, index)| format!("{name}={index}")));
-        let (count, all) = (wrong.count() + 1, self.ty.len());
-        Some(format!("element [{place}] is {ours} against {theirs} ({count} of {all} differ)"))
+        let (count, total) = (mismatches.count() + 1, self.ty.len());
+        Some(format!("element [{place}] is {left} against {right} ({count} of {total} differ)"))
     }
 
     /// Writes, as nested lists, the block of `axes` that starts at element `offset`. The middle of a long axis is left
     /// out.
     fn write_block(&self, f: &mut fmt::Formatter<'_>, axes: &[Axis], offset: usize) -> fmt::Result {
-        const EDGE: usize = 3;
+        const EDGE_ITEMS: usize = 3;
         let Some((axis, inner)) = axes.split_first() else {
             return match (self.dtype(), self.number(offset)) {
                 (DType::Bool, value) => write!(f, "{}", value != Number::Integer(0)),
@@ -259,7 +262,8 @@ impl HostArray {
             };
         };
         let stride: usize = inner.iter().map(Axis::size).product();
-        let (head, tail) = if axis.size > 3 * EDGE { (EDGE, axis.size - EDGE) } else { (axis.size, axis.size) };
+        let (head, tail) =
+            if axis.size > 3 * EDGE_ITEMS { (EDGE_ITEMS, axis.size - EDGE_ITEMS) } else { (axis.size, axis.size) };
         f.write_str("[")?;
         for index in (0..head).chain(tail..axis.size) {
             f.write_str(match index {

@@ -46,8 +46,8 @@ fn symmetric(matrix: Matrix, a: &NamedArray) -> Result<NamedArray> {
 /// XLA sums the squares of the entries, which overflows for entries of 1e20 and underflows for 1e-25. The scale cancels
 /// out, so it needs no gradient.
 fn scale(matrix: Matrix, a: &NamedArray) -> Result<NamedArray> {
-    let greatest = a.detached()?.abs()?.reduce(Reduction::Max, &[matrix.rows, matrix.columns])?;
-    let scale = greatest.le(greatest.constant(0)?)?.select(&a.constant(1)?, &greatest)?;
+    let max_magnitude = a.detached()?.abs()?.reduce(Reduction::Max, &[matrix.rows, matrix.columns])?;
+    let scale = max_magnitude.le(max_magnitude.constant(0)?)?.select(&a.constant(1)?, &max_magnitude)?;
     scale.is_finite()?.select(&scale, &a.constant(f64::NAN)?)
 }
 
@@ -72,10 +72,10 @@ pub fn solve_triangular(
     b: &NamedArray,
 ) -> Result<NamedArray> {
     operation("linalg::solve_triangular", || {
-        let (matrix, wide) = widened(a, rows, columns)?;
+        let (matrix, upcast) = widened(a, rows, columns)?;
         matrix.check_square(a.ty())?;
         matrix.check_right_side(a.ty(), b.ty())?;
-        let x = matrix.apply(Linalg::Solve(triangle), &[&wide, &b.convert(wide.dtype())?])?.remove(0);
+        let x = matrix.apply(Linalg::Solve(triangle), &[&upcast, &b.convert(upcast.dtype())?])?.remove(0);
         x.renamed(&[(matrix.rows, matrix.columns)])?.convert(a.dtype())
     })
 }
@@ -91,8 +91,8 @@ pub fn solve_triangular(
 #[track_caller]
 pub fn cholesky(a: &NamedArray, rows: &str, columns: &str) -> Result<NamedArray> {
     operation("linalg::cholesky", || {
-        let (matrix, wide) = widened(a, rows, columns)?;
-        matrix.apply(Linalg::Cholesky, &[&symmetric(matrix, &wide)?])?[0].convert(a.dtype())
+        let (matrix, upcast) = widened(a, rows, columns)?;
+        matrix.apply(Linalg::Cholesky, &[&symmetric(matrix, &upcast)?])?[0].convert(a.dtype())
     })
 }
 
@@ -119,17 +119,17 @@ pub fn cholesky(a: &NamedArray, rows: &str, columns: &str) -> Result<NamedArray>
 pub fn qr(a: &NamedArray, rows: &str, columns: &str, inner: &str) -> Result<(NamedArray, NamedArray)> {
     let _origin = Origin::enter_operation("linalg::qr");
     let factors = fused(|| {
-        let (matrix, wide) = widened(a, rows, columns)?;
+        let (matrix, upcast) = widened(a, rows, columns)?;
         ensure!(!a.has_axis(inner), Axis, "{a:?} already has an axis `{inner}`; choose a new name for the inner axis");
         let ((rows, columns), inner) = (matrix.axes(a.ty())?, Name::new(inner));
         // For a wide matrix, the leading square block determines `q`.
-        let leading = wide.sliced(columns.name.sized(rows.size.min(columns.size)), 0)?;
+        let leading = upcast.sliced(columns.name.sized(rows.size.min(columns.size)), 0)?;
         let scale = scale(matrix, &leading)?;
         let factors = matrix.apply(Linalg::Qr, &[&leading.binary(Binary::Div, &scale)?])?;
         let (q, mut r) = (&factors[0], factors[1].binary(Binary::Mul, &scale)?);
         if columns.size > rows.size {
-            let rest = wide.sliced(columns.name.sized(columns.size - rows.size), rows.size)?;
-            r = concatenate(columns.name, &[&r, &matrix.transpose_times(q, &rest)?])?;
+            let trailing = upcast.sliced(columns.name.sized(columns.size - rows.size), rows.size)?;
+            r = concatenate(columns.name, &[&r, &matrix.transpose_times(q, &trailing)?])?;
         }
         Ok([
             q.renamed(&[(columns.name, inner)])?.convert(a.dtype())?,
@@ -161,15 +161,15 @@ pub fn qr(a: &NamedArray, rows: &str, columns: &str, inner: &str) -> Result<(Nam
 #[track_caller]
 pub fn eigh(a: &NamedArray, rows: &str, columns: &str) -> Result<(NamedArray, NamedArray)> {
     let _origin = Origin::enter_operation("linalg::eigh");
-    let pairs = fused(|| {
-        let (matrix, wide) = widened(a, rows, columns)?;
-        let wide = symmetric(matrix, &wide)?;
-        let scale = scale(matrix, &wide)?;
-        let pairs = matrix.apply(Linalg::Eigh, &[&wide.binary(Binary::Div, &scale)?])?;
-        let values = pairs[0].binary(Binary::Mul, &scale)?;
+    let eigenpairs = fused(|| {
+        let (matrix, upcast) = widened(a, rows, columns)?;
+        let upcast = symmetric(matrix, &upcast)?;
+        let scale = scale(matrix, &upcast)?;
+        let eigenpairs = matrix.apply(Linalg::Eigh, &[&upcast.binary(Binary::Div, &scale)?])?;
+        let values = eigenpairs[0].binary(Binary::Mul, &scale)?;
         // XLA does not iterate on a matrix that contains a NaN, and would return the identity as its eigenvectors.
-        let vectors = scale.is_nan()?.select(&scale, &pairs[1])?;
+        let vectors = scale.is_nan()?.select(&scale, &eigenpairs[1])?;
         Ok([values.convert(a.dtype())?, vectors.convert(a.dtype())?])
     });
-    pairs.map(Into::into).map_err(|error| error.during("linalg::eigh"))
+    eigenpairs.map(Into::into).map_err(|error| error.during("linalg::eigh"))
 }

@@ -57,13 +57,15 @@ impl Hash for Origin {
 }
 
 thread_local! {
-    static CURRENT: Cell<Origin> = const { Cell::new(Origin { location: None, scope: None, operation: None, is_backward: false, checks: None }) };
+    static CURRENT: Cell<Origin> = const {
+        Cell::new(Origin { location: None, scope: None, operation: None, is_backward: false, checks: None })
+    };
 }
 
 /// A guard that restores the previous origin when it is dropped.
-pub(crate) struct Entered(Origin);
+pub(crate) struct OriginGuard(Origin);
 
-impl Drop for Entered {
+impl Drop for OriginGuard {
     #[inline]
     fn drop(&mut self) {
         CURRENT.set(self.0);
@@ -78,15 +80,15 @@ impl Origin {
 
     /// Makes this the origin of the equations and errors that this thread creates, until the guard is dropped.
     #[inline]
-    pub fn enter(self) -> Entered {
-        Entered(CURRENT.replace(self))
+    pub fn enter(self) -> OriginGuard {
+        OriginGuard(CURRENT.replace(self))
     }
 
     /// Makes the caller's line the current origin. If the caller is inside this library, the user's line is already
     /// recorded and is kept. Every function between the user's code and this one must have `#[track_caller]`.
     #[inline]
     #[track_caller]
-    pub fn enter_caller() -> Entered {
+    pub fn enter_caller() -> OriginGuard {
         Self::of_caller().enter()
     }
 
@@ -94,7 +96,7 @@ impl Origin {
     /// the one that the user wrote.
     #[inline]
     #[track_caller]
-    pub fn enter_operation(name: &'static str) -> Entered {
+    pub fn enter_operation(name: &'static str) -> OriginGuard {
         let origin = Self::of_caller();
         Self { operation: origin.operation.or(Some(name)), ..origin }.enter()
     }
@@ -102,10 +104,11 @@ impl Origin {
     #[inline]
     #[track_caller]
     fn of_caller() -> Self {
-        const OUR_SOURCES: &str = file!().split_at(file!().len() - "origin.rs".len()).0;
+        const LIBRARY_FOLDER: &str = file!().split_at(file!().len() - "origin.rs".len()).0;
         let (caller, current) = (Location::caller(), Self::current());
         // A function that is passed as a value, as in `tree_map(x, NamedArray::sin)`, is called from `core`.
-        let is_ours = caller.file().starts_with(OUR_SOURCES) || caller.file().ends_with("core/src/ops/function.rs");
-        if is_ours { current } else { Self { location: Some(caller), operation: None, ..current } }
+        let is_internal =
+            caller.file().starts_with(LIBRARY_FOLDER) || caller.file().ends_with("core/src/ops/function.rs");
+        if is_internal { current } else { Self { location: Some(caller), operation: None, ..current } }
     }
 }

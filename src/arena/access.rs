@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use super::buffers::{flat, joined};
-use super::layout::{ArenaSlot, nested};
-use super::{Arena, named};
+use super::buffers::{flat, merge_adjacent};
+use super::layout::{ArenaSlot, join_path};
+use super::{Arena, with_error_label};
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
 use crate::trace::{NamedArray, concatenate, fused};
@@ -37,15 +37,15 @@ impl Arena {
     /// - [`Structure`](crate::ErrorKind::Structure) if `path` does not exist, or names a subtree instead of an entry.
     #[track_caller]
     pub fn read(&self, path: &str) -> Result<NamedArray> {
-        named("read", || fused(|| self.load(&self.place(path)?)))
+        with_error_label("read", || fused(|| self.load(&self.slot(path)?)))
     }
 
     /// Reads a subtree into a copy of `like`. Each leaf is replaced by the entry whose path is `path` followed by the
     /// path of that leaf. Only the structure of `like` is used. See [`read`](Self::read) for an example and the errors.
     #[track_caller]
     pub fn read_tree<T: Tree>(&self, path: &str, like: &T) -> Result<T> {
-        named("read_tree", || {
-            fused_tree(|| tree_map_with_path(like, |inner, _| self.load(&self.place(&nested(path, inner))?)))
+        with_error_label("read_tree", || {
+            fused_tree(|| tree_map_with_path(like, |inner, _| self.load(&self.slot(&join_path(path, inner))?)))
         })
     }
 
@@ -59,13 +59,14 @@ impl Arena {
     /// - [`DType`](crate::ErrorKind::DType) if a leaf does not have the dtype of its entry.
     #[track_caller]
     pub fn write(&mut self, path: &str, values: &dyn Tree) -> Result<()> {
-        named("write", || {
+        with_error_label("write", || {
             let mut patches = Vec::new();
             leaves(values, |inner, value| {
-                let path = nested(path, inner);
-                let ArenaSlot { dtype, start, axes } = self.place(&path)?;
-                let patch = self.buffers.storing(dtype, start, &axes, value);
-                patch.map(|patch| patches.push(patch)).map_err(|error| error.context(format_args!("entry `{path}`")))
+                let path = join_path(path, inner);
+                let ArenaSlot { dtype, start, axes } = self.slot(&path)?;
+                let patch = self.buffers.patch_for(dtype, start, &axes, value);
+                patches.push(patch.map_err(|error| error.context(format_args!("entry `{path}`")))?);
+                Ok(())
             })?;
             self.buffers.patch(patches)
         })
@@ -80,7 +81,7 @@ impl Arena {
     /// - [`DType`](crate::ErrorKind::DType) if the entries differ in dtype.
     #[track_caller]
     pub fn read_flat(&self, path: &str) -> Result<NamedArray> {
-        named("read_flat", || {
+        with_error_label("read_flat", || {
             let (dtype, mut runs) = self.runs(path)?;
             runs.extend(runs.is_empty().then_some(0..0));
             fused(|| {
@@ -98,45 +99,46 @@ impl Arena {
     /// axis or dtype.
     #[track_caller]
     pub fn write_flat(&mut self, path: &str, values: &NamedArray) -> Result<()> {
-        named("write_flat", || {
+        with_error_label("write_flat", || {
             let (dtype, runs) = self.runs(path)?;
-            let whole = flat(runs.iter().map(Range::len).sum());
+            let flat_axis = flat(runs.iter().map(Range::len).sum());
+            // This patch is discarded: building it checks the axis and dtype of `values`.
             self.buffers
-                .storing(dtype, 0, &[whole], values)
+                .patch_for(dtype, 0, &[flat_axis], values)
                 .map_err(|error| error.context(format_args!("`{path}`")))?;
-            let (mut patches, mut done) = (Vec::new(), 0);
+            let (mut patches, mut offset) = (Vec::new(), 0);
             for run in runs {
                 let part = flat(run.len());
-                patches.push(self.buffers.storing(dtype, run.start, &[part], &values.sliced(part, done)?)?);
-                done += part.size;
+                patches.push(self.buffers.patch_for(dtype, run.start, &[part], &values.sliced(part, offset)?)?);
+                offset += part.size;
             }
             self.buffers.patch(patches)
         })
     }
 
     /// Where the entry at `path` is stored.
-    pub(super) fn place(&self, path: &str) -> Result<ArenaSlot> {
+    pub(super) fn slot(&self, path: &str) -> Result<ArenaSlot> {
         let entry = self.plan.entry(path)?;
-        Ok(self.plan.place(entry, entry.scale(), self.checked_sizes()?))
+        Ok(self.plan.slot(entry, entry.scaling(), self.checked_sizes()?))
     }
 
-    pub(super) fn load(&self, place: &ArenaSlot) -> Result<NamedArray> {
-        self.buffers.copy_out(place.dtype, place.start, &place.axes)
+    pub(super) fn load(&self, slot: &ArenaSlot) -> Result<NamedArray> {
+        self.buffers.copy_out(slot.dtype, slot.start, &slot.axes)
     }
 
     /// The dtype of the entries at or under `path`, and the ranges of its buffer that they occupy.
     fn runs(&self, path: &str) -> Result<(DType, Vec<Range<usize>>)> {
         let (entries, sizes) = (self.plan.subtree(path)?, self.checked_sizes()?);
-        let (first, dtype) = (&entries[0].path, entries[0].dtype());
+        let (first_path, dtype) = (&entries[0].path, entries[0].dtype());
         for entry in entries {
-            let (other, own) = (&entry.path, entry.dtype());
+            let (entry_path, entry_dtype) = (&entry.path, entry.dtype());
             ensure!(
-                own == dtype,
+                entry_dtype == dtype,
                 DType,
-                "`{first}` is {dtype} and `{other}` is {own}, so they cannot form one flat array; use a path whose \
-                 entries have one dtype"
+                "`{first_path}` is {dtype} and `{entry_path}` is {entry_dtype}, so they cannot form one \
+                 flat array; use a path whose entries have one dtype"
             );
         }
-        Ok((dtype, joined(entries.iter().map(|entry| self.plan.place(entry, entry.scale(), sizes).range()))))
+        Ok((dtype, merge_adjacent(entries.iter().map(|entry| self.plan.slot(entry, entry.scaling(), sizes).range()))))
     }
 }

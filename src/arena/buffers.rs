@@ -22,7 +22,7 @@ pub(super) fn flattened(array: &NamedArray) -> Result<NamedArray> {
 }
 
 /// Drops the empty ranges, and merges each range with the next one if they are adjacent.
-pub(super) fn joined(ranges: impl IntoIterator<Item = Range<usize>>) -> Vec<Range<usize>> {
+pub(super) fn merge_adjacent(ranges: impl IntoIterator<Item = Range<usize>>) -> Vec<Range<usize>> {
     let mut runs: Vec<Range<usize>> = Vec::new();
     for range in ranges.into_iter().filter(|range| !range.is_empty()) {
         match runs.last_mut() {
@@ -86,8 +86,8 @@ impl ArenaBuffers {
 
     /// The array with `axes` that is stored at offset `start`.
     pub fn read(&self, dtype: DType, start: usize, axes: &[Axis]) -> Result<NamedArray> {
-        let along = flat(axes.iter().map(Axis::size).product());
-        self.get(dtype)?.sliced(along, start)?.reshaped(&[along.name], axes)
+        let flat_axis = flat(axes.iter().map(Axis::size).product());
+        self.get(dtype)?.sliced(flat_axis, start)?.reshaped(&[flat_axis.name], axes)
     }
 
     /// Like [`read`](Self::read), for a buffer that the same program may also write to. If XLA fused the read into its
@@ -95,17 +95,17 @@ impl ArenaBuffers {
     /// old values.
     pub fn copy_out(&self, dtype: DType, start: usize, axes: &[Axis]) -> Result<NamedArray> {
         /// Copying a buffer of this many bytes takes about as long as launching a program.
-        const CHEAP: usize = 32 << 10;
-        if self.get(dtype)?.ty().bytes() <= CHEAP {
+        const CHEAP_COPY_BYTES: usize = 32 << 10;
+        if self.get(dtype)?.ty().bytes() <= CHEAP_COPY_BYTES {
             return self.read(dtype, start, axes);
         }
-        let along = flat(axes.iter().map(Axis::size).product());
-        self.read(dtype, start, &[along])?.materialized()?.reshaped(&[along.name], axes)
+        let flat_axis = flat(axes.iter().map(Axis::size).product());
+        self.read(dtype, start, &[flat_axis])?.materialized()?.reshaped(&[flat_axis.name], axes)
     }
 
     /// A patch that stores `value` at offset `start`. The value must have the buffer's dtype, and exactly `axes` in any
     /// order.
-    pub fn storing(&self, dtype: DType, start: usize, axes: &[Axis], value: &NamedArray) -> Result<Patch> {
+    pub fn patch_for(&self, dtype: DType, start: usize, axes: &[Axis], value: &NamedArray) -> Result<Patch> {
         let expected = Type::new(axes.iter().copied(), self.get(dtype)?.dtype())?;
         ensure!(value.dtype() == expected.dtype(), DType, "expected {expected}, found {}; cast it first", value.ty());
         ensure!(value.ty().same_axes(&expected), Axis, "expected {expected}, found {}", value.ty());
@@ -126,13 +126,13 @@ impl ArenaBuffers {
     }
 
     fn apply(&mut self, Patch { dtype, range, axes, value }: &Patch) -> Result<()> {
-        let (buffer, along) = (self.get(*dtype)?, flat(range.len()));
+        let (buffer, flat_axis) = (self.get(*dtype)?, flat(range.len()));
         let update = match value {
             Some(value) => flattened(&value.expanded(axes)?)?,
-            None => NamedArray::cleared(&Type::new([along], buffer.dtype())?)?,
+            None => NamedArray::cleared(&Type::new([flat_axis], buffer.dtype())?)?,
         };
-        let position = if i32::try_from(buffer.size()).is_ok() { DType::I32 } else { DType::I64 };
-        let written = buffer.with_window(&[along.name], &update, &[&constant(position, range.start)?])?;
+        let index_dtype = if i32::try_from(buffer.size()).is_ok() { DType::I32 } else { DType::I64 };
+        let written = buffer.with_window(&[flat_axis.name], &update, &[&constant(index_dtype, range.start)?])?;
         self.insert(*dtype, written);
         Ok(())
     }

@@ -3,8 +3,8 @@
 
 use std::collections::BTreeMap;
 
-use super::layout::{ArenaEntry, ArenaSlot, Scale, TIME};
-use super::{Arena, named};
+use super::layout::{ArenaEntry, ArenaSlot, Scaling, TIME};
+use super::{Arena, with_error_label};
 use crate::axis::Name;
 use crate::error::{Result, bail, ensure, err};
 use crate::origin::Origin;
@@ -39,7 +39,7 @@ impl Arena {
     /// - [`Axis`](crate::ErrorKind::Axis) if the entry is not of [`Kind::time`](super::Kind::time).
     #[track_caller]
     pub fn read_with_context(&self, path: &str) -> Result<NamedArray> {
-        named("read_with_context", || fused(|| self.history(self.plan.entry(path)?)))
+        with_error_label("read_with_context", || fused(|| self.context_and_steps(self.plan.entry(path)?)))
     }
 
     /// Reads the last time steps of each entry that has context rows, as many steps as it has context rows. If the
@@ -58,11 +58,13 @@ impl Arena {
     #[track_caller]
     pub fn take_context(&self) -> Result<Context> {
         let _origin = Origin::enter_caller();
-        let last = |entry: &ArenaEntry| {
-            let rows = self.history(entry)?.sliced(Name::new(TIME).sized(entry.context()), self.time())?;
+        let last_steps = |entry: &ArenaEntry| {
+            let rows = self.context_and_steps(entry)?.sliced(Name::new(TIME).sized(entry.context()), self.time())?;
             Ok((entry.path.clone(), rows))
         };
-        named("take_context", || fused_tree(|| self.with_context().map(last).collect::<Result<_>>().map(Context)))
+        with_error_label("take_context", || {
+            fused_tree(|| self.entries_with_context().map(last_steps).collect::<Result<_>>().map(Context))
+        })
     }
 
     /// Writes `context` into the context rows, so that it precedes the first time step. See the example of
@@ -75,7 +77,7 @@ impl Arena {
     /// - [`DType`](crate::ErrorKind::DType) if it has another dtype.
     #[track_caller]
     pub fn apply_context(&mut self, context: &Context) -> Result<()> {
-        named("apply_context", || {
+        with_error_label("apply_context", || {
             let sizes = self.checked_sizes()?;
             for path in context.0.keys() {
                 ensure!(
@@ -90,10 +92,10 @@ impl Arena {
                 let rows = context.0.get(path).ok_or_else(|| {
                     err!(Structure, "the context has no rows for `{path}`; take it from an arena with the same layout")
                 })?;
-                let ArenaSlot { dtype, start, axes } = self.plan.place(entry, Scale::Context, sizes);
-                self.buffers.storing(dtype, start, &axes, rows).map_err(|error| error.at(path))
+                let ArenaSlot { dtype, start, axes } = self.plan.slot(entry, Scaling::Context, sizes);
+                self.buffers.patch_for(dtype, start, &axes, rows).map_err(|error| error.at(path))
             };
-            let patches = self.with_context().map(patch).collect::<Result<_>>()?;
+            let patches = self.entries_with_context().map(patch).collect::<Result<_>>()?;
             self.buffers.patch(patches)
         })
     }
@@ -101,21 +103,21 @@ impl Arena {
     /// Sets all context rows to zero, and leaves everything else unchanged.
     #[track_caller]
     pub fn clear_context(&mut self) -> Result<()> {
-        named("clear_context", || self.clear(|hub| hub.scale == Scale::Context))
+        with_error_label("clear_context", || self.clear(|region| region.scaling == Scaling::Context))
     }
 
-    fn with_context(&self) -> impl Iterator<Item = &ArenaEntry> {
+    fn entries_with_context(&self) -> impl Iterator<Item = &ArenaEntry> {
         self.plan.entries.iter().filter(|entry| entry.context() > 0)
     }
 
     /// The context rows of a time entry, followed by its time steps.
-    fn history(&self, entry: &ArenaEntry) -> Result<NamedArray> {
-        if entry.scale() != Scale::Time {
+    fn context_and_steps(&self, entry: &ArenaEntry) -> Result<NamedArray> {
+        if entry.scaling() != Scaling::Time {
             bail!(Axis, "the entry `{}` has no time axis, so it has no context rows; use `read`", entry.path);
         }
         let sizes = self.checked_sizes()?;
-        let [before, rows] =
-            [Scale::Context, Scale::Time].map(|scale| self.load(&self.plan.place(entry, scale, sizes)));
-        concatenate(Name::new(TIME), &[&before?, &rows?])
+        let [context, steps] =
+            [Scaling::Context, Scaling::Time].map(|scaling| self.load(&self.plan.slot(entry, scaling, sizes)));
+        concatenate(Name::new(TIME), &[&context?, &steps?])
     }
 }

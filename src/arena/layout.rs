@@ -18,36 +18,36 @@ const BATCH: &str = "batch";
 /// example of [`Layout`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Kind {
-    hub: Hub,
+    region: Region,
     context: usize,
 }
 
 impl Kind {
     /// An entry whose size never changes, such as a parameter.
     pub fn fixed() -> Self {
-        Self { hub: Hub::PARAMETERS, context: 0 }
+        Self { region: Region::PARAMETERS, context: 0 }
     }
 
     /// An entry with a `batch` axis.
     pub fn batch() -> Self {
-        Self { hub: Hub::forward(Scale::Batch), context: 0 }
+        Self { region: Region::forward(Scaling::Batch), context: 0 }
     }
 
     /// An entry with `time` and `batch` axes, and with `context` extra rows before the first time step.
     pub fn time(context: usize) -> Self {
-        Self { hub: Hub::forward(Scale::Time), context }
+        Self { region: Region::forward(Scaling::Time), context }
     }
 
     /// The same kind for a value of the backward pass, such as a gradient or a delta.
     /// [`clear_backward`](super::Arena::clear_backward) zeroes these entries.
     pub fn backward(self) -> Self {
-        Self { hub: Hub { backward: true, ..self.hub }, ..self }
+        Self { region: Region { backward: true, ..self.region }, ..self }
     }
 }
 
 /// How the size of an entry scales with the time and batch sizes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Scale {
+pub(super) enum Scaling {
     Fixed,
     Batch,
     /// The context rows of the time entries. They are stored separately, so that the time steps of all entries form one
@@ -58,28 +58,29 @@ pub(super) enum Scale {
 
 /// A contiguous region of a buffer, which holds all entries of one kind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Hub {
+pub(super) struct Region {
     pub backward: bool,
-    pub scale: Scale,
+    pub scaling: Scaling,
 }
 
-impl Hub {
-    pub const PARAMETERS: Self = Self::forward(Scale::Fixed);
+impl Region {
+    pub const PARAMETERS: Self = Self::forward(Scaling::Fixed);
 
     /// All regions, in memory order. The parameters come first, so a resize never moves them. The backward regions are
     /// adjacent, so they can be cleared as one range.
-    pub const ALL: [Self; 8] = {
-        let (scales, mut all, mut index) =
-            ([Scale::Fixed, Scale::Batch, Scale::Context, Scale::Time], [Self::PARAMETERS; 8], 0);
-        while index < all.len() {
-            all[index] = Self { backward: index >= scales.len(), scale: scales[index % scales.len()] };
-            index += 1;
-        }
-        all
-    };
+    pub const ALL: [Self; 8] = [
+        Self::forward(Scaling::Fixed),
+        Self::forward(Scaling::Batch),
+        Self::forward(Scaling::Context),
+        Self::forward(Scaling::Time),
+        Self { backward: true, scaling: Scaling::Fixed },
+        Self { backward: true, scaling: Scaling::Batch },
+        Self { backward: true, scaling: Scaling::Context },
+        Self { backward: true, scaling: Scaling::Time },
+    ];
 
-    const fn forward(scale: Scale) -> Self {
-        Self { backward: false, scale }
+    const fn forward(scaling: Scaling) -> Self {
+        Self { backward: false, scaling }
     }
 }
 
@@ -91,11 +92,11 @@ pub(super) struct TimeAndBatch {
 
 impl TimeAndBatch {
     /// The factor by which the width of a region with this scaling is multiplied to get its size.
-    fn repeats(self, scale: Scale) -> usize {
-        match scale {
-            Scale::Fixed => 1,
-            Scale::Batch | Scale::Context => self.batch,
-            Scale::Time => self.time.saturating_mul(self.batch),
+    fn repeats(self, scaling: Scaling) -> usize {
+        match scaling {
+            Scaling::Fixed => 1,
+            Scaling::Batch | Scaling::Context => self.batch,
+            Scaling::Time => self.time.saturating_mul(self.batch),
         }
     }
 }
@@ -125,7 +126,15 @@ impl TimeAndBatch {
 pub struct Layout {
     entries: Vec<ArenaEntry>,
     /// The path of each entry and each subtree.
-    nodes: HashMap<String, (usize, bool)>,
+    nodes: HashMap<String, LayoutNode>,
+}
+
+/// An entry or a subtree of a [`Layout`].
+#[derive(Clone, Debug)]
+struct LayoutNode {
+    /// The number of nodes that were added before this one.
+    order: usize,
+    is_entry: bool,
 }
 
 /// One array of an arena.
@@ -136,11 +145,13 @@ pub(super) struct ArenaEntry {
     /// The type of the entry for one time step of one sequence.
     ty: Type,
     /// The total width of the earlier entries in this entry's region.
-    before: [usize; 2],
+    offset: usize,
+    /// The same for the region that holds this entry's context rows.
+    context_offset: usize,
 }
 
 /// The full path of the node at `inner` within a tree that is mounted at `outer`.
-pub(super) fn nested(outer: &str, inner: &Path) -> String {
+pub(super) fn join_path(outer: &str, inner: &Path) -> String {
     match inner.to_string() {
         inner if inner.is_empty() || outer.is_empty() => format!("{outer}{inner}"),
         inner => format!("{outer}.{inner}"),
@@ -148,7 +159,7 @@ pub(super) fn nested(outer: &str, inner: &Path) -> String {
 }
 
 /// The paths of the subtrees that contain `path`, outermost first, followed by `path` itself.
-fn ancestry(path: &str) -> impl Iterator<Item = &str> {
+fn path_prefixes(path: &str) -> impl Iterator<Item = &str> {
     path.match_indices('.').map(|(end, _)| &path[..end]).chain([path])
 }
 
@@ -167,11 +178,11 @@ impl Layout {
     /// - [`Axis`](crate::ErrorKind::Axis) if a leaf has an axis, `time` or `batch`, that `kind` adds.
     /// - [`DType`](crate::ErrorKind::DType) if a leaf is a random key.
     /// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if a segment of a path is empty.
-    #[allow(clippy::should_implement_trait, reason = "it adds entries, and is no sum")]
+    #[allow(clippy::should_implement_trait, reason = "it adds entries to a layout, and is not arithmetic")]
     #[track_caller]
     pub fn add(mut self, path: &str, kind: Kind, shapes: &dyn Tree) -> Result<Self> {
         let _origin = Origin::enter_caller();
-        let added = leaves(shapes, |inner, leaf| self.add_entry(nested(path, inner), kind, leaf.ty()));
+        let added = leaves(shapes, |inner, leaf| self.add_entry(join_path(path, inner), kind, leaf.ty()));
         added.map(|()| self).map_err(|error| error.context("Layout::add"))
     }
 
@@ -186,22 +197,25 @@ impl Layout {
             DType,
             "`{path}` is a key, but entries start as zeros and a key has no zero; keep keys outside the arena"
         );
-        let entry = ArenaEntry { path, kind, ty: ty.clone(), before: [0; 2] };
+        let entry = ArenaEntry { path, kind, ty: ty.clone(), offset: 0, context_offset: 0 };
         let path = &entry.path;
-        for axis in entry.leading(kind.hub.scale, TimeAndBatch { time: 1, batch: 1 }) {
+        for axis in entry.leading(kind.region.scaling, TimeAndBatch { time: 1, batch: 1 }) {
             ensure!(!ty.has(axis.name), Axis, "`{path}` is {ty}, but its kind adds `{}`; leave it out", axis.name);
         }
-        for name in ancestry(path) {
-            match self.nodes.get(name) {
-                Some((_, true)) if name == path => {
+        for name in path_prefixes(path) {
+            let is_full_path = name == path;
+            match self.nodes.get(name).map(|node| node.is_entry) {
+                Some(true) if is_full_path => {
                     bail!(Structure, "there is an entry `{path}` already; choose another path")
                 }
-                Some((_, true)) => bail!(Structure, "`{name}` is an entry, so it cannot hold `{path}`"),
-                Some(_) if name == path => {
+                Some(true) => bail!(Structure, "`{name}` is an entry, so it cannot hold `{path}`"),
+                Some(false) if is_full_path => {
                     bail!(Structure, "`{path}` holds other entries, so it cannot be an entry itself")
                 }
-                Some(_) => {}
-                None => drop(self.nodes.insert(name.into(), (self.nodes.len(), name == path))),
+                Some(false) => {}
+                None => {
+                    self.nodes.insert(name.into(), LayoutNode { order: self.nodes.len(), is_entry: is_full_path });
+                }
             }
         }
         self.entries.push(entry);
@@ -211,20 +225,25 @@ impl Layout {
     /// Sorts the entries subtree by subtree, and assigns each its offset within its region.
     pub(super) fn plan(&self) -> OrderedLayout {
         let mut entries = self.entries.clone();
-        entries.sort_by_cached_key(|entry| ancestry(&entry.path).map(|name| self.nodes[name].0).collect::<Vec<_>>());
+        entries.sort_by_cached_key(|entry| {
+            path_prefixes(&entry.path).map(|name| self.nodes[name].order).collect::<Vec<_>>()
+        });
         let (mut widths, mut subtrees, mut dtypes) = (HashMap::new(), HashMap::new(), Vec::new());
         for (index, entry) in entries.iter_mut().enumerate() {
-            let (dtype, hub, width) = (entry.dtype(), entry.kind.hub, entry.ty.len());
-            let parts =
-                [(hub, width), (Hub { scale: Scale::Context, ..hub }, width.saturating_mul(entry.kind.context))];
-            entry.before = parts.map(|(hub, width)| {
-                let total: &mut usize = widths.entry((dtype, hub)).or_default();
+            let (dtype, region, width) = (entry.dtype(), entry.kind.region, entry.ty.len());
+            let mut reserve = |region: Region, width: usize| {
+                let total: &mut usize = widths.entry((dtype, region)).or_default();
                 std::mem::replace(total, total.saturating_add(width))
-            });
-            for name in ancestry(&entry.path).chain([""]) {
+            };
+            entry.offset = reserve(region, width);
+            let context_region = Region { scaling: Scaling::Context, ..region };
+            entry.context_offset = reserve(context_region, width.saturating_mul(entry.kind.context));
+            for name in path_prefixes(&entry.path).chain([""]) {
                 subtrees.entry(name.to_owned()).or_insert(index..index).end = index + 1;
             }
-            dtypes.extend((!dtypes.contains(&dtype)).then_some(dtype));
+            if !dtypes.contains(&dtype) {
+                dtypes.push(dtype);
+            }
         }
         OrderedLayout { entries, subtrees, widths, dtypes }
     }
@@ -235,8 +254,8 @@ impl ArenaEntry {
         self.ty.dtype()
     }
 
-    pub fn scale(&self) -> Scale {
-        self.kind.hub.scale
+    pub fn scaling(&self) -> Scaling {
+        self.kind.region.scaling
     }
 
     /// The number of its context rows.
@@ -245,13 +264,13 @@ impl ArenaEntry {
     }
 
     /// The axes that the arena adds in front of the entry's declared axes.
-    fn leading(&self, scale: Scale, sizes: TimeAndBatch) -> AxisList {
+    fn leading(&self, scaling: Scaling, sizes: TimeAndBatch) -> AxisList {
         let batch = Axis::new(BATCH, sizes.batch);
-        match scale {
-            Scale::Fixed => AxisList::new(),
-            Scale::Batch => AxisList::from_slice(&[batch]),
-            Scale::Context => AxisList::from_slice(&[Axis::new(TIME, self.kind.context), batch]),
-            Scale::Time => AxisList::from_slice(&[Axis::new(TIME, sizes.time), batch]),
+        match scaling {
+            Scaling::Fixed => AxisList::new(),
+            Scaling::Batch => AxisList::from_slice(&[batch]),
+            Scaling::Context => AxisList::from_slice(&[Axis::new(TIME, self.kind.context), batch]),
+            Scaling::Time => AxisList::from_slice(&[Axis::new(TIME, sizes.time), batch]),
         }
     }
 }
@@ -276,7 +295,7 @@ pub(super) struct OrderedLayout {
     /// For each path, the range of `entries` that are at or under it.
     subtrees: HashMap<String, Range<usize>>,
     /// The width of each region: its number of elements for one time step of one sequence.
-    widths: HashMap<(DType, Hub), usize>,
+    widths: HashMap<(DType, Region), usize>,
     dtypes: Vec<DType>,
 }
 
@@ -288,7 +307,7 @@ impl OrderedLayout {
     /// The number of elements in the buffer for `dtype`. If this succeeds, no offset or size within that buffer
     /// overflows.
     pub fn total(&self, dtype: DType, sizes: TimeAndBatch) -> Result<usize> {
-        let total = self.hub(dtype, Hub::ALL[Hub::ALL.len() - 1], sizes).end;
+        let total = self.region(dtype, Region::ALL[Region::ALL.len() - 1], sizes).end;
         let TimeAndBatch { time, batch } = sizes;
         let fits = Type::new([flat(total)], dtype).is_ok();
         ensure!(
@@ -300,27 +319,31 @@ impl OrderedLayout {
     }
 
     /// The range that the region `wanted` occupies in the buffer for `dtype`.
-    pub fn hub(&self, dtype: DType, wanted: Hub, sizes: TimeAndBatch) -> Range<usize> {
-        let size =
-            |hub: Hub| self.widths.get(&(dtype, hub)).map_or(0, |width| width.saturating_mul(sizes.repeats(hub.scale)));
-        let start = Hub::ALL.into_iter().take_while(|&hub| hub != wanted).map(size).fold(0, usize::saturating_add);
+    pub fn region(&self, dtype: DType, wanted: Region, sizes: TimeAndBatch) -> Range<usize> {
+        let size = |region: Region| {
+            self.widths.get(&(dtype, region)).map_or(0, |width| width.saturating_mul(sizes.repeats(region.scaling)))
+        };
+        let start =
+            Region::ALL.into_iter().take_while(|&region| region != wanted).map(size).fold(0, usize::saturating_add);
         start..start.saturating_add(size(wanted))
     }
 
     /// Where an entry is stored or, with [`Scaling::Context`], where its context rows are stored.
-    pub fn place(&self, entry: &ArenaEntry, scale: Scale, sizes: TimeAndBatch) -> ArenaSlot {
-        let (dtype, before) = (entry.dtype(), entry.before[usize::from(scale == Scale::Context)]);
-        let start = self.hub(dtype, Hub { scale, ..entry.kind.hub }, sizes).start + before * sizes.repeats(scale);
-        let mut axes = entry.leading(scale, sizes);
+    pub fn slot(&self, entry: &ArenaEntry, scaling: Scaling, sizes: TimeAndBatch) -> ArenaSlot {
+        let dtype = entry.dtype();
+        let offset = if scaling == Scaling::Context { entry.context_offset } else { entry.offset };
+        let region = self.region(dtype, Region { scaling, ..entry.kind.region }, sizes);
+        let start = region.start + offset * sizes.repeats(scaling);
+        let mut axes = entry.leading(scaling, sizes);
         axes.extend_from_slice(entry.ty.axes());
         ArenaSlot { dtype, start, axes }
     }
 
     /// The entries at or under `path`.
     pub fn subtree(&self, path: &str) -> Result<&[ArenaEntry]> {
-        let found = self.subtrees.get(path).map(|range| &self.entries[range.clone()]);
-        found.ok_or_else(|| {
-            let nearest = ancestry(path).take_while(|name| self.subtrees.contains_key(*name)).last().unwrap_or("");
+        let entries = self.subtrees.get(path).map(|range| &self.entries[range.clone()]);
+        entries.ok_or_else(|| {
+            let nearest = path_prefixes(path).take_while(|name| self.subtrees.contains_key(*name)).last().unwrap_or("");
             err!(Structure, "no entry `{path}`; {}", self.describe(nearest))
         })
     }
@@ -335,8 +358,8 @@ impl OrderedLayout {
     /// Lists the direct children of `path`, for error messages.
     fn describe(&self, path: &str) -> String {
         let depth = if path.is_empty() { 0 } else { path.split('.').count() };
-        let under = self.subtrees.get(path).map_or(&[][..], |range| &self.entries[range.clone()]);
-        let mut names: Vec<&str> = under.iter().filter_map(|entry| entry.path.split('.').nth(depth)).collect();
+        let entries = self.subtrees.get(path).map_or(&[][..], |range| &self.entries[range.clone()]);
+        let mut names: Vec<&str> = entries.iter().filter_map(|entry| entry.path.split('.').nth(depth)).collect();
         names.dedup();
         let node = if path.is_empty() { "the layout".into() } else { format!("`{path}`") };
         format!("{node} holds {}", if names.is_empty() { "no entries".into() } else { list(names) })

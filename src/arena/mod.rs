@@ -20,7 +20,7 @@ use crate::origin::Origin;
 use crate::trace::{NamedArray, concatenate, fused};
 use crate::tree::update;
 use buffers::{ArenaBuffers, Patch, flat};
-use layout::{Hub, OrderedLayout, TimeAndBatch};
+use layout::{OrderedLayout, Region, TimeAndBatch};
 
 /// Named arrays that share one device buffer for each dtype, arranged by a [`Layout`].
 ///
@@ -55,11 +55,11 @@ pub struct Arena {
 
 /// The axes of [`Arena::sizes`]. They are not called `time` and `batch`, because resizing or mapping those axes in an
 /// enclosing tree would change the sizes without moving the entries.
-const SIZES: [&str; 2] = ["arena_time", "arena_batch"];
+const SIZE_AXES: [&str; 2] = ["arena_time", "arena_batch"];
 
 /// The empty array that records `sizes` in its shape.
-fn marker(sizes: TimeAndBatch) -> Result<NamedArray> {
-    let axes = [(SIZES[0], sizes.time), (SIZES[1], sizes.batch), ("none", 0)];
+fn sizes_marker(sizes: TimeAndBatch) -> Result<NamedArray> {
+    let axes = [(SIZE_AXES[0], sizes.time), (SIZE_AXES[1], sizes.batch), ("none", 0)];
     NamedArray::from_slice::<f32>(&[], axes)
 }
 
@@ -70,24 +70,24 @@ impl Arena {
     /// - [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if the buffers do not fit on the device.
     #[track_caller]
     pub fn new(layout: &Layout, time: usize, batch: usize) -> Result<Self> {
-        named("new", || {
+        with_error_label("new", || {
             let (plan, sizes) = (Arc::new(layout.plan()), TimeAndBatch { time, batch });
             let mut buffers = ArenaBuffers::default();
             for dtype in plan.dtypes() {
                 buffers.insert(dtype, NamedArray::zeros([flat(plan.total(dtype, sizes)?)], dtype)?);
             }
-            Ok(Self { plan, sizes: marker(sizes)?, buffers })
+            Ok(Self { plan, sizes: sizes_marker(sizes)?, buffers })
         })
     }
 
     /// The number of time steps, not counting context rows.
     pub fn time(&self) -> usize {
-        self.sizes.ty().find(SIZES[0]).map_or(0, |axis| axis.size)
+        self.sizes.ty().find(SIZE_AXES[0]).map_or(0, |axis| axis.size)
     }
 
     /// The number of sequences.
     pub fn batch(&self) -> usize {
-        self.sizes.ty().find(SIZES[1]).map_or(0, |axis| axis.size)
+        self.sizes.ty().find(SIZE_AXES[1]).map_or(0, |axis| axis.size)
     }
 
     /// The number of elements that the buffer for `dtype` can hold, or 0 if there is no such buffer.
@@ -111,24 +111,26 @@ impl Arena {
     /// - [`Structure`](crate::ErrorKind::Structure) if a tree function has changed the shape of a buffer.
     #[track_caller]
     pub fn resize(&mut self, time: usize, batch: usize) -> Result<()> {
-        named("resize", || update(self, |arena| arena.set_sizes(TimeAndBatch { time, batch })))
+        with_error_label("resize", || update(self, |arena| arena.set_sizes(TimeAndBatch { time, batch })))
     }
 
     fn set_sizes(&mut self, sizes: TimeAndBatch) -> Result<()> {
         if self.checked_sizes()? == sizes {
             return Ok(());
         }
-        let (marker, mut patches, mut grown) = (marker(sizes)?, Vec::new(), Vec::new());
+        let (marker, mut patches, mut grown) = (sizes_marker(sizes)?, Vec::new(), Vec::new());
         for dtype in self.plan.dtypes() {
             let (buffer, total) = (self.buffers.get(dtype)?, self.plan.total(dtype, sizes)?);
-            let kept = self.plan.hub(dtype, Hub::PARAMETERS, sizes).end;
+            let parameters_end = self.plan.region(dtype, Region::PARAMETERS, sizes).end;
             if total <= buffer.size() {
-                patches.push(Patch::zeros(dtype, kept..buffer.size()));
+                patches.push(Patch::zeros(dtype, parameters_end..buffer.size()));
                 continue;
             }
-            let rest = Type::new([flat(total - kept)], buffer.dtype())?;
-            let longer = || concatenate(flat(0).name, &[&buffer.sliced(flat(kept), 0)?, &NamedArray::cleared(&rest)?]);
-            grown.push((dtype, fused(longer)?));
+            let added = Type::new([flat(total - parameters_end)], buffer.dtype())?;
+            let grow = || {
+                concatenate(flat(0).name, &[&buffer.sliced(flat(parameters_end), 0)?, &NamedArray::cleared(&added)?])
+            };
+            grown.push((dtype, fused(grow)?));
         }
         self.buffers.patch(patches)?;
         grown.into_iter().for_each(|(dtype, buffer)| self.buffers.insert(dtype, buffer));
@@ -140,15 +142,18 @@ impl Arena {
     /// [`read`](Self::read).
     #[track_caller]
     pub fn clear_backward(&mut self) -> Result<()> {
-        named("clear_backward", || self.clear(|hub| hub.backward))
+        with_error_label("clear_backward", || self.clear(|region| region.backward))
     }
 
     /// Zeroes the regions that `chosen` accepts, in every buffer.
-    fn clear(&mut self, chosen: impl Fn(Hub) -> bool) -> Result<()> {
+    fn clear(&mut self, chosen: impl Fn(Region) -> bool) -> Result<()> {
         let (sizes, mut patches) = (self.checked_sizes()?, Vec::new());
         for dtype in self.plan.dtypes() {
-            let hubs = Hub::ALL.into_iter().filter(|&hub| chosen(hub)).map(|hub| self.plan.hub(dtype, hub, sizes));
-            patches.extend(buffers::joined(hubs).into_iter().map(|range| Patch::zeros(dtype, range)));
+            let regions = Region::ALL
+                .into_iter()
+                .filter(|&region| chosen(region))
+                .map(|region| self.plan.region(dtype, region, sizes));
+            patches.extend(buffers::merge_adjacent(regions).into_iter().map(|range| Patch::zeros(dtype, range)));
         }
         self.buffers.patch(patches)
     }
@@ -156,7 +161,7 @@ impl Arena {
     /// The time and batch sizes. This also validates the shapes of the leaves, which any tree function may have
     /// changed.
     fn checked_sizes(&self) -> Result<TimeAndBatch> {
-        let [time, batch] = SIZES.map(|name| self.sizes.axis(name).map_err(|error| error.at("sizes")));
+        let [time, batch] = SIZE_AXES.map(|name| self.sizes.axis(name).map_err(|error| error.at("sizes")));
         let sizes = TimeAndBatch { time: time?.size, batch: batch?.size };
         for dtype in self.plan.dtypes() {
             let (size, total) = (self.buffers.get(dtype)?.size(), self.plan.total(dtype, sizes)?);
@@ -168,7 +173,7 @@ impl Arena {
 
 /// Runs `work`, and labels any error with the method's `name` and the caller's line.
 #[track_caller]
-fn named<R>(name: &str, work: impl FnOnce() -> Result<R>) -> Result<R> {
+fn with_error_label<R>(name: &str, work: impl FnOnce() -> Result<R>) -> Result<R> {
     let _origin = Origin::enter_caller();
     work().map_err(|error| error.context(format_args!("Arena::{name}")))
 }

@@ -44,9 +44,10 @@ pub fn pack<T: Tree>(tree: &T) -> Result<Packed<T>> {
     let (leaves, structure) = tree_flatten(tree)?;
     let buffers = fused_tree(|| {
         let mut buffers = ArenaBuffers::default();
-        let mut rest: Vec<&NamedArray> = leaves.iter().collect();
-        while let Some(dtype) = rest.first().map(|leaf| leaf.dtype()) {
-            let parts = rest.extract_if(.., |leaf| leaf.dtype() == dtype).map(flattened).collect::<Result<Vec<_>>>()?;
+        let mut remaining: Vec<&NamedArray> = leaves.iter().collect();
+        while let Some(dtype) = remaining.first().map(|leaf| leaf.dtype()) {
+            let parts =
+                remaining.extract_if(.., |leaf| leaf.dtype() == dtype).map(flattened).collect::<Result<Vec<_>>>()?;
             buffers.insert(dtype, concatenate(flat(0).name, &parts.iter().collect::<Vec<_>>())?);
         }
         Ok(buffers)
@@ -68,11 +69,11 @@ impl<T: Tree> Packed<T> {
             let mut sizes: HashMap<DType, usize> = HashMap::new();
             self.types.iter().for_each(|ty| *sizes.entry(ty.dtype()).or_default() += ty.len());
             for (&dtype, &size) in &sizes {
-                let found = self.buffers.get(dtype)?.size();
+                let buffer_size = self.buffers.get(dtype)?.size();
                 ensure!(
-                    found == size,
+                    buffer_size == size,
                     Structure,
-                    "the {dtype} leaves have {size} elements, but their buffer has {found}"
+                    "the {dtype} leaves have {size} elements, but their buffer has {buffer_size}"
                 );
             }
             let mut ends: HashMap<DType, usize> = HashMap::new();
@@ -103,7 +104,7 @@ impl<T: Tree> Packed<T> {
     #[track_caller]
     pub fn set_flat(&mut self, dtype: DType, values: &NamedArray) -> Result<()> {
         let _origin = Origin::enter_caller();
-        let fits = self.buffers.get(dtype).and_then(|old| self.buffers.storing(dtype, 0, old.axes(), values));
+        let fits = self.buffers.get(dtype).and_then(|old| self.buffers.patch_for(dtype, 0, old.axes(), values));
         let insert = |buffers: &mut ArenaBuffers| {
             buffers.insert(dtype, values.clone());
             Ok(())

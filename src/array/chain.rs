@@ -34,7 +34,7 @@ mod sealed {
 
 macro_rules! operators {
     ($($name:ident $operator:tt,)*) => {$(
-        #[doc = concat!("`self ", stringify!($operator), " other`.")]
+        #[doc = concat!("Computes `self ", stringify!($operator), " other`.")]
         #[track_caller]
         fn $name(self, other: impl Operand) -> Result<NamedArray> {
             self.into_array()? $operator other
@@ -44,7 +44,7 @@ macro_rules! operators {
 
 macro_rules! methods {
     ($($name:ident[$($generics:tt)*]($($arg:ident: $ty:ty),*) -> $result:ty;)*) => {$(
-        #[doc = concat!("As [`NamedArray::", stringify!($name), "`].")]
+        #[doc = concat!("Calls [`NamedArray::", stringify!($name), "`], or passes on an earlier error.")]
         #[track_caller]
         fn $name<$($generics)*>(self, $($arg: $ty),*) -> Result<$result> {
             NamedArray::$name(&self.into_array()?, $($arg),*)

@@ -85,9 +85,8 @@ impl NamedArray {
     ) -> Result<Self> {
         let (spatial, summed) = (self.ty().select(spatial)?, self.ty().select(channels)?);
         for &name in spatial.iter().chain(&summed) {
-            let has = kernel.ty().has(name);
             ensure!(
-                has,
+                kernel.ty().has(name),
                 Axis,
                 "the kernel {kernel:?} has no axis `{name}`; it must have the input's spatial axes and channels, \
                  under the same names"
@@ -99,14 +98,14 @@ impl NamedArray {
                 "`{name}` is named both as a spatial axis and as a channel; an axis can only be one of the two"
             );
         }
-        let sizes = spatial.iter().map(|name| Ok((self.axis(name.as_str())?, kernel.axis(name.as_str())?.size)));
+        let with_kernel_size = |name: &Name| Ok((self.axis(name.as_str())?, kernel.axis(name.as_str())?.size));
+        let windows = spatial.iter().map(with_kernel_size).collect::<Result<Vec<_>>>()?;
         let slide = |along: Geometry| {
             let Geometry { output, stride, dilation, .. } = along;
             let slide = Slide { output, stride, dilation, spacing: 1, before: along.before as i64 };
-            if transposed { slide.transposed(along.input, along.taps) } else { slide }
+            if transposed { slide.transposed(along.input, along.window_size) } else { slide }
         };
-        let slides =
-            options.geometry(&sizes.collect::<Result<Vec<_>>>()?, transposed)?.into_iter().map(slide).collect();
+        let slides = options.geometry(&windows, transposed)?.into_iter().map(slide).collect();
         let conv =
             Convolution { slides, summed, flipped: transposed, groups_in_batch: false, precision: current_precision() };
         match options.groups {
@@ -134,16 +133,17 @@ impl NamedArray {
             ensure!(divides, Axis, "{axis} of {array:?} cannot be split evenly into {groups} groups");
             array.reshaped(&[name], &[group, name.sized(axis.size / groups)])
         };
-        let x = split(self, input)?;
-        let grouped = split(kernel, if conv.flipped { input } else { output.name })?;
-        let (expected, found) =
-            (if conv.flipped { self } else { &x }.axis(input.as_str())?, kernel.axis(input.as_str())?);
+        let grouped_input = split(self, input)?;
+        let grouped_kernel = split(kernel, if conv.flipped { input } else { output.name })?;
+        // The kernel of a transposed convolution has the input channels of all groups.
+        let expected = if conv.flipped { self } else { &grouped_input }.axis(input.as_str())?;
+        let kernel_channels = kernel.axis(input.as_str())?;
         ensure!(
-            expected == found,
+            expected == kernel_channels,
             Axis,
             "for {self:?} in {groups} groups the kernel needs {expected}, but it is {kernel:?}"
         );
-        let result = x.convolved(&grouped, conv)?;
+        let result = grouped_input.convolved(&grouped_kernel, conv)?;
         let merged = output.name.sized(groups * result.axis(output.name())?.size);
         result.reshaped(&[group.name, output.name], &[merged])
     }
@@ -195,16 +195,17 @@ impl NamedArray {
     fn pooling_geometry(&self, window: impl Axes, options: &WindowOptions) -> Result<Vec<Geometry>> {
         let window = window.into_list();
         let names: NameList = self.ty().select(&&window.iter().map(Axis::name).collect::<Vec<_>>()[..])?;
-        let sizes = names.iter().zip(&window).map(|(name, part)| Ok((self.axis(name.as_str())?, part.size)));
-        let geometry = options.geometry(&sizes.collect::<Result<Vec<_>>>()?, false)?;
+        let with_window_size = |(name, window_axis): (&Name, &Axis)| Ok((self.axis(name.as_str())?, window_axis.size));
+        let windows = names.iter().zip(&window).map(with_window_size).collect::<Result<Vec<_>>>()?;
+        let geometry = options.geometry(&windows, false)?;
         let is_plain = options.groups == 1 && geometry.iter().all(|along| along.dilation == 1);
         ensure!(is_plain, InvalidArgument, "pooling does not support groups or dilation; leave those options out");
-        for Geometry { input, taps, before, after, .. } in &geometry {
+        for Geometry { input, window_size, before, after, .. } in &geometry {
             ensure!(
-                before.max(after) < taps,
+                before.max(after) < window_size,
                 InvalidArgument,
-                "with a padding of {before} and {after}, a window of {taps} could fall entirely outside {input}; pad \
-                 by less than {taps}"
+                "with a padding of {before} and {after}, a window of {window_size} could fall entirely outside \
+                 {input}; pad by less than {window_size}"
             );
         }
         Ok(geometry)
@@ -214,7 +215,8 @@ impl NamedArray {
     fn pool(&self, op: Pooling, geometry: &[Geometry], padding: Number) -> Result<Self> {
         let margin =
             |along: &Geometry| Margin { axis: along.input.name, before: along.before, after: along.after, spacing: 1 };
-        let span = |along: &Geometry| PoolWindow { window: along.input.name.sized(along.taps), stride: along.stride };
+        let span =
+            |along: &Geometry| PoolWindow { window: along.input.name.sized(along.window_size), stride: along.stride };
         let padded = self.padded(&geometry.iter().map(margin).collect::<Vec<_>>(), padding)?;
         padded.pooled(op, &geometry.iter().map(span).collect::<Vec<_>>(), None)
     }
@@ -223,6 +225,6 @@ impl NamedArray {
 /// For each window along one axis, the number of its entries that are not padding.
 fn entries_inside(along: &Geometry) -> Result<NamedArray> {
     let start = iota(along.output, DType::I64)?.with(Binary::Mul, along.stride)?.with(Binary::Sub, along.before)?;
-    let end = start.with(Binary::Add, along.taps)?.with(Binary::Min, along.input.size)?;
+    let end = start.with(Binary::Add, along.window_size)?.with(Binary::Min, along.input.size)?;
     end.binary(Binary::Sub, &start.with(Binary::Max, 0)?)
 }

@@ -1,6 +1,6 @@
 //! Elementwise functions.
 
-use super::operand::{Operand, Resolved, check_nested, pair};
+use super::operand::{Operand, Resolved, check_broadcastable, operand_arrays};
 use super::operation;
 use crate::dtype::DType;
 use crate::error::Result;
@@ -18,20 +18,24 @@ pub(super) fn elementwise(
     apply: impl FnOnce(&NamedArray, &NamedArray) -> Result<NamedArray>,
 ) -> Result<NamedArray> {
     let _origin = Origin::enter_operation(name);
-    let result = pair(a?, b?).and_then(|(a, b)| check_nested(&[&a, &b]).and_then(|()| apply(&a, &b)));
+    let result = operand_arrays(a?, b?).and_then(|(a, b)| {
+        check_broadcastable(&[&a, &b])?;
+        apply(&a, &b)
+    });
     result.map_err(|error| error.during(name))
 }
 
 /// Raises integers to integer powers. XLA reads only the low six bits of an exponent, so the exponent is processed as
 /// digits of six bits each.
 fn integer_power(base: &NamedArray, exponent: &NamedArray) -> Result<NamedArray> {
-    const BITS: usize = 6;
-    let digit = |shift: usize| exponent.with(Binary::ShiftRight, shift)?.with(Binary::And, (1 << BITS) - 1);
-    let (mut power, mut squared) = (base.binary(Binary::Pow, &digit(0)?)?, base.clone());
-    for shift in (BITS..8 * base.dtype().size()).step_by(BITS) {
-        squared = (0..BITS).try_fold(squared, |x, _| x.square())?;
-        power = power.binary(Binary::Mul, &squared.binary(Binary::Pow, &digit(shift)?)?)?;
+    const DIGIT_BITS: usize = 6;
+    let digit = |shift: usize| exponent.with(Binary::ShiftRight, shift)?.with(Binary::And, (1 << DIGIT_BITS) - 1);
+    let (mut power, mut digit_base) = (base.binary(Binary::Pow, &digit(0)?)?, base.clone());
+    for shift in (DIGIT_BITS..8 * base.dtype().size()).step_by(DIGIT_BITS) {
+        digit_base = (0..DIGIT_BITS).try_fold(digit_base, |x, _| x.square())?;
+        power = power.binary(Binary::Mul, &digit_base.binary(Binary::Pow, &digit(shift)?)?)?;
     }
+    // A negative exponent gives a fraction, which truncates to 0, unless the base is 1 or -1.
     let (zero, one) = (base.constant(0)?, base.constant(1)?);
     let is_fraction = exponent.lt(&zero)?.binary(Binary::And, &base.abs()?.ne(one)?)?;
     is_fraction.expanded(power.axes())?.select(&zero, &power)
@@ -205,6 +209,7 @@ impl NamedArray {
     pub fn is_finite(&self) -> Result<Self> {
         operation("is_finite", || match self.dtype().is_float() {
             true if self.dtype() != DType::F8E4M3FN => self.abs()?.compare(Compare::Lt, &self.constant(f64::INFINITY)?),
+            // These dtypes have no infinity, so only a NaN is not finite.
             _ => self.compare(Compare::Eq, self),
         })
     }
@@ -244,8 +249,10 @@ impl NamedArray {
     #[track_caller]
     pub fn where_(&self, if_true: impl Operand, if_false: impl Operand) -> Result<Self> {
         let _origin = Origin::enter_operation("where");
-        let branches = pair(if_true.resolve()?, if_false.resolve()?);
-        let result = branches.and_then(|(a, b)| check_nested(&[self, &a, &b]).and_then(|()| self.select(&a, &b)));
+        let result = operand_arrays(if_true.resolve()?, if_false.resolve()?).and_then(|(if_true, if_false)| {
+            check_broadcastable(&[self, &if_true, &if_false])?;
+            self.select(&if_true, &if_false)
+        });
         result.map_err(|error| error.during("where"))
     }
 

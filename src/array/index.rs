@@ -32,7 +32,7 @@ impl NamedArray {
     ///   Python, it is not cut to fit.
     #[track_caller]
     pub fn slice(&self, axis: &str, range: impl RangeBounds<usize>) -> Result<Self> {
-        operation("slice", || self.entries(axis, range, 1))
+        operation("slice", || self.checked_slice(axis, range, 1))
     }
 
     /// Every `step`th entry of `axis` in `range`, beginning with the first. To step backwards, [`flip`](Self::flip) the
@@ -42,11 +42,11 @@ impl NamedArray {
     /// The same as for [`slice`](Self::slice). A `step` of 0 is an error too.
     #[track_caller]
     pub fn strided_slice(&self, axis: &str, range: impl RangeBounds<usize>, step: usize) -> Result<Self> {
-        operation("strided_slice", || self.entries(axis, range, step))
+        operation("strided_slice", || self.checked_slice(axis, range, step))
     }
 
     /// The shared implementation of `slice` and `strided_slice`.
-    fn entries(&self, axis: &str, range: impl RangeBounds<usize>, step: usize) -> Result<Self> {
+    fn checked_slice(&self, axis: &str, range: impl RangeBounds<usize>, step: usize) -> Result<Self> {
         let axis = self.axis(axis)?;
         let Range { start, end } = half_open(range, axis.size);
         ensure!(start <= end && end <= axis.size, InvalidArgument, "{start}..{end} is out of range for {axis}");
@@ -57,10 +57,10 @@ impl NamedArray {
     /// Converts this integer array to a signed dtype that is wide enough to index all of `axis`.
     pub(crate) fn as_positions(&self, axis: Axis) -> Result<Self> {
         ensure!(self.dtype().is_integer(), DType, "indices must be integers, not {self:?}; cast them first");
-        let narrow = self.dtype().integer_range().1 <= i32::MAX.into() && i32::try_from(axis.size).is_ok();
+        let fits_i32 = self.dtype().integer_range().1 <= i32::MAX.into() && i32::try_from(axis.size).is_ok();
         // A u64 above `i64::MAX` would become negative, and would then be clamped to the wrong end of the axis.
-        let signed = if self.dtype() == DType::U64 { self.with(Binary::Min, i64::MAX)? } else { self.clone() };
-        signed.convert(if narrow { DType::I32 } else { DType::I64 })
+        let capped = if self.dtype() == DType::U64 { self.with(Binary::Min, i64::MAX)? } else { self.clone() };
+        capped.convert(if fits_i32 { DType::I32 } else { DType::I64 })
     }
 
     /// Like [`Self::as_positions`], for indices that each start a window of `len` entries. If index checks are on, it
@@ -98,21 +98,21 @@ impl NamedArray {
             let axis = self.axis(axis)?;
             let index = match index {
                 Resolved::Array(index) => index.as_checked_positions(axis, 1)?,
-                host => {
-                    let start = start_of(host, axis, 1)?;
+                number => {
+                    let start = resolve_start(number, axis, 1)?;
                     return self.window(&[axis.name.sized(1)], &[&start])?.reshaped(&[axis.name], &[]);
                 }
             };
-            let missing = match self.dtype().is_float() {
+            let fill = match self.dtype().is_float() {
                 true => self.constant(f64::NAN)?,
                 false => Self::cleared(&Type::scalar(self.dtype()))?,
             };
             let picked = match axis.size {
-                0 => missing.expanded(self.ty().resized(axis.name.sized(1))?.axes())?.gather(axis.name, &index)?,
+                0 => fill.expanded(self.ty().resized(axis.name.sized(1))?.axes())?.gather(axis.name, &index)?,
                 _ => self.gather(axis.name, &index)?,
             };
-            let inside = (index.ge(index.constant(0))? & index.lt(index.constant(axis.size)))?;
-            inside.expanded(picked.axes())?.select(&picked, &missing)
+            let in_range = (index.ge(index.constant(0))? & index.lt(index.constant(axis.size)))?;
+            in_range.expanded(picked.axes())?.select(&picked, &fill)
         })
     }
 
@@ -134,8 +134,8 @@ impl NamedArray {
         let window = window.into_iter().map(|(axis, start)| Ok((axis.into(), start.resolve()?)));
         let window = window.collect::<Result<Vec<_>>>()?;
         operation("dynamic_slice", || {
-            let (parts, starts) = self.place(window)?;
-            self.window(&parts, &starts.iter().collect::<Vec<_>>())
+            let (window_axes, starts) = self.resolve_window(window)?;
+            self.window(&window_axes, &starts.iter().collect::<Vec<_>>())
         })
     }
 
@@ -174,21 +174,23 @@ impl NamedArray {
         let starts = starts.collect::<Result<Vec<_>>>()?;
         operation("update_slice", || {
             // If the update lacks a named axis, it covers a single entry of that axis.
-            let lacking: AxisList =
-                starts.iter().filter(|(name, _)| !update.ty().has(*name)).map(|(name, _)| name.sized(1)).collect();
-            let update = if lacking.is_empty() { update.clone() } else { update.reshaped(&[], &lacking)? };
+            let named_axes = starts.iter().map(|(name, _)| *name);
+            let unit_axes: AxisList =
+                named_axes.filter(|&name| !update.ty().has(name)).map(|name| name.sized(1)).collect();
+            let update = if unit_axes.is_empty() { update.clone() } else { update.reshaped(&[], &unit_axes)? };
             let window = starts.into_iter().map(|(name, start)| Ok((update.axis(name.as_str())?, start)));
-            let (parts, starts) = self.place(window.collect::<Result<_>>()?)?;
-            let names: NameList = parts.iter().map(|part| part.name).collect();
+            let (window_axes, starts) = self.resolve_window(window.collect::<Result<_>>()?)?;
+            let names: NameList = window_axes.iter().map(|axis| axis.name).collect();
             self.with_window(&names, &update, &starts.iter().collect::<Vec<_>>())
         })
     }
 
     /// Checks a window against this array. Returns the window's axes, and its starts as arrays.
-    fn place(&self, window: Vec<(Axis, Resolved)>) -> Result<(AxisList, Vec<Self>)> {
-        let names = self.ty().select(&&window.iter().map(|(part, _)| part.name()).collect::<Vec<_>>()[..])?;
-        let placed = |(part, start): (Axis, Resolved)| {
-            let start = start_of(start, self.axis(part.name())?, part.size)?;
+    fn resolve_window(&self, window: Vec<(Axis, Resolved)>) -> Result<(AxisList, Vec<Self>)> {
+        let names =
+            self.ty().select(&&window.iter().map(|(window_axis, _)| window_axis.name()).collect::<Vec<_>>()[..])?;
+        let resolve = |(window_axis, start): (Axis, Resolved)| {
+            let start = resolve_start(start, self.axis(window_axis.name())?, window_axis.size)?;
             for axis in start.axes() {
                 let name = axis.name;
                 ensure!(
@@ -200,9 +202,9 @@ impl NamedArray {
                 let agrees = !self.ty().has(name) || self.axes().contains(axis);
                 ensure!(agrees, Axis, "{self:?} and the start {start:?} disagree about the size of `{name}`");
             }
-            Ok((part, start))
+            Ok((window_axis, start))
         };
-        window.into_iter().map(placed).collect()
+        window.into_iter().map(resolve).collect()
     }
 
     /// One-hot encodes these integers along a new last `axis`. An integer that is out of range gives all zeros.
@@ -229,13 +231,14 @@ impl NamedArray {
 
 /// The start of a window of `len` entries along `axis`, as an array. A number is checked here. It is then passed to the
 /// program as an argument, so that each new value does not cause a compilation.
-fn start_of(start: Resolved, axis: Axis, len: usize) -> Result<NamedArray> {
+fn resolve_start(start: Resolved, axis: Axis, len: usize) -> Result<NamedArray> {
     match start {
         Resolved::Array(start) => start.as_checked_positions(axis, len),
         Resolved::Number(Number::Integer(first), _) => {
             let fits = first >= 0 && first + len as i128 <= axis.size as i128;
-            let wanted = if len == 1 { format!("index {first}") } else { format!("{first}..{}", first + len as i128) };
-            ensure!(fits, InvalidArgument, "{wanted} is out of range for {axis}");
+            let requested =
+                if len == 1 { format!("index {first}") } else { format!("{first}..{}", first + len as i128) };
+            ensure!(fits, InvalidArgument, "{requested} is out of range for {axis}");
             start.into_array(if i32::try_from(axis.size).is_ok() { DType::I32 } else { DType::I64 })
         }
         Resolved::Number(number, _) => bail!(DType, "an index must be an integer, not {number}"),

@@ -75,7 +75,7 @@ numbers!(F32: f32, f64; I32: i32, i64, u32, u64, usize; Bool: bool;);
 
 /// Converts two operands to arrays. A number gets the dtype of the other operand. Between two numbers, a float wins
 /// over an integer, and an integer over a boolean.
-pub(super) fn pair(a: Resolved, b: Resolved) -> Result<(NamedArray, NamedArray)> {
+pub(super) fn operand_arrays(a: Resolved, b: Resolved) -> Result<(NamedArray, NamedArray)> {
     let dtype = match (&a, &b) {
         (Resolved::Array(array), _) | (_, Resolved::Array(array)) => array.dtype(),
         (Resolved::Number(_, a), Resolved::Number(_, b)) => *if a.is_float() || *b == DType::Bool { a } else { b },
@@ -85,10 +85,12 @@ pub(super) fn pair(a: Resolved, b: Resolved) -> Result<(NamedArray, NamedArray)>
 
 /// Checks that one of `arrays` has all the axes of the others. Without this rule, a misspelt axis name would silently
 /// give an outer product.
-pub(super) fn check_nested(arrays: &[&NamedArray]) -> Result<()> {
-    let includes_all = |big: &&NamedArray| arrays.iter().all(|small| small.ty().names().all(|name| big.ty().has(name)));
+pub(super) fn check_broadcastable(arrays: &[&NamedArray]) -> Result<()> {
+    let has_all_axes = |candidate: &&NamedArray| {
+        arrays.iter().flat_map(|array| array.ty().names()).all(|name| candidate.ty().has(name))
+    };
     ensure!(
-        arrays.iter().any(includes_all),
+        arrays.iter().any(has_all_axes),
         Axis,
         "none of {} has all the axes of the others, so they cannot be broadcast together; `rename` an axis, or \
          `broadcast` one array first",

@@ -38,7 +38,9 @@ impl NamedArray {
             return Ok(keys);
         }
         let zero = keys.constant(0)?;
-        keys.is_nan()?.select(&keys.constant(f64::NAN)?, &keys.eq(&zero)?.select(&zero, &keys)?)
+        let (is_nan, nan) = (keys.is_nan()?, keys.constant(f64::NAN)?);
+        let without_negative_zero = keys.eq(&zero)?.select(&zero, &keys)?;
+        is_nan.select(&nan, &without_negative_zero)
     }
 
     /// Gathers along `axis` with `positions` that have all of this array's axes, like `take_along_axis`.
@@ -81,13 +83,13 @@ impl NamedArray {
     pub fn top_k(&self, axis: &str, k: usize) -> Result<(Self, Self)> {
         let _origin = Origin::enter_operation("top_k");
         let top = fused(|| {
-            let whole = self.axis(axis)?;
+            let full_axis = self.axis(axis)?;
             ensure!(
-                k <= whole.size,
+                k <= full_axis.size,
                 InvalidArgument,
-                "cannot take the top {k} of {whole}; k must be at most the size of the axis"
+                "cannot take the top {k} of {full_axis}; k must be at most the size of the axis"
             );
-            let positions = self.sort_keys()?.top_positions(whole.name.sized(k))?;
+            let positions = self.sort_keys()?.top_positions(full_axis.name.sized(k))?;
             Ok([self.permuted(axis, &positions)?, positions])
         });
         top.map(Into::into).map_err(|error| error.during("top_k"))

@@ -11,7 +11,7 @@ use crate::trace::{NamedArray, current_precision};
 
 impl NamedArray {
     /// Widens booleans and integers of fewer than 32 bits to 32 bits, as JAX does before a sum.
-    fn countable(&self) -> Result<Self> {
+    fn widened_for_sum(&self) -> Result<Self> {
         self.convert(match self.dtype() {
             DType::Bool | DType::I8 | DType::I16 => DType::I32,
             DType::U8 | DType::U16 => DType::U32,
@@ -76,13 +76,13 @@ impl NamedArray {
     /// - [`DType`](crate::ErrorKind::DType) if the array holds random keys.
     #[track_caller]
     pub fn sum(&self, axes: impl Names) -> Result<Self> {
-        operation("sum", || self.countable()?.reduce(Reduction::Sum, &self.ty().select(&axes)?))
+        operation("sum", || self.widened_for_sum()?.reduce(Reduction::Sum, &self.ty().select(&axes)?))
     }
 
     /// The product over `axes`. See [`sum`](Self::sum) for the dtype, an example and the errors.
     #[track_caller]
     pub fn prod(&self, axes: impl Names) -> Result<Self> {
-        operation("prod", || self.countable()?.reduce(Reduction::Product, &self.ty().select(&axes)?))
+        operation("prod", || self.widened_for_sum()?.reduce(Reduction::Product, &self.ty().select(&axes)?))
     }
 
     /// The mean over `axes`. The mean of integers or booleans is an f32. See [`sum`](Self::sum) for the errors.
@@ -159,7 +159,7 @@ impl NamedArray {
     /// ```
     #[track_caller]
     pub fn cumsum(&self, axis: &str) -> Result<Self> {
-        operation("cumsum", || self.countable()?.cumulative_sum(self.axis(axis)?.name, false))
+        operation("cumsum", || self.widened_for_sum()?.cumulative_sum(self.axis(axis)?.name, false))
     }
 
     /// The inclusive cumulative maximum along `axis`. It is NaN from the first NaN onwards. If several entries tie, the
@@ -171,7 +171,7 @@ impl NamedArray {
 
     /// The maximum over `axes`, to subtract before `exp` so that `exp` does not overflow. The shift cancels out, so it
     /// needs no gradient. It may overlook a NaN, but that NaN still reaches the sum that follows.
-    fn peak(&self, axes: &[Name]) -> Result<Self> {
+    fn stabilizing_shift(&self, axes: &[Name]) -> Result<Self> {
         self.detached()?.reduce(Reduction::Peak, axes)
     }
 
@@ -180,9 +180,9 @@ impl NamedArray {
     #[track_caller]
     pub fn logsumexp(&self, axes: impl Names) -> Result<Self> {
         self.statistic("logsumexp", axes, |x, axes| {
-            let peak = x.peak(axes)?;
-            let peak = peak.is_finite()?.select(&peak, &x.constant(0)?)?;
-            (x - &peak)?.exp()?.reduce(Reduction::Sum, axes)?.log() + peak
+            let shift = x.stabilizing_shift(axes)?;
+            let shift = shift.is_finite()?.select(&shift, &x.constant(0)?)?;
+            (x - &shift)?.exp()?.reduce(Reduction::Sum, axes)?.log() + shift
         })
     }
 
@@ -199,7 +199,7 @@ impl NamedArray {
     #[track_caller]
     pub fn softmax(&self, axes: impl Names) -> Result<Self> {
         self.statistic("softmax", axes, |x, axes| {
-            let weights = (x - x.peak(axes))?.exp()?;
+            let weights = (x - x.stabilizing_shift(axes))?.exp()?;
             &weights / weights.reduce(Reduction::Sum, axes)
         })
     }
@@ -208,7 +208,7 @@ impl NamedArray {
     #[track_caller]
     pub fn log_softmax(&self, axes: impl Names) -> Result<Self> {
         self.statistic("log_softmax", axes, |x, axes| {
-            let shifted = (x - x.peak(axes))?;
+            let shifted = (x - x.stabilizing_shift(axes))?;
             &shifted - shifted.exp()?.reduce(Reduction::Sum, axes)?.log()
         })
     }
@@ -266,17 +266,19 @@ impl NamedArray {
             ensure!(a.has(name) || b.has(name), Axis, "no axis `{name}` in {a} or {b}");
             ensure!(!summed[..index].contains(&name), Axis, "axis `{name}` is named twice; list each axis once");
         }
-        let among = |in_a, in_b| -> NameList {
-            summed.iter().copied().filter(|&name| (a.has(name), b.has(name)) == (in_a, in_b)).collect()
+        let summed_where = |keep: fn(bool, bool) -> bool| -> NameList {
+            summed.iter().copied().filter(|&name| keep(a.has(name), b.has(name))).collect()
         };
-        let product = Product { summed: among(true, true), dtype, precision: current_precision() };
+        let contracted = summed_where(|in_a, in_b| in_a && in_b);
+        let product = Product { summed: contracted, dtype, precision: current_precision() };
         if product.summed.len() == summed.len() {
             return self.product(other, product);
         }
         // An axis that only one operand has is summed before the product. That converts both operands to `dtype`, which
         // would hide a mismatch, so their dtypes are checked first.
         check_factors(&[a, b], dtype)?;
-        let left = self.convert(dtype)?.reduce(Reduction::Sum, &among(true, false))?;
-        left.product(&other.convert(dtype)?.reduce(Reduction::Sum, &among(false, true))?, product)
+        let left = self.convert(dtype)?.reduce(Reduction::Sum, &summed_where(|_, in_b| !in_b))?;
+        let right = other.convert(dtype)?.reduce(Reduction::Sum, &summed_where(|in_a, _| !in_a))?;
+        left.product(&right, product)
     }
 }

@@ -68,10 +68,10 @@ impl NamedArray {
     #[track_caller]
     pub fn broadcast(&self, axes: impl Axes) -> Result<Self> {
         operation("broadcast", || {
-            let mut all = axes.into_list();
-            all.retain(|axis| !self.axes().contains(axis));
-            all.extend_from_slice(self.axes());
-            self.expanded(&all)
+            let mut result_axes = axes.into_list();
+            result_axes.retain(|axis| !self.axes().contains(axis));
+            result_axes.extend_from_slice(self.axes());
+            self.expanded(&result_axes)
         })
     }
 
@@ -185,7 +185,7 @@ impl NamedArray {
     /// - [`Axis`](crate::ErrorKind::Axis) if the axis is missing, or is empty and any padding is requested.
     #[track_caller]
     pub fn pad_edge(&self, axis: &str, before: usize, after: usize) -> Result<Self> {
-        operation("pad_edge", || self.continued(axis, before, after, Self::repeated_end))
+        operation("pad_edge", || self.pad_with(axis, before, after, Self::repeated_end))
     }
 
     /// Pads `axis` by reflecting it about its first and last entries, which are not repeated. Padding that is longer
@@ -195,26 +195,27 @@ impl NamedArray {
     /// The same as for [`pad_edge`](Self::pad_edge).
     #[track_caller]
     pub fn pad_reflect(&self, axis: &str, before: usize, after: usize) -> Result<Self> {
-        operation("pad_reflect", || self.continued(axis, before, after, Self::reflected_end))
+        operation("pad_reflect", || self.pad_with(axis, before, after, Self::reflected_end))
     }
 
     /// Pads both ends of `axis`. `extension` returns a given number of entries to append after the end of an axis; the
     /// padding before the start comes from applying it to the reversed array.
-    fn continued(
+    fn pad_with(
         &self,
         axis: &str,
         before: usize,
         after: usize,
-        beyond: fn(&Self, Axis, usize) -> Result<Self>,
+        extension: fn(&Self, Axis, usize) -> Result<Self>,
     ) -> Result<Self> {
         let axis = self.axis(axis)?;
         if (before, after) == (0, 0) {
             return Ok(self.clone());
         }
         ensure!(axis.size > 0, Axis, "axis `{}` of {self:?} is empty, so it has no entries to pad with", axis.name);
+        // Rejects a result that would be too large, before any part of it is built.
         self.ty().resized(axis.name.sized(axis.size.saturating_add(before).saturating_add(after)))?;
-        let head = beyond(&self.reversed(axis.name)?, axis, before)?.reversed(axis.name)?;
-        concatenate(axis.name, &[&head, self, &beyond(self, axis, after)?])
+        let head = extension(&self.reversed(axis.name)?, axis, before)?.reversed(axis.name)?;
+        concatenate(axis.name, &[&head, self, &extension(self, axis, after)?])
     }
 
     /// `count` copies of the last entry along `axis`.
@@ -225,16 +226,19 @@ impl NamedArray {
 
     /// The `count` entries that follow the end of `axis` when it is reflected about its last entry.
     fn reflected_end(&self, axis: Axis, count: usize) -> Result<Self> {
-        let (name, inner) = (axis.name, axis.size - 1);
-        if inner == 0 {
+        let (name, half_period) = (axis.name, axis.size - 1);
+        if half_period == 0 {
             return self.repeated_end(axis, count);
         }
-        if count <= inner {
-            return self.sliced(name.sized(count), inner - count)?.reversed(name);
+        if count <= half_period {
+            return self.sliced(name.sized(count), half_period - count)?.reversed(name);
         }
-        let period = concatenate(name, &[&self.reflected_end(axis, inner)?, &self.sliced(name.sized(inner), 1)?])?;
-        let laps = Name::fresh(|name| self.ty().has(name)).sized(count.div_ceil(2 * inner));
-        let tiled = period.led_by(laps)?.reshaped(&[laps.name, name], &[name.sized(laps.size * 2 * inner)])?;
+        // Longer padding repeats one period: the axis backwards, and then forwards again.
+        let (backwards, forwards) = (self.reflected_end(axis, half_period)?, self.sliced(name.sized(half_period), 1)?);
+        let period = concatenate(name, &[&backwards, &forwards])?;
+        let repeats = Name::fresh(|name| self.ty().has(name)).sized(count.div_ceil(2 * half_period));
+        let tiled =
+            period.led_by(repeats)?.reshaped(&[repeats.name, name], &[name.sized(repeats.size * 2 * half_period)])?;
         tiled.sliced(name.sized(count), 0)?.expanded(self.ty().resized(name.sized(count))?.axes())
     }
 

@@ -86,17 +86,20 @@ impl NamedArray {
     /// Replaces by -1 each of `positions` that a later write would overwrite, so that the scatter drops it. XLA does
     /// not specify which of several writes to one position wins, and a GPU may even mix them.
     fn without_overwritten(&self, axis: Axis, positions: &Self) -> Result<Self> {
-        let is_row = |own: &Axis| own.name != axis.name && self.ty().has(own.name);
-        let (mut rows, writes): (AxisList, AxisList) = positions.axes().iter().copied().partition(is_row);
-        let count: usize = writes.iter().map(Axis::size).product();
+        let is_batch_axis = |index_axis: &Axis| index_axis.name != axis.name && self.ty().has(index_axis.name);
+        let (mut table_axes, write_axes): (AxisList, AxisList) =
+            positions.axes().iter().copied().partition(is_batch_axis);
+        let count: usize = write_axes.iter().map(Axis::size).product();
         if count <= 1 || axis.size == 0 {
             return Ok(positions.clone());
         }
         let dtype = if i32::try_from(count).is_ok() { DType::I32 } else { DType::I64 };
-        let turns = iota(axis.name.sized(count), dtype)?.reshaped(&[axis.name], &writes)?;
-        rows.push(axis);
-        let last = constant(dtype, 0)?.expanded(&rows)?.scatter(axis.name, ScatterMode::Max, positions, &turns)?;
-        let wins = last.gather(axis.name, positions)?.compare(Compare::Eq, &turns)?;
-        wins.expanded(positions.axes())?.select(positions, &positions.constant(-1)?)
+        // Number the writes, and build a table of the highest number that reaches each position.
+        let write_numbers = iota(axis.name.sized(count), dtype)?.reshaped(&[axis.name], &write_axes)?;
+        table_axes.push(axis);
+        let zeros = constant(dtype, 0)?.expanded(&table_axes)?;
+        let last_write = zeros.scatter(axis.name, ScatterMode::Max, positions, &write_numbers)?;
+        let is_last = last_write.gather(axis.name, positions)?.compare(Compare::Eq, &write_numbers)?;
+        is_last.expanded(positions.axes())?.select(positions, &positions.constant(-1)?)
     }
 }

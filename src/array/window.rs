@@ -12,37 +12,37 @@ pub trait PerAxis: Sealed {}
 impl<T: Sealed> PerAxis for T {}
 
 pub trait Sealed {
-    fn numbers(self) -> Numbers;
+    fn numbers(self) -> PerAxisValues;
 }
 
 /// A [`PerAxis`] value as it is stored.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Numbers {
+pub enum PerAxisValues {
     All(usize),
     Each(SmallVec<[usize; 3]>),
 }
 
 impl Sealed for usize {
-    fn numbers(self) -> Numbers {
-        Numbers::All(self)
+    fn numbers(self) -> PerAxisValues {
+        PerAxisValues::All(self)
     }
 }
 
 impl Sealed for &[usize] {
-    fn numbers(self) -> Numbers {
-        Numbers::Each(self.into())
+    fn numbers(self) -> PerAxisValues {
+        PerAxisValues::Each(self.into())
     }
 }
 
 impl<const N: usize> Sealed for [usize; N] {
-    fn numbers(self) -> Numbers {
+    fn numbers(self) -> PerAxisValues {
         self[..].numbers()
     }
 }
 
-impl Numbers {
+impl PerAxisValues {
     /// One number for each of `count` axes, checked to be at least `min`. `option` names the setting in errors.
-    fn each(&self, option: &str, count: usize, least: usize) -> Result<SmallVec<[usize; 3]>> {
+    fn expand(&self, option: &str, count: usize, min: usize) -> Result<SmallVec<[usize; 3]>> {
         let numbers = match self {
             Self::All(number) => smallvec![*number; count],
             Self::Each(numbers) if numbers.len() == count => numbers.clone(),
@@ -52,15 +52,15 @@ impl Numbers {
                  each, or one for all"
             ),
         };
-        if let Some(number) = numbers.iter().find(|number| !(least..=LONGEST).contains(number)) {
-            bail!(InvalidArgument, "the {option} must be from {least} to {LONGEST}, but is {number}");
+        if let Some(number) = numbers.iter().find(|number| !(min..=MAX_EXTENT).contains(number)) {
+            bail!(InvalidArgument, "the {option} must be from {min} to {MAX_EXTENT}, but is {number}");
         }
         Ok(numbers)
     }
 }
 
 /// cuDNN counts the positions along an axis in 32 bits.
-const LONGEST: usize = i32::MAX as usize;
+const MAX_EXTENT: usize = i32::MAX as usize;
 
 /// The stride, padding, dilation and groups of [`conv`], [`conv_transpose`], [`max_pool`] and [`mean_pool`]. By default
 /// the window moves one entry at a time, and there is no padding. The options are checked by the operation that uses
@@ -85,17 +85,17 @@ const LONGEST: usize = i32::MAX as usize;
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[must_use]
 pub struct WindowOptions {
-    stride: Numbers,
-    dilation: Numbers,
+    stride: PerAxisValues,
+    dilation: PerAxisValues,
     /// The padding before and after each axis, or `None` for "same" padding.
-    padding: Option<[Numbers; 2]>,
-    output_padding: Numbers,
+    padding: Option<[PerAxisValues; 2]>,
+    output_padding: PerAxisValues,
     pub(crate) groups: usize,
 }
 
 impl Default for WindowOptions {
     fn default() -> Self {
-        let [zero, one] = [0, 1].map(Numbers::All);
+        let [zero, one] = [0, 1].map(PerAxisValues::All);
         let padding = Some([zero.clone(), zero.clone()]);
         Self { stride: one.clone(), dilation: one, padding, output_padding: zero, groups: 1 }
     }
@@ -143,10 +143,10 @@ impl WindowOptions {
 
     /// Checks these options against `window` before any input is known, as the constructor of a layer must.
     pub(crate) fn check(&self, window: &[Axis], transposed: bool) -> Result<()> {
-        let unpadded = self.clone().same_padding();
-        unpadded
-            .geometry(&window.iter().map(|axis| (axis.name.sized(1), axis.size)).collect::<Vec<_>>(), transposed)?;
-        self.padding.iter().flatten().try_for_each(|side| side.each("padding", window.len(), 0).map(drop))
+        // With "same" padding any window fits an input of size 1, so only the options themselves can fail.
+        let unit_inputs: Vec<_> = window.iter().map(|axis| (axis.name.sized(1), axis.size)).collect();
+        self.clone().same_padding().geometry(&unit_inputs, transposed)?;
+        self.padding.iter().flatten().try_for_each(|side| side.expand("padding", window.len(), 0).map(drop))
     }
 
     /// The geometry along each of `axes`, which pairs each spatial axis with the size of the window along it. If
@@ -154,32 +154,38 @@ impl WindowOptions {
     pub(super) fn geometry(&self, axes: &[(Axis, usize)], transposed: bool) -> Result<Vec<Geometry>> {
         let count = axes.len();
         ensure!((1..=3).contains(&count), Axis, "expected 1 to 3 spatial axes, found {count}");
-        let (strides, dilations) = (self.stride.each("stride", count, 1)?, self.dilation.each("dilation", count, 1)?);
-        let extras = self.output_padding.each("output padding", count, 0)?;
-        let is_used = transposed || extras.iter().all(|&extra| extra == 0);
-        ensure!(is_used, InvalidArgument, "only `conv_transpose` has output padding; use `padding` here");
+        let (strides, dilations) =
+            (self.stride.expand("stride", count, 1)?, self.dilation.expand("dilation", count, 1)?);
+        let output_paddings = self.output_padding.expand("output padding", count, 0)?;
+        let is_output_padding_valid = transposed || output_paddings.iter().all(|&extra| extra == 0);
+        ensure!(
+            is_output_padding_valid,
+            InvalidArgument,
+            "only `conv_transpose` has output padding; use `padding` here"
+        );
         let padding = match &self.padding {
-            Some([before, after]) => Some((before.each("padding", count, 0)?, after.each("padding", count, 0)?)),
+            Some([before, after]) => Some((before.expand("padding", count, 0)?, after.expand("padding", count, 0)?)),
             None => None,
         };
-        let along = |(index, &(axis, taps)): (usize, &(Axis, usize))| {
+        let along = |(index, &(axis, window_size)): (usize, &(Axis, usize))| {
             let (stride, dilation) = (strides[index], dilations[index]);
-            ensure!(taps > 0, Axis, "the window is empty along `{}`; its size must be at least 1", axis.name);
+            ensure!(window_size > 0, Axis, "the window is empty along `{}`; its size must be at least 1", axis.name);
             ensure!(axis.size > 0, Axis, "axis `{}` is empty, so no window fits", axis.name);
-            let reach = extent(taps, dilation);
-            let longest = reach.max(extent(axis.size, if transposed { stride } else { 1 }));
+            let window_span = extent(window_size, dilation);
+            let longest = window_span.max(extent(axis.size, if transposed { stride } else { 1 }));
             ensure!(
-                longest <= LONGEST,
+                longest <= MAX_EXTENT,
                 Axis,
-                "the window spans over {LONGEST} positions along `{}`, which is the limit; use a smaller window, \
+                "the window spans over {MAX_EXTENT} positions along `{}`, which is the limit; use a smaller window, \
                  dilation or stride",
                 axis.name
             );
-            let given = padding.as_ref().map(|(before, after)| (before[index], after[index]));
-            let mut geometry = Geometry { input: axis, output: axis, taps, stride, dilation, before: 0, after: 0 };
+            let axis_padding = padding.as_ref().map(|(before, after)| (before[index], after[index]));
+            let mut geometry =
+                Geometry { input: axis, output: axis, window_size, stride, dilation, before: 0, after: 0 };
             match transposed {
-                true => geometry.find_input(given, extras[index])?,
-                false => geometry.find_output(given)?,
+                true => geometry.find_input(axis_padding, output_paddings[index])?,
+                false => geometry.find_output(axis_padding)?,
             }
             Ok(geometry)
         };
@@ -191,7 +197,7 @@ impl WindowOptions {
 pub(super) struct Geometry {
     pub input: Axis,
     pub output: Axis,
-    pub taps: usize,
+    pub window_size: usize,
     pub stride: usize,
     pub dilation: usize,
     pub before: usize,
@@ -201,7 +207,7 @@ pub(super) struct Geometry {
 impl Geometry {
     /// The number of entries from the start of the first window to the end of the last, padding included.
     fn covered(&self) -> usize {
-        extent(self.output.size, self.stride) + extent(self.taps, self.dilation) - 1
+        extent(self.output.size, self.stride) + extent(self.window_size, self.dilation) - 1
     }
 
     /// Sets "same" padding: just enough for all windows, with any odd entry at the end.
@@ -217,15 +223,15 @@ impl Geometry {
             self.pad_evenly();
             return Ok(());
         };
-        let (reach, padded) = (extent(self.taps, self.dilation), before + self.input.size + after);
+        let (window_span, padded) = (extent(self.window_size, self.dilation), before + self.input.size + after);
         ensure!(
-            reach <= padded,
+            window_span <= padded,
             Axis,
-            "a window that spans {reach} entries does not fit into {} with a padding of {before} and {after}; \
+            "a window that spans {window_span} entries does not fit into {} with a padding of {before} and {after}; \
              pad more, or use a smaller window",
             self.input
         );
-        (self.before, self.after, self.output.size) = (before, after, (padded - reach) / self.stride + 1);
+        (self.before, self.after, self.output.size) = (before, after, (padded - window_span) / self.stride + 1);
         Ok(())
     }
 
@@ -237,14 +243,14 @@ impl Geometry {
             self.input.size += extra;
             return Ok(());
         };
-        let whole = self.covered() + extra;
+        let padded_size = self.covered() + extra;
         ensure!(
-            before + after < whole,
+            before + after < padded_size,
             Axis,
-            "a padding of {before} and {after} leaves nothing of the {whole} entries along `{}`; pad less",
+            "a padding of {before} and {after} leaves nothing of the {padded_size} entries along `{}`; pad less",
             self.output.name
         );
-        (self.before, self.after, self.input.size) = (before, after, whole - before - after);
+        (self.before, self.after, self.input.size) = (before, after, padded_size - before - after);
         Ok(())
     }
 }

@@ -3,23 +3,23 @@
 use std::ffi::c_void;
 use std::ptr::NonNull;
 
-use super::naming::named;
-use super::operation;
+use super::naming::named_type;
+use super::with_error_label;
 use crate::axis::Type;
 use crate::dtype::DType;
 use crate::error::{Result, bail, ensure, err};
 use crate::host::{HostArray, check_values};
 use crate::pjrt::Buffer;
-use crate::runtime::{Device, Placement, Storage, runtime};
+use crate::runtime::{Device, Storage, runtime};
 use crate::trace::{NamedArray, barrier, is_tracing};
 
 /// `DLManagedTensorVersioned` of `dlpack.h`, with the fields of its nested structs inlined.
 #[repr(C)]
-struct Managed {
+struct DlManagedTensor {
     major_version: u32,
     minor_version: u32,
     manager: *mut c_void,
-    deleter: Option<unsafe extern "C" fn(*mut Managed)>,
+    deleter: Option<unsafe extern "C" fn(*mut DlManagedTensor)>,
     flags: u64,
     data: *mut c_void,
     device_type: i32,
@@ -64,14 +64,14 @@ fn row_major_strides(shape: &[i64]) -> Vec<i64> {
 }
 
 /// The memory that an exported tensor points into.
-enum Memory {
+enum ExportedMemory {
     /// The array's buffer, which is pinned. This handle holds a reference to it, so it is never donated.
     Shared(NamedArray),
     /// A copy on the host, for an array whose buffer DLPack cannot describe.
     Copied(HostArray),
 }
 
-impl Memory {
+impl ExportedMemory {
     fn buffer(array: &NamedArray) -> Option<&Buffer> {
         array.storage()?.whole()
     }
@@ -85,9 +85,11 @@ impl Memory {
             let device = match client.platform.as_str() {
                 "cpu" => Some((CPU, 0)),
                 "cuda" => {
-                    let first =
-                        array.placement().map_or(Ok(0), |own: Placement| own.grid.here().map(|here| here[0].device))?;
-                    Some((CUDA, client.hardware_id(first)?))
+                    let local_device = match array.placement() {
+                        Some(placement) => placement.grid.here()?[0].device,
+                        None => 0,
+                    };
+                    Some((CUDA, client.hardware_id(local_device)?))
                 }
                 _ => None,
             };
@@ -108,7 +110,7 @@ impl Memory {
     }
 }
 
-impl Drop for Memory {
+impl Drop for ExportedMemory {
     fn drop(&mut self) {
         if let Self::Shared(array) = self {
             Self::buffer(array).into_iter().for_each(Buffer::unpin);
@@ -118,34 +120,34 @@ impl Drop for Memory {
 
 /// An exported tensor, together with the data, shape and strides that it points to.
 #[repr(C)]
-struct Exported {
-    managed: Managed,
-    _owned: (Memory, Vec<i64>, Vec<i64>),
+struct ExportedTensor {
+    managed: DlManagedTensor,
+    _owned: (ExportedMemory, Vec<i64>, Vec<i64>),
 }
 
-unsafe extern "C" fn delete_exported(managed: *mut Managed) {
+unsafe extern "C" fn delete_exported(managed: *mut DlManagedTensor) {
     // SAFETY: `managed` is the first field of a boxed `ExportedTensor`, and the consumer calls the deleter only once.
-    drop(unsafe { Box::from_raw(managed.cast::<Exported>()) });
+    drop(unsafe { Box::from_raw(managed.cast::<ExportedTensor>()) });
 }
 
 /// A tensor from another library. Dropping this calls the tensor's deleter.
-struct Imported {
-    managed: NonNull<Managed>,
+struct ImportedTensor {
+    managed: NonNull<DlManagedTensor>,
     /// The tensor's bytes. This is empty until they are known to be row-major and on the host.
     bytes: *const [u8],
 }
 
 // SAFETY: DLPack lets any thread call a deleter.
-unsafe impl Send for Imported {}
+unsafe impl Send for ImportedTensor {}
 
-impl AsRef<[u8]> for Imported {
+impl AsRef<[u8]> for ImportedTensor {
     fn as_ref(&self) -> &[u8] {
         // SAFETY: the bytes stay valid and unchanged until the deleter is called.
         unsafe { &*self.bytes }
     }
 }
 
-impl Drop for Imported {
+impl Drop for ImportedTensor {
     fn drop(&mut self) {
         // SAFETY: we own the tensor, and every version of DLPack has the deleter at this offset.
         unsafe { (*self.managed.as_ptr()).deleter.into_iter().for_each(|delete| delete(self.managed.as_ptr())) }
@@ -174,13 +176,14 @@ impl NamedArray {
     /// - The errors of [`to_host`](Self::to_host).
     #[track_caller]
     pub fn to_dlpack(&self) -> Result<NonNull<c_void>> {
-        operation("to_dlpack", || {
-            let Some(&(dtype, type_code)) = TYPE_CODES.iter().find(|known| known.0 == self.dtype()) else {
+        with_error_label("to_dlpack", || {
+            let Some(&(dtype, type_code)) = TYPE_CODES.iter().find(|(dtype, _)| *dtype == self.dtype()) else {
                 bail!(DType, "DLPack has no type for {self:?}");
             };
-            let ((memory, device_type, device_id), shape) = (Memory::of(self)?, self.ty().dims().to_vec());
+            let (memory, device_type, device_id) = ExportedMemory::of(self)?;
+            let shape = self.ty().dims().to_vec();
             let strides = row_major_strides(&shape);
-            let managed = Managed {
+            let managed = DlManagedTensor {
                 major_version: 1,
                 minor_version: 1,
                 manager: std::ptr::null_mut(),
@@ -197,7 +200,7 @@ impl NamedArray {
                 strides: strides.as_ptr(),
                 byte_offset: 0,
             };
-            Ok(NonNull::from(Box::leak(Box::new(Exported { managed, _owned: (memory, shape, strides) }))).cast())
+            Ok(NonNull::from(Box::leak(Box::new(ExportedTensor { managed, _owned: (memory, shape, strides) }))).cast())
         })
     }
 
@@ -220,20 +223,20 @@ impl NamedArray {
     /// computed, and must not change until the deleter is called.
     #[track_caller]
     pub unsafe fn from_dlpack(tensor: NonNull<c_void>, names: &[&str]) -> Result<Self> {
-        let imported = Imported { managed: tensor.cast(), bytes: &[] };
+        let imported = ImportedTensor { managed: tensor.cast(), bytes: &[] };
         // SAFETY: the caller's promise.
-        operation("from_dlpack", || unsafe { import(imported, names) })
+        with_error_label("from_dlpack", || unsafe { import(imported, names) })
     }
 }
 
 /// # Safety
 /// As for [`NamedArray::from_dlpack`].
-unsafe fn import(mut imported: Imported, names: &[&str]) -> Result<NamedArray> {
+unsafe fn import(mut imported: ImportedTensor, names: &[&str]) -> Result<NamedArray> {
     // SAFETY: every version of the struct begins with its version number.
     let major = unsafe { (*imported.managed.as_ptr()).major_version };
     ensure!(major == 1, InvalidArgument, "the tensor has DLPack version {major}, but axtree reads only version 1");
     // SAFETY: the tensor is valid and of this version.
-    let Managed {
+    let DlManagedTensor {
         data,
         device_type,
         device_id,
@@ -246,22 +249,22 @@ unsafe fn import(mut imported: Imported, names: &[&str]) -> Result<NamedArray> {
         byte_offset,
         ..
     } = *unsafe { imported.managed.as_ref() };
-    let is_its_type =
+    let matches_tensor =
         |&&(dtype, code): &&(DType, u8)| (code, 8 * dtype.size(), 1) == (type_code, type_bits.into(), type_lanes);
-    let Some(&(dtype, _)) = TYPE_CODES.iter().find(is_its_type) else {
+    let Some(&(dtype, _)) = TYPE_CODES.iter().find(matches_tensor) else {
         bail!(
             DType,
             "no dtype matches the tensor's DLPack type of code {type_code}, {type_bits} bits and {type_lanes} lanes; \
              cast the tensor first"
         );
     };
-    let list = |items: *const i64| {
+    let per_dimension = |items: *const i64| {
         // SAFETY: each list is null or has an entry for each dimension.
         (rank > 0 && !items.is_null()).then(|| unsafe { std::slice::from_raw_parts(items, rank as usize) })
     };
-    let shape = list(shape).unwrap_or_default();
+    let shape = per_dimension(shape).unwrap_or_default();
     let sizes = shape.iter().map(|&size| size.try_into()).collect::<Result<Vec<usize>, _>>();
-    let ty = named(
+    let ty = named_type(
         &sizes.map_err(|_| err!(InvalidArgument, "the tensor's shape is {shape:?}, but a size cannot be negative"))?,
         names,
         dtype,
@@ -269,39 +272,40 @@ unsafe fn import(mut imported: Imported, names: &[&str]) -> Result<NamedArray> {
     if ty.len() == 0 {
         return NamedArray::uploaded(ty, &[]);
     }
-    let dense = row_major_strides(shape);
-    let strides = list(strides).unwrap_or(&dense);
-    let is_row_major = (0..shape.len()).all(|dim| shape[dim] == 1 || strides[dim] == dense[dim]);
-    let first = data.wrapping_byte_add(byte_offset as usize);
+    let dense_strides = row_major_strides(shape);
+    let strides = per_dimension(strides).unwrap_or(&dense_strides);
+    let is_row_major = (0..shape.len()).all(|dim| shape[dim] == 1 || strides[dim] == dense_strides[dim]);
+    let first_element = data.wrapping_byte_add(byte_offset as usize);
     match device_type {
         CPU | CUDA_HOST if is_row_major => {
-            imported.bytes = std::ptr::slice_from_raw_parts(first.cast(), ty.bytes());
+            imported.bytes = std::ptr::slice_from_raw_parts(first_element.cast(), ty.bytes());
             check_values(imported.as_ref(), dtype)?;
-            NamedArray::sharing(ty, imported)
+            NamedArray::from_shared_bytes(ty, imported)
         }
         CPU | CUDA_HOST => {
             if dtype == DType::Bool {
                 let byte_at = |index: usize| {
-                    let (mut rest, mut offset) = (index as i64, 0i64);
+                    let (mut remaining, mut offset) = (index as i64, 0i64);
                     for (&size, &stride) in shape.iter().zip(strides).rev() {
-                        offset += rest % size * stride;
-                        rest /= size;
+                        offset += remaining % size * stride;
+                        remaining /= size;
                     }
                     // SAFETY: it is one of the tensor's elements, which have one byte each.
-                    unsafe { first.cast::<u8>().wrapping_offset(offset as isize).read() }
+                    unsafe { first_element.cast::<u8>().wrapping_offset(offset as isize).read() }
                 };
                 check_values(&[(0..ty.len()).map(byte_at).max().unwrap_or(0)], dtype)?;
             }
             let (client, width) = (runtime()?.client, dtype.size() as i64);
             let strides: Vec<i64> = strides.iter().map(|stride| stride.wrapping_mul(width)).collect();
             // SAFETY: the tensor lives until this function returns.
-            let buffer = unsafe { Buffer::from_strided(client, &client.devices[0], &ty, first.cast(), &strides) }?;
+            let buffer =
+                unsafe { Buffer::from_strided(client, &client.devices[0], &ty, first_element.cast(), &strides) }?;
             Ok(NamedArray::from_storage(ty, Storage::on_first_device(buffer)))
         }
         CUDA => {
             ensure!(is_row_major, InvalidArgument, "a tensor on a GPU must be row-major; make it contiguous first");
             // SAFETY: the tensor is row-major, and lives until this function returns.
-            unsafe { copy_on_gpu(ty, device_id, first) }
+            unsafe { copy_on_gpu(ty, device_id, first_element) }
         }
         _ => bail!(
             Device,
@@ -324,9 +328,9 @@ unsafe fn copy_on_gpu(ty: Type, ordinal: i32, address: *mut c_void) -> Result<Na
         "a tensor on a GPU cannot be imported inside `jit`; import it first, and pass it as an argument"
     );
     let client = runtime()?.client;
-    let is_its_device =
+    let holds_tensor =
         |&device: &usize| client.platform == "cuda" && client.hardware_id(device).is_ok_and(|id| id == ordinal);
-    let Some(device) = (0..client.devices.len()).find(is_its_device) else {
+    let Some(device) = (0..client.devices.len()).find(holds_tensor) else {
         bail!(Device, "the tensor is on CUDA device {ordinal}, which axtree is not using; move it to the CPU first");
     };
     // SAFETY: the caller's promise. The view is only read, by a program that finishes before this function returns.

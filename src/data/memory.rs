@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::borrow::Cow;
 
-use super::operation;
+use super::with_error_label;
 use crate::axis::{Axes, Type};
 use crate::dtype::{DType, Element};
 use crate::error::{Result, ensure};
@@ -22,11 +22,11 @@ impl NamedArray {
     /// The same as for [`from_slice`](Self::from_slice).
     #[track_caller]
     pub fn from_vec<T: Element>(data: Vec<T>, axes: impl Axes) -> Result<Self> {
-        operation("from_vec", || Self::adopted(type_of(&data, axes)?, data))
+        with_error_label("from_vec", || Self::from_owned_vec(type_of(&data, axes)?, data))
     }
 
     /// An array of type `ty` that takes over the memory of `data`. A scalar is copied instead.
-    pub(super) fn adopted<T: Element>(ty: Type, data: Vec<T>) -> Result<Self> {
+    pub(super) fn from_owned_vec<T: Element>(ty: Type, data: Vec<T>) -> Result<Self> {
         match ty.axes().is_empty() {
             true => Self::uploaded(ty, bytemuck::cast_slice(&data)),
             false => Storage::from_vec(&ty, data).map(|storage| Self::from_storage(ty, storage)),
@@ -55,19 +55,19 @@ impl NamedArray {
     /// - [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if the array does not fit on the device.
     #[track_caller]
     pub fn from_bytes(mut bytes: impl AsRef<[u8]> + Send + 'static, axes: impl Axes, dtype: DType) -> Result<Self> {
-        operation("from_bytes", || {
-            let (ty, given) = (Type::new(axes.into_list(), dtype)?, bytes.as_ref());
-            ensure!(given.len() == ty.bytes(), Axis, "{ty} has {} bytes, but {} were given", ty.bytes(), given.len());
-            check_values(given, dtype)?;
+        with_error_label("from_bytes", || {
+            let (ty, data) = (Type::new(axes.into_list(), dtype)?, bytes.as_ref());
+            ensure!(data.len() == ty.bytes(), Axis, "{ty} has {} bytes, but {} were given", ty.bytes(), data.len());
+            check_values(data, dtype)?;
             match (&mut bytes as &mut dyn Any).downcast_mut::<Vec<u8>>() {
-                Some(vector) => Self::adopted(ty, std::mem::take(vector)),
-                None => Self::sharing(ty, bytes),
+                Some(vector) => Self::from_owned_vec(ty, std::mem::take(vector)),
+                None => Self::from_shared_bytes(ty, bytes),
             }
         })
     }
 
     /// An array of type `ty` that reads the bytes of `owner` in place where it can. A scalar is copied instead.
-    pub(super) fn sharing(ty: Type, owner: impl AsRef<[u8]> + Send + 'static) -> Result<Self> {
+    pub(super) fn from_shared_bytes(ty: Type, owner: impl AsRef<[u8]> + Send + 'static) -> Result<Self> {
         match ty.axes().is_empty() {
             true => Self::uploaded(ty, owner.as_ref()),
             false => Storage::from_shared(&ty, owner).map(|storage| Self::from_storage(ty, storage)),
@@ -91,7 +91,7 @@ impl NamedArray {
     /// The same as for [`to_vec`](Self::to_vec).
     #[track_caller]
     pub fn view<T: Element>(&self) -> Result<Cow<'_, [T]>> {
-        operation("view", || {
+        with_error_label("view", || {
             check_element::<T>(self.ty())?;
             let bytes = self.storage().map_or(Ok(None), |storage| storage.in_place(self.ty()))?;
             match bytes.map_or(Ok(None), as_elements)? {

@@ -14,7 +14,7 @@ use crate::origin::Origin;
 
 /// Runs `work`, and labels any error with `name` and the caller's line.
 #[track_caller]
-fn operation<R>(name: &'static str, work: impl FnOnce() -> Result<R>) -> Result<R> {
+fn with_error_label<R>(name: &'static str, work: impl FnOnce() -> Result<R>) -> Result<R> {
     let _origin = Origin::enter_caller();
     work().map_err(|error| error.during(name))
 }

@@ -5,7 +5,7 @@ use crate::dtype::DType;
 use crate::error::{Result, ensure, list};
 
 /// The type of an array of this `shape` whose axes are called `names`.
-pub(super) fn named(shape: &[usize], names: &[&str], dtype: DType) -> Result<Type> {
+pub(super) fn named_type(shape: &[usize], names: &[&str], dtype: DType) -> Result<Type> {
     ensure!(
         names.len() == shape.len(),
         Axis,

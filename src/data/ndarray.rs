@@ -2,8 +2,8 @@
 
 use ::ndarray::{ArrayBase, CowArray, Data, Dimension, IxDyn};
 
-use super::naming::named;
-use super::operation;
+use super::naming::named_type;
+use super::with_error_label;
 use crate::dtype::Element;
 use crate::error::{Error, Result};
 use crate::trace::NamedArray;
@@ -28,10 +28,10 @@ impl NamedArray {
         array: ArrayBase<S, impl Dimension>,
         names: &[&str],
     ) -> Result<Self> {
-        operation("from_ndarray", || {
-            let ty = named(array.shape(), names, T::DTYPE)?;
+        with_error_label("from_ndarray", || {
+            let ty = named_type(array.shape(), names, T::DTYPE)?;
             if !array.is_standard_layout() {
-                return Self::adopted(ty, array.as_standard_layout().into_owned().into_raw_vec_and_offset().0);
+                return Self::from_owned_vec(ty, array.as_standard_layout().into_owned().into_raw_vec_and_offset().0);
             }
             match array.try_into_owned_nocopy() {
                 Ok(owned) => {
@@ -39,7 +39,7 @@ impl NamedArray {
                     let (mut elements, first) = owned.into_raw_vec_and_offset();
                     elements.drain(..first.unwrap_or(0));
                     elements.truncate(ty.len());
-                    Self::adopted(ty, elements)
+                    Self::from_owned_vec(ty, elements)
                 }
                 Err(view) => Self::uploaded(ty, bytemuck::cast_slice(view.as_slice().unwrap_or_default())),
             }
@@ -55,9 +55,9 @@ impl NamedArray {
     /// - The errors of [`to_vec`](Self::to_vec).
     #[track_caller]
     pub fn to_ndarray<T: Element>(&self, names: &[&str]) -> Result<CowArray<'_, T, IxDyn>> {
-        operation("to_ndarray", || {
+        with_error_label("to_ndarray", || {
             let (ty, shape) = (self.ty(), self.axes().iter().map(|axis| axis.size).collect::<Vec<_>>());
-            named(&shape, names, ty.dtype())?;
+            named_type(&shape, names, ty.dtype())?;
             let order: Vec<usize> = ty.select(&names)?.into_iter().filter_map(|name| ty.position(name)).collect();
             let array = match self.view()? {
                 std::borrow::Cow::Borrowed(elements) => {

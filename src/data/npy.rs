@@ -4,8 +4,8 @@ use std::path::Path;
 
 use npyz::{Endianness, NpyHeader, Order, TypeChar, WriterBuilder};
 
-use super::naming::named;
-use super::operation;
+use super::naming::named_type;
+use super::with_error_label;
 use crate::axis::Type;
 use crate::dtype::{Class, DType};
 use crate::error::{Error, Result, ensure, err};
@@ -20,18 +20,18 @@ use crate::trace::NamedArray;
 const MAX_HEADER_BYTES: u64 = 10_000;
 
 /// The dtypes that NumPy has too.
-const TYPES: [DType; 12] = {
+const NUMPY_DTYPES: [DType; 12] = {
     use DType::*;
     [Bool, I8, I16, I32, I64, U8, U16, U32, U64, F16, F32, F64]
 };
 
 /// NumPy's type character for `dtype`, or `None` if NumPy has no such dtype.
-fn kind(dtype: DType) -> Option<TypeChar> {
+fn type_char(dtype: DType) -> Option<TypeChar> {
     match dtype.class() {
         Class::Bool => Some(TypeChar::Bool),
         Class::Signed => Some(TypeChar::Int),
         Class::Unsigned => Some(TypeChar::Uint),
-        Class::Float => TYPES.contains(&dtype).then_some(TypeChar::Float),
+        Class::Float => NUMPY_DTYPES.contains(&dtype).then_some(TypeChar::Float),
         Class::Key => None,
     }
 }
@@ -59,7 +59,7 @@ impl NamedArray {
     /// - [`Axis`](crate::ErrorKind::Axis) unless `names` has one distinct, non-empty name for each dimension.
     #[track_caller]
     pub fn load_npy(path: impl AsRef<Path>, names: &[&str]) -> Result<Self> {
-        operation("load_npy", || {
+        with_error_label("load_npy", || {
             let file = Span::open(path.as_ref())?;
             let array = read(&file, names).map_err(|error| error.context(shown(path.as_ref())));
             file.check_unchanged().and(array)
@@ -76,11 +76,11 @@ impl NamedArray {
     /// - The errors of [`to_host`](Self::to_host).
     #[track_caller]
     pub fn save_npy(&self, path: impl AsRef<Path>) -> Result<()> {
-        operation("save_npy", || {
+        with_error_label("save_npy", || {
             let (path, ty, dtype) = (path.as_ref(), self.ty(), self.dtype());
-            let kind = kind(dtype).ok_or_else(|| err!(DType, "NumPy has no {dtype}; cast {ty} first"))?;
+            let type_char = type_char(dtype).ok_or_else(|| err!(DType, "NumPy has no {dtype}; cast {ty} first"))?;
             let order = if dtype.size() == 1 { '|' } else { '<' };
-            let stored = format!("{order}{}{}", kind.to_str(), dtype.size()).parse().map_err(Error::other)?;
+            let stored = format!("{order}{}{}", type_char.to_str(), dtype.size()).parse().map_err(Error::other)?;
             let shape: Vec<u64> = ty.axes().iter().map(|axis| axis.size as u64).collect();
             let header = npyz::WriteOptions::new_header_only().dtype(npyz::DType::Plain(stored)).shape(&shape);
             let header =
@@ -105,8 +105,16 @@ fn header_text(opening: &[u8]) -> Option<&[u8]> {
     opening[start..].get(..len)
 }
 
+/// The product of the nonzero sizes in the shape of a header, or `None` if the shape is malformed or overflows.
+fn element_count(header_text: &str) -> Option<u64> {
+    let (_, after_bracket) = header_text.split_once('(')?;
+    let (shape, _) = after_bracket.split_once(')')?;
+    let mut sizes = shape.split(',').map(str::trim).filter(|size| !size.is_empty());
+    sizes.try_fold(1u64, |product, size| product.checked_mul(size.parse::<u64>().ok()?.max(1)))
+}
+
 /// Parses the header, and returns it with the part of the file that follows it.
-fn header(file: &Span) -> Result<(NpyHeader, Span)> {
+fn read_header(file: &Span) -> Result<(NpyHeader, Span)> {
     let opening = file.part(0, file.len().min(MAX_HEADER_BYTES)).read()?;
     ensure!(
         !opening.starts_with(b"PK"),
@@ -124,45 +132,43 @@ fn header(file: &Span) -> Result<(NpyHeader, Span)> {
         .ok_or_else(|| err!(Checkpoint, "its header is damaged, or too long: the limit is {MAX_HEADER_BYTES} bytes"))?;
     let text: String = text.iter().map(|&byte| char::from(byte)).collect();
     ensure!(text.trim_start().starts_with('{'), Checkpoint, "its header is damaged: it is not a dictionary");
-    let is_plain = text.matches(['{', '[', '(']).count() <= 2;
-    ensure!(is_plain, DType, "its elements are records; save each field as an array of its own");
-    let sizes = text.split_once('(').and_then(|(_, rest)| rest.split_once(')')).map(|(sizes, _)| sizes.split(','));
-    let multiply = |product: u64, size: &str| product.checked_mul(size.parse::<u64>().ok()?.max(1));
-    let len = sizes.and_then(|sizes| sizes.map(str::trim).filter(|size| !size.is_empty()).try_fold(1, multiply));
-    ensure!(len.is_some(), Checkpoint, "its header is damaged: it has no valid shape");
+    let has_no_fields = text.matches(['{', '[', '(']).count() <= 2;
+    ensure!(has_no_fields, DType, "its elements are records; save each field as an array of its own");
+    ensure!(element_count(&text).is_some(), Checkpoint, "its header is damaged: it has no valid shape");
 
-    let mut rest = &opening[..];
+    let mut unread = &opening[..];
     let damaged = |cause: std::io::Error| err!(Checkpoint, "its header is damaged: {}", Plain(&cause.to_string()));
-    let header = NpyHeader::from_reader(&mut rest).map_err(damaged)?;
-    let start = (opening.len() - rest.len()) as u64;
+    let header = NpyHeader::from_reader(&mut unread).map_err(damaged)?;
+    let start = (opening.len() - unread.len()) as u64;
     Ok((header, file.part(start, file.len() - start)))
 }
 
 /// Reads the array in a `.npy` file onto the device.
 fn read(file: &Span, names: &[&str]) -> Result<NamedArray> {
-    let (header, data) = header(file)?;
-    let found = match header.dtype() {
+    let (header, data) = read_header(file)?;
+    let element_type = match header.dtype() {
         npyz::DType::Plain(stored) => {
-            let fits =
-                |&dtype: &DType| kind(dtype) == Some(stored.type_char()) && dtype.size() as u64 == stored.size_field();
-            TYPES.into_iter().find(fits).map(|dtype| (dtype, stored.endianness() == Endianness::Big))
+            let fits = |&dtype: &DType| {
+                type_char(dtype) == Some(stored.type_char()) && dtype.size() as u64 == stored.size_field()
+            };
+            NUMPY_DTYPES.into_iter().find(fits).map(|dtype| (dtype, stored.endianness() == Endianness::Big))
         }
         _ => None,
     };
-    let (dtype, is_big_endian) = found.ok_or_else(|| {
+    let (dtype, is_big_endian) = element_type.ok_or_else(|| {
         err!(
             DType,
             "its elements are {}, but an array can hold only bools, integers and floats",
             Plain(&header.dtype().descr())
         )
     })?;
-    let ty = named(&header.shape().iter().map(|&size| size as usize).collect::<Vec<_>>(), names, dtype)?;
-    let (needed, found) = (ty.bytes() as u64, data.len());
+    let ty = named_type(&header.shape().iter().map(|&size| size as usize).collect::<Vec<_>>(), names, dtype)?;
+    let (needed, available) = (ty.bytes() as u64, data.len());
     // Extra bytes are allowed: if several arrays were written to one file, NumPy also reads just the first.
     ensure!(
-        needed <= found,
+        needed <= available,
         Checkpoint,
-        "the file is truncated: {ty} needs {needed} bytes, but only {found} follow the header"
+        "the file is truncated: {ty} needs {needed} bytes, but only {available} follow the header"
     );
 
     let is_transposed = header.order() == Order::Fortran && ty.axes().len() > 1;

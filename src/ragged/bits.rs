@@ -18,27 +18,27 @@ fn field_counts(words: &NamedArray) -> Result<[NamedArray; 3]> {
 }
 
 /// The number of set bits in each word, as an i32.
-pub(super) fn ones(words: &NamedArray) -> Result<NamedArray> {
+pub(super) fn count_ones(words: &NamedArray) -> Result<NamedArray> {
     let [.., bytes] = field_counts(words)?;
     bytes.with(Mul, 0x0101_0101)?.with(ShiftRight, 24)?.convert(DType::I32)
 }
 
 /// For each word, the position of the set bit that has `rank` set bits below it. It is found by binary search.
-pub(super) fn place_of(words: &NamedArray, rank: &NamedArray) -> Result<NamedArray> {
+pub(super) fn nth_set_bit(words: &NamedArray, rank: &NamedArray) -> Result<NamedArray> {
     let [pairs, nibbles, bytes] = field_counts(words)?;
     let halves = bytes.binary(Add, &bytes.with(ShiftRight, 8)?)?.with(And, 0x00ff_00ff)?;
-    let (mut rank, mut place) = (rank.clone(), rank.constant(0)?);
+    let (mut rank, mut position) = (rank.clone(), rank.constant(0)?);
     for (counts, width) in [(&halves, 16u32), (&bytes, 8), (&nibbles, 4), (&pairs, 2), (words, 1)] {
-        let lower = counts.binary(ShiftRight, &place)?.with(And, (1u32 << width) - 1)?;
-        let higher = rank.ge(&lower)?;
-        rank = higher.select(&rank.binary(Sub, &lower)?, &rank)?;
-        place = higher.select(&place.with(Add, width)?, &place)?;
+        let lower_count = counts.binary(ShiftRight, &position)?.with(And, (1u32 << width) - 1)?;
+        let in_upper_half = rank.ge(&lower_count)?;
+        rank = in_upper_half.select(&rank.binary(Sub, &lower_count)?, &rank)?;
+        position = in_upper_half.select(&position.with(Add, width)?, &position)?;
     }
-    Ok(place)
+    Ok(position)
 }
 
 /// For each bit position, the index of the word that contains it, and a word with only that bit set.
 pub(super) fn locate(positions: &NamedArray) -> Result<[NamedArray; 2]> {
-    let place = positions.with(And, BITS - 1)?.convert(DType::U32)?;
-    Ok([positions.with(ShiftRight, BITS.ilog2())?, constant(DType::U32, 1)?.binary(ShiftLeft, &place)?])
+    let bit_index = positions.with(And, BITS - 1)?.convert(DType::U32)?;
+    Ok([positions.with(ShiftRight, BITS.ilog2())?, constant(DType::U32, 1)?.binary(ShiftLeft, &bit_index)?])
 }

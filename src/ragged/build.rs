@@ -1,8 +1,8 @@
 //! Building ragged arrays from vectors, offsets, bounds and padded arrays.
 
-use super::capacity::{lengthened, room_for, rounded};
-use super::checks::{integer_vector, positions, visible};
-use super::{MISSING, Ragged, element_axis, first, named};
+use super::capacity::{capacity_for, padded_to, rounded_capacity};
+use super::checks::{concrete_values, integer_vector, positions};
+use super::{MISSING, Ragged, element_axis, prefix_mask, with_error_label};
 use crate::axis::{Axis, Name, Type};
 use crate::dtype::{DType, Element};
 use crate::error::{Result, ensure};
@@ -15,7 +15,7 @@ use crate::tree::{Tree, common_axis, leaves, tree_map};
 
 /// A size that [`capacity_for`] has accepted, as an i32 scalar. It is passed to programs as an argument, because a
 /// constant would cause a compilation for each value.
-pub(super) fn count(size: usize) -> NamedArray {
+pub(super) fn size_scalar(size: usize) -> NamedArray {
     NamedArray::scalar(size as i32)
 }
 
@@ -27,10 +27,10 @@ impl Ragged<NamedArray> {
     /// - [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if they do not fit in memory.
     #[track_caller]
     pub fn from_vecs<E: Element>(vectors: &[impl AsRef<[E]>]) -> Result<Self> {
-        named("from_vecs", || {
+        with_error_label("from_vecs", || {
             let total = vectors.iter().fold(0usize, |total, list| total.saturating_add(list.as_ref().len()));
             let (lists, elements) =
-                (room_for(Name::new("list"), vectors.len())?, room_for(Name::new("element"), total)?);
+                (capacity_for(Name::new("list"), vectors.len())?, capacity_for(Name::new("element"), total)?);
             let (mut starts, mut stops) = (try_vec(lists.size)?, try_vec(lists.size)?);
             let ty = Type::new([elements], E::DTYPE)?;
             let storage = Storage::filled(&ty, |out| {
@@ -49,7 +49,7 @@ impl Ragged<NamedArray> {
                 bounds.resize(lists.size, MISSING);
                 NamedArray::from_slice(&bounds, [lists])
             };
-            let (len, starts, stops) = (count(vectors.len()), bounds(starts)?, bounds(stops)?);
+            let (len, starts, stops) = (size_scalar(vectors.len()), bounds(starts)?, bounds(stops)?);
             let content = NamedArray::from_storage(ty, storage);
             Ok(Self { list: lists.name, element: elements.name, len, starts, stops, content })
         })
@@ -79,18 +79,18 @@ impl<T: Tree + Clone> Ragged<T> {
     /// - [`DType`](crate::ErrorKind::DType) if the offsets are not integers.
     #[track_caller]
     pub fn from_offsets(offsets: &NamedArray, content: &T, axis: &str) -> Result<Self> {
-        named("from_offsets", || {
-            let along = integer_vector("offsets", offsets)?;
+        with_error_label("from_offsets", || {
+            let list_axis = integer_vector("offsets", offsets)?;
             ensure!(
-                along.size > 0,
+                list_axis.size > 0,
                 InvalidArgument,
                 "there are no offsets; n lists need n + 1 offsets, so pass a single offset for zero lists"
             );
-            let rows = element_axis(content, axis, along.name)?;
+            let rows = element_axis(content, axis, list_axis.name)?;
             let mut previous = 0;
-            for (index, offset) in visible(offsets)?.enumerate() {
-                let inside = (0..=rows.size as i128).contains(&offset);
-                ensure!(inside, InvalidArgument, "offset {index} is {offset}, which is out of range for {rows}");
+            for (index, offset) in concrete_values(offsets)?.enumerate() {
+                let is_in_range = (0..=rows.size as i128).contains(&offset);
+                ensure!(is_in_range, InvalidArgument, "offset {index} is {offset}, which is out of range for {rows}");
                 ensure!(
                     offset >= previous,
                     InvalidArgument,
@@ -98,9 +98,9 @@ impl<T: Tree + Clone> Ragged<T> {
                 );
                 previous = offset;
             }
-            let lists = room_for(along.name, along.size - 1)?;
-            let offsets = lengthened(offsets, lists.name.sized(lists.size + 1), 0)?;
-            Self::from_bounds(along.size - 1, content, rows, || {
+            let lists = capacity_for(list_axis.name, list_axis.size - 1)?;
+            let offsets = padded_to(offsets, lists.name.sized(lists.size + 1), 0)?;
+            Self::from_bounds(list_axis.size - 1, content, rows, || {
                 Ok([offsets.sliced(lists, 0)?, offsets.sliced(lists, 1)?])
             })
         })
@@ -126,25 +126,29 @@ impl<T: Tree + Clone> Ragged<T> {
     /// - [`DType`](crate::ErrorKind::DType) if the bounds are not integers.
     #[track_caller]
     pub fn from_starts_stops(starts: &NamedArray, stops: &NamedArray, content: &T, axis: &str) -> Result<Self> {
-        named("from_starts_stops", || {
-            let along = integer_vector("starts", starts)?;
-            let alike = integer_vector("stops", stops)? == along;
+        with_error_label("from_starts_stops", || {
+            let list_axis = integer_vector("starts", starts)?;
+            let same_axis = integer_vector("stops", stops)? == list_axis;
             ensure!(
-                alike,
+                same_axis,
                 Axis,
                 "the starts are {}, but the stops are {}; both must have the same axis",
                 starts.ty(),
                 stops.ty()
             );
-            let rows = element_axis(content, axis, along.name)?;
-            for (index, (start, stop)) in visible(starts)?.zip(visible(stops)?).enumerate() {
+            let rows = element_axis(content, axis, list_axis.name)?;
+            for (index, (start, stop)) in concrete_values(starts)?.zip(concrete_values(stops)?).enumerate() {
                 ensure!(start <= stop, InvalidArgument, "list {index} starts at {start}, after its stop at {stop}");
-                let inside = start >= 0 && stop <= rows.size as i128;
-                ensure!(inside, InvalidArgument, "list {index} is {start}..{stop}, which is out of range for {rows}");
+                let is_in_range = start >= 0 && stop <= rows.size as i128;
+                ensure!(
+                    is_in_range,
+                    InvalidArgument,
+                    "list {index} is {start}..{stop}, which is out of range for {rows}"
+                );
             }
-            let lists = room_for(along.name, along.size)?;
-            let bounds = [lengthened(starts, lists, 0)?, lengthened(stops, lists, 0)?];
-            Self::from_bounds(along.size, content, rows, || Ok(bounds))
+            let lists = capacity_for(list_axis.name, list_axis.size)?;
+            let bounds = [padded_to(starts, lists, 0)?, padded_to(stops, lists, 0)?];
+            Self::from_bounds(list_axis.size, content, rows, || Ok(bounds))
         })
     }
 
@@ -166,30 +170,31 @@ impl<T: Tree + Clone> Ragged<T> {
     /// - [`DType`](crate::ErrorKind::DType) if the lengths are not integers.
     #[track_caller]
     pub fn from_padded(padded: &T, lengths: &NamedArray, axis: &str) -> Result<Self> {
-        named("from_padded", || {
-            let (along, width) = (integer_vector("lengths", lengths)?, common_axis(padded, axis)?);
-            ensure!(along.name != width.name, Axis, "the lengths must be along the lists, not along `{axis}`");
+        with_error_label("from_padded", || {
+            let (list_axis, width) = (integer_vector("lengths", lengths)?, common_axis(padded, axis)?);
+            ensure!(list_axis.name != width.name, Axis, "the lengths must be along the lists, not along `{axis}`");
             leaves(padded, |_, leaf| {
-                let fits = leaf.axes().contains(&along) && leaf.axes().contains(&width);
-                ensure!(fits, Axis, "{} must have {width} and the axis of the lengths, {along}", leaf.ty());
+                let fits = leaf.axes().contains(&list_axis) && leaf.axes().contains(&width);
+                ensure!(fits, Axis, "{} must have {width} and the axis of the lengths, {list_axis}", leaf.ty());
                 Ok(())
             })?;
-            for (index, length) in visible(lengths)?.enumerate() {
+            for (index, length) in concrete_values(lengths)?.enumerate() {
                 let fits = (0..=width.size as i128).contains(&length);
                 ensure!(fits, InvalidArgument, "length {index} is {length}, which is out of range for {width}");
             }
-            let (lists, stride) = (room_for(along.name, along.size)?, width.name.sized(rounded(width.size)));
+            let (lists, stride) =
+                (capacity_for(list_axis.name, list_axis.size)?, width.name.sized(rounded_capacity(width.size)));
             let elements = width.name.sized(lists.size.saturating_mul(stride.size));
-            room_for(elements.name, elements.size)?;
-            let padded = tree_map(padded, |leaf| lengthened(&lengthened(leaf, stride, 0)?, lists, 0))?;
-            let lengths = lengthened(lengths, lists, 0)?;
+            capacity_for(elements.name, elements.size)?;
+            let padded = tree_map(padded, |leaf| padded_to(&padded_to(leaf, stride, 0)?, lists, 0))?;
+            let lengths = padded_to(lengths, lists, 0)?;
             fused_tree(|| {
                 let content = tree_map(&padded, |leaf| leaf.reshaped(&[lists.name, stride.name], &[elements]))?;
                 let (starts, lengths) =
                     (iota(lists, DType::I32)?.with(Binary::Mul, stride.size)?, positions(&lengths)?);
-                let sound = lengths.le(count(width.size))?;
-                let stops = sound.select(&(&starts + lengths)?, &starts.constant(MISSING)?)?;
-                Self::bounded(along.size, content, elements, &starts, &stops)
+                let is_valid = lengths.le(size_scalar(width.size))?;
+                let stops = is_valid.select(&(&starts + lengths)?, &starts.constant(MISSING)?)?;
+                Self::with_valid_bounds(list_axis.size, content, elements, &starts, &stops)
             })
         })
     }
@@ -202,20 +207,20 @@ impl<T: Tree + Clone> Ragged<T> {
         rows: Axis,
         bounds: impl FnOnce() -> Result<[NamedArray; 2]>,
     ) -> Result<Self> {
-        let elements = room_for(rows.name, rows.size)?;
-        let content = tree_map(content, |leaf| lengthened(leaf, elements, 0))?;
+        let elements = capacity_for(rows.name, rows.size)?;
+        let content = tree_map(content, |leaf| padded_to(leaf, elements, 0))?;
         fused_tree(|| {
             let [starts, stops] = bounds()?;
-            Self::bounded(len, content, rows, &positions(&starts)?, &positions(&stops)?)
+            Self::with_valid_bounds(len, content, rows, &positions(&starts)?, &positions(&stops)?)
         })
     }
 
     /// Builds `len` lists from i32 bounds. Traced bounds could not be checked on the host, so a list that is not within
     /// `rows` is marked as missing.
-    fn bounded(len: usize, content: T, rows: Axis, starts: &NamedArray, stops: &NamedArray) -> Result<Self> {
-        let (lists, len) = (starts.axes()[0], count(len));
-        let sound = ((starts.ge(starts.constant(0))? & starts.le(stops))? & stops.le(count(rows.size)))?;
-        let present = (sound & first(lists, &len))?;
+    fn with_valid_bounds(len: usize, content: T, rows: Axis, starts: &NamedArray, stops: &NamedArray) -> Result<Self> {
+        let (lists, len) = (starts.axes()[0], size_scalar(len));
+        let is_valid = ((starts.ge(starts.constant(0))? & starts.le(stops))? & stops.le(size_scalar(rows.size)))?;
+        let present = (is_valid & prefix_mask(lists, &len))?;
         Self { list: lists.name, element: rows.name, len, starts: starts.clone(), stops: stops.clone(), content }
             .with_bounds(&present, starts, stops)
     }

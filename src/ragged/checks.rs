@@ -16,7 +16,7 @@ pub(super) fn integer_vector(what: &str, array: &NamedArray) -> Result<Axis> {
 }
 
 /// The values of an integer array. The iterator is empty if the array is a tracer or a placeholder.
-pub(super) fn visible(array: &NamedArray) -> Result<impl Iterator<Item = i128>> {
+pub(super) fn concrete_values(array: &NamedArray) -> Result<impl Iterator<Item = i128>> {
     let (dtype, width) = (array.dtype(), array.dtype().size());
     let bytes = match array.read() {
         Err(error) if error.kind() == ErrorKind::NoValues => Vec::new(),
@@ -39,20 +39,19 @@ pub(super) fn positions(array: &NamedArray) -> Result<NamedArray> {
 /// Runs a check on the device. `check` returns flags along one axis that are true for each violation, and `N` arrays of
 /// details for the message. The result is the details at the first true flag, or `None` if there is no such flag.
 /// Inside a trace nothing is checked.
-pub(super) fn first_fault<const N: usize>(
-    faults: impl FnOnce() -> Result<(NamedArray, [NamedArray; N])>,
+pub(super) fn first_violation<const N: usize>(
+    check: impl FnOnce() -> Result<(NamedArray, [NamedArray; N])>,
 ) -> Result<Option<[i32; N]>> {
     if is_tracing() {
         return Ok(None);
     }
     let report = fused(|| {
-        let (flags, details) = faults()?;
+        let (flags, details) = check()?;
         let axis = flags.axes()[0];
         let position = flags.argmax(axis.name())?;
-        let picked = [&flags]
-            .into_iter()
-            .chain(&details)
-            .map(|array| array.convert(DType::I32)?.expanded(&[axis])?.gather(axis.name, &position));
+        let at_position =
+            |array: &NamedArray| array.convert(DType::I32)?.expanded(&[axis])?.gather(axis.name, &position);
+        let picked = [&flags].into_iter().chain(&details).map(at_position);
         NamedArray::stack("detail", &picked.collect::<Result<Vec<_>>>()?)
     })?;
     if report.is_placeholder() {

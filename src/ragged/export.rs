@@ -1,11 +1,11 @@
 //! Converting ragged arrays back to vectors, offsets and padded arrays.
 
-use super::checks::first_fault;
+use super::checks::first_violation;
 use super::take::masked_rows;
-use super::{MEND, MISSING, Masked, Ragged, named};
+use super::{MISSING, Masked, Ragged, USE_MAP_HINT, with_error_label};
 use crate::axis::Axis;
 use crate::dtype::{DType, Element};
-use crate::error::{Result, bail, ensure, err};
+use crate::error::{Result, bail, ensure};
 use crate::host::try_vec;
 use crate::ir::{Binary, Reduction};
 use crate::origin::Origin;
@@ -22,7 +22,7 @@ impl Ragged<NamedArray> {
     /// The same as for [`NamedArray::to_vec`].
     #[track_caller]
     pub fn to_vecs<E: Element>(&self) -> Result<Vec<Vec<E>>> {
-        named("to_vecs", || {
+        with_error_label("to_vecs", || {
             let elements = self.capacity()?.elements;
             let width: usize = self.content.ty().without(&[elements.name]).map(|axis| axis.size).product();
             let values = self.content.led_by(elements)?.to_vec::<E>()?;
@@ -31,13 +31,15 @@ impl Ragged<NamedArray> {
                 if (start, stop) == (MISSING, MISSING) {
                     return Ok(Vec::new());
                 }
-                let range = usize::try_from(start).ok().zip(usize::try_from(stop).ok());
-                let found =
-                    range.and_then(|(start, stop)| values.get(start * width..stop * width)).ok_or_else(|| {
-                        err!(Structure, "list {index} is {start}..{stop}, which is out of range for {elements}; {MEND}")
-                    })?;
-                let mut list = try_vec(found.len())?;
-                list.extend_from_slice(found);
+                let rows = usize::try_from(start).ok().zip(usize::try_from(stop).ok());
+                let Some(list_values) = rows.and_then(|(start, stop)| values.get(start * width..stop * width)) else {
+                    bail!(
+                        Structure,
+                        "list {index} is {start}..{stop}, which is out of range for {elements}; {USE_MAP_HINT}"
+                    );
+                };
+                let mut list = try_vec(list_values.len())?;
+                list.extend_from_slice(list_values);
                 Ok(list)
             };
             bounds.enumerate().map(list).collect()
@@ -54,9 +56,10 @@ impl Ragged<Masked<NamedArray>> {
         let Masked { values, present } = &self.content;
         let present = self.with_content(present.expanded(values.axes())?).to_vecs::<bool>()?;
         let lists = self.with_content(values.clone()).to_vecs::<E>()?.into_iter().zip(present);
-        Ok(lists
-            .map(|(values, present)| values.into_iter().zip(present).map(|(x, is)| is.then_some(x)).collect())
-            .collect())
+        let mask_list = |(values, present): (Vec<E>, Vec<bool>)| {
+            values.into_iter().zip(present).map(|(value, is_present)| is_present.then_some(value)).collect()
+        };
+        Ok(lists.map(mask_list).collect())
     }
 }
 
@@ -70,7 +73,7 @@ impl<T: Tree + Clone> Ragged<T> {
     /// - The errors of [`NamedArray::to_vec`].
     #[track_caller]
     pub fn read<E: Element>(&self, per_list: &NamedArray) -> Result<Vec<E>> {
-        named("read", || {
+        with_error_label("read", || {
             let (lists, len) = (self.capacity()?.lists, self.len()?);
             ensure!(per_list.axes().contains(&lists), Axis, "{} lacks the axis of the lists, {lists}", per_list.ty());
             let mut values = per_list.led_by(lists)?.to_vec()?;
@@ -125,16 +128,16 @@ impl<T: Tree + Clone> Ragged<T> {
         let padded = self.compute("to_padded", |capacity| {
             // The new axis has the name of the element axis until the gather is done, so that the gather cannot match
             // it with another axis of the content.
-            let along = capacity.elements.name.sized(width.size);
-            let place = iota(along, DType::I32)?.expanded(&[capacity.lists, along])?;
-            let (rows, present) = (place.binary(Binary::Add, &self.starts)?, place.lt(self.sizes())?);
+            let position_axis = capacity.elements.name.sized(width.size);
+            let position = iota(position_axis, DType::I32)?.expanded(&[capacity.lists, position_axis])?;
+            let (rows, present) = (position.binary(Binary::Add, &self.starts)?, position.lt(self.sizes())?);
             let padded = masked_rows(&self.content, capacity.elements, &rows, &present)?;
-            crate::tree::tree_map(&padded, |leaf| leaf.renamed(&[(along.name, width.name)]))
+            crate::tree::tree_map(&padded, |leaf| leaf.renamed(&[(position_axis.name, width.name)]))
         })?;
-        let too_long = first_fault(|| {
+        let too_long = first_violation(|| {
             let sizes = self.sizes()?;
-            let longest = sizes.eq(sizes.reduce(Reduction::Max, &[self.list]))?;
-            Ok(((sizes.gt(width.size)? & longest)?, [iota(sizes.axes()[0], DType::I32)?, sizes]))
+            let is_longest = sizes.eq(sizes.reduce(Reduction::Max, &[self.list]))?;
+            Ok(((sizes.gt(width.size)? & is_longest)?, [iota(sizes.axes()[0], DType::I32)?, sizes]))
         })?;
         if let Some([list, size]) = too_long {
             bail!(

@@ -83,9 +83,9 @@ impl<T: Tree + Clone> Ragged<T> {
     pub fn len(&self) -> Result<usize> {
         let _origin = Origin::enter_caller();
         let (slots, len) = (self.capacity()?.lists, self.len.item::<i32>()?);
-        let fitting = usize::try_from(len).ok().filter(|&len| len <= slots.size);
-        fitting.ok_or_else(|| {
-            crate::error::err!(Structure, "`len` is {len}, but the list axis only has room for {slots}; {MEND}")
+        let valid_len = usize::try_from(len).ok().filter(|&len| len <= slots.size);
+        valid_len.ok_or_else(|| {
+            crate::error::err!(Structure, "`len` is {len}, but the list axis only has room for {slots}; {USE_MAP_HINT}")
         })
     }
 
@@ -156,9 +156,15 @@ impl<T: Tree + Clone> Ragged<T> {
     #[track_caller]
     pub fn empty_like(&self) -> Result<Self> {
         self.compute("empty_like", |capacity| {
-            let none = self.len.constant(MISSING)?.expanded(&[capacity.lists])?;
+            let all_missing = self.len.constant(MISSING)?.expanded(&[capacity.lists])?;
             let content = crate::tree::tree_map(&self.content, |leaf| NamedArray::cleared(leaf.ty()))?;
-            Ok(Self { len: self.len.constant(0)?, starts: none.clone(), stops: none, content, ..self.clone() })
+            Ok(Self {
+                len: self.len.constant(0)?,
+                starts: all_missing.clone(),
+                stops: all_missing,
+                content,
+                ..self.clone()
+            })
         })
     }
 
@@ -177,19 +183,19 @@ impl<T: Tree + Clone> Ragged<T> {
     /// Runs `work` as one fused program, and labels any error with `name`.
     #[track_caller]
     fn compute<R: Tree>(&self, name: &str, work: impl FnOnce(Capacity) -> Result<R>) -> Result<R> {
-        named(name, || fused_tree(|| work(self.capacity()?)))
+        with_error_label(name, || fused_tree(|| work(self.capacity()?)))
     }
 
     /// The two capacities. This also validates the shapes of the leaves, which any tree function may have changed.
     fn capacity(&self) -> Result<Capacity> {
         let lists = self.starts.ty().find(self.list.as_str()).unwrap_or(self.list.sized(0));
-        for (name, array, axes) in
-            [("len", &self.len, &[][..]), ("starts", &self.starts, &[lists]), ("stops", &self.stops, &[lists])]
-        {
+        let expected_axes =
+            [("len", &self.len, &[][..]), ("starts", &self.starts, &[lists]), ("stops", &self.stops, &[lists])];
+        for (name, array, axes) in expected_axes {
             ensure!(
                 array.dtype() == DType::I32 && array.axes() == axes,
                 Structure,
-                "`{name}` became {array:?}, but it must stay an i32 array with its original axes; {MEND}"
+                "`{name}` became {array:?}, but it must stay an i32 array with its original axes; {USE_MAP_HINT}"
             );
         }
         Ok(Capacity { lists, elements: element_axis(&self.content, self.element.as_str(), self.list)? })
@@ -197,11 +203,11 @@ impl<T: Tree + Clone> Ragged<T> {
 }
 
 /// The advice for a user whose `tree_map` changed the bounds of the lists along with their content.
-const MEND: &str = "to change the elements and not the bounds of the lists, use `Ragged::map`";
+const USE_MAP_HINT: &str = "to change the elements and not the bounds of the lists, use `Ragged::map`";
 
 /// Runs `work`, and labels any error with the method's `name` and the caller's line.
 #[track_caller]
-fn named<R>(name: &str, work: impl FnOnce() -> Result<R>) -> Result<R> {
+fn with_error_label<R>(name: &str, work: impl FnOnce() -> Result<R>) -> Result<R> {
     let _origin = Origin::enter_caller();
     work().map_err(|error| error.context(format_args!("Ragged::{name}")))
 }
@@ -223,11 +229,11 @@ fn zero(like: &NamedArray) -> Result<NamedArray> {
 }
 
 /// A mask along `axis` that is true for the first `count` entries.
-fn first(axis: Axis, count: &NamedArray) -> Result<NamedArray> {
+fn prefix_mask(axis: Axis, count: &NamedArray) -> Result<NamedArray> {
     iota(axis, DType::I32)?.lt(count)
 }
 
 /// Whether each of `values` is in `0..end`.
-fn below(values: &NamedArray, end: &NamedArray) -> Result<NamedArray> {
+fn in_range(values: &NamedArray, end: &NamedArray) -> Result<NamedArray> {
     values.ge(values.constant(0))?.binary(Binary::And, &values.lt(end)?)
 }

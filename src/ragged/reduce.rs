@@ -1,9 +1,9 @@
 //! Reducing each list to one value.
 
-use super::capacity::{apart, lengthened};
-use super::checks::first_fault;
+use super::capacity::{materialize_if_large, padded_to};
+use super::checks::first_violation;
 use super::take::masked_rows;
-use super::{Capacity, MISSING, Ragged, named, zero};
+use super::{Capacity, MISSING, Ragged, with_error_label, zero};
 use crate::axis::Axis;
 use crate::dtype::{DType, Number};
 use crate::error::{Result, bail};
@@ -15,7 +15,7 @@ use crate::transform::vmap_along;
 use crate::tree::{Tree, tree_map};
 
 /// The number of levels of a fold that are fused into one loop. A single loop over all levels takes 50% longer.
-const STAGE: u32 = 4;
+const LEVELS_PER_LOOP: u32 = 4;
 
 impl<T: Tree + Clone> Ragged<T> {
     /// The sum of each list, for each leaf of the content. An empty list gives 0. Booleans and integers of fewer than
@@ -87,21 +87,25 @@ impl<T: Tree + Clone> Ragged<T> {
             let fits = (self.sizes()?.eq(self.len.constant(N))? & self.present())?;
             // All other slots repeat a list of the right size, because `f` might have no finite gradient on arbitrary
             // values.
-            let some = fits.select(&self.starts, &self.len.constant(MISSING)?)?.reduce(Reduction::Max, &[self.list])?;
-            let (starts, any) = (fits.select(&self.starts, &some)?, some.ge(zero(&some)?)?);
-            let column = |place| Ok(masked_rows(&self.content, elements, &starts.with(Add, place)?, &any)?.values);
+            let fallback_start =
+                fits.select(&self.starts, &self.len.constant(MISSING)?)?.reduce(Reduction::Max, &[self.list])?;
+            let (starts, has_fallback) =
+                (fits.select(&self.starts, &fallback_start)?, fallback_start.ge(zero(&fallback_start)?)?);
+            let column = |position| {
+                Ok(masked_rows(&self.content, elements, &starts.with(Add, position)?, &has_fallback)?.values)
+            };
             let columns = (0..N).map(column).collect::<Result<Vec<T>>>()?;
-            let results = vmap_along(lists, &columns, |list| f(std::array::from_fn(|place| &list[place])))?;
+            let results = vmap_along(lists, &columns, |list| f(std::array::from_fn(|position| &list[position])))?;
             tree_map(&results, |leaf| match leaf.dtype().is_float() {
                 true => fits.select(leaf, &leaf.constant(f64::NAN)?),
                 false => fits.select(leaf, &zero(leaf)?),
             })
         })?;
-        let misfit = first_fault(|| {
+        let wrong_size = first_violation(|| {
             let sizes = self.sizes()?;
             Ok(((sizes.ne(N)? & self.present())?, [iota(sizes.axes()[0], DType::I32)?, sizes]))
         })?;
-        if let Some([list, size]) = misfit {
+        if let Some([list, size]) = wrong_size {
             bail!(
                 InvalidArgument,
                 "Ragged::transform: list {list} has {size} elements, not {N}; first `select` the lists of that size"
@@ -112,20 +116,20 @@ impl<T: Tree + Clone> Ragged<T> {
 
     /// Maps each leaf of the content with `f`, which also receives the number of levels for [`fold`](Self::fold).
     fn per_leaf(&self, name: &str, f: impl Fn(&NamedArray, u32) -> Result<NamedArray>) -> Result<T> {
-        let levels = named(name, || self.levels())?;
+        let levels = with_error_label(name, || self.levels())?;
         self.compute(name, |capacity| tree_map(&self.content, |leaf| f(leaf, levels)?.led_by(capacity.lists)))
     }
 
     /// The number of fold levels that the longest list needs, rounded up to whole loops. Inside a trace the sizes are
     /// not known, so it assumes that a list may span the whole content.
     fn levels(&self) -> Result<u32> {
-        let bits = |size: usize| size.max(1).ilog2() + 1;
-        let all = bits(self.capacity()?.elements.size);
+        let levels_for = |size: usize| size.max(1).ilog2() + 1;
+        let max_levels = levels_for(self.capacity()?.elements.size);
         if is_tracing() || self.starts.is_placeholder() {
-            return Ok(all);
+            return Ok(max_levels);
         }
         let longest = fused(|| self.sizes()?.reduce(Reduction::Max, &[self.list]))?.item::<i32>()?;
-        Ok(all.min(bits(longest.max(0) as usize).next_multiple_of(STAGE)))
+        Ok(max_levels.min(levels_for(longest.max(0) as usize).next_multiple_of(LEVELS_PER_LOOP)))
     }
 
     /// The sum of `leaf` over each list. It uses the platform's kernel if there is one, and [`fold`](Self::fold)
@@ -157,18 +161,18 @@ impl<T: Tree + Clone> Ragged<T> {
             let low = starts.with(Add, (1u32 << level) - 1)?.with(ShiftRight, level)?;
             let high = stops.with(ShiftRight, level)?;
             for (end, block) in [(&low, low.clone()), (&high, high.with(Sub, 1)?)] {
-                let stands_out = (end.with(And, 1)?.convert(DType::Bool)? & low.lt(&high))?;
-                result = result
-                    .binary(op, &stands_out.select(&blocks.gather(name, &block.convert(DType::I32)?)?, &identity)?)?;
+                let is_unpaired = (end.with(And, 1)?.convert(DType::Bool)? & low.lt(&high))?;
+                let block_value = blocks.gather(name, &block.convert(DType::I32)?)?;
+                result = result.binary(op, &is_unpaired.select(&block_value, &identity)?)?;
             }
             let size = blocks.axis(name.as_str())?.size;
-            if level % STAGE == STAGE - 1 {
-                result = apart(result)?;
+            if level % LEVELS_PER_LOOP == LEVELS_PER_LOOP - 1 {
+                result = materialize_if_large(result)?;
             }
             let half = name.sized(size.div_ceil(2));
-            let pairs = lengthened(&blocks, name.sized(2 * half.size), 0)?.reshaped(&[name], &[half, pair])?;
+            let pairs = padded_to(&blocks, name.sized(2 * half.size), 0)?.reshaped(&[name], &[half, pair])?;
             let side = |side| pairs.sliced(pair.name.sized(1), side)?.reshaped(&[pair.name], &[]);
-            blocks = apart(side(0)?.binary(op, &side(1)?)?)?;
+            blocks = materialize_if_large(side(0)?.binary(op, &side(1)?)?)?;
         }
         Ok(result)
     }

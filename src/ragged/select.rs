@@ -1,9 +1,9 @@
 //! Filtering elements, selecting lists, and packing the content to remove gaps.
 
-use super::capacity::{SMALL, lengthened, room_for};
-use super::ranks::{Ranks, Runs, running_sum};
+use super::capacity::{SMALL_CAPACITY, capacity_for, padded_to};
+use super::ranks::{FlagRanks, Runs, running_sum};
 use super::take::masked_rows;
-use super::{Capacity, MISSING, Ragged, first, named, zero};
+use super::{Capacity, MISSING, Ragged, prefix_mask, with_error_label, zero};
 use crate::axis::Axis;
 use crate::dtype::DType;
 use crate::error::{Result, bail, ensure};
@@ -24,7 +24,7 @@ impl<T: Tree + Clone> Ragged<T> {
     #[track_caller]
     pub fn filter(&self, predicate: impl FnOnce(&T) -> Result<NamedArray>) -> Result<Self> {
         self.compute("filter", |Capacity { elements, .. }| {
-            let kept = Ranks::of(&vmap_along(elements, &self.content, |element| {
+            let kept = FlagRanks::of(&vmap_along(elements, &self.content, |element| {
                 let flag = predicate(element)?;
                 ensure!(flag.dtype() == DType::Bool, DType, "the predicate must return a bool, not {}", flag.ty());
                 ensure!(
@@ -36,9 +36,10 @@ impl<T: Tree + Clone> Ragged<T> {
                 Ok(flag)
             })?)?;
             // A gather runs faster, so it is used for large contents. A scatter compiles faster.
-            let moved = self.with_content(match elements.size > SMALL {
+            let moved = self.with_content(match elements.size > SMALL_CAPACITY {
                 true => {
-                    masked_rows(&self.content, elements, &kept.positions()?, &first(elements, &kept.total)?)?.values
+                    masked_rows(&self.content, elements, &kept.positions()?, &prefix_mask(elements, &kept.total)?)?
+                        .values
                 }
                 false => tree_map(&self.content, |leaf| kept.compact(leaf, &zero(leaf)?))?,
             });
@@ -63,11 +64,11 @@ impl<T: Tree + Clone> Ragged<T> {
     #[track_caller]
     pub fn select(&self, mask: &NamedArray) -> Result<Self> {
         let _origin = Origin::enter_caller();
-        let mask = named("select", || self.mask_for_slots(mask))?;
+        let mask = with_error_label("select", || self.mask_for_slots(mask))?;
         self.compute("select", |Capacity { lists, .. }| {
-            let operands = [(&mask & first(lists, &self.len))?, self.starts.clone(), self.stops.clone()];
+            let operands = [(&mask & prefix_mask(lists, &self.len))?, self.starts.clone(), self.stops.clone()];
             let kept = on_lists(ListOperation::Select, &operands, |operands| {
-                let (kept, missing) = (Ranks::of(&operands[0])?, operands[1].constant(MISSING)?);
+                let (kept, missing) = (FlagRanks::of(&operands[0])?, operands[1].constant(MISSING)?);
                 Ok(vec![kept.compact(&operands[1], &missing)?, kept.compact(&operands[2], &missing)?, kept.total])
             })?;
             Ok(Self { starts: kept[0].clone(), stops: kept[1].clone(), len: kept[2].clone(), ..self.clone() })
@@ -87,7 +88,7 @@ impl<T: Tree + Clone> Ragged<T> {
             ensure!(size == len, Axis, "the mask is {ty}, but there are {len} lists; it needs one entry for each list");
         }
         ensure!(size <= lists.size, Axis, "the mask is {ty}, but there is only room for {lists}");
-        lengthened(mask, lists, 0)
+        padded_to(mask, lists, 0)
     }
 
     /// The same lists, with their elements copied to a new content without gaps, starting at row 0. See the example of
@@ -99,18 +100,18 @@ impl<T: Tree + Clone> Ragged<T> {
     #[track_caller]
     pub fn packed(&self) -> Result<Self> {
         let _origin = Origin::enter_caller();
-        let elements = named("packed", || self.room_when_packed())?;
+        let elements = with_error_label("packed", || self.packed_capacity())?;
         self.compute("packed", |_| Ok(self.packed_into(elements)?.0))
     }
 
     /// The element axis that the packed lists need. Inside a trace it is the current element axis.
-    pub(super) fn room_when_packed(&self) -> Result<Axis> {
+    pub(super) fn packed_capacity(&self) -> Result<Axis> {
         let elements = self.capacity()?.elements;
         if is_tracing() || self.starts.is_placeholder() {
             return Ok(elements);
         }
         let total = fused(|| self.sizes()?.convert(DType::I64)?.reduce(Reduction::Sum, &[self.list]))?;
-        room_for(elements.name, usize::try_from(total.item::<i64>()?).unwrap_or(0))
+        capacity_for(elements.name, usize::try_from(total.item::<i64>()?).unwrap_or(0))
     }
 
     /// Packs the lists into a content along `elements`. Also returns the run of rows that each list occupies there.
@@ -118,10 +119,12 @@ impl<T: Tree + Clone> Ragged<T> {
         let sizes = self.sizes()?;
         // The sum saturates, because the sizes of overlapping lists can add up to more than an i32 holds.
         let stops = running_sum(&sizes, elements.size + 1)?;
-        let (starts, present) = ((&stops - &sizes)?, (self.present()? & stops.le(stops.constant(elements.size)))?);
-        let runs = Runs::new(elements, &starts, &(sizes.gt(zero(&sizes)?)? & &present)?)?;
+        let starts = (&stops - &sizes)?;
+        let present = (self.present()? & stops.le(stops.constant(elements.size)))?;
+        let has_rows = (sizes.gt(zero(&sizes)?)? & &present)?;
+        let runs = Runs::new(elements, &starts, &has_rows)?;
         let total = stops.sliced(self.list.sized(1), stops.size().saturating_sub(1))?.reshaped(&[self.list], &[])?;
-        let rows = masked_rows(&self.content, elements, &runs.sources(&self.starts)?, &first(elements, &total)?)?;
+        let rows = masked_rows(&self.content, elements, &runs.sources(&self.starts)?, &prefix_mask(elements, &total)?)?;
         Ok((self.with_content(rows.values).with_bounds(&present, &starts, &stops)?, runs))
     }
 }

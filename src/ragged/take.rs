@@ -1,9 +1,9 @@
 //! Gathering lists and elements with an index, in which a negative entry means "missing".
 
-use super::build::count;
-use super::capacity::{lengthened, room_for};
-use super::checks::{first_fault, integer_vector, positions};
-use super::{Masked, Ragged, below, element_axis, first, named, zero};
+use super::build::size_scalar;
+use super::capacity::{capacity_for, padded_to};
+use super::checks::{first_violation, integer_vector, positions};
+use super::{Masked, Ragged, element_axis, in_range, prefix_mask, with_error_label, zero};
 use crate::axis::Axis;
 use crate::dtype::DType;
 use crate::error::{Result, bail, ensure};
@@ -46,22 +46,22 @@ impl<T: Tree + Clone> Ragged<T> {
     /// - [`Axis`](crate::ErrorKind::Axis) unless `index` has exactly one axis.
     #[track_caller]
     pub fn take_lists(&self, index: &NamedArray) -> Result<Self> {
-        named("take_lists", || {
-            let along = integer_vector("index", index)?;
+        with_error_label("take_lists", || {
+            let index_axis = integer_vector("index", index)?;
             self.capacity()?;
-            let (lists, len) = (room_for(self.list, along.size)?, count(along.size));
-            let index = lengthened(&index.renamed(&[(along.name, lists.name)])?, lists, 0)?;
-            let beyond = first_fault(|| {
+            let (lists, len) = (capacity_for(self.list, index_axis.size)?, size_scalar(index_axis.size));
+            let index = padded_to(&index.renamed(&[(index_axis.name, lists.name)])?, lists, 0)?;
+            let out_of_range = first_violation(|| {
                 let index = positions(&index)?;
-                Ok(((index.ge(&self.len)? & first(lists, &len))?, [iota(lists, DType::I32)?, self.len.clone()]))
+                Ok(((index.ge(&self.len)? & prefix_mask(lists, &len))?, [iota(lists, DType::I32)?, self.len.clone()]))
             })?;
-            if let Some([entry, len]) = beyond {
+            if let Some([entry, len]) = out_of_range {
                 let value = index.take(lists.name(), entry)?.cast(DType::U64)?.item::<u64>()?;
                 bail!(InvalidArgument, "entry {entry} of the index is {value}, but there are {len} lists");
             }
             fused_tree(|| {
                 let index = positions(&index)?;
-                let present = (below(&index, &self.len)? & first(lists, &len))?;
+                let present = (in_range(&index, &self.len)? & prefix_mask(lists, &len))?;
                 let (starts, stops) = (self.starts.gather(self.list, &index)?, self.stops.gather(self.list, &index)?);
                 Self { len, ..self.clone() }.with_bounds(&present, &starts, &stops)
             })
@@ -87,25 +87,25 @@ impl<T: Tree + Clone> Ragged<T> {
     /// - [`Axis`](crate::ErrorKind::Axis) if `index` has another number of lists, or its elements are not scalars.
     #[track_caller]
     pub fn take_elements(&self, index: &Ragged<NamedArray>) -> Result<Ragged<Masked<T>>> {
-        named("take_elements", || {
-            let (own, theirs) = (self.capacity()?, index.capacity()?);
+        with_error_label("take_elements", || {
+            let (capacity, index_capacity) = (self.capacity()?, index.capacity()?);
             integer_vector("index", &index.content)?;
             if !is_tracing() && !self.len.is_placeholder() && !index.len.is_placeholder() {
-                let (len, given) = (self.len()?, index.len()?);
+                let (len, index_len) = (self.len()?, index.len()?);
                 ensure!(
-                    len == given,
+                    len == index_len,
                     Axis,
-                    "the index has {given} lists, but there are {len}; it needs one list of positions for each list"
+                    "the index has {index_len} lists, but there are {len}; it needs one list of positions for each list"
                 );
             }
-            let index = index.renamed_like(self)?.with_capacity(own.lists.size, 0)?;
-            let source = self.with_capacity(theirs.lists.size, 0)?;
-            let (lists, elements) = (index.capacity()?.lists, index.room_when_packed()?);
-            let beyond = first_fault(|| {
-                let (greatest, sizes) = (index.map(positions)?.max()?, source.sizes()?);
-                Ok((greatest.ge(&sizes)?, [iota(lists, DType::I32)?, greatest, sizes]))
+            let index = index.renamed_like(self)?.with_capacity(capacity.lists.size, 0)?;
+            let source = self.with_capacity(index_capacity.lists.size, 0)?;
+            let (lists, elements) = (index.capacity()?.lists, index.packed_capacity()?);
+            let out_of_range = first_violation(|| {
+                let (max_position, sizes) = (index.map(positions)?.max()?, source.sizes()?);
+                Ok((max_position.ge(&sizes)?, [iota(lists, DType::I32)?, max_position, sizes]))
             })?;
-            if let Some([list, position, size]) = beyond {
+            if let Some([list, position, size]) = out_of_range {
                 bail!(
                     InvalidArgument,
                     "the index asks for position {position} of list {list}, which has {size} elements"
@@ -113,10 +113,10 @@ impl<T: Tree + Clone> Ragged<T> {
             }
             fused_tree(|| {
                 let (index, runs) = index.packed_into(elements)?;
-                let places = positions(&index.content)?;
-                let present = below(&places, &runs.spread(&source.sizes()?)?)?;
-                let rows = (places + runs.spread(&source.starts))?;
-                Ok(index.with_content(masked_rows(&self.content, own.elements, &rows, &present)?))
+                let positions_in_list = positions(&index.content)?;
+                let present = in_range(&positions_in_list, &runs.repeat_per_row(&source.sizes()?)?)?;
+                let rows = (positions_in_list + runs.repeat_per_row(&source.starts))?;
+                Ok(index.with_content(masked_rows(&self.content, capacity.elements, &rows, &present)?))
             })
         })
     }
@@ -142,25 +142,31 @@ impl Ragged<NamedArray> {
     ///   list axis.
     #[track_caller]
     pub fn look_up<T: Tree + Clone>(&self, table: &T, axis: &str) -> Result<Ragged<Masked<T>>> {
-        named("look_up", || {
+        with_error_label("look_up", || {
             let (lists, rows) = (self.capacity()?.lists, element_axis(table, axis, self.list)?);
             integer_vector("index", &self.content)?;
             // A table may be large, and usually keeps its size from call to call, so it is not padded to a capacity.
             // This only checks that its size is within the limit.
-            room_for(rows.name, rows.size)?;
-            let along = self.element.sized(rows.size.max(1));
-            let table = tree_map(table, |leaf| lengthened(&leaf.renamed(&[(rows.name, along.name)])?, along, 0))?;
-            let beyond = first_fault(|| {
-                let greatest = self.map(positions)?.max()?;
-                let worst = greatest.eq(greatest.reduce(Reduction::Max, &[lists.name]))?;
-                Ok(((greatest.ge(count(rows.size))? & worst)?, [iota(lists, DType::I32)?, greatest]))
+            capacity_for(rows.name, rows.size)?;
+            let table_axis = self.element.sized(rows.size.max(1));
+            let table =
+                tree_map(table, |leaf| padded_to(&leaf.renamed(&[(rows.name, table_axis.name)])?, table_axis, 0))?;
+            let out_of_range = first_violation(|| {
+                let max_index = self.map(positions)?.max()?;
+                let is_largest = max_index.eq(max_index.reduce(Reduction::Max, &[lists.name]))?;
+                Ok(((max_index.ge(size_scalar(rows.size))? & is_largest)?, [iota(lists, DType::I32)?, max_index]))
             })?;
-            if let Some([list, row]) = beyond {
+            if let Some([list, row]) = out_of_range {
                 bail!(InvalidArgument, "list {list} asks for row {row}, which is out of range for {rows}");
             }
             fused_tree(|| {
                 let index = positions(&self.content)?;
-                Ok(self.with_content(masked_rows(&table, along, &index, &below(&index, &count(rows.size))?)?))
+                Ok(self.with_content(masked_rows(
+                    &table,
+                    table_axis,
+                    &index,
+                    &in_range(&index, &size_scalar(rows.size))?,
+                )?))
             })
         })
     }

@@ -56,9 +56,9 @@ impl Key {
             "expected a key, found {:?}; a `tree_map` must leave the leaves of keys unchanged",
             self.0
         );
-        let all = Type::new(self.axes().iter().chain(axes).copied(), DType::U32)?;
+        let result_type = Type::new(self.axes().iter().chain(axes).copied(), DType::U32)?;
         let [high, low] = threefry(&self.0, counter)?;
-        Ok([high.expanded(all.axes())?, low.expanded(all.axes())?])
+        Ok([high.expanded(result_type.axes())?, low.expanded(result_type.axes())?])
     }
 
     /// Splits this key into `N` new keys, as in `let [a, b] = key.split()?`. See the example of [`Key`].
@@ -95,9 +95,9 @@ impl Key {
         let key = operation("fold_in", || {
             let data = data.into_array(DType::U32)?;
             ensure!(data.dtype().is_integer(), DType, "expected integers, found {data:?}");
-            let new: Vec<Axis> = data.axes().iter().copied().filter(|axis| !self.axes().contains(axis)).collect();
+            let new_axes: Vec<Axis> = data.axes().iter().copied().filter(|axis| !self.axes().contains(axis)).collect();
             let counter = [constant(DType::U32, 0)?, data.convert(DType::U32)?];
-            join_words(&self.encrypt(&counter, &new)?)?.bitcast(DType::Key)
+            join_words(&self.encrypt(&counter, &new_axes)?)?.bitcast(DType::Key)
         });
         key.map(Self)
     }

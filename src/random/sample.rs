@@ -29,7 +29,7 @@ pub fn bits(key: &Key, axes: impl Axes, dtype: DType) -> Result<NamedArray> {
 
 /// Uniform floats in `0..1`. Random bits become the fraction of a float in `1..2`, from which 1 is subtracted.
 fn unit_interval(key: &Key, axes: &[Axis], dtype: DType) -> Result<NamedArray> {
-    let (drawn, unsigned, fraction_bits) = match dtype {
+    let (drawn_dtype, bits_dtype, fraction_bits) = match dtype {
         DType::BF16 => (DType::U8, DType::U16, 7),
         DType::F16 => (DType::U16, DType::U16, 10),
         DType::F32 => (DType::U32, DType::U32, 23),
@@ -37,8 +37,9 @@ fn unit_interval(key: &Key, axes: &[Axis], dtype: DType) -> Result<NamedArray> {
         _ if dtype.is_float8() => bail!(DType, "cannot draw {dtype} values; draw f32 values and cast them"),
         _ => bail!(DType, "expected a float type, found {dtype}"),
     };
-    let fraction =
-        bits(key, axes, drawn)?.convert(unsigned)?.with(Binary::ShiftRight, 8 * drawn.size() - fraction_bits)?;
+    let fraction = bits(key, axes, drawn_dtype)?
+        .convert(bits_dtype)?
+        .with(Binary::ShiftRight, 8 * drawn_dtype.size() - fraction_bits)?;
     fraction.with(Binary::Or, Number::Integer(1).bits(dtype)?)?.bitcast(dtype)?.with(Binary::Sub, 1)
 }
 
@@ -54,10 +55,13 @@ fn scalar(value: f64, dtype: DType) -> Result<NamedArray> {
 /// The next float of `dtype` above `value` if `up`, or else the next one below it, like `nextafter`.
 fn neighbor(value: f64, up: bool, dtype: DType) -> Result<NamedArray> {
     let (bits, sign) = (Number::Float(value).bits(dtype)?, 1 << (8 * dtype.size() - 1));
-    let next = match (bits & !sign == 0, (bits & sign == 0) == up) {
-        (true, _) => 1 | if up { 0 } else { sign },
-        (false, true) => bits + 1,
-        (false, false) => bits - 1,
+    let (is_zero, is_positive) = (bits & !sign == 0, bits & sign == 0);
+    let next = match is_zero {
+        // The neighbours of zero are the smallest subnormal numbers.
+        true if up => 1,
+        true => sign | 1,
+        false if is_positive == up => bits + 1,
+        false => bits - 1,
     };
     Ok(NamedArray::from_bits(dtype, next))
 }
@@ -109,7 +113,9 @@ pub fn uniform(key: &Key, axes: impl Axes, dtype: DType, range: Range<f64>) -> R
 pub fn normal(key: &Key, axes: impl Axes, dtype: DType) -> Result<NamedArray> {
     operation("random::normal", || {
         let unit = unit_interval(key, &axes.into_list(), dtype)?;
-        between(&unit, &neighbor(-1.0, true, dtype)?, &unit.constant(1)?)?.erf_inv()?.with(Binary::Mul, SQRT_2)
+        // The interval is open at -1, where `erf_inv` is infinite.
+        let symmetric = between(&unit, &neighbor(-1.0, true, dtype)?, &unit.constant(1)?)?;
+        symmetric.erf_inv()?.with(Binary::Mul, SQRT_2)
     })
 }
 
@@ -127,8 +133,9 @@ pub fn truncated_normal(key: &Key, axes: impl Axes, dtype: DType, range: Range<f
     operation("random::truncated_normal", || {
         ensure!(range.start < range.end, InvalidArgument, "{range:?} is empty; the start must be less than the end");
         let unit = unit_interval(key, &axes.into_list(), dtype)?;
-        let mass = |bound| scalar(bound, dtype)?.with(Binary::Div, SQRT_2)?.erf();
-        let sample = between(&unit, &mass(range.start)?, &mass(range.end)?)?.erf_inv()?.with(Binary::Mul, SQRT_2)?;
+        let erf_at = |bound| scalar(bound, dtype)?.with(Binary::Div, SQRT_2)?.erf();
+        let sample =
+            between(&unit, &erf_at(range.start)?, &erf_at(range.end)?)?.erf_inv()?.with(Binary::Mul, SQRT_2)?;
         sample.clip(neighbor(range.start, true, dtype)?, neighbor(range.end, false, dtype)?)
     })
 }
@@ -167,11 +174,11 @@ pub fn randint(key: &Key, axes: impl Axes, range: Range<i32>) -> Result<NamedArr
         // Two 32-bit draws act as the halves of one 64-bit draw, whose remainder is less biased. As in JAX, the high
         // half is weighted by 2³² modulo the span.
         let span = range.end.abs_diff(range.start);
-        let half = (1u32 << 16) % span;
-        let weight = half.wrapping_mul(half) % span;
-        let (axes, [first, second]) = (axes.into_list(), key.split()?);
+        let root_weight = (1u32 << 16) % span;
+        let high_weight = root_weight.wrapping_mul(root_weight) % span;
+        let (axes, [high_key, low_key]) = (axes.into_list(), key.split()?);
         let draw = |key| bits(key, &axes[..], DType::U32)? % span;
-        let offset = (((draw(&first)? * weight)? + draw(&second))? % span)?;
+        let offset = (((draw(&high_key)? * high_weight)? + draw(&low_key))? % span)?;
         offset.bitcast(DType::I32)? + range.start
     })
 }
@@ -226,9 +233,9 @@ pub fn permutation(key: &Key, axis: impl Into<Axis>) -> Result<NamedArray> {
         let rounds = (3.0 * (axis.size.max(1) as f64).ln() / f64::from(u32::MAX).ln()).ceil() as usize;
         let mut key = key.clone();
         let mut shuffle = || {
-            let [next, drawn] = key.split()?;
-            key = next;
-            bits(&drawn, [axis], DType::U32)?.sorting_order(axis.name)
+            let [next_key, round_key] = key.split()?;
+            key = next_key;
+            bits(&round_key, [axis], DType::U32)?.sorting_order(axis.name)
         };
         let first = shuffle()?;
         (1..rounds).try_fold(first, |order, _| order.gather(axis.name, &shuffle()?)?.expanded(order.axes()))
