@@ -187,8 +187,8 @@ impl NamedArray {
 
     /// Checks a window against this array. Returns the window's axes, and its starts as arrays.
     fn resolve_window(&self, window: Vec<(Axis, Resolved)>) -> Result<(AxisList, Vec<Self>)> {
-        let names =
-            self.ty().select(&&window.iter().map(|(window_axis, _)| window_axis.name()).collect::<Vec<_>>()[..])?;
+        let window_names: Vec<&str> = window.iter().map(|(window_axis, _)| window_axis.name()).collect();
+        let names = self.ty().select(&window_names.as_slice())?;
         let resolve = |(window_axis, start): (Axis, Resolved)| {
             let start = resolve_start(start, self.axis(window_axis.name())?, window_axis.size)?;
             for axis in start.axes() {

@@ -180,7 +180,7 @@ impl Runs {
 
     /// The source index of each row, if each run is copied from consecutive rows that start at its entry of `origins`.
     pub fn sources(&self, origins: &NamedArray) -> Result<NamedArray> {
-        self.repeat_per_row(&origins.binary(Sub, &self.starts)?)?
-            .binary(Add, &iota(self.run_ranks.axes()[0], DType::I32)?)
+        let shifts = self.repeat_per_row(&origins.binary(Sub, &self.starts)?)?;
+        shifts.binary(Add, &iota(self.run_ranks.axes()[0], DType::I32)?)
     }
 }

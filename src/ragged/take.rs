@@ -161,12 +161,8 @@ impl Ragged<NamedArray> {
             }
             fused_tree(|| {
                 let index = positions(&self.content)?;
-                Ok(self.with_content(masked_rows(
-                    &table,
-                    table_axis,
-                    &index,
-                    &in_range(&index, &size_scalar(rows.size))?,
-                )?))
+                let present = in_range(&index, &size_scalar(rows.size))?;
+                Ok(self.with_content(masked_rows(&table, table_axis, &index, &present)?))
             })
         })
     }

@@ -172,7 +172,7 @@ pub fn randint(key: &Key, axes: impl Axes, range: Range<i32>) -> Result<NamedArr
     operation("random::randint", || {
         ensure!(!range.is_empty(), InvalidArgument, "{range:?} is empty; the start must be less than the end");
         // Two 32-bit draws act as the halves of one 64-bit draw, whose remainder is less biased. As in JAX, the high
-        // half is weighted by 2³² modulo the span.
+        // half is weighted by 2³² modulo the span, computed in wrapping u32 arithmetic.
         let span = range.end.abs_diff(range.start);
         let root_weight = (1u32 << 16) % span;
         let high_weight = root_weight.wrapping_mul(root_weight) % span;

@@ -48,7 +48,7 @@ fn refused<T>(result: Result<T>, cause: &str) {
 }
 
 #[test]
-fn the_hubs_of_a_dtype_share_one_allocation_with_the_parameters_first() -> Result<()> {
+fn the_regions_of_a_dtype_share_one_allocation_with_the_parameters_first() -> Result<()> {
     let arena = arena()?;
     let leaves = axtree::tree_leaves_with_paths(&arena)?;
     let described: Vec<String> = leaves.iter().skip(1).map(|(path, leaf)| format!("{path}: {leaf:?}")).collect();
