@@ -127,7 +127,7 @@ impl NamedArray {
     /// ```
     /// # use axtree::prelude::*;
     /// let table = NamedArray::placeholder([("vocab", 50_000), ("embed", 4096)], DType::F32)?;
-    /// assert_eq!(format!("{:?}", table.mean("vocab")?), "f32[embed=4096]");
+    /// assert_eq!(table.mean("vocab")?.axes(), [Axis::new("embed", 4096)]);
     /// assert!(table.to_vec::<f32>().is_err());
     /// # Ok::<(), axtree::Error>(())
     /// ```
