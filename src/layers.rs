@@ -1,4 +1,4 @@
-//! Layers that are stacked or separate, as suits the work at hand.
+//! [`Layers`]: a model's layers, stored either stacked or separately.
 
 use crate::error::{Result, bail, ensure};
 use crate::origin::Origin;
@@ -6,19 +6,27 @@ use crate::stacked::Stacked;
 use crate::transform::LoopOptions;
 use crate::tree::{Tree, Visitor, VisitorMut, copy_of};
 
-/// A [`Stacked`], or its layers as separate trees, behind one way to loop over them.
+/// A model's layers, stored either as a [`Stacked`] or as separate trees. The same code loops over both forms.
 ///
-/// A stack compiles once for all layers. But a GPU copies each layer's weights out of it, which takes as long as
-/// using them on one token, so decoding is faster with separate layers. A model that holds `Layers` runs either way.
+/// A stack is compiled once for all layers. On a GPU, however, the loop copies each layer's weights out of the stack,
+/// which takes as long as applying them to one token, so decoding is faster with separate layers.
 ///
-/// As a tree, it has the paths of the `Stacked` or of the `Vec` that it holds.
+/// As a tree, it has the same paths as the `Stacked` or the `Vec` that it holds.
 ///
 /// ```
 /// # use axtree::{Layers, LoopOptions, prelude::*};
 /// let stacked = Layers::from(Stacked::new(("layer", 3), NamedArray::from_slice(&[2, 3, 4], [("layer", 3)])?)?);
-/// for layers in [stacked.separate()?, stacked] {
-///     let product = layers.fold_with(&LoopOptions::new(), &NamedArray::scalar(1), |x, layer| x * layer)?;
-///     assert_eq!(product.item::<i32>()?, 24);
+/// let separate = stacked.separate()?;
+/// assert_eq!((stacked.trees().len(), separate.trees().len()), (1, 3));
+///
+/// let (options, one) = (LoopOptions::new(), NamedArray::scalar(1));
+/// for layers in [stacked, separate] {
+///     assert_eq!(layers.count(), 3);
+///     assert_eq!(layers.fold_with(&options, &one, |x, layer| x * layer)?.item::<i32>()?, 24);
+///
+///     // The layers serve as their own inputs here: 1 + 2² + 3² + 4².
+///     let (sum, _) = layers.scan_with(&options, &one, &layers, |x, layer, input| Ok(((x + layer * input)?, ())))?;
+///     assert_eq!(sum.item::<i32>()?, 30);
 /// }
 /// # Ok::<(), axtree::Error>(())
 /// ```
@@ -61,8 +69,10 @@ impl<T: Tree + Clone> Tree for Layers<T> {
 }
 
 impl<T: Tree + Clone> Layers<T> {
-    /// The same layers, each with arrays of its own. Call it outside `jit`, or the copies are made in every call.
-    /// Inside [`eval_shape`](crate::eval_shape), it gives a template into which a published model loads directly.
+    /// Returns the same layers as separate trees. Call it outside `jit`, or every call will copy the weights again.
+    ///
+    /// Inside [`eval_shape`](crate::eval_shape), it returns a template into which a published model loads directly,
+    /// without being stacked first.
     #[track_caller]
     pub fn separate(&self) -> Result<Self> {
         let _origin = Origin::enter_caller();
@@ -72,7 +82,7 @@ impl<T: Tree + Clone> Layers<T> {
         }
     }
 
-    /// The stack, unless the layers are separate.
+    /// The stack, or `None` if the layers are separate.
     pub fn as_stacked(&self) -> Option<&Stacked<T>> {
         match &self.0 {
             LayerStorage::Stacked(stack) => Some(stack),
@@ -80,7 +90,8 @@ impl<T: Tree + Clone> Layers<T> {
         }
     }
 
-    /// The trees that are held: one for each layer, or the one whose leaves have the layers' axis.
+    /// The stored trees: one for each layer if they are separate, and otherwise one tree whose leaves have the layer
+    /// axis.
     pub fn trees(&self) -> &[T] {
         match &self.0 {
             LayerStorage::Stacked(stack) => std::slice::from_ref(stack.stacked()),
@@ -93,7 +104,9 @@ impl<T: Tree + Clone> Layers<T> {
         self.as_stacked().map_or(self.trees().len(), |stack| stack.axis().size)
     }
 
-    /// As [`Stacked::fold_with`]. For separate layers, `f` is called once for each.
+    /// Like [`Stacked::fold_with`]. If the layers are separate, `f` is called once for each layer.
+    ///
+    /// See the example of [`Layers`].
     #[track_caller]
     pub fn fold_with<C: Tree>(
         &self,
@@ -105,12 +118,17 @@ impl<T: Tree + Clone> Layers<T> {
         match &self.0 {
             LayerStorage::Stacked(stack) => stack.fold_with(options, init, f),
             LayerStorage::Separate(layers) => {
-                Ok(options.in_line(layers.len(), init, |carry, index| Ok((f(carry, &layers[index])?, ())))?.0)
+                Ok(options.run_unrolled(layers.len(), init, |carry, index| Ok((f(carry, &layers[index])?, ())))?.0)
             }
         }
     }
 
-    /// As [`Stacked::scan_with`]. The inputs, such as a KV cache, are held as these layers are, and so are the outputs.
+    /// Like [`Stacked::scan_with`]. `inputs`, such as a KV cache, must be stored in the same form as these layers, and
+    /// the outputs come back in that form too. See the example of [`Layers`].
+    ///
+    /// # Errors
+    /// Fails if `inputs` has a different number of layers or a different layer axis, if only one of the two is stacked,
+    /// and in the cases listed for [`Stacked::scan`].
     #[track_caller]
     pub fn scan_with<C: Tree, X: Tree + Clone, Y: Tree + Clone>(
         &self,
@@ -120,22 +138,26 @@ impl<T: Tree + Clone> Layers<T> {
         mut f: impl FnMut(&C, &T, &X) -> Result<(C, Y)>,
     ) -> Result<(C, Layers<Y>)> {
         let _origin = Origin::enter_caller();
-        let (count, given) = (self.count(), inputs.count());
-        ensure!(count == given, Axis, "Layers::scan_with: there are {count} layers, and inputs for {given}");
+        let (count, input_count) = (self.count(), inputs.count());
+        ensure!(
+            count == input_count,
+            Axis,
+            "Layers::scan_with: there are {count} layers, and inputs for {input_count}"
+        );
         match (&self.0, &inputs.0) {
             (LayerStorage::Stacked(stack), LayerStorage::Stacked(inputs)) => {
-                let (axis, other) = (stack.axis(), inputs.axis());
+                let (axis, input_axis) = (stack.axis(), inputs.axis());
                 ensure!(
-                    axis == other,
+                    axis == input_axis,
                     Axis,
-                    "Layers::scan_with: the layers are along {axis}, and the inputs along {other}"
+                    "Layers::scan_with: the layers are along {axis}, and the inputs along {input_axis}"
                 );
                 let (last, outputs) = stack.scan_with(options, init, inputs.stacked(), f)?;
                 Ok((last, Stacked::new(axis, outputs)?.into()))
             }
             (LayerStorage::Separate(layers), LayerStorage::Separate(inputs)) => {
                 let (last, outputs) =
-                    options.in_line(count, init, |carry, index| f(carry, &layers[index], &inputs[index]))?;
+                    options.run_unrolled(count, init, |carry, index| f(carry, &layers[index], &inputs[index]))?;
                 Ok((last, outputs.into()))
             }
             _ => bail!(

@@ -1,7 +1,8 @@
 //! Trees of named arrays on XLA.
 //!
-//! [`#[derive(Tree)]`](derive@Tree) makes your structs traversable. Their leaves are
-//! [`NamedArray`]s, whose axes have names, in XLA's memory on a CPU, GPU or TPU.
+//! [`#[derive(Tree)]`](derive@Tree) makes your struct a tree, like a pytree in JAX: you can map over it, differentiate
+//! with respect to it, resize it and save it. Its leaves are [`NamedArray`]s, which have named axes and are stored on a
+//! CPU, GPU or TPU.
 //!
 //! ```
 //! use axtree::prelude::*;
@@ -19,20 +20,26 @@
 //! # Ok::<(), axtree::Error>(())
 //! ```
 //!
-//! | for | see |
+//! | topic | start with |
 //! |---|---|
 //! | arrays | [`NamedArray`], [`HostArray`], [`random`], [`linalg`] |
 //! | trees | [`Tree`](trait@Tree), [`tree_map`], [`tree_flatten`], [`partition`], [`Stacked`], [`resize_axis`] |
 //! | transforms | [`jit`], [`vmap`], [`scan`], [`cond`], [`while_loop`], [`grad`], [`jvp`], [`eval_shape`] |
-//! | models | [`nn`], [`optim`], [`checkpoint`], [`devices`] |
-//! | seeing inside `jit` | [`debug`] |
-//! | other layouts | [`Ragged`], [`arena`] |
+//! | models and training | [`nn`], [`optim`], [`checkpoint`], [`devices`] |
+//! | printing and checking values inside `jit` | [`debug`] |
+//! | variable-length lists, and trees packed into flat buffers | [`Ragged`], [`arena`] |
 //!
-//! The feature `hub` adds models by their Hugging Face id, and `tokens` adds tokens and trigger
-//! words. The default, `cli`, has both and the `axtree` command. `ndarray` adds conversions from and
-//! to that crate, and `npy` NumPy's files. The manual is in the package's `docs` folder.
+//! | Cargo feature | adds |
+//! |---|---|
+//! | `hub` | downloading models by their Hugging Face id |
+//! | `tokens` | adding and trimming tokens, and trigger words |
+//! | `cli` (the default) | the `axtree` command, and both features above |
+//! | `ndarray` | conversions to and from the `ndarray` crate |
+//! | `npy` | reading and writing NumPy's files |
+//!
+//! The manual is in the package's `docs` folder.
 
-// The derive names this crate by its public path.
+// Derived code refers to `::axtree`, which must also resolve inside this crate.
 extern crate self as axtree;
 
 mod adapter;
@@ -79,14 +86,16 @@ mod tree;
 
 pub use array::{Chain, Operand, PerAxis, WindowOptions};
 pub use axis::{Axes, Axis, Names};
-/// Derives [`Tree`](trait@Tree) for a struct or an enum that is also `Clone`.
+/// Derives [`Tree`](trait@Tree) for a struct or an enum, which must also be `Clone`. See the example of the trait.
 ///
-/// Each field is a tree, or is marked `#[tree(static)]`. `#[tree(rename = "name")]` sets its
-/// segment in paths, and so its name in checkpoints.
+/// Every field must either be a tree or be marked `#[tree(static)]`.
 ///
-/// On the type, `#[tree(crate = "path")]` says where this crate is, if it is renamed or re-exported.
-/// On the type, a variant or a field, `#[tree(bound = "T: Tree + Clone")]` replaces the bounds that
-/// the derive would put on those fields.
+/// | attribute | goes on | effect |
+/// |---|---|---|
+/// | `#[tree(static)]` | a field | Marks a setting that holds no arrays. See [`Static`]. |
+/// | `#[tree(rename = "name")]` | a field | Sets the field's path segment, and therefore its name in checkpoints. |
+/// | `#[tree(crate = "path")]` | the type | Gives the path of this crate, if you renamed or re-exported it. |
+/// | `#[tree(bound = "T: Tree + Clone")]` | the type, a variant or a field | Replaces the inferred bounds. |
 pub use axtree_derive::Tree;
 pub use dtype::{DType, Element};
 pub use error::{Error, ErrorKind, Result};
@@ -121,8 +130,8 @@ pub mod prelude {
     };
 }
 
-/// What generated code, the `axtree` command and the tests need. It is no part of the API, and neither are the
-/// methods marked `#[doc(hidden)]`.
+/// Items that generated code, the `axtree` command and the tests need. They are not part of the public API, and neither
+/// are methods marked `#[doc(hidden)]`.
 #[doc(hidden)]
 pub mod __private {
     pub use dyn_clone::clone_trait_object;

@@ -1,4 +1,4 @@
-//! The `#[tree(...)]` attributes.
+//! Parsing the `#[tree(...)]` attributes.
 
 use syn::meta::ParseNestedMeta;
 use syn::punctuated::Punctuated;
@@ -6,13 +6,13 @@ use syn::{Attribute, LitStr, Path, Token, WherePredicate};
 
 use crate::Errors;
 
-/// Predicates that the user wrote, to stand in place of those that the derive would work out.
+/// The predicates of a `bound = "..."` option, which replace the ones that the derive would infer.
 pub type Bound = Punctuated<WherePredicate, Token![,]>;
 
 #[derive(Default)]
 pub struct ContainerOptions {
     /// The path of the `axtree` crate.
-    pub library: Option<Path>,
+    pub crate_path: Option<Path>,
     pub bound: Option<Bound>,
 }
 
@@ -33,12 +33,12 @@ impl ContainerOptions {
         let mut options = Self::default();
         read_each(attributes, errors, |meta| {
             if meta.path.is_ident("crate") {
-                let text = string(meta, "crate", "path::to::axtree")?;
+                let text = parse_string(meta, "crate", "path::to::axtree")?;
                 let path = text.parse_with(Path::parse_mod_style);
                 let path = path.map_err(|_| syn::Error::new_spanned(&text, "expected the path of the axtree crate"))?;
-                Ok(options.library.replace(path).is_some())
+                Ok(options.crate_path.replace(path).is_some())
             } else if meta.path.is_ident("bound") {
-                Ok(options.bound.replace(bound(meta)?).is_some())
+                Ok(options.bound.replace(parse_bound(meta)?).is_some())
             } else {
                 Err(meta.error("unknown option; a type takes `crate = \"path\"` and `bound = \"predicates\"`"))
             }
@@ -51,7 +51,7 @@ impl VariantOptions {
     pub fn read(attributes: &[Attribute], errors: &mut Errors) -> Self {
         let mut options = Self::default();
         read_each(attributes, errors, |meta| match meta.path.is_ident("bound") {
-            true => Ok(options.bound.replace(bound(meta)?).is_some()),
+            true => Ok(options.bound.replace(parse_bound(meta)?).is_some()),
             false => Err(meta.error("unknown option; a variant takes only `bound = \"predicates\"`")),
         });
         options
@@ -68,13 +68,13 @@ impl FieldOptions {
                 }
                 Ok(std::mem::replace(&mut options.is_static, true))
             } else if meta.path.is_ident("rename") {
-                let name = string(meta, "rename", "name")?;
+                let name = parse_string(meta, "rename", "name")?;
                 if name.value().split('.').any(str::is_empty) {
                     return Err(syn::Error::new_spanned(&name, "a path segment cannot be empty"));
                 }
                 Ok(options.rename.replace(name).is_some())
             } else if meta.path.is_ident("bound") {
-                Ok(options.bound.replace(bound(meta)?).is_some())
+                Ok(options.bound.replace(parse_bound(meta)?).is_some())
             } else {
                 Err(meta
                     .error("unknown option; a field takes `static`, `rename = \"name\"` and `bound = \"predicates\"`"))
@@ -84,15 +84,15 @@ impl FieldOptions {
     }
 }
 
-/// Gives each option of our attributes to `take`, which says whether it had that option already.
+/// Calls `parse_option` for each option in a `#[tree(...)]` attribute. It returns whether the option was already set.
 fn read_each(
     attributes: &[Attribute],
     errors: &mut Errors,
-    mut take: impl FnMut(&ParseNestedMeta) -> syn::Result<bool>,
+    mut parse_option: impl FnMut(&ParseNestedMeta) -> syn::Result<bool>,
 ) {
     for attribute in attributes.iter().filter(|attribute| attribute.path().is_ident("tree")) {
         let parsed = attribute.parse_nested_meta(|meta| {
-            if take(&meta)? {
+            if parse_option(&meta)? {
                 errors.at(&meta.path, "this option is given twice");
             }
             Ok(())
@@ -103,13 +103,14 @@ fn read_each(
     }
 }
 
-fn string(meta: &ParseNestedMeta, option: &str, example: &str) -> syn::Result<LitStr> {
+/// Parses the string value of `option`. `example` is a valid value, for the error message.
+fn parse_string(meta: &ParseNestedMeta, option: &str, example: &str) -> syn::Result<LitStr> {
     let text = meta.value().and_then(|value| value.parse());
     text.map_err(|_| meta.error(format!("`{option}` takes a string: write `#[tree({option} = \"{example}\")]`")))
 }
 
-fn bound(meta: &ParseNestedMeta) -> syn::Result<Bound> {
-    let text = string(meta, "bound", "T: Tree + Clone")?;
+fn parse_bound(meta: &ParseNestedMeta) -> syn::Result<Bound> {
+    let text = parse_string(meta, "bound", "T: Tree + Clone")?;
     text.parse_with(Bound::parse_terminated).map_err(|_| {
         syn::Error::new_spanned(&text, "expected the predicates of a `where` clause, as in \"T: Tree + Clone\"")
     })

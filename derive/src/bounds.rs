@@ -1,14 +1,14 @@
-//! The `where` clause of a generic type's impl.
+//! Inferring the `where` clause for a generic type's impl.
 
 use syn::visit::Visit;
 use syn::{Generics, Ident, Type, parse_quote};
 
 use crate::model::Container;
 
-/// Bounds the types of the fields, not the parameters, since a parameter may be a tree in one
-/// container and a static setting in another.
+/// Returns the type's generics with the bounds that the impl needs.
 ///
-/// A `bound` of the user's replaces those of all the fields that it covers.
+/// The bounds go on the types of the fields, not on the type parameters, because a parameter may be a tree in one type
+/// and a static setting in another. An explicit `bound` option replaces the inferred bounds of all fields under it.
 pub fn with_bounds(container: &Container) -> Generics {
     let mut generics = container.generics.clone();
     let parameters: Vec<&Ident> = container.generics.type_params().map(|parameter| &parameter.ident).collect();
@@ -22,11 +22,11 @@ pub fn with_bounds(container: &Container) -> Generics {
         predicates.extend(variant.bound.iter().flatten().cloned());
         for field in &variant.fields {
             predicates.extend(field.bound.iter().flatten().cloned());
-            let (ty, is_covered) =
-                (field.ty, container.bound.is_some() || variant.bound.is_some() || field.bound.is_some());
-            // A bound on a field that holds the type itself could never be proved.
-            let recursive = mentions(ty, &|name| name == container.name || name == "Self");
-            if is_covered || recursive || !mentions(ty, &|name| parameters.contains(&name)) {
+            let ty = field.ty;
+            let has_explicit_bound = container.bound.is_some() || variant.bound.is_some() || field.bound.is_some();
+            // The compiler could never prove a bound on a field that contains the type itself.
+            let is_recursive = mentions(ty, &|name| name == container.name || name == "Self");
+            if has_explicit_bound || is_recursive || !mentions(ty, &|name| parameters.contains(&name)) {
                 continue;
             }
             predicates.push(match field.is_static {
@@ -38,16 +38,19 @@ pub fn with_bounds(container: &Container) -> Generics {
     generics
 }
 
-/// Whether a path in `ty` starts with a name that `wanted` accepts.
-fn mentions(ty: &Type, wanted: &dyn Fn(&Ident) -> bool) -> bool {
-    struct Search<'a>(&'a dyn Fn(&Ident) -> bool, bool);
+/// Whether any path in `ty` starts with a name for which `is_wanted` returns true.
+fn mentions(ty: &Type, is_wanted: &dyn Fn(&Ident) -> bool) -> bool {
+    struct Search<'a> {
+        is_wanted: &'a dyn Fn(&Ident) -> bool,
+        found: bool,
+    }
     impl Visit<'_> for Search<'_> {
         fn visit_path(&mut self, path: &syn::Path) {
-            self.1 |= path.segments.first().is_some_and(|first| self.0(&first.ident));
+            self.found |= path.segments.first().is_some_and(|first| (self.is_wanted)(&first.ident));
             syn::visit::visit_path(self, path);
         }
     }
-    let mut search = Search(wanted, false);
+    let mut search = Search { is_wanted, found: false };
     search.visit_type(ty);
-    search.1
+    search.found
 }

@@ -1,4 +1,4 @@
-//! The generated impl.
+//! Generating the `Tree` impl.
 
 use proc_macro2::TokenStream;
 use quote::{format_ident, quote};
@@ -8,18 +8,18 @@ use crate::bounds::with_bounds;
 use crate::model::{Container, Variant};
 
 pub fn tree(container: &Container) -> TokenStream {
-    let Container { name, library, .. } = container;
+    let Container { name, crate_path, .. } = container;
     let generics = with_bounds(container);
     let (parameters, arguments, bounds) = generics.split_for_impl();
     let body = |mutable| {
         let arms = container.variants.iter().map(|variant| arm(variant, mutable));
-        // A reference to an enum of no variants is not known to be empty.
+        // The compiler does not treat a reference to an empty enum as uninhabited, so that case matches on `*self`.
         if container.variants.is_empty() { quote!(match *self {}) } else { quote!(match self { #(#arms)* }) }
     };
     let (visit, visit_mut) = (body(false), body(true));
     quote! {
         const _: () = {
-            use #library::__private as _axtree;
+            use #crate_path::__private as _axtree;
 
             #[automatically_derived]
             #[diagnostic::do_not_recommend]
@@ -36,8 +36,9 @@ pub fn tree(container: &Container) -> TokenStream {
     }
 }
 
+/// The match arm that visits the fields of one variant. Only `visit` reports the variant's name and its static fields.
 fn arm(variant: &Variant, mutable: bool) -> TokenStream {
-    let erase = if mutable { quote!(__child_mut) } else { quote!(__child) };
+    let as_dyn_tree = if mutable { quote!(__child_mut) } else { quote!(__child) };
     let (mut bindings, mut calls) = (Vec::new(), Vec::new());
     if let (Some(name), false) = (variant.name, mutable) {
         let name = name.unraw().to_string();
@@ -46,7 +47,7 @@ fn arm(variant: &Variant, mutable: bool) -> TokenStream {
     for (position, field) in variant.fields.iter().enumerate().filter(|(_, field)| !(mutable && field.is_static)) {
         let (member, segment, ty) = (&field.member, &field.segment, field.ty);
         let binding = format_ident!("__field{position}");
-        let child = quote!(<#ty as _axtree::Tree>::#erase(#binding));
+        let child = quote!(<#ty as _axtree::Tree>::#as_dyn_tree(#binding));
         bindings.push(quote!(#member: #binding));
         calls.push(match (field.is_static, field.positional) {
             (true, _) => quote!(__visitor.static_field::<#ty>(#segment, #binding)?;),

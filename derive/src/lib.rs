@@ -1,7 +1,7 @@
 //! The `Tree` derive of the `axtree` crate, which documents and re-exports it.
 //!
-//! It is a pipeline: `model` reads and checks the input, `bounds` works out the `where` clause,
-//! and `expand` writes the impl.
+//! It runs in three stages: `model` parses and checks the input, `bounds` infers the `where` clause, and `expand`
+//! generates the impl.
 
 mod attributes;
 mod bounds;
@@ -19,7 +19,7 @@ pub fn derive_tree(input: TokenStream) -> TokenStream {
     }
 }
 
-/// Collects errors, so that all of them are shown at once.
+/// Collects errors, so that the user sees all of them in one compilation.
 #[derive(Default)]
 struct Errors(Option<syn::Error>);
 
@@ -31,6 +31,7 @@ impl Errors {
         }
     }
 
+    /// Adds an error that points at `tokens`.
     fn at(&mut self, tokens: impl quote::ToTokens, message: impl std::fmt::Display) {
         self.push(syn::Error::new_spanned(tokens, message));
     }

@@ -1,4 +1,4 @@
-//! The input, reduced to what the derive needs, and checked.
+//! Parsing and checking the input, and reducing it to what the derive needs.
 
 use syn::ext::IdentExt;
 use syn::{Data, DeriveInput, Fields, Generics, Ident, Member, Path, Type, parse_quote};
@@ -6,13 +6,14 @@ use syn::{Data, DeriveInput, Fields, Generics, Ident, Member, Path, Type, parse_
 use crate::Errors;
 use crate::attributes::{Bound, ContainerOptions, FieldOptions, VariantOptions};
 
+/// The struct or enum that the derive is applied to.
 pub struct Container<'a> {
     pub name: &'a Ident,
     pub generics: &'a Generics,
     /// The path of the `axtree` crate.
-    pub library: Path,
+    pub crate_path: Path,
     pub bound: Option<Bound>,
-    /// A struct has one, with no name.
+    /// A struct is treated as a single variant without a name.
     pub variants: Vec<Variant<'a>>,
 }
 
@@ -25,9 +26,9 @@ pub struct Variant<'a> {
 pub struct Field<'a> {
     pub member: Member,
     pub ty: &'a Type,
-    /// The path segment.
+    /// The field's segment in tree paths.
     pub segment: String,
-    /// Whether the segment is the position of a tuple field.
+    /// Whether this is a tuple field without a `rename`, whose segment is its position.
     pub positional: bool,
     pub is_static: bool,
     pub bound: Option<Bound>,
@@ -36,8 +37,8 @@ pub struct Field<'a> {
 impl<'a> Container<'a> {
     pub fn read(input: &'a DeriveInput) -> syn::Result<Self> {
         let mut errors = Errors::default();
-        let ContainerOptions { library, bound } = ContainerOptions::read(&input.attrs, &mut errors);
-        let library = library.unwrap_or_else(|| parse_quote!(::axtree));
+        let ContainerOptions { crate_path, bound } = ContainerOptions::read(&input.attrs, &mut errors);
+        let crate_path = crate_path.unwrap_or_else(|| parse_quote!(::axtree));
         for lifetime in input.generics.lifetimes() {
             errors.at(lifetime, "a `Tree` cannot borrow: own the arrays, whose clones only count a reference");
         }
@@ -56,10 +57,11 @@ impl<'a> Container<'a> {
                 Vec::new()
             }
         };
-        errors.0.map_or(Ok(Self { name: &input.ident, generics: &input.generics, library, bound, variants }), Err)
+        errors.0.map_or(Ok(Self { name: &input.ident, generics: &input.generics, crate_path, bound, variants }), Err)
     }
 }
 
+/// Reads the fields of one variant, and checks that their path segments are distinct.
 fn fields<'a>(syntax: &'a Fields, errors: &mut Errors) -> Vec<Field<'a>> {
     let mut fields: Vec<Field> = Vec::new();
     for (field, member) in syntax.iter().zip(syntax.members()) {

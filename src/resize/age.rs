@@ -1,4 +1,5 @@
-//! How many steps the entries of an axis have been through, when some came later than others.
+//! Optimizer step counts for each entry of an axis. Entries that a resize added have had fewer steps than the rest, and
+//! need their own bias correction.
 
 use std::any::Any;
 use std::collections::HashMap;
@@ -10,23 +11,24 @@ use crate::error::Result;
 use crate::trace::NamedArray;
 use crate::tree::{Path, SeenMut, Tree, Visitor, VisitorMut, tree_leaves, walk_mut};
 
-/// The count of an entry that has been there from the start. A count is capped by the optimizer's own.
+/// The count stored for an entry that has existed since the first step. The optimizer caps every count at its own
+/// total.
 const FROM_THE_START: i32 = i32::MAX;
 
-/// The number of steps that an optimizer has taken with each entry of one axis.
+/// The number of optimizer steps that each entry of one axis has had.
 ///
-/// Until the axis grows there is no array, so an optimizer that is never resized pays nothing.
+/// No array is stored until the axis grows, so an optimizer that is never resized pays nothing for this.
 #[derive(Clone)]
 pub(crate) enum Age {
-    /// All entries have been there from the start.
+    /// All entries have existed since the first step.
     Uniform(Axis),
-    /// The name stands for several sizes, so it cannot be resized. This is one of them.
+    /// The parameters use this axis name with several sizes, so it cannot be resized. This holds one of the sizes.
     Ambiguous(Axis),
-    /// An i32 for each entry.
+    /// An i32 count for each entry.
     Counted(GrowsWithZeros),
 }
 
-/// The axes of the counts along `axis` that stand at `path`.
+/// The axes of the array of counts for `axis`: the layer axes of any stacks around `path`, followed by `axis`.
 fn count_axes(path: &Path, axis: Axis) -> Vec<Axis> {
     path.stack_axes().filter(|stack| stack.name != axis.name).chain([axis]).collect()
 }
@@ -36,11 +38,12 @@ impl Age {
         Self::Counted(GrowsWithZeros(Box::new(counts)))
     }
 
+    /// The array of counts, if one is stored and is not a hole.
     pub fn counts(&self) -> Option<&NamedArray> {
         tree_leaves(self).ok()?.pop()
     }
 
-    /// The axis, given its name.
+    /// The axis that is counted. `name` is needed to pick it out from the axes of an array of counts.
     pub fn axis(&self, name: &str) -> Option<Axis> {
         match self {
             Self::Uniform(axis) | Self::Ambiguous(axis) => Some(*axis),
@@ -48,11 +51,13 @@ impl Age {
         }
     }
 
+    /// Whether this age is uniform, and resizing to `new` would add entries to its axis.
     pub(super) fn would_grow_to(&self, new: Axis) -> bool {
         matches!(self, Self::Uniform(old) if old.name == new.name && old.size < new.size)
     }
 
-    /// Gives each entry of a uniform age, which stands at `path`, a count that can be told from a new entry's zero.
+    /// Turns a uniform age at `path` into an array of counts, so that old entries can be told from new ones, which get
+    /// zero.
     pub fn spell_out(&mut self, path: &Path) -> Result<()> {
         if let Self::Uniform(axis) = *self {
             *self = Self::counted(NamedArray::full(count_axes(path, axis), DType::I32, FROM_THE_START)?);
@@ -60,7 +65,8 @@ impl Age {
         Ok(())
     }
 
-    /// Leaves a hole where the part that holds the optimizer's step count [spells out](Self::spell_out) this age.
+    /// Turns a uniform age into a hole. This is for a `Part` without the optimizer's step count: the part that has it
+    /// calls [`spell_out`](Self::spell_out), and the two must still combine.
     pub(super) fn leave_hole(&mut self, path: &Path) -> Result<()> {
         if let Self::Uniform(axis) = *self {
             *self = Self::counted(NamedArray::hole(Type::new(count_axes(path, axis), DType::I32)?));
@@ -68,7 +74,7 @@ impl Age {
         Ok(())
     }
 
-    /// Undoes [`spell_out`](Self::spell_out), if no entry has been added to the axis `name` since.
+    /// Undoes [`spell_out`](Self::spell_out), unless entries have been added to the axis `name`.
     pub fn simplify(&mut self, name: &str) -> Result<()> {
         if let (Some(counts), Some(axis)) = (self.counts().filter(|counts| !counts.is_placeholder()), self.axis(name))
             && counts.to_vec::<i32>()?.iter().all(|&count| count == FROM_THE_START)
@@ -79,18 +85,22 @@ impl Age {
     }
 }
 
-/// Gives the uniform ages of the axes that are `chosen` the sizes of the moments, which come just before them. A
-/// program may have cut or padded those with `tree_map`, which does not reach an age.
-pub(crate) fn follow_moments(tree: &mut dyn Tree, chosen: impl Fn(&str) -> bool) -> Result<()> {
-    let mut latest = HashMap::new();
+/// Updates each uniform age to the size that its axis has in the optimizer's moments, which a walk visits just before
+/// the ages. Only axes for which `is_selected` returns true are updated.
+///
+/// The sizes can disagree because a program may slice or pad the moments with `tree_map`, which does not visit a
+/// uniform age.
+pub(crate) fn follow_moments(tree: &mut dyn Tree, is_selected: impl Fn(&str) -> bool) -> Result<()> {
+    let mut last_seen = HashMap::new();
     walk_mut(tree, |_, seen| {
         match seen {
             SeenMut::Leaf(leaf) => {
-                latest.extend(leaf.axes().iter().filter(|axis| chosen(axis.name())).map(|&axis| (axis.name, axis)));
+                last_seen
+                    .extend(leaf.axes().iter().filter(|axis| is_selected(axis.name())).map(|&axis| (axis.name, axis)));
             }
             SeenMut::Node(node, _) => {
                 if let Some(Age::Uniform(axis)) = (node as &mut dyn Any).downcast_mut() {
-                    *axis = latest.get(&axis.name).copied().unwrap_or(*axis);
+                    *axis = last_seen.get(&axis.name).copied().unwrap_or(*axis);
                 }
             }
             _ => {}

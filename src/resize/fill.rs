@@ -1,4 +1,4 @@
-//! What goes into the new entries of a grown axis.
+//! How the new entries of a grown axis are initialized.
 
 use std::fmt;
 use std::sync::Arc;
@@ -12,91 +12,120 @@ use crate::random::Key;
 use crate::trace::NamedArray;
 use crate::tree::Path;
 
-/// How [`resize_axis`](crate::resize_axis) fills the new entries of a grown axis.
+/// How [`resize_axis`](crate::resize_axis) initializes the new entries of a grown axis.
 ///
 /// ```
 /// # use axtree::prelude::*;
-/// // Noise for the weights, zeros for the biases.
-/// let key = Key::new(1);
-/// let fill = Fill::by_path(move |path| {
-///     if path.ends_with("bias") { Fill::zeros() } else { Fill::truncated_normal(&key) }
-/// });
+/// let x = NamedArray::from_slice(&[1.0f32, 3.0], [("vocab", 2)])?;
+/// let new_entry = |fill: Fill| resize_axis(&x, "vocab", 3, fill)?.take("vocab", 2)?.item::<f32>();
+/// assert_eq!(new_entry(Fill::mean())?, 2.0);
+/// assert_eq!(new_entry(Fill::constant(7.0))?, 7.0);
+/// assert_eq!(new_entry(Fill::with(|old, added| old.max(added.name())))?, 3.0);
+/// // The old entries have mean 2 and standard deviation 1.
+/// assert!((0.0..=4.0).contains(&new_entry(Fill::truncated_normal(&Key::new(0)))?));
+///
+/// // Zeros for the biases, and the mean for everything else.
+/// let fill = Fill::by_path(|path| if path.ends_with("bias") { Fill::zeros() } else { Fill::mean() });
+/// let model = std::collections::BTreeMap::from([("bias", x.clone()), ("weight", x.clone())]);
+/// let grown = resize_axis(&model, "vocab", 3, fill)?;
+/// assert_eq!(grown["bias"].to_vec::<f32>()?, [1.0, 3.0, 0.0]);
+/// assert_eq!(grown["weight"].to_vec::<f32>()?, [1.0, 3.0, 2.0]);
+/// # Ok::<(), axtree::Error>(())
 /// ```
 #[derive(Clone)]
 pub struct Fill(FillKind);
 
-type Custom = dyn Fn(&NamedArray, Axis) -> Result<NamedArray> + Send + Sync;
+type CustomFill = dyn Fn(&NamedArray, Axis) -> Result<NamedArray> + Send + Sync;
 
 #[derive(Clone)]
 enum FillKind {
-    /// The mean, with noise if there is a key.
+    /// The mean of the old entries, plus noise if there is a key.
     Moments(Option<Key>),
     Constant(f64),
-    Custom(Arc<Custom>),
+    Custom(Arc<CustomFill>),
     ByPath(Arc<dyn Fn(&Path) -> Fill + Send + Sync>),
 }
 
-/// Which of the numbers of a fill's key a block takes.
+/// How the key for one block of new entries is derived from the fill's key, so that every block gets different noise.
 #[derive(Clone, Copy)]
-pub(super) struct Draw {
-    /// The leaf's place in the tree. As in Haliax, a tree's only leaf uses the key unsplit.
-    pub leaf: Option<usize>,
-    /// How many of this leaf's axes were resized before.
-    pub round: usize,
+pub(super) struct KeyDerivation {
+    /// The index of the leaf in the tree, or `None` if it is the only leaf, which uses the key unsplit as in Haliax.
+    pub leaf_index: Option<usize>,
+    /// How many axes of this leaf the same call has already resized.
+    pub axes_resized: usize,
+}
+
+impl KeyDerivation {
+    fn derive(self, fill_key: &Key) -> Result<Key> {
+        let mut key = fill_key.clone();
+        if let Some(leaf_index) = self.leaf_index {
+            key = key.fold_in(leaf_index)?;
+        }
+        if self.axes_resized > 0 {
+            key = key.fold_in(self.axes_resized)?;
+        }
+        Ok(key)
+    }
 }
 
 impl Fill {
-    /// The mean of the old entries. For floats only.
+    /// Fills with the mean of the old entries along the axis. The leaf must have a float dtype.
     pub fn mean() -> Self {
         Self(FillKind::Moments(None))
     }
 
-    /// Normal noise with the mean and standard deviation of the old entries, cut off at two
-    /// deviations. For floats only. Each leaf draws from its own split of `key`.
+    /// Fills with normal noise that has the mean and standard deviation of the old entries along the axis, truncated at
+    /// two standard deviations. Each leaf uses a different split of `key`, and must have a float dtype.
     pub fn truncated_normal(key: &Key) -> Self {
         Self(FillKind::Moments(Some(key.clone())))
     }
 
-    /// Zeros.
+    /// Fills with zeros.
     pub fn zeros() -> Self {
         Self::constant(0.0)
     }
 
-    /// One value, which must be a value of each grown leaf's dtype.
+    /// Fills with `value`, which must be representable in the dtype of every leaf that grows.
     pub fn constant(value: f64) -> Self {
         Self(FillKind::Constant(value))
     }
 
-    /// What `f` makes of the old leaf and of the axis with the number of entries to add. Its result
-    /// has the leaf's dtype, and is broadcast to the new block.
+    /// Fills with the result of `f`, which receives the old leaf and an axis whose size is the number of entries to
+    /// add.
+    ///
+    /// The result must have the leaf's dtype. It is broadcast to the shape of the new entries.
     #[track_caller]
     pub fn with(f: impl Fn(&NamedArray, Axis) -> Result<NamedArray> + Send + Sync + 'static) -> Self {
         let _origin = Origin::enter_caller();
         Self(FillKind::Custom(Arc::new(f)))
     }
 
-    /// The fill that `choose` gives for each leaf's path.
+    /// Uses a different fill for each leaf: the one that `choose` returns for the leaf's path.
     pub fn by_path(choose: impl Fn(&Path) -> Self + Send + Sync + 'static) -> Self {
         Self(FillKind::ByPath(Arc::new(choose)))
     }
 
-    /// The entries to append to `leaf` along `added`.
-    pub(super) fn block(&self, leaf: &NamedArray, path: &Path, added: Axis, draw: Draw) -> Result<NamedArray> {
-        let block = leaf.ty().resized(added)?;
+    /// Returns the entries to append to `leaf`. The size of `added` is their number.
+    pub(super) fn new_entries(
+        &self,
+        leaf: &NamedArray,
+        path: &Path,
+        added: Axis,
+        derivation: KeyDerivation,
+    ) -> Result<NamedArray> {
+        let block_type = leaf.ty().resized(added)?;
         let values = match &self.0 {
-            FillKind::ByPath(choose) => return choose(path).block(leaf, path, added, draw),
+            FillKind::ByPath(choose) => return choose(path).new_entries(leaf, path, added, derivation),
             FillKind::Constant(value) => NamedArray::from_bits(leaf.dtype(), Number::Float(*value).bits(leaf.dtype())?),
             FillKind::Custom(f) => f(leaf, added)?,
             FillKind::Moments(key) => {
-                let folds = draw.leaf.into_iter().chain((draw.round > 0).then_some(draw.round));
-                let key =
-                    key.clone().map(|key| folds.into_iter().try_fold(key, |key, n| key.fold_in(n))).transpose()?;
-                Moments::of(leaf, added.name())?.sample(block.axes(), key.as_ref())?.cast(leaf.dtype())?
+                let key = key.as_ref().map(|key| derivation.derive(key)).transpose()?;
+                Moments::of(leaf, added.name())?.sample(block_type.axes(), key.as_ref())?.cast(leaf.dtype())?
             }
         };
-        let fits = values.dtype() == block.dtype() && block.includes(values.ty());
-        ensure!(fits, Axis, "the fill gave {}, which does not fit the new entries, {block}", values.ty());
-        values.expanded(block.axes())
+        let fits = values.dtype() == block_type.dtype() && block_type.includes(values.ty());
+        ensure!(fits, Axis, "the fill gave {}, which does not fit the new entries, {block_type}", values.ty());
+        values.expanded(block_type.axes())
     }
 }
 

@@ -17,9 +17,9 @@ use crate::error::{Result, bail, ensure};
 use crate::origin::Origin;
 use crate::trace::{NamedArray, concatenate, fused};
 use crate::tree::{AxisCensus, Path, Seen, SeenMut, Tree, copy_of, walk, walk_mut};
-use fill::Draw;
+use fill::KeyDerivation;
 
-/// A [`Fill`], and the other choices of [`resize_axis`].
+/// The options of [`resize_axis`]. A plain [`Fill`] converts into this type. See the example there.
 #[derive(Clone, Debug)]
 pub struct ResizeOptions {
     fill: Fill,
@@ -27,12 +27,12 @@ pub struct ResizeOptions {
 }
 
 impl ResizeOptions {
-    /// Grows with `fill`.
+    /// Options that initialize new entries with `fill`, and treat a missing axis as an error.
     pub fn new(fill: Fill) -> Self {
         Self { fill, ignore_missing: false }
     }
 
-    /// Lets it pass if the tree does not have the axis.
+    /// Skips an axis that the tree does not have, instead of failing.
     #[must_use]
     pub fn ignore_missing(mut self) -> Self {
         self.ignore_missing = true;
@@ -46,23 +46,32 @@ impl From<Fill> for ResizeOptions {
     }
 }
 
-/// A copy of `tree` in which `axis` (one name, or several) has `size` entries.
+/// Returns a copy of `tree` in which `axis` has `size` entries. `axis` is one name or an array of names.
 ///
-/// Shrinking keeps the first entries, and growing appends what the [`Fill`] gives. Dtypes stay,
-/// leaves without the axis are shared, and [`Axis`] fields and the lengths of stacks follow. It
-/// works inside [`jit`](crate::jit) and on shapes alone. The moments of an
-/// [`Optimizer`](crate::optim::Optimizer) grow with zeros, whatever the fill, and its new
-/// entries count their steps from zero.
+/// Shrinking keeps the first entries, and growing appends entries from the [`Fill`]. Dtypes do not change, and leaves
+/// without the axis are shared, not copied. [`Axis`] fields and the layer counts of stacks are updated to match. It
+/// also works inside [`jit`](crate::jit) and on placeholders.
 ///
-/// It is an error if nothing in the tree has the axis, or if two nodes disagree about its size.
+/// The moments of an [`Optimizer`](crate::optim::Optimizer) always grow with zeros, whatever the fill, and the step
+/// count of its new entries starts at zero.
 ///
 /// ```
-/// # use axtree::prelude::*;
+/// # use axtree::{ResizeOptions, prelude::*};
 /// let table = NamedArray::from_slice(&[1.0f32, 10.0, 3.0, 20.0], [("vocab", 2), ("embed", 2)])?;
 /// let grown = resize_axis(&table, "vocab", 3, Fill::mean())?;
 /// assert_eq!(grown.to_vec::<f32>()?, [1.0, 10.0, 3.0, 20.0, 2.0, 15.0]);
+///
+/// let unchanged = resize_axis(&table, "mlp", 3, ResizeOptions::new(Fill::zeros()).ignore_missing())?;
+/// assert!(unchanged.shares_memory(&table));
 /// # Ok::<(), axtree::Error>(())
 /// ```
+///
+/// # Errors
+/// - Nothing in the tree has the axis, unless [`ResizeOptions::ignore_missing`] is set.
+/// - Two nodes have different sizes for the axis.
+/// - `axis` is `..`, or contains a name twice.
+/// - The fill does not suit a leaf: a mean or noise for a leaf that is not a float or has no old entries, a constant
+///   that the dtype cannot represent, or a [`Fill::with`] that fails or returns the wrong dtype or axes.
 #[track_caller]
 pub fn resize_axis<T: Tree>(tree: &T, axis: impl Names, size: usize, fill: impl Into<ResizeOptions>) -> Result<T> {
     let _origin = Origin::enter_caller();
@@ -71,6 +80,7 @@ pub fn resize_axis<T: Tree>(tree: &T, axis: impl Names, size: usize, fill: impl 
     Ok(copy)
 }
 
+/// Resizes `tree` in place. The first walk checks the sizes and counts the leaves, and the second resizes them.
 fn resize(tree: &mut dyn Tree, names: Option<&[&str]>, size: usize, options: &ResizeOptions) -> Result<()> {
     let Some(names) = names else { bail!(Axis, "name the axes to resize; `..` is not taken here") };
     follow_moments(tree, |name| names.contains(&name))?;
@@ -97,20 +107,22 @@ fn resize(tree: &mut dyn Tree, names: Option<&[&str]>, size: usize, options: &Re
         }
     }
 
-    let (mut index, mut holds_steps) = (0, true);
+    let mut leaf_index = 0;
+    let mut has_step_count = true;
     walk_mut(tree, |path, seen| {
-        // An optimizer's `steps` come before its ages. Of several parts, only the one that has them gets new counts.
+        // The walk reaches an optimizer's `steps` before its ages. If the optimizer is partitioned, only the part that
+        // holds `steps` gets arrays of counts, and the other parts get holes.
         if let SeenMut::Leaf(leaf) = &seen
             && path.ends_with("steps")
         {
-            holds_steps = !leaf.is_hole();
+            has_step_count = !leaf.is_hole();
         }
         match seen {
             SeenMut::Node(node, descend) => {
                 let node = node as &mut dyn Any;
                 if let Some(age) = node.downcast_mut::<Age>() {
                     if targets.iter().any(|new| age.would_grow_to(*new)) {
-                        match holds_steps {
+                        match has_step_count {
                             true => age.spell_out(path)?,
                             false => age.leave_hole(path)?,
                         }
@@ -125,8 +137,8 @@ fn resize(tree: &mut dyn Tree, names: Option<&[&str]>, size: usize, options: &Re
                 *hole = NamedArray::hole(targets.iter().try_fold(hole.ty().clone(), |ty, &axis| ty.resized(axis))?);
             }
             SeenMut::Leaf(leaf) => {
-                *leaf = resize_leaf(leaf, path, &targets, &options.fill, (leaf_count > 1).then_some(index))?;
-                index += 1;
+                *leaf = resize_leaf(leaf, path, &targets, &options.fill, (leaf_count > 1).then_some(leaf_index))?;
+                leaf_index += 1;
             }
             _ => {}
         }
@@ -134,32 +146,31 @@ fn resize(tree: &mut dyn Tree, names: Option<&[&str]>, size: usize, options: &Re
     })
 }
 
-/// One program, whatever the number of axes. `index` is the leaf's, unless it is the only one.
+/// Resizes `leaf` to every axis of `targets` that it has, in a single program. See [`KeyDerivation`] for `leaf_index`.
 fn resize_leaf(
     leaf: &NamedArray,
     path: &Path,
     targets: &[Axis],
     fill: &Fill,
-    index: Option<usize>,
+    leaf_index: Option<usize>,
 ) -> Result<NamedArray> {
-    let changes = |new: &&Axis| leaf.ty().find(new.name()).is_some_and(|old| old != **new);
-    if !targets.iter().any(|new| changes(&new)) {
+    let is_changed = |target: &Axis| leaf.ty().find(target.name()).is_some_and(|old| old != *target);
+    if !targets.iter().any(is_changed) {
         return Ok(leaf.clone());
     }
     fused(|| {
-        targets
-            .iter()
-            .filter(changes)
-            .enumerate()
-            .try_fold(leaf.clone(), |leaf, (round, &new)| {
-                let old = leaf.axis(new.name())?;
-                if new.size < old.size {
-                    return leaf.sliced(new, 0);
-                }
-                let block =
-                    fill.block(&leaf, path, new.name.sized(new.size - old.size), Draw { leaf: index, round })?;
-                concatenate(new.name, &[&leaf, &block])
-            })?
-            .spread_like(leaf)
+        let mut resized = leaf.clone();
+        for (axes_resized, target) in targets.iter().copied().filter(is_changed).enumerate() {
+            let old_size = resized.axis(target.name())?.size;
+            resized = if target.size < old_size {
+                resized.sliced(target, 0)?
+            } else {
+                let added = target.name.sized(target.size - old_size);
+                let new_entries =
+                    fill.new_entries(&resized, path, added, KeyDerivation { leaf_index, axes_resized })?;
+                concatenate(target.name, &[&resized, &new_entries])?
+            };
+        }
+        resized.spread_like(leaf)
     })
 }

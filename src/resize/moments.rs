@@ -1,11 +1,11 @@
-//! The statistics that fills are made from.
+//! The mean and variance that `Fill::mean` and `Fill::truncated_normal` use.
 
 use crate::axis::Axis;
 use crate::error::{Result, ensure, err};
 use crate::random::{self, Key};
 use crate::trace::{NamedArray, fused};
 
-/// The mean and variance of an array along one axis, in at least f32.
+/// The mean and variance of an array along one axis, computed in f32 or wider.
 pub(crate) struct Moments {
     pub mean: NamedArray,
     pub variance: NamedArray,
@@ -24,17 +24,19 @@ impl Moments {
         Ok(Self { mean: wide.mean(axis)?, variance: wide.var(axis, 0)? })
     }
 
-    /// The moments of these entries together with `other`'s, which are `share` of them all. Sums of
-    /// squares would cancel where the mean is far from zero; differences of means do not.
-    fn merged(&self, other: &Self, share: &NamedArray) -> Result<Self> {
-        let (shift, rest) = ((&other.mean - &self.mean)?, (1.0 - share)?);
-        let within = ((&self.variance * &rest)? + &other.variance * share)?;
-        let between = ((&shift * &shift)? * (share * rest))?;
-        Ok(Self { mean: (&self.mean + shift * share)?, variance: (within + between)? })
+    /// Combines these moments with those of `chunk`, which holds the fraction `chunk_share` of all the entries.
+    ///
+    /// It works from the difference of the means. Sums of squares would lose precision when the mean is far from zero.
+    fn merged(&self, chunk: &Self, chunk_share: &NamedArray) -> Result<Self> {
+        let shift = (&chunk.mean - &self.mean)?;
+        let earlier_share = (1.0 - chunk_share)?;
+        let within = ((&self.variance * &earlier_share)? + &chunk.variance * chunk_share)?;
+        let between = ((&shift * &shift)? * (chunk_share * earlier_share))?;
+        Ok(Self { mean: (&self.mean + shift * chunk_share)?, variance: (within + between)? })
     }
 
-    /// New entries with `axes`: the mean or, with a key, noise of this mean and spread, cut off at
-    /// two standard deviations.
+    /// Returns new entries with the shape `axes`. Without a key they equal the mean. With a key they are normal noise
+    /// with this mean and variance, truncated at two standard deviations.
     pub fn sample(&self, axes: &[Axis], key: Option<&Key>) -> Result<NamedArray> {
         let Some(key) = key else { return self.mean.expanded(axes) };
         let noise = random::truncated_normal(key, axes, self.mean.dtype(), -2.0..2.0)?;
@@ -42,46 +44,47 @@ impl Moments {
     }
 }
 
-/// The [`Moments`] of an array that comes in chunks along the axis.
+/// Accumulates the [`Moments`] of an array that arrives in chunks along the axis.
 pub(crate) struct RunningMoments {
     axis: &'static str,
-    with_spread: bool,
+    with_variance: bool,
     count: usize,
-    /// The mean so far and, if it is wanted, the variance.
-    known: Vec<NamedArray>,
+    /// Empty before the first chunk. After that it holds the mean so far, followed by the variance if `with_variance`.
+    statistics: Vec<NamedArray>,
 }
 
 impl RunningMoments {
-    /// Without `with_spread`, samples have no noise, and each chunk is read only once.
-    pub fn new(axis: &'static str, with_spread: bool) -> Self {
-        Self { axis, with_spread, count: 0, known: Vec::new() }
+    /// Without `with_variance`, only the mean is computed: samples have no noise, and each chunk takes a single pass.
+    pub fn new(axis: &'static str, with_variance: bool) -> Self {
+        Self { axis, with_variance, count: 0, statistics: Vec::new() }
     }
 
-    /// Takes in one more chunk, in one program.
+    /// Adds one chunk to the statistics, in a single program.
     pub fn add(&mut self, chunk: &NamedArray) -> Result<()> {
         let rows = chunk.axis(self.axis)?.size;
         let share = NamedArray::scalar(rows as f64 / (self.count + rows) as f64);
-        // With one chunk in flight and no more, reading overlaps computing and memory stays bounded.
-        self.known.iter().try_for_each(NamedArray::wait)?;
-        self.known = fused(|| {
-            let mut all = Moments::of(chunk, self.axis)?;
-            if let Some(before) = self.moments() {
-                all = before.merged(&all, &share.cast(all.mean.dtype())?)?;
+        // Wait for the previous chunk. With just one in flight, reading overlaps with computing and memory stays
+        // bounded.
+        self.statistics.iter().try_for_each(NamedArray::wait)?;
+        self.statistics = fused(|| {
+            let mut moments = Moments::of(chunk, self.axis)?;
+            if let Some(earlier) = self.moments() {
+                moments = earlier.merged(&moments, &share.cast(moments.mean.dtype())?)?;
             }
-            Ok([all.mean].into_iter().chain(self.with_spread.then_some(all.variance)).collect::<Vec<_>>())
+            Ok([moments.mean].into_iter().chain(self.with_variance.then_some(moments.variance)).collect::<Vec<_>>())
         })?;
         self.count += rows;
         Ok(())
     }
 
     fn moments(&self) -> Option<Moments> {
-        // Where no spread is kept, nothing reads what stands in for it.
-        Some(Moments { mean: self.known.first()?.clone(), variance: self.known.last()?.clone() })
+        // Without `with_variance`, `last` is the mean again. That is harmless, because the variance is then unused.
+        Some(Moments { mean: self.statistics.first()?.clone(), variance: self.statistics.last()?.clone() })
     }
 
-    /// As [`Moments::sample`].
+    /// Like [`Moments::sample`], for all the chunks added so far.
     pub fn sample(&self, axes: &[Axis], key: Option<&Key>) -> Result<NamedArray> {
         let moments = self.moments().ok_or_else(|| err!(Axis, "there are no entries to take the mean of"))?;
-        moments.sample(axes, key.filter(|_| self.with_spread))
+        moments.sample(axes, key.filter(|_| self.with_variance))
     }
 }

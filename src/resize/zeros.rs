@@ -1,10 +1,10 @@
-//! A subtree that has its own fill.
+//! A marker for subtrees that always grow with zeros.
 
 use crate::error::Result;
 use crate::tree::{Tree, Visitor, VisitorMut};
 
-/// A tree whose new entries are zero whatever the fill, such as an optimizer's moments: noise in a
-/// second moment can be negative, and its root is then NaN.
+/// A subtree whose new entries are zero whatever the fill, such as an optimizer's moments. Noise in a second moment
+/// could be negative, and its square root would then be NaN.
 #[derive(Clone)]
 pub(crate) struct GrowsWithZeros(pub Box<dyn Tree>);
 

@@ -1,4 +1,4 @@
-//! Maps whose function sees one layer at a time.
+//! Tree maps whose function receives one layer of a stack at a time.
 
 use crate::axis::Axis;
 use crate::error::{Result, err};
@@ -8,25 +8,38 @@ use crate::trace::{NamedArray, fused};
 use crate::transform::{map_arrays, vmap_along};
 use crate::tree::{Leaves, Path, Tree, map_nodes, zip_map};
 
-/// As [`tree_map`](crate::tree_map), but inside a [`Stacked`](super::Stacked) `f` sees one layer's
-/// leaf, through nested stacks too. It is traced once and vectorized, not called in a loop.
+/// Like [`tree_map`](crate::tree_map), but inside a [`Stacked`](super::Stacked), `f` receives each leaf without its
+/// layer axes, as if it belonged to a single layer. Stacks may be nested.
 ///
-/// The results have the stack axes first, also where a leaf had them elsewhere or not at all.
+/// `f` is traced once for each leaf and vectorized with `vmap`; it is not called in a loop over the layers. The layer
+/// axes come first in the results, even if the original leaf had them in another position or did not have them.
 ///
 /// ```
 /// # use axtree::prelude::*;
 /// let x = NamedArray::from_slice(&[3.0f32, 4.0, 0.0, 2.0], [("layer", 2), ("embed", 2)])?;
-/// let norms = stacked_map(&Stacked::new(("layer", 2), x)?, |leaf| leaf.norm())?;
+/// let stack = Stacked::new(("layer", 2), x)?;
+/// let norms = stacked_map(&stack, |leaf| leaf.norm())?;
 /// assert_eq!(norms.stacked().to_vec::<f32>()?, [5.0, 2.0]);
+///
+/// let squared_norms = stacked_zip_map([&stack, &stack], |[a, b]| a.dot(b, ..))?;
+/// assert_eq!(squared_norms.stacked().to_vec::<f32>()?, [25.0, 4.0]);
 /// # Ok::<(), axtree::Error>(())
 /// ```
+///
+/// # Errors
+/// Fails if `f` fails, if `f` returns an array that has a layer axis, or if a leaf's layer axis does not have the size
+/// of its stack.
 #[track_caller]
 pub fn stacked_map<T: Tree>(tree: &T, mut f: impl FnMut(&NamedArray) -> Result<NamedArray>) -> Result<T> {
     let _origin = Origin::enter_caller();
     stacked_zip_map([tree], |[leaf]| f(leaf))
 }
 
-/// As [`tree_zip_map`](crate::tree_zip_map), seeing one layer at a time like [`stacked_map`].
+/// Like [`tree_zip_map`](crate::tree_zip_map), but `f` receives one layer at a time. See the example of
+/// [`stacked_map`].
+///
+/// # Errors
+/// Fails in the cases listed for [`tree_zip_map`](crate::tree_zip_map) and for [`stacked_map`].
 #[track_caller]
 pub fn stacked_zip_map<T: Tree, L: Leaves, const N: usize>(
     trees: [&T; N],
@@ -38,9 +51,11 @@ pub fn stacked_zip_map<T: Tree, L: Leaves, const N: usize>(
         if axes.is_empty() {
             return f(leaves);
         }
+        // What `f` returned while it was traced. Its tracers are replaced by the stacked outputs below.
         let mut results = None;
         let mut per_layer = |slices: Vec<NamedArray>| {
-            Ok(results.insert(f(std::array::from_fn(|tree| &slices[tree]))?).arrays().to_vec())
+            let layer_results = results.insert(f(std::array::from_fn(|tree_index| &slices[tree_index]))?);
+            Ok(layer_results.arrays().to_vec())
         };
         let outputs = fused(|| through_stacks(&axes, leaves.into_iter().cloned().collect(), &mut per_layer))?;
         let mut results = results.ok_or_else(|| err!(Structure, "the mapped function did not run"))?;
@@ -49,7 +64,7 @@ pub fn stacked_zip_map<T: Tree, L: Leaves, const N: usize>(
     })
 }
 
-/// Shows `f` one layer of `arrays`, through all the stacks along `axes`.
+/// Applies `f` to `arrays` under one `vmap` for each of `axes`, outermost first, so that `f` sees a single layer.
 pub(crate) fn through_stacks(
     axes: &[Axis],
     arrays: Vec<NamedArray>,
@@ -61,10 +76,29 @@ pub(crate) fn through_stacks(
     }
 }
 
-/// As [`map_nodes`], but inside a [`Stacked`](super::Stacked) `f` sees one layer's node, and the
-/// leaves of what it returns gain the stack axes.
+/// Like [`map_nodes`], but inside a [`Stacked`](super::Stacked), `f` receives the node of a single layer. The leaves of
+/// the node that it returns gain the layer axes.
 ///
-/// Each node also gets a key of its own, different for every path and layer, for any new weights.
+/// `f` also receives a random key for initializing new weights. The key is derived from `key`, and differs for every
+/// node and every layer.
+///
+/// ```
+/// # use axtree::{prelude::*, stacked_map_nodes};
+/// #[derive(Clone, Tree)]
+/// struct Block {
+///     adapter: Option<NamedArray>,
+/// }
+///
+/// let blocks = Stacked::new(("layer", 3), Block { adapter: None })?;
+/// let adapted = stacked_map_nodes::<Block, _>(&blocks, &Key::new(0), |_path, _block, key| {
+///     Ok(Block { adapter: Some(random::normal(key, [("rank", 2)], DType::F32)?) })
+/// })?;
+/// assert_eq!(format!("{:?}", adapted.stacked().adapter), "Some(f32[layer=3, rank=2])");
+/// # Ok::<(), axtree::Error>(())
+/// ```
+///
+/// # Errors
+/// Fails in the cases listed for [`map_nodes`] and for [`stacked_map`].
 #[track_caller]
 pub fn stacked_map_nodes<N: Tree + Clone, T: Tree>(
     tree: &T,
@@ -72,19 +106,19 @@ pub fn stacked_map_nodes<N: Tree + Clone, T: Tree>(
     mut f: impl FnMut(&Path, &N, &Key) -> Result<N>,
 ) -> Result<T> {
     let _origin = Origin::enter_caller();
-    fn descend<N: Tree + Clone>(
+    fn vmap_over_stacks<N: Tree + Clone>(
         axes: &[Axis],
         node: &N,
         key: &Key,
         f: &mut dyn FnMut(&N, &Key) -> Result<N>,
     ) -> Result<N> {
         let Some((&outer, inner)) = axes.split_first() else { return f(node, key) };
-        vmap_along(outer, &(node.clone(), key.split_along(outer)?), |(node, key)| descend(inner, node, key, f))
+        vmap_along(outer, &(node.clone(), key.split_along(outer)?), |(node, key)| vmap_over_stacks(inner, node, key, f))
     }
-    let mut count = 0usize;
+    let mut node_index = 0usize;
     map_nodes::<N, T>(tree, |path, node| {
-        let key = key.fold_in(count)?;
-        count += 1;
-        descend(&path.stack_axes().collect::<Vec<_>>(), node, &key, &mut |node, key| f(path, node, key))
+        let key = key.fold_in(node_index)?;
+        node_index += 1;
+        vmap_over_stacks(&path.stack_axes().collect::<Vec<_>>(), node, &key, &mut |node, key| f(path, node, key))
     })
 }

@@ -1,4 +1,4 @@
-//! Branches and loops that depend on values.
+//! Control flow that depends on array values: `cond`, `switch` and `while_loop`.
 
 use super::leaves::{PendingTree, fused_tree, leaves_like, owned_leaves, with_leaves};
 use crate::dtype::DType;
@@ -8,10 +8,11 @@ use crate::origin::Origin;
 use crate::trace::{self, NamedArray};
 use crate::tree::Tree;
 
-/// The result of `if_true` if `predicate`, a boolean scalar, is true, and that of `if_false` otherwise.
+/// Returns the result of `if_true` if the boolean scalar `predicate` is true, and the result of `if_false` otherwise,
+/// like `jax.lax.cond`.
 ///
-/// Both are traced, and must give the same structure, dtypes and axes. Only one runs, and the other
-/// leaves no NaN in a gradient. Under [`vmap`](crate::vmap), each entry takes its own branch.
+/// Both branches are traced, but only one runs, and the other cannot put a NaN into a gradient. Under
+/// [`vmap`](crate::vmap), each entry of the batch takes its own branch.
 ///
 /// ```
 /// # use axtree::{cond, prelude::*};
@@ -19,6 +20,10 @@ use crate::tree::Tree;
 /// assert_eq!(grad(&NamedArray::scalar(-4.0f32), root)?.item::<f32>()?, 3.0);
 /// # Ok::<(), axtree::Error>(())
 /// ```
+///
+/// # Errors
+/// Fails if `predicate` is not a boolean scalar, if either branch fails while it is traced, or if the results of the
+/// branches differ in structure, dtypes or axes.
 #[track_caller]
 pub fn cond<T: Tree>(
     predicate: &NamedArray,
@@ -28,12 +33,15 @@ pub fn cond<T: Tree>(
     let _origin = Origin::enter_caller();
     check_predicate("cond", predicate)?;
     let branches: [Box<dyn FnOnce() -> Result<T>>; 2] = [Box::new(if_true), Box::new(if_false)];
-    fused_tree(|| choose("cond", &(!predicate)?.convert(DType::I32)?, branches.into_iter().map(|branch| branch())))
+    fused_tree(|| {
+        trace_branches("cond", &(!predicate)?.convert(DType::I32)?, branches.into_iter().map(|branch| branch()))
+    })
 }
 
-/// The result of `branch(index)`, for an integer scalar `index`, which is clamped to `0..count`.
+/// Returns the result of `branch(index)`, like `jax.lax.switch`. `index` is an integer scalar, and is clamped to
+/// `0..count`.
 ///
-/// `branch` is traced once for each number. All else is as in [`cond`].
+/// `branch` is traced once for each number in `0..count`. Gradients and `vmap` work as they do for [`cond`].
 ///
 /// ```
 /// # use axtree::{prelude::*, switch};
@@ -41,6 +49,10 @@ pub fn cond<T: Tree>(
 /// assert_eq!(switch(&NamedArray::scalar(2), 3, |branch| functions[branch](&x))?.item::<f32>()?, 16.0);
 /// # Ok::<(), axtree::Error>(())
 /// ```
+///
+/// # Errors
+/// Fails if `index` is not an integer scalar, if `count` is zero or above `i32::MAX`, if a branch fails while it is
+/// traced, or if the results of the branches differ in structure, dtypes or axes.
 #[track_caller]
 pub fn switch<T: Tree>(index: &NamedArray, count: usize, branch: impl FnMut(usize) -> Result<T>) -> Result<T> {
     let _origin = Origin::enter_caller();
@@ -53,33 +65,32 @@ pub fn switch<T: Tree>(index: &NamedArray, count: usize, branch: impl FnMut(usiz
     );
     ensure!((1..=i32::MAX as usize).contains(&count), InvalidArgument, "switch: cannot choose among {count} branches");
     fused_tree(|| {
-        let last = index.dtype().integer_range().1.min(count as i128 - 1) as usize;
-        let index = index.with(Binary::Max, 0)?.with(Binary::Min, last)?.convert(DType::I32)?;
-        choose("switch", &index, (0..count).map(branch))
+        let max_index = index.dtype().integer_range().1.min(count as i128 - 1) as usize;
+        let index = index.with(Binary::Max, 0)?.with(Binary::Min, max_index)?.convert(DType::I32)?;
+        trace_branches("switch", &index, (0..count).map(branch))
     })
 }
 
-/// Each step of `branches` traces one.
-fn choose<T: Tree>(
-    name: &str,
+/// Traces all branches, and selects one by `index`. `branches` must be lazy: each call of `next` traces one branch.
+fn trace_branches<T: Tree>(
+    operation: &str,
     index: &NamedArray,
     mut branches: impl ExactSizeIterator<Item = Result<T>>,
 ) -> Result<T> {
-    let mut first = PendingTree::new();
+    let mut first_result = PendingTree::new();
     let leaves = trace::switch(index, branches.len(), |number| match branches.next().transpose()? {
-        Some(result) if number == 0 => first.hold(result),
-        Some(result) => leaves_like(first.tree()?, &result)
-            .map_err(|error| error.context(format_args!("{name}: the branches give different results"))),
+        Some(result) if number == 0 => first_result.hold(result),
+        Some(result) => leaves_like(first_result.tree()?, &result)
+            .map_err(|error| error.context(format_args!("{operation}: the branches give different results"))),
         None => Ok(Vec::new()),
     })?;
-    first.finish(leaves)
+    first_result.finish(leaves)
 }
 
-/// Passes `state` through `step` for as long as `predicate` gives a true scalar, in one XLA loop.
+/// Applies `step` to `state` repeatedly while `predicate` returns true, in one XLA loop, like `jax.lax.while_loop`.
 ///
-/// `step` must keep the state's structure, dtypes and axes. Under [`vmap`](crate::vmap), each entry
-/// stops by itself. The loop has a [`jvp`](crate::jvp), but a [`grad`](crate::grad) through it is an
-/// error: use [`scan`](crate::scan) for that.
+/// Under [`vmap`](crate::vmap), each entry of the batch stops independently. The loop supports [`jvp`](crate::jvp) but
+/// not [`grad`](crate::grad): use [`scan`](crate::scan) if you need a reverse-mode gradient.
 ///
 /// ```
 /// # use axtree::{prelude::*, while_loop};
@@ -87,6 +98,10 @@ fn choose<T: Tree>(
 /// assert_eq!(power.item::<i32>()?, 243);
 /// # Ok::<(), axtree::Error>(())
 /// ```
+///
+/// # Errors
+/// Fails if either function fails while it is traced, if `predicate` does not return a boolean scalar, or if `step`
+/// changes the structure, dtypes or axes of the state.
 #[track_caller]
 pub fn while_loop<T: Tree>(
     state: &T,
@@ -95,8 +110,8 @@ pub fn while_loop<T: Tree>(
 ) -> Result<T> {
     let _origin = Origin::enter_caller();
     let condition = |leaves| {
-        let goes_on = predicate(&with_leaves(state, leaves)?)?;
-        check_predicate("while_loop", &goes_on).map(|()| goes_on)
+        let should_continue = predicate(&with_leaves(state, leaves)?)?;
+        check_predicate("while_loop", &should_continue).map(|()| should_continue)
     };
     let body = |leaves| {
         let next = step(&with_leaves(state, leaves)?)?;
@@ -105,13 +120,13 @@ pub fn while_loop<T: Tree>(
     with_leaves(state, trace::while_loop(&owned_leaves(state)?, condition, body)?)
 }
 
-fn check_predicate(name: &str, predicate: &NamedArray) -> Result<()> {
+fn check_predicate(operation: &str, predicate: &NamedArray) -> Result<()> {
     let ty = predicate.ty();
-    ensure!(ty.dtype() == DType::Bool, DType, "{name}: the predicate must be a boolean, not {ty}");
+    ensure!(ty.dtype() == DType::Bool, DType, "{operation}: the predicate must be a boolean, not {ty}");
     ensure!(
         ty.axes().is_empty(),
         Axis,
-        "{name}: the predicate must be a scalar, not {ty}; use `any` or `all`, or `vmap` to decide for each entry"
+        "{operation}: the predicate must be a scalar, not {ty}; use `any` or `all`, or `vmap` to decide for each entry"
     );
     Ok(())
 }

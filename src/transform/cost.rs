@@ -1,4 +1,4 @@
-//! What a call of a compiled program takes.
+//! The resources that one call of a compiled program needs.
 
 use std::fmt;
 
@@ -6,29 +6,32 @@ use crate::ir::Graph;
 use crate::pjrt::{Collective, Statistics};
 use crate::tree::human_bytes;
 
-/// The memory, arithmetic and communication of one call, from [`Lowered::cost`](crate::Lowered::cost) or
-/// [`Lowered::cost_for`](crate::Lowered::cost_for). It prints as a short table.
+/// The memory, arithmetic and communication of one call, from [`Lowered::cost`](crate::Lowered::cost) (which has an
+/// example) or [`Lowered::cost_for`](crate::Lowered::cost_for). It prints as a short table.
 ///
-/// The bytes are those on each device, as XLA's compiler has laid them out.
+/// All byte counts are per device, for the layouts that XLA's compiler chose.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Cost {
-    /// The arguments that the program reads or replaces.
+    /// The bytes of the arguments that the program reads or updates.
     pub argument_bytes: u64,
-    /// The results, but for those that take the memory of a `&mut` argument.
+    /// The bytes of the results, except those that reuse the donated buffer of a `&mut` argument.
     pub result_bytes: u64,
-    /// All else that the program holds while it runs.
+    /// The bytes of all other buffers that the program needs while it runs.
     pub temporary_bytes: u64,
-    /// The program itself.
+    /// The bytes of the compiled code.
     pub code_bytes: u64,
-    /// The floating-point operations of all devices together, in the program as it was traced.
+    /// The floating-point operations summed over all devices. They are counted in the traced program, before XLA
+    /// optimizes it:
     ///
-    /// A product or convolution counts two for each term, and attention its products for the keys that a causal mask
-    /// and a window leave. A decomposition has its textbook count. Other arithmetic counts one for each element, and
-    /// comparing, converting and moving count nothing. A scan counts all its steps, a `while_loop` one step, and a
-    /// condition its costliest branch. What a gradient computes again counts again.
+    /// - A matrix product or a convolution counts two for each multiply-add.
+    /// - Attention counts its products only for the keys that a causal mask and a sliding window leave visible.
+    /// - A matrix decomposition has its textbook count.
+    /// - Other arithmetic counts one for each element. Comparisons, casts and data movement count nothing.
+    /// - A `scan` counts all its iterations, a `while_loop` one iteration, and a `cond` its most expensive branch.
+    /// - Rematerialized values are counted each time they are computed.
     pub flops: f64,
-    /// What the devices exchange, by kind.
+    /// The communication between devices, with one entry for each kind of collective.
     pub collectives: Vec<Collective>,
 }
 
@@ -44,7 +47,7 @@ impl Cost {
         }
     }
 
-    /// All the bytes that each device needs.
+    /// The total bytes that each device needs: the sum of arguments, results, temporaries and code.
     pub fn memory(&self) -> u64 {
         self.argument_bytes + self.result_bytes + self.temporary_bytes + self.code_bytes
     }

@@ -1,12 +1,14 @@
-//! Tracing for shapes alone.
+//! Tracing a function only to learn the shapes of its results.
 
 use crate::error::Result;
 use crate::origin::Origin;
 use crate::trace::Trace;
 use crate::tree::{Tree, shapes};
 
-/// The shapes of what `f` returns, as a tree of placeholders. Nothing is computed or allocated on a
-/// device. State from outside that `f` updates through a `&mut` keeps its values.
+/// Returns the tree that `f` would return, with placeholders for leaves, like `jax.eval_shape`. A placeholder has a
+/// dtype and axes but no values. Nothing is computed, and no device memory is allocated.
+///
+/// If `f` updates state from outside through a `&mut`, as an optimizer step does, that state keeps its values.
 ///
 /// ```
 /// # use axtree::prelude::*;

@@ -6,25 +6,37 @@ use crate::origin::Origin;
 use crate::trace::{Closure, NamedArray, Trace, fused, pull_back};
 use crate::tree::Tree;
 
-/// The gradient of `f`, which gives a float scalar, at `tree`.
+/// Returns the gradient of `f` with respect to `tree`, as a tree of the same type. Unlike `jax.grad`, it evaluates the
+/// gradient directly instead of returning a function.
 ///
-/// The result is a tree like `tree`. Integer, boolean and key leaves get zeros of their own dtype.
-/// To differentiate by only some leaves, pass a [`Part`](crate::Part) and
-/// [`combine`](crate::combine) it with the rest inside `f`; arrays that `f` captures get no gradient.
+/// Integer, boolean and key leaves get zeros of their own dtype. Arrays that `f` captures are treated as constants. To
+/// differentiate with respect to only some leaves, pass a [`Part`](crate::Part), and [`combine`](crate::combine) it
+/// with the other part inside `f`.
 ///
 /// ```
-/// # use axtree::prelude::*;
+/// # use axtree::{prelude::*, value_and_grad_with_aux};
 /// let x = NamedArray::from_slice(&[1.0f32, 3.0], [("i", 2)])?;
-/// assert_eq!(grad(&x, |x| x.square()?.sum(..))?.to_vec::<f32>()?, [2.0, 6.0]);
+/// let loss = |x: &NamedArray| x.square()?.sum(..);
+/// assert_eq!(grad(&x, loss)?.to_vec::<f32>()?, [2.0, 6.0]);
+///
+/// let (value, gradient) = value_and_grad(&x, loss)?;
+/// assert_eq!((value.item::<f32>()?, gradient.to_vec::<f32>()?), (10.0, vec![2.0, 6.0]));
+///
+/// let ((_value, largest), _gradient) = value_and_grad_with_aux(&x, |x| Ok((loss(x)?, x.max(..)?)))?;
+/// assert_eq!(largest.item::<f32>()?, 3.0);
 /// # Ok::<(), axtree::Error>(())
 /// ```
+///
+/// # Errors
+/// Fails if `f` fails or does not return a float scalar. It also fails if the gradient has to pass through a
+/// [`while_loop`](crate::while_loop), or into an array that a [`custom_vjp`](crate::custom_vjp) captures.
 #[track_caller]
 pub fn grad<T: Tree>(tree: &T, f: impl FnOnce(&T) -> Result<NamedArray>) -> Result<T> {
     let _origin = Origin::enter_caller();
     fused_tree(|| Ok(value_and_grad(tree, f)?.1))
 }
 
-/// The value of `f`, and its [`grad`].
+/// Returns both the value of `f` and its gradient. See the example and the errors of [`grad`].
 #[track_caller]
 pub fn value_and_grad<T: Tree>(tree: &T, f: impl FnOnce(&T) -> Result<NamedArray>) -> Result<(NamedArray, T)> {
     let _origin = Origin::enter_caller();
@@ -32,7 +44,8 @@ pub fn value_and_grad<T: Tree>(tree: &T, f: impl FnOnce(&T) -> Result<NamedArray
     Ok((value, gradient))
 }
 
-/// As [`value_and_grad`], for a function that also gives a tree that is not differentiated.
+/// Like [`value_and_grad`], but `f` also returns an auxiliary tree, such as metrics, which is not differentiated. This
+/// is `has_aux=True` in JAX. See the example and the errors of [`grad`].
 #[track_caller]
 pub fn value_and_grad_with_aux<T: Tree, A: Tree>(
     tree: &T,
@@ -40,10 +53,11 @@ pub fn value_and_grad_with_aux<T: Tree, A: Tree>(
 ) -> Result<((NamedArray, A), T)> {
     let _origin = Origin::enter_caller();
     let (leaves, mut aux) = (owned_leaves(tree)?, PendingTree::new());
-    // The gradients, then the value, then the auxiliary leaves.
+    // One flat list: the gradients, then the value, then the auxiliary leaves.
     let mut arrays = fused(|| {
         let trace = Trace::begin()?;
-        let (value, extra) = f(&with_leaves(tree, leaves.iter().map(|leaf| trace.input(leaf.ty().clone())))?)?;
+        let tracers = leaves.iter().map(|leaf| trace.input(leaf.ty().clone()));
+        let (value, aux_tree) = f(&with_leaves(tree, tracers)?)?;
         ensure!(value.dtype().is_float(), DType, "grad: the function must give a float, not {}", value.ty());
         ensure!(
             value.axes().is_empty(),
@@ -51,11 +65,11 @@ pub fn value_and_grad_with_aux<T: Tree, A: Tree>(
             "grad: the function must give a scalar, not {}; take its sum or mean",
             value.ty()
         );
-        let extra = aux.hold(extra)?;
-        let Closure { graph, captured } = trace.finish([&value].into_iter().chain(&extra))?;
-        let wanted: Vec<bool> = leaves.iter().map(|leaf| leaf.dtype().is_float()).collect();
+        let aux_leaves = aux.hold(aux_tree)?;
+        let Closure { graph, captured } = trace.finish([&value].into_iter().chain(&aux_leaves))?;
+        let is_differentiable: Vec<bool> = leaves.iter().map(|leaf| leaf.dtype().is_float()).collect();
         let inputs = [&leaves[..], &captured].concat();
-        let (outputs, gradients) = pull_back(&graph, &inputs, &wanted, vec![Some(value.constant(1)?)])?;
+        let (outputs, gradients) = pull_back(&graph, &inputs, &is_differentiable, vec![Some(value.constant(1)?)])?;
         let or_zeros = |(gradient, leaf): (Option<NamedArray>, &NamedArray)| {
             gradient.map_or_else(|| NamedArray::cleared(leaf.ty()), Ok)
         };

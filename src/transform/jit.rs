@@ -1,4 +1,4 @@
-//! Compiling a function of trees once for each signature of its arguments.
+//! `jit`: tracing and compiling a function of trees once for each signature of its arguments.
 
 use std::any::Any;
 use std::fmt;
@@ -7,9 +7,9 @@ use std::sync::{Arc, Mutex, PoisonError, RwLock};
 
 use smallvec::SmallVec;
 
-use super::claims::Claims;
 use super::leaves::owned_leaves;
 use super::lowered::Lowered;
+use super::trace_locks::TraceLocks;
 use crate::effects::{Watch, current_checks, instrument, is_watched};
 use crate::error::{Result, err};
 use crate::exec::Program;
@@ -20,13 +20,14 @@ use crate::tree::{
     Likeness, Signature, Tree, check_depth, each_leaf_mut, fill, leaves_mut, may_replace, shapes, tree_leaves,
 };
 
-/// How many signatures one function remembers.
-const MOST_ENTRIES: usize = 256;
+/// How many signatures one function caches. Beyond that, the oldest is evicted.
+const MAX_CACHED_SIGNATURES: usize = 256;
 
-pub(super) type Body<'f> = Box<dyn Fn(&mut [Box<dyn Tree>]) -> Result<Box<dyn Tree>> + Send + Sync + 'f>;
+/// The user's function, with the types of its arguments and result erased.
+pub(super) type ErasedBody<'f> = Box<dyn Fn(&mut [Box<dyn Tree>]) -> Result<Box<dyn Tree>> + Send + Sync + 'f>;
 
-/// A function that [`jit`] takes: up to six arguments, each `&T` or `&mut T` of a tree, and a
-/// `Result` of a tree.
+/// A function that [`jit`] accepts. It takes up to six arguments, each a `&T` or `&mut T` where `T` is a tree, and
+/// returns a `Result` of a tree.
 #[diagnostic::on_unimplemented(
     message = "`jit` cannot take this function",
     note = "write the type of each argument, as `&T` or `&mut T` where `T: Tree`, and return `Result<impl Tree>`",
@@ -37,14 +38,15 @@ impl<'f, S, F: sealed::IntoBody<'f, S>> JitFn<'f, S> for F {}
 
 pub(super) mod sealed {
     pub trait IntoBody<'f, S> {
-        fn into_body(self) -> super::Body<'f>;
+        fn into_body(self) -> super::ErasedBody<'f>;
     }
 }
 
-/// Compiles `f` into one XLA program, on its first call with each signature of arguments.
+/// Wraps `f` so that it runs as one XLA program, like `jax.jit`. The function is traced and compiled on the first call
+/// with each *signature*: the structure, static fields, axes and dtypes of the arguments.
 ///
-/// A `&mut` argument is updated in place: XLA reuses the memory of each of its leaves that nothing
-/// else holds. A `&` argument is kept. If the call returns an error, no argument has changed.
+/// A `&mut` argument is updated in place, and the buffer of each of its leaves is donated unless another array shares
+/// it. A `&` argument is never donated. If a call returns an error, no argument has changed.
 ///
 /// ```
 /// # use axtree::prelude::*;
@@ -55,41 +57,61 @@ pub(super) mod sealed {
 /// let mut w = NamedArray::ones([("embed", 4)], DType::F32)?;
 /// step.call(&mut w, &NamedArray::scalar(0.5f32))?;
 /// assert_eq!(step.call(&mut w, &NamedArray::scalar(0.25f32))?.item::<f32>()?, 1.5);
-/// assert_eq!(step.traces(), 1);
+/// assert_eq!((step.traces(), step.retrace_reason()), (1, None));
+///
+/// // A new shape is a new signature.
+/// step.call(&mut NamedArray::ones([("embed", 2)], DType::F32)?, &NamedArray::scalar(0.5f32))?;
+/// assert_eq!(step.traces(), 2);
+/// assert_eq!(step.retrace_reason().unwrap(), "at `0`: f32[embed=4] became f32[embed=2]");
 /// # Ok::<(), axtree::Error>(())
 /// ```
 ///
-/// `f` runs only while it is traced, so its other effects happen once, and what it captures is
-/// fixed then. Inside another transform, it is traced in line.
+/// `f` itself runs only during tracing. Its side effects therefore happen once for each trace, and the values that it
+/// captures are fixed at that point. Inside another transform, the call is inlined into the outer trace.
 pub fn jit<'f, S>(f: impl JitFn<'f, S>) -> Jit<'f, S> {
-    let function = Function {
+    let function = ErasedJit {
         body: f.into_body(),
-        entries: RwLock::default(),
+        cache: RwLock::default(),
         history: Mutex::default(),
-        claims: Claims::default(),
+        trace_locks: TraceLocks::default(),
     };
     Jit { function, signature: PhantomData }
 }
 
-/// A compiled function. `S` spells its signature, as in `Jit<'static, fn(&mut Lm, &Batch) -> NamedArray>`.
+/// A function wrapped by [`jit`], with its cache of compiled programs. Threads can share it.
 ///
-/// For each signature it has `call`, which takes the function's arguments, and `lower`, which takes
-/// them all by `&`. Threads can share it.
+/// `S` is the type of the function, written as a function pointer without the `Result`, as in
+/// `Jit<'static, fn(&mut Lm, &Batch) -> NamedArray>`. For every such type there is a `call` method, which takes the
+/// function's arguments, and a `lower` method, which takes them all by `&`.
+///
+/// # Errors
+/// `call` fails in these cases, and leaves its arguments unchanged:
+///
+/// - The function returns an error while it is traced.
+/// - An argument has no values (a placeholder, or a tracer that escaped its trace), or the arguments are on
+///   incompatible devices.
+/// - A static field is not equal to itself.
+/// - XLA cannot compile or launch the program, for example for lack of memory.
+/// - A check from [`debug`](crate::debug) fails.
+/// - Inside another transform, a `&mut` argument comes from outside that transform.
 pub struct Jit<'f, S> {
-    pub(super) function: Function<'f>,
+    pub(super) function: ErasedJit<'f>,
     signature: PhantomData<S>,
 }
 
 impl<S> Jit<'_, S> {
-    /// How many times the function has been traced for a call.
+    /// How many times `call` has traced the function. See the example of [`jit`].
     pub fn traces(&self) -> usize {
         self.function.history.lock().unwrap_or_else(PoisonError::into_inner).traces
     }
 
-    /// What changed in the arguments when the function was last traced again: the path (led by the
-    /// argument's position, if there are several), and the old and new axes, dtype or static value.
+    /// Explains the most recent retrace, or returns `None` if there has been none. See the example of [`jit`].
+    ///
+    /// The text gives the path that changed, and its old and new axes, dtype or static value. If the function has
+    /// several arguments, the path starts with the argument's index. A change of precision or of debug checks is
+    /// reported too.
     pub fn retrace_reason(&self) -> Option<String> {
-        self.function.history.lock().unwrap_or_else(PoisonError::into_inner).reason.clone()
+        self.function.history.lock().unwrap_or_else(PoisonError::into_inner).retrace_reason.clone()
     }
 }
 
@@ -99,55 +121,80 @@ impl<S> fmt::Debug for Jit<'_, S> {
     }
 }
 
+/// An argument of a call: `Borrowed` for a `&T`, and `Updated` for a `&mut T`.
 pub(super) enum JitArgument<'a> {
-    Kept(&'a dyn Tree),
+    Borrowed(&'a dyn Tree),
     Updated(&'a mut dyn Tree),
 }
 
 impl JitArgument<'_> {
     fn tree(&self) -> &dyn Tree {
         match self {
-            Self::Kept(tree) => *tree,
+            Self::Borrowed(tree) => *tree,
             Self::Updated(tree) => *tree,
         }
     }
 }
 
-/// All of a [`Jit`] that does not depend on its types.
-pub(super) struct Function<'f> {
-    body: Body<'f>,
-    /// Oldest first.
-    entries: RwLock<Vec<Arc<TracedProgram>>>,
-    history: Mutex<History>,
-    claims: Claims,
+/// The part of a [`Jit`] that does not depend on the function's types, so that Rust compiles it only once.
+pub(super) struct ErasedJit<'f> {
+    body: ErasedBody<'f>,
+    /// One program for each signature, oldest first.
+    cache: RwLock<Vec<Arc<TracedProgram>>>,
+    history: Mutex<TraceHistory>,
+    trace_locks: TraceLocks,
 }
 
+/// The data behind [`Jit::traces`] and [`Jit::retrace_reason`].
 #[derive(Default)]
-struct History {
+struct TraceHistory {
     traces: usize,
-    reason: Option<String>,
+    retrace_reason: Option<String>,
 }
 
+/// A cached program. Its first three fields are the cache key.
 struct TracedProgram {
     signature: Arc<Signature>,
     precision: Precision,
     checks: Checks,
     program: Program,
-    outline: TreeInterface,
+    interface: TreeInterface,
 }
 
-/// How a program's inputs and outputs make trees. The result's leaves come first among the
-/// outputs, then those of each updated argument.
+impl TracedProgram {
+    /// Describes the first difference between the cache keys of `self` and `newer`.
+    fn describe_change(&self, newer: &Self) -> Option<String> {
+        if let Some((path, old, new)) = self.signature.difference(&newer.signature, Likeness::Exact) {
+            let reason = match path.to_string() {
+                root if root.is_empty() => format!("{old} became {new}"),
+                path => format!("at `{path}`: {old} became {new}"),
+            };
+            tracing::debug!(%reason, "traced a function again");
+            Some(reason)
+        } else if self.precision != newer.precision {
+            Some(format!("the precision {:?} became {:?}", self.precision, newer.precision))
+        } else if self.checks != newer.checks {
+            Some(format!("the checks {:?} became {:?}", self.checks, newer.checks))
+        } else {
+            None
+        }
+    }
+}
+
+/// How the flat inputs and outputs of a program correspond to trees. The outputs are the leaves of the result, followed
+/// by the leaves of each `&mut` argument.
 struct TreeInterface {
+    /// The arrays that the function captured. They are passed after the leaves of the arguments.
     captured: Vec<NamedArray>,
+    /// The result, with placeholders for leaves.
     result: Box<dyn Tree>,
-    /// For each argument, its new shapes if the function changes more than its values.
-    reshaped: Vec<Option<Box<dyn Tree>>>,
-    /// If it prints or checks: the meaning of the outputs after those.
+    /// For each argument, a template of its new structure, if the function changes more than the values of its leaves.
+    new_structures: Vec<Option<Box<dyn Tree>>>,
+    /// If the program prints or checks values, this decodes the extra outputs that follow the others.
     watch: Option<Watch>,
 }
 
-impl Function<'_> {
+impl ErasedJit<'_> {
     pub fn call<R: Tree>(&self, args: &mut [JitArgument<'_>]) -> Result<R> {
         let result: Box<dyn Any> = if is_tracing() { self.inline(args)? } else { self.run(args)? };
         result.downcast().map(|result| *result).map_err(|_| err!(Structure, "jit: the result has another type"))
@@ -157,11 +204,12 @@ impl Function<'_> {
         Ok(self.trace(trees, updated)?.0)
     }
 
+    /// Calls the function directly, inside the trace that is already open.
     fn inline(&self, args: &mut [JitArgument<'_>]) -> Result<Box<dyn Tree>> {
         let _nesting = Nesting::enter()?;
         let mut copies = copies_of(args.iter().map(JitArgument::tree))?;
         let result = (self.body)(&mut copies)?;
-        // All are checked before any is replaced, so that an error changes nothing.
+        // Check every argument before replacing any, so that an error changes nothing.
         let mut replaced = Vec::new();
         for (arg, copy) in args.iter_mut().zip(copies) {
             if let JitArgument::Updated(tree) = arg
@@ -174,39 +222,40 @@ impl Function<'_> {
         Ok(result)
     }
 
+    /// Looks up or traces the program for `args`, runs it, and writes the updated arguments back.
     fn run(&self, args: &mut [JitArgument<'_>]) -> Result<Box<dyn Tree>> {
         for arg in args.iter_mut() {
             if let JitArgument::Updated(tree) = arg {
-                // A tree may share its leaves with another, as through an `Arc`. Mutable access makes it take
-                // handles of its own, and then the memory is seen to have two holders, and is not donated.
+                // A tree may share its leaves with another tree through an `Arc`. Visiting it mutably makes it clone
+                // those leaves. Their buffers then visibly have two owners, and are not donated.
                 each_leaf_mut(*tree, |_| Ok(()))?;
             }
         }
-        let (entry, outputs) = {
+        let (traced, outputs) = {
             let trees: SmallVec<[&dyn Tree; 6]> = args.iter().map(JitArgument::tree).collect();
             let (mut inputs, checks) = (Vec::new(), current_checks()?);
-            let entry = match self.find(&trees, checks, &mut inputs) {
-                Some(entry) => entry,
+            let traced = match self.find_cached(&trees, checks, &mut inputs) {
+                Some(traced) => traced,
                 None => {
                     let updated: Vec<bool> = args.iter().map(|arg| matches!(arg, JitArgument::Updated(_))).collect();
-                    self.add(&trees, &updated, checks, &mut inputs)?
+                    self.trace_and_cache(&trees, &updated, checks, &mut inputs)?
                 }
             };
             let mut inputs: Vec<&NamedArray> = inputs;
-            inputs.extend(&entry.outline.captured);
-            let outputs: Vec<NamedArray> = match &entry.outline.watch {
-                Some(watch) => run_watched(&entry.program, watch, &inputs)?,
-                None => run_program(&entry.program, &inputs)?,
+            inputs.extend(&traced.interface.captured);
+            let outputs: Vec<NamedArray> = match &traced.interface.watch {
+                Some(watch) => run_watched(&traced.program, watch, &inputs)?,
+                None => run_program(&traced.program, &inputs)?,
             };
-            (entry.clone(), outputs)
+            (traced.clone(), outputs)
         };
         let mut outputs = outputs.into_iter();
-        let mut result = entry.outline.result.clone();
+        let mut result = traced.interface.result.clone();
         fill(&mut *result, &mut outputs)?;
-        for (arg, reshaped) in args.iter_mut().zip(&entry.outline.reshaped) {
+        for (arg, new_structure) in args.iter_mut().zip(&traced.interface.new_structures) {
             if let JitArgument::Updated(tree) = arg {
-                if let Some(shapes) = reshaped {
-                    tree.swap_node(&mut *shapes.clone());
+                if let Some(template) = new_structure {
+                    tree.swap_node(&mut *template.clone());
                 }
                 fill(*tree, &mut outputs)?;
             }
@@ -214,23 +263,24 @@ impl Function<'_> {
         Ok(result)
     }
 
-    /// The entry for these arguments, whose leaves are put in `inputs`.
-    fn find<'t>(
+    /// Returns the cached program for these arguments, if there is one, and collects their leaves in `inputs`.
+    fn find_cached<'t>(
         &self,
         trees: &[&'t dyn Tree],
         checks: Checks,
         inputs: &mut Vec<&'t NamedArray>,
     ) -> Option<Arc<TracedProgram>> {
-        let entries = self.entries.read().unwrap_or_else(PoisonError::into_inner);
-        let matches = |entry: &&Arc<TracedProgram>| {
+        let cache = self.cache.read().unwrap_or_else(PoisonError::into_inner);
+        let matches = |traced: &&Arc<TracedProgram>| {
             inputs.clear();
-            (entry.precision, entry.checks) == (current_precision(), checks)
-                && entry.signature.matches(trees, Likeness::Exact, inputs)
+            (traced.precision, traced.checks) == (current_precision(), checks)
+                && traced.signature.matches(trees, Likeness::Exact, inputs)
         };
-        entries.iter().rev().find(matches).cloned()
+        cache.iter().rev().find(matches).cloned()
     }
 
-    fn add<'t>(
+    /// Traces the function for a new signature, caches the program, and collects the leaves of `trees` in `inputs`.
+    fn trace_and_cache<'t>(
         &self,
         trees: &[&'t dyn Tree],
         updated: &[bool],
@@ -238,39 +288,30 @@ impl Function<'_> {
         inputs: &mut Vec<&'t NamedArray>,
     ) -> Result<Arc<TracedProgram>> {
         let signature = Arc::new(Signature::of(trees)?);
-        let _claim = self.claims.claim(&signature);
-        if let Some(entry) = self.find(trees, checks, inputs) {
-            return Ok(entry);
+        let _lock = self.trace_locks.lock(&signature);
+        // Another thread may have traced this signature while this one waited for the lock.
+        if let Some(traced) = self.find_cached(trees, checks, inputs) {
+            return Ok(traced);
         }
-        let (Lowered { program, .. }, outline) = self.trace(trees, updated)?;
-        let entry = Arc::new(TracedProgram { signature, precision: current_precision(), checks, program, outline });
+        let (Lowered { program, .. }, interface) = self.trace(trees, updated)?;
+        let traced = Arc::new(TracedProgram { signature, precision: current_precision(), checks, program, interface });
         inputs.clear();
         trees.iter().try_for_each(|&tree| tree_leaves(tree).map(|leaves| inputs.extend(leaves)))?;
 
-        let mut entries = self.entries.write().unwrap_or_else(PoisonError::into_inner);
+        let mut cache = self.cache.write().unwrap_or_else(PoisonError::into_inner);
         let mut history = self.history.lock().unwrap_or_else(PoisonError::into_inner);
         history.traces += 1;
-        if let Some((path, old, new)) =
-            entries.last().and_then(|last| last.signature.difference(&entry.signature, Likeness::Exact))
-        {
-            let reason = match path.to_string() {
-                root if root.is_empty() => format!("{old} became {new}"),
-                path => format!("at `{path}`: {old} became {new}"),
-            };
-            tracing::debug!(%reason, "traced a function again");
-            history.reason = Some(reason);
-        } else if let Some(last) = entries.last().filter(|last| last.precision != entry.precision) {
-            history.reason = Some(format!("the precision {:?} became {:?}", last.precision, entry.precision));
-        } else if let Some(last) = entries.last().filter(|last| last.checks != checks) {
-            history.reason = Some(format!("the checks {:?} became {checks:?}", last.checks));
+        if let Some(reason) = cache.last().and_then(|previous| previous.describe_change(&traced)) {
+            history.retrace_reason = Some(reason);
         }
-        if entries.len() == MOST_ENTRIES {
-            entries.remove(0);
+        if cache.len() == MAX_CACHED_SIGNATURES {
+            cache.remove(0);
         }
-        entries.push(entry.clone());
-        Ok(entry)
+        cache.push(traced.clone());
+        Ok(traced)
     }
 
+    /// Traces the function on tracers shaped like `trees`. `updated` says which of the arguments are `&mut`.
     fn trace(&self, trees: &[&dyn Tree], updated: &[bool]) -> Result<(Lowered, TreeInterface)> {
         let trace = Trace::begin_inlining_scalars()?;
         let mut copies = copies_of(trees.iter().copied())?;
@@ -283,45 +324,49 @@ impl Function<'_> {
                 Ok(())
             })?;
         }
-        let inputs: rustc_hash::FxHashMap<_, usize> = input_paths.iter().cloned().zip(0..).collect();
+        let input_by_path: rustc_hash::FxHashMap<_, usize> = input_paths.iter().cloned().zip(0..).collect();
         let mut result = (self.body)(&mut copies)?;
 
         let mut outputs = owned_leaves(&*result)?;
-        let (mut donations, mut reshaped) = (Vec::new(), vec![None; trees.len()]);
+        let (mut donations, mut new_structures) = (Vec::new(), vec![None; trees.len()]);
         for (arg, mut copy) in copies.into_iter().enumerate().filter(|(arg, _)| updated[*arg]) {
             leaves_mut(&mut *copy, |path, leaf| {
-                donations.extend(inputs.get(&(arg, path.clone())).map(|&input| (input, outputs.len())));
+                // An updated leaf may reuse the buffer of the input at the same path.
+                if let Some(&input) = input_by_path.get(&(arg, path.clone())) {
+                    donations.push((input, outputs.len()));
+                }
                 outputs.push(leaf.clone());
                 leaf.forget_values();
                 Ok(())
             })?;
             if Signature::of(&[&*copy])? != Signature::of(&trees[arg..=arg])? {
-                reshaped[arg] = Some(copy);
+                new_structures[arg] = Some(copy);
             }
         }
         shapes(&mut *result)?;
         let Closure { mut graph, captured } = trace.finish(&outputs)?;
-        let describe = |input: usize| match input_paths.get(input).map(|(arg, path)| (arg, path.to_string())) {
+        let describe_input = |input: usize| match input_paths.get(input).map(|(arg, path)| (arg, path.to_string())) {
             Some((arg, root)) if root.is_empty() => format!("argument {arg}"),
             Some((arg, path)) => format!("`{path}` of argument {arg}"),
             None => "a captured array".into(),
         };
         let mut watch = None;
         if is_watched(&graph)? {
-            (graph, watch) = instrument(graph, &describe).map(|(graph, watch)| (graph, Some(watch)))?;
+            (graph, watch) = instrument(graph, &describe_input).map(|(graph, watch)| (graph, Some(watch)))?;
         }
-        // A fault is known only after the program has run, and must leave the arguments as they were.
+        // A failed check is detected only after the program has run, and must leave the arguments intact.
         if watch.as_ref().is_some_and(Watch::may_fail) {
             donations.clear();
         }
         placements.extend(captured.iter().map(NamedArray::placement));
         Ok((
             Lowered { program: Program::new(graph, &donations), placements },
-            TreeInterface { captured, result, reshaped, watch },
+            TreeInterface { captured, result, new_structures, watch },
         ))
     }
 }
 
+/// Clones each tree, after checking its depth.
 fn copies_of<'t>(trees: impl Iterator<Item = &'t dyn Tree>) -> Result<Vec<Box<dyn Tree>>> {
     trees.map(|tree| check_depth(tree).map(|()| dyn_clone::clone_box(tree))).collect()
 }

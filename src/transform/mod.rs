@@ -1,7 +1,7 @@
-//! Transforms of functions: trees go in and come out, and flat graphs do the work below.
+//! Function transforms. Each one flattens trees into lists of arrays, traces a graph over those, and rebuilds trees
+//! from the outputs.
 
 mod branch;
-mod claims;
 mod cost;
 mod derivatives;
 mod eval_shape;
@@ -13,6 +13,7 @@ mod lowered;
 mod remat;
 mod scan;
 mod scope;
+mod trace_locks;
 mod vmap;
 
 pub use branch::{cond, switch, while_loop};

@@ -1,12 +1,13 @@
-//! Names for parts of a program.
+//! Naming parts of a program for profiles and dumps.
 
 use crate::axis::Name;
 use crate::origin::Origin;
 
-/// Runs `f`, and puts `name` on the operations that it records, and on their gradients, for XLA's
-/// profiles and dumps. Scopes nest, as in `block/attention/dot_general`.
+/// Runs `f`, and labels the operations that it records and their gradients with `name`, like `jax.named_scope`. The
+/// labels appear in XLA's profiles and dumps. Scopes nest, as in `block/attention/dot_general`.
 ///
-/// Names do not change a program's identity: it is compiled once, under the names that it had first.
+/// Names are not part of the cache key. Programs that differ only in their names are compiled once, with the names of
+/// the first.
 ///
 /// ```
 /// # use axtree::{named_scope, prelude::*};

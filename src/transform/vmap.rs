@@ -1,4 +1,4 @@
-//! Mapping a function along an axis.
+//! Vectorizing a function over an axis.
 
 use super::leaves::{PendingTree, fused_tree, holes_with, holes_without, owned_leaves, with_leaves};
 use crate::axis::{Axis, Name};
@@ -7,10 +7,10 @@ use crate::origin::Origin;
 use crate::trace::{Closure, NamedArray, Trace, batch};
 use crate::tree::{Tree, common_axis};
 
-/// Applies `f` to each entry of `axis`, all at once, and stacks the results along it.
+/// Vectorizes `f` over the axis called `axis`, and stacks the results along that axis, like `jax.vmap`.
 ///
-/// `f` is called once, with the leaves of `tree` less that axis. Leaves that lack it, and arrays
-/// that `f` captures, are the same for all entries. For several arguments, pass a tuple.
+/// `f` is traced once, and receives `tree` with the axis removed from its leaves. Leaves without the axis, and arrays
+/// that `f` captures, are shared by all entries. To map over several arguments, pass a tuple.
 ///
 /// ```
 /// # use axtree::prelude::*;
@@ -18,6 +18,10 @@ use crate::tree::{Tree, common_axis};
 /// assert_eq!(vmap("batch", &x, |row| row.norm())?.to_vec::<f32>()?, [5.0, 13.0]);
 /// # Ok::<(), axtree::Error>(())
 /// ```
+///
+/// # Errors
+/// Fails if no leaf has the axis, if two leaves have different sizes for it, if `f` fails, or if a result of `f`
+/// already has the axis.
 #[track_caller]
 pub fn vmap<T: Tree, R: Tree>(axis: &str, tree: &T, f: impl FnOnce(&T) -> Result<R>) -> Result<R> {
     let _origin = Origin::enter_caller();
@@ -25,7 +29,17 @@ pub fn vmap<T: Tree, R: Tree>(axis: &str, tree: &T, f: impl FnOnce(&T) -> Result
     vmap_along(axis, tree, f)
 }
 
-/// As [`vmap`], along a declared axis. No leaf need have it.
+/// Like [`vmap`], but `axis` includes its size, so no leaf needs to have it. This is `axis_size` in JAX.
+///
+/// ```
+/// # use axtree::{prelude::*, vmap_along};
+/// let doubled = vmap_along(("batch", 3), &NamedArray::scalar(4), |x| x * 2)?;
+/// assert_eq!(doubled.to_vec::<i32>()?, [8, 8, 8]);
+/// # Ok::<(), axtree::Error>(())
+/// ```
+///
+/// # Errors
+/// Fails if a leaf has the axis with a different size, if `f` fails, or if a result of `f` already has the axis.
 #[track_caller]
 pub fn vmap_along<T: Tree, R: Tree>(axis: impl Into<Axis>, tree: &T, f: impl FnOnce(&T) -> Result<R>) -> Result<R> {
     let _origin = Origin::enter_caller();
@@ -39,7 +53,8 @@ pub fn vmap_along<T: Tree, R: Tree>(axis: impl Into<Axis>, tree: &T, f: impl FnO
     })
 }
 
-/// Traces `f` on one slice of `arrays`, and replays it with `axis` under a name that it can't know.
+/// `vmap` for a flat list of arrays. It traces `f` on one slice, and then replays the graph on the whole batch. During
+/// the replay `axis` has a fresh name, so that it cannot collide with an axis that `f` uses.
 pub(crate) fn map_arrays(
     axis: Axis,
     arrays: &[NamedArray],
@@ -47,7 +62,7 @@ pub(crate) fn map_arrays(
 ) -> Result<Vec<NamedArray>> {
     let trace = Trace::begin()?;
     let slice = |array: &NamedArray| match array.ty().find(axis.name()) {
-        Some(own) if own == axis => Ok(trace.input(array.ty().unstacked(axis.name)?)),
+        Some(array_axis) if array_axis == axis => Ok(trace.input(array.ty().unstacked(axis.name)?)),
         Some(_) => Err(err!(Axis, "{array:?} does not have the mapped axis's size, {axis}")),
         None => Ok(array.clone()),
     };
@@ -57,10 +72,10 @@ pub(crate) fn map_arrays(
         ensure!(!output.ty().has(name), Axis, "vmap: a result, {}, already has the mapped axis `{name}`", output.ty());
     }
     let Closure { mut graph, captured } = trace.finish(&outputs)?;
-    let private = Name::fresh(|name| graph.mentions(name)).sized(axis.size);
-    graph.name_mapped_axis(private.name, axis.name);
+    let batch_axis = Name::fresh(|name| graph.mentions(name)).sized(axis.size);
+    graph.name_mapped_axis(batch_axis.name, axis.name);
     let mapped = arrays.iter().filter(|array| array.ty().has(axis.name));
-    let mapped = mapped.map(|array| array.renamed(&[(axis.name, private.name)])).collect::<Result<Vec<_>>>()?;
-    let outputs = batch(&graph, private, mapped.iter().chain(&captured))?;
-    outputs.iter().map(|output| output.led_by(private)?.renamed(&[(private.name, axis.name)])).collect()
+    let mapped = mapped.map(|array| array.renamed(&[(axis.name, batch_axis.name)])).collect::<Result<Vec<_>>>()?;
+    let outputs = batch(&graph, batch_axis, mapped.iter().chain(&captured))?;
+    outputs.iter().map(|output| output.led_by(batch_axis)?.renamed(&[(batch_axis.name, axis.name)])).collect()
 }

@@ -5,9 +5,10 @@ use super::visit::Tree;
 use super::walk::leaves;
 use crate::error::{Result, err};
 
-/// How far a float may be from the expected one: `absolute + relative * |expected|`.
+/// How far a float may be from the expected value: `absolute + relative * |expected|`, like `atol` and `rtol` in
+/// NumPy's `allclose`.
 ///
-/// Integers and booleans must be equal, and NaN is close only to NaN.
+/// Integers, booleans and infinities must be equal, and NaN is close only to NaN. See the example of [`assert_close`].
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Tolerance {
     absolute: f64,
@@ -15,7 +16,7 @@ pub struct Tolerance {
 }
 
 impl Tolerance {
-    /// No difference at all.
+    /// Allows no difference at all.
     pub const EXACT: Self = Self::new(0.0, 0.0);
 
     /// A tolerance of `absolute + relative * |expected|`.
@@ -31,24 +32,28 @@ impl Tolerance {
     }
 }
 
-/// 1e-5, both absolute and relative: what f32 arithmetic usually keeps.
+/// 1e-5, both absolute and relative, which covers the usual rounding errors of f32 arithmetic.
 impl Default for Tolerance {
     fn default() -> Self {
         Self::new(1e-5, 1e-5)
     }
 }
 
-/// Asserts that two trees have one structure and close leaves. Axes are matched by name.
+/// Asserts that two trees have the same structure, and that their leaves are equal within `tolerance`. Axes are matched
+/// by name, so their order may differ.
+///
+/// ```
+/// # use axtree::{Tolerance, assert_close, prelude::*};
+/// let (actual, expected) = (vec![NamedArray::scalar(2.5f32)], vec![NamedArray::scalar(2.0f32)]);
+/// assert_close(&actual, &expected, Tolerance::new(0.5, 0.0));
+///
+/// let too_strict = std::panic::AssertUnwindSafe(|| assert_close(&actual, &expected, Tolerance::default()));
+/// assert!(std::panic::catch_unwind(too_strict).is_err());
+/// ```
 ///
 /// # Panics
-/// If they do not, with the leaf's path and the element:
-///
-/// ```should_panic
-/// # use axtree::{Tolerance, assert_close, prelude::*};
-/// let tree = |x: f32| vec![NamedArray::from_slice(&[1.0, x], [("embed", 2)]).unwrap()];
-/// // at `0`: element [embed=1] is 2.5 against 2.0 (1 of 2 differ)
-/// assert_close(&tree(2.5), &tree(2.0), Tolerance::default());
-/// ```
+/// Panics if the trees differ. The message gives the path of the first leaf that differs, the position and both values
+/// of its first differing element, and how many of its elements differ.
 #[track_caller]
 pub fn assert_close<T: Tree>(actual: &T, expected: &T, tolerance: Tolerance) {
     if let Err(error) = compare(actual, expected, tolerance) {

@@ -1,11 +1,12 @@
-//! A tree as a table.
+//! Printing a tree as a table of its leaves.
 
 use std::fmt;
 
 use super::flatten::tree_leaves_with_paths;
 use super::visit::TreeDisplay;
+use crate::axis::Type;
 
-/// A byte count in binary units.
+/// Formats a byte count in binary units, as in `1.5 KiB`.
 pub(crate) fn human_bytes(bytes: u64) -> String {
     const UNITS: [&str; 6] = ["KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
     match bytes.max(1).ilog2() / 10 {
@@ -24,15 +25,16 @@ impl fmt::Display for TreeDisplay<'_> {
             .iter()
             .map(|(path, leaf)| [path.to_string(), leaf.ty().to_string(), human_bytes(leaf.ty().bytes() as u64)])
             .collect();
-        let [paths, types, sizes] =
+        let [path_width, type_width, size_width] =
             [0, 1, 2].map(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
         for [path, ty, size] in &rows {
-            writeln!(f, "{path:paths$}  {ty:types$}  {size:>sizes$}")?;
+            writeln!(f, "{path:path_width$}  {ty:type_width$}  {size:>size_width$}")?;
         }
-        let total = |of: fn(&crate::axis::Type) -> usize| {
-            leaves.iter().fold(0, |sum: u64, (_, leaf)| sum.saturating_add(of(leaf.ty()) as u64))
+        let total = |measure: fn(&Type) -> usize| {
+            leaves.iter().fold(0, |sum: u64, (_, leaf)| sum.saturating_add(measure(leaf.ty()) as u64))
         };
+        let (elements, bytes) = (total(Type::len), total(Type::bytes));
         let noun = if rows.len() == 1 { "leaf" } else { "leaves" };
-        write!(f, "{} {noun}, {} elements, {}", rows.len(), total(|ty| ty.len()), human_bytes(total(|ty| ty.bytes())))
+        write!(f, "{} {noun}, {elements} elements, {}", rows.len(), human_bytes(bytes))
     }
 }

@@ -1,6 +1,7 @@
-//! The leaves, and the standard containers as trees.
+//! `Tree` for the leaf types and the standard containers.
 //!
-//! `Arc` is left out on purpose: a map would untie the weights that it seems to tie.
+//! `Arc` is left out on purpose. Two `Arc`s of one array look like tied weights, but a `tree_map` would silently untie
+//! them.
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt::Display;
@@ -13,7 +14,7 @@ use crate::error::Result;
 use crate::random::Key;
 use crate::trace::NamedArray;
 
-/// Writes both methods from one body, in which `borrow!(place)` is `&place` or `&mut place`.
+/// Implements `visit` and `visit_mut` from one body, in which `borrow!(place)` expands to `&place` or `&mut place`.
 macro_rules! tree {
     ([$($generics:tt)*] $ty:ty $(where [$($bounds:tt)*])?, |$this:ident, $visitor:ident| $body:expr) => {
         #[diagnostic::do_not_recommend]
@@ -34,34 +35,34 @@ macro_rules! tree {
     };
 }
 
-tree!([] NamedArray, |this, v| v.0.leaf(this));
-tree!([] Key, |this, v| v.0.leaf(borrow!(this.0)));
-tree!([] Axis, |this, v| v.0.axis(this));
-tree!([](), |this, v| Ok(()));
-tree!([T: ?Sized + Send + Sync + 'static] PhantomData<T>, |this, v| Ok(()));
-tree!([T: Tree + Clone] Option<T>, |this, v| match this {
-    Some(child) => v.inner(child),
+tree!([] NamedArray, |this, visitor| visitor.0.leaf(this));
+tree!([] Key, |this, visitor| visitor.0.leaf(borrow!(this.0)));
+tree!([] Axis, |this, visitor| visitor.0.axis(this));
+tree!([](), |this, visitor| Ok(()));
+tree!([T: ?Sized + Send + Sync + 'static] PhantomData<T>, |this, visitor| Ok(()));
+tree!([T: Tree + Clone] Option<T>, |this, visitor| match this {
+    Some(child) => visitor.inner(child),
     None => Ok(()),
 });
-tree!([T: Tree + Clone] Vec<T>, |this, v| {
-    IntoIterator::into_iter(this).enumerate().try_for_each(|(index, child)| v.index(index, child))
+tree!([T: Tree + Clone] Vec<T>, |this, visitor| {
+    IntoIterator::into_iter(this).enumerate().try_for_each(|(index, child)| visitor.index(index, child))
 });
-tree!([T: Tree + Clone, const N: usize] [T; N], |this, v| {
-    IntoIterator::into_iter(this).enumerate().try_for_each(|(index, child)| v.index(index, child))
+tree!([T: Tree + Clone, const N: usize] [T; N], |this, visitor| {
+    IntoIterator::into_iter(this).enumerate().try_for_each(|(index, child)| visitor.index(index, child))
 });
-tree!([K, T: Tree + Clone] BTreeMap<K, T> where [K: Ord + Display + Clone + Send + Sync + 'static], |this, v| {
-    IntoIterator::into_iter(this).try_for_each(|(key, child)| v.key(key, child))
+tree!([K, T: Tree + Clone] BTreeMap<K, T> where [K: Ord + Display + Clone + Send + Sync + 'static], |this, visitor| {
+    IntoIterator::into_iter(this).try_for_each(|(key, child)| visitor.key(key, child))
 });
 tree!(
     [K, T: Tree + Clone, S] HashMap<K, T, S>
     where [K: Ord + Hash + Display + Clone + Send + Sync + 'static, S: BuildHasher + Clone + Send + Sync + 'static],
-    |this, v| BTreeMap::from_iter(this).into_iter().try_for_each(|(key, child)| v.key(key, child))
+    |this, visitor| BTreeMap::from_iter(this).into_iter().try_for_each(|(key, child)| visitor.key(key, child))
 );
 
 macro_rules! tuples {
     ($(($($index:tt $name:ident)+))*) => {$(
-        tree!([$($name: Tree + Clone),+] ($($name,)+), |this, v| {
-            $(v.index($index, borrow!(this.$index))?;)+
+        tree!([$($name: Tree + Clone),+] ($($name,)+), |this, visitor| {
+            $(visitor.index($index, borrow!(this.$index))?;)+
             Ok(())
         });
     )*};
@@ -72,7 +73,8 @@ tuples! {
     (0 A 1 B 2 C 3 D 4 E 5 F 6 G) (0 A 1 B 2 C 3 D 4 E 5 F 6 G 7 H)
 }
 
-/// The content is listed as a child, so that two trait objects of different types are different trees.
+/// The content is visited as a child so that its type is recorded. Two trait objects of different concrete types then
+/// have different structures.
 #[diagnostic::do_not_recommend]
 impl<T: Tree + ?Sized> Tree for Box<T>
 where

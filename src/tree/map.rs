@@ -1,4 +1,4 @@
-//! Maps over the leaves of one tree or of several.
+//! Mapping a function over the leaves of one tree, or of several trees together.
 
 use super::flatten::fill;
 use super::path::Path;
@@ -11,12 +11,16 @@ use crate::error::{Result, ensure};
 use crate::origin::Origin;
 use crate::trace::NamedArray;
 
-/// A copy of `tree` with `f` applied to each leaf.
+/// Returns a copy of `tree` with `f` applied to each leaf. If `f` fails, the error names the path of the leaf.
 ///
 /// ```
-/// # use axtree::prelude::*;
+/// # use axtree::{prelude::*, tree_map_in_place, tree_map_with_path};
 /// let tree = vec![NamedArray::scalar(1.0f32), NamedArray::scalar(2.0f32)];
 /// assert_eq!(tree_map(&tree, |x| x * 2.0)?[1].item::<f32>()?, 4.0);
+///
+/// let mut masked = tree_map_with_path(&tree, |path, x| if path.ends_with("0") { x.zeros_like() } else { Ok(x.clone()) })?;
+/// tree_map_in_place(&mut masked, |x| x + 10.0)?;
+/// assert_eq!([masked[0].item::<f32>()?, masked[1].item()?], [10.0, 12.0]);
 /// # Ok::<(), axtree::Error>(())
 /// ```
 #[track_caller]
@@ -27,7 +31,7 @@ pub fn tree_map<T: Tree>(tree: &T, mut f: impl FnMut(&NamedArray) -> Result<Name
     Ok(copy)
 }
 
-/// As [`tree_map`], with each leaf's path.
+/// Like [`tree_map`], but `f` also receives the path of each leaf. See the example there.
 #[track_caller]
 pub fn tree_map_with_path<T: Tree>(tree: &T, mut f: impl FnMut(&Path, &NamedArray) -> Result<NamedArray>) -> Result<T> {
     let _origin = Origin::enter_caller();
@@ -36,8 +40,12 @@ pub fn tree_map_with_path<T: Tree>(tree: &T, mut f: impl FnMut(&Path, &NamedArra
     Ok(copy)
 }
 
-/// As [`tree_map`], but each old leaf is let go as soon as it is replaced, so that the memory of
-/// two whole trees is never needed. If `f` fails, the leaves before that one stay replaced.
+/// Like [`tree_map`], but frees each old leaf as soon as it is replaced, so two whole trees never have to fit in memory
+/// at once. See the example there.
+///
+/// # Errors
+/// Fails if `f` fails, and the leaves before that one then stay replaced. Inside a transform, it also fails if it would
+/// store a tracer in a tree from outside the transform.
 #[track_caller]
 pub fn tree_map_in_place(tree: &mut dyn Tree, mut f: impl FnMut(&NamedArray) -> Result<NamedArray>) -> Result<()> {
     let _origin = Origin::enter_caller();
@@ -50,7 +58,15 @@ pub fn tree_map_in_place(tree: &mut dyn Tree, mut f: impl FnMut(&NamedArray) -> 
     })
 }
 
-/// Casts the floating-point leaves to the float type `dtype`, and shares the others.
+/// Casts the floating-point leaves of `tree` to `dtype`, which must be a float dtype. Other leaves are shared, not
+/// copied.
+///
+/// ```
+/// # use axtree::{cast_floats, prelude::*};
+/// let (weight, step) = cast_floats(&(NamedArray::scalar(0.5f32), NamedArray::scalar(7)), DType::BF16)?;
+/// assert_eq!((weight.dtype(), step.dtype()), (DType::BF16, DType::I32));
+/// # Ok::<(), axtree::Error>(())
+/// ```
 #[track_caller]
 pub fn cast_floats<T: Tree>(tree: &T, dtype: DType) -> Result<T> {
     let _origin = Origin::enter_caller();
@@ -58,9 +74,10 @@ pub fn cast_floats<T: Tree>(tree: &T, dtype: DType) -> Result<T> {
     tree_map(tree, |leaf| if leaf.dtype().is_float() { leaf.cast(dtype) } else { Ok(leaf.clone()) })
 }
 
-/// What the function of a zip returns: one array, for one tree, or `[NamedArray; M]`, for `M` trees.
+/// The return type of the function passed to [`tree_zip_map`]: a `NamedArray` to build one tree, or `[NamedArray; M]`
+/// to build `M` trees.
 pub trait Leaves: sealed::Leaves {
-    /// One tree of type `T` for each array.
+    /// The result of the map: `T` for a single array, and `[T; M]` for `M` arrays.
     type Trees<T>;
 
     #[doc(hidden)]
@@ -100,10 +117,9 @@ impl<const M: usize> Leaves for [NamedArray; M] {
     }
 }
 
-/// Applies `f` to the leaves that stand at the same path in each of `trees`.
+/// Calls `f` with the corresponding leaves of several trees, like `jax.tree.map` with several arguments.
 ///
-/// The trees must agree in everything but the dtypes of their leaves and the order of their axes.
-/// If `f` returns an array of arrays, the result is as many trees.
+/// If `f` returns one array, the result is one tree. If it returns `[NamedArray; M]`, the result is `M` trees.
 ///
 /// ```
 /// # use axtree::prelude::*;
@@ -113,6 +129,10 @@ impl<const M: usize> Leaves for [NamedArray; M] {
 /// assert_eq!([sum[0].item::<i32>()?, low[0].item()?, high[0].item()?], [8, 3, 5]);
 /// # Ok::<(), axtree::Error>(())
 /// ```
+///
+/// # Errors
+/// Fails if `trees` is empty, if `f` fails, or if the trees differ in structure, static fields or axes. The dtypes of
+/// their leaves and the order of their axes may differ. The error names the path of the first difference.
 #[track_caller]
 pub fn tree_zip_map<T: Tree, L: Leaves, const N: usize>(
     trees: [&T; N],
@@ -122,19 +142,21 @@ pub fn tree_zip_map<T: Tree, L: Leaves, const N: usize>(
     zip_map(trees, |_, leaves| f(leaves))
 }
 
+/// Like [`tree_zip_map`], but `f` also receives the path.
 pub(crate) fn zip_map<T: Tree, L: Leaves, const N: usize>(
     trees: [&T; N],
     mut f: impl FnMut(&Path, [&NamedArray; N]) -> Result<L>,
 ) -> Result<L::Trees<T>> {
-    let columns = check_alike(&trees.map(|tree| tree as &dyn Tree), Likeness::Axes)?;
-    let mut rows: Vec<L> = Vec::new();
+    let leaves_by_tree = check_alike(&trees.map(|tree| tree as &dyn Tree), Likeness::Axes)?;
+    let mut outputs_by_leaf: Vec<L> = Vec::new();
     leaves(trees[0], |path, _| {
-        let row = rows.len();
-        f(path, std::array::from_fn(|tree| columns[tree][row])).map(|results| rows.push(results))
+        let leaf_index = outputs_by_leaf.len();
+        outputs_by_leaf.push(f(path, std::array::from_fn(|tree_index| leaves_by_tree[tree_index][leaf_index]))?);
+        Ok(())
     })?;
     let mut results = L::trees(|_| dyn_clone::clone(trees[0]));
-    for (column, tree) in L::each(&mut results).iter_mut().enumerate() {
-        fill(tree, &mut rows.iter_mut().map(|row| row.arrays()[column].clone()))?;
+    for (tree_index, tree) in L::each(&mut results).iter_mut().enumerate() {
+        fill(tree, &mut outputs_by_leaf.iter_mut().map(|outputs| outputs.arrays()[tree_index].clone()))?;
     }
     Ok(results)
 }

@@ -8,11 +8,11 @@ use super::walk::{Seen, SeenMut, copy_of, walk, walk_mut};
 use crate::error::{Result, ensure};
 use crate::origin::Origin;
 
-/// A copy of `tree` with `f` applied to each outermost node of type `N`. It is an error if there is
-/// none, since surgery that matches nothing is a mistake.
+/// Returns a copy of `tree` in which each node of type `N` is replaced by the result of `f`. It does not search inside
+/// such a node for more of them.
 ///
 /// ```
-/// # use axtree::prelude::*;
+/// # use axtree::{find_nodes, prelude::*};
 /// #[derive(Clone, Tree)]
 /// struct Dropout {
 ///     #[tree(static)]
@@ -21,38 +21,49 @@ use crate::origin::Origin;
 ///
 /// let model = (NamedArray::scalar(1.0f32), vec![Dropout { rate: 0.1 }]);
 /// let for_testing = map_nodes::<Dropout, _>(&model, |_path, _node| Ok(Dropout { rate: 0.0 }))?;
-/// assert_eq!(for_testing.1[0].rate, 0.0);
+///
+/// let (path, dropout) = &find_nodes::<Dropout>(&for_testing)?[0];
+/// assert_eq!((path.to_string().as_str(), dropout.rate), ("1.0", 0.0));
 /// # Ok::<(), axtree::Error>(())
 /// ```
+///
+/// # Errors
+/// Fails if `f` fails, or if the tree has no node of type `N`, because an edit that matches nothing is usually a
+/// mistake.
 #[track_caller]
 pub fn map_nodes<N: Tree, T: Tree>(tree: &T, mut f: impl FnMut(&Path, &N) -> Result<N>) -> Result<T> {
     let _origin = Origin::enter_caller();
-    let (mut copy, mut found) = (copy_of(tree)?, false);
+    let mut copy = copy_of(tree)?;
+    let mut matched_any = false;
     walk_mut(&mut copy, |path, seen| {
         if let SeenMut::Node(node, descend) = seen
             && let Some(node) = (node as &mut dyn Any).downcast_mut::<N>()
         {
-            (*node, *descend, found) = (f(path, node)?, false, true);
+            *node = f(path, node)?;
+            *descend = false;
+            matched_any = true;
         }
         Ok(())
     })?;
-    ensure!(found, Structure, "map_nodes: there is no {} in this {}", type_name::<N>(), type_name::<T>());
+    ensure!(matched_any, Structure, "map_nodes: there is no {} in this {}", type_name::<N>(), type_name::<T>());
     Ok(copy)
 }
 
-/// The outermost nodes of type `N`, each with its path.
+/// Returns each node of type `N` with its path. It does not search inside such a node for more of them.
+///
+/// See the example of [`map_nodes`].
 #[track_caller]
 pub fn find_nodes<N: Tree>(tree: &dyn Tree) -> Result<Vec<(Path, &N)>> {
     let _origin = Origin::enter_caller();
-    let mut found = Vec::new();
+    let mut nodes = Vec::new();
     walk(tree, |path, seen| {
         if let Seen::Node(node, descend) = seen
             && let Some(node) = (node as &dyn Any).downcast_ref::<N>()
         {
-            found.push((path.clone(), node));
+            nodes.push((path.clone(), node));
             *descend = false;
         }
         Ok(())
     })?;
-    Ok(found)
+    Ok(nodes)
 }

@@ -1,4 +1,4 @@
-//! Splitting a tree's leaves among several trees, and joining them again.
+//! Partitioning the leaves of a tree among several trees, and combining those again.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,10 +11,11 @@ use crate::error::{Result, bail, ensure};
 use crate::origin::Origin;
 use crate::trace::NamedArray;
 
-/// A `T` that has only some of its leaves. The others are holes, which keep their shapes.
+/// A `T` that holds only some of its leaves, from [`partition`] or [`partition_by`].
 ///
-/// Tree functions skip the holes, and [`resize_axis`](crate::resize_axis) keeps them up to date.
-/// The leaves have their usual paths.
+/// Each missing leaf is a *hole*. A hole plays the role of `None` in Equinox's `partition`, but remembers the leaf's
+/// dtype and axes. Tree functions skip holes, except that [`resize_axis`](crate::resize_axis) updates their axes. The
+/// remaining leaves keep their paths.
 #[derive(Clone, Debug)]
 pub struct Part<T>(T);
 
@@ -29,7 +30,7 @@ impl<T: Tree + Clone> Tree for Part<T> {
     }
 }
 
-/// Splits `tree` into the leaves that `filter` accepts, and the rest.
+/// Splits `tree` into two parts: the leaves for which `filter` returns true, and all the others.
 ///
 /// ```
 /// # use axtree::prelude::*;
@@ -42,11 +43,12 @@ impl<T: Tree + Clone> Tree for Part<T> {
 #[track_caller]
 pub fn partition<T: Tree>(tree: &T, mut filter: impl FnMut(&Path, &NamedArray) -> bool) -> Result<(Part<T>, Part<T>)> {
     let _origin = Origin::enter_caller();
-    let verdicts = labels_of(tree, &mut filter)?;
-    Ok((part_of(tree, &verdicts, &true)?, part_of(tree, &verdicts, &false)?))
+    let selected = labels_of(tree, &mut filter)?;
+    Ok((part_of(tree, &selected, &true)?, part_of(tree, &selected, &false)?))
 }
 
-/// Splits `tree` into any number of parts: one for each label that `label` gives to some leaf.
+/// Splits `tree` into any number of parts. `label` assigns a label to each leaf, and the result has one part for each
+/// distinct label.
 ///
 /// ```
 /// # use axtree::{combine_all, partition_by, prelude::*};
@@ -68,10 +70,12 @@ pub fn partition_by<T: Tree, K: Ord + Clone>(
     BTreeSet::from_iter(&labels).into_iter().map(part).collect()
 }
 
+/// The label of each leaf, in order.
 fn labels_of<K>(tree: &dyn Tree, label: &mut dyn FnMut(&Path, &NamedArray) -> K) -> Result<Vec<K>> {
     Ok(tree_leaves_with_paths(tree)?.iter().map(|(path, leaf)| label(path, leaf)).collect())
 }
 
+/// A copy of `tree` that keeps the leaves labeled `wanted`, and has holes for the others.
 fn part_of<T: Tree, K: PartialEq>(tree: &T, labels: &[K], wanted: &K) -> Result<Part<T>> {
     let (mut part, mut labels) = (copy_of(tree)?, labels.iter());
     leaves_mut(&mut part, |_, leaf| {
@@ -83,44 +87,55 @@ fn part_of<T: Tree, K: PartialEq>(tree: &T, labels: &[K], wanted: &K) -> Result<
     Ok(Part(part))
 }
 
-/// Joins two parts of one tree. Exactly one of them must hold each leaf.
+/// Combines the two parts from [`partition`] into a whole tree. See the example there.
+///
+/// # Errors
+/// Fails if the parts differ in structure, static fields or axes, or if a leaf is in both parts or in neither.
 #[track_caller]
 pub fn combine<T: Tree>(a: &Part<T>, b: &Part<T>) -> Result<T> {
     let _origin = Origin::enter_caller();
-    join(&[a, b]).map_err(|error| error.context("combine"))
+    combine_parts(&[a, b]).map_err(|error| error.context("combine"))
 }
 
-/// Joins any number of parts of one tree, as from [`partition_by`]. Exactly one of them must hold each leaf.
+/// Combines any number of parts into a whole tree. See the example of [`partition_by`].
+///
+/// # Errors
+/// Fails if `parts` is empty, if the parts differ in structure, static fields or axes, or if a leaf is not in exactly
+/// one part.
 #[track_caller]
 pub fn combine_all<'a, T: Tree>(parts: impl IntoIterator<Item = &'a Part<T>>) -> Result<T> {
     let _origin = Origin::enter_caller();
-    join(&Vec::from_iter(parts)).map_err(|error| error.context("combine_all"))
+    combine_parts(&Vec::from_iter(parts)).map_err(|error| error.context("combine_all"))
 }
 
-fn join<T: Tree>(parts: &[&Part<T>]) -> Result<T> {
-    let Some((first, others)) = parts.split_first() else { bail!(InvalidArgument, "there are no parts to join") };
-    let mut whole = copy_of(&first.0)?;
-    fill_holes(&mut whole, &others.iter().map(|part| &part.0 as &dyn Tree).collect::<Vec<_>>())?;
-    Ok(whole)
+fn combine_parts<T: Tree>(parts: &[&Part<T>]) -> Result<T> {
+    let Some((first, other_parts)) = parts.split_first() else { bail!(InvalidArgument, "there are no parts to join") };
+    let mut combined = copy_of(&first.0)?;
+    fill_holes(&mut combined, &other_parts.iter().map(|part| &part.0 as &dyn Tree).collect::<Vec<_>>())?;
+    Ok(combined)
 }
 
-fn fill_holes(whole: &mut dyn Tree, others: &[&dyn Tree]) -> Result<()> {
-    let mut columns = Vec::new();
-    for &other in others {
-        check_alike(&[whole, other], Likeness::Parts)?;
-        let mut column = Vec::new();
-        walk(other, |_, seen| {
-            column.extend(if let Seen::Leaf(leaf) = seen { Some(leaf) } else { None });
+/// Fills each hole of `combined` with the leaf from the one tree of `other_parts` that has it.
+fn fill_holes(combined: &mut dyn Tree, other_parts: &[&dyn Tree]) -> Result<()> {
+    // For each of the other parts, an iterator over its leaves and holes.
+    let mut slots_by_part = Vec::new();
+    for &part in other_parts {
+        check_alike(&[combined, part], Likeness::Parts)?;
+        let mut slots = Vec::new();
+        walk(part, |_, seen| {
+            if let Seen::Leaf(slot) = seen {
+                slots.push(slot);
+            }
             Ok(())
         })?;
-        columns.push(column.into_iter());
+        slots_by_part.push(slots.into_iter());
     }
-    let (several, none) = if others.len() == 1 { ("both", "neither") } else { ("several", "no") };
-    walk_mut(whole, |_, seen| {
+    let (several, none) = if other_parts.len() == 1 { ("both", "neither") } else { ("several", "no") };
+    walk_mut(combined, |_, seen| {
         let SeenMut::Leaf(leaf) = seen else { return Ok(()) };
-        for other in columns.iter_mut().filter_map(Iterator::next).filter(|other| !other.is_hole()) {
+        for candidate in slots_by_part.iter_mut().filter_map(Iterator::next).filter(|slot| !slot.is_hole()) {
             ensure!(leaf.is_hole(), Structure, "{several} parts hold this leaf");
-            *leaf = other.clone();
+            *leaf = candidate.clone();
         }
         ensure!(!leaf.is_hole(), Structure, "{none} part holds this leaf");
         Ok(())

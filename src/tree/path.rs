@@ -1,23 +1,32 @@
-//! The place of a node in a tree.
+//! The path from the root of a tree to one of its nodes.
 
 use std::fmt::{self, Write};
 
 use super::visit::Edge;
 use crate::axis::Axis;
 
-/// The way from a tree's root to one of its nodes. It prints as `layers.3.bias`.
+/// The path from the root of a tree to one of its nodes, like a key path in JAX. It prints as `layers.3.bias`.
 ///
 /// ```
 /// # use axtree::prelude::*;
-/// let tree = vec![std::collections::BTreeMap::from([("bias", NamedArray::scalar(0.0f32))])];
+/// # use std::collections::BTreeMap;
+/// let stack = Stacked::new(("layer", 2), NamedArray::placeholder([("layer", 2)], DType::F32)?)?;
+/// let tree = vec![BTreeMap::from([("bias", stack)])];
 /// let (path, _) = &axtree::tree_leaves_with_paths(&tree)?[0];
 /// assert_eq!(path.to_string(), "0.bias");
-/// assert!(path.ends_with("bias") && !path.ends_with("as"));
+///
+/// // Only whole segments match.
+/// assert!(path.starts_with("0") && path.contains("0.bias") && path.ends_with("bias"));
+/// assert!(!path.ends_with("as"));
+///
+/// // A stack adds no segment, but the path remembers its axis.
+/// assert_eq!(Vec::from_iter(path.stack_axes()), [Axis::new("layer", 2)]);
 /// # Ok::<(), axtree::Error>(())
 /// ```
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct Path(pub(super) Vec<PathSegment>);
 
+/// The owned form of an [`Edge`].
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) enum PathSegment {
     Field(&'static str),
@@ -40,19 +49,22 @@ impl From<Edge<'_>> for PathSegment {
 }
 
 impl PathSegment {
-    /// Compares without allocating.
-    pub fn is(&self, edge: Edge<'_>) -> bool {
-        struct Rest<'a>(&'a str);
-        impl Write for Rest<'_> {
-            fn write_str(&mut self, part: &str) -> fmt::Result {
-                self.0 = self.0.strip_prefix(part).ok_or(fmt::Error)?;
+    /// Whether `edge` would convert to this segment. It does not allocate, because every call of a `jit` runs it.
+    pub fn matches_edge(&self, edge: Edge<'_>) -> bool {
+        /// Compares formatted text with an expected string, by stripping each written piece from its front.
+        struct PrefixMatcher<'a> {
+            unmatched: &'a str,
+        }
+        impl Write for PrefixMatcher<'_> {
+            fn write_str(&mut self, piece: &str) -> fmt::Result {
+                self.unmatched = self.unmatched.strip_prefix(piece).ok_or(fmt::Error)?;
                 Ok(())
             }
         }
         match (self, edge) {
-            (Self::Key(own), Edge::Key(key)) => {
-                let mut rest = Rest(own);
-                write!(rest, "{key}").is_ok() && rest.0.is_empty()
+            (Self::Key(expected), Edge::Key(key)) => {
+                let mut matcher = PrefixMatcher { unmatched: expected };
+                write!(matcher, "{key}").is_ok() && matcher.unmatched.is_empty()
             }
             (_, Edge::Key(_)) => false,
             _ => *self == edge.into(),
@@ -61,27 +73,27 @@ impl PathSegment {
 }
 
 impl Path {
-    /// The axes of the stacks that the path goes into, outermost first.
+    /// The layer axis of each [`Stacked`](crate::Stacked) that the path passes through, outermost first.
     pub fn stack_axes(&self) -> impl DoubleEndedIterator<Item = Axis> + '_ {
         self.0.iter().filter_map(|segment| if let PathSegment::Stacked(axis) = segment { Some(*axis) } else { None })
     }
 
-    /// Whether the path begins with these whole segments, written with dots.
+    /// Whether the path starts with `segments`, which is one or more whole segments joined by dots.
     pub fn starts_with(&self, segments: &str) -> bool {
         format!("{self}.").starts_with(&format!("{segments}."))
     }
 
-    /// Whether the path ends with these whole segments, written with dots.
+    /// Whether the path ends with `segments`, which is one or more whole segments joined by dots.
     pub fn ends_with(&self, segments: &str) -> bool {
         format!(".{self}").ends_with(&format!(".{segments}"))
     }
 
-    /// Whether these whole segments, written with dots, stand anywhere in the path.
+    /// Whether `segments`, which is one or more whole segments joined by dots, appears anywhere in the path.
     pub fn contains(&self, segments: &str) -> bool {
         format!(".{self}.").contains(&format!(".{segments}."))
     }
 
-    /// The path with one of `layers` for each stack that it goes into: `blocks.3.attn.weight`.
+    /// Formats the path with the next index from `layers` at each stack that it passes through: `blocks.3.attn.weight`.
     pub(crate) fn with_layers(&self, layers: &[usize]) -> String {
         let mut layers = layers.iter();
         let text = |segment: &PathSegment| match segment {

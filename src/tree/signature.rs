@@ -1,4 +1,6 @@
-//! All of a tree but the values of its leaves, as a list of tokens.
+//! The signature of a tree: everything except the values of its leaves, recorded as a flat list.
+//!
+//! `jit` uses signatures as cache keys, and functions of several trees use them to check that the trees match.
 
 use std::any::{Any, TypeId};
 use std::hash::{Hash, Hasher};
@@ -12,45 +14,73 @@ use crate::axis::{Axis, Type};
 use crate::error::{Error, Result, ensure, err};
 use crate::trace::NamedArray;
 
+/// One event of a depth-first walk over a tree.
 enum SignatureItem {
-    Enter(PathSegment, TypeId, &'static str),
+    /// The start of a child node.
+    Enter {
+        segment: PathSegment,
+        type_id: TypeId,
+        type_name: &'static str,
+    },
+    /// The end of the innermost open node.
     Exit,
     Variant(&'static str),
-    Static(&'static str, Box<dyn StaticValue>, OnceLock<ZeroSigns>),
+    Static(StaticField),
     Axis(Axis),
-    Leaf { ty: Type, hole: bool },
+    Leaf {
+        ty: Type,
+        hole: bool,
+    },
 }
 
-/// How alike the leaves of two trees must be. All else must be equal.
+/// A recorded static field.
+struct StaticField {
+    name: &'static str,
+    value: Box<dyn StaticValue>,
+    /// The signs of the float zeros in `value`. They are cached, because finding them may format the value.
+    zero_signs: OnceLock<ZeroSigns>,
+}
+
+impl StaticField {
+    fn matches(&self, name: &str, value: &dyn StaticValue, likeness: Likeness) -> bool {
+        if self.name != name || !self.value.equals(value) {
+            return false;
+        }
+        if likeness != Likeness::Exact {
+            return true;
+        }
+        // If the recorded value has no zeros, an equal value has none either, and need not be formatted.
+        let signs = self.zero_signs.get_or_init(|| self.value.zero_signs());
+        signs.is_empty() || *signs == value.zero_signs()
+    }
+}
+
+/// How closely the leaves of two trees must match. Everything else in the trees must always be equal.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Likeness {
-    /// One dtype, and the same axes in the same order. Zeros in static fields have the same signs.
+    /// The same dtype, and the same axes in the same order. Zeros in static fields must also have the same sign.
     Exact,
-    /// The same axes in any order.
+    /// The same axes in any order, and any dtype.
     Axes,
-    /// As `Axes`, where one may be a hole and the other not.
+    /// Like `Axes`, but a hole also matches a leaf.
     Parts,
 }
 
 impl Likeness {
-    /// `signs` remembers those of the zeros in `known`. If it has none, no other value is formatted.
-    fn same_static(self, known: &dyn StaticValue, signs: &OnceLock<ZeroSigns>, value: &dyn StaticValue) -> bool {
-        let same_signs = |signs: &ZeroSigns| signs.is_empty() || *signs == value.zero_signs();
-        known.equals(value) && (self != Self::Exact || same_signs(signs.get_or_init(|| known.zero_signs())))
-    }
-
-    fn holds(self, (a, a_hole): (&Type, bool), (b, b_hole): (&Type, bool)) -> bool {
-        (a_hole == b_hole || self == Self::Parts) && (a == b || self != Self::Exact && a.same_axes(b))
+    fn leaves_match(self, (a, a_is_hole): (&Type, bool), (b, b_is_hole): (&Type, bool)) -> bool {
+        let holes_match = a_is_hole == b_is_hole || self == Self::Parts;
+        holes_match && (a == b || (self != Self::Exact && a.same_axes(b)))
     }
 }
 
+/// The node types, keys, variants, static fields and leaf shapes of one or more trees.
 pub(crate) struct Signature(Vec<SignatureItem>);
 
-fn type_id(tree: &dyn Tree) -> TypeId {
+fn type_id_of(tree: &dyn Tree) -> TypeId {
     (tree as &dyn Any).type_id()
 }
 
-/// One tree stands alone; several are told apart by their positions.
+/// Visits each of `trees`. If there are several, their paths start with the tree's index.
 fn visit_all<'t>(trees: &[&'t dyn Tree], sink: &mut impl VisitSink<'t>) -> Result<()> {
     let edge = |index| if trees.len() == 1 { Edge::Inner } else { Edge::Index(index) };
     trees.iter().enumerate().try_for_each(|(index, &tree)| sink.child(edge(index), tree))
@@ -64,36 +94,38 @@ impl Signature {
         Ok(signature)
     }
 
-    /// Whether `trees` have this signature. Their leaves, holes aside, are added to `leaves`;
-    /// nothing else is allocated.
+    /// Whether `trees` have this signature. Their leaves, except holes, are appended to `leaves`. Nothing else is
+    /// allocated.
     pub fn matches<'t>(&self, trees: &[&'t dyn Tree], likeness: Likeness, leaves: &mut Vec<&'t NamedArray>) -> bool {
-        let mut matcher = SignatureMatcher { rest: Some(&self.0), likeness, leaves };
-        visit_all(trees, &mut matcher).is_ok() && matcher.rest.is_some_and(<[SignatureItem]>::is_empty)
+        let mut matcher = SignatureMatcher { unmatched: Some(&self.0), likeness, leaves };
+        visit_all(trees, &mut matcher).is_ok() && matcher.unmatched.is_some_and(<[SignatureItem]>::is_empty)
     }
 
-    /// The first place where `other` differs, and what each has there.
+    /// Returns the path of the first difference, followed by descriptions of what `self` and `other` have there.
     pub fn difference(&self, other: &Self, likeness: Likeness) -> Option<(Path, String, String)> {
-        let index = self.0.iter().zip(&other.0).position(|(a, b)| !a.is_like(b, likeness))?;
+        let index = self.0.iter().zip(&other.0).position(|(a, b)| !a.matches(b, likeness))?;
         let mut path = self.path_at(index);
         match (&self.0[index], &other.0[index]) {
-            (SignatureItem::Enter(a, ..), SignatureItem::Enter(b, ..)) if a == b => {
-                path.0.push(a.clone());
-                let name = |token: &SignatureItem| {
-                    if let SignatureItem::Enter(.., name) = token { format!("a {name}") } else { token.describe() }
-                };
-                return Some((path, name(&self.0[index]), name(&other.0[index])));
+            // The same child has two different types.
+            (
+                SignatureItem::Enter { segment, type_name, .. },
+                SignatureItem::Enter { segment: other_segment, type_name: other_type_name, .. },
+            ) if segment == other_segment => {
+                path.0.push(segment.clone());
+                return Some((path, format!("a {type_name}"), format!("a {other_type_name}")));
             }
-            (SignatureItem::Static(name, ..), SignatureItem::Static(..)) => path.0.push(PathSegment::Field(name)),
+            (SignatureItem::Static(field), SignatureItem::Static(_)) => path.0.push(PathSegment::Field(field.name)),
             _ => {}
         }
         Some((path, self.0[index].describe(), other.0[index].describe()))
     }
 
+    /// The path of the node that contains the item at `index`.
     fn path_at(&self, index: usize) -> Path {
         let mut path = Path::default();
-        for token in &self.0[..index] {
-            match token {
-                SignatureItem::Enter(segment, ..) => path.0.push(segment.clone()),
+        for item in &self.0[..index] {
+            match item {
+                SignatureItem::Enter { segment, .. } => path.0.push(segment.clone()),
                 SignatureItem::Exit => drop(path.0.pop()),
                 _ => {}
             }
@@ -101,7 +133,7 @@ impl Signature {
         path
     }
 
-    /// The leaves of `tree`, or an error that says where it is unlike this signature.
+    /// Returns the leaves of `tree`, or an error that says where it differs from this signature.
     pub fn leaves_of<'t>(&self, tree: &'t dyn Tree, likeness: Likeness) -> Result<Vec<&'t NamedArray>> {
         let mut leaves = Vec::new();
         if self.matches(&[tree], likeness, &mut leaves) {
@@ -113,7 +145,7 @@ impl Signature {
     }
 }
 
-/// The leaves of each of `trees`, which must be alike.
+/// Checks that all `trees` match the first one, and returns the leaves of each.
 pub(crate) fn check_alike<'t>(trees: &[&'t dyn Tree], likeness: Likeness) -> Result<Vec<Vec<&'t NamedArray>>> {
     ensure!(!trees.is_empty(), InvalidArgument, "there must be at least one tree");
     let signature = Signature::of(&trees[..1])?;
@@ -121,29 +153,30 @@ pub(crate) fn check_alike<'t>(trees: &[&'t dyn Tree], likeness: Likeness) -> Res
 }
 
 impl SignatureItem {
-    fn is_like(&self, other: &Self, likeness: Likeness) -> bool {
+    fn matches(&self, other: &Self, likeness: Likeness) -> bool {
         match (self, other) {
-            (Self::Enter(a, a_type, _), Self::Enter(b, b_type, _)) => a == b && a_type == b_type,
+            (Self::Enter { segment: a, type_id: a_type, .. }, Self::Enter { segment: b, type_id: b_type, .. }) => {
+                a == b && a_type == b_type
+            }
             (Self::Exit, Self::Exit) => true,
             (Self::Variant(a), Self::Variant(b)) => a == b,
-            (Self::Static(a, known, signs), Self::Static(b, value, _)) => {
-                a == b && likeness.same_static(&**known, signs, &**value)
-            }
+            (Self::Static(a), Self::Static(b)) => a.matches(b.name, &*b.value, likeness),
             (Self::Axis(a), Self::Axis(b)) => a == b,
-            (Self::Leaf { ty: a, hole: a_hole }, Self::Leaf { ty: b, hole: b_hole }) => {
-                likeness.holds((a, *a_hole), (b, *b_hole))
+            (Self::Leaf { ty: a, hole: a_is_hole }, Self::Leaf { ty: b, hole: b_is_hole }) => {
+                likeness.leaves_match((a, *a_is_hole), (b, *b_is_hole))
             }
             _ => false,
         }
     }
 
+    /// The item as it appears in an error message or a retrace reason.
     fn describe(&self) -> String {
         match self {
-            Self::Enter(PathSegment::Inner | PathSegment::Stacked(_), ..) => "a value".into(),
-            Self::Enter(segment, ..) => format!("an entry `{}`", Path(vec![segment.clone()])),
+            Self::Enter { segment: PathSegment::Inner | PathSegment::Stacked(_), .. } => "a value".into(),
+            Self::Enter { segment, .. } => format!("an entry `{}`", Path(vec![segment.clone()])),
             Self::Exit => "none".into(),
             Self::Variant(name) => format!("the variant {name}"),
-            Self::Static(_, value, _) => format!("{value:?}"),
+            Self::Static(field) => format!("{:?}", field.value),
             Self::Axis(axis) => axis.to_string(),
             Self::Leaf { ty, hole: false } => ty.to_string(),
             Self::Leaf { hole: true, .. } => "a hole".into(),
@@ -153,16 +186,16 @@ impl SignatureItem {
 
 impl PartialEq for Signature {
     fn eq(&self, other: &Self) -> bool {
-        self.0.len() == other.0.len() && self.0.iter().zip(&other.0).all(|(a, b)| a.is_like(b, Likeness::Exact))
+        self.0.len() == other.0.len() && self.0.iter().zip(&other.0).all(|(a, b)| a.matches(b, Likeness::Exact))
     }
 }
 
 impl Hash for Signature {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        for token in &self.0 {
-            match token {
-                SignatureItem::Enter(segment, id, _) => (segment, id).hash(state),
-                SignatureItem::Variant(name) | SignatureItem::Static(name, ..) => name.hash(state),
+        for item in &self.0 {
+            match item {
+                SignatureItem::Enter { segment, type_id, .. } => (segment, type_id).hash(state),
+                SignatureItem::Variant(name) | SignatureItem::Static(StaticField { name, .. }) => name.hash(state),
                 SignatureItem::Axis(axis) => axis.hash(state),
                 SignatureItem::Leaf { ty, .. } => ty.hash(state),
                 SignatureItem::Exit => {}
@@ -173,7 +206,11 @@ impl Hash for Signature {
 
 impl<'t> VisitSink<'t> for Signature {
     fn child(&mut self, edge: Edge<'_>, child: &'t dyn Tree) -> Result<()> {
-        self.0.push(SignatureItem::Enter(edge.into(), type_id(child), child.node_type()));
+        self.0.push(SignatureItem::Enter {
+            segment: edge.into(),
+            type_id: type_id_of(child),
+            type_name: child.node_type(),
+        });
         child.visit(&mut Visitor(self))?;
         self.0.push(SignatureItem::Exit);
         Ok(())
@@ -196,59 +233,61 @@ impl<'t> VisitSink<'t> for Signature {
 
     fn static_field(&mut self, name: &'static str, value: &dyn StaticValue) -> Result<()> {
         ensure!(value.equals(value), Structure, "the static field `{name}` is not equal to itself: {value:?}");
-        self.0.push(SignatureItem::Static(name, dyn_clone::clone_box(value), OnceLock::new()));
+        let field = StaticField { name, value: dyn_clone::clone_box(value), zero_signs: OnceLock::new() };
+        self.0.push(SignatureItem::Static(field));
         Ok(())
     }
 }
 
-/// Streams a tree against recorded tokens.
+/// Compares a tree with a recorded signature during a walk, without recording the tree's own signature.
 struct SignatureMatcher<'s, 't> {
-    /// `None` after a mismatch.
-    rest: Option<&'s [SignatureItem]>,
+    /// The items that have yet to be matched, or `None` after a mismatch.
+    unmatched: Option<&'s [SignatureItem]>,
     likeness: Likeness,
     leaves: &'s mut Vec<&'t NamedArray>,
 }
 
 impl SignatureMatcher<'_, '_> {
+    /// Consumes the next item if `accepts` returns true for it, and records a mismatch otherwise.
     fn expect(&mut self, accepts: impl FnOnce(&SignatureItem) -> bool) -> Result<()> {
-        self.rest =
-            self.rest.and_then(<[SignatureItem]>::split_first).filter(|(next, _)| accepts(next)).map(|(_, rest)| rest);
+        self.unmatched = match self.unmatched {
+            Some([next, later @ ..]) if accepts(next) => Some(later),
+            _ => None,
+        };
         Ok(())
     }
 }
 
 impl<'t> VisitSink<'t> for SignatureMatcher<'_, 't> {
     fn child(&mut self, edge: Edge<'_>, child: &'t dyn Tree) -> Result<()> {
-        self.expect(
-            |token| matches!(token, SignatureItem::Enter(segment, id, _) if *id == type_id(child) && segment.is(edge)),
-        )?;
-        if self.rest.is_some() {
+        self.expect(|item| {
+            matches!(item, SignatureItem::Enter { segment, type_id, .. }
+                if *type_id == type_id_of(child) && segment.matches_edge(edge))
+        })?;
+        if self.unmatched.is_some() {
             child.visit(&mut Visitor(self))?;
         }
-        self.expect(|token| matches!(token, SignatureItem::Exit))
+        self.expect(|item| matches!(item, SignatureItem::Exit))
     }
 
     fn leaf(&mut self, leaf: &'t NamedArray) -> Result<()> {
-        let (likeness, found) = (self.likeness, (leaf.ty(), leaf.is_hole()));
+        let (likeness, actual) = (self.likeness, (leaf.ty(), leaf.is_hole()));
         self.leaves.extend((!leaf.is_hole()).then_some(leaf));
-        self.expect(|token| matches!(token, SignatureItem::Leaf { ty, hole } if likeness.holds((ty, *hole), found)))
+        self.expect(
+            |item| matches!(item, SignatureItem::Leaf { ty, hole } if likeness.leaves_match((ty, *hole), actual)),
+        )
     }
 
     fn axis(&mut self, axis: &Axis) -> Result<()> {
-        self.expect(|token| matches!(token, SignatureItem::Axis(own) if own == axis))
+        self.expect(|item| matches!(item, SignatureItem::Axis(recorded) if recorded == axis))
     }
 
     fn variant(&mut self, name: &'static str) -> Result<()> {
-        self.expect(|token| matches!(token, SignatureItem::Variant(own) if *own == name))
+        self.expect(|item| matches!(item, SignatureItem::Variant(recorded) if *recorded == name))
     }
 
     fn static_field(&mut self, name: &'static str, value: &dyn StaticValue) -> Result<()> {
         let likeness = self.likeness;
-        self.expect(|token| match token {
-            SignatureItem::Static(known_name, known, signs) => {
-                *known_name == name && likeness.same_static(&**known, signs, value)
-            }
-            _ => false,
-        })
+        self.expect(|item| matches!(item, SignatureItem::Static(field) if field.matches(name, value, likeness)))
     }
 }

@@ -1,12 +1,14 @@
-//! Static fields, and when two of their values are the same.
+//! Static fields, and how their values are compared.
 
 use std::any::Any;
 use std::fmt::Debug;
 
 use smallvec::SmallVec;
 
-/// What a `#[tree(static)]` field must be. It holds no arrays, and [`jit`](crate::jit) compiles
-/// once for each of its values.
+/// The bound on a `#[tree(static)]` field. It is implemented for every type that has the supertraits.
+///
+/// A static field holds a setting, never an array. [`jit`](crate::jit) traces a function again for each distinct value,
+/// as with `static_argnums` in JAX.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be a static field",
     label = "a static field must be `Clone + PartialEq + Debug + Send + Sync`",
@@ -24,14 +26,14 @@ pub(super) type ZeroSigns = SmallVec<[bool; 16]>;
 pub(super) trait StaticValue: Any + Debug + Send + Sync + dyn_clone::DynClone {
     fn equals(&self, other: &dyn StaticValue) -> bool;
 
-    /// 0.0 and -0.0 are equal, but make different programs. Inside an arbitrary type, only `Debug`
-    /// tells them apart.
+    /// The sign of each float zero in the value. 0.0 and -0.0 compare equal but trace to different programs, and inside
+    /// an arbitrary type only the `Debug` output tells them apart.
     fn zero_signs(&self) -> ZeroSigns;
 }
 
 impl<T: Static> StaticValue for T {
     fn equals(&self, other: &dyn StaticValue) -> bool {
-        // A bare float goes by its bits, so that NaN is equal to itself.
+        // A bare float is compared by its bits, so that NaN is equal to itself.
         (other as &dyn Any).downcast_ref::<T>().is_some_and(|other| match float_bits(self) {
             Some(bits) => Some(bits) == float_bits(other),
             None => self == other,
@@ -42,7 +44,7 @@ impl<T: Static> StaticValue for T {
         if float_bits(self).is_some() {
             return ZeroSigns::new();
         }
-        // A list may be too long to format on every call.
+        // A `Vec<f64>` is read directly, because it may be too long to format on every call.
         if let Some(floats) = (self as &dyn Any).downcast_ref::<Vec<f64>>() {
             return floats.iter().filter(|&&float| float == 0.0).map(|zero| zero.is_sign_negative()).collect();
         }
@@ -52,7 +54,8 @@ impl<T: Static> StaticValue for T {
     }
 }
 
+/// The bits of `value`, if it is an `f32` or an `f64`.
 fn float_bits(value: &dyn Any) -> Option<u64> {
-    let narrow = value.downcast_ref::<f32>().map(|value| value.to_bits().into());
-    narrow.or_else(|| value.downcast_ref::<f64>().map(|value| value.to_bits()))
+    let f32_bits = value.downcast_ref::<f32>().map(|value| value.to_bits().into());
+    f32_bits.or_else(|| value.downcast_ref::<f64>().map(|value| value.to_bits()))
 }

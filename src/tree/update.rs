@@ -1,7 +1,7 @@
-//! Updating a tree through a `&mut`, when a trace may be open.
+//! Updating a tree through a `&mut` while a trace may be open.
 //!
-//! State from outside a trace must not take the trace's values: they have no elements once it ends,
-//! and the old ones would be lost.
+//! A tree from outside a trace must not be overwritten with that trace's tracers. They have no values once the trace
+//! ends, so the tree's old values would be lost.
 
 use super::flatten::tree_leaves;
 use super::signature::Signature;
@@ -10,18 +10,23 @@ use super::walk::copy_of;
 use crate::error::{Result, ensure};
 use crate::trace::{NamedArray, innermost, is_tracing, only_shapes_matter};
 
-/// Whether `new` may take the place of `old`. Under `eval_shape`, state from outside stays as it is,
-/// since its shapes are the same. Under any other transform, updating it is an error.
+/// Decides whether `new` may overwrite `old`.
+///
+/// If `old` comes from outside the trace that `new` belongs to, this is an error. The exception is `eval_shape`: if the
+/// update changes no shapes, the result is `Ok(false)`, and the caller skips the update.
 pub(crate) fn may_replace(old: &dyn Tree, new: &dyn Tree) -> Result<bool> {
     if !is_tracing() {
         return Ok(true);
     }
     let (old_leaves, new_leaves) = (tree_leaves(old)?, tree_leaves(new)?);
-    // Real values may take the place of any state, except where nothing at all is to happen.
-    let loses_values = only_shapes_matter() || new_leaves.iter().any(|leaf| leaf.is_placeholder());
-    let trace =
-        if loses_values { Some(innermost()) } else { new_leaves.into_iter().filter_map(NamedArray::traced_by).max() };
-    if trace.is_none_or(|trace| old_leaves.iter().all(|leaf| leaf.made_in() >= trace)) {
+    // The trace inside which `old` must have been created. Concrete arrays may overwrite any state, so they need none,
+    // except under `eval_shape`, which must have no side effects.
+    let owning_trace = if only_shapes_matter() || new_leaves.iter().any(|leaf| leaf.is_placeholder()) {
+        Some(innermost())
+    } else {
+        new_leaves.into_iter().filter_map(NamedArray::traced_by).max()
+    };
+    if owning_trace.is_none_or(|trace| old_leaves.iter().all(|leaf| leaf.made_in() >= trace)) {
         return Ok(true);
     }
     ensure!(
@@ -33,8 +38,8 @@ pub(crate) fn may_replace(old: &dyn Tree, new: &dyn Tree) -> Result<bool> {
     Ok(false)
 }
 
-/// Lets `change` work on `tree`, under the rule of [`may_replace`]. Outside a trace nothing is cloned, so
-/// memory can be donated.
+/// Applies `change` to `tree`, subject to [`may_replace`]. Outside a trace the tree is not cloned, so its buffers can
+/// be donated.
 pub(crate) fn update<T: Tree>(tree: &mut T, change: impl FnOnce(&mut T) -> Result<()>) -> Result<()> {
     if !is_tracing() {
         return change(tree);

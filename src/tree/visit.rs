@@ -1,4 +1,4 @@
-//! The trait by which a node lists its children.
+//! The [`Tree`] trait, and the visitors through which a node lists its children.
 
 use std::any::Any;
 use std::fmt::Display;
@@ -8,10 +8,10 @@ use crate::axis::Axis;
 use crate::error::Result;
 use crate::trace::NamedArray;
 
-/// A table of a tree's leaves, from [`Tree::display`].
+/// A printable table of the leaves of a tree, from [`Tree::display`].
 pub struct TreeDisplay<'t>(pub(super) &'t dyn Tree);
 
-/// A value made of arrays, other trees, and static settings. Derive it, together with `Clone`.
+/// A value made of arrays, other trees and static settings, like a pytree in JAX. Derive it together with `Clone`.
 ///
 /// ```
 /// use axtree::prelude::*;
@@ -24,10 +24,13 @@ pub struct TreeDisplay<'t>(pub(super) &'t dyn Tree);
 ///     #[tree(static)]
 ///     eps: f32,
 /// }
+///
+/// let norm = Norm { scale: NamedArray::placeholder([("embed", 4)], DType::F32)?, bias: None, eps: 1e-5 };
+/// assert_eq!(norm.display().to_string(), "weight  f32[embed=4]  16 B\n1 leaf, 4 elements, 16 B");
+/// # Ok::<(), axtree::Error>(())
 /// ```
 ///
-/// An implementation by hand lists the direct children, the same ones in the same order in both
-/// methods. Children behind an `Arc` are reached in `visit_mut` through `Arc::make_mut`.
+/// To implement the trait by hand, see [`Visitor`].
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a `Tree`",
     label = "not an array, an axis, or a container of them",
@@ -35,18 +38,19 @@ pub struct TreeDisplay<'t>(pub(super) &'t dyn Tree);
     note = "if it is your own type, add `#[derive(Clone, Tree)]` to it"
 )]
 pub trait Tree: Any + Send + Sync + sealed::Node {
-    /// Lists the direct children and static fields.
+    /// Passes each direct child and each static field to `visitor`.
     fn visit<'t>(&'t self, visitor: &mut Visitor<'t, '_>) -> Result<()>;
 
-    /// Lists the direct children, to be changed.
+    /// Passes each direct child to `visitor` mutably. It must list the same children as `visit`, in the same order.
     fn visit_mut<'t>(&'t mut self, visitor: &mut VisitorMut<'t, '_>) -> Result<()>;
 
-    /// A table of the leaves: their paths, dtypes, axes and bytes.
+    /// Returns a printable table with the path, dtype, axes and size in bytes of each leaf.
     fn display(&self) -> TreeDisplay<'_> {
         TreeDisplay(self.as_tree())
     }
 
-    // The derive calls these by the field's type, so that a field that is no tree gives one error, there.
+    // The derive calls these through the field's type, so that a field that is not a tree causes a single compile
+    // error, which points at that field.
     #[doc(hidden)]
     fn __child(&self) -> &dyn Tree {
         self.as_tree()
@@ -60,7 +64,7 @@ pub trait Tree: Any + Send + Sync + sealed::Node {
 
 dyn_clone::clone_trait_object!(Tree);
 
-/// Makes `Box<dyn YourTrait>` a tree, for a trait that has [`Tree`] as a supertrait.
+/// Makes `Box<dyn YourTrait>` a tree. `YourTrait` must have [`Tree`] as a supertrait.
 ///
 /// ```
 /// use axtree::prelude::*;
@@ -91,7 +95,7 @@ mod sealed {
         fn as_tree_mut(&mut self) -> &mut dyn Tree;
         #[doc(hidden)]
         fn node_type(&self) -> &'static str;
-        /// Exchanges values with `other`, if it has the same type.
+        /// Swaps `self` with `other` if they have the same type, and does nothing otherwise.
         #[doc(hidden)]
         fn swap_node(&mut self, other: &mut dyn Any);
     }
@@ -118,7 +122,7 @@ mod sealed {
     }
 }
 
-/// How a child hangs from its parent.
+/// How a parent refers to a child. There is one variant for each method of [`Visitor`] that takes a child.
 #[derive(Clone, Copy)]
 pub(super) enum Edge<'a> {
     Field(&'static str),
@@ -128,7 +132,7 @@ pub(super) enum Edge<'a> {
     Stacked(Axis),
 }
 
-/// The library's side of a [`Visitor`].
+/// The receiver behind a [`Visitor`]. Each kind of read-only walk implements it.
 pub(super) trait VisitSink<'t> {
     fn child(&mut self, edge: Edge<'_>, child: &'t dyn Tree) -> Result<()>;
     fn leaf(&mut self, leaf: &'t NamedArray) -> Result<()>;
@@ -143,42 +147,71 @@ pub(super) trait VisitSink<'t> {
     }
 }
 
-/// The library's side of a [`VisitorMut`].
-pub(super) trait SinkMut<'t> {
+/// The receiver behind a [`VisitorMut`]. Each kind of mutating walk implements it.
+pub(super) trait VisitSinkMut<'t> {
     fn child(&mut self, edge: Edge<'_>, child: &'t mut dyn Tree) -> Result<()>;
     fn leaf(&mut self, leaf: &'t mut NamedArray) -> Result<()>;
     fn axis(&mut self, axis: &mut Axis) -> Result<()>;
 }
 
-/// Receives the children that [`Tree::visit`] lists.
+/// Receives the children and static fields that [`Tree::visit`] lists. You need it only to implement [`Tree`] by hand.
+///
+/// Both methods must list the same children in the same order. To reach a child behind an `Arc` in `visit_mut`, use
+/// `Arc::make_mut`.
+///
+/// ```
+/// use axtree::{Visitor, VisitorMut, prelude::*, tree_leaves_with_paths};
+///
+/// #[derive(Clone)]
+/// struct Norm {
+///     scale: NamedArray,
+///     eps: f32,
+/// }
+///
+/// impl Tree for Norm {
+///     fn visit<'t>(&'t self, visitor: &mut Visitor<'t, '_>) -> Result<()> {
+///         visitor.field("weight", &self.scale)?;
+///         visitor.static_field("eps", &self.eps)
+///     }
+///
+///     fn visit_mut<'t>(&'t mut self, visitor: &mut VisitorMut<'t, '_>) -> Result<()> {
+///         visitor.field("weight", &mut self.scale)
+///     }
+/// }
+///
+/// let norm = Norm { scale: NamedArray::scalar(1.0f32), eps: 1e-5 };
+/// assert_eq!(tree_leaves_with_paths(&norm)?[0].0.to_string(), "weight");
+/// # Ok::<(), axtree::Error>(())
+/// ```
 pub struct Visitor<'t, 'v>(pub(super) &'v mut dyn VisitSink<'t>);
 
-/// Receives the children that [`Tree::visit_mut`] lists.
-pub struct VisitorMut<'t, 'v>(pub(super) &'v mut dyn SinkMut<'t>);
+/// Receives the children that [`Tree::visit_mut`] lists. See the example of [`Visitor`].
+pub struct VisitorMut<'t, 'v>(pub(super) &'v mut dyn VisitSinkMut<'t>);
 
+/// Defines the methods that the two visitors share.
 macro_rules! children {
     ($($mutable:tt)?) => {
-        /// A child under a field's name.
+        /// Visits a child whose path segment is the field name `name`.
         pub fn field(&mut self, name: &'static str, child: &'t $($mutable)? dyn Tree) -> Result<()> {
             self.0.child(Edge::Field(name), child)
         }
 
-        /// A child under a position.
+        /// Visits a child whose path segment is its position in a sequence.
         pub fn index(&mut self, index: usize, child: &'t $($mutable)? dyn Tree) -> Result<()> {
             self.0.child(Edge::Index(index), child)
         }
 
-        /// A child under a map's key.
+        /// Visits a child whose path segment is its key in a map.
         pub fn key(&mut self, key: &dyn Display, child: &'t $($mutable)? dyn Tree) -> Result<()> {
             self.0.child(Edge::Key(key), child)
         }
 
-        /// The content of a wrapper, which adds nothing to paths.
+        /// Visits the content of a wrapper such as `Option` or `Box`. This adds no path segment.
         pub fn inner(&mut self, child: &'t $($mutable)? dyn Tree) -> Result<()> {
             self.0.child(Edge::Inner, child)
         }
 
-        /// Layers whose leaves are stacked along `axis`.
+        /// Visits layers whose leaves are stacked along `axis`, as [`Stacked`](crate::Stacked) does.
         pub fn stacked(&mut self, axis: &$($mutable)? Axis, child: &'t $($mutable)? dyn Tree) -> Result<()> {
             self.0.axis(&$($mutable)? *axis)?;
             self.0.child(Edge::Stacked(*axis), child)
@@ -189,12 +222,12 @@ macro_rules! children {
 impl<'t> Visitor<'t, '_> {
     children!();
 
-    /// Which variant of an enum this is. It comes before the variant's fields.
+    /// Records which variant of an enum this node is. Call it before visiting the variant's fields.
     pub fn variant(&mut self, name: &'static str) -> Result<()> {
         self.0.variant(name)
     }
 
-    /// A field that holds no arrays.
+    /// Records a static field: a setting that holds no arrays.
     pub fn static_field<T: Static>(&mut self, name: &'static str, value: &T) -> Result<()> {
         self.0.static_field(name, value)
     }

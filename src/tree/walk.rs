@@ -1,12 +1,12 @@
-//! Depth-first walks that know their path. There are also faster ones that need none.
+//! Depth-first walks over a tree: general ones that track the current path, and faster ones that do not.
 
 use super::path::Path;
-use super::visit::{Edge, SinkMut, Tree, VisitSink, Visitor, VisitorMut};
+use super::visit::{Edge, Tree, VisitSink, VisitSinkMut, Visitor, VisitorMut};
 use crate::axis::Axis;
 use crate::error::{Error, Result, err};
 use crate::trace::NamedArray;
 
-/// How deep nodes may be nested. Walking, cloning and dropping a tree all recurse.
+/// The deepest nesting allowed. Walking, cloning and dropping a tree are all recursive, and could overflow the stack.
 const MAX_DEPTH: usize = 1024;
 
 fn too_deep() -> Error {
@@ -16,9 +16,9 @@ fn too_deep() -> Error {
     )
 }
 
-/// What a walk meets.
+/// An item that [`walk`] passes to its callback.
 pub(crate) enum Seen<'t, 'a> {
-    /// Any node, before its content. Clear the flag to skip that.
+    /// Any node, before its children. Set the flag to false to skip the children.
     Node(&'t dyn Tree, &'a mut bool),
     /// A leaf or a hole.
     Leaf(&'t NamedArray),
@@ -26,21 +26,24 @@ pub(crate) enum Seen<'t, 'a> {
     Axis(Axis),
 }
 
-/// What a walk that may change the tree meets.
+/// The mutable form of [`Seen`], which [`walk_mut`] passes to its callback.
 pub(crate) enum SeenMut<'t, 'a> {
     Node(&'a mut dyn Tree, &'a mut bool),
     Leaf(&'t mut NamedArray),
     Axis(&'a mut Axis),
 }
 
-struct Walker<F> {
+/// A walk that tracks the current path. After an error, `path` is the path at which it occurred.
+struct PathWalker<F> {
     path: Path,
-    meet: F,
+    callback: F,
 }
 
-impl<F> Walker<F> {
+impl<F> PathWalker<F> {
+    /// Extends the path by `edge`, and checks the depth.
     fn enter(&mut self, edge: Edge<'_>) -> Result<()> {
         if self.path.0.len() > MAX_DEPTH {
+            // A path of this length would bury the message.
             self.path.0.clear();
             return Err(too_deep());
         }
@@ -49,11 +52,11 @@ impl<F> Walker<F> {
     }
 }
 
-impl<'t, F: FnMut(&Path, Seen<'t, '_>) -> Result<()>> VisitSink<'t> for Walker<F> {
+impl<'t, F: FnMut(&Path, Seen<'t, '_>) -> Result<()>> VisitSink<'t> for PathWalker<F> {
     fn child(&mut self, edge: Edge<'_>, child: &'t dyn Tree) -> Result<()> {
         self.enter(edge)?;
         let mut descend = true;
-        (self.meet)(&self.path, Seen::Node(child, &mut descend))?;
+        (self.callback)(&self.path, Seen::Node(child, &mut descend))?;
         if descend {
             child.visit(&mut Visitor(self))?;
         }
@@ -62,19 +65,19 @@ impl<'t, F: FnMut(&Path, Seen<'t, '_>) -> Result<()>> VisitSink<'t> for Walker<F
     }
 
     fn leaf(&mut self, leaf: &'t NamedArray) -> Result<()> {
-        (self.meet)(&self.path, Seen::Leaf(leaf))
+        (self.callback)(&self.path, Seen::Leaf(leaf))
     }
 
     fn axis(&mut self, axis: &Axis) -> Result<()> {
-        (self.meet)(&self.path, Seen::Axis(*axis))
+        (self.callback)(&self.path, Seen::Axis(*axis))
     }
 }
 
-impl<'t, F: FnMut(&Path, SeenMut<'t, '_>) -> Result<()>> SinkMut<'t> for Walker<F> {
+impl<'t, F: FnMut(&Path, SeenMut<'t, '_>) -> Result<()>> VisitSinkMut<'t> for PathWalker<F> {
     fn child(&mut self, edge: Edge<'_>, child: &'t mut dyn Tree) -> Result<()> {
         self.enter(edge)?;
         let mut descend = true;
-        (self.meet)(&self.path, SeenMut::Node(child, &mut descend))?;
+        (self.callback)(&self.path, SeenMut::Node(child, &mut descend))?;
         if descend {
             child.visit_mut(&mut VisitorMut(self))?;
         }
@@ -83,57 +86,60 @@ impl<'t, F: FnMut(&Path, SeenMut<'t, '_>) -> Result<()>> SinkMut<'t> for Walker<
     }
 
     fn leaf(&mut self, leaf: &'t mut NamedArray) -> Result<()> {
-        (self.meet)(&self.path, SeenMut::Leaf(leaf))
+        (self.callback)(&self.path, SeenMut::Leaf(leaf))
     }
 
     fn axis(&mut self, axis: &mut Axis) -> Result<()> {
-        (self.meet)(&self.path, SeenMut::Axis(axis))
+        (self.callback)(&self.path, SeenMut::Axis(axis))
     }
 }
 
-/// Shows all of `tree` to `meet`. An error is given the path at which it arose.
-pub(crate) fn walk<'t>(tree: &'t dyn Tree, meet: impl FnMut(&Path, Seen<'t, '_>) -> Result<()>) -> Result<()> {
-    let mut walker = Walker { path: Path::default(), meet };
+/// Calls `callback` for every node, leaf and axis of `tree`. An error gets the path at which it occurred.
+pub(crate) fn walk<'t>(tree: &'t dyn Tree, callback: impl FnMut(&Path, Seen<'t, '_>) -> Result<()>) -> Result<()> {
+    let mut walker = PathWalker { path: Path::default(), callback };
     VisitSink::child(&mut walker, Edge::Inner, tree).map_err(|error| error.at(&walker.path))
 }
 
-/// As [`walk`], to change the tree.
+/// Like [`walk`], but `callback` may modify the tree.
 pub(crate) fn walk_mut<'t>(
     tree: &'t mut dyn Tree,
-    meet: impl FnMut(&Path, SeenMut<'t, '_>) -> Result<()>,
+    callback: impl FnMut(&Path, SeenMut<'t, '_>) -> Result<()>,
 ) -> Result<()> {
-    let mut walker = Walker { path: Path::default(), meet };
-    SinkMut::child(&mut walker, Edge::Inner, tree).map_err(|error| error.at(&walker.path))
+    let mut walker = PathWalker { path: Path::default(), callback };
+    VisitSinkMut::child(&mut walker, Edge::Inner, tree).map_err(|error| error.at(&walker.path))
 }
 
-/// Shows each leaf to `meet`, and skips holes.
-pub(crate) fn leaves<'t>(tree: &'t dyn Tree, mut meet: impl FnMut(&Path, &'t NamedArray) -> Result<()>) -> Result<()> {
+/// Calls `callback` for each leaf, and skips holes.
+pub(crate) fn leaves<'t>(
+    tree: &'t dyn Tree,
+    mut callback: impl FnMut(&Path, &'t NamedArray) -> Result<()>,
+) -> Result<()> {
     walk(tree, |path, seen| match seen {
-        Seen::Leaf(leaf) if !leaf.is_hole() => meet(path, leaf),
+        Seen::Leaf(leaf) if !leaf.is_hole() => callback(path, leaf),
         _ => Ok(()),
     })
 }
 
-/// As [`leaves`], to change them.
+/// Like [`leaves`], but `callback` may modify the leaves.
 pub(crate) fn leaves_mut<'t>(
     tree: &'t mut dyn Tree,
-    mut meet: impl FnMut(&Path, &'t mut NamedArray) -> Result<()>,
+    mut callback: impl FnMut(&Path, &'t mut NamedArray) -> Result<()>,
 ) -> Result<()> {
     walk_mut(tree, |path, seen| match seen {
-        SeenMut::Leaf(leaf) if !leaf.is_hole() => meet(path, leaf),
+        SeenMut::Leaf(leaf) if !leaf.is_hole() => callback(path, leaf),
         _ => Ok(()),
     })
 }
 
-/// A walk that keeps no path until there is an error, and then gathers it on the way out.
+/// A walk that does not track the path. After an error, it reconstructs the path as the recursion returns.
 struct LeafWalker<F> {
     depth: usize,
-    /// Innermost first.
-    failed_at: Path,
-    meet: F,
+    /// The path of the error, innermost segment first.
+    error_path: Path,
+    callback: F,
 }
 
-impl<'t, F: FnMut(&'t mut NamedArray) -> Result<()>> SinkMut<'t> for LeafWalker<F> {
+impl<'t, F: FnMut(&'t mut NamedArray) -> Result<()>> VisitSinkMut<'t> for LeafWalker<F> {
     fn child(&mut self, edge: Edge<'_>, child: &'t mut dyn Tree) -> Result<()> {
         if self.depth == MAX_DEPTH {
             return Err(too_deep());
@@ -142,13 +148,13 @@ impl<'t, F: FnMut(&'t mut NamedArray) -> Result<()>> SinkMut<'t> for LeafWalker<
         let visited = child.visit_mut(&mut VisitorMut(self));
         match &visited {
             Ok(()) => self.depth -= 1,
-            Err(_) => self.failed_at.0.push(edge.into()),
+            Err(_) => self.error_path.0.push(edge.into()),
         }
         visited
     }
 
     fn leaf(&mut self, leaf: &'t mut NamedArray) -> Result<()> {
-        if leaf.is_hole() { Ok(()) } else { (self.meet)(leaf) }
+        if leaf.is_hole() { Ok(()) } else { (self.callback)(leaf) }
     }
 
     fn axis(&mut self, _: &mut Axis) -> Result<()> {
@@ -156,18 +162,19 @@ impl<'t, F: FnMut(&'t mut NamedArray) -> Result<()>> SinkMut<'t> for LeafWalker<
     }
 }
 
-/// As [`leaves_mut`], without the paths.
+/// Like [`leaves_mut`], but faster, because `callback` gets no path.
 pub(crate) fn each_leaf_mut<'t>(
     tree: &'t mut dyn Tree,
-    meet: impl FnMut(&'t mut NamedArray) -> Result<()>,
+    callback: impl FnMut(&'t mut NamedArray) -> Result<()>,
 ) -> Result<()> {
-    let mut walker = LeafWalker { depth: 0, failed_at: Path::default(), meet };
+    let mut walker = LeafWalker { depth: 0, error_path: Path::default(), callback };
     tree.visit_mut(&mut VisitorMut(&mut walker)).map_err(|error| {
-        walker.failed_at.0.reverse();
-        if walker.depth == MAX_DEPTH { error } else { error.at(&walker.failed_at) }
+        walker.error_path.0.reverse();
+        if walker.depth == MAX_DEPTH { error } else { error.at(&walker.error_path) }
     })
 }
 
+/// A walk that counts leaves and holes, and checks the depth.
 #[derive(Default)]
 struct LeafCounter {
     depth: usize,
@@ -195,18 +202,18 @@ impl<'t> VisitSink<'t> for LeafCounter {
     }
 }
 
-/// Refuses a tree that is too deep to recurse through.
+/// Fails if `tree` is nested more than [`MAX_DEPTH`] levels deep.
 pub(crate) fn check_depth(tree: &dyn Tree) -> Result<()> {
     count_leaves(tree).map(drop)
 }
 
-/// The number of leaves and holes, in a tree that is not too deep.
+/// Counts the leaves and holes of `tree`. Fails if it is nested too deeply.
 pub(super) fn count_leaves(tree: &dyn Tree) -> Result<usize> {
     let mut counter = LeafCounter::default();
     tree.visit(&mut Visitor(&mut counter)).map(|()| counter.leaves)
 }
 
-/// A clone of `tree`. Its own `Clone` has no limit on depth, so that is checked first.
+/// Clones `tree`. The depth is checked first, because a derived `Clone` would overflow the stack on a very deep tree.
 pub(crate) fn copy_of<T: Tree>(tree: &T) -> Result<T> {
     check_depth(tree).map(|()| dyn_clone::clone(tree))
 }
