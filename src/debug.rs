@@ -109,7 +109,11 @@ pub fn print_gradient<T: Tree>(label: &str, tree: &T) -> Result<T> {
 #[track_caller]
 pub fn check(condition: &NamedArray, message: &str) -> Result<()> {
     let _origin = Origin::enter_caller();
-    ensure!(condition.dtype() == DType::Bool, DType, "debug::check: the condition must be booleans, not {condition:?}");
+    ensure!(
+        condition.dtype() == DType::Bool,
+        DType,
+        "debug::check: the condition must be a boolean array, but it is {condition:?}"
+    );
     effect(Action::Check(message.into()), &[condition])
 }
 

@@ -142,7 +142,7 @@ impl<T: Tree + Clone> Layers<T> {
         ensure!(
             count == input_count,
             Axis,
-            "Layers::scan_with: there are {count} layers, and inputs for {input_count}"
+            "Layers::scan_with: there are {count} layers, but inputs for {input_count}; pass one input for each layer"
         );
         match (&self.0, &inputs.0) {
             (LayerStorage::Stacked(stack), LayerStorage::Stacked(inputs)) => {
@@ -150,7 +150,8 @@ impl<T: Tree + Clone> Layers<T> {
                 ensure!(
                     axis == input_axis,
                     Axis,
-                    "Layers::scan_with: the layers are along {axis}, and the inputs along {input_axis}"
+                    "Layers::scan_with: the layers are stacked along {axis}, but the inputs along {input_axis}; \
+                     stack both along the same axis"
                 );
                 let (last, outputs) = stack.scan_with(options, init, inputs.stacked(), f)?;
                 Ok((last, Stacked::new(axis, outputs)?.into()))
@@ -162,7 +163,8 @@ impl<T: Tree + Clone> Layers<T> {
             }
             _ => bail!(
                 InvalidArgument,
-                "Layers::scan_with: of the layers and their inputs, only one is stacked; call `separate` on it too"
+                "Layers::scan_with: the layers and their inputs must be both stacked or both separate, but only one \
+                 is stacked; call `separate` on that one"
             ),
         }
     }

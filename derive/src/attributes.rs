@@ -35,7 +35,9 @@ impl ContainerOptions {
             if meta.path.is_ident("crate") {
                 let text = parse_string(meta, "crate", "path::to::axtree")?;
                 let path = text.parse_with(Path::parse_mod_style);
-                let path = path.map_err(|_| syn::Error::new_spanned(&text, "expected the path of the axtree crate"))?;
+                let path = path.map_err(|_| {
+                    syn::Error::new_spanned(&text, "expected the path of the axtree crate, as in \"my_lib::axtree\"")
+                })?;
                 Ok(options.crate_path.replace(path).is_some())
             } else if meta.path.is_ident("bound") {
                 Ok(options.bound.replace(parse_bound(meta)?).is_some())
@@ -93,7 +95,7 @@ fn read_each(
     for attribute in attributes.iter().filter(|attribute| attribute.path().is_ident("tree")) {
         let parsed = attribute.parse_nested_meta(|meta| {
             if parse_option(&meta)? {
-                errors.at(&meta.path, "this option is given twice");
+                errors.at(&meta.path, "this option is given twice; remove one");
             }
             Ok(())
         });

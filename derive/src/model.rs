@@ -40,7 +40,10 @@ impl<'a> Container<'a> {
         let ContainerOptions { crate_path, bound } = ContainerOptions::read(&input.attrs, &mut errors);
         let crate_path = crate_path.unwrap_or_else(|| parse_quote!(::axtree));
         for lifetime in input.generics.lifetimes() {
-            errors.at(lifetime, "a `Tree` cannot borrow: own the arrays, whose clones only count a reference");
+            errors.at(
+                lifetime,
+                "a `Tree` cannot have a lifetime parameter; own the arrays instead, since cloning one copies no data",
+            );
         }
         let variants = match &input.data {
             Data::Struct(data) => vec![Variant { name: None, bound: None, fields: fields(&data.fields, &mut errors) }],
@@ -52,8 +55,10 @@ impl<'a> Container<'a> {
                 data.variants.iter().map(read).collect()
             }
             Data::Union(data) => {
-                errors
-                    .at(data.union_token, "a union cannot be a `Tree`, since it does not know its field: use an enum");
+                errors.at(
+                    data.union_token,
+                    "a union cannot be a `Tree`, because its active field is unknown; use an enum",
+                );
                 Vec::new()
             }
         };
@@ -72,7 +77,7 @@ fn fields<'a>(syntax: &'a Fields, errors: &mut Errors) -> Vec<Field<'a>> {
             (None, Member::Unnamed(position)) => position.index.to_string(),
         };
         if fields.iter().any(|earlier| earlier.segment == segment) {
-            let message = format!("two fields have the path segment `{segment}`");
+            let message = format!("two fields have the path segment `{segment}`; rename one of them");
             match &rename {
                 Some(name) => errors.at(name, message),
                 None => errors.at(field, message),

@@ -124,7 +124,13 @@ impl Fill {
             }
         };
         let fits = values.dtype() == block_type.dtype() && block_type.includes(values.ty());
-        ensure!(fits, Axis, "the fill gave {}, which does not fit the new entries, {block_type}", values.ty());
+        ensure!(
+            fits,
+            Axis,
+            "the fill returned {}, but the new entries are {block_type}; return an array of that dtype that broadcasts \
+             to those axes",
+            values.ty()
+        );
         values.expanded(block_type.axes())
     }
 }

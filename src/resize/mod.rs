@@ -82,7 +82,7 @@ pub fn resize_axis<T: Tree>(tree: &T, axis: impl Names, size: usize, fill: impl 
 
 /// Resizes `tree` in place. The first walk checks the sizes and counts the leaves, and the second resizes them.
 fn resize(tree: &mut dyn Tree, names: Option<&[&str]>, size: usize, options: &ResizeOptions) -> Result<()> {
-    let Some(names) = names else { bail!(Axis, "name the axes to resize; `..` is not taken here") };
+    let Some(names) = names else { bail!(Axis, "cannot resize all axes with `..`; name the axes to resize") };
     follow_moments(tree, |name| names.contains(&name))?;
     let mut censuses: Vec<_> = names.iter().map(|name| AxisCensus::new(name)).collect();
     let mut leaf_count = 0;
@@ -99,7 +99,12 @@ fn resize(tree: &mut dyn Tree, names: Option<&[&str]>, size: usize, options: &Re
     for census in &censuses {
         match census.axis() {
             Ok(old) => {
-                ensure!(targets.iter().all(|axis| axis.name != old.name), Axis, "axis `{}` is named twice", old.name);
+                ensure!(
+                    targets.iter().all(|axis| axis.name != old.name),
+                    Axis,
+                    "axis `{}` is named twice; list it once",
+                    old.name
+                );
                 targets.push(old.name.sized(size));
             }
             Err(_) if options.ignore_missing => {}

@@ -16,10 +16,16 @@ impl Moments {
         ensure!(
             x.dtype().is_float(),
             DType,
-            "{} has no mean to fill with; choose `Fill::zeros` or `Fill::constant` for it with `Fill::by_path`",
+            "cannot fill {} from its mean, because its dtype is not a float; use `Fill::by_path` to give this leaf \
+             `Fill::zeros` or `Fill::constant`",
             x.ty()
         );
-        ensure!(x.axis(axis)?.size > 0, Axis, "axis `{axis}` of {} is empty, so it has no mean to fill with", x.ty());
+        ensure!(
+            x.axis(axis)?.size > 0,
+            Axis,
+            "axis `{axis}` of {} is empty, so it has no mean; fill it with zeros or a constant",
+            x.ty()
+        );
         let wide = x.cast(x.dtype().accumulator())?;
         Ok(Self { mean: wide.mean(axis)?, variance: wide.var(axis, 0)? })
     }
@@ -84,7 +90,9 @@ impl RunningMoments {
 
     /// Like [`Moments::sample`], for all the chunks added so far.
     pub fn sample(&self, axes: &[Axis], key: Option<&Key>) -> Result<NamedArray> {
-        let moments = self.moments().ok_or_else(|| err!(Axis, "there are no entries to take the mean of"))?;
+        let moments = self
+            .moments()
+            .ok_or_else(|| err!(Axis, "cannot compute a mean to fill with, because the axis has no entries"))?;
         moments.sample(axes, key.filter(|_| self.with_variance))
     }
 }

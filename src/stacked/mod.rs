@@ -216,7 +216,7 @@ impl<T: Tree> Stacked<T> {
     fn check_sizes(&self) -> Result<()> {
         leaves(&self.layers, |_, leaf| {
             let fits = leaf.ty().find(self.axis.name()).is_none_or(|leaf_axis| leaf_axis == self.axis);
-            ensure!(fits, Axis, "{leaf:?} is in a stack of {}", self.axis);
+            ensure!(fits, Axis, "{leaf:?} is in a stack of {}, but has a different size for that axis", self.axis);
             Ok(())
         })
     }

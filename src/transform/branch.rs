@@ -56,14 +56,19 @@ pub fn cond<T: Tree>(
 #[track_caller]
 pub fn switch<T: Tree>(index: &NamedArray, count: usize, branch: impl FnMut(usize) -> Result<T>) -> Result<T> {
     let _origin = Origin::enter_caller();
-    ensure!(index.dtype().is_integer(), DType, "switch: the index must be an integer, not {}", index.ty());
+    ensure!(index.dtype().is_integer(), DType, "switch: the index must be an integer, but it is {}", index.ty());
     ensure!(
         index.axes().is_empty(),
         Axis,
-        "switch: the index must be a scalar, not {}; use `vmap` to choose for each entry",
+        "switch: the index must be a scalar, but it is {}; use `vmap` to choose a branch for each entry",
         index.ty()
     );
-    ensure!((1..=i32::MAX as usize).contains(&count), InvalidArgument, "switch: cannot choose among {count} branches");
+    ensure!(
+        (1..=i32::MAX as usize).contains(&count),
+        InvalidArgument,
+        "switch: got {count} branches, but the count must be from 1 to {}",
+        i32::MAX
+    );
     fused_tree(|| {
         let max_index = index.dtype().integer_range().1.min(count as i128 - 1) as usize;
         let index = index.with(Binary::Max, 0)?.with(Binary::Min, max_index)?.convert(DType::I32)?;
@@ -80,8 +85,9 @@ fn trace_branches<T: Tree>(
     let mut first_result = PendingTree::new();
     let leaves = trace::switch(index, branches.len(), |number| match branches.next().transpose()? {
         Some(result) if number == 0 => first_result.hold(result),
-        Some(result) => leaves_like(first_result.tree()?, &result)
-            .map_err(|error| error.context(format_args!("{operation}: the branches give different results"))),
+        Some(result) => leaves_like(first_result.tree()?, &result).map_err(|error| {
+            error.context(format_args!("{operation}: all branches must return the same structure, dtypes and axes"))
+        }),
         None => Ok(Vec::new()),
     })?;
     first_result.finish(leaves)
@@ -115,18 +121,21 @@ pub fn while_loop<T: Tree>(
     };
     let body = |leaves| {
         let next = step(&with_leaves(state, leaves)?)?;
-        leaves_like(state, &next).map_err(|error| error.context("while_loop: a step changes the state"))
+        leaves_like(state, &next).map_err(|error| {
+            error.context("while_loop: the step must keep the structure, dtypes and axes of the state")
+        })
     };
     with_leaves(state, trace::while_loop(&owned_leaves(state)?, condition, body)?)
 }
 
 fn check_predicate(operation: &str, predicate: &NamedArray) -> Result<()> {
     let ty = predicate.ty();
-    ensure!(ty.dtype() == DType::Bool, DType, "{operation}: the predicate must be a boolean, not {ty}");
+    ensure!(ty.dtype() == DType::Bool, DType, "{operation}: the predicate must be a boolean, but it is {ty}");
     ensure!(
         ty.axes().is_empty(),
         Axis,
-        "{operation}: the predicate must be a scalar, not {ty}; use `any` or `all`, or `vmap` to decide for each entry"
+        "{operation}: the predicate must be a scalar, but it is {ty}; reduce it with `any` or `all`, or use `vmap` to \
+         decide for each entry"
     );
     Ok(())
 }

@@ -27,7 +27,8 @@ use crate::tree::{Tree, copy_of, shapes};
 pub fn jvp<X: Tree, Y: Tree + Clone>(x: &X, tangent: &X, f: impl FnOnce(&X) -> Result<Y>) -> Result<(Y, Y)> {
     let _origin = Origin::enter_caller();
     let primals = owned_leaves(x)?;
-    let tangents = leaves_like(x, tangent).map_err(|error| error.context("jvp: the tangent is unlike the input"))?;
+    let tangents = leaves_like(x, tangent)
+        .map_err(|error| error.context("jvp: the tangent must have the structure, dtypes and axes of the input"))?;
     fused_tree(|| {
         let mut y = PendingTree::new();
         let Closure { graph, captured } = traced(types_of(&primals), |inputs| y.hold(f(&with_leaves(x, inputs)?)?))?;
@@ -81,8 +82,9 @@ impl<X: Tree, Y: Tree> Pullback<X, Y> {
     #[track_caller]
     pub fn call(&self, cotangent: &Y) -> Result<X> {
         let _origin = Origin::enter_caller();
-        let cotangents = leaves_like(&self.output, cotangent)
-            .map_err(|error| error.context("vjp: the cotangent is unlike the value"))?;
+        let cotangents = leaves_like(&self.output, cotangent).map_err(|error| {
+            error.context("vjp: the cotangent must have the structure, dtypes and axes of the output")
+        })?;
         with_leaves(&self.input, self.backward.call(&cotangents)?)
     }
 }
@@ -129,7 +131,9 @@ pub fn custom_vjp<X: Tree, Y: Tree, R: Tree>(
         let residuals = with_leaves(residuals.borrow().tree()?, residual_values)?;
         let output_cotangent = with_leaves(y.borrow().tree()?, cotangents)?;
         let cotangent = backward(&residuals, &output_cotangent)?;
-        leaves_like(x, &cotangent).map_err(|error| error.context("custom_vjp: the gradient is unlike the input"))
+        leaves_like(x, &cotangent).map_err(|error| {
+            error.context("custom_vjp: `backward` must return the structure, dtypes and axes of the input")
+        })
     };
     let (outputs, _) = trace::custom_vjp(&owned_leaves(x)?, forward, backward)?;
     y.into_inner().finish(outputs)

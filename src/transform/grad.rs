@@ -58,11 +58,16 @@ pub fn value_and_grad_with_aux<T: Tree, A: Tree>(
         let trace = Trace::begin()?;
         let tracers = leaves.iter().map(|leaf| trace.input(leaf.ty().clone()));
         let (value, aux_tree) = f(&with_leaves(tree, tracers)?)?;
-        ensure!(value.dtype().is_float(), DType, "grad: the function must give a float, not {}", value.ty());
+        ensure!(
+            value.dtype().is_float(),
+            DType,
+            "grad: the function must return a float, but it returned {}",
+            value.ty()
+        );
         ensure!(
             value.axes().is_empty(),
             Axis,
-            "grad: the function must give a scalar, not {}; take its sum or mean",
+            "grad: the function must return a scalar, but it returned {}; take its sum or mean",
             value.ty()
         );
         let aux_leaves = aux.hold(aux_tree)?;

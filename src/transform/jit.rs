@@ -29,9 +29,9 @@ pub(super) type ErasedBody<'f> = Box<dyn Fn(&mut [Box<dyn Tree>]) -> Result<Box<
 /// A function that [`jit`] accepts. It takes up to six arguments, each a `&T` or `&mut T` where `T` is a tree, and
 /// returns a `Result` of a tree.
 #[diagnostic::on_unimplemented(
-    message = "`jit` cannot take this function",
+    message = "`jit` does not accept this function",
     note = "write the type of each argument, as `&T` or `&mut T` where `T: Tree`, and return `Result<impl Tree>`",
-    note = "it can have up to six arguments, and what it captures must be `Send + Sync`"
+    note = "the function can have up to six arguments, and everything that it captures must be `Send + Sync`"
 )]
 pub trait JitFn<'f, S>: sealed::IntoBody<'f, S> {}
 impl<'f, S, F: sealed::IntoBody<'f, S>> JitFn<'f, S> for F {}
@@ -172,9 +172,9 @@ impl TracedProgram {
             tracing::debug!(%reason, "traced a function again");
             Some(reason)
         } else if self.precision != newer.precision {
-            Some(format!("the precision {:?} became {:?}", self.precision, newer.precision))
+            Some(format!("the precision changed from {:?} to {:?}", self.precision, newer.precision))
         } else if self.checks != newer.checks {
-            Some(format!("the checks {:?} became {:?}", self.checks, newer.checks))
+            Some(format!("the debug checks changed from {:?} to {:?}", self.checks, newer.checks))
         } else {
             None
         }
@@ -197,7 +197,10 @@ struct TreeInterface {
 impl ErasedJit<'_> {
     pub fn call<R: Tree>(&self, args: &mut [JitArgument<'_>]) -> Result<R> {
         let result: Box<dyn Any> = if is_tracing() { self.inline(args)? } else { self.run(args)? };
-        result.downcast().map(|result| *result).map_err(|_| err!(Structure, "jit: the result has another type"))
+        result
+            .downcast()
+            .map(|result| *result)
+            .map_err(|_| err!(Structure, "jit: the result does not have the function's return type"))
     }
 
     pub fn lower(&self, trees: &[&dyn Tree], updated: &[bool]) -> Result<Lowered> {

@@ -12,7 +12,7 @@ use crate::tree::Tree;
 /// Takes the next argument, and downcasts it to its concrete type.
 fn next_argument<'a, T: Tree>(args: &mut std::slice::IterMut<'a, Box<dyn Tree>>) -> Result<&'a mut T> {
     let arg = args.next().and_then(|arg| (&mut **arg as &mut dyn Any).downcast_mut());
-    arg.ok_or_else(|| err!(Structure, "jit: an argument has another type"))
+    arg.ok_or_else(|| err!(Structure, "jit: an argument does not have the type that the function takes"))
 }
 
 /// Implements `IntoBody`, `call` and `lower` for one list of argument types.

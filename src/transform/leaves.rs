@@ -80,7 +80,7 @@ pub(super) fn leaves_like(template: &dyn Tree, tree: &dyn Tree) -> Result<Vec<Na
     let mut actual_leaves = actual.iter();
     leaves(template, |_, expected| {
         let dtype = actual_leaves.next().map_or(expected.dtype(), |leaf| leaf.dtype());
-        ensure!(expected.dtype() == dtype, DType, "{} became {dtype}", expected.ty());
+        ensure!(expected.dtype() == dtype, DType, "expected {}, but found the dtype {dtype}; cast it", expected.ty());
         Ok(())
     })?;
     Ok(actual.into_iter().cloned().collect())

@@ -154,7 +154,8 @@ pub(crate) fn check_layered(tree: &dyn Tree, axis: Axis) -> Result<()> {
         ensure!(
             intact,
             Axis,
-            "{} is in a stack of {axis} without that axis; `stacked_map` would have kept it",
+            "{} is in a stack of {axis}, but does not have that axis; if `tree_map` removed it, use \
+             `stacked_map` instead",
             leaf.ty()
         );
         Ok(())
@@ -173,7 +174,12 @@ pub(crate) fn scan_along<C: Tree, X: Tree, Y: Tree>(
     let input_leaves = owned_leaves(inputs)?;
     let scanned: Vec<NamedArray> = input_leaves.iter().filter(|leaf| leaf.ty().has(axis.name)).cloned().collect();
     for leaf in &scanned {
-        ensure!(leaf.axes().contains(&axis), Axis, "scan: {} does not have the loop's size, {axis}", leaf.ty());
+        ensure!(
+            leaf.axes().contains(&axis),
+            Axis,
+            "scan: the loop runs along {axis}, but the input {} has a different size for that axis",
+            leaf.ty()
+        );
     }
     let settings = ScanSettings { axis, reverse: options.reverse, unroll: options.unroll.max(1) };
     let mut outputs = PendingTree::new();
@@ -186,13 +192,14 @@ pub(crate) fn scan_along<C: Tree, X: Tree, Y: Tree>(
             .filter_map(|leaf| if leaf.ty().has(axis.name) { slices.next() } else { Some(leaf.clone()) });
         let step_inputs = holes_without(with_leaves(inputs, step_leaves)?, axis)?;
         let (next, output) = f(&with_leaves(init, carry)?, &step_inputs)?;
-        let next = leaves_like(init, &next).map_err(|error| error.context("scan: a step changes the carry"))?;
+        let next = leaves_like(init, &next)
+            .map_err(|error| error.context("scan: the step must keep the structure, dtypes and axes of the carry"))?;
         let output = outputs.hold(output)?;
         for leaf in &output {
             ensure!(
                 !leaf.ty().has(axis.name),
                 Axis,
-                "scan: an output, {}, already has the axis `{}`",
+                "scan: the output {} already has the axis `{}`, along which outputs are stacked; rename it in the step",
                 leaf.ty(),
                 axis.name
             );

@@ -63,13 +63,19 @@ pub(crate) fn map_arrays(
     let trace = Trace::begin()?;
     let slice = |array: &NamedArray| match array.ty().find(axis.name()) {
         Some(array_axis) if array_axis == axis => Ok(trace.input(array.ty().unstacked(axis.name)?)),
-        Some(_) => Err(err!(Axis, "{array:?} does not have the mapped axis's size, {axis}")),
+        Some(_) => Err(err!(Axis, "the mapped axis is {axis}, but {array:?} has a different size for it")),
         None => Ok(array.clone()),
     };
     let outputs = f(arrays.iter().map(slice).collect::<Result<_>>()?)?;
     for output in &outputs {
         let name = axis.name;
-        ensure!(!output.ty().has(name), Axis, "vmap: a result, {}, already has the mapped axis `{name}`", output.ty());
+        ensure!(
+            !output.ty().has(name),
+            Axis,
+            "vmap: the result {} already has the mapped axis `{name}`; pass arrays with that axis as arguments instead \
+             of capturing them, or rename it",
+            output.ty()
+        );
     }
     let Closure { mut graph, captured } = trace.finish(&outputs)?;
     let batch_axis = Name::fresh(|name| graph.mentions(name)).sized(axis.size);

@@ -32,7 +32,12 @@ impl<'a> AxisCensus<'a> {
         for &axis in axes {
             if axis.name() == self.name {
                 let (first, first_path) = self.first.get_or_insert_with(|| (axis, path.clone()));
-                ensure!(axis == *first, Axis, "`{path}` has {axis}, but `{first_path}` has {first}");
+                ensure!(
+                    axis == *first,
+                    Axis,
+                    "`{path}` has {axis}, but `{first_path}` has {first}; the axis must have the same size \
+                     throughout the tree"
+                );
             } else if !self.other_names.contains(&axis.name()) {
                 self.other_names.push(axis.name());
             }

@@ -57,12 +57,12 @@ impl Default for Tolerance {
 #[track_caller]
 pub fn assert_close<T: Tree>(actual: &T, expected: &T, tolerance: Tolerance) {
     if let Err(error) = compare(actual, expected, tolerance) {
-        panic!("not close (actual against expected): {error}");
+        panic!("assert_close: the actual tree is not close to the expected one: {error}");
     }
 }
 
 fn compare(actual: &dyn Tree, expected: &dyn Tree, tolerance: Tolerance) -> Result<()> {
-    let mut expected = check_alike(&[actual, expected], Likeness::Axes)?.swap_remove(1).into_iter();
+    let mut expected = check_alike(&[expected, actual], Likeness::Axes)?.swap_remove(0).into_iter();
     leaves(actual, |_, leaf| {
         let Some(expected) = expected.next() else { return Ok(()) };
         let difference = leaf.to_host()?.difference(&expected.to_host()?, |a, b| tolerance.allows(a, b));

@@ -70,7 +70,9 @@ pub(crate) fn shapes(tree: &mut dyn Tree) -> Result<()> {
 /// Replaces the leaves of `tree`, in order, with the next items of `values`.
 pub(crate) fn fill(tree: &mut dyn Tree, values: &mut dyn Iterator<Item = NamedArray>) -> Result<()> {
     each_leaf_mut(tree, |leaf| {
-        *leaf = values.next().ok_or_else(|| err!(Structure, "`visit_mut` lists more leaves than `visit`"))?;
+        *leaf = values.next().ok_or_else(|| {
+            err!(Structure, "`visit_mut` lists more leaves than `visit`; both must list the same children")
+        })?;
         Ok(())
     })
 }
@@ -119,14 +121,19 @@ pub fn tree_unflatten<T: Tree>(structure: &Structure, leaves: impl IntoIterator<
     let _origin = Origin::enter_caller();
     let (template, expected) = (&*structure.0.template, structure.0.leaf_count);
     let mut tree = (template as &dyn Any).downcast_ref::<T>().map(dyn_clone::clone).ok_or_else(|| {
-        err!(Structure, "tree_unflatten: the structure is of a {}, not a {}", template.node_type(), type_name::<T>())
+        err!(
+            Structure,
+            "tree_unflatten: the structure came from a {}, so it cannot build a {}",
+            template.node_type(),
+            type_name::<T>()
+        )
     })?;
     let leaves: Vec<_> = leaves.into_iter().take(expected + 1).collect();
-    let found = if leaves.len() > expected { "more".into() } else { leaves.len().to_string() };
+    let given_count = if leaves.len() > expected { "more".into() } else { leaves.len().to_string() };
     ensure!(
         leaves.len() == expected,
         Structure,
-        "tree_unflatten: the structure has {expected} leaves; {found} were given"
+        "tree_unflatten: the structure has {expected} leaves, but {given_count} were given"
     );
     fill(&mut tree, &mut leaves.into_iter())?;
     Ok(tree)

@@ -18,7 +18,7 @@ use crate::trace::NamedArray;
 /// let tree = vec![NamedArray::scalar(1.0f32), NamedArray::scalar(2.0f32)];
 /// assert_eq!(tree_map(&tree, |x| x * 2.0)?[1].item::<f32>()?, 4.0);
 ///
-/// let mut masked = tree_map_with_path(&tree, |path, x| if path.ends_with("0") { x.zeros_like() } else { Ok(x.clone()) })?;
+/// let mut masked = tree_map_with_path(&tree, |path, x| x * if path.ends_with("0") { 0.0 } else { 1.0 })?;
 /// tree_map_in_place(&mut masked, |x| x + 10.0)?;
 /// assert_eq!([masked[0].item::<f32>()?, masked[1].item()?], [10.0, 12.0]);
 /// # Ok::<(), axtree::Error>(())
@@ -70,7 +70,7 @@ pub fn tree_map_in_place(tree: &mut dyn Tree, mut f: impl FnMut(&NamedArray) -> 
 #[track_caller]
 pub fn cast_floats<T: Tree>(tree: &T, dtype: DType) -> Result<T> {
     let _origin = Origin::enter_caller();
-    ensure!(dtype.is_float(), DType, "cast_floats: {dtype} is not a float type");
+    ensure!(dtype.is_float(), DType, "cast_floats: expected a float dtype such as f32 or bf16, but got {dtype}");
     tree_map(tree, |leaf| if leaf.dtype().is_float() { leaf.cast(dtype) } else { Ok(leaf.clone()) })
 }
 

@@ -45,7 +45,13 @@ pub fn map_nodes<N: Tree, T: Tree>(tree: &T, mut f: impl FnMut(&Path, &N) -> Res
         }
         Ok(())
     })?;
-    ensure!(matched_any, Structure, "map_nodes: there is no {} in this {}", type_name::<N>(), type_name::<T>());
+    ensure!(
+        matched_any,
+        Structure,
+        "map_nodes: found no node of type {} in this {}; check the type, or use `find_nodes` first if it may be absent",
+        type_name::<N>(),
+        type_name::<T>()
+    );
     Ok(copy)
 }
 

@@ -109,7 +109,9 @@ pub fn combine_all<'a, T: Tree>(parts: impl IntoIterator<Item = &'a Part<T>>) ->
 }
 
 fn combine_parts<T: Tree>(parts: &[&Part<T>]) -> Result<T> {
-    let Some((first, other_parts)) = parts.split_first() else { bail!(InvalidArgument, "there are no parts to join") };
+    let Some((first, other_parts)) = parts.split_first() else {
+        bail!(InvalidArgument, "no parts were given; pass at least one")
+    };
     let mut combined = copy_of(&first.0)?;
     fill_holes(&mut combined, &other_parts.iter().map(|part| &part.0 as &dyn Tree).collect::<Vec<_>>())?;
     Ok(combined)
@@ -134,10 +136,10 @@ fn fill_holes(combined: &mut dyn Tree, other_parts: &[&dyn Tree]) -> Result<()> 
     walk_mut(combined, |_, seen| {
         let SeenMut::Leaf(leaf) = seen else { return Ok(()) };
         for candidate in slots_by_part.iter_mut().filter_map(Iterator::next).filter(|slot| !slot.is_hole()) {
-            ensure!(leaf.is_hole(), Structure, "{several} parts hold this leaf");
+            ensure!(leaf.is_hole(), Structure, "{several} parts hold this leaf; it must be in exactly one part");
             *leaf = candidate.clone();
         }
-        ensure!(!leaf.is_hole(), Structure, "{none} part holds this leaf");
+        ensure!(!leaf.is_hole(), Structure, "{none} part holds this leaf; pass every part of the partition");
         Ok(())
     })
 }

@@ -11,7 +11,7 @@ use super::statics::{StaticValue, ZeroSigns};
 use super::visit::{Edge, Tree, VisitSink, Visitor};
 use super::walk::check_depth;
 use crate::axis::{Axis, Type};
-use crate::error::{Error, Result, ensure, err};
+use crate::error::{Result, ensure, err};
 use crate::trace::NamedArray;
 
 /// One event of a depth-first walk over a tree.
@@ -139,15 +139,21 @@ impl Signature {
         if self.matches(&[tree], likeness, &mut leaves) {
             return Ok(leaves);
         }
-        let differ = |(path, a, b)| -> Error { err!(Structure, "the trees differ: {a} against {b}").at(path) };
-        let difference = self.difference(&Self::of(&[tree])?, likeness);
-        Err(difference.map_or_else(|| err!(Structure, "the tree lists other children on each visit"), differ))
+        match self.difference(&Self::of(&[tree])?, likeness) {
+            Some((path, expected, actual)) => {
+                Err(err!(Structure, "the trees differ: expected {expected}, but found {actual}").at(path))
+            }
+            None => Err(err!(
+                Structure,
+                "a `Tree::visit` listed different children on two calls; it must always list the same ones"
+            )),
+        }
     }
 }
 
 /// Checks that all `trees` match the first one, and returns the leaves of each.
 pub(crate) fn check_alike<'t>(trees: &[&'t dyn Tree], likeness: Likeness) -> Result<Vec<Vec<&'t NamedArray>>> {
-    ensure!(!trees.is_empty(), InvalidArgument, "there must be at least one tree");
+    ensure!(!trees.is_empty(), InvalidArgument, "no trees were given; pass at least one");
     let signature = Signature::of(&trees[..1])?;
     trees.iter().map(|&tree| signature.leaves_of(tree, likeness)).collect()
 }
@@ -174,7 +180,7 @@ impl SignatureItem {
         match self {
             Self::Enter { segment: PathSegment::Inner | PathSegment::Stacked(_), .. } => "a value".into(),
             Self::Enter { segment, .. } => format!("an entry `{}`", Path(vec![segment.clone()])),
-            Self::Exit => "none".into(),
+            Self::Exit => "nothing".into(),
             Self::Variant(name) => format!("the variant {name}"),
             Self::Static(field) => format!("{:?}", field.value),
             Self::Axis(axis) => axis.to_string(),
@@ -232,7 +238,12 @@ impl<'t> VisitSink<'t> for Signature {
     }
 
     fn static_field(&mut self, name: &'static str, value: &dyn StaticValue) -> Result<()> {
-        ensure!(value.equals(value), Structure, "the static field `{name}` is not equal to itself: {value:?}");
+        ensure!(
+            value.equals(value),
+            Structure,
+            "the static field `{name}` is not equal to itself, so trees that contain it cannot be compared: {value:?}. \
+             If it contains a NaN, use an `Option` instead"
+        );
         let field = StaticField { name, value: dyn_clone::clone_box(value), zero_signs: OnceLock::new() };
         self.0.push(SignatureItem::Static(field));
         Ok(())

@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be a static field",
     label = "a static field must be `Clone + PartialEq + Debug + Send + Sync`",
-    note = "arrays and keys cannot be static, since maps and `jit` would miss them: remove `#[tree(static)]`"
+    note = "arrays and keys cannot be static, because `tree_map` and `jit` would not see them; remove `#[tree(static)]`"
 )]
 pub trait Static: Clone + PartialEq + Debug + Send + Sync + 'static {}
 

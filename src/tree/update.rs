@@ -32,8 +32,8 @@ pub(crate) fn may_replace(old: &dyn Tree, new: &dyn Tree) -> Result<bool> {
     ensure!(
         only_shapes_matter() && Signature::of(&[old])? == Signature::of(&[new])?,
         NoValues,
-        "cannot update state from outside a traced function, since its values would be lost; it is unchanged. \
-         Clone it inside the function, update the clone, and return that"
+        "cannot update state from outside a traced function, because tracers would overwrite its values; the state is \
+         unchanged. Clone it inside the function, update the clone, and return the clone"
     );
     Ok(false)
 }

@@ -33,7 +33,7 @@ pub struct TreeDisplay<'t>(pub(super) &'t dyn Tree);
 /// To implement the trait by hand, see [`Visitor`].
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a `Tree`",
-    label = "not an array, an axis, or a container of them",
+    label = "expected an array, an axis, or a container of them",
     note = "if it is a setting and holds no arrays, mark the field `#[tree(static)]`",
     note = "if it is your own type, add `#[derive(Clone, Tree)]` to it"
 )]

@@ -12,7 +12,7 @@ const MAX_DEPTH: usize = 1024;
 fn too_deep() -> Error {
     err!(
         Structure,
-        "the tree is nested more than {MAX_DEPTH} levels deep, which is the limit; hold a long chain in a `Vec`"
+        "the tree is nested more than {MAX_DEPTH} levels deep, which is the limit; store a long chain in a `Vec`"
     )
 }
 

@@ -63,12 +63,20 @@ fn mistakes_in_control_flow_are_named() {
     assert_fails(cond(&flag, same, || x.cast(DType::F16)), ErrorKind::DType, &["branches", "f16"]);
     assert_fails(switch(&NamedArray::scalar(0), 0, |_| same()), ErrorKind::InvalidArgument, &["0 branches"]);
     assert_fails(switch(&x, 2, |_| same()), ErrorKind::DType, &["integer"]);
-    assert_fails(while_loop(&x, |x| x.lt(2.0), |x| x + &row), ErrorKind::Structure, &["changes the state"]);
+    assert_fails(
+        while_loop(&x, |x| x.lt(2.0), |x| x + &row),
+        ErrorKind::Structure,
+        &["while_loop: the step must keep", "of the state"],
+    );
     assert_fails(while_loop(&x, |x| x + 1.0, |x| x + 1.0), ErrorKind::DType, &["while_loop", "boolean"]);
     assert_fails(grad(&x, |x| while_loop(x, |x| x.lt(9.0), |x| x * 2.0)), ErrorKind::InvalidArgument, &["`scan`"]);
     assert_fails(jvp(&x, &row, |x| x.sin()), ErrorKind::Structure, &["tangent"]);
     assert_fails(vjp(&x, |x| x.sin()).unwrap().1.call(&row), ErrorKind::Structure, &["cotangent"]);
-    assert_fails(custom_vjp(&x, |x| Ok((x.sin()?, ())), |(), _| Ok(row.clone())), ErrorKind::Structure, &["gradient"]);
+    assert_fails(
+        custom_vjp(&x, |x| Ok((x.sin()?, ())), |(), _| Ok(row.clone())),
+        ErrorKind::Structure,
+        &["`backward` must return"],
+    );
     let capturing = |w: &NamedArray| custom_vjp(&x, |x| Ok(((x * w)?, ())), |(), slope| Ok(slope.clone()));
     assert_fails(grad(&x, capturing), ErrorKind::InvalidArgument, &["captures"]);
 }

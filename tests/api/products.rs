@@ -144,6 +144,9 @@ fn a_function_is_traced_once_for_each_precision() -> Result<()> {
     for precision in [Precision::Full, Precision::Fast, Precision::Full, Precision::Fast] {
         assert_eq!(with_precision(precision, || square.call(&x))?.item::<f32>()?, 25.0);
     }
-    assert_eq!((square.traces(), square.retrace_reason().unwrap().as_str()), (2, "the precision Full became Fast"));
+    assert_eq!(
+        (square.traces(), square.retrace_reason().unwrap().as_str()),
+        (2, "the precision changed from Full to Fast")
+    );
     Ok(())
 }

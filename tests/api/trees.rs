@@ -123,18 +123,18 @@ fn zipped_trees_that_differ_are_an_error_naming_the_path() -> Result<()> {
     let zip = |other: Lm, parts: &[&str]| {
         assert_fails(tree_zip_map([&model, &other], |[x, y]| x + y), ErrorKind::Structure, parts)
     };
-    zip(Lm { eps: 0.5, ..model.clone() }, &["`eps`", "1e-5 against 0.5"]);
-    zip(Lm { vocab: Axis::new("vocab", 6), ..model.clone() }, &["`vocab`", "vocab=5 against vocab=6"]);
-    zip(Lm { head: Some(model.embed.clone()), ..model.clone() }, &["`head`", "none against a value"]);
+    zip(Lm { eps: 0.5, ..model.clone() }, &["`eps`", "expected 1e-5, but found 0.5"]);
+    zip(Lm { vocab: Axis::new("vocab", 6), ..model.clone() }, &["`vocab`", "expected vocab=5, but found vocab=6"]);
+    zip(Lm { head: Some(model.embed.clone()), ..model.clone() }, &["`head`", "expected nothing, but found a value"]);
     zip(
         Lm { embed: model.embed.sum("embed")?, ..model.clone() },
-        &["`embed`", "f32[vocab=5, embed=2] against f32[vocab=5]"],
+        &["`embed`", "expected f32[vocab=5, embed=2], but found f32[vocab=5]"],
     );
     let map = |key: &'static str| BTreeMap::from([(key, model.embed.clone())]);
     assert_fails(
         tree_zip_map([&map("ab"), &map("a")], |[x, y]| x + y),
         ErrorKind::Structure,
-        &["`ab` against an entry `a`"],
+        &["expected an entry `ab`, but found an entry `a`"],
     );
     Ok(())
 }

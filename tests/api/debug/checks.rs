@@ -32,7 +32,7 @@ fn a_check_works_eagerly_and_takes_only_booleans() -> Result<()> {
     check(&along("i", &[]).gt(0.0)?, "empty")?;
     check(&NamedArray::scalar(true), "true")?;
     assert_fails(check(&NamedArray::scalar(false), "no"), ErrorKind::CheckFailed, &["debug::check: no (at", file!()]);
-    assert_fails(check(&NamedArray::scalar(1), "one"), ErrorKind::DType, &["booleans", "i32[]"]);
+    assert_fails(check(&NamedArray::scalar(1), "one"), ErrorKind::DType, &["a boolean array", "i32[]"]);
     Ok(())
 }
 

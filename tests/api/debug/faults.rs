@@ -63,7 +63,7 @@ fn the_first_fault_that_reaches_a_result_is_named_with_its_line() -> Result<()> 
 
     run.call(&mut x)?;
     assert!(floats(&x)[1].is_nan());
-    assert_eq!(run.retrace_reason().unwrap(), "the checks Floats became Off");
+    assert_eq!(run.retrace_reason().unwrap(), "the debug checks changed from Floats to Off");
     assert_not_finite(
         with_checks(Checks::Floats, || run.call(&mut x)),
         "argument 0, f32[i=2], already contained a NaN",
