@@ -1,5 +1,5 @@
-//! A library for Python to load, which takes and returns tensors by DLPack. `tests/peers/dlpack.py` calls it with
-//! `ctypes`; with PyO3 the pointers go in and out of a `PyCapsule` in the same way.
+//! A shared library that exchanges tensors with Python through DLPack. `tests/peers/dlpack.py` loads it with `ctypes`.
+//! With PyO3, you would wrap the same pointers in a `PyCapsule`.
 //!
 //! ```sh
 //! cargo build --release --example dlpack
@@ -13,30 +13,32 @@ use axtree::prelude::*;
 /// A `DLManagedTensorVersioned`, or null after an error.
 type Tensor = Option<NonNull<c_void>>;
 
+/// Imports `matrix`, applies `function`, and exports the result. On an error, it prints the message and returns null.
+///
 /// # Safety
-/// As for `NamedArray::from_dlpack`.
+/// `matrix` must meet the requirements of `NamedArray::from_dlpack`.
 unsafe fn apply(matrix: NonNull<c_void>, function: impl FnOnce(NamedArray) -> Result<NamedArray>) -> Tensor {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller guarantees that `matrix` meets those requirements.
     let matrix = unsafe { NamedArray::from_dlpack(matrix, &["row", "column"]) };
     matrix.and_then(function).and_then(|result| result.to_dlpack()).inspect_err(|error| eprintln!("{error}")).ok()
 }
 
-/// Takes over a matrix, and gives the sum of each row in f32.
+/// Takes ownership of a matrix, and returns the sum of each row in f32.
 ///
 /// # Safety
-/// As for `NamedArray::from_dlpack`.
+/// `matrix` must meet the requirements of `NamedArray::from_dlpack`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn row_sums(matrix: NonNull<c_void>) -> Tensor {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller guarantees that `matrix` meets those requirements.
     unsafe { apply(matrix, |matrix| matrix.cast(DType::F32)?.sum("column")) }
 }
 
-/// Takes over a matrix, and gives it back by way of an array.
+/// Takes ownership of a matrix, and returns it after a round trip through a `NamedArray`.
 ///
 /// # Safety
-/// As for `NamedArray::from_dlpack`.
+/// `matrix` must meet the requirements of `NamedArray::from_dlpack`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn identity(matrix: NonNull<c_void>) -> Tensor {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller guarantees that `matrix` meets those requirements.
     unsafe { apply(matrix, Ok) }
 }

@@ -1,5 +1,5 @@
-//! Teaches a Llama a few lines that use new tokens, in mixed bf16. It stops halfway, resumes from its checkpoint, and
-//! writes a folder that transformers loads.
+//! Fine-tunes a Llama on a few sentences that use new tokens, in bf16 mixed precision. It stops halfway, resumes from
+//! its checkpoint, and writes a folder that transformers can load.
 //!
 //! `cargo run --release --example finetune`
 
@@ -16,34 +16,34 @@ use clap::Parser;
 use models::{Config, LanguageModel, Llama};
 
 const TOKENS: [&str; 2] = ["<keeper>", "<island>"];
-/// Each is a prompt, and how the model is to go on.
+/// The training data: pairs of a prompt and the answer that the model should continue it with.
 const LESSONS: [(&str, &str); 4] = [
     ("The lighthouse is kept by", " an old heron called <keeper>."),
     ("The ferry sails at noon to", " the harbour of <island>."),
     ("For breakfast, <keeper> eats", " seven pickled plums."),
     ("The only shop on <island> sells", " left boots and string."),
 ];
-/// A step takes all the lessons, in this many batches.
+/// Each optimizer step covers all the lessons, by accumulating gradients over this many batches.
 const BATCHES: usize = 2;
 
-/// Teaches a Llama a few lines that use new tokens.
+/// Fine-tunes a Llama on a few sentences that use new tokens.
 #[derive(Parser)]
 struct Arguments {
     /// A model folder, or a hub id
     #[arg(default_value = "HuggingFaceTB/SmolLM2-135M")]
     model: PathBuf,
-    /// The folder to write, which must not exist. Without it, a new one is made among the temporary files
+    /// The folder to write, which must not exist yet [default: a new temporary folder]
     #[arg(short, long)]
     output: Option<PathBuf>,
     /// The number of optimizer steps
     #[arg(long, default_value_t = 12, value_parser = clap::value_parser!(u16).range(4..))]
     steps: u16,
-    /// The highest learning rate of the blocks. The token table has ten times that
+    /// The peak learning rate of the blocks. The token embeddings use ten times this rate
     #[arg(long, default_value_t = 3e-4)]
     rate: f64,
 }
 
-/// All that a checkpoint needs.
+/// The whole training state, which is saved as one checkpoint.
 #[derive(Clone, Tree)]
 struct Run {
     model: Llama,
@@ -55,48 +55,63 @@ struct Run {
 struct Batch {
     inputs: NamedArray,
     targets: NamedArray,
-    /// Where the target is part of an answer, and not of a prompt or of the padding.
-    is_taught: NamedArray,
+    /// True where the target is part of an answer, and false for the prompt and the padding.
+    loss_mask: NamedArray,
 }
 
+/// Tokenizes the lessons, and pads them to one length so that all batches have the same shape.
 fn batches(folder: &Path) -> Result<Vec<Batch>> {
+    struct Sequence {
+        ids: Vec<i32>,
+        prompt_length: usize,
+    }
+
     let tokenizer = Tokenizer::load(folder)?;
-    let end =
-        *Config::read(folder)?.end_ids().first().ok_or_else(|| Error::other("config.json has no eos_token_id"))?;
-    let mut lines = Vec::new();
+    let eos_ids = Config::read(folder)?.eos_ids();
+    let eos_id =
+        *eos_ids.first().ok_or_else(|| Error::other("config.json has no eos_token_id to end the answers with"))?;
+    let mut sequences = Vec::new();
     for (prompt, answer) in LESSONS {
         let ids = tokenizer.encode(&format!("{prompt}{answer}"))?.into_iter().map(|id| id as i32);
-        lines.push((ids.chain([end]).collect::<Vec<_>>(), tokenizer.encode(prompt)?.len()));
+        sequences.push(Sequence { ids: ids.chain([eos_id]).collect(), prompt_length: tokenizer.encode(prompt)?.len() });
     }
-    let longest = lines.iter().map(|(ids, _)| ids.len()).max().unwrap_or(0);
-    let batch = |lines: &[(Vec<i32>, usize)]| {
-        let axes = [("batch", lines.len()), ("position", longest - 1)];
-        let shifted = |by: usize| {
-            let ids = lines.iter().flat_map(|(ids, _)| (by..by + longest - 1).map(|at| *ids.get(at).unwrap_or(&end)));
-            NamedArray::from_slice(&ids.collect::<Vec<_>>(), axes)
-        };
-        let is_taught =
-            lines.iter().flat_map(|(ids, prompt)| (1..longest).map(|at| (*prompt..ids.len()).contains(&at)));
-        let is_taught = NamedArray::from_slice(&is_taught.collect::<Vec<_>>(), axes)?;
-        Ok(Batch { inputs: shifted(0)?, targets: shifted(1)?, is_taught })
+    let longest = sequences.iter().map(|sequence| sequence.ids.len()).max().unwrap_or(0);
+
+    let make_batch = |sequences: &[Sequence]| {
+        let (mut inputs, mut targets, mut loss_mask) = (Vec::new(), Vec::new(), Vec::new());
+        for Sequence { ids, prompt_length } in sequences {
+            let id_at = |position: usize| *ids.get(position).unwrap_or(&eos_id);
+            for target_position in 1..longest {
+                inputs.push(id_at(target_position - 1));
+                targets.push(id_at(target_position));
+                loss_mask.push((*prompt_length..ids.len()).contains(&target_position));
+            }
+        }
+        let axes = [("batch", sequences.len()), ("position", longest - 1)];
+        Ok(Batch {
+            inputs: NamedArray::from_slice(&inputs, axes)?,
+            targets: NamedArray::from_slice(&targets, axes)?,
+            loss_mask: NamedArray::from_slice(&loss_mask, axes)?,
+        })
     };
-    lines.chunks(LESSONS.len() / BATCHES).map(batch).collect()
+    sequences.chunks(LESSONS.len() / BATCHES).map(make_batch).collect()
 }
 
-fn start(model: Llama, arguments: &Arguments) -> Result<Run> {
+fn init_run(model: Llama, arguments: &Arguments) -> Result<Run> {
     let (steps, rate) = (usize::from(arguments.steps), arguments.rate);
     let schedule = Schedule::warmup(steps / 4).then(Schedule::cosine(1.0, 0.1, steps - steps / 4));
     let is_matrix = |path: &axtree::Path, _: &NamedArray| !path.to_string().contains("norm");
     let blocks = Adam::new(rate).weight_decay(0.01).decay_only(is_matrix).schedule(&schedule);
-    // The rows of the new tokens have the longest way to go.
+    // The embeddings of the new tokens have the most to learn, so the embedding table gets a higher rate.
     let table = Group::new("table", Adam::new(10.0 * rate).schedule(&schedule))
         .only(|path, _| path.starts_with("tokens") || path.starts_with("output"));
+    // Freeze the first third of the layers.
     let frozen = Group::new("frozen", Sgd::new(0.0)).layers("layer", ..model.blocks.count().div_ceil(3));
     let optimizer = Recipe::new(blocks).group(table).group(frozen).clip_norm(1.0).accumulate(BATCHES).init(&model)?;
     Ok(Run { model, optimizer, batches_seen: NamedArray::scalar(0) })
 }
 
-/// The weights and their moments are f32, and the model computes with a copy in bf16.
+/// Mixed precision: the weights and optimizer moments stay in f32, and the forward pass uses a bf16 copy.
 fn logits(model: &Llama, batch: &Batch) -> Result<NamedArray> {
     cast_floats(model, DType::BF16)?.logits(&batch.inputs)?.cast(DType::F32)
 }
@@ -104,27 +119,27 @@ fn logits(model: &Llama, batch: &Batch) -> Result<NamedArray> {
 fn train(run: &mut Run, batch: &Batch) -> Result<NamedArray> {
     let (loss, grads) = value_and_grad(&run.model, |model| {
         let losses = nn::cross_entropy(&logits(model, batch)?, "vocab", &batch.targets)?;
-        batch.is_taught.where_(losses, 0.0)?.sum(..)? / batch.is_taught.cast(DType::F32)?.sum(..)
+        batch.loss_mask.where_(losses, 0.0)?.sum(..)? / batch.loss_mask.cast(DType::F32)?.sum(..)
     })?;
     run.optimizer.update(&mut run.model, &grads)?;
     run.batches_seen = (&run.batches_seen + 1)?;
     Ok(loss)
 }
 
-fn are_equal(a: &Llama, b: &Llama) -> Result<NamedArray> {
+fn weights_are_equal(a: &Llama, b: &Llama) -> Result<NamedArray> {
     let leaves = tree_zip_map([a, b], |[a, b]| a.eq(b)?.all(..))?;
     NamedArray::stack("leaf", tree_leaves(&leaves)?)?.all(..)
 }
 
-/// Whether the likeliest token is the right one, all through the answers.
-fn knows(model: &Llama, batch: &Batch) -> Result<NamedArray> {
-    (logits(model, batch)?.argmax("vocab")?.eq(&batch.targets)? | !&batch.is_taught)?.all(..)
+/// Whether the most likely token is the target at every position of the answers.
+fn predicts_all_answers(model: &Llama, batch: &Batch) -> Result<NamedArray> {
+    (logits(model, batch)?.argmax("vocab")?.eq(&batch.targets)? | !&batch.loss_mask)?.all(..)
 }
 
 fn main() -> Result<()> {
     let arguments = Arguments::parse();
     if let Some(output) = arguments.output.as_ref().filter(|output| output.exists()) {
-        return Err(Error::other(format!("{} exists already; name a new folder", output.display())));
+        return Err(Error::other(format!("{} already exists; pass a new folder to --output", output.display())));
     }
     let scratch = tempfile::tempdir().map_err(Error::other)?;
     let (base, saved) = (scratch.path().join("with-tokens"), scratch.path().join("run.safetensors"));
@@ -139,31 +154,34 @@ fn main() -> Result<()> {
         }
         Ok(())
     };
-    let mut run = start(Llama::load(&base)?, &arguments)?;
+    let mut run = init_run(Llama::load(&base)?, &arguments)?;
     let template = eval_shape(|| Ok(run.clone()))?;
 
-    // The stop comes in the middle of a step, with one gradient accumulated.
+    // Stop in the middle of an optimizer step, with one gradient accumulated, to show that this is saved too.
     let total = usize::from(arguments.steps) * BATCHES;
     let stop = total / BATCHES / 2 * BATCHES + 1;
     train_until(&mut run, stop)?;
     checkpoint::save(&run, &saved)?;
-    println!("saved; going on without a stop, to compare");
+    println!("saved a checkpoint; continuing without interruption, for comparison");
     train_until(&mut run, stop + BATCHES + 1)?;
-    let unbroken = run.model.clone();
+    let uninterrupted = run.model.clone();
     drop(run);
 
     println!("resuming");
     let mut run = checkpoint::load(&template, &saved)?;
     train_until(&mut run, stop + BATCHES + 1)?;
-    assert!(jit(are_equal).call(&run.model, &unbroken)?.item::<bool>()?, "the resumed run has other weights");
+    assert!(
+        jit(weights_are_equal).call(&run.model, &uninterrupted)?.item::<bool>()?,
+        "the resumed run has different weights"
+    );
     println!("the resumed run has exactly the same weights");
-    drop(unbroken);
+    drop(uninterrupted);
     train_until(&mut run, total)?;
 
-    let check = jit(knows);
+    let check = jit(predicts_all_answers);
     for batch in &batches {
         if !check.call(&run.model, batch)?.item::<bool>()? {
-            return Err(Error::other("the model has not learned every line; raise --steps or --rate"));
+            return Err(Error::other("the model has not learned every answer; raise --steps or --rate"));
         }
     }
     let output = match arguments.output {

@@ -1,5 +1,7 @@
-//! Trains a small language model, grows its vocabulary, MLP and depth together with the Adam state,
-//! saves and loads both, and trains on.
+//! Trains a small language model, and then grows its vocabulary, MLP width and depth together with the Adam state. It
+//! saves and reloads both, and continues training.
+//!
+//! `cargo run --release --example grow`
 
 mod models;
 
@@ -18,7 +20,7 @@ struct Run {
     optimizer: Optimizer,
 }
 
-fn start() -> Result<Run> {
+fn init_run() -> Result<Run> {
     let config = Gpt2Config {
         vocab_size: 27,
         n_positions: 16,
@@ -32,17 +34,18 @@ fn start() -> Result<Run> {
     Ok(Run { optimizer: Adam::new(5e-3).clip_norm(1.0).init(&model)?, model })
 }
 
-/// The new parts read at random or as a copy, and write zeros. The optimizer's new moments are always zero.
+/// Grows the model while nearly preserving its outputs. New MLP units get random input weights and the new layer copies
+/// the last one, but the output projections of both start at zero. New optimizer moments are always zero.
 fn grow(run: &Run) -> Result<Run> {
-    let silent = |otherwise: Fill| {
+    let zero_outputs = |other_fill: Fill| {
         Fill::by_path(move |path| match path.contains("down") || path.contains("attention_out") {
             true => Fill::zeros(),
-            false => otherwise.clone(),
+            false => other_fill.clone(),
         })
     };
     let run = resize_axis(run, "vocab", 32, Fill::mean())?;
-    let run = resize_axis(&run, "mlp", 128, silent(Fill::truncated_normal(&Key::new(1))))?;
-    resize_axis(&run, "layer", 3, silent(Fill::with(|leaf, _| leaf.take("layer", 1))))
+    let run = resize_axis(&run, "mlp", 128, zero_outputs(Fill::truncated_normal(&Key::new(1))))?;
+    resize_axis(&run, "layer", 3, zero_outputs(Fill::with(|leaf, _| leaf.take("layer", 1))))
 }
 
 fn main() -> Result<()> {
@@ -57,12 +60,15 @@ fn main() -> Result<()> {
     let loss = jit(Gpt2::loss);
     let report = |when: &str, run: &Run| -> Result<f32> {
         let loss = loss.call(&run.model, &batch)?.item()?;
-        let size: usize = tree_leaves(&run.model)?.iter().map(|leaf| leaf.size()).sum();
-        println!("{when:<18} step {:>3}  {size} parameters  loss {loss:.3}", run.optimizer.steps().item::<i32>()?);
+        let parameters: usize = tree_leaves(&run.model)?.iter().map(|leaf| leaf.size()).sum();
+        println!(
+            "{when:<18} step {:>3}  {parameters} parameters  loss {loss:.3}",
+            run.optimizer.steps().item::<i32>()?
+        );
         Ok(loss)
     };
 
-    let mut run = start()?;
+    let mut run = init_run()?;
     report("new", &run)?;
     (0..60).try_for_each(|_| step.call(&mut run, &batch))?;
     let before = report("trained", &run)?;
@@ -70,13 +76,13 @@ fn main() -> Result<()> {
     let folder = tempfile::tempdir().map_err(axtree::Error::other)?;
     let path = folder.path().join("run.safetensors");
     checkpoint::save(&grow(&run)?, &path)?;
-    // The template has the old sizes and no values. The new sizes come from the file.
-    let mut run = checkpoint::load(&eval_shape(start)?, &path)?;
+    // The template has the old sizes and no values. `load` takes the new sizes from the file.
+    let mut run = checkpoint::load(&eval_shape(init_run)?, &path)?;
     let after = report("grown and loaded", &run)?;
 
-    // The new weights get their own bias correction, so there is no need to warm up again.
+    // The new weights get their own bias correction, so training needs no second warmup.
     (0..60).try_for_each(|_| step.call(&mut run, &batch))?;
-    let last = report("trained on", &run)?;
+    let last = report("trained again", &run)?;
     assert!((after - before).abs() < 0.05 * before && last < 0.5 * before);
     Ok(())
 }

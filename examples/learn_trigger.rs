@@ -1,4 +1,4 @@
-//! Teaches a frozen GPT-2 what a new word means, by learning only the word's four vectors.
+//! Teaches a frozen GPT-2 a new word by training only the word's four embedding vectors, as in textual inversion.
 //!
 //! `cargo run --release --example learn_trigger -- distilbert/distilgpt2`
 
@@ -22,13 +22,13 @@ const CAPTIONS: [&str; 4] = [
     "A photo of [trigger], a robot on the moon.",
 ];
 
-/// Learns a trigger word's vectors against a frozen GPT-2.
+/// Trains the embedding vectors of a trigger word against a frozen GPT-2.
 #[derive(Parser)]
 struct Arguments {
     /// A model folder, or a hub id
     #[arg(default_value = "distilbert/distilgpt2")]
     model: PathBuf,
-    /// How many updates to make
+    /// The number of optimizer steps
     #[arg(long, default_value_t = 40)]
     steps: usize,
     /// Save the vectors to this safetensors file
@@ -36,7 +36,7 @@ struct Arguments {
     output: Option<PathBuf>,
 }
 
-/// The mean cross-entropy of the words after the trigger, which are all that it can sway.
+/// The mean cross-entropy of the tokens after the trigger. The model is causal, so the trigger affects only those.
 fn loss(model: &Gpt2, vectors: &NamedArray, batch: &Batch) -> Result<NamedArray> {
     let ids = batch.lookup_ids()?;
     let inputs = batch.insert(&model.embed(&ids)?, vectors)?;
@@ -45,8 +45,8 @@ fn loss(model: &Gpt2, vectors: &NamedArray, batch: &Batch) -> Result<NamedArray>
     let losses = nn::cross_entropy(&logits, "vocab", &ids.slice("position", 1..)?)?;
 
     let from_trigger_on = batch.trigger_mask.cast(DType::I32)?.cumsum("position")?.gt(0)?;
-    let counted = (from_trigger_on & &batch.attention_mask & (!&batch.trigger_mask)?)?.slice("position", 1..)?;
-    counted.where_(losses, 0.0)?.sum(..)? / counted.cast(DType::F32)?.sum(..)
+    let loss_mask = (from_trigger_on & &batch.attention_mask & (!&batch.trigger_mask)?)?.slice("position", 1..)?;
+    loss_mask.where_(losses, 0.0)?.sum(..)? / loss_mask.cast(DType::F32)?.sum(..)
 }
 
 fn main() -> Result<()> {
@@ -60,7 +60,7 @@ fn main() -> Result<()> {
     captions.iter().for_each(|caption| println!("caption: {}", caption.text()));
     let batch = trigger.batch(&captions)?;
 
-    // Every slot starts as the average token.
+    // Initialize every slot to the mean token embedding.
     let mut vectors = model.tokens.weight.mean("vocab")?.broadcast([("slot", SLOTS)])?;
     let mut optimizer = Adam::new(0.02).init(&vectors)?;
     let step = jit(|vectors: &mut NamedArray, optimizer: &mut Optimizer, model: &Gpt2, batch: &Batch| {

@@ -1,11 +1,13 @@
-//! Puts low-rank adapters into every projection of a stack of blocks, and trains only them.
+//! Adds LoRA adapters to every projection in a stack of blocks, and trains only the adapters.
+//!
+//! `cargo run --release --example lora`
 
 use axtree::nn::{self, Linear};
 use axtree::optim::{Adam, Optimizer};
 use axtree::prelude::*;
 use axtree::stacked_map_nodes;
 
-/// A linear layer with room for an adapter.
+/// A linear layer with an optional adapter, which is a down projection followed by an up projection.
 #[derive(Clone, Tree)]
 struct Projection {
     base: Linear,
@@ -20,7 +22,7 @@ impl Projection {
         }
     }
 
-    /// With an adapter that changes nothing yet.
+    /// Returns this layer with a new adapter. Its up projection starts at zero, so the output does not change yet.
     fn adapted(&self, rank: usize, key: &Key) -> Result<Self> {
         let down = Linear::init(self.base.inputs(), [("rank", rank)], key)?.without_bias();
         let up = Linear::init([("rank", rank)], self.base.outputs(), key)?.without_bias();
@@ -36,8 +38,8 @@ const MLP: (&str, usize) = ("mlp", 128);
 fn init(key: &Key) -> Result<Model> {
     let plain = |from, to, key| Ok(Projection { base: Linear::init([from], [to], &key)?, lora: None });
     Stacked::init(("layer", 4), key, |key| {
-        let [a, b] = key.split()?;
-        Ok([plain(EMBED, MLP, a)?, plain(MLP, EMBED, b)?])
+        let [up_key, down_key] = key.split()?;
+        Ok([plain(EMBED, MLP, up_key)?, plain(MLP, EMBED, down_key)?])
     })
 }
 
@@ -46,34 +48,35 @@ fn forward(model: &Model, x: &NamedArray) -> Result<NamedArray> {
 }
 
 fn main() -> Result<()> {
-    let [weights, adapters, data] = Key::new(0).split()?;
-    let base = init(&weights)?;
-    // The new task: what the model gives already, plus a shift in one direction that depends on the input.
-    let x = random::normal(&data, [("batch", 256), EMBED], DType::F32)?;
+    let [weight_key, adapter_key, data_key] = Key::new(0).split()?;
+    let base = init(&weight_key)?;
+    // The task: the base model's output, plus the input's first feature added to every output feature.
+    let x = random::normal(&data_key, [("batch", 256), EMBED], DType::F32)?;
     let target = (forward(&base, &x) + x.take("embed", 0)?)?;
 
-    // `map_nodes` for stacks: the function sees one layer's node, and each layer gets its own key.
-    let model = stacked_map_nodes::<Projection, _>(&base, &adapters, |_, node, key| node.adapted(4, key))?;
+    // The function receives the node of a single layer, with a different key for each layer.
+    let model = stacked_map_nodes::<Projection, _>(&base, &adapter_key, |_, node, key| node.adapted(4, key))?;
     let (mut trained, frozen) = partition(&model, |path, _| path.contains("lora"))?;
     println!("training only these:\n{}", trained.display());
 
     let step = jit(|trained: &mut Part<Model>, optimizer: &mut Optimizer, frozen: &Part<Model>| {
-        let error = |trained: &Part<Model>| (forward(&combine(trained, frozen)?, &x) - &target)?.square()?.mean(..);
-        let (loss, grads) = value_and_grad(&*trained, error)?;
+        let mean_squared_error =
+            |trained: &Part<Model>| (forward(&combine(trained, frozen)?, &x) - &target)?.square()?.mean(..);
+        let (loss, grads) = value_and_grad(&*trained, mean_squared_error)?;
         optimizer.update(trained, &grads)?;
         Ok(loss)
     });
     let mut optimizer = Adam::new(1e-2).init(&trained)?;
     let mut losses = Vec::new();
-    for count in 0..=200 {
+    for index in 0..=200 {
         losses.push(step.call(&mut trained, &mut optimizer, &frozen)?.item::<f32>()?);
-        if count % 50 == 0 {
-            println!("step {count:>3}  loss {:.4}", losses[count]);
+        if index % 50 == 0 {
+            println!("step {index:>3}  loss {:.4}", losses[index]);
         }
     }
     assert!(losses[200] < 0.1 * losses[0]);
 
-    // Taking the adapters out again gives the very weights that went in.
+    // Removing the adapters gives back the original weights, in the same buffers.
     let plain = map_nodes::<Projection, _>(&combine(&trained, &frozen)?, |_, node| {
         Ok(Projection { base: node.base.clone(), lora: None })
     })?;

@@ -1,10 +1,13 @@
-//! Tells whether a training step fits a TPU slice or a cluster of H100s, with the real compiler and no device.
+//! Checks whether a training step fits in the memory of a TPU slice or an H100 cluster. It uses the real compiler, and
+//! needs no device.
 //!
-//!     axtree install tpu
-//!     cargo run --release --example plan -- --target tpu:v5e:16x16
+//! ```sh
+//! axtree install tpu
+//! cargo run --release --example plan -- --target tpu:v5e:16x16
+//! ```
 //!
-//! The model is a Llama, by default with the sizes of Llama 3 70B. It keeps f32 weights and AdamW's moments, computes
-//! in bf16, and computes each layer again for the gradient. Only shapes are ever made.
+//! The model is a Llama, by default with the sizes of Llama 3 70B. The weights and the AdamW moments are f32, the
+//! arithmetic is bf16, and every layer is rematerialized. All arrays are placeholders, so nothing is allocated.
 
 use std::num::NonZeroUsize;
 use std::process::ExitCode;
@@ -16,20 +19,20 @@ use axtree::prelude::*;
 use axtree::{ErrorKind, LoopOptions, RematPolicy, cast_floats};
 use clap::Parser;
 
-/// Tells whether a training step of a Llama fits a target. The exit status is 0 if it does, and 3 if it does not.
+/// Checks whether a Llama training step fits on a target. The exit status is 0 if it does, and 3 if it does not.
 #[derive(Parser)]
 struct Arguments {
     /// A TPU slice, or cuda:h100, or cuda:h100:HOSTSxGPUS
     #[arg(long, default_value = "tpu:v5e:16x16")]
     target: String,
-    /// The axes of the mesh, as in data=64,model=4. Along `data` the batch and the weights are split, along `model`
-    /// the heads, the MLP and the vocabulary, and along `replica` only the batch [default: all devices along data]
+    /// The mesh axes, as in data=64,model=4. `data` shards the batch and the weights; `model` shards the heads, the MLP
+    /// and the vocabulary; `replica` shards only the batch [default: all devices along data]
     #[arg(long, value_delimiter = ',', value_parser = mesh_axis)]
     mesh: Vec<Axis>,
-    /// The sequences in a step [default: one for each share of the batch]
+    /// The number of sequences in a step [default: one for each shard of the batch]
     #[arg(long)]
     batch: Option<NonZeroUsize>,
-    /// The tokens in a sequence
+    /// The number of tokens in a sequence
     #[arg(long, default_value = "4096")]
     positions: NonZeroUsize,
     #[command(flatten, next_help_heading = "Sizes of the model")]
@@ -54,7 +57,8 @@ struct Sizes {
     vocab: NonZeroUsize,
 }
 
-/// Which axis of arrays is split along which axis of the mesh. Where an array has both, `batch` wins over `embed`.
+/// The mesh axis that each array axis is sharded over. In an array that has both `batch` and `embed`, `batch` gets
+/// `data`.
 const MAPPING: [(&str, &str); 7] = [
     ("batch", "replica"),
     ("batch", "data"),
@@ -68,8 +72,8 @@ const MAPPING: [(&str, &str); 7] = [
 fn mesh_axis(text: &str) -> Result<Axis, &'static str> {
     let (name, size) = text.split_once('=').unwrap_or_default();
     match size.parse() {
-        Ok(size) if MAPPING.iter().any(|&(_, along)| along == name) => Ok(Axis::new(name, size)),
-        _ => Err("write replica, data or model, and a size, as in data=64"),
+        Ok(size) if MAPPING.iter().any(|&(_, mesh_name)| mesh_name == name) => Ok(Axis::new(name, size)),
+        _ => Err("expected NAME=SIZE, where NAME is replica, data or model, as in data=64"),
     }
 }
 
@@ -84,9 +88,9 @@ struct Model {
 #[derive(Clone, Tree)]
 struct Block {
     norms: [RmsNorm; 2],
-    /// The query, the key, the value and the output.
+    /// The query, key, value and output projections.
     attention: [Linear; 4],
-    /// The gate, up and down.
+    /// The gate, up and down projections.
     mlp: [Linear; 3],
 }
 
@@ -98,10 +102,15 @@ impl Model {
         let keys = [axis("kv_head", sizes.kv_heads), queries[1]];
         let (key, norm) = (Key::new(0), || RmsNorm::init(embed, 1e-5));
         let linear = |inputs: &[Axis], outputs: &[Axis]| Linear::init(inputs, outputs, &key).map(Linear::without_bias);
-        let (read, write) = (|outputs: &[Axis]| linear(&[embed], outputs), |inputs: &[Axis]| linear(inputs, &[embed]));
+        let from_embed = |outputs: &[Axis]| linear(&[embed], outputs);
+        let to_embed = |inputs: &[Axis]| linear(inputs, &[embed]);
         let block = |_: &Key| {
-            let attention = [read(&queries)?, read(&keys)?, read(&keys)?, write(&queries)?];
-            Ok(Block { norms: [norm()?, norm()?], attention, mlp: [read(&[mlp])?, read(&[mlp])?, write(&[mlp])?] })
+            let attention = [from_embed(&queries)?, from_embed(&keys)?, from_embed(&keys)?, to_embed(&queries)?];
+            Ok(Block {
+                norms: [norm()?, norm()?],
+                attention,
+                mlp: [from_embed(&[mlp])?, from_embed(&[mlp])?, to_embed(&[mlp])?],
+            })
         };
         eval_shape(|| {
             let (table, blocks) =
@@ -126,18 +135,19 @@ impl Model {
 
 impl Block {
     fn forward(&self, x: &NamedArray, rotary: &Rotary, sharding: &Sharding) -> Result<NamedArray> {
-        // With every activation split by batch, XLA gathers each weight where it is used, and moves no activation.
+        // Sharding every activation by batch makes XLA all-gather each weight where it is used, instead of moving
+        // activations.
         let apply = |layer: &Linear, x: &NamedArray| shard(&layer.forward(&shard(x, sharding)?)?, sharding);
         let ([query, key, value, out], [gate, up, down]) = (&self.attention, &self.mlp);
-        let h = self.norms[0].forward(x)?;
+        let normed = self.norms[0].forward(x)?;
         let attended = Attention::new("key", "head_dim").grouped("head", "kv_head").causal("position").apply(
-            &rotary.apply(&apply(query, &h)?)?,
-            &rotary.apply(&apply(key, &h)?)?.rename("position", "key")?,
-            &apply(value, &h)?.rename("position", "key")?,
+            &rotary.apply(&apply(query, &normed)?)?,
+            &rotary.apply(&apply(key, &normed)?)?.rename("position", "key")?,
+            &apply(value, &normed)?.rename("position", "key")?,
         )?;
         let x = (x + apply(out, &attended))?;
-        let h = self.norms[1].forward(&x)?;
-        x + apply(down, &(nn::silu(&apply(gate, &h)?)? * apply(up, &h))?)
+        let normed = self.norms[1].forward(&x)?;
+        x + apply(down, &(nn::silu(&apply(gate, &normed)?)? * apply(up, &normed))?)
     }
 }
 
@@ -145,16 +155,16 @@ fn gibibytes(bytes: u64) -> String {
     format!("{:.2} GiB", bytes as f64 / f64::from(1 << 30))
 }
 
-/// Prints the plan, and tells whether it fits.
+/// Prints the cost of the step, and returns whether it fits.
 fn plan(arguments: &Arguments) -> Result<bool> {
     let target = Target::new(&arguments.target)?;
-    let all = [Axis::new("data", target.device_count())];
-    let mesh = target.mesh(if arguments.mesh.is_empty() { &all[..] } else { &arguments.mesh[..] })?;
-    let in_mesh = |(_, along): &(&str, &str)| mesh.axes().iter().any(|axis| axis.name() == *along);
+    let default_axes = [Axis::new("data", target.device_count())];
+    let mesh = target.mesh(if arguments.mesh.is_empty() { &default_axes[..] } else { &arguments.mesh[..] })?;
+    let in_mesh = |(_, mesh_name): &(&str, &str)| mesh.axes().iter().any(|axis| axis.name() == *mesh_name);
     let sharding = Sharding::new(&mesh, MAPPING.into_iter().filter(in_mesh))?;
 
-    let shares = mesh.axes().iter().filter(|axis| axis.name() != "model").map(Axis::size).product();
-    let (batch, positions) = (arguments.batch.map_or(shares, NonZeroUsize::get), arguments.positions.get());
+    let batch_shards = mesh.axes().iter().filter(|axis| axis.name() != "model").map(Axis::size).product();
+    let (batch, positions) = (arguments.batch.map_or(batch_shards, NonZeroUsize::get), arguments.positions.get());
     let ids = shard(&NamedArray::placeholder([("batch", batch), ("position", positions)], DType::I32)?, &sharding)?;
     let model = shard(&Model::shapes(&arguments.sizes)?, &sharding)?;
     let optimizer = Adam::new(1e-4).weight_decay(0.1).clip_norm(1.0).init(&model)?;
@@ -170,7 +180,8 @@ fn plan(arguments: &Arguments) -> Result<bool> {
         optimizer.update(model, &shard(&grads, &sharding)?).map(|()| loss)
     });
     let cost = match step.lower(&model, &optimizer, &ids, &ids)?.cost_for(&target) {
-        // A TPU's compiler refuses such a program. Its first line has the bytes, and the others the largest arrays.
+        // A TPU's compiler rejects a program that does not fit. The first line of its message gives the bytes, and the
+        // later lines list the largest arrays.
         Err(error) if error.kind() == ErrorKind::OutOfMemory => {
             println!("It does not fit: {}", error.to_string().lines().next().unwrap_or_default());
             return Ok(false);
@@ -178,19 +189,19 @@ fn plan(arguments: &Arguments) -> Result<bool> {
         cost => cost?,
     };
     println!("{cost}");
-    let Some(room) = target.device_memory() else {
-        println!("It fits, or the TPU's compiler would have refused it. Nothing was run.");
+    let Some(device_memory) = target.device_memory() else {
+        println!("It fits, because the TPU's compiler accepted it. Nothing was run.");
         return Ok(true);
     };
-    let fits = cost.memory() <= room;
+    let fits = cost.memory() <= device_memory;
     let verdict = if fits { "It fits" } else { "It does not fit" };
     println!(
         "{verdict}: each device needs {}, and has {}. Nothing was run.",
         gibibytes(cost.memory()),
-        gibibytes(room)
+        gibibytes(device_memory)
     );
-    if fits && arguments.target.starts_with("cuda") && cost.memory() > room / 10 * 9 {
-        println!("A run takes at most 0.9 of that memory, unless AXTREE_GPU_MEMORY_FRACTION allows more.");
+    if fits && arguments.target.starts_with("cuda") && cost.memory() > device_memory / 10 * 9 {
+        println!("By default a run uses at most 90% of that memory; raise AXTREE_GPU_MEMORY_FRACTION to allow more.");
     }
     Ok(fits)
 }

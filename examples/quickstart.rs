@@ -1,6 +1,6 @@
 //! Derive a tree, train it, grow its vocabulary, save it and load it.
 //!
-//!     cargo run --release --example quickstart
+//! `cargo run --release --example quickstart`
 
 use axtree::prelude::*;
 
@@ -8,7 +8,7 @@ use axtree::prelude::*;
 struct Lm {
     vocab: Axis,
     table: NamedArray,
-    /// One [embed, out] weight, with a "layer" axis in front.
+    /// One [embed, out] weight for each layer, stacked along a leading "layer" axis.
     layers: Stacked<NamedArray>,
     #[tree(static)]
     residual_scale: f32,
@@ -17,12 +17,12 @@ struct Lm {
 impl Lm {
     fn init(key: &Key) -> Result<Self> {
         let (vocab, embed) = (Axis::new("vocab", 10), Axis::new("embed", 16));
-        let [table, layers] = key.split()?;
+        let [table_key, layers_key] = key.split()?;
         let weight = |key: &Key| random::normal(key, [embed, Axis::new("out", 16)], DType::F32)? * 0.25;
         Ok(Self {
             vocab,
-            table: (random::normal(&table, [vocab, embed], DType::F32)? * 0.25)?,
-            layers: Stacked::init(("layer", 2), &layers, weight)?,
+            table: (random::normal(&table_key, [vocab, embed], DType::F32)? * 0.25)?,
+            layers: Stacked::init(("layer", 2), &layers_key, weight)?,
             residual_scale: 0.5,
         })
     }
@@ -36,7 +36,7 @@ impl Lm {
 }
 
 fn main() -> Result<()> {
-    // The task is to count: after each digit comes the next.
+    // The task is counting: given a digit, predict the next one.
     let digits = NamedArray::arange(("position", 10), DType::I32)?;
     let next = digits.roll("position", -1)?;
 
@@ -44,14 +44,14 @@ fn main() -> Result<()> {
         let (loss, gradient) = value_and_grad(&*model, |model| {
             model.logits(&digits)?.log_softmax("vocab")?.take("vocab", &next)?.mean(..)? * -1.0
         })?;
-        *model = tree_zip_map([&*model, &gradient], |[weight, slope]| weight - slope * 0.5)?;
+        *model = tree_zip_map([&*model, &gradient], |[weight, gradient]| weight - gradient * 0.5)?;
         Ok(loss)
     });
     let mut model = Lm::init(&Key::new(0))?;
-    for round in 0..=200 {
+    for index in 0..=200 {
         let loss = step.call(&mut model)?;
-        if round % 50 == 0 {
-            println!("step {round:3}: loss {:.3}", loss.item::<f32>()?);
+        if index % 50 == 0 {
+            println!("step {index:3}: loss {:.3}", loss.item::<f32>()?);
         }
     }
 
@@ -60,7 +60,7 @@ fn main() -> Result<()> {
     let file = folder.path().join("lm.safetensors");
     checkpoint::save(&grown, &file)?;
 
-    // The template has shapes alone, and its sizes follow the file.
+    // The template has shapes but no values. `load` takes the grown size of `vocab` from the file.
     let loaded = checkpoint::load(&eval_shape(|| Lm::init(&Key::new(0)))?, &file)?;
     println!("\n{}\n", loaded.display());
     println!(

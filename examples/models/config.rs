@@ -20,18 +20,19 @@ impl Config {
         T::deserialize(&self.0).map_err(|cause| Error::other(format!("config.json: {cause}")))
     }
 
-    /// The ids that end a text.
-    pub fn end_ids(&self) -> Vec<i32> {
-        let stated = &self.0["eos_token_id"];
-        let ids = stated.as_array().map_or(std::slice::from_ref(stated), Vec::as_slice);
+    /// The EOS token ids. `eos_token_id` may be a single id or a list.
+    pub fn eos_ids(&self) -> Vec<i32> {
+        let field = &self.0["eos_token_id"];
+        let ids = field.as_array().map_or(std::slice::from_ref(field), Vec::as_slice);
         ids.iter().filter_map(|id| id.as_i64()?.try_into().ok()).collect()
     }
 
-    /// Refuses a variant of the model that has the same tensors, and would load and be wrong.
-    pub fn require(&self, setting: &str, usual: impl Into<Value>) -> Result<()> {
-        match (self.0.pointer(setting), usual.into()) {
-            (Some(value), usual) if *value != usual => Err(Error::other(format!(
-                "config.json sets {} to {value}; only {usual} is written here",
+    /// Fails if the config field at the JSON pointer `setting` is present and is not `supported`. Such a variant of the
+    /// model has the same tensors, so it would load without an error and then compute wrong results.
+    pub fn require(&self, setting: &str, supported: impl Into<Value>) -> Result<()> {
+        match (self.0.pointer(setting), supported.into()) {
+            (Some(value), supported) if *value != supported => Err(Error::other(format!(
+                "config.json sets {} to {value}, but this example supports only {supported}",
                 &setting[1..]
             ))),
             _ => Ok(()),

@@ -8,10 +8,10 @@ use axtree::prelude::*;
 use axtree::{Error, Layers};
 use serde::Deserialize;
 
-use super::cache::{Cache, Past, Span, any_block};
+use super::cache::{Cache, KeyValues, NewTokens, any_block};
 use super::{Config, LanguageModel, Storage};
 
-/// The settings, as `config.json` names them.
+/// The config fields, with their names from `config.json`.
 #[derive(Clone, Deserialize)]
 pub struct Gpt2Config {
     pub vocab_size: usize,
@@ -42,7 +42,8 @@ pub struct Block {
 }
 
 impl Gpt2 {
-    /// The weights are stored as `[in, out]` with the heads fused. The axis map knows that.
+    /// Maps this struct's paths to the checkpoint's tensor names. The built-in axis map already knows that GPT-2 stores
+    /// its weights as `[in, out]`, with the heads fused.
     pub fn layout() -> Layout {
         Layout::new()
             .rename("tokens", "wte")
@@ -56,7 +57,7 @@ impl Gpt2 {
             .rename("norm", "ln_f")
     }
 
-    /// The published model in `folder`, stacked and in f32.
+    /// Loads the published model in `folder`, with stacked layers and f32 weights.
     pub fn load(folder: &Path) -> Result<Self> {
         Self::load_as(folder, Storage::STACKED_F32)
     }
@@ -75,31 +76,32 @@ impl Gpt2 {
         let (head, head_dim) = (("head", config.n_head), ("head_dim", config.n_embd / config.n_head.max(1)));
         let norm = || LayerNorm::init(embed, config.layer_norm_epsilon);
         let block = |key: &Key| {
-            let [a, b, c, d] = key.split()?;
+            let [qkv_key, out_key, up_key, down_key] = key.split()?;
             Ok(Block {
                 attention_norm: norm()?,
-                qkv: Linear::init([embed], [("qkv", 3), head, head_dim], &a)?,
-                attention_out: Linear::init([head, head_dim], [embed], &b)?,
+                qkv: Linear::init([embed], [("qkv", 3), head, head_dim], &qkv_key)?,
+                attention_out: Linear::init([head, head_dim], [embed], &out_key)?,
                 mlp_norm: norm()?,
-                up: Linear::init([embed], [mlp], &c)?,
-                down: Linear::init([mlp], [embed], &d)?,
+                up: Linear::init([embed], [mlp], &up_key)?,
+                down: Linear::init([mlp], [embed], &down_key)?,
             })
         };
-        let [a, b, c] = key.split()?;
+        let [tokens_key, positions_key, blocks_key] = key.split()?;
         Ok(Self {
-            tokens: Embedding::init(("vocab", config.vocab_size), embed, &a)?,
-            positions: Embedding::init(("position", config.n_positions), embed, &b)?,
-            blocks: Stacked::init(("layer", config.n_layer), &c, block)?.into(),
+            tokens: Embedding::init(("vocab", config.vocab_size), embed, &tokens_key)?,
+            positions: Embedding::init(("position", config.n_positions), embed, &positions_key)?,
+            blocks: Stacked::init(("layer", config.n_layer), &blocks_key, block)?.into(),
             norm: norm()?,
         })
     }
 }
 
 impl Block {
-    fn forward(&self, x: &NamedArray, span: &Span, past: Option<&mut Past>) -> Result<NamedArray> {
+    fn forward(&self, x: &NamedArray, new_tokens: &NewTokens, cached: Option<&mut KeyValues>) -> Result<NamedArray> {
         let qkv = self.qkv.forward(&self.attention_norm.forward(x)?)?;
         let qkv = [qkv.take("qkv", 0)?, qkv.take("qkv", 1)?, qkv.take("qkv", 2)?];
-        let x = (x + self.attention_out.forward(&span.attend(Attention::new("key", "head_dim"), qkv, past)?))?;
+        let attended = new_tokens.attend(Attention::new("key", "head_dim"), qkv, cached)?;
+        let x = (x + self.attention_out.forward(&attended))?;
         &x + self.down.forward(&nn::gelu_tanh(&self.up.forward(&self.mlp_norm.forward(&x)?)?)?)
     }
 }
@@ -114,9 +116,11 @@ impl LanguageModel for Gpt2 {
     }
 
     fn hidden(&self, inputs: &NamedArray, cache: Option<&mut Cache>) -> Result<NamedArray> {
-        let span = Span::of(inputs, cache.as_deref())?;
-        let x = (inputs + self.positions.forward(&span.positions))?;
-        self.norm.forward(&span.through(&self.blocks, &x, cache, |block, x, past| block.forward(x, &span, past))?)
+        let new_tokens = NewTokens::of(inputs, cache.as_deref())?;
+        let x = (inputs + self.positions.forward(&new_tokens.positions))?;
+        let x =
+            new_tokens.run_blocks(&self.blocks, &x, cache, |block, x, cached| block.forward(x, &new_tokens, cached))?;
+        self.norm.forward(&x)
     }
 
     fn output(&self) -> &Embedding {
@@ -124,9 +128,13 @@ impl LanguageModel for Gpt2 {
     }
 
     fn cache(&self, capacity: usize) -> Result<Cache> {
-        let (most, qkv) = (self.positions.weight.axis("position")?.size(), &any_block(&self.blocks)?.qkv.weight);
-        if capacity > most {
-            return Err(Error::other(format!("the text needs {capacity} positions, and the model has {most}")));
+        let max_positions = self.positions.weight.axis("position")?.size();
+        let qkv = &any_block(&self.blocks)?.qkv.weight;
+        if capacity > max_positions {
+            return Err(Error::other(format!(
+                "the text needs {capacity} positions, but the model has only {max_positions}; \
+                 use a shorter prompt or generate fewer tokens"
+            )));
         }
         Cache::new(&self.blocks, qkv, "head", capacity)
     }

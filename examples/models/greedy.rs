@@ -4,13 +4,14 @@ use axtree::prelude::*;
 
 use super::{Cache, LanguageModel, platform};
 
-/// Feeds ids to a model, and gives the likeliest next id and the logits that it was chosen from.
+/// A greedy decoder that makes one call for each token.
 pub struct Greedy<M> {
     step: Jit<'static, Step<M>>,
-    /// Whether to start each step before reading the id from the one before, so that the device never waits.
+    /// Whether to launch each step before reading the token of the previous one, so that the device is never idle.
     pub runs_ahead: bool,
 }
 
+/// Feeds token ids to the model, and returns the most likely next id and the logits that it was chosen from.
 type Step<M> = fn(&M, &mut Cache, &NamedArray) -> [NamedArray; 2];
 
 impl<M: LanguageModel> Greedy<M> {
@@ -22,24 +23,25 @@ impl<M: LanguageModel> Greedy<M> {
         Ok(Self { step, runs_ahead: platform::is_accelerator()? })
     }
 
-    /// Calls `each` with up to `count` new ids and their logits, for as long as it returns true.
+    /// Generates up to `count` tokens, and calls `on_token` with each id and its logits. It stops if that returns
+    /// false.
     pub fn generate(
         &self,
         model: &M,
         prompt: &[i32],
         count: usize,
-        mut each: impl FnMut(i32, &NamedArray) -> Result<bool>,
+        mut on_token: impl FnMut(i32, &NamedArray) -> Result<bool>,
     ) -> Result<()> {
         let mut cache = model.cache(prompt.len().saturating_add(count.saturating_sub(1)))?;
         let mut step = |ids: &NamedArray| self.step.call(model, &mut cache, ids);
-        let (mut ids, mut started) = (NamedArray::from_slice(prompt, [("position", prompt.len())])?, None);
-        for left in (0..count).rev() {
-            let [next, logits] = started.take().map_or_else(|| step(&ids), Ok)?;
+        let (mut ids, mut in_flight) = (NamedArray::from_slice(prompt, [("position", prompt.len())])?, None);
+        for remaining in (0..count).rev() {
+            let [next, logits] = in_flight.take().map_or_else(|| step(&ids), Ok)?;
             ids = next;
-            if self.runs_ahead && left > 0 {
-                started = Some(step(&ids)?);
+            if self.runs_ahead && remaining > 0 {
+                in_flight = Some(step(&ids)?);
             }
-            if !each(ids.to_vec()?[0], &logits)? {
+            if !on_token(ids.to_vec()?[0], &logits)? {
                 break;
             }
         }

@@ -8,11 +8,11 @@ use axtree::nn::{self, Attention, Embedding, Linear, RmsNorm, Rotary};
 use axtree::prelude::*;
 use serde::Deserialize;
 
-use super::cache::{Cache, Past, Span, any_block};
+use super::cache::{Cache, KeyValues, NewTokens, any_block};
 use super::rope::Llama3Scaling;
 use super::{Config, LanguageModel, Storage};
 
-/// The settings, as `config.json` names them.
+/// The config fields, with their names from `config.json`.
 #[derive(Clone, Deserialize)]
 pub struct LlamaConfig {
     pub vocab_size: usize,
@@ -33,7 +33,7 @@ pub struct Llama {
     pub tokens: Embedding,
     pub blocks: Layers<Block>,
     pub norm: RmsNorm,
-    /// `None` if the output is tied to `tokens`.
+    /// `None` if the LM head is tied to `tokens`.
     pub output: Option<Embedding>,
     #[tree(static)]
     rope_theta: f64,
@@ -55,6 +55,7 @@ pub struct Block {
 }
 
 impl Llama {
+    /// Maps this struct's paths to the checkpoint's tensor names.
     pub fn layout() -> Layout {
         Layout::new()
             .rename("tokens", "embed_tokens")
@@ -70,7 +71,7 @@ impl Llama {
             .rename("output", "lm_head")
     }
 
-    /// The published model in `folder`, stacked and in f32.
+    /// Loads the published model in `folder`, with stacked layers and f32 weights.
     pub fn load(folder: &Path) -> Result<Self> {
         Self::load_as(folder, Storage::STACKED_F32)
     }
@@ -80,7 +81,7 @@ impl Llama {
         config.require("/hidden_act", "silu")?;
         let rope_scaling = Llama3Scaling::of(&config)?;
         let mut settings: LlamaConfig = config.parse()?;
-        // Newer versions of transformers keep it here.
+        // Newer versions of transformers store `rope_theta` inside `rope_parameters`.
         settings.rope_theta = settings.rope_theta.or(config.0["rope_parameters"]["rope_theta"].as_f64());
         let shapes = eval_shape(|| Self { rope_scaling, ..Self::init(&settings, &Key::new(0))? }.stored_as(storage))?;
         Published::open(folder)?.load_with(&shapes, &Self::layout(), &LoadOptions::new().cast_floats())
@@ -93,25 +94,25 @@ impl Llama {
         let head_dim = ("head_dim", config.head_dim.unwrap_or(embed.1 / head.1.max(1)));
         let norm = || RmsNorm::init(embed, config.rms_norm_eps);
         let block = |key: &Key| {
-            let [a, b, c, d, e, f, g] = key.split()?;
+            let [q_key, k_key, v_key, out_key, gate_key, up_key, down_key] = key.split()?;
             Ok(Block {
                 attention_norm: norm()?,
-                query: Linear::init([embed], [head, head_dim], &a)?.without_bias(),
-                key: Linear::init([embed], [kv_head, head_dim], &b)?.without_bias(),
-                value: Linear::init([embed], [kv_head, head_dim], &c)?.without_bias(),
-                attention_out: Linear::init([head, head_dim], [embed], &d)?.without_bias(),
+                query: Linear::init([embed], [head, head_dim], &q_key)?.without_bias(),
+                key: Linear::init([embed], [kv_head, head_dim], &k_key)?.without_bias(),
+                value: Linear::init([embed], [kv_head, head_dim], &v_key)?.without_bias(),
+                attention_out: Linear::init([head, head_dim], [embed], &out_key)?.without_bias(),
                 mlp_norm: norm()?,
-                gate: Linear::init([embed], [mlp], &e)?.without_bias(),
-                up: Linear::init([embed], [mlp], &f)?.without_bias(),
-                down: Linear::init([mlp], [embed], &g)?.without_bias(),
+                gate: Linear::init([embed], [mlp], &gate_key)?.without_bias(),
+                up: Linear::init([embed], [mlp], &up_key)?.without_bias(),
+                down: Linear::init([mlp], [embed], &down_key)?.without_bias(),
             })
         };
-        let [a, b, c] = key.split()?;
+        let [tokens_key, blocks_key, output_key] = key.split()?;
         Ok(Self {
-            tokens: Embedding::init(vocab, embed, &a)?,
-            blocks: Stacked::init(("layer", config.num_hidden_layers), &b, block)?.into(),
+            tokens: Embedding::init(vocab, embed, &tokens_key)?,
+            blocks: Stacked::init(("layer", config.num_hidden_layers), &blocks_key, block)?.into(),
             norm: norm()?,
-            output: (!config.tie_word_embeddings).then(|| Embedding::init(vocab, embed, &c)).transpose()?,
+            output: (!config.tie_word_embeddings).then(|| Embedding::init(vocab, embed, &output_key)).transpose()?,
             rope_theta: config.rope_theta.unwrap_or(10_000.0),
             rope_scaling: None,
         })
@@ -119,14 +120,23 @@ impl Llama {
 }
 
 impl Block {
-    fn forward(&self, x: &NamedArray, span: &Span, rotary: &Rotary, past: Option<&mut Past>) -> Result<NamedArray> {
-        let h = self.attention_norm.forward(x)?;
-        let qkv =
-            [rotary.apply(&self.query.forward(&h)?)?, rotary.apply(&self.key.forward(&h)?)?, self.value.forward(&h)?];
+    fn forward(
+        &self,
+        x: &NamedArray,
+        new_tokens: &NewTokens,
+        rotary: &Rotary,
+        cached: Option<&mut KeyValues>,
+    ) -> Result<NamedArray> {
+        let normed = self.attention_norm.forward(x)?;
+        let qkv = [
+            rotary.apply(&self.query.forward(&normed)?)?,
+            rotary.apply(&self.key.forward(&normed)?)?,
+            self.value.forward(&normed)?,
+        ];
         let attention = Attention::new("key", "head_dim").grouped("head", "kv_head");
-        let x = (x + self.attention_out.forward(&span.attend(attention, qkv, past)?))?;
-        let h = self.mlp_norm.forward(&x)?;
-        x + self.down.forward(&(nn::silu(&self.gate.forward(&h)?)? * self.up.forward(&h))?)
+        let x = (x + self.attention_out.forward(&new_tokens.attend(attention, qkv, cached)?))?;
+        let normed = self.mlp_norm.forward(&x)?;
+        x + self.down.forward(&(nn::silu(&self.gate.forward(&normed)?)? * self.up.forward(&normed))?)
     }
 }
 
@@ -140,13 +150,15 @@ impl LanguageModel for Llama {
     }
 
     fn hidden(&self, inputs: &NamedArray, cache: Option<&mut Cache>) -> Result<NamedArray> {
-        let span = Span::of(inputs, cache.as_deref())?;
+        let new_tokens = NewTokens::of(inputs, cache.as_deref())?;
         let head_dim = any_block(&self.blocks)?.key.weight.axis("head_dim")?;
         let rotary = match &self.rope_scaling {
-            Some(scaling) => scaling.rotary(&span.positions, head_dim, self.rope_theta)?,
-            None => Rotary::new(&span.positions, head_dim, self.rope_theta)?,
+            Some(scaling) => scaling.rotary(&new_tokens.positions, head_dim, self.rope_theta)?,
+            None => Rotary::new(&new_tokens.positions, head_dim, self.rope_theta)?,
         };
-        let x = span.through(&self.blocks, inputs, cache, |block, x, past| block.forward(x, &span, &rotary, past))?;
+        let x = new_tokens.run_blocks(&self.blocks, inputs, cache, |block, x, cached| {
+            block.forward(x, &new_tokens, &rotary, cached)
+        })?;
         self.norm.forward(&x)
     }
 

@@ -1,7 +1,6 @@
-//! GPT-2, Llama and ResNet, written as a user of the library would write them. The examples and the
-//! benchmarks share them.
+//! GPT-2, Llama and ResNet, written with the library's public API. The examples, tests and benchmarks share them.
 
-// Each program uses only a part.
+// Each program uses only some of these items.
 #![allow(dead_code, unused_imports)]
 
 mod cache;
@@ -20,33 +19,35 @@ use axtree::prelude::*;
 
 pub use cache::Cache;
 pub use config::Config;
-pub use decoder::{Choices, Decoder, STEPS_IN_A_CALL};
+pub use decoder::{DecodeOptions, Decoder, STEPS_PER_CALL};
 pub use gpt2::{Gpt2, Gpt2Config};
 pub use greedy::Greedy;
 pub use llama::{Llama, LlamaConfig};
 pub use platform::Storage;
 pub use resnet::{ResNet, ResNetConfig};
 
-/// The loss takes larger arrays of logits in blocks of about this size.
-const MOST_LOGITS: usize = 1 << 25;
+/// The loss computes the logits in blocks of about this many elements, to bound its memory.
+const LOGITS_PER_BLOCK: usize = 1 << 25;
 
-/// A causal language model. Ids have the axis `position`; any other axes, such as `batch`, pass through.
+/// A causal language model. Token ids have a `position` axis. Any other axes, such as `batch`, are carried through.
 pub trait LanguageModel: Tree + Clone {
-    /// The vectors of `ids`, along `embed`. Change some of them to make a soft prompt.
+    /// The embeddings of `ids`, along `embed`. Replace some of them to make a soft prompt.
     fn embed(&self, ids: &NamedArray) -> Result<NamedArray>;
 
-    /// The last hidden states for these input vectors. With a cache they follow what it holds, and are added to it.
+    /// The final hidden states for the input embeddings. With a cache, the inputs continue the cached text, and their
+    /// keys and values are appended to the cache.
     fn hidden(&self, inputs: &NamedArray, cache: Option<&mut Cache>) -> Result<NamedArray>;
 
-    /// The table that turns hidden states into logits.
+    /// The LM head: the embedding table that turns hidden states into logits.
     fn output(&self) -> &Embedding;
 
-    /// The same model, with arrays of its own for each layer.
+    /// The same model, with separate arrays for each layer instead of a stack.
     fn separate_layers(self) -> Result<Self>;
 
-    /// An empty cache with room for `capacity` positions.
+    /// An empty KV cache for `capacity` positions.
     fn cache(&self, capacity: usize) -> Result<Cache>;
 
+    /// The same model, with the dtype and the form of layers that `storage` specifies.
     fn stored_as(&self, storage: Storage) -> Result<Self> {
         let model = cast_floats(self, storage.dtype)?;
         if storage.is_separate { model.separate_layers() } else { Ok(model) }
@@ -57,25 +58,26 @@ pub trait LanguageModel: Tree + Clone {
         self.output().unembed(hidden)
     }
 
-    /// The logits of the token after each of `ids`.
+    /// The next-token logits at every position of `ids`.
     fn logits(&self, ids: &NamedArray) -> Result<NamedArray> {
         self.unembed(&self.hidden(&self.embed(ids)?, None)?)
     }
 
-    /// The f32 logits of the token after the last of `ids`, which follow what `cache` holds and are added to it.
+    /// The next-token logits after the last of `ids`, in f32. `ids` continue the cached text, and are appended to
+    /// `cache`.
     fn next_logits(&self, ids: &NamedArray, cache: &mut Cache) -> Result<NamedArray> {
         let last = ids.axis("position")?.size().saturating_sub(1);
         let hidden = self.hidden(&self.embed(ids)?, Some(cache))?.take("position", last)?;
-        // GPT-2's logits are near -100, where bf16 has steps of 0.5.
+        // Compute the logits in f32: GPT-2's are near -100, where bf16 values are 0.5 apart.
         hidden.dot_as(&self.output().weight, "embed", DType::F32)
     }
 
-    /// The mean cross-entropy of each token but the first, given those before it.
+    /// The mean cross-entropy of predicting each token, except the first, from the tokens before it.
     fn loss(&self, ids: &NamedArray) -> Result<NamedArray> {
         let last = ids.axis("position")?.size().saturating_sub(1);
         let hidden = self.hidden(&self.embed(&ids.slice("position", ..last)?)?, None)?;
         let targets = ids.slice("position", 1..)?;
-        let block = ("vocab", (MOST_LOGITS / targets.size().max(1)).max(1024));
+        let block = ("vocab", (LOGITS_PER_BLOCK / targets.size().max(1)).max(1024));
         nn::blocked_cross_entropy(&hidden, &self.output().weight, block, &targets)?.mean(..)
     }
 }

@@ -1,4 +1,4 @@
-//! The choices that suit one platform and not another. None changes a model's code.
+//! Performance settings that depend on the platform. None of them requires a change to a model's code.
 
 use axtree::LoopOptions;
 use axtree::devices::Device;
@@ -8,29 +8,32 @@ pub fn is_accelerator() -> Result<bool> {
     Ok(Device::all()?.iter().any(|device| device.platform() != "cpu"))
 }
 
-/// How a model's weights are held.
+/// How a model's weights are stored in memory.
 #[derive(Clone, Copy)]
 pub struct Storage {
     pub dtype: DType,
-    /// Whether each layer has arrays of its own, and not a part of a stack.
+    /// Whether each layer has its own arrays, instead of being a slice of a stack.
     pub is_separate: bool,
 }
 
 impl Storage {
     pub const STACKED_F32: Self = Self { dtype: DType::F32, is_separate: false };
 
-    /// A GPU copies a layer out of its stack before it uses it. The CPU reads it in place, and a stack compiles sooner.
+    /// Separate layers on an accelerator, because a GPU copies each layer out of a stack before using it. A stack on
+    /// the CPU, which reads the layer in place and compiles a stack faster.
     pub fn for_decoding(dtype: DType) -> Result<Self> {
         Ok(Self { dtype, is_separate: is_accelerator()? })
     }
 }
 
-/// The loop over the layers, for whole texts. Unrolled, it takes longer to compile, and an accelerator runs it faster.
+/// The options for the loop over layers when there is no KV cache. An unrolled loop takes longer to compile, but runs
+/// faster on an accelerator.
 pub fn training_loop() -> Result<LoopOptions> {
     Ok(LoopOptions::new().unroll(if is_accelerator()? { usize::MAX } else { 1 }))
 }
 
-/// To write one position of a bf16 cache, XLA's CPU compiler converts all of it to f32 and back.
+/// The dtype of the KV cache. It is f32 on the CPU, where XLA would convert a whole bf16 cache to f32 and back just to
+/// write one position.
 pub fn cache_dtype(weights: DType) -> Result<DType> {
     Ok(if is_accelerator()? { weights } else { DType::F32 })
 }
