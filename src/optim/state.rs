@@ -20,7 +20,7 @@ use crate::resize::{Age, GrowsWithZeros};
 use crate::runtime::Placement;
 use crate::trace::NamedArray;
 use crate::transform::{fused_tree, while_loop};
-use crate::tree::{Likeness, check_alike, check_depth, copy_of, fill, leaves, may_replace, tree_leaves};
+use crate::tree::{LeafMatch, check_depth, copy_of, fill, leaves, matching_leaves, may_replace, tree_leaves};
 
 /// The state of an optimizer: its step count, learning rates and moments, together with its static settings. Create one
 /// with the `init` method of [`Adam`](super::Adam), a [`Recipe`](super::Recipe), or any other settings.
@@ -380,7 +380,7 @@ impl Optimizer {
 
 /// Checks that `grads` match `params`, and returns the gradient of each float leaf, cast to at least f32.
 fn float_grads(params: &dyn Tree, grads: &dyn Tree) -> Result<Vec<NamedArray>> {
-    let mut all_grads = check_alike(&[params, grads], Likeness::Axes)?.swap_remove(1).into_iter();
+    let mut all_grads = matching_leaves(&[params, grads], LeafMatch::Axes)?.swap_remove(1).into_iter();
     let mut floats = Vec::new();
     leaves(params, |_, param| {
         let Some(grad) = all_grads.next().filter(|_| param.dtype().is_float()) else { return Ok(()) };

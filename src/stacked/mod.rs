@@ -13,7 +13,7 @@ use crate::trace::NamedArray;
 use crate::transform::{
     LoopOptions, check_layered, fused_tree, holes_with, holes_without, scan_along, vmap, with_leaves,
 };
-use crate::tree::{Likeness, Tree, Visitor, VisitorMut, check_alike, leaves, tree_map};
+use crate::tree::{LeafMatch, Tree, Visitor, VisitorMut, leaves, matching_leaves, tree_map};
 
 /// Layers of type `T`, stored as a single `T` whose leaves have an extra layer axis, like Haliax's `Stacked`.
 ///
@@ -83,7 +83,7 @@ impl<T: Tree> Stacked<T> {
         let _origin = Origin::enter_caller();
         let stack = || {
             let trees: Vec<&dyn Tree> = layers.iter().map(|layer| layer as &dyn Tree).collect();
-            let leaves_by_layer = check_alike(&trees, Likeness::Axes)?;
+            let leaves_by_layer = matching_leaves(&trees, LeafMatch::Axes)?;
             let mut stacked = Vec::new();
             leaves(trees[0], |_, _| {
                 let leaf_index = stacked.len();

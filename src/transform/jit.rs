@@ -17,7 +17,7 @@ use crate::ir::Precision;
 use crate::origin::Checks;
 use crate::trace::{Closure, NamedArray, Nesting, Trace, current_precision, is_tracing, run_program, run_watched};
 use crate::tree::{
-    Likeness, Signature, Tree, check_depth, each_leaf_mut, fill, leaves_mut, may_replace, shapes, tree_leaves,
+    LeafMatch, Signature, Tree, check_depth, each_leaf_mut, fill, leaves_mut, may_replace, shapes, tree_leaves,
 };
 
 /// How many signatures one function caches. Beyond that, the oldest is evicted.
@@ -164,7 +164,7 @@ struct TracedProgram {
 impl TracedProgram {
     /// Describes the first difference between the cache keys of `self` and `newer`.
     fn describe_change(&self, newer: &Self) -> Option<String> {
-        if let Some((path, old, new)) = self.signature.difference(&newer.signature, Likeness::Exact) {
+        if let Some((path, old, new)) = self.signature.difference(&newer.signature, LeafMatch::Exact) {
             let reason = match path.to_string() {
                 root if root.is_empty() => format!("{old} became {new}"),
                 path => format!("at `{path}`: {old} became {new}"),
@@ -277,7 +277,7 @@ impl ErasedJit<'_> {
         let matches = |traced: &&Arc<TracedProgram>| {
             inputs.clear();
             (traced.precision, traced.checks) == (current_precision(), checks)
-                && traced.signature.matches(trees, Likeness::Exact, inputs)
+                && traced.signature.matches(trees, LeafMatch::Exact, inputs)
         };
         cache.iter().rev().find(matches).cloned()
     }

@@ -3,7 +3,7 @@
 use crate::axis::{Axis, Type};
 use crate::error::{Result, ensure, err};
 use crate::trace::{NamedArray, fused};
-use crate::tree::{Likeness, SeenMut, Signature, Tree, fill, leaves, tree_leaves, walk_mut};
+use crate::tree::{LeafMatch, SeenMut, Signature, Tree, fill, leaves, tree_leaves, walk_mut};
 
 /// Clones the leaves of `tree`. The clones share their buffers with the originals.
 pub(crate) fn owned_leaves(tree: &dyn Tree) -> Result<Vec<NamedArray>> {
@@ -76,7 +76,7 @@ pub(crate) fn fused_tree<T: Tree>(work: impl FnOnce() -> Result<T>) -> Result<T>
 /// Returns the leaves of `tree`, after checking that it has the structure, dtypes and axes of `template`. The order of
 /// the axes may differ.
 pub(super) fn leaves_like(template: &dyn Tree, tree: &dyn Tree) -> Result<Vec<NamedArray>> {
-    let actual = Signature::of(&[template])?.leaves_of(tree, Likeness::Axes)?;
+    let actual = Signature::of(&[template])?.leaves_of(tree, LeafMatch::Axes)?;
     let mut actual_leaves = actual.iter();
     leaves(template, |_, expected| {
         let dtype = actual_leaves.next().map_or(expected.dtype(), |leaf| leaf.dtype());

@@ -1,6 +1,6 @@
 //! Comparing trees in tests.
 
-use super::signature::{Likeness, check_alike};
+use super::signature::{LeafMatch, matching_leaves};
 use super::visit::Tree;
 use super::walk::leaves;
 use crate::error::{Result, err};
@@ -62,7 +62,7 @@ pub fn assert_close<T: Tree>(actual: &T, expected: &T, tolerance: Tolerance) {
 }
 
 fn compare(actual: &dyn Tree, expected: &dyn Tree, tolerance: Tolerance) -> Result<()> {
-    let mut expected = check_alike(&[expected, actual], Likeness::Axes)?.swap_remove(0).into_iter();
+    let mut expected = matching_leaves(&[expected, actual], LeafMatch::Axes)?.swap_remove(0).into_iter();
     leaves(actual, |_, leaf| {
         let Some(expected) = expected.next() else { return Ok(()) };
         let difference = leaf.to_host()?.difference(&expected.to_host()?, |a, b| tolerance.allows(a, b));

@@ -2,7 +2,7 @@
 
 use super::flatten::fill;
 use super::path::Path;
-use super::signature::{Likeness, check_alike};
+use super::signature::{LeafMatch, matching_leaves};
 use super::update::may_replace;
 use super::visit::Tree;
 use super::walk::{copy_of, each_leaf_mut, leaves, leaves_mut};
@@ -147,7 +147,7 @@ pub(crate) fn zip_map<T: Tree, L: Leaves, const N: usize>(
     trees: [&T; N],
     mut f: impl FnMut(&Path, [&NamedArray; N]) -> Result<L>,
 ) -> Result<L::Trees<T>> {
-    let leaves_by_tree = check_alike(&trees.map(|tree| tree as &dyn Tree), Likeness::Axes)?;
+    let leaves_by_tree = matching_leaves(&trees.map(|tree| tree as &dyn Tree), LeafMatch::Axes)?;
     let mut outputs_by_leaf: Vec<L> = Vec::new();
     leaves(trees[0], |path, _| {
         let leaf_index = outputs_by_leaf.len();

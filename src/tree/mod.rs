@@ -27,7 +27,7 @@ pub use map::{Leaves, cast_floats, tree_map, tree_map_in_place, tree_map_with_pa
 pub use nodes::{find_nodes, map_nodes};
 pub use part::{Part, combine, combine_all, partition, partition_by};
 pub use path::Path;
-pub(crate) use signature::{Likeness, Signature, check_alike};
+pub(crate) use signature::{LeafMatch, Signature, matching_leaves};
 pub use statics::Static;
 pub(crate) use update::{may_replace, update};
 pub use visit::{Tree, TreeDisplay, Visitor, VisitorMut};

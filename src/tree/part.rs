@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::flatten::tree_leaves_with_paths;
 use super::path::Path;
-use super::signature::{Likeness, check_alike};
+use super::signature::{LeafMatch, matching_leaves};
 use super::visit::{Tree, Visitor, VisitorMut};
 use super::walk::{Seen, SeenMut, copy_of, leaves_mut, walk, walk_mut};
 use crate::error::{Result, bail, ensure};
@@ -122,7 +122,7 @@ fn fill_holes(combined: &mut dyn Tree, other_parts: &[&dyn Tree]) -> Result<()> 
     // For each of the other parts, an iterator over its leaves and holes.
     let mut slots_by_part = Vec::new();
     for &part in other_parts {
-        check_alike(&[combined, part], Likeness::Parts)?;
+        matching_leaves(&[combined, part], LeafMatch::Parts)?;
         let mut slots = Vec::new();
         walk(part, |_, seen| {
             if let Seen::Leaf(slot) = seen {

@@ -42,11 +42,11 @@ struct StaticField {
 }
 
 impl StaticField {
-    fn matches(&self, name: &str, value: &dyn StaticValue, likeness: Likeness) -> bool {
+    fn matches(&self, name: &str, value: &dyn StaticValue, leaf_match: LeafMatch) -> bool {
         if self.name != name || !self.value.equals(value) {
             return false;
         }
-        if likeness != Likeness::Exact {
+        if leaf_match != LeafMatch::Exact {
             return true;
         }
         // If the recorded value has no zeros, an equal value has none either, and need not be formatted.
@@ -57,7 +57,7 @@ impl StaticField {
 
 /// How closely the leaves of two trees must match. Everything else in the trees must always be equal.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Likeness {
+pub(crate) enum LeafMatch {
     /// The same dtype, and the same axes in the same order. Zeros in static fields must also have the same sign.
     Exact,
     /// The same axes in any order, and any dtype.
@@ -66,8 +66,8 @@ pub(crate) enum Likeness {
     Parts,
 }
 
-impl Likeness {
-    fn leaves_match(self, (a, a_is_hole): (&Type, bool), (b, b_is_hole): (&Type, bool)) -> bool {
+impl LeafMatch {
+    fn allows(self, (a, a_is_hole): (&Type, bool), (b, b_is_hole): (&Type, bool)) -> bool {
         let holes_match = a_is_hole == b_is_hole || self == Self::Parts;
         holes_match && (a == b || (self != Self::Exact && a.same_axes(b)))
     }
@@ -96,14 +96,14 @@ impl Signature {
 
     /// Whether `trees` have this signature. Their leaves, except holes, are appended to `leaves`. Nothing else is
     /// allocated.
-    pub fn matches<'t>(&self, trees: &[&'t dyn Tree], likeness: Likeness, leaves: &mut Vec<&'t NamedArray>) -> bool {
-        let mut matcher = SignatureMatcher { unmatched: Some(&self.0), likeness, leaves };
+    pub fn matches<'t>(&self, trees: &[&'t dyn Tree], leaf_match: LeafMatch, leaves: &mut Vec<&'t NamedArray>) -> bool {
+        let mut matcher = SignatureMatcher { unmatched: Some(&self.0), leaf_match, leaves };
         visit_all(trees, &mut matcher).is_ok() && matcher.unmatched.is_some_and(<[SignatureItem]>::is_empty)
     }
 
     /// Returns the path of the first difference, followed by descriptions of what `self` and `other` have there.
-    pub fn difference(&self, other: &Self, likeness: Likeness) -> Option<(Path, String, String)> {
-        let index = self.0.iter().zip(&other.0).position(|(a, b)| !a.matches(b, likeness))?;
+    pub fn difference(&self, other: &Self, leaf_match: LeafMatch) -> Option<(Path, String, String)> {
+        let index = self.0.iter().zip(&other.0).position(|(a, b)| !a.matches(b, leaf_match))?;
         let mut path = self.path_at(index);
         match (&self.0[index], &other.0[index]) {
             // The same child has two different types.
@@ -134,12 +134,12 @@ impl Signature {
     }
 
     /// Returns the leaves of `tree`, or an error that says where it differs from this signature.
-    pub fn leaves_of<'t>(&self, tree: &'t dyn Tree, likeness: Likeness) -> Result<Vec<&'t NamedArray>> {
+    pub fn leaves_of<'t>(&self, tree: &'t dyn Tree, leaf_match: LeafMatch) -> Result<Vec<&'t NamedArray>> {
         let mut leaves = Vec::new();
-        if self.matches(&[tree], likeness, &mut leaves) {
+        if self.matches(&[tree], leaf_match, &mut leaves) {
             return Ok(leaves);
         }
-        match self.difference(&Self::of(&[tree])?, likeness) {
+        match self.difference(&Self::of(&[tree])?, leaf_match) {
             Some((path, expected, actual)) => {
                 Err(err!(Structure, "the trees differ: expected {expected}, but found {actual}").at(path))
             }
@@ -152,24 +152,24 @@ impl Signature {
 }
 
 /// Checks that all `trees` match the first one, and returns the leaves of each.
-pub(crate) fn check_alike<'t>(trees: &[&'t dyn Tree], likeness: Likeness) -> Result<Vec<Vec<&'t NamedArray>>> {
+pub(crate) fn matching_leaves<'t>(trees: &[&'t dyn Tree], leaf_match: LeafMatch) -> Result<Vec<Vec<&'t NamedArray>>> {
     ensure!(!trees.is_empty(), InvalidArgument, "no trees were given; pass at least one");
     let signature = Signature::of(&trees[..1])?;
-    trees.iter().map(|&tree| signature.leaves_of(tree, likeness)).collect()
+    trees.iter().map(|&tree| signature.leaves_of(tree, leaf_match)).collect()
 }
 
 impl SignatureItem {
-    fn matches(&self, other: &Self, likeness: Likeness) -> bool {
+    fn matches(&self, other: &Self, leaf_match: LeafMatch) -> bool {
         match (self, other) {
             (Self::Enter { segment: a, type_id: a_type, .. }, Self::Enter { segment: b, type_id: b_type, .. }) => {
                 a == b && a_type == b_type
             }
             (Self::Exit, Self::Exit) => true,
             (Self::Variant(a), Self::Variant(b)) => a == b,
-            (Self::Static(a), Self::Static(b)) => a.matches(b.name, &*b.value, likeness),
+            (Self::Static(a), Self::Static(b)) => a.matches(b.name, &*b.value, leaf_match),
             (Self::Axis(a), Self::Axis(b)) => a == b,
             (Self::Leaf { ty: a, hole: a_is_hole }, Self::Leaf { ty: b, hole: b_is_hole }) => {
-                likeness.leaves_match((a, *a_is_hole), (b, *b_is_hole))
+                leaf_match.allows((a, *a_is_hole), (b, *b_is_hole))
             }
             _ => false,
         }
@@ -192,7 +192,7 @@ impl SignatureItem {
 
 impl PartialEq for Signature {
     fn eq(&self, other: &Self) -> bool {
-        self.0.len() == other.0.len() && self.0.iter().zip(&other.0).all(|(a, b)| a.matches(b, Likeness::Exact))
+        self.0.len() == other.0.len() && self.0.iter().zip(&other.0).all(|(a, b)| a.matches(b, LeafMatch::Exact))
     }
 }
 
@@ -254,7 +254,7 @@ impl<'t> VisitSink<'t> for Signature {
 struct SignatureMatcher<'s, 't> {
     /// The items that have yet to be matched, or `None` after a mismatch.
     unmatched: Option<&'s [SignatureItem]>,
-    likeness: Likeness,
+    leaf_match: LeafMatch,
     leaves: &'s mut Vec<&'t NamedArray>,
 }
 
@@ -282,11 +282,9 @@ impl<'t> VisitSink<'t> for SignatureMatcher<'_, 't> {
     }
 
     fn leaf(&mut self, leaf: &'t NamedArray) -> Result<()> {
-        let (likeness, actual) = (self.likeness, (leaf.ty(), leaf.is_hole()));
+        let (leaf_match, actual) = (self.leaf_match, (leaf.ty(), leaf.is_hole()));
         self.leaves.extend((!leaf.is_hole()).then_some(leaf));
-        self.expect(
-            |item| matches!(item, SignatureItem::Leaf { ty, hole } if likeness.leaves_match((ty, *hole), actual)),
-        )
+        self.expect(|item| matches!(item, SignatureItem::Leaf { ty, hole } if leaf_match.allows((ty, *hole), actual)))
     }
 
     fn axis(&mut self, axis: &Axis) -> Result<()> {
@@ -298,7 +296,7 @@ impl<'t> VisitSink<'t> for SignatureMatcher<'_, 't> {
     }
 
     fn static_field(&mut self, name: &'static str, value: &dyn StaticValue) -> Result<()> {
-        let likeness = self.likeness;
-        self.expect(|item| matches!(item, SignatureItem::Static(field) if field.matches(name, value, likeness)))
+        let leaf_match = self.leaf_match;
+        self.expect(|item| matches!(item, SignatureItem::Static(field) if field.matches(name, value, leaf_match)))
     }
 }
