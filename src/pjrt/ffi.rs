@@ -5,7 +5,6 @@
 use std::ffi::{CString, c_char, c_int, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use super::pages::advise_huge_pages;
 use super::plugin::Plugin;
 use super::sys::Handle;
 use crate::error::{Result, err};
@@ -187,10 +186,7 @@ impl KernelResult<'_> {
 
     pub fn elements<T: KernelElement>(&mut self) -> &mut [T] {
         // SAFETY: the buffer holds these elements, and belongs to this result alone.
-        let elements = unsafe { &mut *self.0.elements::<T>() };
-        // XLA allocates its temporaries anew for each run, so their pages are usually untouched.
-        advise_huge_pages(bytemuck::cast_slice_mut(elements));
-        elements
+        unsafe { &mut *self.0.elements() }
     }
 }
 

@@ -26,6 +26,8 @@ mod sharing;
 mod staging;
 mod statistics;
 mod sys;
+#[cfg(target_os = "linux")]
+mod temporaries;
 mod topology;
 
 pub(crate) use aligned::Aligned;
@@ -47,4 +49,6 @@ pub(crate) use staging::Staging;
 pub(crate) use statistics::Statistics;
 #[cfg(test)]
 pub(crate) use sys::header_check;
+#[cfg(target_os = "linux")]
+pub(crate) use temporaries::use_huge_pages_for_temporaries;
 pub(crate) use topology::Topology;

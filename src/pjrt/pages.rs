@@ -75,15 +75,3 @@ impl Drop for Pages {
         }
     }
 }
-
-/// Asks the kernel to use huge pages for the complete, aligned huge pages within `bytes` that have not been touched
-/// yet.
-pub(super) fn advise_huge_pages(bytes: &mut [u8]) {
-    let skipped = bytes.as_ptr().align_offset(HUGE_PAGE).min(bytes.len());
-    let pages = bytes[skipped..].as_chunks_mut::<HUGE_PAGE>().0;
-    #[cfg(target_os = "linux")]
-    if !pages.is_empty() {
-        // SAFETY: the range is borrowed, and this advice changes no contents. A kernel that refuses it is merely slower.
-        unsafe { libc::madvise(pages.as_mut_ptr().cast(), size_of_val(pages), libc::MADV_HUGEPAGE) };
-    }
-}

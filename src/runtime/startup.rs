@@ -65,6 +65,10 @@ fn start() -> Result<&'static Runtime> {
         tracing::warn!("{warning}");
         let _ = writeln!(std::io::stderr(), "axtree: {warning}");
     }
+    #[cfg(target_os = "linux")]
+    if client.is_cpu() && !crate::pjrt::use_huge_pages_for_temporaries(&library) {
+        tracing::debug!("XLA's temporary buffers will not use huge pages");
+    }
     let executables = Executables::new(client, DiskCache::open(client, &library), capacity);
     let register =
         || kernels::register(client).inspect_err(|error| tracing::debug!(%error, "using no fused kernels")).is_ok();
