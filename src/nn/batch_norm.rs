@@ -11,9 +11,9 @@ use crate::tree::{Path, update};
 
 /// Normalizes each channel over all other axes, and then scales and shifts it, as in PyTorch.
 ///
-/// [`train`](Self::train) uses the statistics of its input, and moves the running ones towards them.
-/// [`forward`](Self::forward) uses the running ones. Both compute in at least f32 and give the input's dtype, so
-/// the layer can stay in f32 in a model of 16-bit floats.
+/// [`train`](Self::train) normalizes by the batch's statistics, and updates the running statistics.
+/// [`forward`](Self::forward) normalizes by the running statistics. Both compute in at least f32 and return the
+/// input's dtype, so the layer can stay in f32 in a bf16 or f16 model.
 ///
 /// ```
 /// # use axtree::{nn::BatchNorm, prelude::*};
@@ -42,8 +42,12 @@ pub struct BatchNorm {
 }
 
 impl BatchNorm {
-    /// An f32 layer that starts as the identity. `momentum` is the share of each new batch in the running
+    /// An f32 layer that starts as the identity. `momentum` is the weight of each new batch in the running
     /// statistics. PyTorch's defaults are an `eps` of 1e-5 and a `momentum` of 0.1.
+    ///
+    /// # Errors
+    ///
+    /// Fails if `momentum` is not between 0 and 1, or if `eps` is negative.
     #[track_caller]
     pub fn init(channel: impl Into<Axis>, eps: f64, momentum: f64) -> Result<Self> {
         let _origin = Origin::enter_caller();
@@ -69,8 +73,8 @@ impl BatchNorm {
         Self { bias: None, ..self }
     }
 
-    /// Whether a leaf of a model is a running statistic. [`partition`](crate::partition) by it, to keep those
-    /// from an optimizer.
+    /// Whether a leaf of a model is a running statistic. Pass it to [`partition`](crate::partition) to keep the
+    /// statistics away from the optimizer, as `examples/models/resnet.rs` does.
     pub fn is_statistic(path: &Path) -> bool {
         path.ends_with("running_mean") || path.ends_with("running_var")
     }
@@ -81,20 +85,24 @@ impl BatchNorm {
         operation("BatchNorm", || {
             in_wide_floats(x, |x| {
                 let [mean, variance] = self.running(x)?;
-                self.normalize(&(x - mean)?, &variance)
+                ((x - mean)? * self.scale(&variance, x))? + self.shift(x)
             })
         })
     }
 
     /// Normalizes `x` by its own statistics, and updates the running ones.
     ///
-    /// The statistics are those of the whole array, however it is sharded. Inside a gradient or a loop, call it
-    /// on a clone that was made there, and return the clone.
+    /// The statistics are those of the whole array, however it is sharded. Inside a gradient or a loop, clone the
+    /// layer, call this on the clone, and return the clone as an output.
+    ///
+    /// # Errors
+    ///
+    /// Fails if `x` lacks the channel axis, has another size along it, or has fewer than 2 values for each channel.
     #[track_caller]
     pub fn train(&mut self, x: &NamedArray) -> Result<NamedArray> {
         let _origin = Origin::enter_operation("BatchNorm::train");
         let mut train = || {
-            let [y, mean, variance] = fused(|| self.by_batch(x))?;
+            let [y, mean, variance] = fused(|| self.normalize_batch(x))?;
             update(self, |layer| {
                 (layer.running_mean, layer.running_var) = (mean, variance);
                 Ok(())
@@ -104,25 +112,29 @@ impl BatchNorm {
         train().map_err(|error: Error| error.during("BatchNorm::train"))
     }
 
-    /// The result, and the new running mean and variance.
-    fn by_batch(&self, x: &NamedArray) -> Result<[NamedArray; 3]> {
+    /// Returns the normalized array, and the new running mean and variance.
+    fn normalize_batch(&self, x: &NamedArray) -> Result<[NamedArray; 3]> {
         let (mut new_mean, mut new_variance) = (self.running_mean.clone(), self.running_var.clone());
         let y = in_wide_floats(x, |x| {
             let [old_mean, old_variance] = self.running(x)?;
-            let others: Vec<Axis> = x.ty().without(&[self.channel]).collect();
-            let count: usize = others.iter().map(Axis::size).product();
+            let reduced: Vec<Axis> = x.ty().without(&[self.channel]).collect();
+            let count: usize = reduced.iter().map(Axis::size).product();
             ensure!(count > 1, Axis, "a variance needs at least 2 values for each channel, but {} has {count}", x.ty());
-            let others: Vec<&str> = others.iter().map(Axis::name).collect();
-            let mean = x.mean(&others[..])?;
-            let centered = (x - &mean)?;
-            let variance = centered.square()?.mean(&others[..])?;
-            let moved = |old: NamedArray, new: &NamedArray| {
+            let reduced: Vec<&str> = reduced.iter().map(Axis::name).collect();
+            let mean = x.mean(&reduced[..])?;
+            // The mean's gradient flows through `offset`, which is zero. That path is per channel, and so saves the
+            // backward pass from writing and summing another array as large as `x`.
+            let fixed_mean = mean.stop_gradient()?;
+            let (centered, offset) = ((x - &fixed_mean)?, (&mean - fixed_mean)?);
+            let variance = (centered.square()?.mean(&reduced[..])? - offset.square())?;
+            let moving_average = |old: NamedArray, new: &NamedArray| {
                 (old * (1.0 - self.momentum))? + new.stop_gradient()? * self.momentum
             };
             let unbiased = (&variance * (count as f64 / (count - 1) as f64))?;
-            new_mean = moved(old_mean, &mean)?.cast(self.running_mean.dtype())?;
-            new_variance = moved(old_variance, &unbiased)?.cast(self.running_var.dtype())?;
-            self.normalize(&centered, &variance)
+            new_mean = moving_average(old_mean, &mean)?.cast(self.running_mean.dtype())?;
+            new_variance = moving_average(old_variance, &unbiased)?.cast(self.running_var.dtype())?;
+            let scale = self.scale(&variance, x)?;
+            (centered * &scale)? + (self.shift(x)? - offset * scale)
         })?;
         Ok([y, new_mean, new_variance])
     }
@@ -132,8 +144,14 @@ impl BatchNorm {
         Ok([constant(&self.running_mean)?, constant(&self.running_var)?])
     }
 
-    fn normalize(&self, centered: &NamedArray, variance: &NamedArray) -> Result<NamedArray> {
-        let scale = (per_channel(&self.weight, self.channel, centered)? * (variance + self.eps)?.rsqrt())?;
-        self.bias.iter().try_fold((centered * scale)?, |y, bias| y + per_channel(bias, self.channel, centered))
+    fn scale(&self, variance: &NamedArray, x: &NamedArray) -> Result<NamedArray> {
+        per_channel(&self.weight, self.channel, x)? * (variance + self.eps)?.rsqrt()
+    }
+
+    fn shift(&self, x: &NamedArray) -> Result<NamedArray> {
+        match &self.bias {
+            Some(bias) => per_channel(bias, self.channel, x),
+            None => NamedArray::zeros((), x.dtype()),
+        }
     }
 }
