@@ -123,7 +123,7 @@ impl ResNet {
             .rename("stem", "resnet.embedder.embedder")
             .rename("stages.{stage}.{block}", "resnet.encoder.stages.{stage}.layers.{block}")
             .rename("classifier", "classifier.1");
-        // No map names the dimensions of the kernels, so they go by PyTorch's order.
+        // No map names the dimensions of the kernels, so they are loaded in PyTorch's order and then rearranged.
         let shapes = eval_shape(|| {
             Self::init(&config.parse()?, &Key::new(0))?.with_kernels_as(["channel_out", "channel", "y", "x"])
         })?;
@@ -147,7 +147,7 @@ impl ResNet {
         self.classifier.forward(&x.mean(["y", "x"])?)
     }
 
-    /// The logits of each image, along `label`, by the running statistics.
+    /// The logits of each image, along `label`, in evaluation mode.
     pub fn logits(&self, images: &NamedArray) -> Result<NamedArray> {
         self.clone().forward(images, Mode::Evaluate)
     }
@@ -157,7 +157,7 @@ impl ResNet {
         partition(self, |path, _| BatchNorm::is_statistic(path))
     }
 
-    /// The mean cross-entropy of a batch by its own statistics, and the gradient. `statistics` are updated.
+    /// The mean cross-entropy of a batch in training mode, and its gradient. `statistics` are updated.
     pub fn loss_and_gradient(
         weights: &Part<Self>,
         statistics: &mut Part<Self>,

@@ -11,7 +11,7 @@ use crate::simd::{InstructionSet, Simd, Vectorized};
 const BAND: usize = 128;
 const WIDEST_STRIP: usize = 2048;
 
-/// `matrix` and `factors` are row-major, with a column for each of `sums`, of which there must be some.
+/// `matrix` and `factors` are row-major, with a column for each of `sums`, which must not be empty.
 pub fn column_sums(matrix: &[f32], factors: Option<&[f32]>, sums: &mut [f32]) {
     let (columns, rows) = (sums.len(), matrix.len() / sums.len());
     let mut partial_sums = vec![0.0; rows.div_ceil(BAND) * columns];

@@ -1,8 +1,9 @@
-//! Sharing out work that takes only microseconds, hundreds of times in a row.
+//! A parallel loop for jobs that take only microseconds, and come hundreds of times in a row.
 //!
-//! Waking a thread takes as long as such work does. So the caller starts at once, and helpers from the pool
-//! join it when they can, and then keep watching for the next job for a while before they go back to sleep.
+//! Waking a thread takes as long as such a job. So the calling thread starts at once, and helper threads from the pool
+//! join it when they can. After a job they spin for a while, waiting for the next one, before they go back to sleep.
 
+use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Mutex, RwLock};
@@ -10,8 +11,9 @@ use std::time::{Duration, Instant};
 
 use crate::threads::pool;
 
-/// How long a helper watches for another job. It outlasts what XLA computes between two products of a layer.
-const PATIENCE: Duration = Duration::from_micros(500);
+/// How long a helper spins while it waits for another job. This is longer than the elementwise work that XLA does
+/// between two matrix products of a layer.
+const SPIN_TIME: Duration = Duration::from_micros(500);
 /// A helper leaves after this long however busy it is, since other kernels may be waiting for its thread.
 const LONGEST_STAY: Duration = Duration::from_millis(10);
 
@@ -19,18 +21,26 @@ type Job<'a> = &'a (dyn Fn() + Sync);
 
 /// The current job. A helper holds the read lock while it works.
 static JOB: RwLock<Option<Job>> = RwLock::new(None);
-/// Whether some caller has the use of `JOB`.
+/// Whether a caller currently owns `JOB`.
 static IS_TAKEN: AtomicBool = AtomicBool::new(false);
 /// How many jobs have been posted. Helpers watch this, and so do not contend for the lock.
 static POSTED: AtomicUsize = AtomicUsize::new(0);
 static HELPERS: AtomicUsize = AtomicUsize::new(0);
 
-/// How many threads can work on a job at once.
+thread_local! {
+    /// Whether this thread is running a task. Work that a task shares out stays on the task's thread.
+    static IS_IN_TASK: Cell<bool> = const { Cell::new(false) };
+}
+
+/// How many threads can work on a job that this thread starts.
 pub fn thread_count() -> usize {
+    if IS_IN_TASK.get() {
+        return 1;
+    }
     pool().map_or(1, |pool| pool.current_num_threads())
 }
 
-/// Calls `work` for each of `tasks`, on this thread and on any others that come in time.
+/// Calls `work` for each of `tasks`, on this thread and on any helpers that arrive in time.
 pub fn share<T>(tasks: impl ExactSizeIterator<Item = T> + Send, work: impl Fn(T) + Sync) {
     let threads = thread_count().min(tasks.len());
     if threads < 2 {
@@ -39,9 +49,11 @@ pub fn share<T>(tasks: impl ExactSizeIterator<Item = T> + Send, work: impl Fn(T)
     let (tasks, has_failed) = (Mutex::new(tasks), AtomicBool::new(false));
     let next = || tasks.lock().ok()?.next();
     let job = || {
+        IS_IN_TASK.set(true);
         if catch_unwind(AssertUnwindSafe(|| std::iter::from_fn(next).for_each(&work))).is_err() {
             has_failed.store(true, Ordering::Relaxed);
         }
+        IS_IN_TASK.set(false);
     };
     let posting = Posting::new(&job);
     recruit(threads - 1);
@@ -50,12 +62,12 @@ pub fn share<T>(tasks: impl ExactSizeIterator<Item = T> + Send, work: impl Fn(T)
     assert!(!has_failed.into_inner(), "a task failed");
 }
 
-/// A job that helpers can see. Dropping it waits for those that are still at work.
+/// A job that helpers can see. Dropping it waits for the helpers that are still working on it.
 struct Posting<'a>(std::marker::PhantomData<Job<'a>>);
 
 impl<'a> Posting<'a> {
     fn new(job: Job<'a>) -> Self {
-        // XLA runs independent products at once. One that comes second helps the first, and then has its turn.
+        // XLA runs independent products at once. The second caller helps with the first job, and then posts its own.
         while IS_TAKEN.swap(true, Ordering::Acquire) {
             help();
             std::thread::yield_now();
@@ -81,7 +93,7 @@ fn replace_job(job: Option<Job<'static>>) {
     let mut slot = loop {
         match JOB.try_write() {
             Ok(slot) => break slot,
-            Err(_) if start.elapsed() < PATIENCE => std::hint::spin_loop(),
+            Err(_) if start.elapsed() < SPIN_TIME => std::hint::spin_loop(),
             Err(_) => break JOB.write().unwrap_or_else(|poisoned| poisoned.into_inner()),
         }
     };
@@ -103,7 +115,7 @@ fn recruit(wanted: usize) {
         pool.spawn(|| {
             let arrival = Instant::now();
             let (mut seen, mut idle_since) = (None, arrival);
-            while idle_since.elapsed() < PATIENCE && arrival.elapsed() < LONGEST_STAY {
+            while idle_since.elapsed() < SPIN_TIME && arrival.elapsed() < LONGEST_STAY {
                 let posted = Some(POSTED.load(Ordering::Acquire));
                 if posted == seen {
                     // XLA's own threads may need this core.

@@ -5,7 +5,7 @@ use crate::simd::Simd;
 /// The number of columns is a multiple of this.
 pub const COLUMN_STEP: usize = 16;
 
-/// The left factor, whose elements are read one at a time, and so may lie in either order.
+/// The left factor, whose elements are read one at a time, so it can be row-major or column-major.
 #[derive(Clone, Copy)]
 pub struct Left<'a> {
     data: &'a [f32],
@@ -67,7 +67,7 @@ impl<S: Simd> Product<'_, S> {
     /// Computes `VECTORS` vectors of columns in all rows, and gives the number of those columns.
     ///
     /// # Safety
-    /// They must exist.
+    /// Those columns must be inside the result.
     #[inline(always)]
     unsafe fn strip<const VECTORS: usize, const ADD: bool>(&self, column: usize) -> usize {
         let mut row = 0;
@@ -87,7 +87,7 @@ impl<S: Simd> Product<'_, S> {
     /// Computes a tile that is held in registers, and gives the number of its rows.
     ///
     /// # Safety
-    /// The tile must lie within the result.
+    /// The tile must be inside the result.
     #[inline(always)]
     #[allow(clippy::needless_range_loop, reason = "the indices address three matrices at once")]
     unsafe fn tile<const ROWS: usize, const VECTORS: usize, const ADD: bool>(

@@ -1,4 +1,4 @@
-//! Work on lists of unequal length, each of which is the range `start..stop` of one content.
+//! Kernels for ragged lists. Each list is a range `start..stop` of one shared content array.
 
 use std::sync::OnceLock;
 
@@ -13,7 +13,7 @@ const SHORT: usize = 16;
 const BLOCK: usize = 64;
 
 /// Moves the bounds whose flags are set to the front of `kept`, in their order, and fills the rest with `fill`.
-/// Gives their number.
+/// Returns the number of bounds that were kept.
 pub fn select(flags: &[u8], bounds: [&[i32]; 2], kept: [&mut [i32]; 2], fill: i32) -> usize {
     let mut counts = vec![0; flags.len().div_ceil(TASK_SIZE)];
     share(counts.iter_mut().zip(flags.chunks(TASK_SIZE)), |(count, flags)| {
@@ -48,7 +48,7 @@ pub fn select(flags: &[u8], bounds: [&[i32]; 2], kept: [&mut [i32]; 2], fill: i3
 pub trait Term: Copy + Default + Send + Sync {
     fn plus(self, other: Self) -> Self;
 
-    /// This number where `mask` is -1, and zero where it is 0.
+    /// Returns `self` if `mask` is -1, and zero if it is 0.
     fn masked(self, mask: i32) -> Self;
 }
 

@@ -7,9 +7,9 @@ use crate::simd::{InstructionSet, Simd, Vectorized, prefetch, widen};
 
 /// The weights in one task: a few microseconds of reading.
 const TASK_SIZE: usize = 1 << 15;
-/// How many weights ahead of its use each one is asked for. The processor's own prefetching stops at every page.
+/// The prefetch distance, in weights. The hardware prefetcher stops at every page boundary.
 const PREFETCH_DISTANCE: usize = 1024;
-/// Rows up to this long come faster if they are asked for one after another, and longer ones side by side.
+/// Rows up to this long load faster if they are prefetched one after another, and longer ones if they are interleaved.
 const LONGEST_SHORT_ROW: usize = 1024;
 /// The weights in one cache line.
 const LINE: usize = 32;
@@ -74,7 +74,7 @@ impl Product<'_> {
     }
 }
 
-/// The first of `values`.
+/// Loads one vector from the start of `values`.
 #[inline(always)]
 fn load<S: Simd>(values: &[f32]) -> S::Vector {
     assert!(size_of::<S::Vector>() <= size_of_val(values));

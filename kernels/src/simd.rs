@@ -12,7 +12,7 @@ pub trait Simd: Copy {
 
     fn splat(self, value: f32) -> Self::Vector;
 
-    /// The first of some bf16 numbers, given by their bits.
+    /// Converts the first `LANES` bf16 numbers, which are given by their bits, to f32.
     fn widen(self, bits: &[u16]) -> Self::Vector;
 
     /// `a * b + c`.
@@ -50,7 +50,7 @@ pub enum InstructionSet {
 }
 
 impl InstructionSet {
-    /// Those that this processor has, best first.
+    /// The instruction sets that this processor has, best first.
     pub fn available() -> impl Iterator<Item = Self> {
         #[cfg(target_arch = "x86_64")]
         let extensions = {
@@ -203,7 +203,7 @@ unsafe fn transpose_with_avx(square: [[f32; 8]; 8]) -> [[f32; 8]; 8] {
     result
 }
 
-/// Asks for the cache line at `address`.
+/// Prefetches the cache line at `address`.
 #[inline(always)]
 pub fn prefetch<T>(address: *const T) {
     #[cfg(target_arch = "x86_64")]
@@ -248,7 +248,7 @@ pub fn widen(bits: u16) -> f32 {
 /// 2ˣ for an x that is not far above zero, within a few ulp. It is 0 below -126, and NaN for NaN.
 #[inline(always)]
 pub fn exp2<S: Simd>(simd: S, x: f32) -> f32 {
-    // Adding this rounds x to a whole number, which then stands in the low bits.
+    // Adding this rounds x to a whole number, which is then in the low bits.
     const SHIFT: f32 = 12_582_912.0;
     // The Taylor series of 2ᶠ, highest power first: ln(2)ⁿ / n!.
     const SERIES: [f32; 7] =

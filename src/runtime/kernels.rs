@@ -5,6 +5,7 @@ use axtree_kernels::column_sums::column_sums;
 use axtree_kernels::lists;
 use axtree_kernels::matmul::{self, Elements, Factor, Patches, Slide};
 use axtree_kernels::matvec::Product;
+use axtree_kernels::winograd::Winograd;
 
 use crate::error::{Result, ensure};
 use crate::pjrt::{Client, Kernel, KernelOperand, KernelResult};
@@ -36,7 +37,9 @@ pub(crate) struct Matmul;
 /// - whether the taps are flipped;
 /// - whether the patches are transposed;
 /// - whether the weights are exchanged, that is, stored as `[tap, column, channel]` and not as `[inner, column]`;
-/// - the seven fields of each [`Slide`].
+/// - the seven fields of each of three [`Slide`]s.
+///
+/// A second result, if there is one, is scratch memory for [`Winograd`].
 pub(crate) struct Convolve;
 
 /// Has the operands and results of `ListOperation::Select`, with the flags as bytes.
@@ -170,6 +173,18 @@ impl Kernel for Convolve {
             *slide = Slide { size, windows, taps, stride, dilation, spacing, before: fields[6] as isize };
         }
         let patches = Patches { images: operands[0].elements(), slides, channels, is_flipped };
+        if let [out, scratch] = results
+            && let Some(winograd) = Winograd::new(slides, patches.batch(), channels, out.dims()[1])
+        {
+            let (out, scratch) = (out.elements(), scratch.elements());
+            let is_finite = match is_transposed {
+                true => winograd.weight_gradient(patches.images, operands[1].elements(), out, scratch),
+                false => winograd.convolve(&patches, operands[1].elements(), is_exchanged, out, scratch),
+            };
+            if is_finite {
+                return;
+            }
+        }
         let inner = if is_transposed { patches.rows() } else { patches.columns() };
         // Exchanged weights are read as the patches of an image, with one window for each column that covers all taps.
         let (weights, taps, columns) = (operands[1].elements(), inner / channels, results[0].dims()[1]);

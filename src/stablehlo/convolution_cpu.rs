@@ -1,6 +1,6 @@
-//! The convolutions that the CPU plugin runs badly, in forms that it runs well.
+//! Lowering of convolutions on the CPU, which rewrites those that XLA runs slowly.
 //!
-//! It turns a grouped kernel into a dense one that is mostly zeros, which takes 10 to 50 times as long
+//! XLA turns a grouped kernel into a dense one that is mostly zeros. That takes 10 to 50 times as long
 //! as it should, and 2,000 times for the kernel's gradient.
 
 use super::dot::count;
@@ -33,18 +33,18 @@ impl Writer {
         }
     }
 
-    /// A product of matrices, which is spaced and padded afterwards, so that no zeros are multiplied.
+    /// A 1×1 convolution as a matrix product. The result is dilated and padded afterwards, so no zeros are multiplied.
     fn pointwise(&mut self, conv: &Convolution, x: &Value, kernel: &Value, axes: &[Axis]) -> Value {
         let channels: AxisList = kernel.axes.iter().copied().filter(|axis| !conv.is_spatial(axis.name)).collect();
         let unpadded = |axis: &Axis| if conv.is_spatial(axis.name) { x.axes[x.position(axis.name)] } else { *axis };
         let (matrix, dense) = (self.reshape(kernel, &channels), axes.iter().map(unpadded).collect::<AxisList>());
         let product = Product { summed: conv.summed.clone(), dtype: x.dtype, precision: conv.precision };
         let sums = self.dot(x, &matrix, &product, &dense);
-        self.written_out(conv, &sums, kernel).0
+        self.materialize_padding(conv, &sums, kernel).0
     }
 
-    /// `x` with its spacing and padding, and the kernel in the order in which it is read.
-    fn written_out(&mut self, conv: &Convolution, x: &Value, kernel: &Value) -> (Value, Value) {
+    /// Returns `x` with its dilation and padding materialized, and the kernel reversed if the convolution flips it.
+    fn materialize_padding(&mut self, conv: &Convolution, x: &Value, kernel: &Value) -> (Value, Value) {
         let mut kernel = kernel.clone();
         if conv.flipped {
             kernel = self.reverse(&kernel, conv.slides.iter().map(|slide| slide.output.name));
@@ -58,8 +58,9 @@ impl Writer {
         (self.whole_along(&padded, |name| conv.is_spatial(name)), kernel)
     }
 
+    /// A depthwise convolution, as a sum of shifted slices of `x`, each times one tap.
     fn sum_of_taps(&mut self, conv: &Convolution, x: &Value, kernel: &Value, axes: &[Axis]) -> Value {
-        let (x, kernel) = self.written_out(conv, x, kernel);
+        let (x, kernel) = self.materialize_padding(conv, x, kernel);
         let taps = conv.spatial(&kernel.axes);
         let mut sum = self.constant(x.dtype, 0);
         sum = self.align(&sum, axes);
@@ -82,7 +83,7 @@ impl Writer {
 
     /// One sum of products for each position of the result.
     fn each_output(&mut self, conv: &Convolution, x: &Value, kernel: &Value, axes: &[Axis]) -> Value {
-        let (x, kernel) = self.written_out(conv, x, kernel);
+        let (x, kernel) = self.materialize_padding(conv, x, kernel);
         let (taps, outputs) = (conv.spatial(&kernel.axes), conv.spatial(axes));
         let rest: AxisList = axes.iter().copied().filter(|axis| !conv.is_spatial(axis.name)).collect();
         let summed: NameList = taps.iter().map(|axis| axis.name).chain(conv.summed.iter().copied()).collect();
@@ -119,7 +120,7 @@ impl Writer {
         self.reduce(Reduction::Sum, &terms, summed, axes)
     }
 
-    /// A loop along `group`.
+    /// A loop along `group`, with one ungrouped convolution in each iteration.
     fn each_group(&mut self, group: Axis, conv: &Convolution, x: &Value, kernel: &Value, axes: &[Axis]) -> Value {
         let one = group.name.sized(1);
         let part: AxisList = axes.iter().map(|&axis| if axis == group { one } else { axis }).collect();

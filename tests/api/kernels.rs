@@ -83,10 +83,15 @@ fn a_loop_reads_its_weights_and_writes_their_gradients_in_place() -> Result<()> 
 fn convolutions_and_both_gradients_give_the_exact_sums() -> Result<()> {
     let plain = WindowOptions::new;
     let (batch, y, x, c, o) = (("batch", 3), ("y", 23), ("x", 26), ("c", 37), ("o", 70));
-    let cases: [(Shape, Shape, WindowOptions, usize); 7] = [
+    let cases: [(Shape, Shape, WindowOptions, usize); 10] = [
         (&[batch, y, x, c], &[("y", 3), ("x", 3), c, o], plain().padding(1, 1), 3),
-        (&[batch, c, y, x], &[o, c, ("y", 2), ("x", 3)], plain().stride(2).padding(3, 0), 3),
-        (&[batch, y, x, ("c", 3)], &[("y", 7), ("x", 7), ("c", 3), o], plain().stride(2).padding(3, 3), 3),
+        // These go by Winograd's algorithm.
+        (&[batch, y, x, ("c", 48)], &[("y", 3), ("x", 3), ("c", 48), ("o", 32)], plain().padding(1, 1), 3),
+        (&[batch, ("c", 32), y, x], &[("o", 64), ("c", 32), ("y", 3), ("x", 3)], plain().padding(0, 3), 3),
+        // A strided convolution's input gradient has a call for each phase that is large and not pointwise.
+        (&[batch, c, y, x], &[o, c, ("y", 2), ("x", 3)], plain().stride(2).padding(3, 0), 4),
+        (&[batch, y, x, ("c", 3)], &[("y", 7), ("x", 7), ("c", 3), o], plain().stride(2).padding(3, 3), 5),
+        (&[batch, ("x", 901), c], &[("x", 8), c, o], plain().stride(3).padding(4, 1), 5),
         (&[batch, ("x", 300), c], &[("x", 4), c, o], plain().dilation(3).stride(2).padding(9, 1), 3),
         (&[("z", 5), y, x, ("c", 9)], &[("z", 2), ("y", 3), ("x", 2), ("c", 9), o], plain().padding(1, 2), 3),
         // Pointwise kernels are plain products, but for a stride.
@@ -104,6 +109,38 @@ fn convolutions_and_both_gradients_give_the_exact_sums() -> Result<()> {
         })?;
         assert_eq!(calls.len(), if_fast(count), "{images:?}");
     }
+    Ok(())
+}
+
+#[test]
+fn transposed_convolutions_and_both_gradients_give_the_exact_sums() -> Result<()> {
+    let plain = WindowOptions::new;
+    let images = numbers(&[("batch", 3), ("y", 23), ("x", 26), ("c", 37)]);
+    for (taps, options) in
+        [(4, plain().stride(2).padding(1, 1)), (5, plain().stride(3).padding(3, 0).output_padding(2))]
+    {
+        let kernel = numbers(&[("y", taps), ("x", taps), ("c", 37), ("o", 40)]);
+        let calls = calls("axtree_convolve", vec![images.clone(), kernel], |inputs| {
+            let convolve = |x: &Vec<NamedArray>| x[0].conv_transpose(&x[1], ["y", "x"], "c", &options);
+            let result = convolve(inputs)?;
+            let mut grads = grad(inputs, |x| (convolve(x)? * result.sign()?)?.sum(..))?;
+            grads.push(result);
+            Ok(grads)
+        })?;
+        assert!(calls.len() >= if_fast(6), "{taps} taps: {calls:?}");
+    }
+    Ok(())
+}
+
+#[test]
+fn an_infinity_in_a_3_by_3_convolution_gives_no_nan() -> Result<()> {
+    let axes = [("y", 16), ("x", 16), ("c", 32)];
+    let mut values = vec![1.0; 16 * 16 * 32];
+    values[(5 * 16 + 6) * 32] = f32::INFINITY;
+    let kernel = NamedArray::ones([("y", 3), ("x", 3), ("c", 32), ("o", 32)], DType::F32)?;
+    let result = NamedArray::from_slice(&values, axes)?.conv(&kernel, ["y", "x"], "c", &WindowOptions::new())?;
+    let count = |wanted: f32| Ok::<_, axtree::Error>(result.to_vec::<f32>()?.iter().filter(|&&x| x == wanted).count());
+    assert_eq!((count(f32::INFINITY)?, count(9.0 * 32.0)?), (9 * 32, (14 * 14 - 9) * 32));
     Ok(())
 }
 

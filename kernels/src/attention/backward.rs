@@ -1,4 +1,4 @@
-//! The backward pass, which computes each tile of weights again.
+//! The backward pass, which recomputes each tile of attention weights.
 
 use rayon::prelude::*;
 
@@ -31,7 +31,7 @@ pub(super) fn backward_with(set: InstructionSet, attention: &Attention, saved: &
     let heads = gradients.query.len() / (rows * features);
     on_all_cores(|| {
         // All blocks of a head add to the gradients of its keys. With too few heads for the threads, the blocks
-        // are dealt into parts that have sums of their own. Those are added in order, so a result is repeatable.
+        // are divided into parts, each with a partial sum. Those are added in order, so the result is deterministic.
         let parts = (2 * rayon::current_num_threads()).div_ceil(heads).min(rows.div_ceil(ROWS));
         let of_keys =
             gradients.key.par_chunks_mut(keys * features).zip(gradients.value.par_chunks_mut(keys * features));
@@ -81,7 +81,7 @@ impl Vectorized for Task<'_> {
                 whole_block
             });
             let cotangent_across = across_lanes(&cotangent, features, 1.0);
-            // The softmax's gradient subtracts the mean slope under its weights, which is the cotangent times `out`.
+            // The softmax's gradient subtracts the weighted mean of the weights' cotangents, which is `cotangent · out`.
             let (mut log_sums, mut means) = ([0.0; ROWS], [0.0; ROWS]);
             for (lane, (out, cotangent)) in
                 block.own(saved.out).chunks(features).zip(cotangent.chunks(features)).enumerate()

@@ -29,9 +29,9 @@ pub struct Attention<'a> {
     /// `[heads, rows]`: a query sees only the keys from its `first` up to its `end`.
     pub first: &'a [i32],
     pub end: &'a [i32],
-    /// `[masks, keys]`: and of those, only where its mask is not zero. Empty if there is no mask.
+    /// `[masks, keys]`: a query sees only the keys at which its mask is not zero. Empty if there is no mask.
     pub masks: &'a [u8],
-    /// `[heads, rows]`: the number of each query's mask.
+    /// `[heads, rows]`: the index of each query's mask.
     pub mask_of_row: &'a [i32],
 }
 
@@ -39,7 +39,7 @@ pub struct Attention<'a> {
 pub(super) struct Block<'a> {
     attention: &'a Attention<'a>,
     head: usize,
-    /// Among the rows of all heads.
+    /// Indices into the rows of all heads.
     pub rows: Range<usize>,
     /// For each query, the keys that it may see. Lanes past the last query see none.
     first: [i32; ROWS],

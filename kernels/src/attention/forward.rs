@@ -1,4 +1,4 @@
-//! The forward pass: a softmax that is rescaled as each tile raises the greatest score.
+//! The forward pass: an online softmax, which is rescaled whenever a tile raises the maximum score.
 
 use rayon::prelude::*;
 

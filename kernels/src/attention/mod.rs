@@ -1,7 +1,7 @@
-//! Attention in tiles, which never holds more than one tile of scores, and skips those that no query sees.
+//! Flash attention: it holds only one tile of scores at a time, and skips the tiles that are masked for every query.
 //!
-//! A block of queries lies across the lanes of the vectors. So the softmax needs no sum within a vector,
-//! and the keys and values are read where they are.
+//! Each SIMD lane holds a different query. So the softmax needs no reduction across lanes, and the keys and values
+//! need no packing.
 
 mod backward;
 mod block;

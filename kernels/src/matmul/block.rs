@@ -1,4 +1,4 @@
-//! One thread's work: block after block, stretch after stretch, tile after tile.
+//! One thread's share of a product: the loops over blocks, stretches and tiles, and the micro-kernel.
 
 use std::cell::RefCell;
 use std::ops::Range;
@@ -9,7 +9,7 @@ use crate::simd::{Simd, Vectorized, prefetch};
 
 const UNROLL: usize = 4;
 
-/// A thread's copies of the factors.
+/// A thread's packed copies of parts of the factors.
 #[repr(C, align(64))]
 struct Panels {
     right: [f32; right_panel(MOST_COLUMNS)],
@@ -97,7 +97,7 @@ impl Worker<'_> {
         let width = VECTORS * S::LANES;
         let (down, across) = (block.rows.len().div_ceil(TILE_ROWS), block.columns.len().div_ceil(width));
         let mut shares = upcoming.chunks(upcoming.len().div_ceil(down * across).max(1));
-        // With few rows, the right factor streams in from memory, and each of its panels is best used up at once.
+        // With few rows, the right factor streams in from memory, and it is best to finish with each of its panels in one go.
         // With many, going along the rows writes the result in its own order.
         let is_by_columns = self.blocks.rows <= MOST_ROWS;
         let (outer_count, inner_count) = if is_by_columns { (across, down) } else { (down, across) };
@@ -113,9 +113,9 @@ impl Worker<'_> {
                     rows: TILE_ROWS.min(block.rows.end - row),
                     columns: width.min(block.columns.end - column),
                     upcoming: shares.next().unwrap_or_default(),
-                    is_first: inner.start == 0,
+                    is_first: inner.start == 0 && !self.blocks.accumulates,
                 };
-                // SAFETY: the tile lies within a block that this thread took, and `left` is a whole panel.
+                // SAFETY: the tile is inside a block that this thread took, and `left` is a whole panel.
                 unsafe {
                     match tile.rows {
                         ..=2 => tile.compute::<S, 2, VECTORS, ROW, INNER>(simd),
@@ -137,7 +137,7 @@ struct Tile<'a> {
     columns: usize,
     /// Whether `out` holds no sums yet.
     is_first: bool,
-    /// Cache lines to ask for meanwhile.
+    /// Cache lines to prefetch while this tile is computed.
     upcoming: &'a [*const u8],
 }
 

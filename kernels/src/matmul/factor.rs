@@ -1,4 +1,4 @@
-//! The factors of a product, as they lie in memory.
+//! The operands of a matrix product, and their layouts in memory.
 
 use std::ops::Range;
 
@@ -55,7 +55,7 @@ impl<'a> Factor<'a> {
         }
     }
 
-    /// A part of a row. `scratch` has room for it, and holds it if it does not lie in memory as f32.
+    /// A part of a row. `scratch` has room for it, and receives it unless it is already stored as contiguous f32.
     #[inline(always)]
     pub(super) fn row<'s>(&'s self, row: usize, columns: &Range<usize>, scratch: &'s mut [f32]) -> &'s [f32] {
         if let Elements::F32(values) = self.elements {
@@ -72,7 +72,7 @@ impl<'a> Factor<'a> {
         match self.elements {
             Elements::F32(values) => list_lines(values.as_ptr(), self.columns, rows, columns, lines),
             Elements::Bf16(bits) => list_lines(bits.as_ptr(), self.columns, rows, columns, lines),
-            // Neighbouring windows overlap, and the processor foresees the rest.
+            // Neighbouring windows overlap, and the hardware prefetcher handles the rest.
             Elements::Patches(_) => {}
         }
     }

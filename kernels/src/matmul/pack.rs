@@ -1,13 +1,13 @@
-//! Copying parts of the factors into the order in which tiles read them.
+//! Packing: copying parts of the factors into panels, in the order in which the micro-kernel reads them.
 //!
-//! A copy is padded to whole tiles with whatever it held before. The results that come from that are never stored.
+//! A panel is padded to whole tiles with its previous contents. Results computed from the padding are never stored.
 
 use std::ops::Range;
 
 use super::{Factor, MOST_COLUMNS, MOST_ROWS, STRETCH, TILE_ROWS};
 use crate::simd::Simd;
 
-/// The distance between rows of the left copy. It is no power of two, at which rows would share their cache sets.
+/// The distance between rows of the left copy. A power of two would map all rows to the same cache sets.
 pub const ROW_STRIDE: usize = STRETCH + 16;
 /// The room for one tile's rows.
 pub const LEFT_PANEL: usize = TILE_ROWS * ROW_STRIDE;
@@ -15,7 +15,7 @@ pub const LEFT_PANEL: usize = TILE_ROWS * ROW_STRIDE;
 const LONGEST_PART: usize = 256;
 const _: () = assert!(STRETCH <= 256 && MOST_COLUMNS <= 256 && MOST_ROWS <= 256);
 
-/// Makes a panel for every `TILE_ROWS` rows. It lies as `[row, inner]` if the factor does, and else as `[inner, row]`.
+/// Makes a panel for every `TILE_ROWS` rows. Its layout is `[row, inner]` if the factor's is, and otherwise `[inner, row]`.
 #[inline(always)]
 pub fn left(factor: &Factor, rows: &Range<usize>, inner: &Range<usize>, panels: &mut [f32]) {
     if factor.is_inner_last {

@@ -1,10 +1,12 @@
-//! The matrix that makes a convolution a product: a row for each window, with all that lies in it.
+//! The im2col matrix, which turns a convolution into a matrix product. Each row holds the contents of one window.
+//!
+//! The matrix is never materialized: rows are gathered from the images while they are packed.
 
 use std::ops::Range;
 
 /// How a window moves along one axis. Tap `k` of window `i` reads the entry
 /// `(i * stride + k * dilation - before) / spacing`, or zero if there is none.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Slide {
     pub size: usize,
     pub windows: usize,
@@ -20,7 +22,7 @@ impl Slide {
     pub const NONE: Self = Self { size: 1, windows: 1, taps: 1, stride: 1, dilation: 1, spacing: 1, before: 0 };
 
     #[inline(always)]
-    fn entry(&self, window: usize, tap: usize) -> Option<usize> {
+    pub(crate) fn entry(&self, window: usize, tap: usize) -> Option<usize> {
         let place = (window * self.stride + tap * self.dilation).checked_add_signed(-self.before)?;
         let entry = match self.spacing {
             1 => place,
@@ -30,7 +32,7 @@ impl Slide {
     }
 }
 
-/// The windows of images that lie as `[batch, three spatial axes, channel]`. The rows are `[batch, window]`, and
+/// The windows of images with the layout `[batch, three spatial axes, channel]`. The rows are `[batch, window]`, and
 /// the columns `[tap, channel]`.
 #[derive(Clone, Copy)]
 pub struct Patches<'a> {
@@ -46,8 +48,12 @@ impl Patches<'_> {
         self.slides.iter().map(field).product()
     }
 
+    pub fn batch(&self) -> usize {
+        self.images.len() / self.channels / self.product(|slide| slide.size)
+    }
+
     pub fn rows(&self) -> usize {
-        self.images.len() / self.channels / self.product(|slide| slide.size) * self.product(|slide| slide.windows)
+        self.batch() * self.product(|slide| slide.windows)
     }
 
     pub fn columns(&self) -> usize {
