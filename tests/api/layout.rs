@@ -151,6 +151,25 @@ fn no_files_import_each_other_in_a_cycle() {
     assert!(imports.is_empty(), "{:#?}", imports.iter().map(describe).collect::<Vec<_>>());
 }
 
+#[test]
+fn no_private_type_shares_its_name_with_another_type() {
+    let sources = sources();
+    // For each name: the files that define such a type, and whether that one is `pub`.
+    let mut definitions: BTreeMap<&str, Vec<(String, bool)>> = BTreeMap::new();
+    for (module, code) in &sources {
+        for line in code.lines() {
+            let declaration = line.trim_start_matches("pub(crate) ").trim_start_matches("pub(super) ");
+            let mut words = declaration.trim_start_matches("pub ").split(|c: char| !c.is_alphanumeric());
+            if let (Some("struct" | "enum" | "trait" | "type"), Some(name)) = (words.next(), words.next()) {
+                definitions.entry(name).or_default().push((module.join("/"), line.starts_with("pub ")));
+            }
+        }
+    }
+    assert!(definitions.len() > 400);
+    definitions.retain(|_, types| types.len() > 1 && types.iter().any(|(_, is_public)| !is_public));
+    assert!(definitions.is_empty(), "{definitions:#?}");
+}
+
 /// The name and the signature of each public function of `code` that can fail, and the line above it.
 fn fallible_functions(code: &str) -> impl Iterator<Item = (&str, &str, &str)> {
     code.match_indices("pub fn ").filter_map(|(start, keyword)| {
