@@ -148,7 +148,7 @@ impl HostShare {
             let hosts = member.hosts().min(replicas.len());
             replicas[leaf_index % hosts * (replicas.len() / hosts)] == shard.mesh_index
         };
-        let mesh_indices = placement.grid.here()?.iter().map(|local| local.index);
+        let mesh_indices = placement.grid.local_devices()?.iter().map(|local| local.index);
         let shards = mesh_indices.enumerate().map(|(buffer, mesh_index)| LocalShard { buffer, mesh_index });
         Ok(Self::Shards(leaf, shards.filter(is_writer).collect()))
     }
@@ -235,7 +235,7 @@ impl MultiHostSave {
     fn finish(self, written: Result<()>) -> Result<()> {
         let Self { member, output, draft } = self;
         let synced = written.and_then(|()| output.sync());
-        let exchange = |report: &[u8]| member.exchange_aside("the end of a save", report);
+        let exchange = |report: &[u8]| member.exchange_in_side_sequence("the end of a save", report);
         share_outcome(member, exchange, synced, |()| Vec::new())?;
         share_outcome(member, exchange, draft.map_or(Ok(()), CheckpointDraft::commit), |()| Vec::new()).map(drop)
     }

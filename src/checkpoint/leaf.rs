@@ -109,7 +109,7 @@ impl<'a> UnreadLeaves<'a> {
         let path = path.to_string();
         let read = move |region: &Region, out: &mut [u8]| read(region, out).map_err(|error| error.at(&path));
         self.leaves.push(leaf);
-        self.sources.push(UploadSource::new(ty, placement, read).in_grains_of(grain));
+        self.sources.push(UploadSource::new(ty, placement, read).with_read_unit(grain));
     }
 
     /// Like [`add`](Self::add), for a leaf that is stored in exactly its final layout and dtype. A scalar without a

@@ -73,7 +73,7 @@ enum ExportedMemory {
 
 impl ExportedMemory {
     fn buffer(array: &NamedArray) -> Option<&Buffer> {
-        array.storage()?.whole()
+        array.storage()?.unsharded_buffer()
     }
 
     /// Waits for `array`, and shares its buffer if DLPack can describe it, or else copies it to the host. Also returns
@@ -86,7 +86,7 @@ impl ExportedMemory {
                 "cpu" => Some((CPU, 0)),
                 "cuda" => {
                     let local_device = match array.placement() {
-                        Some(placement) => placement.grid.here()?[0].device,
+                        Some(placement) => placement.grid.local_devices()?[0].device,
                         None => 0,
                     };
                     Some((CUDA, client.hardware_id(local_device)?))

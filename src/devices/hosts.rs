@@ -110,7 +110,7 @@ pub fn gather<T: Tree>(tree: &T) -> Result<T> {
     );
     let gather = |leaf: &NamedArray| match leaf.placement() {
         Some(placement) if leaf.spans_hosts() && placement.shards() > 1 => {
-            leaf.replaced(Placement::whole(placement.grid), None)
+            leaf.replaced(Placement::replicated(placement.grid), None)
         }
         _ => leaf.moved(None),
     };

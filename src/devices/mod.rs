@@ -63,7 +63,7 @@ pub fn to_device<T: Tree>(tree: &T, device: Device) -> Result<T> {
          arguments instead"
     );
     ensure!(
-        device.is_here(),
+        device.is_local(),
         Device,
         "to_device: {device} is not a local device; choose one of `Device::all`, or shard over a mesh of all hosts"
     );
@@ -104,7 +104,7 @@ pub fn bytes_per_device(tree: &dyn Tree) -> Result<BTreeMap<Device, usize>> {
         let Some(storage) = leaf.storage().filter(|&storage| seen.insert(std::ptr::from_ref(storage))) else {
             return Ok(());
         };
-        for (device, buffer) in leaf.devices().into_iter().filter(Device::is_here).zip(&storage.buffers) {
+        for (device, buffer) in leaf.devices().into_iter().filter(Device::is_local).zip(&storage.buffers) {
             *bytes.entry(device).or_default() += buffer.size_on_device()?;
         }
         Ok(())
@@ -125,7 +125,7 @@ impl NamedArray {
     #[track_caller]
     pub fn shard_axes(&self) -> Result<Vec<Axis>> {
         let _origin = Origin::enter_caller();
-        let shard = self.placement().map(|placement| placement.share(self.ty())).transpose()?;
+        let shard = self.placement().map(|placement| placement.shard_type(self.ty())).transpose()?;
         Ok(shard.as_ref().unwrap_or(self.ty()).axes().to_vec())
     }
 }

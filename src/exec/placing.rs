@@ -47,7 +47,7 @@ impl ShardingHints {
         let (types, examples): (Vec<_>, Vec<_>) = placed.chain(inside).unzip();
         let Some(grid) = examples.first().map(|first| first.grid) else { return Ok(None) };
         if let Some(mismatch) = examples.iter().position(|example| example.grid != grid) {
-            return Err(grid.mixed(types[0], (types[mismatch], Some(examples[mismatch].grid))));
+            return Err(grid.mismatch_error(types[0], (types[mismatch], Some(examples[mismatch].grid))));
         }
         let (mut renames, mut constrained) = (Vec::new(), FxHashMap::default());
         graph.for_each_equation(&mut |_, equation| {
@@ -82,7 +82,7 @@ impl ShardingHints {
     /// name, if its size allows that and the mesh axes are unused.
     pub fn place(&self, var: usize, ty: &Type, output: &Type, replaces: Option<Placement>) -> Placement {
         if ty.len() == 0 {
-            return Placement::whole(self.grid);
+            return Placement::replicated(self.grid);
         }
         let best_example = || {
             let has_same_axes = |example: &&Constraint| {
@@ -101,7 +101,7 @@ impl ShardingHints {
             }
         };
         for (dim, axis) in output.axes().iter().enumerate() {
-            let divides = |split: &&Split| axis.size.is_multiple_of(self.grid.ways(split));
+            let divides = |split: &&Split| axis.size.is_multiple_of(self.grid.block_count(split));
             if splits[dim].as_ref().filter(divides).is_some() {
                 continue;
             }
@@ -115,7 +115,7 @@ impl ShardingHints {
                 public_names.flat_map(|name| self.examples.iter().filter_map(move |example| example.split(name)));
             splits[dim] = candidates.find(|split| !split.is_empty() && divides(split) && is_unused(split)).cloned();
         }
-        Placement::spread(self.grid, splits.into_iter().map(Option::unwrap_or_default).collect())
+        Placement::sharded(self.grid, splits.into_iter().map(Option::unwrap_or_default).collect())
     }
 }
 

@@ -102,7 +102,7 @@ impl LaunchPlan {
                 scratch.push(ty.clone());
             }
         }
-        let devices = hints.as_ref().map_or(&[0][..], |hints| hints.grid.positions());
+        let devices = hints.as_ref().map_or(&[0][..], |hints| hints.grid.device_indices());
         let code = Code::new(compiler, devices, &|compiler| {
             lower(graph, &parameters, &results, hints.as_ref().map(ShardingHints::axis_shardings), compiler)
         });
@@ -120,12 +120,12 @@ impl LaunchPlan {
     }
 
     pub fn devices(&self) -> &'static [usize] {
-        self.grid.as_ref().map_or(&[0], |(grid, _)| grid.positions())
+        self.grid.as_ref().map_or(&[0], |(grid, _)| grid.device_indices())
     }
 
     /// Compiles the program and returns its statistics. Our scratch buffers are not counted as arguments.
     pub fn statistics(&self) -> Result<Statistics> {
-        self.grid.iter().try_for_each(|(grid, _)| grid.present().map(drop))?;
+        self.grid.iter().try_for_each(|(grid, _)| grid.attached_devices().map(drop))?;
         let mut statistics = self.code.executable(self.devices())?.statistics(self.devices().len())?;
         let scratch = self.scratch.iter().map(|ty| ty.bytes() as u64).sum();
         statistics.arguments = statistics.arguments.saturating_sub(scratch);
@@ -146,7 +146,7 @@ impl LaunchPlan {
 
     /// Starts the program, and returns the buffers of its results without waiting for them.
     pub fn launch<A: Array>(&self, inputs: &[&A]) -> Result<SmallVec<[Arc<Storage>; 2]>> {
-        let grid = self.grid.as_ref().map(|(grid, _)| grid.present().map(|_| *grid)).transpose()?;
+        let grid = self.grid.as_ref().map(|(grid, _)| grid.attached_devices().map(|_| *grid)).transpose()?;
         let devices = self.devices();
         let is_on_grid = |storage: &Storage| storage.placement.is_some() || matches!(devices, [0]);
         // Host scalars, and replicated copies of arrays from the first device.
@@ -154,7 +154,7 @@ impl LaunchPlan {
         let mut not_donated = SmallVec::<[i64; 4]>::new();
         // Results are uncommitted, in JAX's terms, if the program runs on the first device and all its inputs are
         // uncommitted.
-        let mut follows = grid.is_none();
+        let mut is_uncommitted = grid.is_none();
         for (index, argument) in self.arguments.iter().enumerate() {
             let input = inputs[argument.input];
             // XLA would accept any buffer of the right byte size, even with the wrong dtype.
@@ -167,14 +167,14 @@ impl LaunchPlan {
             );
             let is_shared = match (input.contents()?, &self.grid) {
                 (ArrayData::Device(storage), Some((grid, first_sharded))) if !is_on_grid(storage) => {
-                    if !storage.follows && !argument.may_reshard {
-                        return Err(grid.mixed(first_sharded, (input.ty(), None)));
+                    if !storage.is_uncommitted && !argument.may_reshard {
+                        return Err(grid.mismatch_error(first_sharded, (input.ty(), None)));
                     }
-                    transferred.push(Arc::new(storage.moved(input.ty(), Some(Placement::whole(*grid)))?));
+                    transferred.push(Arc::new(storage.moved(input.ty(), Some(Placement::replicated(*grid)))?));
                     true
                 }
                 (ArrayData::Device(storage), _) => {
-                    follows &= storage.follows;
+                    is_uncommitted &= storage.is_uncommitted;
                     Arc::strong_count(storage) > 1
                 }
                 (ArrayData::Scalar(bits), _) => {
@@ -198,10 +198,11 @@ impl LaunchPlan {
         };
         if devices.len() == 1 {
             let buffers = executable.execute(1, on_device(0), &not_donated, None)?;
-            let stored = |(buffer, &placement)| Arc::new(Storage { buffers: smallvec![buffer], placement, follows });
+            let stored =
+                |(buffer, &placement)| Arc::new(Storage { buffers: smallvec![buffer], placement, is_uncommitted });
             return Ok(buffers.into_iter().zip(&self.results).map(stored).collect());
         }
-        let local_count = grid.map_or(Ok(1), |grid| grid.here().map(<[_]>::len))?;
+        let local_count = grid.map_or(Ok(1), |grid| grid.local_devices().map(<[_]>::len))?;
         let job = member().filter(|_| local_count < devices.len());
         let execute = || executable.execute(local_count, (0..local_count).flat_map(on_device), &not_donated, job);
         let buffers = match job {
@@ -211,7 +212,7 @@ impl LaunchPlan {
             }
             None => execute()?,
         };
-        let empty = |&placement| Storage { buffers: SmallVec::with_capacity(local_count), placement, follows };
+        let empty = |&placement| Storage { buffers: SmallVec::with_capacity(local_count), placement, is_uncommitted };
         let mut results: Vec<Storage> = self.results.iter().map(empty).collect();
         // The buffers arrive device by device, with one for each result.
         for (buffer, result) in buffers.into_iter().zip((0..self.results.len()).cycle()) {

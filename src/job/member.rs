@@ -238,7 +238,7 @@ impl Member {
 
     /// Like [`Self::exchange`], but in a second, independent sequence of steps. It is for the thread that finishes a
     /// save, of which there is one at a time. A background save has no fixed order relative to the launches.
-    pub fn exchange_aside(&self, name: &str, value: &[u8]) -> Result<HostPayloads> {
+    pub fn exchange_in_side_sequence(&self, name: &str, value: &[u8]) -> Result<HostPayloads> {
         self.request(Request::SideStep(step(name, value)))
     }
 

@@ -374,7 +374,7 @@ impl Optimizer {
         Ok(tree_leaves(self)?
             .iter()
             .find_map(|leaf| leaf.placement())
-            .map(|placement| Placement::whole(placement.grid)))
+            .map(|placement| Placement::replicated(placement.grid)))
     }
 }
 

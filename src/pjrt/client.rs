@@ -18,7 +18,7 @@ pub(crate) struct Client {
     /// The devices of this process. There is at least one.
     pub devices: Vec<PjrtDevice>,
     /// The devices of the job's other hosts. They are numbered after the local devices.
-    pub others: Vec<DeviceDescription>,
+    pub remote_devices: Vec<DeviceDescription>,
 }
 
 /// A device of this process.
@@ -73,7 +73,7 @@ impl Client {
         // SAFETY: the devices live as long as the client.
         let describe =
             |handle| Ok(PjrtDevice { handle, description: unsafe { DeviceDescription::of_device(plugin, handle) }? });
-        let mut others = Vec::new();
+        let mut remote_devices = Vec::new();
         if member().is_some() {
             let mut all = sys::PJRT_Client_Devices_Args { client, ..Default::default() };
             // SAFETY: the client is live, and owns the list and the devices in it.
@@ -82,17 +82,19 @@ impl Client {
                 for device in
                     copied(all.devices, all.num_devices).into_iter().filter(|device| !handles.contains(device))
                 {
-                    others.push(DeviceDescription::of_device(plugin, device)?);
+                    remote_devices.push(DeviceDescription::of_device(plugin, device)?);
                 }
             }
         }
         let devices = handles.into_iter().map(describe).collect::<Result<_>>()?;
-        Ok(Box::leak(Box::new(Self { plugin, handle: client, platform, version, devices, others })))
+        Ok(Box::leak(Box::new(Self { plugin, handle: client, platform, version, devices, remote_devices })))
     }
 
     /// The description of the device with this number, which may belong to any host.
     pub fn description(&self, device: usize) -> &DeviceDescription {
-        self.devices.get(device).map_or_else(|| &self.others[device - self.devices.len()], |local| &local.description)
+        self.devices
+            .get(device)
+            .map_or_else(|| &self.remote_devices[device - self.devices.len()], |local| &local.description)
     }
 
     pub fn api_version(&self) -> (i32, i32) {

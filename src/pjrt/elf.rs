@@ -26,7 +26,7 @@ impl Elf {
 
     /// Whether the file is truncated: it ends before its section table does. The system's loader would map such a file,
     /// and crash on the missing pages.
-    pub fn is_cut_short(&self) -> bool {
+    pub fn is_truncated(&self) -> bool {
         let (table, entry_size, count) = (self.field(0x28, 8), self.field(0x3a, 2), self.field(0x3c, 2));
         self.file.metadata().is_ok_and(|file| file.len() < table.saturating_add(entry_size * count))
     }

@@ -32,7 +32,7 @@ pub(crate) enum LoadError {
 
 /// Loads a shared library, which is never unloaded.
 fn open(path: &Path) -> Result<ManuallyDrop<libloading::Library>, LoadError> {
-    if Elf::open(path).is_some_and(|elf| elf.is_cut_short()) {
+    if Elf::open(path).is_some_and(|elf| elf.is_truncated()) {
         return Err(LoadError::Broken("the file is truncated".into()));
     }
     // SAFETY: loading runs the library's initializers. It is XLA's or NVIDIA's, or one that the user named.

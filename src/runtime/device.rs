@@ -27,7 +27,7 @@ impl Device {
     pub fn of_all_hosts() -> Result<Vec<Self>> {
         let runtime = runtime()?;
         let mut devices: Vec<Self> = (0..runtime.ranks.len()).map(Self).collect();
-        if !runtime.client.others.is_empty() {
+        if !runtime.client.remote_devices.is_empty() {
             devices.sort_by_key(|device| (device.host(), runtime.client.description(device.0).id));
         }
         Ok(devices)
@@ -35,7 +35,7 @@ impl Device {
 
     /// The device's position in [`Device::all`] on the host that it belongs to.
     pub fn index(&self) -> usize {
-        let Some(runtime) = started().filter(|_| !self.is_here()) else { return self.0 };
+        let Some(runtime) = started().filter(|_| !self.is_local()) else { return self.0 };
         runtime.ranks[..self.0].iter().filter(|&&rank| rank == self.host()).count()
     }
 
@@ -45,7 +45,7 @@ impl Device {
     }
 
     /// Whether the device belongs to this process.
-    pub(crate) fn is_here(&self) -> bool {
+    pub(crate) fn is_local(&self) -> bool {
         started().is_none_or(|runtime| self.0 < runtime.client.devices.len())
     }
 
@@ -63,7 +63,7 @@ impl Device {
 impl fmt::Display for Device {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:{}", self.platform(), self.index())?;
-        if self.is_here() { Ok(()) } else { write!(f, " of host {}", self.host()) }
+        if self.is_local() { Ok(()) } else { write!(f, " of host {}", self.host()) }
     }
 }
 

@@ -66,9 +66,9 @@ impl DiskCache {
         let devices: Vec<_> = client.devices.iter().map(|device| &device.kind).collect();
         let cpu = Some(cpu_facts()).filter(|facts| !facts.is_empty())?;
         let mut environment = format!("{plugin:?} {flags:?} {devices:?} {cpu:?} {:?}", detected_cpu_features());
-        if !client.others.is_empty() {
+        if !client.remote_devices.is_empty() {
             // Hosts may share the folder, and code compiled for one host of one job may not suit another.
-            environment += &format!(" {} {:?}", client.devices[0].process, client.others);
+            environment += &format!(" {} {:?}", client.devices[0].process, client.remote_devices);
         }
         Some(Self { folder, environment, writes: AtomicUsize::new(0) })
     }

@@ -69,7 +69,7 @@ impl Installation<'_> {
         let (name, version) = (self.package.library(), FileVersion::of(&self.library()));
         let previous = self.checksum_record();
         match Elf::open(&self.library()) {
-            Some(elf) if elf.is_cut_short() => return Err(format!("{} is truncated", name.display())),
+            Some(elf) if elf.is_truncated() => return Err(format!("{} is truncated", name.display())),
             None if cfg!(target_os = "linux") => return Err(format!("{} is not a library", name.display())),
             _ => {}
         }

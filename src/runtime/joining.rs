@@ -41,13 +41,15 @@ pub(super) fn finish_joining(plugin: Result<FoundPlugin>) -> Result<(FoundPlugin
 fn ranks(member: &Member, client: &Client) -> Result<Vec<usize>> {
     let (platform, local_process) = (&client.platform, client.devices[0].process);
     ensure!(
-        !client.others.is_empty(),
+        !client.remote_devices.is_empty(),
         Job,
         "the {platform} plugin reports no devices on the other hosts; a job needs GPUs, or the TPUs of one slice, \
          since XLA's CPU plugin has no collectives between processes"
     );
-    let name =
-        format!("the start of XLA on {platform}, with {} devices in all", client.devices.len() + client.others.len());
+    let name = format!(
+        "the start of XLA on {platform}, with {} devices in all",
+        client.devices.len() + client.remote_devices.len()
+    );
     let process_indices = member.exchange(&name, &local_process.to_le_bytes())?;
     // A device's process index must belong to exactly one host.
     let rank = |device: usize| {
@@ -55,7 +57,7 @@ fn ranks(member: &Member, client: &Client) -> Result<Vec<usize>> {
         let mut ranks = (0..process_indices.len()).filter(|&rank| process_indices[rank] == process);
         ranks.next().filter(|_| ranks.next().is_none())
     };
-    let ranks: Option<Vec<usize>> = (0..client.devices.len() + client.others.len()).map(rank).collect();
+    let ranks: Option<Vec<usize>> = (0..client.devices.len() + client.remote_devices.len()).map(rank).collect();
     let ranks = ranks.filter(|ranks| (0..member.hosts()).all(|rank| ranks.contains(&rank)));
     ensure!(
         ranks.is_some(),

@@ -61,7 +61,7 @@ impl Mesh {
             "the mesh [{}] needs {size} devices, which cannot come equally from {hosts} hosts that have {} in total; \
              for a mesh of this host's devices only, use `Mesh::with_devices` and `Device::all`",
             list(&axes),
-            client.devices.len() + client.others.len()
+            client.devices.len() + client.remote_devices.len()
         );
         let descriptions: Vec<_> = devices.iter().map(|device| client.description(device.0)).collect();
         let order = device_order(&axes.iter().map(Axis::size).collect::<Vec<_>>(), &descriptions);
@@ -90,7 +90,7 @@ impl Mesh {
                 "{device} is listed twice; the devices of a mesh must be distinct"
             );
         }
-        let hosts = member().filter(|_| !devices.iter().all(Device::is_here)).map_or(0, |member| member.hosts());
+        let hosts = member().filter(|_| !devices.iter().all(Device::is_local)).map_or(0, |member| member.hosts());
         if let Some(rank) = (0..hosts).find(|&rank| devices.iter().all(|device| device.host() != rank)) {
             bail!(
                 Device,
@@ -128,7 +128,7 @@ impl Mesh {
     /// The mesh's devices in row-major order, which shows the order that [`new`](Self::new) chose. The list is empty
     /// for the mesh of a [`Target`](super::Target).
     pub fn devices(&self) -> Vec<Device> {
-        self.0.present().unwrap_or_default().iter().map(|&device| Device(device)).collect()
+        self.0.attached_devices().unwrap_or_default().iter().map(|&device| Device(device)).collect()
     }
 
     /// The number of devices.

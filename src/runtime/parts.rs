@@ -27,7 +27,7 @@ struct HostBlocks {
 impl HostBlocks {
     fn of(grid: DeviceGrid, split: &[usize], axis: &str) -> Result<Self> {
         let mut blocks_by_host = std::collections::BTreeMap::<usize, Vec<usize>>::new();
-        for (index, &device) in grid.present()?.iter().enumerate() {
+        for (index, &device) in grid.attached_devices()?.iter().enumerate() {
             blocks_by_host.entry(Device(device).host()).or_default().push(grid.block(split, index));
         }
         for blocks in blocks_by_host.values_mut() {
@@ -40,7 +40,8 @@ impl HostBlocks {
         parts.sort_unstable();
         parts.dedup();
         ensure!(
-            parts.len() * blocks.len() == grid.ways(split) && parts.iter().all(|part| part.len() == blocks.len()),
+            parts.len() * blocks.len() == grid.block_count(split)
+                && parts.iter().all(|part| part.len() == blocks.len()),
             Device,
             "the axis `{axis}` does not divide into equal parts for the hosts of {grid:?}; choose a mesh whose last \
              axes cover whole hosts, or give every host the full array and use `devices::shard`"
@@ -86,13 +87,13 @@ impl HostPart {
             constraint.splits.iter().map(|(name, split)| HostBlocks::of(constraint.grid, split, name.as_str()));
         let assignments = assignments.collect::<Result<Vec<_>>>()?;
         for (axis, assignment) in part.axes().iter().zip(&assignments) {
-            let ways = assignment.blocks.len();
+            let block_count = assignment.blocks.len();
             ensure!(
-                axis.size.is_multiple_of(ways),
+                axis.size.is_multiple_of(block_count),
                 Axis,
-                "{axis} of this host's part, {part}, is not divisible by the {ways} devices that this host shards it \
-                 over; pad it to {}",
-                axis.size.next_multiple_of(ways)
+                "{axis} of this host's part, {part}, is not divisible by the {block_count} devices that this host \
+                 shards it over; pad it to {}",
+                axis.size.next_multiple_of(block_count)
             );
         }
         let global_axis =
@@ -128,7 +129,7 @@ impl Storage {
     /// The same buffers, relabelled with a new `placement` in which each device holds the same block as it does now.
     ///
     /// The new placement may add a device only if the array is replicated. That device gets a copy from another device.
-    pub fn replaced(self, placement: Option<Placement>) -> Result<Self> {
+    pub fn relabelled(self, placement: Option<Placement>) -> Result<Self> {
         let (from, to) = (Placement::local_devices(self.placement)?, Placement::local_devices(placement)?);
         let client = runtime()?.client;
         let mut buffer_by_device = std::collections::HashMap::new();
@@ -137,6 +138,6 @@ impl Storage {
         }
         buffer_by_device.extend(from.iter().map(|old| old.device).zip(self.buffers));
         let buffers: SmallVec<_> = to.iter().filter_map(|new| buffer_by_device.remove(&new.device)).collect();
-        Ok(Self { buffers, placement, follows: false })
+        Ok(Self { buffers, placement, is_uncommitted: false })
     }
 }

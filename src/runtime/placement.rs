@@ -83,28 +83,28 @@ impl DeviceGrid {
     pub fn new(axes: Vec<Axis>, devices: Vec<usize>, target: Option<String>) -> Self {
         static GRIDS: Mutex<Vec<&GridData>> = Mutex::new(Vec::new());
         let all_devices = devices.iter().enumerate().map(|(index, &device)| LocalDevice { index, device });
-        let local_devices = all_devices.filter(|entry| target.is_none() && Device(entry.device).is_here()).collect();
+        let local_devices = all_devices.filter(|entry| target.is_none() && Device(entry.device).is_local()).collect();
         Self::intern(&GRIDS, GridData { axes, devices, target, local_devices })
     }
 
     /// The grid's devices, which may be those of a compile-only target.
-    pub fn positions(self) -> &'static [usize] {
+    pub fn device_indices(self) -> &'static [usize] {
         &self.0.devices
     }
 
     /// The grid's devices, or an error if they belong to a compile-only target and so cannot hold arrays.
-    pub fn present(self) -> Result<&'static [usize]> {
+    pub fn attached_devices(self) -> Result<&'static [usize]> {
         ensure!(
             self.target.is_none(),
             Device,
             "{self:?} is compile-only and cannot hold values; only placeholders can be sharded over it"
         );
-        Ok(self.positions())
+        Ok(self.device_indices())
     }
 
     /// This host's devices in the grid. An array has one buffer for each of them, in this order.
-    pub fn here(self) -> Result<&'static [LocalDevice]> {
-        self.present().map(|_| &self.0.local_devices[..])
+    pub fn local_devices(self) -> Result<&'static [LocalDevice]> {
+        self.attached_devices().map(|_| &self.0.local_devices[..])
     }
 
     /// Whether some of the devices belong to other hosts of the job.
@@ -113,7 +113,7 @@ impl DeviceGrid {
     }
 
     /// The number of blocks that `split` divides an array axis into.
-    pub fn ways(self, split: &[usize]) -> usize {
+    pub fn block_count(self, split: &[usize]) -> usize {
         split.iter().map(|&axis| self.axes[axis].size).product()
     }
 
@@ -129,7 +129,7 @@ impl DeviceGrid {
 
     /// The error for an array of type `ty` on this grid that is combined with an array on another grid. A grid of
     /// `None` means the first device.
-    pub fn mixed(self, ty: &Type, (other_ty, other_grid): (&Type, Option<Self>)) -> Error {
+    pub fn mismatch_error(self, ty: &Type, (other_ty, other_grid): (&Type, Option<Self>)) -> Error {
         let other_place = other_grid.map_or_else(|| Device(0).to_string(), |grid| format!("{grid:?}"));
         let advice = "move one of them with `devices::to_device` or `devices::shard`";
         err!(Device, "{ty} is on {self:?}, but {other_ty} is on {other_place}; {advice}")
@@ -167,38 +167,38 @@ impl Device {
     /// The placement of an unsharded array on this device.
     pub(crate) fn placement(self) -> Option<Placement> {
         let grid = || DeviceGrid::new(Vec::new(), vec![self.0], None);
-        (self.0 != 0).then(|| Placement::whole(grid()))
+        (self.0 != 0).then(|| Placement::replicated(grid()))
     }
 }
 
 impl Placement {
     /// The array with each dimension sharded as `splits` says.
-    pub fn spread(grid: DeviceGrid, mut splits: Vec<Split>) -> Self {
+    pub fn sharded(grid: DeviceGrid, mut splits: Vec<Split>) -> Self {
         static PLACEMENTS: Mutex<Vec<&PlacementData>> = Mutex::new(Vec::new());
         while splits.pop_if(|split| split.is_empty()).is_some() {}
         Self::intern(&PLACEMENTS, PlacementData { grid, splits })
     }
 
     /// The array replicated on every device.
-    pub fn whole(grid: DeviceGrid) -> Self {
-        Self::spread(grid, Vec::new())
+    pub fn replicated(grid: DeviceGrid) -> Self {
+        Self::sharded(grid, Vec::new())
     }
 
     /// The array sharded along `dim` alone, into one block for each device, in the order of the devices.
     pub fn slabs(grid: DeviceGrid, dim: usize) -> Self {
         let mut splits = vec![Split::new(); dim];
         splits.push((0..grid.axes.len()).filter(|&axis| grid.axes[axis].size > 1).collect());
-        Self::spread(grid, splits)
+        Self::sharded(grid, splits)
     }
 
     /// The devices of all hosts that hold an array with this placement.
     pub fn devices(placement: Option<Self>) -> Result<&'static [usize]> {
-        placement.map_or(Ok(&[0]), |placement| placement.grid.present())
+        placement.map_or(Ok(&[0]), |placement| placement.grid.attached_devices())
     }
 
     /// This host's devices that hold an array with this placement, in the order of its buffers.
     pub fn local_devices(placement: Option<Self>) -> Result<&'static [LocalDevice]> {
-        placement.map_or(Ok(&[LocalDevice { index: 0, device: 0 }]), |placement| placement.grid.here())
+        placement.map_or(Ok(&[LocalDevice { index: 0, device: 0 }]), |placement| placement.grid.local_devices())
     }
 
     /// How the dimension `dim` is sharded.
@@ -208,25 +208,26 @@ impl Placement {
 
     /// The number of distinct shards. Replicas of a shard count once.
     pub fn shards(self) -> usize {
-        self.splits.iter().map(|split| self.grid.ways(split)).product()
+        self.splits.iter().map(|split| self.grid.block_count(split)).product()
     }
 
     /// The type of one shard of an array of type `ty`.
-    pub fn share(self, ty: &Type) -> Result<Type> {
-        let shard_axis = |(dim, axis): (usize, &Axis)| axis.name.sized(axis.size / self.grid.ways(self.split(dim)));
+    pub fn shard_type(self, ty: &Type) -> Result<Type> {
+        let shard_axis =
+            |(dim, axis): (usize, &Axis)| axis.name.sized(axis.size / self.grid.block_count(self.split(dim)));
         Type::new(ty.axes().iter().enumerate().map(shard_axis), ty.dtype())
     }
 
     /// Which of the distinct shards the device at `index` holds.
     pub fn block(self, index: usize) -> usize {
-        self.splits.iter().fold(0, |block, split| block * self.grid.ways(split) + self.grid.block(split, index))
+        self.splits.iter().fold(0, |block, split| block * self.grid.block_count(split) + self.grid.block(split, index))
     }
 
     /// For each distinct shard of an array of type `ty`, a local buffer that holds it, as the buffer's index and its
     /// device's position in the grid. It is an error if only other hosts hold some shard.
-    pub fn blocks_here(self, ty: &Type) -> Result<Vec<(usize, usize)>> {
+    pub fn local_shards(self, ty: &Type) -> Result<Vec<(usize, usize)>> {
         let mut blocks = vec![None; self.shards()];
-        for (buffer, local) in self.grid.here()?.iter().enumerate() {
+        for (buffer, local) in self.grid.local_devices()?.iter().enumerate() {
             blocks[self.block(local.index)].get_or_insert((buffer, local.index));
         }
         let blocks: Vec<_> = blocks.into_iter().flatten().collect();
@@ -244,7 +245,8 @@ impl Placement {
     /// The elements of an array of type `ty` that the device at `index` holds.
     pub fn region(self, ty: &Type, index: usize) -> Region {
         let range = |(dim, axis): (usize, &Axis)| {
-            let (size, block) = (axis.size / self.grid.ways(self.split(dim)), self.grid.block(self.split(dim), index));
+            let (size, block) =
+                (axis.size / self.grid.block_count(self.split(dim)), self.grid.block(self.split(dim), index));
             block * size..(block + 1) * size
         };
         Region { ranges: ty.axes().iter().enumerate().map(range).collect() }
@@ -280,14 +282,14 @@ impl Constraint {
     pub fn check(&self, ty: &Type) -> Result<()> {
         for axis in ty.axes() {
             let Some(split) = self.split(axis.name) else { continue };
-            let ways = self.grid.ways(split);
+            let block_count = self.grid.block_count(split);
             ensure!(
-                axis.size.is_multiple_of(ways),
+                axis.size.is_multiple_of(block_count),
                 Axis,
-                "cannot shard {axis} of {ty}: its size is not divisible by the {ways} devices along `{}`; pad it to \
-                 {}, for example with `resize_axis`",
+                "cannot shard {axis} of {ty}: its size is not divisible by the {block_count} devices along `{}`; \
+                 pad it to {}, for example with `resize_axis`",
                 list(split.iter().map(|&axis| self.grid.axes[axis].name)),
-                axis.size.next_multiple_of(ways)
+                axis.size.next_multiple_of(block_count)
             );
         }
         Ok(())
@@ -297,6 +299,6 @@ impl Constraint {
     pub fn placement(&self, ty: &Type) -> Result<Placement> {
         self.check(ty)?;
         let split = |name| self.split(name).filter(|_| ty.len() > 0).cloned().unwrap_or_default();
-        Ok(Placement::spread(self.grid, ty.names().map(split).collect()))
+        Ok(Placement::sharded(self.grid, ty.names().map(split).collect()))
     }
 }

@@ -23,29 +23,32 @@ pub(crate) struct Storage {
     pub placement: Option<Placement>,
     /// Whether the array was created from no data, as zeros and random numbers are. Like an uncommitted array in JAX,
     /// it is then not tied to the first device, and is copied to wherever it is needed.
-    pub follows: bool,
+    pub is_uncommitted: bool,
 }
 
 impl Storage {
     pub fn on_first_device(buffer: Buffer) -> Self {
-        Self { buffers: smallvec![buffer], placement: None, follows: false }
+        Self { buffers: smallvec![buffer], placement: None, is_uncommitted: false }
     }
 
     /// Uploads several arrays together, each one shard by shard.
     pub fn uploaded(sources: &[UploadSource]) -> Result<Vec<Self>> {
         let buffer_lists = if sources.is_empty() { Vec::new() } else { upload_all(sources)? };
-        let into_storage =
-            |(buffers, source): (_, &UploadSource)| Self { buffers, placement: source.placement, follows: false };
+        let into_storage = |(buffers, source): (_, &UploadSource)| Self {
+            buffers,
+            placement: source.placement,
+            is_uncommitted: false,
+        };
         Ok(buffer_lists.into_iter().zip(sources).map(into_storage).collect())
     }
 
     /// Uploads the row-major bytes of an array of type `ty` to the first device.
     pub fn from_bytes(ty: &Type, bytes: &[u8]) -> Result<Self> {
-        Self::scattered(ty, None, bytes)
+        Self::placed_from_bytes(ty, None, bytes)
     }
 
     /// Uploads the row-major bytes of an array of type `ty`, sending each device its shard.
-    pub fn scattered(ty: &Type, placement: Option<Placement>, bytes: &[u8]) -> Result<Self> {
+    pub fn placed_from_bytes(ty: &Type, placement: Option<Placement>, bytes: &[u8]) -> Result<Self> {
         if placement.is_some() || Self::is_large(ty) {
             return Ok(Self::uploaded(&[UploadSource::of_bytes(ty, placement, bytes)])?.remove(0));
         }
@@ -95,9 +98,9 @@ impl Storage {
         match (from, to) {
             ([from], &[to]) if *from != to => {
                 let buffer = self.buffers[0].copy_to(&runtime()?.client.devices[to])?;
-                Ok(Self { buffers: smallvec![buffer], placement, follows: false })
+                Ok(Self { buffers: smallvec![buffer], placement, is_uncommitted: false })
             }
-            _ => Self::scattered(ty, placement, &self.read(ty)?),
+            _ => Self::placed_from_bytes(ty, placement, &self.read(ty)?),
         }
     }
 
@@ -118,7 +121,8 @@ impl Storage {
         if let Some((_, storage)) = recent().iter().find(|(cached_key, _)| *cached_key == key) {
             return Ok(storage.clone());
         }
-        let storage = Arc::new(Self::scattered(ty, grid.map(Placement::whole), &bits.to_le_bytes()[..ty.bytes()])?);
+        let storage =
+            Arc::new(Self::placed_from_bytes(ty, grid.map(Placement::replicated), &bits.to_le_bytes()[..ty.bytes()])?);
         let evicted = {
             let mut recent = recent();
             recent.insert(0, (key, storage.clone()));
@@ -134,7 +138,7 @@ impl Storage {
     }
 
     /// A buffer that holds the entire array, unless the array is sharded.
-    pub fn whole(&self) -> Option<&Buffer> {
+    pub fn unsharded_buffer(&self) -> Option<&Buffer> {
         self.buffers.first().filter(|_| self.sharded_placement().is_none())
     }
 
@@ -146,8 +150,8 @@ impl Storage {
     /// Like [`Self::read`], but writes to `out`, which must have the array's size.
     pub fn read_into(&self, ty: &Type, out: &mut [u8]) -> Result<()> {
         let Some(placement) = self.sharded_placement() else { return download_into(&self.buffers[0], ty, out) };
-        let (shard_ty, mut scratch) = (placement.share(ty)?, Vec::new());
-        for (buffer, index) in placement.blocks_here(ty)? {
+        let (shard_ty, mut scratch) = (placement.shard_type(ty)?, Vec::new());
+        for (buffer, index) in placement.local_shards(ty)? {
             let (buffer, (len, mut offsets)) = (&self.buffers[buffer], placement.runs(ty, index));
             let is_contiguous = len == shard_ty.bytes();
             if is_contiguous {
@@ -172,7 +176,7 @@ impl Storage {
         if run_len < LONG_RUN {
             return sink(0, &self.read(ty)?);
         }
-        for (buffer, index) in placement.blocks_here(ty)? {
+        for (buffer, index) in placement.local_shards(ty)? {
             self.stream_block(ty, buffer, index, sink)?;
         }
         Ok(())
@@ -183,7 +187,7 @@ impl Storage {
         let Some(placement) = self.sharded_placement() else { return download(&self.buffers[buffer], ty, sink) };
         let (len, offsets) = placement.runs(ty, index);
         let offsets: Vec<usize> = offsets.collect();
-        download(&self.buffers[buffer], &placement.share(ty)?, &|mut start, mut bytes| {
+        download(&self.buffers[buffer], &placement.shard_type(ty)?, &|mut start, mut bytes| {
             while !bytes.is_empty() {
                 let (run, remainder) = bytes.split_at(bytes.len().min(len - start % len));
                 sink(offsets[start / len] + start % len, run)?;
@@ -195,7 +199,7 @@ impl Storage {
 
     /// Waits until the array is computed, and borrows its row-major bytes if they are contiguous in host memory.
     pub fn in_place(&self, ty: &Type) -> Result<Option<&[u8]>> {
-        self.whole().map_or(Ok(None), |buffer| buffer.host_bytes(runtime()?.client, ty))
+        self.unsharded_buffer().map_or(Ok(None), |buffer| buffer.host_bytes(runtime()?.client, ty))
     }
 
     /// Waits until the array is computed, and reports any failure of the launch that computes it.

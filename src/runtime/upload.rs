@@ -27,7 +27,7 @@ pub(crate) struct UploadSource<'a> {
     /// Fills a slice with the row-major bytes of a region. It is never called with an empty region.
     read: RegionReader<'a>,
     /// The source reads this many elements at a time, so smaller pieces would repeat work.
-    grain: usize,
+    read_unit: usize,
 }
 
 impl<'a> UploadSource<'a> {
@@ -36,7 +36,7 @@ impl<'a> UploadSource<'a> {
         placement: Option<Placement>,
         read: impl Fn(&Region, &mut [u8]) -> Result<()> + Sync + 'a,
     ) -> Self {
-        Self { ty: ty.clone(), placement, read: Box::new(read), grain: 0 }
+        Self { ty: ty.clone(), placement, read: Box::new(read), read_unit: 0 }
     }
 
     /// An array whose row-major bytes are in memory.
@@ -50,12 +50,12 @@ impl<'a> UploadSource<'a> {
     }
 
     /// Allows pieces of up to `elements` elements, even if they are larger than a staging buffer.
-    pub fn in_grains_of(self, elements: usize) -> Self {
-        Self { grain: elements, ..self }
+    pub fn with_read_unit(self, elements: usize) -> Self {
+        Self { read_unit: elements, ..self }
     }
 
     fn pieces(&self, shard: &Region) -> Vec<Region> {
-        shard.pieces(self.grain.max(Staging::BYTES / self.ty.dtype().size()))
+        shard.pieces(self.read_unit.max(Staging::BYTES / self.ty.dtype().size()))
     }
 }
 
@@ -176,7 +176,7 @@ pub(super) fn upload_all(sources: &[UploadSource]) -> Result<Vec<SmallVec<[Buffe
     for source in sources {
         let (whole, placement) = (&source.ty, source.placement);
         let devices = Placement::local_devices(placement)?;
-        let ty = placement.map_or_else(|| Ok(whole.clone()), |placement| placement.share(whole))?;
+        let ty = placement.map_or_else(|| Ok(whole.clone()), |placement| placement.shard_type(whole))?;
         counts.push(devices.len());
         for &LocalDevice { index, device } in devices {
             if copied_bytes >= BATCH_BYTES {

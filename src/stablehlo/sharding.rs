@@ -48,7 +48,8 @@ impl Writer {
         for (axis, shardings) in axes.iter().filter_map(|axis| Some((axis, self.shardings.as_ref()?))) {
             let is_unused =
                 |split: &&Split| splits.iter().all(|(_, taken)| !taken.iter().any(|axis| split.contains(axis)));
-            let split = shardings.split(axis.name).filter(|split| axis.size.is_multiple_of(shardings.grid.ways(split)));
+            let split =
+                shardings.split(axis.name).filter(|split| axis.size.is_multiple_of(shardings.grid.block_count(split)));
             splits.extend(split.filter(is_unused).map(|split| (axis.name, split.clone())));
         }
         splits
@@ -77,7 +78,7 @@ impl Writer {
             |name: Name| splits.iter().find(|(sharded, _)| *sharded == name).map_or(&[][..], |(_, split)| split);
         let shard = |value: &Value| {
             let axes: AxisList =
-                value.axes.iter().map(|axis| axis.name.sized(axis.size / grid.ways(split(axis.name)))).collect();
+                value.axes.iter().map(|axis| axis.name.sized(axis.size / grid.block_count(split(axis.name)))).collect();
             value.relabeled(&axes, value.dtype)
         };
         let [shards, result_shards] =

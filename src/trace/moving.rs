@@ -13,7 +13,7 @@ use crate::runtime::{Constraint, Placement, Storage};
 impl NamedArray {
     pub(crate) fn from_storage(ty: Type, mut storage: Storage) -> Self {
         // An array that is created during tracing is a constant of the program, so it must be usable on any device.
-        storage.follows |= storage.placement.is_none() && is_tracing();
+        storage.is_uncommitted |= storage.placement.is_none() && is_tracing();
         Self::new(ty, Data::Device(Arc::new(storage)))
     }
 
@@ -50,10 +50,12 @@ impl NamedArray {
     /// Transfers the array to `placement` without running a program. `None` means the first device.
     pub(crate) fn moved(&self, placement: Option<Placement>) -> Result<Self> {
         let storage = match &self.data {
-            Data::Device(storage) if storage.placement == placement && !storage.follows => return Ok(self.clone()),
+            Data::Device(storage) if storage.placement == placement && !storage.is_uncommitted => {
+                return Ok(self.clone());
+            }
             Data::Placeholder(_) => return Ok(Self::new(self.ty.clone(), Data::Placeholder(placement))),
             Data::Device(storage) => storage.moved(&self.ty, placement)?,
-            _ => Storage::scattered(&self.ty, placement, &self.read()?)?,
+            _ => Storage::placed_from_bytes(&self.ty, placement, &self.read()?)?,
         };
         Ok(Self::from_storage(self.ty.clone(), storage))
     }
@@ -80,7 +82,7 @@ impl NamedArray {
                 self.ty
             )
         })?;
-        Ok(Self::new(self.ty.clone(), Data::Device(Arc::new(storage.replaced(to)?))))
+        Ok(Self::new(self.ty.clone(), Data::Device(Arc::new(storage.relabelled(to)?))))
     }
 
     /// Moves the array from the placement `from` to the mesh of `to`. The caller must still reshard it there.
@@ -88,11 +90,11 @@ impl NamedArray {
     /// A program has only one mesh, so the array crosses over in a sharding that both meshes can express. If the meshes
     /// list their devices in the same order, one axis is sharded over all devices. Otherwise, the array is replicated.
     fn regridded(&self, from: Placement, to: Placement) -> Result<Self> {
-        let (devices, axes) = (from.grid.positions(), self.ty.axes());
-        let can_stay_sharded = devices == to.grid.positions() && self.ty.len() > 0;
+        let (devices, axes) = (from.grid.device_indices(), self.ty.axes());
+        let can_stay_sharded = devices == to.grid.device_indices() && self.ty.len() > 0;
         let dim = axes.iter().position(|axis| can_stay_sharded && axis.size.is_multiple_of(devices.len()));
         let [from, to] = [from.grid, to.grid]
-            .map(|grid| dim.map_or_else(|| Placement::whole(grid), |dim| Placement::slabs(grid, dim)));
+            .map(|grid| dim.map_or_else(|| Placement::replicated(grid), |dim| Placement::slabs(grid, dim)));
         self.replaced(from, Some(to))
     }
 }
