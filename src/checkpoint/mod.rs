@@ -10,6 +10,10 @@
 //! checkpoint::save(&vec![table], &path)?;
 //!
 //! // Axis names and dtypes come from the template, and sizes come from the file.
+//! let template = vec![NamedArray::placeholder([("vocab", 0), ("embed", 2)], DType::F32)?];
+//! let loaded = checkpoint::load(&template, &path)?;
+//! assert_eq!(loaded[0].axis("vocab")?.size(), 4);
+//! # Ok::<(), axtree::Error>(())
 //! ```
 
 mod across_hosts;

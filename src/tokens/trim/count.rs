@@ -20,7 +20,7 @@ use crate::tokens::vocabulary::{TokenizerKind, Vocabulary};
 const TABLE_BYTES: usize = 96 << 20;
 /// The memory that a word takes in a table, apart from its text.
 const ENTRY_BYTES: usize = 128;
-/// Beyond this size, the words saved for [`Counts::length_with`] move to a temporary file.
+/// Beyond this size, the words saved for [`CorpusCounts::length_with`] move to a temporary file.
 const SPOOL_BYTES: usize = 32 << 20;
 const WORDS_PER_JOB: usize = 1024;
 /// SentencePiece's mark for a space.
