@@ -311,7 +311,7 @@ pub(crate) fn choose_weights(names: &[String]) -> Result<&str> {
                 };
                 bail!(
                     Checkpoint,
-                    "the folder has {} but neither {expected}; {advice}",
+                    "the model has {} but neither {expected}; {advice}",
                     some(candidates.iter().map(quoted))
                 )
             }
@@ -320,11 +320,11 @@ pub(crate) fn choose_weights(names: &[String]) -> Result<&str> {
     let file_of_format = |kind: &'static str| Some((top_level().find(|name| weight_format(name) == Some(kind))?, kind));
     match WEIGHT_EXTENSIONS[1..].iter().copied().find_map(file_of_format) {
         Some((name, kind)) => {
-            bail!(Checkpoint, "the folder has {} and no safetensors; {}", quoted(name), how_to_convert(kind))
+            bail!(Checkpoint, "the model has {} and no safetensors; {}", quoted(name), how_to_convert(kind))
         }
         None => bail!(
             Checkpoint,
-            "the folder has no safetensors weights; expected `{SINGLE}`, `{PICKLE}`, or shards with their index"
+            "the model has no safetensors weights; expected `{SINGLE}`, `{PICKLE}`, or shards with their index"
         ),
     }
 }
