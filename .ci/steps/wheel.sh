@@ -22,7 +22,13 @@ if grep -q Compiling "$work/build.log"; then
     echo "maturin compiled again: its cargo command must select what the build in .ci/run selects" >&2
     exit 1
 fi
+
+# Compiling the sdist would take minutes, so cargo only resolves its manifests against its lock file.
 "$tools/maturin" sdist --out "$work/dist"
+mkdir "$work/sdist"
+tar -xzf "$work"/dist/*.tar.gz -C "$work/sdist" --strip-components 1
+cargo metadata --locked --format-version 1 --manifest-path "$work/sdist/Cargo.toml" > /dev/null
+
 wheel=$(echo "$work"/dist/axtree-*.whl)
 
 # From here on there is no Rust, no Python and no active environment to be found, and axtree's cache is empty.
