@@ -92,7 +92,7 @@ impl Writer {
         let [input, mut filter] = [(x, 0), (kernel, 1)].map(|(operand, layout_index)| {
             let ordered = self.align(operand, &layouts[layout_index].axes());
             let merged = self.reshape(&ordered, &layouts[layout_index].merged());
-            self.whole_along(&merged, must_replicate(layout_index))
+            self.replicate_along(&merged, must_replicate(layout_index))
         });
         if conv.flipped {
             // XLA recognizes the gradient of an input by a single `reverse` directly before the convolution.
@@ -122,7 +122,7 @@ impl Writer {
             conv.slides.len(),
         );
         let result = self.op("convolution", &[&input, &filter], &detail, &layouts[2].merged(), x.dtype);
-        let result = self.whole_along(&result, must_replicate(2));
+        let result = self.replicate_along(&result, must_replicate(2));
         self.reshape(&result, &layouts[2].axes())
     }
 }

@@ -53,9 +53,9 @@ impl Writer {
             let slide = conv.slides.iter().find(|slide| slide.output.name == axis.name)?;
             Some((slide.before, slide.after(axis.size, kernel.axes[kernel.position(axis.name)].size), slide.spacing))
         };
-        let x = self.whole_along(x, |name| conv.is_spatial(name));
+        let x = self.replicate_along(x, |name| conv.is_spatial(name));
         let padded = self.pad_by(&x, 0, margins);
-        (self.whole_along(&padded, |name| conv.is_spatial(name)), kernel)
+        (self.replicate_along(&padded, |name| conv.is_spatial(name)), kernel)
     }
 
     /// A depthwise convolution, as a sum of shifted slices of `x`, each times one tap.

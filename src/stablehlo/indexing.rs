@@ -71,7 +71,8 @@ impl Writer {
             // If the updates were sharded, combining the devices' partial results would lose a NaN. So they are
             // replicated.
             let is_update_axis = |axis_name| index.has(axis_name) && (axis_name == name || !x.has(axis_name));
-            (updates, index) = (self.whole_along(&updates, is_update_axis), self.whole_along(&index, is_update_axis));
+            (updates, index) =
+                (self.replicate_along(&updates, is_update_axis), self.replicate_along(&index, is_update_axis));
         }
         let operation = match mode {
             ScatterMode::Add => Some("add"),

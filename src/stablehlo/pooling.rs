@@ -63,7 +63,7 @@ impl Writer {
     pub(super) fn pool(&mut self, op: Pooling, windows: &[PoolWindow], args: &[&Value], axes: &[Axis]) -> Value {
         // The partitioner's halo exchange gives wrong results for some windows, so the pooled axes are replicated.
         let is_pooled = |name| windows.iter().any(|pool_window| pool_window.window.name == name);
-        let mut args: Vec<Value> = args.iter().map(|arg| self.whole_along(arg, is_pooled)).collect();
+        let mut args: Vec<Value> = args.iter().map(|arg| self.replicate_along(arg, is_pooled)).collect();
         if matches!(op, Pooling::ToMax | Pooling::AtMax) {
             // A NaN counts as the maximum of its window, but would lose every comparison. Replace it with the largest
             // value.
@@ -100,7 +100,7 @@ impl Writer {
             Pooling::ToMax => self.add_to_maxima(x, &args[1], &attributes),
             Pooling::AtMax => self.read_at_maxima(x, &args[1], windows, axes),
         };
-        self.whole_along(&result, is_pooled)
+        self.replicate_along(&result, is_pooled)
     }
 
     fn reduce_window(&mut self, op: Reduction, x: &Value, attributes: &str, axes: &[Axis]) -> Value {

@@ -33,7 +33,7 @@ pub(super) fn placed(value: &Value, placement: Option<Placement>) -> String {
 
 impl Writer {
     /// Constrains `x` to be replicated along the `chosen` axes, and leaves the other axes to the partitioner.
-    pub(super) fn whole_along(&mut self, x: &Value, chosen: impl Fn(Name) -> bool) -> Value {
+    pub(super) fn replicate_along(&mut self, x: &Value, chosen: impl Fn(Name) -> bool) -> Value {
         if !self.partitioned {
             return x.clone();
         }
