@@ -15,7 +15,7 @@ use crate::runtime::kernels::Matmul;
 
 /// Matrix products with fewer multiplications than this get no special lowering. For vector products, the threshold is
 /// a sixteenth of this.
-pub(super) const FEWEST_TERMS: usize = 1 << 20;
+pub(super) const MIN_TERMS: usize = 1 << 20;
 /// The plugin's kernel keeps a repacked copy of its right operand for as long as the executable lives, and reads all of
 /// it for every few rows. A right operand with more elements than this is processed `BLOCK_ROWS` rows at a time.
 const MAX_RIGHT_ELEMENTS: usize = 4 << 20;
@@ -37,7 +37,7 @@ fn free_axes(x: &Value, other: &Value) -> AxisList {
 }
 
 /// Whether `axes` has the same memory order as `first` followed by `second`. Axes of size 1 are ignored.
-pub(super) fn lies_as(axes: &[Axis], first: &[Axis], second: &[Axis]) -> bool {
+pub(super) fn is_ordered_as(axes: &[Axis], first: &[Axis], second: &[Axis]) -> bool {
     let is_nontrivial = |axis: &&Axis| axis.size > 1;
     axes.iter().filter(is_nontrivial).eq(first.iter().chain(second).filter(is_nontrivial))
 }
@@ -66,7 +66,7 @@ impl<'a> Matrices<'a> {
     /// Estimates the cost of data movement with the plugin's kernel, in units of transposing one element. The kernel
     /// also repacks the right operand, which costs about half as much per element.
     fn overhead(&self, result_axes: &[Axis]) -> usize {
-        let moved = |axes, first, second| if lies_as(axes, first, second) { 0 } else { count(axes) };
+        let moved = |axes, first, second| if is_ordered_as(axes, first, second) { 0 } else { count(axes) };
         moved(&self.left.axes, &self.rows, &self.inner)
             + moved(&self.right.axes, &self.inner, &self.columns)
             + moved(result_axes, &self.rows, &self.columns)
@@ -79,7 +79,7 @@ impl<'a> Matrices<'a> {
         const TILE_COLUMNS: usize = 16;
         const TERMS_PER_COPY: usize = 32;
         let idle_columns = count(&self.columns).next_multiple_of(TILE_COLUMNS) - count(&self.columns);
-        let moved = if lies_as(result_axes, &self.rows, &self.columns) { 0 } else { count(result_axes) };
+        let moved = if is_ordered_as(result_axes, &self.rows, &self.columns) { 0 } else { count(result_axes) };
         moved + idle_columns.saturating_mul(count(&self.left.axes)) / TERMS_PER_COPY
     }
 }
@@ -142,11 +142,11 @@ impl Writer {
         let inner = count(&orders[0].inner);
         let terms = count(result_axes).saturating_mul(inner);
         if let Some(order) = orders.iter().find(|order| count(&order.rows) == 1) {
-            let by_rows = count(&order.columns) > 1 && lies_as(&order.right.axes, &order.inner, &order.columns);
+            let by_rows = count(&order.columns) > 1 && is_ordered_as(&order.right.axes, &order.inner, &order.columns);
             let parts = (2..=7).find(|&parts| inner.is_multiple_of(parts) && inner > parts)?;
-            return (by_rows && terms >= FEWEST_TERMS / 16).then(|| self.vector_product(order, parts));
+            return (by_rows && terms >= MIN_TERMS / 16).then(|| self.vector_product(order, parts));
         }
-        if inner < 2 || terms < FEWEST_TERMS {
+        if inner < 2 || terms < MIN_TERMS {
             return None;
         }
         Some(match self.has_matmul_kernel() {
@@ -164,8 +164,8 @@ impl Writer {
         let Matrices { left, right, rows, inner, columns } = product;
         let (mut args, mut settings) = (Vec::new(), vec![count(inner)]);
         for (x, outer) in [(*left, rows), (*right, columns)] {
-            let is_inner_last = !lies_as(&x.axes, inner, outer);
-            let in_place = self.stored(x).filter(|_| !is_inner_last || lies_as(&x.axes, outer, inner));
+            let is_inner_last = !is_ordered_as(&x.axes, inner, outer);
+            let in_place = self.stored(x).filter(|_| !is_inner_last || is_ordered_as(&x.axes, outer, inner));
             let stored = in_place.unwrap_or_else(|| {
                 let order = if is_inner_last { [&outer[..], inner] } else { [&inner[..], outer] };
                 let wide = self.convert(x, DType::F32);
@@ -184,12 +184,12 @@ impl Writer {
     /// bf16.
     fn bf16_vector_product(&mut self, product: &Matrices) -> Option<Value> {
         let Matrices { left, right, rows, inner, columns } = product;
-        let along_rows = lies_as(&right.axes, columns, inner);
+        let along_rows = is_ordered_as(&right.axes, columns, inner);
         let fits = self.fuses
             && count(rows) <= MAX_VECTORS.min(count(columns))
             && count(inner) >= MIN_INNER_SIZE
             && count(&right.axes) >= MIN_WEIGHTS
-            && (along_rows || lies_as(&right.axes, inner, columns));
+            && (along_rows || is_ordered_as(&right.axes, inner, columns));
         let matrix = self.stored(right).filter(|stored| fits && stored.array.dtype == DType::BF16)?;
         let vectors = self.align(left, &[&rows[..], inner].concat());
         let sums = self.matvec(&matrix, &vectors, [count(rows), count(inner), count(columns)], along_rows);
@@ -219,7 +219,7 @@ impl Writer {
         let mut matrix = |x: &Value, first: &[Axis], second: &[Axis]| {
             let ordered = self.align(x, &[first, second].concat());
             let flat = self.reshape(&ordered, &[merged(first), merged(second)]);
-            if lies_as(&x.axes, first, second) { flat } else { self.with_barrier(&flat) }
+            if is_ordered_as(&x.axes, first, second) { flat } else { self.with_barrier(&flat) }
         };
         let left = matrix(product.left, rows, inner);
         let right = matrix(product.right, inner, columns);

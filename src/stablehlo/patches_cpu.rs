@@ -6,7 +6,7 @@ use axtree_kernels::matmul::Slide as KernelSlide;
 use axtree_kernels::winograd::Winograd;
 
 use super::attention::merged;
-use super::dot::{FEWEST_TERMS, count, lies_as};
+use super::dot::{MIN_TERMS, count, is_ordered_as};
 use super::writer::{Value, Writer};
 use crate::axis::{Axis, AxisList};
 use crate::dtype::DType;
@@ -32,7 +32,7 @@ impl Writer {
             && x.dtype == DType::F32
             && conv.slides.len() <= 3
             && conv.groups(&x.axes, &kernel.axes).is_empty()
-            && count(axes).saturating_mul(count(&taps) * count(&summed_axes(conv, x))) >= FEWEST_TERMS;
+            && count(axes).saturating_mul(count(&taps) * count(&summed_axes(conv, x))) >= MIN_TERMS;
         if !is_supported {
             return None;
         }
@@ -88,7 +88,7 @@ impl Writer {
         let (image_batch, channels) = if is_transposed { (&summed, &batch) } else { (&batch, &summed) };
         let images = self.align(x, &[&image_batch[..], &sizes, channels].concat());
         // An input gradient reads the weights with their input and output channels exchanged.
-        let is_exchanged = !is_transposed && lies_as(&kernel.axes, &taps, &[&outputs[..], &summed].concat());
+        let is_exchanged = !is_transposed && is_ordered_as(&kernel.axes, &taps, &[&outputs[..], &summed].concat());
         let (weight_axes, rows) = match is_transposed {
             true => ([&summed[..], &taps, &outputs], [&windows[..], &batch]),
             false if is_exchanged => ([&taps[..], &outputs, &summed], [&batch[..], &windows]),
