@@ -8,10 +8,9 @@ use std::any::Any;
 use crate::axis_map::pattern::Pattern;
 use crate::error::Result;
 use crate::optim::Optimizer;
-use crate::resize::{Age, follow_moments};
 use crate::store::native::TreeMetadata;
 use crate::trace::NamedArray;
-use crate::tree::{Path, SeenMut, Tree, find_nodes, walk_mut};
+use crate::tree::{Age, Path, SeenMut, Tree, find_nodes, follow_moments, walk_mut};
 
 /// Calls `change` on each optimizer in `tree`. The counts belong to the [`Part`](crate::Part) that holds the
 /// optimizer's `steps`, so an optimizer whose `steps` is a hole is skipped.

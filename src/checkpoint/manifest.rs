@@ -11,13 +11,12 @@ use crate::axis::Axis;
 use crate::axis_map::pattern::{Pattern, all_layers};
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
-use crate::resize::GrowsWithZeros;
 use crate::store::header::{Encoded, HeaderMetadata, MAX_TENSORS, TensorHeader, encode, stored_type};
 use crate::store::native::TreeMetadata;
 use crate::store::span::Span;
 use crate::store::text::quoted;
 use crate::trace::NamedArray;
-use crate::tree::{Seen, Tree, leaves, walk};
+use crate::tree::{GrowsWithZeros, Seen, Tree, leaves, walk};
 
 /// The names that transformers gives the weights in a folder.
 const SINGLE: &str = "model.safetensors";

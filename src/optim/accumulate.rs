@@ -3,9 +3,8 @@
 use super::state_trees::cloned_leaves;
 use crate::Tree;
 use crate::error::Result;
-use crate::resize::GrowsWithZeros;
 use crate::trace::NamedArray;
-use crate::tree::fill;
+use crate::tree::{GrowsWithZeros, fill};
 
 /// The gradients that have been accumulated since the last step. The field names are tensor names in checkpoints.
 #[derive(Clone, Tree)]

@@ -16,11 +16,12 @@ use crate::array::{Operand, Resolved};
 use crate::dtype::DType;
 use crate::error::{Error, Result, bail, ensure, err, list};
 use crate::origin::Origin;
-use crate::resize::{Age, GrowsWithZeros};
 use crate::runtime::Placement;
 use crate::trace::NamedArray;
 use crate::transform::{fused_tree, while_loop};
-use crate::tree::{LeafMatch, check_depth, copy_of, fill, leaves, matching_leaves, may_replace, tree_leaves};
+use crate::tree::{
+    Age, GrowsWithZeros, LeafMatch, check_depth, copy_of, fill, leaves, matching_leaves, may_replace, tree_leaves,
+};
 
 /// The state of an optimizer: its step count, learning rates and moments, together with its static settings. Create one
 /// with the `init` method of [`Adam`](super::Adam), a [`Recipe`](super::Recipe), or any other settings.

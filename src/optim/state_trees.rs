@@ -3,9 +3,8 @@
 
 use crate::axis::{Axis, Type};
 use crate::error::{Result, bail, ensure, err};
-use crate::resize::GrowsWithZeros;
 use crate::trace::{NamedArray, fused};
-use crate::tree::{Path, Tree, leaves, leaves_mut, tree_leaves, tree_leaves_with_paths};
+use crate::tree::{GrowsWithZeros, Path, Tree, leaves, leaves_mut, tree_leaves, tree_leaves_with_paths};
 
 /// A float leaf of the parameters, with its path.
 pub(super) type FloatLeaf<'t> = (Path, &'t NamedArray);

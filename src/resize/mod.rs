@@ -1,22 +1,20 @@
 //! Changing the size of an axis throughout a tree.
 
-mod age;
 mod fill;
 mod moments;
-mod zeros;
 
 use std::any::Any;
 
-pub(crate) use age::{Age, follow_moments};
 pub use fill::Fill;
 pub(crate) use moments::RunningMoments;
-pub(crate) use zeros::GrowsWithZeros;
 
 use crate::axis::{Axis, Names};
 use crate::error::{Result, bail, ensure};
 use crate::origin::Origin;
 use crate::trace::{NamedArray, concatenate, fused};
-use crate::tree::{AxisCensus, Path, Seen, SeenMut, Tree, copy_of, walk, walk_mut};
+use crate::tree::{
+    Age, AxisCensus, GrowsWithZeros, Path, Seen, SeenMut, Tree, copy_of, follow_moments, walk, walk_mut,
+};
 use fill::KeyDerivation;
 
 /// The options of [`resize_axis`]. A plain [`Fill`] converts into this type. See the example there.

@@ -1,5 +1,6 @@
 //! The [`Tree`] trait, and the functions that work on any tree.
 
+mod age;
 mod census;
 mod close;
 mod display;
@@ -14,7 +15,9 @@ mod statics;
 mod update;
 mod visit;
 mod walk;
+mod zeros;
 
+pub(crate) use age::{Age, follow_moments};
 pub(crate) use census::{AxisCensus, common_axis};
 pub use close::{Tolerance, assert_close};
 pub(crate) use display::human_bytes;
@@ -32,3 +35,4 @@ pub use statics::Static;
 pub(crate) use update::{may_replace, update};
 pub use visit::{Tree, TreeDisplay, Visitor, VisitorMut};
 pub(crate) use walk::{Seen, SeenMut, check_depth, copy_of, each_leaf_mut, leaves, leaves_mut, walk, walk_mut};
+pub(crate) use zeros::GrowsWithZeros;

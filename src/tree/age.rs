@@ -4,12 +4,15 @@
 use std::any::Any;
 use std::collections::HashMap;
 
+use super::flatten::tree_leaves;
+use super::path::Path;
+use super::visit::{Tree, Visitor, VisitorMut};
+use super::walk::{SeenMut, walk_mut};
 use super::zeros::GrowsWithZeros;
 use crate::axis::{Axis, Type};
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::trace::NamedArray;
-use crate::tree::{Path, SeenMut, Tree, Visitor, VisitorMut, tree_leaves, walk_mut};
 
 /// The count stored for an entry that has existed since the first step. The optimizer caps every count at its own
 /// total.
@@ -52,7 +55,7 @@ impl Age {
     }
 
     /// Whether this age is uniform, and resizing to `new` would add entries to its axis.
-    pub(super) fn would_grow_to(&self, new: Axis) -> bool {
+    pub fn would_grow_to(&self, new: Axis) -> bool {
         matches!(self, Self::Uniform(old) if old.name == new.name && old.size < new.size)
     }
 
@@ -67,7 +70,7 @@ impl Age {
 
     /// Turns a uniform age into a hole. This is for a `Part` without the optimizer's step count: the part that has it
     /// calls [`spell_out`](Self::spell_out), and the two must still combine.
-    pub(super) fn leave_hole(&mut self, path: &Path) -> Result<()> {
+    pub fn leave_hole(&mut self, path: &Path) -> Result<()> {
         if let Self::Uniform(axis) = *self {
             *self = Self::counted(NamedArray::hole(Type::new(count_axes(path, axis), DType::I32)?));
         }

@@ -1,7 +1,7 @@
 //! A marker for subtrees that always grow with zeros.
 
+use super::visit::{Tree, Visitor, VisitorMut};
 use crate::error::Result;
-use crate::tree::{Tree, Visitor, VisitorMut};
 
 /// A subtree whose new entries are zero whatever the fill, such as an optimizer's moments. Noise in a second moment
 /// could be negative, and its square root would then be NaN.
