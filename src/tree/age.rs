@@ -5,6 +5,7 @@ use std::any::Any;
 use std::collections::HashMap;
 
 use super::flatten::tree_leaves;
+use super::nodes::find_nodes;
 use super::path::Path;
 use super::visit::{Tree, Visitor, VisitorMut};
 use super::walk::{SeenMut, walk_mut};
@@ -110,6 +111,49 @@ pub(crate) fn follow_moments(tree: &mut dyn Tree, is_selected: impl Fn(&str) -> 
         }
         Ok(())
     })
+}
+
+/// Gives each age the same form in `first` and in the other parts of one tree, so that the parts can be combined.
+/// Returns adjusted copies of `other_parts`, or `None` if the tree has no ages.
+///
+/// Parts that were loaded one by one can disagree, because only the file with the counts shows whether an axis has
+/// grown. The other parts still have the form of their template.
+pub(super) fn align_ages(first: &mut dyn Tree, other_parts: &[&dyn Tree]) -> Result<Option<Vec<Box<dyn Tree>>>> {
+    let mut agreed: Vec<Age> = find_nodes::<Age>(first)?.into_iter().map(|(_, age)| age.clone()).collect();
+    if agreed.is_empty() {
+        return Ok(None);
+    }
+    // An array of counts overrides an age without one, and that overrides a hole.
+    let priority = |age: &Age| (age.counts().is_some(), !matches!(age, Age::Counted(_)));
+    for &part in other_parts {
+        for (best, (_, age)) in agreed.iter_mut().zip(find_nodes::<Age>(part)?) {
+            if priority(age) > priority(best) {
+                *best = age.clone();
+            }
+        }
+    }
+    let align = |part: &mut dyn Tree| {
+        let mut agreed = agreed.iter();
+        walk_mut(part, |_, seen| {
+            if let SeenMut::Node(node, _) = seen
+                && let Some(age) = (node as &mut dyn Any).downcast_mut::<Age>()
+                && let Some(agreed) = agreed.next()
+                && age.counts().is_none()
+            {
+                *age = match agreed.counts() {
+                    Some(counts) => Age::counted(NamedArray::hole(counts.ty().clone())),
+                    None => agreed.clone(),
+                };
+            }
+            Ok(())
+        })
+    };
+    align(first)?;
+    let mut copies: Vec<Box<dyn Tree>> = other_parts.iter().map(|&part| dyn_clone::clone_box(part)).collect();
+    for copy in &mut copies {
+        align(&mut **copy)?;
+    }
+    Ok(Some(copies))
 }
 
 #[diagnostic::do_not_recommend]

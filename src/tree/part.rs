@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::age::align_ages;
 use super::flatten::tree_leaves_with_paths;
 use super::path::Path;
 use super::signature::{LeafMatch, matching_leaves};
@@ -113,7 +114,11 @@ fn combine_parts<T: Tree>(parts: &[&Part<T>]) -> Result<T> {
         bail!(InvalidArgument, "no parts were given; pass at least one")
     };
     let mut combined = copy_of(&first.0)?;
-    fill_holes(&mut combined, &other_parts.iter().map(|part| &part.0 as &dyn Tree).collect::<Vec<_>>())?;
+    let other_parts: Vec<&dyn Tree> = other_parts.iter().map(|part| &part.0 as &dyn Tree).collect();
+    match align_ages(&mut combined, &other_parts)? {
+        Some(aligned) => fill_holes(&mut combined, &aligned.iter().map(|part| &**part).collect::<Vec<_>>())?,
+        None => fill_holes(&mut combined, &other_parts)?,
+    }
     Ok(combined)
 }
 

@@ -177,3 +177,34 @@ fn a_run_that_was_cut_by_a_tree_map_still_grows_and_saves() -> Result<()> {
     assert_close(&streamed(&cut, &cut, Resize::new().axis("vocab", Change::To(4)))?, &expected, Tolerance::default());
     Ok(())
 }
+
+#[test]
+fn the_parts_of_a_run_load_one_by_one_and_combine_whichever_of_run_and_template_has_grown() -> Result<()> {
+    let small = trained(&Recipe::new(Adam::new(0.1)), counting(&[("vocab", 2)]), 3)?;
+    let grown = train(resize_axis(&small, "vocab", 3, Fill::mean())?, 1)?;
+    let parts = |run: &Run<NamedArray>| partition(run, |path, _| path.starts_with("0"));
+    let folder = tempfile::tempdir().unwrap();
+    let (model_file, optimizer_file) = (folder.path().join("model"), folder.path().join("optimizer"));
+    for (run, template) in [(&grown, &small), (&small, &grown), (&grown, &grown), (&small, &small)] {
+        let ((model, optimizer), (model_template, optimizer_template)) = (parts(run)?, parts(template)?);
+        checkpoint::save(&model, &model_file)?;
+        checkpoint::save(&optimizer, &optimizer_file)?;
+        let model = checkpoint::load(&model_template, &model_file)?;
+        let optimizer = checkpoint::load(&optimizer_template, &optimizer_file)?;
+        assert_close(&combine(&model, &optimizer)?, run, Tolerance::EXACT);
+        assert_close(&combine(&optimizer, &model)?, run, Tolerance::EXACT);
+    }
+    Ok(())
+}
+
+#[test]
+fn the_parts_of_a_run_combine_after_their_files_were_resized_one_by_one() -> Result<()> {
+    let run = trained(&Recipe::new(Adam::new(0.1)), counting(&[("vocab", 2)]), 3)?;
+    let (model, optimizer) = partition(&run, |path, _| path.starts_with("0"))?;
+    let grow = |part| streamed(part, part, Resize::new().axis("vocab", Change::To(3)));
+    let expected = resize_axis(&run, "vocab", 3, Fill::mean())?;
+    assert_close(&combine(&grow(&model)?, &grow(&optimizer)?)?, &expected, Tolerance::default());
+    // A part that has not grown still does not fit.
+    assert!(combine(&model, &grow(&optimizer)?).is_err());
+    Ok(())
+}
