@@ -65,6 +65,9 @@ struct Transforms;
 #[doc = include_str!("../docs/trees.md")]
 struct Trees;
 
+#[doc = include_str!("../docs/tutorial.md")]
+struct Tutorial;
+
 #[doc = include_str!("../docs/arenas.md")]
 struct Arenas;
 
