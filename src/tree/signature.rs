@@ -185,7 +185,7 @@ impl SignatureItem {
             Self::Static(field) => format!("{:?}", field.value),
             Self::Axis(axis) => axis.to_string(),
             Self::Leaf { ty, hole: false } => ty.to_string(),
-            Self::Leaf { hole: true, .. } => "a hole".into(),
+            Self::Leaf { ty, hole: true } => format!("a hole for {ty}"),
         }
     }
 }
