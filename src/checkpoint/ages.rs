@@ -51,7 +51,7 @@ pub(super) fn match_stored_counts(template: &mut dyn Tree, metadata: Option<&Tre
         if stored_axes("steps").is_none() {
             return Ok(());
         }
-        let (steps, placement) = (optimizer.steps().clone(), optimizer.whole_placement()?);
+        let (steps, placement) = (optimizer.steps().clone(), optimizer.replicated_placement()?);
         for (name, age) in optimizer.ages_mut() {
             let Some(axis) = age.axis(name) else { continue };
             match stored_axes(&Pattern::literal(&format!("ages.{name}")).to_string()) {

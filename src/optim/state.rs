@@ -371,7 +371,7 @@ impl Optimizer {
 
     /// The placement that replicates an array on the devices of the optimizer state, or `None` if the state is on the
     /// default device.
-    pub(crate) fn whole_placement(&self) -> Result<Option<Placement>> {
+    pub(crate) fn replicated_placement(&self) -> Result<Option<Placement>> {
         Ok(tree_leaves(self)?
             .iter()
             .find_map(|leaf| leaf.placement())
