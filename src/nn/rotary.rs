@@ -16,7 +16,9 @@ use crate::trace::{NamedArray, fused};
 /// # use axtree::{nn::Rotary, prelude::*};
 /// let positions = NamedArray::arange(("position", 2), DType::I32)?;
 /// let query = NamedArray::from_slice(&[1.0f32, 2.0, 3.0, 4.0], [("head_dim", 4)])?.broadcast([("position", 2)])?;
-/// let rotated = |rotary: Rotary, position: i32| rotary.apply(&query)?.take("position", position)?.round()?.to_vec::<f32>();
+/// let rotated = |rotary: Rotary, position: i32| {
+///     rotary.apply(&query)?.take("position", position)?.round()?.to_vec::<f32>()
+/// };
 ///
 /// // Position 0 is never rotated.
 /// assert_eq!(rotated(Rotary::new(&positions, ("head_dim", 4), 10_000.0)?, 0)?, [1.0, 2.0, 3.0, 4.0]);

@@ -88,8 +88,8 @@ impl RuleProperties for AdamRule {
     }
 
     fn check(&self) -> Result<()> {
-        // With an eps of zero, an entry whose gradient is zero would become 0 / 0. A subnormal eps is no better, because
-        // XLA flushes it to zero.
+        // With an eps of zero, an entry whose gradient is zero would become 0 / 0. A subnormal eps is no better,
+        // because XLA flushes it to zero.
         let is_usable = self.eps > 0.0 && (self.eps as f32).is_normal();
         ensure!(
             is_usable,
