@@ -1,16 +1,17 @@
-//! Finding the base's tensor for a name in an adapter.
+//! Finds the base model's tensor that an adapter's tensor name refers to.
 //!
-//! An adapter has the names of the classes that it was trained on. A checkpoint has those of the classes that saved it,
-//! which may wrap the same body otherwise, or be of another version of transformers.
+//! An adapter uses the names of the model class that it was trained on. A checkpoint uses those of the class that saved
+//! it, which may wrap the same backbone under another prefix, or come from another version of transformers.
 
 use std::collections::HashMap;
 
 use crate::store::weights::Weights;
 
-/// What classes with a head call their body, where that is not their model type.
+/// The prefixes that task classes give their backbone, other than the model type itself.
 const BODIES: [&str; 5] = ["model", "transformer", "bert", "roberta", "deberta"];
 const OLD_ENDINGS: [(&str, &str); 2] = [("LayerNorm.gamma", "LayerNorm.weight"), ("LayerNorm.beta", "LayerNorm.bias")];
-/// The stored names of Mixtral's router and of ViT's family, and those that transformers 5 uses in memory.
+/// Pairs of a name in checkpoints and the name that transformers 5 uses in memory, for Mixtral's router and ViT-like
+/// models.
 const RENAMED: [(&str, &str); 8] = [
     ("block_sparse_moe.gate.", "mlp.gate."),
     ("encoder.layer.", "layers."),
@@ -21,27 +22,30 @@ const RENAMED: [(&str, &str); 8] = [
     ("intermediate.dense.", "mlp.fc1."),
     ("output.dense.", "mlp.fc2."),
 ];
-/// Each way to compare names ignores more than the one before.
-const WAYS: usize = 4;
+/// Names are compared at this many levels, from exact to loose. Each level ignores more than the one before.
+const MATCH_LEVELS: usize = 4;
 
+/// An index of the base model's tensor names.
 pub(crate) struct AdapterLinker {
     model_type: String,
-    /// For each way, the base's names by what is left of them.
-    names: [HashMap<String, Vec<String>>; WAYS],
+    /// For each level, the base model's names, keyed by their normalized form.
+    names: [HashMap<String, Vec<String>>; MATCH_LEVELS],
 }
 
 impl AdapterLinker {
     pub fn new(base: &Weights, model_type: &str) -> Self {
         let mut linker = Self { model_type: model_type.replace('-', "_"), names: Default::default() };
         for name in base.tensors().map(|stored| &stored.entry.name) {
-            for (way, key) in linker.keys(name).into_iter().enumerate() {
-                linker.names[way].entry(key).or_default().push(name.clone());
+            for (level, key) in linker.keys(name).into_iter().enumerate() {
+                linker.names[level].entry(key).or_default().push(name.clone());
             }
         }
         linker
     }
 
-    fn keys(&self, name: &str) -> [String; WAYS] {
+    /// The normalized form of `name` at each level: exact, without backbone prefixes, without `language_model.`, and
+    /// renamed.
+    fn keys(&self, name: &str) -> [String; MATCH_LEVELS] {
         let replace = |name: String, (old, new): &(&str, &str)| name.replace(old, new);
         let usual = OLD_ENDINGS.iter().fold(name.replace("vision_tower.vision_model.", "vision_tower."), replace);
         let segments = usual.split('.').filter(|segment| !BODIES.contains(segment) && *segment != self.model_type);
@@ -51,10 +55,10 @@ impl AdapterLinker {
         [name.into(), bare, in_language_model, renamed]
     }
 
-    /// The base's name for a tensor, if it has just one that fits.
+    /// The base model's name for the adapter's tensor `name`. Returns `None` if there is no match, or more than one.
     pub fn find(&self, name: &str) -> Option<&str> {
-        let found = self.keys(name).iter().zip(&self.names).find_map(|(key, names)| names.get(key))?;
-        if let [only] = &found[..] { Some(only) } else { None }
+        let candidates = self.keys(name).iter().zip(&self.names).find_map(|(key, names)| names.get(key))?;
+        if let [only] = &candidates[..] { Some(only) } else { None }
     }
 }
 
@@ -66,8 +70,8 @@ mod tests {
     fn the_router_of_mixtral_is_found_by_its_name_in_memory() {
         let stored = "model.layers.0.block_sparse_moe.gate.weight";
         let mut linker = AdapterLinker { model_type: "mixtral".into(), names: Default::default() };
-        for (way, key) in linker.keys(stored).into_iter().enumerate() {
-            linker.names[way].insert(key, vec![stored.into()]);
+        for (level, key) in linker.keys(stored).into_iter().enumerate() {
+            linker.names[level].insert(key, vec![stored.into()]);
         }
         assert_eq!(linker.find("model.layers.0.mlp.gate.weight"), Some(stored));
         assert_eq!(linker.find("model.layers.0.mlp.gate_proj.weight"), None);

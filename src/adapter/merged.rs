@@ -1,4 +1,4 @@
-//! A base's tensors with an adapter's changes in them, computed as they are read.
+//! The base model's tensors with an adapter merged in. They are computed lazily, one block at a time, as they are read.
 
 use std::ops::Range;
 use std::sync::OnceLock;
@@ -17,22 +17,23 @@ use crate::trace::{NamedArray, fused, with_precision};
 const ROW: &str = "row";
 const COLUMN: &str = "column";
 const RANK: &str = "rank";
-/// One factor of a product is held whole, in up to so many elements.
+/// The most elements in the right-hand LoRA matrix, which is held in memory all at once.
 const MAX_FACTOR: usize = 1 << 24;
 
-/// `weight` with all that `module` does to it. A weight that `is_transposed` is stored as `[in, out]`.
+/// Applies the trained token rows and the LoRA of `module` to `weight`. With `is_transposed`, the weight is stored as
+/// `[in, out]`.
 pub(crate) fn weight(weight: &StoredTensor, module: &AdaptedModule, is_transposed: bool) -> Result<StoredTensor> {
     let mut weight = weight.clone();
     if let Some((rows, values)) = &module.tokens {
         weight = with_rows(weight, rows, values)?;
     }
     match &module.lora {
-        Some(lora) => Sum::of(weight, lora, is_transposed || lora.is_embedding)?.into_tensor(),
+        Some(lora) => MergedWeight::of(weight, lora, is_transposed || lora.is_embedding)?.into_tensor(),
         None => Ok(weight),
     }
 }
 
-/// `bias` plus the scaled bias of a LoRA.
+/// Computes `bias + scale * added`, where `added` is the bias of a LoRA.
 pub(crate) fn bias(bias: &StoredTensor, added: &StoredTensor, scale: f64) -> Result<StoredTensor> {
     let (dtype, len) = (float_type(&bias.entry)?, added.entry.shape.iter().product::<usize>());
     ensure!(
@@ -49,7 +50,7 @@ pub(crate) fn bias(bias: &StoredTensor, added: &StoredTensor, scale: f64) -> Res
     })
 }
 
-/// A whole tensor of the adapter, under the base's name and with the base's `dtype`.
+/// Gives a saved tensor the base model's `name` and `dtype`.
 pub(crate) fn cast(saved: &StoredTensor, name: &str, dtype: StoredType) -> Result<StoredTensor> {
     let entry = TensorHeader { name: name.into(), dtype, shape: saved.entry.shape.clone() };
     if dtype == saved.entry.dtype {
@@ -62,7 +63,7 @@ pub(crate) fn cast(saved: &StoredTensor, name: &str, dtype: StoredType) -> Resul
     })
 }
 
-/// `table` with `values` in place of its `rows`.
+/// Replaces the given `rows` of `table` with `values`.
 fn with_rows(table: StoredTensor, rows: &[usize], values: &StoredTensor) -> Result<StoredTensor> {
     let (shape, width) = (&table.entry.shape, values.entry.shape[1]);
     ensure!(
@@ -76,33 +77,34 @@ fn with_rows(table: StoredTensor, rows: &[usize], values: &StoredTensor) -> Resu
     computed(&table.data, table.entry, [width, rows_per_block(width)], move |block| {
         let mut bytes = source.part((block.start * row_bytes) as u64, (block.len() * row_bytes) as u64).read()?;
         for (number, row) in rows.iter().enumerate().filter(|(_, row)| block.contains(row)) {
-            values
-                .data
-                .read_at((number * row_bytes) as u64, &mut bytes[(row - block.start) * row_bytes..][..row_bytes])?;
+            let destination = &mut bytes[(row - block.start) * row_bytes..][..row_bytes];
+            values.data.read_at((number * row_bytes) as u64, destination)?;
         }
         Ok(bytes)
     })
 }
 
-/// `base + scale * left · right`, as matrices in the base's own orientation.
-struct Sum {
+/// The merged weight `base + scale * left · right`, with all matrices oriented as the base weight is stored.
+struct MergedWeight {
     base: StoredTensor,
-    /// `[row, rank]` and `[rank, column]`.
+    /// The LoRA matrix of shape `[row, rank]`.
     left: StoredTensor,
+    /// The LoRA matrix of shape `[rank, column]`.
     right: StoredTensor,
     scale: f64,
+    /// DoRA's magnitude vector.
     magnitude: Option<StoredTensor>,
-    /// The columns are the outputs, and not the rows.
+    /// The output features are the columns, not the rows.
     is_transposed: bool,
     dtype: DType,
     height: usize,
     rank: Axis,
     column: Axis,
-    /// For DoRA on a transposed weight, the length of each column of the sum.
+    /// For DoRA on a transposed weight, the norm of each column of the sum. It is computed on first use.
     column_norms: OnceLock<NamedArray>,
 }
 
-impl Sum {
+impl MergedWeight {
     fn of(base: StoredTensor, lora: &Lora, is_transposed: bool) -> Result<Self> {
         let (a, b) = (&lora.a.entry.shape, &lora.b.entry.shape);
         let expected = if is_transposed { [&a[1..], &b[..1]] } else { [&b[..1], &a[1..]] }.concat();
@@ -143,16 +145,16 @@ impl Sum {
         })
     }
 
-    fn step(&self) -> usize {
+    fn block_rows(&self) -> usize {
         rows_per_block(self.column.size.max(self.rank.size))
     }
 
     fn into_tensor(self) -> Result<StoredTensor> {
-        let (StoredTensor { entry, data }, rows) = (self.base.clone(), [self.column.size, self.step()]);
+        let (StoredTensor { entry, data }, rows) = (self.base.clone(), [self.column.size, self.block_rows()]);
         computed(&data, entry, rows, move |rows| self.block(rows))
     }
 
-    /// Gives `finish` these rows of the sum, in at least f32, within one program.
+    /// Computes these rows of the sum in at least f32, and applies `finish` to them in the same XLA program.
     fn with_rows(
         &self,
         rows: Range<usize>,
@@ -162,7 +164,7 @@ impl Sum {
         let base = read_array(&self.base, rows.start * self.column.size, [row, self.column])?;
         let left = read_array(&self.left, rows.start * self.rank.size, [row, self.rank])?;
         let right = read_array(&self.right, 0, [self.rank, self.column])?;
-        // As an argument, so that modules of one shape share a program.
+        // The scale is an argument and not a constant, so that all modules of one shape share an executable.
         let scale = NamedArray::from_slice(&vec![self.scale; rows.len()], [row])?;
         fused(|| {
             let product = with_precision(Precision::Full, || left.cast(wide)?.dot(&right.cast(wide)?, RANK))?;
@@ -175,7 +177,7 @@ impl Sum {
             return Ok(known);
         }
         let mut squares = NamedArray::zeros([self.column], self.dtype.accumulator())?;
-        for rows in blocks(self.height, self.step()) {
+        for rows in blocks(self.height, self.block_rows()) {
             squares = self.with_rows(rows, |sum| Ok(vec![(sum.square()?.sum(ROW)? + &squares)?]))?.remove(0);
             squares.wait()?;
         }
@@ -183,10 +185,13 @@ impl Sum {
         Ok(self.column_norms.get_or_init(|| norms))
     }
 
+    /// The bytes of these rows of the merged weight.
     fn block(&self, rows: Range<usize>) -> Result<Vec<u8>> {
         let (magnitude, norms) = match &self.magnitude {
-            Some(all) if self.is_transposed => (Some(read_array(all, 0, [self.column])?), Some(self.column_norms()?)),
-            Some(all) => (Some(read_array(all, rows.start, [Axis::new(ROW, rows.len())])?), None),
+            Some(magnitudes) if self.is_transposed => {
+                (Some(read_array(magnitudes, 0, [self.column])?), Some(self.column_norms()?))
+            }
+            Some(magnitudes) => (Some(read_array(magnitudes, rows.start, [Axis::new(ROW, rows.len())])?), None),
             None => (None, None),
         };
         let results = self.with_rows(rows, |mut sum| {

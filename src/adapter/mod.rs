@@ -1,4 +1,4 @@
-//! peft's LoRA adapters: what their files hold, and the tensors that merging or growing one makes.
+//! peft's LoRA adapters: reading their files, and computing the tensors for merging or growing one.
 
 pub(crate) mod linking;
 pub(crate) mod merged;

@@ -1,4 +1,4 @@
-//! Tensors with more or fewer entries along one dimension, computed as they are read.
+//! Pads or truncates a tensor along one dimension. The result is computed lazily, as it is read.
 
 use std::sync::OnceLock;
 
@@ -17,7 +17,7 @@ use crate::trace::{NamedArray, fused};
 
 const ROW: &str = "row";
 
-/// What new entries hold. Noise is seeded by the number and the tensor's name.
+/// How new entries are initialized. Noise depends on `seed` and on the tensor's name.
 #[derive(Clone, Copy)]
 pub(crate) enum Padding {
     Zeros,
@@ -26,18 +26,18 @@ pub(crate) enum Padding {
     StandardNormal { seed: u64 },
 }
 
-/// A tensor seen as `[outer, row, inner]`.
+/// Computes the new rows of a tensor that is viewed as `[outer, row, inner]`.
 struct Padder {
     source: StoredTensor,
     dtype: DType,
     padding: Padding,
     old: usize,
     inner: usize,
-    /// The mean of the rows, where there is one outer slice.
+    /// The mean of the old rows. It is cached here if there is only one outer slice.
     moments: OnceLock<RunningMoments>,
 }
 
-/// `source` with `size` entries along `dimension`, the first of which are its own.
+/// Resizes `source` to `size` entries along `dimension`, keeping its first entries.
 pub(crate) fn resized(source: &StoredTensor, dimension: usize, size: usize, padding: Padding) -> Result<StoredTensor> {
     let (shape, mut entry) = (&source.entry.shape, source.entry.clone());
     entry.shape[dimension] = size;
@@ -63,7 +63,8 @@ pub(crate) fn resized(source: &StoredTensor, dimension: usize, size: usize, padd
         let kept =
             padder.source.data.part((slices.start * old_bytes) as u64, (slices.len() * old_bytes) as u64).read()?;
         let added = padder.new_rows(slices.start, slices.len(), 0, size - old)?;
-        let both = |at: usize| [&kept[at * old_bytes..][..old_bytes], &added[at * added_bytes..][..added_bytes]];
+        let both =
+            |slice: usize| [&kept[slice * old_bytes..][..old_bytes], &added[slice * added_bytes..][..added_bytes]];
         Ok((0..slices.len()).flat_map(both).collect::<Vec<_>>().concat())
     })
 }
@@ -73,7 +74,7 @@ impl Padder {
         [("outer", slices), (ROW, rows), ("inner", self.inner)].map(Axis::from)
     }
 
-    /// The bytes of some new rows in each of some outer slices.
+    /// The bytes of `rows` new rows in each of `slices` outer slices.
     fn new_rows(&self, first_slice: usize, slices: usize, first_row: usize, rows: usize) -> Result<Vec<u8>> {
         let (axes, dtype) = (self.axes(slices, rows), self.dtype);
         let key = |seed: u64| {

@@ -1,4 +1,4 @@
-//! The tensors of an adapter, by the modules that they change.
+//! Reads an adapter's tensors, and groups them by the module that they change.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -12,10 +12,10 @@ use crate::store::output::parent;
 use crate::store::text::{quoted, shown};
 use crate::store::weights::Weights;
 
-/// Segments that peft's wrappers add to a tensor's name.
+/// The segments that peft's wrapper modules add to tensor names.
 const WRAPPERS: [&str; 5] = ["base_layer", "token_adapter", "modules_to_save", "original_module", "default"];
 
-/// A product `B A` that is added to a weight.
+/// One LoRA: the weight gains `scale * B A`.
 #[derive(Clone)]
 pub(crate) struct Lora {
     /// `[rank, in, ...]`
@@ -23,47 +23,49 @@ pub(crate) struct Lora {
     /// `[out, rank, ...]`
     pub b: StoredTensor,
     pub bias: Option<StoredTensor>,
-    /// DoRA's length of the weights of each output.
+    /// DoRA's magnitude vector: the norm of the weights of each output feature.
     pub magnitude: Option<StoredTensor>,
     pub is_embedding: bool,
     pub rank: usize,
     pub scale: f64,
 }
 
-/// What an adapter does to the weight of one module, beyond replacing it.
+/// The changes that an adapter makes to one module's weight, other than replacing it.
 #[derive(Clone, Default)]
 pub(crate) struct AdaptedModule {
     pub lora: Option<Lora>,
-    /// Rows of an embedding, and their new values.
+    /// The ids from `trainable_token_indices`, and the trained rows for them.
     pub tokens: Option<(Vec<usize>, StoredTensor)>,
 }
 
-/// A whole tensor of the model, as an adapter may hold it twice.
+/// A full tensor of the model that is saved in the adapter. peft may save two versions of it.
 #[derive(Default)]
 pub(crate) struct SavedTensor {
-    /// A copy that was trained, and so is tied to nothing.
+    /// The trained copy from `modules_to_save`. It is not tied to any other tensor.
     pub copy: Option<StoredTensor>,
-    /// The base's own tensor, as it was in training: resized, or trained in place.
+    /// The base model's tensor as it was during training, which may have been resized or trained in place.
     pub original: Option<StoredTensor>,
 }
 
 impl SavedTensor {
+    /// The version that the model uses when the adapter is active.
     pub fn in_use(&self) -> Option<&StoredTensor> {
         self.copy.as_ref().or(self.original.as_ref())
     }
 }
 
-/// All that an adapter has for one tensor of the model.
+/// Everything that an adapter has for one tensor of the model.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct AdaptedTensor<'a> {
+    /// A replacement for the base model's tensor.
     pub saved: Option<&'a SavedTensor>,
-    /// For a weight, what is done to it after that.
+    /// For a weight, the changes to apply after any replacement.
     pub module: Option<&'a AdaptedModule>,
-    /// For a bias, what is added to it, and with which scale.
+    /// For a bias, the LoRA bias to add, and its scale.
     pub added_bias: Option<(&'a StoredTensor, f64)>,
 }
 
-/// An open adapter. Names are those of the model that it was trained on.
+/// An opened adapter. Module and tensor names are those of the model that it was trained on.
 pub(crate) struct Adapter {
     pub weights: Weights,
     pub settings: AdapterConfig,
@@ -72,10 +74,10 @@ pub(crate) struct Adapter {
 }
 
 impl Adapter {
-    /// Opens an adapter's folder, or its weights in that folder.
+    /// Opens an adapter, given its folder or its weights file.
     pub fn open(path: &Path) -> Result<Self> {
         let folder = if path.is_file() { parent(path) } else { path };
-        // A whole model may lie beside it.
+        // Prefer the adapter's own file, since the folder may also contain a full model.
         let files = [ADAPTER_WEIGHTS, "adapter_model.bin"].map(|name| folder.join(name));
         let weights =
             Weights::open(files.iter().find(|file| path.is_dir() && file.exists()).map_or(path, |file| file))?;
@@ -115,12 +117,13 @@ impl Adapter {
         targets
     }
 
+    /// Sorts the stored tensors into `modules` and `saved`.
     fn sort_tensors(&mut self) -> Result<()> {
         let mut parts: BTreeMap<String, BTreeMap<String, StoredTensor>> = BTreeMap::new();
         for stored in self.weights.tensors() {
-            let whole = &stored.entry.name;
-            let has = |segment: &str| whole.split('.').any(|own| own == segment);
-            let name = model_name(whole);
+            let stored_name = &stored.entry.name;
+            let has = |segment: &str| stored_name.split('.').any(|part| part == segment);
+            let name = model_name(stored_name);
             match split_part(&name) {
                 Some((module, part)) => {
                     let earlier = parts.entry(module.into()).or_default().insert(part.into(), stored.clone());
@@ -142,6 +145,7 @@ impl Adapter {
         Ok(())
     }
 
+    /// Checks the LoRA tensors of the module `name` against each other and the config, and combines them.
     fn module(&self, name: &str, mut parts: BTreeMap<String, StoredTensor>) -> Result<AdaptedModule> {
         for (part, stored) in &parts {
             let (dtype, shape) = (stored.entry.dtype, &stored.entry.shape);
@@ -203,13 +207,14 @@ impl Adapter {
     }
 }
 
-/// A stored name without what peft has added around the model's own.
+/// Strips peft's prefix and wrapper segments from a stored name, which leaves the model's name for the tensor.
 pub(super) fn model_name(stored: &str) -> String {
     let name = stored.strip_prefix("base_model.model.").unwrap_or(stored);
     name.split('.').filter(|segment| !WRAPPERS.contains(segment)).collect::<Vec<_>>().join(".")
 }
 
-/// The module and the rest of a name, if the tensor is the adapter's own and none of the model.
+/// Splits a name such as `q_proj.lora_A.weight` into the module and the rest. Returns `None` for a tensor of the model
+/// itself.
 pub(super) fn split_part(name: &str) -> Option<(&str, &str)> {
     let end = name.find(".lora_").or_else(|| name.find(".trainable_tokens_"))?;
     Some((&name[..end], &name[end + 1..]))

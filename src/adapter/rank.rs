@@ -1,26 +1,26 @@
-//! Growing the rank of a LoRA so that it computes what it did.
+//! Grows the rank of a LoRA without changing what it computes.
 
 use serde_json::{Map, Value};
 
 use super::padding::{Padding, resized};
 use super::parts::Adapter;
-use super::settings::{ByModule, matcher};
+use super::settings::{PerModuleValue, matcher};
 use crate::error::{Result, ensure};
 use crate::store::header::StoredTensor;
 use crate::store::text::quoted;
 
 const MAX_RANK: usize = 1 << 16;
 
-/// An adapter with other ranks.
-pub(crate) struct Grown {
+/// The changes to an adapter whose ranks have grown.
+pub(crate) struct GrownAdapter {
     pub tensors: Vec<StoredTensor>,
-    /// Values for its config.
+    /// The values to set in `adapter_config.json`.
     pub settings: Vec<(&'static str, Value)>,
 }
 
-/// Gives each LoRA the rank that `new_rank` has for its old one. The new entries start as peft starts a LoRA: noise on
-/// one side, and zeros on the other. Alpha grows too, so that the scale stays.
-pub(crate) fn grown(adapter: &Adapter, new_rank: impl Fn(usize) -> usize, seed: u64) -> Result<Grown> {
+/// Grows each LoRA to `new_rank(old_rank)`. The new entries are initialized as peft does it, with noise in one matrix
+/// and zeros in the other. Alpha grows too, so that the scale stays the same.
+pub(crate) fn grown(adapter: &Adapter, new_rank: impl Fn(usize) -> usize, seed: u64) -> Result<GrownAdapter> {
     let settings = &adapter.settings;
     let new_alpha = |alpha: f64, rank: usize| alpha * settings.divisor(new_rank(rank) as f64 / rank.max(1) as f64);
     let (mut tensors, mut ranks, mut alphas) = (Vec::new(), Vec::new(), Vec::new());
@@ -52,20 +52,22 @@ pub(crate) fn grown(adapter: &Adapter, new_rank: impl Fn(usize) -> usize, seed: 
             values.push((keys[1], patterns.into()));
         }
     }
-    Ok(Grown { tensors, settings: values })
+    Ok(GrownAdapter { tensors, settings: values })
 }
 
-/// Patterns that give each module its `wanted` value: the config's own where they serve, and otherwise whole names.
+/// Builds a `rank_pattern` or `alpha_pattern` that gives each module its `wanted` value. It reuses the config's
+/// patterns where they work, and otherwise lists full module names.
 fn patterns(adapter: &Adapter, default: f64, wanted: &[(&str, f64)]) -> Result<Map<String, Value>> {
-    let mut table = ByModule { default, patterns: Vec::new() };
+    let mut table = PerModuleValue { default, patterns: Vec::new() };
     for (pattern, regex, _) in adapter.settings.alpha.patterns.iter().chain(&adapter.settings.rank.patterns) {
-        let is_open = |name: &str| regex.is_match(name) && table.patterns.iter().all(|(_, own, _)| !own.is_match(name));
-        if let Some(&(_, value)) = wanted.iter().find(|(name, _)| is_open(name)).filter(|(_, value)| *value != default)
-        {
+        let is_claimed = |name: &str| table.patterns.iter().any(|(_, earlier, _)| earlier.is_match(name));
+        let first_match = wanted.iter().find(|(name, _)| regex.is_match(name) && !is_claimed(name));
+        if let Some(&(_, value)) = first_match.filter(|(_, value)| *value != default) {
             table.patterns.push((pattern.clone(), regex.clone(), value));
         }
     }
-    // A whole name also matches longer ones that end with it, so those come later here, and earlier in the table.
+    // A full name also matches longer names that end with it. So handle longer names later, which puts them first in
+    // the table.
     let mut by_length = wanted.to_vec();
     by_length.sort_by_key(|(name, _)| name.len());
     for (name, value) in by_length {
@@ -77,7 +79,7 @@ fn patterns(adapter: &Adapter, default: f64, wanted: &[(&str, f64)]) -> Result<M
     Ok(table.patterns.into_iter().map(|(pattern, _, value)| (pattern, number(value))).collect())
 }
 
-/// A whole number is written as one, as peft does.
+/// Converts to JSON. A whole number is written as an integer, as peft does.
 fn number(value: f64) -> Value {
     if value.fract() == 0.0 && value.abs() < 1e15 { (value as i64).into() } else { value.into() }
 }

@@ -1,4 +1,4 @@
-//! An adapter's `adapter_config.json`.
+//! Reads and checks an adapter's `adapter_config.json`.
 
 use regex_lite::Regex;
 use serde_json::Value;
@@ -9,13 +9,13 @@ use crate::folder::config::{ConfigScope, ModelConfig};
 use crate::store::json::{JsonFile, whole};
 use crate::store::text::{Plain, quoted};
 
-/// Keys that are read here, or that do not bear on what a trained adapter computes.
+/// The keys that we read, or that do not affect what a trained adapter computes.
 const KNOWN: &str = "peft_type peft_version task_type auto_mapping base_model_name_or_path revision inference_mode r \
-    lora_alpha lora_dropout lora_bias bias rank_pattern alpha_pattern use_rslora use_dora fan_in_fan_out target_modules \
-    exclude_modules modules_to_save layers_to_transform layers_pattern init_lora_weights trainable_token_indices \
-    ensure_weight_tying modules_to_tie target_modules_to_tie eva_config runtime_config megatron_config megatron_core \
-    qalora_group_size";
-/// Variants that are no sum of a weight and a product, or not of the base as it is published.
+                     lora_alpha lora_dropout lora_bias bias rank_pattern alpha_pattern use_rslora use_dora \
+                     fan_in_fan_out target_modules exclude_modules modules_to_save layers_to_transform layers_pattern \
+                     init_lora_weights trainable_token_indices ensure_weight_tying modules_to_tie \
+                     target_modules_to_tie eva_config runtime_config megatron_config megatron_core qalora_group_size";
+/// Keys that select a variant of LoRA that cannot be merged into the published base model as `W + B A`.
 const VARIANTS: [(&str, &str); 6] = [
     ("alora_invocation_tokens", "an activated LoRA (aLoRA), which acts only on some tokens"),
     ("layer_replication", "one that repeats the base's layers"),
@@ -24,24 +24,24 @@ const VARIANTS: [(&str, &str); 6] = [
     ("use_bdlora", "a block-diagonal LoRA"),
     ("arrow_config", "an Arrow mixture of LoRAs"),
 ];
-/// The ways to start a LoRA that leave the base's weights as they are.
-const PLAIN_STARTS: [&str; 3] = ["gaussian", "eva", "orthogonal"];
+/// The values of `init_lora_weights` that leave the base model's weights unchanged.
+const PLAIN_INITIALIZATIONS: [&str; 3] = ["gaussian", "eva", "orthogonal"];
 const MAX_PATTERNS: usize = 10_000;
 
-/// A number with exceptions: the first pattern that matches a module's name gives that module's.
-pub(crate) struct ByModule {
+/// A number that can differ by module. The first pattern that matches a module's name gives its value.
+pub(crate) struct PerModuleValue {
     pub default: f64,
     pub patterns: Vec<(String, Regex, f64)>,
 }
 
-impl ByModule {
+impl PerModuleValue {
     fn read(config: &ModelConfig, default_key: &str, table_key: &str) -> Result<Self> {
         let number = |value: &Value, key: &str| {
             value.as_f64().ok_or_else(|| {
                 err!(Checkpoint, "{} must be a number, and is {}", quoted(key), Plain(&value.to_string()))
             })
         };
-        // peft takes 8 for both.
+        // peft's default is 8 for both `r` and `lora_alpha`.
         let default = config.stated(default_key).map_or(Ok(8.0), |value| number(value, default_key))?;
         let mut read = Self { default, patterns: Vec::new() };
         for (pattern, value) in config.object(&ConfigScope::default().inner(table_key)).into_iter().flatten() {
@@ -56,24 +56,25 @@ impl ByModule {
     }
 }
 
-/// peft matches a pattern against whole segments at the end of a name.
+/// Compiles a module pattern. As in peft, it must match whole segments at the end of a name.
 pub(super) fn matcher(pattern: &str) -> Result<Regex> {
     Regex::new(&format!(r"^(.*\.)?({pattern})$")).map_err(|cause| {
         err!(Checkpoint, "the pattern {} is not a supported regular expression: {cause}", quoted(pattern))
     })
 }
 
+/// The contents of `adapter_config.json`.
 pub(crate) struct AdapterConfig {
     pub file: JsonFile,
     pub config: ModelConfig,
-    pub rank: ByModule,
-    pub alpha: ByModule,
-    /// The keys that are set, and that this release does not know.
+    pub rank: PerModuleValue,
+    pub alpha: PerModuleValue,
+    /// The keys that are set but that this version does not know.
     pub unknown: Vec<String>,
 }
 
 impl AdapterConfig {
-    /// Refuses every method but LoRA and DoRA.
+    /// Parses the config. Fails for every method other than LoRA and DoRA.
     pub fn read(file: JsonFile) -> Result<Self> {
         let config = ModelConfig::of(&file);
         match config.get("peft_type").and_then(Value::as_str) {
@@ -83,13 +84,13 @@ impl AdapterConfig {
             }
             None => bail!(Checkpoint, "it has no `peft_type`; that of a LoRA is `LORA`"),
         }
-        if let Some(start) = config.get("init_lora_weights").and_then(Value::as_str) {
+        if let Some(method) = config.get("init_lora_weights").and_then(Value::as_str) {
             ensure!(
-                PLAIN_STARTS.contains(&start.to_lowercase().as_str()),
+                PLAIN_INITIALIZATIONS.contains(&method.to_lowercase().as_str()),
                 Checkpoint,
-                "this adapter was started by {}, which is not supported since it may change the base's weights too; have \
-                 peft save it as a plain LoRA, with `path_initial_model_for_weight_conversion`",
-                quoted(start)
+                "this adapter was started by {}, which is not supported since it may change the base's weights too; \
+                 have peft save it as a plain LoRA, with `path_initial_model_for_weight_conversion`",
+                quoted(method)
             );
         }
         let mut unknown = Vec::new();
@@ -97,18 +98,18 @@ impl AdapterConfig {
             if !is_true(value) || KNOWN.split_whitespace().any(|known| known == key) {
                 continue;
             }
-            let variant = VARIANTS.iter().find(|(name, _)| name == key).map(|&(_, what)| what);
-            // Those are the names by which peft turns on a variant.
+            let variant = VARIANTS.iter().find(|(name, _)| name == key).map(|&(_, description)| description);
+            // peft names the keys that turn on a variant like this, so an unknown one is not safe to ignore.
             let is_variant = key.starts_with("use_") || key.ends_with("_config");
             match variant.or(is_variant.then_some("a variant of LoRA")) {
-                Some(what) => {
-                    bail!(Checkpoint, "{} makes this {what}; that is not supported, so use peft", quoted(key))
+                Some(description) => {
+                    bail!(Checkpoint, "{} makes this {description}; that is not supported, so use peft", quoted(key))
                 }
                 None => unknown.push(key.clone()),
             }
         }
-        let rank = ByModule::read(&config, "r", "rank_pattern")?;
-        let alpha = ByModule::read(&config, "lora_alpha", "alpha_pattern")?;
+        let rank = PerModuleValue::read(&config, "r", "rank_pattern")?;
+        let alpha = PerModuleValue::read(&config, "lora_alpha", "alpha_pattern")?;
         Ok(Self { file, config, rank, alpha, unknown })
     }
 
@@ -120,21 +121,21 @@ impl AdapterConfig {
         self.config.get(key)?.as_str()
     }
 
-    /// What alpha is divided by to give the scale.
+    /// The number that alpha is divided by to get the scale: the rank, or its square root for rsLoRA.
     pub fn divisor(&self, rank: f64) -> f64 {
         if self.is_set("use_rslora") { rank.sqrt() } else { rank }
     }
 
-    /// Whether a tensor lies in a module of which peft trains a copy.
+    /// Whether a tensor belongs to one of the `modules_to_save`, of which peft trains a copy.
     pub fn is_in_trained_copy(&self, tensor: &str) -> bool {
         let listed = self.config.get("modules_to_save").and_then(Value::as_array);
         listed.into_iter().flatten().filter_map(Value::as_str).any(|module| tensor.contains(&format!("{module}.")))
     }
 
-    /// The rows of an embedding that are trained on their own.
+    /// The token ids that `trainable_token_indices` lists for an embedding module.
     pub fn trained_tokens(&self, module: &str) -> Option<Vec<usize>> {
         let listed = match self.config.get("trainable_token_indices")? {
-            // A tied head has the rows of the one embedding that is listed.
+            // A tied head is not listed itself, and uses the ids of the one embedding that is.
             Value::Object(by_module) => by_module
                 .iter()
                 .find(|(name, _)| module.ends_with(name.as_str()))

@@ -1,4 +1,4 @@
-//! What a map says about one axis.
+//! The description of one axis in an axis map.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -6,11 +6,11 @@ use std::fmt;
 use serde::Deserialize;
 use serde::de::IntoDeserializer;
 
-use super::entry::texts;
+use super::entry::string_list;
 use super::formula::{Formula, Namespace};
 use crate::folder::config::ConfigScope;
 
-/// What an axis is for. Code goes by this, and never by the name.
+/// The purpose of an axis. Code checks the role, never the axis's name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Role {
@@ -29,7 +29,7 @@ pub(crate) enum Role {
 }
 
 impl Role {
-    /// The role of an axis that declares none.
+    /// The role called `name`. An axis that declares no role gets the role of its own name.
     pub fn named(name: &str) -> Option<Self> {
         Self::deserialize(name.into_deserializer()).map_err(|_: serde::de::value::Error| ()).ok()
     }
@@ -51,7 +51,7 @@ impl Role {
         }
     }
 
-    /// Whether the entries are looked up or reported one by one, and do not act on each other.
+    /// Whether the axis indexes a lookup table or a list of logits, whose entries do not affect each other.
     pub fn is_table(self) -> bool {
         matches!(self, Self::Vocab | Self::Position | Self::Label)
     }
@@ -68,8 +68,8 @@ impl fmt::Display for Role {
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct AxisRule {
     pub role: Option<Role>,
-    /// The spellings of its key.
-    #[serde(deserialize_with = "texts")]
+    /// The config keys that may hold the axis's size: alternative spellings, in order of preference.
+    #[serde(deserialize_with = "string_list")]
     pub config: Vec<String>,
     pub also: Vec<String>,
     pub default: Option<Formula>,
@@ -86,11 +86,12 @@ pub(crate) struct AxisRule {
     pub fixed: Option<String>,
     pub repeats: Option<String>,
     pub scaled: BTreeMap<String, Formula>,
-    #[serde(deserialize_with = "texts")]
+    #[serde(deserialize_with = "string_list")]
     pub unnormed: Vec<String>,
-    #[serde(deserialize_with = "texts")]
+    #[serde(deserialize_with = "string_list")]
     pub head_norm: Vec<String>,
-    /// Whether its map and each map around that list it under `widens`, once any has been asked.
+    /// Whether `widens` lists the axis in its map and in every map that mounts it. `None` until one of those has been
+    /// read.
     #[serde(skip)]
     pub(super) widens: Option<bool>,
     #[serde(skip)]
@@ -98,16 +99,17 @@ pub(crate) struct AxisRule {
 }
 
 impl AxisRule {
-    /// The object of the config that states its size.
+    /// The config object that holds the axis's size.
     pub fn scope(&self) -> ConfigScope {
         self.config.first().map_or_else(|| self.namespace.scope.clone(), |key| ConfigScope::of(key).0)
     }
 
-    /// Whether growing this width by the map's norms has been shown to keep the outputs.
+    /// Whether it has been verified that growing this width, using the map's norms, keeps the outputs.
     pub fn is_proved_to_widen(&self) -> bool {
         self.widens == Some(true)
     }
 
+    /// Qualifies the rule's config keys, tensor names and axis names for the component that it is mounted in.
     pub(super) fn mount(&mut self, namespace: &Namespace, rename: &impl Fn(&mut String)) {
         self.config.iter_mut().chain(&mut self.also).for_each(|key| *key = namespace.scope.key(key));
         self.unnormed.iter_mut().chain(&mut self.head_norm).for_each(|name| *name = namespace.axis(name));
@@ -125,29 +127,29 @@ impl AxisRule {
     }
 }
 
-/// What new entries hold.
+/// How new entries are initialized.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "toml::Value")]
 pub(crate) enum Filling {
     Mean,
     Normal,
     Constant(f64),
-    /// The old entries over again, from the first.
+    /// Copies of the old entries, repeated in order from the first.
     Copy,
-    /// The last old entry.
+    /// Copies of the last old entry.
     Last,
     Interpolate,
     Sinusoid(Sinusoid),
 }
 
-/// How a fixed table of positions lays out its sines and cosines.
+/// The layout of a sinusoidal position embedding.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Sinusoid {
-    /// The sine and the cosine of each angle stand side by side.
+    /// Sines and cosines alternate.
     Alternating,
-    /// The same angles, with all sines first.
+    /// The same frequencies, with all sines before all cosines.
     Halves,
-    /// All sines first, and the slowest wave reaches the base itself.
+    /// All sines before all cosines, with exponents that go up to exactly 1, as in Whisper.
     Inclusive,
 }
 

@@ -1,4 +1,5 @@
-//! Finding mistakes in a map. A misspelt name would otherwise keep a tensor from being resized.
+//! Finds mistakes in an axis map. Without these checks, a misspelt name could silently keep a tensor from being
+//! resized.
 
 use super::dimension::Factor;
 use super::rules::Rules;
@@ -6,16 +7,18 @@ use super::tensor_rule::TensorRule;
 use crate::error::{Result, bail, ensure};
 use crate::store::text::quoted;
 
+/// Checks that every name in the map is declared, and that each rule is consistent.
 pub(super) fn check(rules: &Rules) -> Result<()> {
     for (name, axis) in &rules.axes {
         for other in [&axis.same_as, &axis.follows, &axis.groups].into_iter().flatten() {
             check_declared(rules, other, name)?;
-            let leads = rules.axis(other).is_some_and(|other| other.same_as.is_none() && other.follows.is_none());
-            // An axis may be a second name for one that follows, since that is settled first.
-            let is_second_name =
+            let is_independent =
+                rules.axis(other).is_some_and(|other| other.same_as.is_none() && other.follows.is_none());
+            // `same_as` may refer to an axis that has `follows`, because followers are planned before aliases.
+            let is_alias =
                 axis.same_as.as_ref() == Some(other) && rules.axis(other).is_some_and(|other| other.same_as.is_none());
             ensure!(
-                (leads || is_second_name) && other != name,
+                (is_independent || is_alias) && other != name,
                 Checkpoint,
                 "{} depends on {}, which depends on an axis itself",
                 quoted(name),
@@ -44,7 +47,7 @@ fn check_declared(rules: &Rules, axis: &str, user: &str) -> Result<()> {
     Ok(())
 }
 
-/// An axis that two factors of one product have. The terms of a sum may each have the same one.
+/// Finds an axis that occurs in two factors of one product. The same axis may occur in several terms of a sum.
 fn repeated<'a>(factors: &[&'a Factor]) -> Option<&'a str> {
     factors.iter().enumerate().find_map(|(position, &factor)| {
         let mut axes = Factor::leaves(std::slice::from_ref(factor)).into_iter().filter_map(Factor::axis);
@@ -55,7 +58,7 @@ fn repeated<'a>(factors: &[&'a Factor]) -> Option<&'a str> {
     })
 }
 
-/// A dimension that is only `_` may be any number.
+/// Whether two lists of dimensions are the same. A dimension that is just `_` matches any number.
 fn have_same_axes(a: &[Vec<Factor>], b: &[Vec<Factor>]) -> bool {
     let is_same = |(a, b): (&Vec<Factor>, &Vec<Factor>)| {
         a == b
@@ -69,8 +72,8 @@ fn check_tensor(rules: &Rules, rule: &TensorRule) -> Result<()> {
     let stacks: Vec<Factor> = rule.pattern.stack_axes().map(|axis| Factor::Axis(axis.into())).collect();
     for factors in dims.iter().chain([&stacks]) {
         let leaves = Factor::leaves(factors);
-        let open = leaves.iter().filter(|leaf| ***leaf == Factor::Any).count();
-        ensure!(open <= 1, Checkpoint, "{name} has a dimension with more than one `_`");
+        let wildcards = leaves.iter().filter(|leaf| ***leaf == Factor::Any).count();
+        ensure!(wildcards <= 1, Checkpoint, "{name} has a dimension with more than one `_`");
         for leaf in leaves {
             leaf.axis().map_or(Ok(()), |axis| check_declared(rules, axis, &rule.name))?;
             if let Factor::InGroup { axis, groups } = leaf {
@@ -90,11 +93,11 @@ fn check_tensor(rules: &Rules, rule: &TensorRule) -> Result<()> {
         bail!(Checkpoint, "{name} writes {}, but does not have that axis", quoted(axis));
     }
     if let Some(tied) = rule.tied_rule() {
-        let alike = rules.rule(tied).is_some_and(|other| {
+        let is_valid_target = rules.rule(tied).is_some_and(|other| {
             other.tied.is_none() && other.dims.as_ref().is_some_and(|others| have_same_axes(dims, others))
         });
         ensure!(
-            alike,
+            is_valid_target,
             Checkpoint,
             "{name} is tied to {}, which must be listed, untied, with the same axes",
             quoted(tied)

@@ -1,6 +1,7 @@
-//! The dimensions of a tensor, as a map writes them and as a checkpoint has them.
+//! The dimensions of a tensor: as an axis map declares them ([`Factor`]), and with a checkpoint's sizes
+//! ([`SizedFactor`]).
 //!
-//! A dimension is a product of factors, slowest first. A factor may be a sum, whose terms lie one after another.
+//! A dimension is a product of factors, in row-major order. A factor can be a sum, whose terms are concatenated.
 
 use super::formula::syntax::{Expression, Operator};
 use crate::axis::Axis;
@@ -11,19 +12,20 @@ use crate::store::text::{Plain, quoted};
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Factor {
     Axis(String),
-    /// `head / kv_head`: the entries of `axis` that share one entry of `groups`.
+    /// `head / kv_head`: the entries of `axis` that share one entry of `groups`, such as the query heads of one KV
+    /// head.
     InGroup {
         axis: String,
         groups: String,
     },
     Number(usize),
-    /// `_`: whatever size the stored shape leaves.
+    /// `_`: a size that is inferred from the stored shape.
     Any,
     Sum(Vec<Vec<Self>>),
 }
 
 impl Factor {
-    /// The factors of the dimension that `text` spells.
+    /// Parses a dimension such as `2 * mlp` into its factors.
     pub(super) fn parse(text: &str) -> Result<Vec<Self>> {
         ensure!(!text.contains('?'), Checkpoint, "it still has a draft's `?`; name that dimension's axis");
         Expression::parse(text).ok().as_ref().and_then(Self::product).ok_or_else(|| {
@@ -31,6 +33,7 @@ impl Factor {
         })
     }
 
+    /// Converts an expression to a product of factors, or returns `None` if it uses other operators.
     fn product(expression: &Expression) -> Option<Vec<Self>> {
         Some(vec![match expression {
             Expression::Literal(number) => Self::Number(number.as_u64()?.try_into().ok()?),
@@ -49,7 +52,7 @@ impl Factor {
                 Self::Sum([terms(left)?, terms(right)?].concat())
             }
             Expression::Binary(Operator::Divide, left, right) => {
-                // `a * head / kv_head` is read from the left, and only the last factor is divided.
+                // `a * head / kv_head` parses as `(a * head) / kv_head`, but only the last factor is divided.
                 let mut factors = Self::product(left)?;
                 let (Self::Axis(axis), Expression::Name(groups)) = (factors.pop()?, &**right) else { return None };
                 factors.push(Self::InGroup { axis, groups: groups.clone() });
@@ -59,7 +62,7 @@ impl Factor {
         }])
     }
 
-    /// All that are not sums themselves.
+    /// The factors that are not sums, including those nested inside sums.
     pub fn leaves(factors: &[Self]) -> Vec<&Self> {
         let mut leaves = Vec::new();
         for factor in factors {
@@ -91,7 +94,7 @@ impl Factor {
         }
     }
 
-    /// The extents of `factors`, where `extent` gives those of the leaves.
+    /// Attaches sizes to `factors`. `extent` gives the size of each leaf.
     pub(super) fn measure(
         factors: &[Self],
         extent: &impl Fn(&Self) -> Option<SizedFactor>,
@@ -110,7 +113,7 @@ impl Factor {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum SizedFactor {
     Axis(Axis),
-    /// The entries of `axis` in one of its equal groups.
+    /// The entries of `axis` that are in one of its equal groups. There are `size` of them.
     InGroup {
         axis: Axis,
         size: usize,
@@ -128,20 +131,22 @@ impl SizedFactor {
         }
     }
 
+    /// The size of a product of factors.
     pub fn product(factors: &[Self]) -> usize {
         factors.iter().map(Self::size).fold(1, usize::saturating_mul)
     }
 
+    /// The size of a sum of terms.
     pub fn total(terms: &[Vec<Self>]) -> usize {
         terms.iter().map(|term| Self::product(term)).fold(0, usize::saturating_add)
     }
 
-    /// The axis, if this is all of one.
+    /// The axis, if this factor is one entire axis.
     pub fn whole_axis(&self) -> Option<Axis> {
         if let Self::Axis(axis) = self { Some(*axis) } else { None }
     }
 
-    /// Whether it holds the entries of `axis` in one group.
+    /// Whether this factor is, or contains, one group of the axis `name`.
     pub fn is_in_group(&self, name: &str) -> bool {
         match self {
             Self::InGroup { axis, .. } => axis.name() == name,
@@ -150,7 +155,7 @@ impl SizedFactor {
         }
     }
 
-    /// Where in a product an axis first begins, and how far apart its entries are there.
+    /// The offset and the stride, in elements, of the first occurrence of the axis `name` in a product.
     pub fn locate(factors: &[Self], name: &str) -> Option<(usize, usize)> {
         factors.iter().enumerate().find_map(|(place, factor)| {
             let (start, stride) = match factor {
@@ -166,7 +171,7 @@ impl SizedFactor {
         })
     }
 
-    /// Each axis in it, at its whole size.
+    /// The axes in this factor, each with its full size even if the factor is only one group of it.
     pub fn axes(&self) -> Vec<Axis> {
         match self {
             Self::Axis(axis) | Self::InGroup { axis, .. } => vec![*axis],
@@ -175,7 +180,7 @@ impl SizedFactor {
         }
     }
 
-    /// A product as text, with `axis` for the text of each axis.
+    /// Formats a product, with `times` between its factors. `axis` formats each axis.
     pub fn spell(factors: &[Self], times: &str, axis: &impl Fn(Axis) -> String) -> String {
         let one = |factor: &Self| match factor {
             Self::Axis(whole) => axis(*whole),

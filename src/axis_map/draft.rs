@@ -1,4 +1,4 @@
-//! A first version of an axis map, for a person to complete.
+//! Drafts an axis map for a checkpoint, for a person to complete.
 
 use std::collections::BTreeMap;
 
@@ -10,26 +10,31 @@ use super::size_keys::{ModelPart, SizeKey, size_keys};
 use super::source::FORMAT;
 use crate::error::list;
 
-/// `text` as a TOML string, whose escapes include JSON's.
+/// Formats `text` as a TOML string. JSON's escapes are valid in TOML too.
 fn literal(text: &str) -> String {
     let escape = |c: char| if c.is_control() { format!("\\u{:04x}", c as u32) } else { c.into() };
     serde_json::Value::from(text).to_string().chars().map(escape).collect()
 }
 
+/// The part of the model that a tensor's name suggests, such as the vision tower.
 fn place_of(name: &[NameSegment]) -> ModelPart {
     ModelPart::of(name.iter().filter_map(|part| if let NameSegment::Text(text) = part { Some(*text) } else { None }))
 }
 
+/// The state of a draft while it is being written.
 struct MapDraft {
     keys: Vec<SizeKey>,
-    /// The line of each axis, after its name.
+    /// The axes that are declared so far: each name, and the TOML that follows it.
     axes: BTreeMap<String, String>,
 }
 
 impl Summary {
-    /// An axis map in TOML for these tensors. A dimension or a stack is named only where one of the config's sizes
-    /// fits it and nothing else does. Otherwise it is `"?"`, with the choices in a comment, and the map is refused
-    /// until that is replaced.
+    /// Drafts an axis map for these tensors, as TOML.
+    ///
+    /// A dimension or a stack of layers gets an axis name only if exactly one size in the config matches it. If it is
+    /// ambiguous, it becomes `"?"`, with the candidates in a comment. The map cannot be used until every `"?"` is
+    /// replaced. A dimension that matches nothing stays a number. See the example of
+    /// [`AxisMap`](crate::checkpoint::AxisMap).
     pub fn draft_map(&self) -> String {
         let folding = Folding::of(self.tensors.iter().map(|tensor| (tensor.name.as_str(), &tensor.shape[..])));
         let mut draft = MapDraft { keys: size_keys(&self.settings), axes: BTreeMap::new() };
@@ -45,14 +50,15 @@ impl Summary {
             .filter(|nearest| 2 * nearest.known >= nearest.tensors)
             .map_or(String::new(), |nearest| format!("# {nearest}.\n"));
         format!(
-            "# A draft, made from sizes and names alone. Check every name, and replace each \"?\". A number is never\n\
-             # resized. No fills are given, so growing an axis will change the outputs until you add them.\n\
-             {nearest}format = {FORMAT}\n\n[axes]\n{axes}\n[tensors]{tensors}"
+            "# A draft, made from sizes and names alone. Check every name, and replace each \"?\". A number is \
+             never\n# resized. No fills are given, so growing an axis will change the outputs until you add \
+             them.\n{nearest}format = {FORMAT}\n\n[axes]\n{axes}\n[tensors]{tensors}"
         )
     }
 }
 
 impl MapDraft {
+    /// Declares the axis for the size key at this index, and returns its name.
     fn declare(&mut self, key: usize) -> String {
         let SizeKey { key, axis, role, .. } = &self.keys[key];
         let mut fields = vec![format!("config = {}", literal(key))];
@@ -62,15 +68,16 @@ impl MapDraft {
         axis.clone()
     }
 
-    /// The keys that may be meant for something of this `size` in this `place`: those that suit it best.
+    /// The indices of the keys that have this `size` and that best match the part of the model `place`.
     fn matching(&self, size: usize, place: ModelPart, is_wanted: impl Fn(&SizeKey) -> bool) -> Vec<usize> {
-        let found = || (0..self.keys.len()).filter(|&key| self.keys[key].size == size && is_wanted(&self.keys[key]));
+        let candidates =
+            || (0..self.keys.len()).filter(|&key| self.keys[key].size == size && is_wanted(&self.keys[key]));
         let fit = |key: usize| place.fit(self.keys[key].place, &self.keys);
-        let best = found().filter_map(fit).max();
-        found().filter(|&key| best.is_some() && fit(key) == best).collect()
+        let best = candidates().filter_map(fit).max();
+        candidates().filter(|&key| best.is_some() && fit(key) == best).collect()
     }
 
-    /// Declares an axis for each stack, and gives their names.
+    /// Declares an axis for each stack, and returns their names.
     fn stacks(&mut self, stacks: &[Stack]) -> Vec<String> {
         let role_of = |stack: &Stack| {
             if stack.is_of_experts() { Some(Role::Expert) } else { (!stack.is_nested()).then_some(Role::Layer) }
@@ -81,7 +88,7 @@ impl MapDraft {
         let keys: Vec<Vec<usize>> = stacks.iter().map(keys_of).collect();
         let mut names = Vec::new();
         for (stack, candidates) in stacks.iter().zip(&keys) {
-            // Two stacks of one length need not share a key.
+            // Use a key only if no other stack matches it: two stacks of equal length may have separate keys.
             if let [only] = candidates[..]
                 && keys.iter().filter(|others| others.contains(&only)).count() == 1
             {
@@ -91,23 +98,23 @@ impl MapDraft {
             let role = role_of(stack);
             let taken = |name: &str| self.axes.contains_key(name) || self.keys.iter().any(|key| key.axis == name);
             let name = place_of(&stack.path).axis_name(role.map_or("index", Role::name), taken);
-            let doubt = match list(candidates.iter().map(|&key| &self.keys[key].key)) {
-                keys if keys.is_empty() => "no key of the config is known to state it; if none does, write `fixed = \"why\"` in place of `config`".into(),
+            let hint = match list(candidates.iter().map(|&key| &self.keys[key].key)) {
+                keys if keys.is_empty() => "no key of the config is known to state it; if none does, write `fixed = \
+                                            \"why\"` in place of `config`"
+                    .into(),
                 keys => format!("the key may be {keys}"),
             };
             let role = role.map_or(String::new(), |role| format!(", role = \"{role}\""));
-            self.axes.insert(
-                name.clone(),
-                format!("{{ config = \"?\"{role} }} # it has {} entries, and {doubt}", stack.len),
-            );
+            self.axes
+                .insert(name.clone(), format!("{{ config = \"?\"{role} }} # it has {} entries, and {hint}", stack.len));
             names.push(name);
         }
         names
     }
 
-    /// The line for the tensors that have this folded `name`.
+    /// The TOML line for the tensors whose folded name is `name`.
     fn tensor(&mut self, name: &[NameSegment], shapes: &[&[usize]], stacks: &[String]) -> String {
-        let (mut dims, mut doubts) = (Vec::<String>::new(), Vec::new());
+        let (mut dims, mut hints) = (Vec::<String>::new(), Vec::new());
         for (position, &size) in shapes[0].iter().enumerate() {
             let dimension =
                 match shapes.iter().all(|shape| shape.get(position) == Some(&size) && shape.len() == shapes[0].len()) {
@@ -121,23 +128,24 @@ impl MapDraft {
                     second
                 }
                 Ok(dimension) => dimension,
-                Err(doubt) => {
-                    doubts.push(doubt);
+                Err(hint) => {
+                    hints.push(hint);
                     "?".into()
                 }
             });
         }
-        doubts.dedup();
+        hints.dedup();
         let segment = |part: &NameSegment| match part {
             NameSegment::Text(text) => text.replace('{', "{{").replace('}', "}}"),
             NameSegment::Stack(stack) => format!("{{{}}}", stacks[*stack]),
         };
         let name = name.iter().map(segment).collect::<Vec<_>>().join(".");
-        let comment = if doubts.is_empty() { String::new() } else { format!(" # {}", doubts.join("; ")) };
+        let comment = if hints.is_empty() { String::new() } else { format!(" # {}", hints.join("; ")) };
         format!("\n{} = [{}]{comment}", literal(&name), list(dims.iter().map(|dim| literal(dim))))
     }
 
-    /// The axis or the number for a dimension of the tensor `name`, or what it may be.
+    /// The axis name or number for one dimension of the tensor `name`. If it is ambiguous, the error lists the
+    /// candidates.
     fn dimension(&mut self, size: usize, name: &[NameSegment]) -> Result<String, String> {
         let is_classifier = name
             .iter()
@@ -147,13 +155,13 @@ impl MapDraft {
         };
         let place = place_of(name);
         let suited = self.matching(size, place, is_dimension);
-        // A projection between two parts has a size of each.
+        // Fall back on keys of other parts, since a projection between two parts has a size from each.
         let elsewhere =
             (0..self.keys.len()).filter(|&key| self.keys[key].size == size && is_dimension(&self.keys[key]));
         let keys = if suited.is_empty() { elsewhere.collect() } else { suited.clone() };
         let products = self.products(size, place, keys.is_empty());
         let is_in_stack = name.iter().any(|part| matches!(part, NameSegment::Stack(_)));
-        // Layers hold no table of tokens or positions.
+        // A tensor inside a layer is unlikely to have a vocabulary, position or label axis.
         let is_plausible = |key: &SizeKey| key.is_size && !(is_in_stack && key.role.is_some_and(Role::is_table));
         match suited[..] {
             [] if keys.is_empty() && products.is_empty() => {
@@ -178,7 +186,7 @@ impl MapDraft {
         }
     }
 
-    /// The doubt that is due if `size` is a few rows more than a table of tokens or positions has entries.
+    /// The comment to write if `size` is only a few rows more than the number of tokens or positions.
     fn padded(&mut self, size: usize) -> Option<String> {
         let is_near = |key: &SizeKey| {
             matches!(key.role, Some(Role::Vocab | Role::Position))
@@ -190,7 +198,7 @@ impl MapDraft {
         Some(format!("{size} is {rows} + {axis} or {axis} + {rows}, or only equal to it"))
     }
 
-    /// The usual ways in which sizes are fused that would give `size`: a number, and the keys that it multiplies.
+    /// The common fused dimensions that would have this `size`. Each is a multiplier, and the keys that it multiplies.
     fn products(&self, size: usize, place: ModelPart, is_unexplained: bool) -> Vec<(usize, Vec<usize>)> {
         let with_role = |roles: &'static [Role]| {
             let suits = move |key: &SizeKey| {
@@ -202,7 +210,8 @@ impl MapDraft {
             .flat_map(|head| with_role(&[Role::HeadDim]).map(move |dim| vec![head, dim]));
         let multiples = |keys: Vec<usize>| {
             let one = keys.iter().map(|&key| self.keys[key].size).fold(1, usize::saturating_mul);
-            // An MLP is often four times the width, and then its own key says so.
+            // Try a multiplier of 4 only if nothing else matches: an MLP is often four times the width, but has its own
+            // key.
             let mut numbers = (if keys.len() == 1 { 2 } else { 1 })..=(if is_unexplained { 4 } else { 3 });
             numbers.find(|number| one.saturating_mul(*number) == size).map(|number| (number, keys))
         };

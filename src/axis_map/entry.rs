@@ -1,4 +1,4 @@
-//! Reading one entry of a map's tables.
+//! Helpers for deserializing the entries of an axis map.
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
@@ -6,6 +6,7 @@ use serde::{Deserialize, Deserializer};
 use crate::error::{Error, Result, err};
 use crate::store::text::Plain;
 
+/// Converts a TOML error to ours.
 pub(super) fn malformed(cause: toml::de::Error) -> Error {
     err!(Checkpoint, "{}", Plain(cause.message()))
 }
@@ -14,11 +15,11 @@ pub(super) fn read<T: DeserializeOwned>(value: toml::Value) -> Result<T> {
     value.try_into().map_err(malformed)
 }
 
-/// A text, or a list of them.
+/// A list of strings, which a map may also write as a single string.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(super) struct Texts(pub Vec<String>);
+pub(super) struct StringList(pub Vec<String>);
 
-impl<'de> Deserialize<'de> for Texts {
+impl<'de> Deserialize<'de> for StringList {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         match toml::Value::deserialize(deserializer)? {
             toml::Value::String(only) => Ok(Self(vec![only])),
@@ -29,6 +30,6 @@ impl<'de> Deserialize<'de> for Texts {
     }
 }
 
-pub(super) fn texts<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
-    Texts::deserialize(deserializer).map(|texts| texts.0)
+pub(super) fn string_list<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
+    StringList::deserialize(deserializer).map(|list| list.0)
 }

@@ -1,4 +1,6 @@
-//! Finding the stacks among tensors that no map describes, from their names and shapes.
+//! Guesses the stacks of layers and experts from tensor names and shapes, when no map describes them.
+//!
+//! *Folding* a name replaces its layer numbers with placeholders, so that the same tensor of every layer has one name.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,12 +10,13 @@ use super::pattern::layer_number;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum NameSegment<'a> {
     Text(&'a str),
-    /// A number that counts the entries of this one of [`Folding::stacks`].
+    /// A number that indexes a stack. This holds the stack's index in [`Folding::stacks`].
     Stack(usize),
 }
 
+/// A numbered sequence of modules, such as layers or experts.
 pub(super) struct Stack<'a> {
-    /// The segments before its number.
+    /// The name segments before the number.
     pub path: Vec<NameSegment<'a>>,
     pub len: usize,
 }
@@ -28,18 +31,19 @@ impl Stack<'_> {
     }
 }
 
+/// The stacks that were found, and the tensors' names in terms of them.
 pub(super) struct Folding<'a> {
-    /// The name of each tensor.
+    /// The folded name of each tensor.
     pub names: Vec<Vec<NameSegment<'a>>>,
     pub stacks: Vec<Stack<'a>>,
 }
 
-/// The rest of the name and the shape of each tensor under one number.
+/// The tensors of one layer: for each, the name segments after the layer's number, and the shape.
 type LayerTensors<'a> = BTreeSet<(Vec<NameSegment<'a>>, &'a [usize])>;
 
-/// The tensors that have a number after the same segments.
+/// A possible stack: the tensors whose names have a number after the same prefix.
 #[derive(Default)]
-struct Candidate<'a> {
+struct StackCandidate<'a> {
     members: Vec<usize>,
     entries: BTreeMap<usize, LayerTensors<'a>>,
 }
@@ -49,25 +53,25 @@ impl<'a> Folding<'a> {
         let (names, shapes): (Vec<Vec<NameSegment>>, Vec<_>) =
             tensors.map(|(name, shape)| (name.split('.').map(NameSegment::Text).collect(), shape)).unzip();
         let mut folding = Self { names, stacks: Vec::new() };
-        let mut open: Vec<usize> = (0..shapes.len()).collect();
-        // A name with more segments than this is no model's, and would only cost time.
+        let mut remaining: Vec<usize> = (0..shapes.len()).collect();
+        // No real model has more segments than this, and the limit bounds the time spent on a bad file.
         for depth in 0..32 {
-            open.retain(|&tensor| depth < folding.names[tensor].len());
-            let mut groups: BTreeMap<Vec<NameSegment>, Candidate> = BTreeMap::new();
-            for &tensor in &open {
+            remaining.retain(|&tensor| depth < folding.names[tensor].len());
+            let mut groups: BTreeMap<Vec<NameSegment>, StackCandidate> = BTreeMap::new();
+            for &tensor in &remaining {
                 let name = &folding.names[tensor];
                 let NameSegment::Text(text) = name[depth] else { continue };
                 let Some(number) = layer_number(text) else { continue };
-                let Candidate { members, entries } = groups.entry(name[..depth].to_vec()).or_default();
+                let StackCandidate { members, entries } = groups.entry(name[..depth].to_vec()).or_default();
                 members.push(tensor);
                 entries.entry(number).or_default().insert((name[depth + 1..].to_vec(), shapes[tensor]));
             }
-            for (path, Candidate { members, entries }) in groups {
+            for (path, StackCandidate { members, entries }) in groups {
                 let stack = Stack { path, len: entries.keys().max().map_or(0, |last| last.saturating_add(1)) };
                 if is_stack(&stack, &entries.values().collect::<Vec<_>>()) {
-                    members
-                        .into_iter()
-                        .for_each(|tensor| folding.names[tensor][depth] = NameSegment::Stack(folding.stacks.len()));
+                    for tensor in members {
+                        folding.names[tensor][depth] = NameSegment::Stack(folding.stacks.len());
+                    }
                     folding.stacks.push(stack);
                 }
             }
@@ -76,16 +80,18 @@ impl<'a> Folding<'a> {
     }
 }
 
-/// Numbers also tell apart the steps of a sequence, such as the two matrices of an MLP, and those are no stack.
+/// Whether numbered modules form a stack. The modules of an `nn.Sequential`, such as an MLP's two matrices, are
+/// numbered too, but are not one.
 fn is_stack(stack: &Stack, entries: &[&LayerTensors]) -> bool {
-    let is_named_so =
+    let has_stack_name =
         matches!(stack.path.last(), Some(NameSegment::Text("layers" | "layer" | "blocks" | "block" | "h")));
     match stack.is_nested() {
         _ if stack.is_of_experts() => true,
         true => entries.len() == stack.len && stack.len > 1 && entries.windows(2).all(|pair| pair[0] == pair[1]),
-        // Layers may be of several kinds, but they have something in common.
+        // Layers can be of several kinds, but some neighbours have a tensor in common.
         false => {
-            is_named_so || entries.windows(2).any(|pair| pair[0].intersection(pair[1]).any(|(rest, _)| rest.len() > 1))
+            has_stack_name
+                || entries.windows(2).any(|pair| pair[0].intersection(pair[1]).any(|(rest, _)| rest.len() > 1))
         }
     }
 }

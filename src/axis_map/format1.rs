@@ -1,4 +1,4 @@
-//! Translating a map in format 1 into format 2.
+//! Translates an axis map from format 1 to format 2.
 
 use std::collections::BTreeMap;
 
@@ -30,7 +30,7 @@ const AXIS_KEYS: [&str; 13] = [
     "fixed",
 ];
 
-/// A release that knows only format 1 would refuse the other keys, so they are refused here too.
+/// Rejects keys that format 1 does not have, so that a format 1 map also works in releases that know only that format.
 fn check_keys(table: &Table, known: &[&str]) -> Result<()> {
     match table.keys().find(|key| !known.contains(&key.as_str())) {
         Some(key) => {
@@ -40,7 +40,7 @@ fn check_keys(table: &Table, known: &[&str]) -> Result<()> {
     }
 }
 
-/// `table` in format 2. Its axes replace inherited ones whole, which the caller sees to.
+/// Converts `table` to format 2. In format 1, an axis replaces an inherited one entirely; the caller handles that.
 pub(super) fn translate(mut table: Table) -> Result<Table> {
     check_keys(&table, &TOP_KEYS)?;
     let mut settings = Table::new();
@@ -62,12 +62,13 @@ pub(super) fn translate(mut table: Table) -> Result<Table> {
     Ok(table)
 }
 
-/// A number or a name as format 2 spells it. Format 1 has no keywords.
+/// Rewrites a number or a name for format 2. Format 1 has no keywords, so a name such as `in` gains backticks.
 fn term(text: &str) -> Option<String> {
     let text = text.trim();
     text.parse::<usize>().map(|number| number.to_string()).ok().or_else(|| is_name(text).then(|| spelled(text)))
 }
 
+/// Converts one axis in place, and moves its `lists` into `settings`.
 fn translate_axis(name: &str, axis: &mut Table, settings: &mut Table) -> Result<()> {
     #[derive(Deserialize)]
     struct Format1AxisFields {
@@ -84,15 +85,16 @@ fn translate_axis(name: &str, axis: &mut Table, settings: &mut Table) -> Result<
     for key in ["default", "reserved"] {
         let Some(Value::String(text)) = axis.get_mut(key) else { continue };
         let formula = match text.find(['+', '-', '*', '/']) {
-            Some(at) => {
-                term(&text[..at]).zip(term(&text[at + 1..])).map(|(a, b)| format!("{a} {} {b}", &text[at..=at]))
-            }
+            Some(operator) => term(&text[..operator])
+                .zip(term(&text[operator + 1..]))
+                .map(|(a, b)| format!("{a} {} {b}", &text[operator..=operator])),
             None => term(text),
         };
         ensure!(
             formula.is_some(),
             Checkpoint,
-            "{} is not a number, a name, or one operation on two such as `4 * embed`; longer formulas need `format = 2`",
+            "{} is not a number, a name, or one operation on two such as `4 * embed`; longer formulas need `format = \
+             2`",
             quoted(&text)
         );
         *text = formula.unwrap_or_default();
@@ -109,7 +111,7 @@ fn translate_axis(name: &str, axis: &mut Table, settings: &mut Table) -> Result<
             let items = pattern.iter().map(|item| format!("'{}'", item.replace('\\', "\\\\").replace('\'', "\\'")));
             list.insert("default".into(), format!("[{}][i % {}]", crate::error::list(items), pattern.len()).into());
         }
-        // A list is beside its axis's key, unless only the top level has it.
+        // A list is in the same config object as its axis's key, unless only the top level has it.
         let beside = scope.key(&key);
         if beside != key && !key.contains('.') {
             let only_on_top = format!("{} and not {}", spelled(&key), spelled(&beside));

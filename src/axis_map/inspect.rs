@@ -1,4 +1,4 @@
-//! Describing a checkpoint from its headers.
+//! Describes a checkpoint from its headers, without reading any weights.
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
@@ -17,24 +17,25 @@ use crate::store::header::TensorHeader;
 use crate::store::text::Plain;
 use crate::tree::human_bytes;
 
-/// A stored tensor.
+/// The description of one stored tensor, in a [`Summary`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct TensorSummary {
-    /// Its name.
+    /// The tensor's name.
     pub name: String,
-    /// The element type as safetensors spells it, such as `BF16`.
+    /// The dtype as safetensors spells it, such as `BF16`.
     pub dtype: String,
     /// The size of each dimension.
     pub shape: Vec<usize>,
-    /// For each dimension its named axes, slowest first: none if it has no name, several if it is fused.
-    /// Axes that share a dimension as the terms of a sum are not listed.
+    /// The named axes of each dimension, in row-major order. The list is empty if the dimension has no name, and has
+    /// several axes if it is fused, as in `head * head_dim`. Axes that are concatenated in one dimension are not
+    /// listed.
     pub axes: Vec<Vec<Axis>>,
-    /// The size of its data.
+    /// The size of the tensor's data, in bytes.
     pub bytes: u64,
-    /// The name with placeholders in place of the numbers of layers.
+    /// The name with placeholders instead of layer numbers.
     pub(crate) folded: String,
-    /// The factors of each dimension, with those that have no name and those that are sums.
+    /// The factors of each dimension, including unnamed ones and sums.
     pub(crate) dims: Vec<Vec<SizedFactor>>,
 }
 
@@ -51,7 +52,7 @@ impl TensorSummary {
         Self { name, dtype, shape, axes, bytes: entry.bytes().unwrap_or(0), folded, dims }
     }
 
-    /// The element type and the dimensions: `f32[embed=768, head*head_dim=768]`.
+    /// The dtype and the dimensions as text: `f32[embed=768, head*head_dim=768]`.
     pub(crate) fn ty(&self) -> String {
         let dimension = |factors: &Vec<SizedFactor>| match factors.iter().all(|factor| factor.axes().is_empty()) {
             true => SizedFactor::product(factors).to_string(),
@@ -67,30 +68,32 @@ impl TensorSummary {
     }
 }
 
-/// What [`inspect`] found. It prints as a tree of the tensors, with layers and experts folded.
+/// The description of a checkpoint that [`inspect`] returns. It prints as a tree of the tensors, in which repeated
+/// layers and experts are shown once.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Summary {
     /// The config's `model_type`.
     pub model_type: Option<String>,
-    /// Where the names of the axes come from, in words.
+    /// A description of where the axis names come from, such as `an axis map (llama)`.
     pub named_by: String,
-    /// The axes, with their usable sizes.
+    /// The axes. Their sizes do not count reserved entries, such as RoBERTa's first two positions.
     pub axes: Vec<Axis>,
-    /// The tensors, in the headers' order.
+    /// The tensors, in the order of the files' headers.
     pub tensors: Vec<TensorSummary>,
-    /// The safetensors files.
+    /// The names of the weight files.
     pub files: Vec<String>,
-    /// The config, from which a map is drafted.
+    /// The config, which [`draft_map`](Self::draft_map) needs.
     pub(super) settings: ModelConfig,
-    misfit: Option<String>,
+    /// Why the built-in map for the model type was not used, if it was not.
+    map_mismatch: Option<String>,
     roles: HashMap<&'static str, Role>,
 }
 
-/// Describes a file of weights or a model folder. Only the headers and the config are read.
+/// Describes a weights file or a model folder. Only the headers and the config are read.
 ///
-/// The axes are named by `map` if there is one, and otherwise by the checkpoint itself or by the
-/// built-in map for its `model_type`.
+/// A checkpoint from [`save`](crate::checkpoint::save) names its own axes. For any other, the names come from `map` if
+/// it is given, and otherwise from the built-in map for the config's `model_type`.
 ///
 /// ```
 /// use axtree::prelude::*;
@@ -101,6 +104,12 @@ pub struct Summary {
 /// assert_eq!(checkpoint::inspect(path, None)?.axes, [Axis::new("vocab", 4)]);
 /// # Ok::<(), axtree::Error>(())
 /// ```
+///
+/// # Errors
+///
+/// - [`Io`](crate::ErrorKind::Io) if a file cannot be read.
+/// - [`Checkpoint`](crate::ErrorKind::Checkpoint) if a header or the config is damaged, or if the tensors' shapes
+///   disagree with the config or the map.
 pub fn inspect(source: impl AsRef<Path>, map: Option<&AxisMap>) -> Result<Summary> {
     let model = Model::open(source.as_ref(), map)?;
     let axes = model.axes();
@@ -117,10 +126,11 @@ pub fn inspect(source: impl AsRef<Path>, map: Option<&AxisMap>) -> Result<Summar
         tensors: summaries(&model),
         files: model.weights.shards.iter().map(|shard| shard.name.clone()).collect(),
         settings: model.settings,
-        misfit: model.misfit,
+        map_mismatch: model.map_mismatch,
     })
 }
 
+/// Describes every tensor of `model`, including those that no rule names.
 pub(crate) fn summaries(model: &Model) -> Vec<TensorSummary> {
     let named: HashMap<&str, &Tensor> = model.tensors.iter().map(|tensor| (tensor.name(), tensor)).collect();
     let summary = |entry: &TensorHeader| TensorSummary::new(entry, named.get(entry.name.as_str()).copied());
@@ -128,15 +138,16 @@ pub(crate) fn summaries(model: &Model) -> Vec<TensorSummary> {
 }
 
 impl Summary {
-    /// What an axis is for, such as `layer` for `vision.layer`, if that is known. `docs/axis-maps.md` lists the roles.
+    /// The role of an axis, if it is known: `layer` for `vision.layer`, for example. `docs/axis-maps.md` lists the
+    /// roles.
     #[doc(hidden)]
     pub fn role(&self, axis: &str) -> Option<&str> {
         self.roles.get(axis).map(|role| role.name())
     }
 
-    /// The tensors that differ only in their layers and experts, under one name each, with their number. Where no
-    /// map says which segments count those, the names and shapes do.
-    fn folded(&self) -> Vec<(String, &TensorSummary, usize)> {
+    /// Groups the tensors that differ only in their layer and expert numbers. Returns each group's name, its first
+    /// tensor and its size, sorted by name. Without a map, the stacks are guessed from the names and shapes.
+    fn folded<'a>(&'a self) -> Vec<(String, &'a TensorSummary, usize)> {
         let (unnamed, named): (Vec<_>, Vec<_>) = self.tensors.iter().partition(|tensor| tensor.folded == tensor.name);
         let folding = Folding::of(unnamed.iter().map(|tensor| (tensor.name.as_str(), &tensor.shape[..])));
         let segment = |part: &NameSegment<'_>| match *part {
@@ -152,29 +163,35 @@ impl Summary {
         {
             groups.entry((name, tensor.ty())).or_default().push(tensor);
         }
-        let name = |folded, first: &TensorSummary, count| if count > 1 { folded } else { first.folded.clone() };
-        let mut rows: Vec<_> =
-            groups.into_iter().map(|(key, all)| (name(key.0, all[0], all.len()), all[0], all.len())).collect();
-        rows.sort_by_cached_key(|row| {
-            (row.0.split('.').map(|part| (layer_number(part), part.to_owned())).collect::<Vec<_>>(), row.1.name.clone())
+        let to_row = |((folded, _), members): ((String, String), Vec<&'a TensorSummary>)| {
+            let name = if members.len() > 1 { folded } else { members[0].folded.clone() };
+            (name, members[0], members.len())
+        };
+        let mut rows: Vec<_> = groups.into_iter().map(to_row).collect();
+        // Numeric segments sort as numbers, so that layer 10 comes after layer 9.
+        rows.sort_by_cached_key(|(name, first, _)| {
+            let segments: Vec<_> = name.split('.').map(|part| (layer_number(part), part.to_owned())).collect();
+            (segments, first.name.clone())
         });
         rows
     }
 
-    /// The label, the type and the size for each line of the tree.
+    /// The three columns of each line of the printed tree: the indented name, the dtype and shape, and the size.
     fn lines(&self) -> Vec<[String; 3]> {
         let rows = self.folded();
-        let paths: Vec<Vec<&str>> = rows.iter().map(|row| row.0.split('.').collect()).collect();
+        let paths: Vec<Vec<&str>> = rows.iter().map(|(name, ..)| name.split('.').collect()).collect();
+        // The number of leading segments that two names share. The last segment of a name never counts.
         let shared =
             |a: &[&str], b: &[&str]| a.iter().zip(b).take_while(|(a, b)| a == b).count().min(a.len().min(b.len()) - 1);
-        // The lengths of the open branches' paths.
+        // `open` holds the depth, in segments, of each branch that encloses the current line.
         let (mut lines, mut open) = (Vec::new(), Vec::<usize>::new());
         let with_next: Vec<usize> = paths.windows(2).map(|pair| shared(&pair[0], &pair[1])).collect();
-        for (at, (path, (_, tensor, count))) in paths.iter().zip(&rows).enumerate() {
-            let common = at.checked_sub(1).map_or(0, |before| with_next[before]);
+        for (row, (path, (_, tensor, count))) in paths.iter().zip(&rows).enumerate() {
+            let common = row.checked_sub(1).map_or(0, |before| with_next[before]);
             open.retain(|&depth| depth <= common);
+            // The depths at which the following rows branch off this one's path, deepest first. Each gets its own line.
             let mut forks = Vec::new();
-            for &depth in with_next[at..].iter().take_while(|&&depth| depth > common) {
+            for &depth in with_next[row..].iter().take_while(|&&depth| depth > common) {
                 forks.extend(forks.last().is_none_or(|&last| depth < last).then_some(depth));
             }
             for depth in forks.into_iter().rev().chain([path.len()]) {
@@ -213,9 +230,9 @@ impl fmt::Display for Summary {
             true => writeln!(f, "no axes are named")?,
             false => writeln!(f, "axes, named by {}: {}", self.named_by, axes.join("\n  "))?,
         }
-        self.misfit.iter().try_for_each(|misfit| writeln!(f, "{}", Plain(misfit)))?;
+        self.map_mismatch.iter().try_for_each(|map_mismatch| writeln!(f, "{}", Plain(map_mismatch)))?;
         let lines = self.lines();
-        // One very long name must not push all the others' columns off the screen.
+        // Cap the width, so that one very long name does not push the other columns off the screen.
         let width = |column: usize| lines.iter().map(|line| line[column].chars().count()).max().unwrap_or(0).min(64);
         let (first, second) = (width(0), width(1));
         lines.iter().try_for_each(|[label, ty, size]| {

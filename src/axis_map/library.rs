@@ -1,4 +1,4 @@
-//! The maps that are found by name: those built in, and those in the folder that `AXTREE_MAPS` names.
+//! Finds axis maps by name: the built-in ones, and those in the folder that `AXTREE_MAPS` points to.
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
@@ -9,11 +9,14 @@ use crate::store::json::read_text;
 use crate::store::text::{quoted, some};
 use crate::store::weights::{names_in, stays_inside};
 
-/// The text of each file in `shipped/`, under its name. None is parsed until it is needed.
+/// The name and text of each file in `shipped/`. A map is only parsed when it is needed.
 const SHIPPED: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/shipped.rs"));
 
-/// The model types that had a map in the first release. Programs rely on what is done for the others without one:
-/// their vocabulary goes by its size, and their tensors load by the order of their dimensions.
+/// The model types that had a map in the first release.
+///
+/// Programs written for that release rely on how the other types work without a map: their vocabulary is recognized by
+/// its size, and their tensors load by the order of their dimensions. So for those, a map that does not fit is dropped
+/// instead of causing an error.
 pub(super) const FIRST_RELEASE: [&str; 12] = [
     "bert",
     "distilbert",
@@ -37,16 +40,16 @@ pub(super) fn built_in(name: &str) -> Option<Cow<'static, str>> {
     SHIPPED.iter().find(|(shipped, _)| *shipped == name).map(|(_, text)| Cow::Borrowed(*text))
 }
 
-/// The text of the map called `name`. The user's wins over a built-in one.
+/// The text of the map called `name`. A user's map takes precedence over a built-in one.
 pub(super) fn text(name: &str) -> Result<Option<Cow<'static, str>>> {
     let Some(folder) = user_folder() else { return Ok(built_in(name)) };
     folder.read_dir().map_err(|cause| Error::io("read", &folder, cause).context("AXTREE_MAPS"))?;
-    // The name may come from a config.
+    // The name may come from an untrusted config, so it must not lead outside the folder.
     let file = Some(folder.join(format!("{name}.toml"))).filter(|file| stays_inside(name) && file.is_file());
     Ok(file.map(|file| read_text(&file)).transpose()?.map(Cow::Owned).or_else(|| built_in(name)))
 }
 
-/// The names of all maps, sorted, but for the fragments that only serve other maps.
+/// The sorted names of all maps, except the fragments that exist only to be extended.
 pub(super) fn model_types() -> Result<Vec<String>> {
     let files = user_folder().map(|folder| names_in(&folder)).transpose()?.unwrap_or_default().0;
     let names = files.iter().filter_map(|file| file.strip_suffix(".toml")).chain(SHIPPED.iter().map(|(name, _)| *name));
@@ -54,7 +57,7 @@ pub(super) fn model_types() -> Result<Vec<String>> {
     Ok(names.into_iter().map(String::from).collect())
 }
 
-/// The error for a name that no map has.
+/// The error for an unknown map name. It suggests similar names.
 pub(super) fn unknown(name: &str) -> Error {
     let (known, wanted) = (model_types().unwrap_or_default(), name.to_lowercase());
     let shared = |other: &String| other.bytes().zip(wanted.bytes()).take_while(|(a, b)| a == b).count();

@@ -1,4 +1,4 @@
-//! Axis maps: data that names the dimensions of a published model's tensors.
+//! The public type for axis maps.
 
 use std::path::Path;
 use std::str::FromStr;
@@ -13,19 +13,36 @@ use crate::folder::config::ModelConfig;
 use crate::store::json::read_text;
 use crate::store::text::{quoted, shown};
 
-/// The names of a model family's axes, and where they stand in its tensors and its config.
+/// An axis map: names the dimensions of a model family's tensors, and the config fields that hold their sizes.
 ///
-/// Maps for most of transformers' families are built in, and are chosen by the config's `model_type`.
-/// `docs/axis-maps.md` describes the format.
+/// Maps for most of transformers' model types are built in, and are chosen by the config's `model_type`. To make your
+/// own, parse a string or [read](Self::read) a file. `docs/axis-maps.md` describes the format.
 ///
 /// ```
-/// let map: axtree::checkpoint::AxisMap = r#"
+/// use axtree::checkpoint::{AxisMap, inspect};
+/// use axtree::prelude::*;
+///
+/// # let folder = tempfile::tempdir()?;
+/// # let model = folder.path();
+/// # let header = r#"{"table.weight":{"dtype":"F32","shape":[3,2],"data_offsets":[0,24]}}"#;
+/// # let bytes = [&(header.len() as u64).to_le_bytes(), header.as_bytes(), &[0; 24]].concat();
+/// # std::fs::write(model.join("model.safetensors"), bytes)?;
+/// # std::fs::write(model.join("config.json"), r#"{"vocab_size": 3, "hidden_size": 2}"#)?;
+/// // `model` has the tensor `table.weight` of shape [3, 2], and the config {"vocab_size": 3, "hidden_size": 2}.
+/// let map: AxisMap = r#"
 ///     format = 2
-///     axes = { vocab = { config = "vocab_size" }, embed = {} }
+///     axes = { vocab = { config = "vocab_size" }, embed = { config = "hidden_size" } }
 ///     tensors = { "table.weight" = ["vocab", "embed"] }
 /// "#
 /// .parse()?;
-/// # Ok::<(), axtree::Error>(())
+/// assert_eq!(inspect(model, Some(&map))?.axes, [Axis::new("vocab", 3), Axis::new("embed", 2)]);
+///
+/// // Here each size matches only one config field, so a draft finds the same names.
+/// assert!(inspect(model, None)?.draft_map().contains(r#""table.weight" = ["vocab", "embed"]"#));
+///
+/// assert!(AxisMap::model_types()?.contains(&"llama".into()));
+/// assert!(AxisMap::builtin("llama").is_ok() && AxisMap::builtin("lama").is_err());
+/// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Clone, Debug, Default)]
 pub struct AxisMap {
@@ -35,19 +52,34 @@ pub struct AxisMap {
 
 impl AxisMap {
     /// Reads a map from a TOML file.
+    ///
+    /// # Errors
+    ///
+    /// - [`Io`](crate::ErrorKind::Io) if the file cannot be read.
+    /// - [`Checkpoint`](crate::ErrorKind::Checkpoint) if it is not valid TOML, has a newer `format`, extends an unknown
+    ///   map, or has a mistake such as an undeclared axis.
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         Self::parse(&shown(path), &read_text(path)?).map_err(|error| error.context(shown(path)))
     }
 
-    /// The built-in map for a `model_type`, such as `gpt2` or `llama`. If the variable `AXTREE_MAPS` names a folder,
-    /// a file such as `llama.toml` there takes its place.
+    /// The built-in map for a `model_type`, such as `gpt2` or `llama`. See the example of [`AxisMap`].
+    ///
+    /// If the environment variable `AXTREE_MAPS` points to a folder, a file such as `llama.toml` in it takes
+    /// precedence.
+    ///
+    /// # Errors
+    ///
+    /// - [`Checkpoint`](crate::ErrorKind::Checkpoint) if there is no map for `model_type`, or if the one in
+    ///   `AXTREE_MAPS` has a mistake.
+    /// - [`Io`](crate::ErrorKind::Io) if the folder in `AXTREE_MAPS` cannot be read.
     pub fn builtin(model_type: &str) -> Result<Self> {
         let map = Self::named(model_type)?.ok_or_else(|| library::unknown(model_type))?;
         map.checked().map_err(|error| error.context(format_args!("the axis map {}", quoted(model_type))))
     }
 
-    /// As [`builtin`](Self::builtin), with the checks left to [`rules`](Self::rules).
+    /// As [`builtin`](Self::builtin), but returns `None` for an unknown type, and leaves the checks to
+    /// [`rules`](Self::rules).
     pub(super) fn named(model_type: &str) -> Result<Option<Self>> {
         let mut sections = Sections::default();
         Ok(sections.add_named(model_type)?.then(|| Self { name: model_type.into(), sections: sections.list }))
@@ -59,11 +91,12 @@ impl AxisMap {
         Self { name: name.into(), sections: sections.list }.checked()
     }
 
+    /// Checks the map without a model, so that mistakes are reported when it is read.
     fn checked(self) -> Result<Self> {
         let config = ModelConfig::default();
-        // Variants may exclude each other, so together they need only be well-formed.
+        // Variants can exclude each other, so with all of them applied the map only has to parse.
         resolve(&self.name, &self.sections, &config, Variants::All)?;
-        resolve(&self.name, &self.sections, &config, Variants::ThatHold)?.iter().try_for_each(check)?;
+        resolve(&self.name, &self.sections, &config, Variants::Matching)?.iter().try_for_each(check)?;
         Ok(self)
     }
 
@@ -72,9 +105,10 @@ impl AxisMap {
         self.rules(config).is_ok_and(|rules| rules.is_some_and(|rules| rules.axis(name).is_some()))
     }
 
-    /// What the map says of a model with this config, or `None` if its language model is of a type that has no map.
+    /// Resolves and checks the map for a model with this config. Returns `None` if the model's language component has a
+    /// type with no map.
     pub(super) fn rules(&self, config: &ModelConfig) -> Result<Option<Rules>> {
-        let rules = resolve(&self.name, &self.sections, config, Variants::ThatHold);
+        let rules = resolve(&self.name, &self.sections, config, Variants::Matching);
         let rules = rules.and_then(|rules| rules.iter().try_for_each(check).map(|()| rules));
         rules.map_err(|error| error.context(format_args!("the axis map ({})", self.name)))
     }

@@ -1,7 +1,7 @@
-//! The format of axis maps, the maps that are built in, and naming a checkpoint's dimensions by them.
+//! Axis maps: their format, the built-in maps, and using them to name a checkpoint's dimensions.
 //!
-//! A map's text becomes sections (`source`), those become the rules for one config (`resolve`), and the rules name
-//! the tensors of a `model`.
+//! `source` parses a map's text into sections. `resolve` merges the sections into the rules for one config. `model`
+//! applies those rules to a checkpoint's tensors.
 
 mod axis_rule;
 mod check;

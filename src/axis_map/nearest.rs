@@ -1,4 +1,4 @@
-//! The built-in map that is the best start for a model that has none.
+//! Finds the built-in map that is the best starting point for a model that has none.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -9,10 +9,12 @@ use super::pattern::layer_number;
 use crate::folder::config::{ConfigScope, ModelConfig};
 use crate::store::text::Plain;
 
+/// The best match. It prints as advice for the user.
 pub(super) struct Nearest {
     pub model_type: String,
-    /// How many of the tensors it has a rule for.
+    /// How many of the checkpoint's tensors the map has a rule for.
     pub known: usize,
+    /// How many tensors the checkpoint has.
     pub tensors: usize,
 }
 
@@ -21,16 +23,16 @@ impl fmt::Display for Nearest {
         let (name, Self { known, tensors, .. }) = (Plain(&self.model_type), self);
         write!(
             f,
-            "The nearest built-in map is `{name}`, which knows {known} of the {tensors} tensors; a map that begins with \
-             `format = 2` and `extends = \"{name}\"` need list only what differs"
+            "The nearest built-in map is `{name}`, which knows {known} of the {tensors} tensors; a map that begins \
+             with `format = 2` and `extends = \"{name}\"` need list only what differs"
         )
     }
 }
 
-/// The map that knows most of the `tensors`, each of which is a name and a rank. Among equals it is the one whose
-/// keys the config has, then the one whose name is most like the model's type, then the simplest.
+/// The map that matches the most `tensors`, each given as a name and a rank. Ties go to the map with the most keys in
+/// the config, then to the one whose name is most like the model's type, and then to the simplest.
 pub(super) fn nearest<'a>(tensors: impl Iterator<Item = (&'a str, usize)>, config: &ModelConfig) -> Option<Nearest> {
-    // One tensor stands for all that differ from it only in their numbers.
+    // Tensors that differ only in their layer numbers are tested once, and counted.
     let mut groups = HashMap::new();
     for (name, rank) in tensors {
         let key: Vec<_> = name.split('.').map(|part| layer_number(part).is_none().then_some(part)).collect();

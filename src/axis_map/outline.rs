@@ -1,4 +1,4 @@
-//! What a map can do, in short: for `axtree models`.
+//! A summary of which axes a map can resize, for `axtree models`.
 
 use std::fmt;
 
@@ -12,19 +12,19 @@ use crate::error::{Result, list};
 use crate::folder::config::ModelConfig;
 use crate::store::text::{Plain, quoted};
 
-/// What comes of growing one axis alone, with the map's own fills.
+/// The effect of growing one axis by itself, with the map's default fills.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Growth {
-    /// The outputs for old inputs stay as they were.
+    /// The outputs for the old inputs are unchanged.
     KeepsOutputs,
     /// The outputs change, and a warning says so.
     ChangesOutputs,
-    /// The config can state the new size only if another axis changes with it.
+    /// The config can only describe the new size if another axis changes too.
     NeedsAnotherAxis,
     /// The axis cannot be resized.
     Refused,
-    /// The outputs stay at whole multiples of the old size. At other sizes a warning says that they change.
+    /// The outputs are unchanged at whole multiples of the old size. Other sizes change them, with a warning.
     KeepsOutputsAtMultiples,
 }
 
@@ -44,34 +44,36 @@ impl fmt::Display for Growth {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct AxisOutline {
-    /// Its name.
+    /// The name of the axis.
     pub name: String,
-    /// What it is for, such as `layer`, if the map says.
+    /// The axis's role, such as `layer`, if it has one.
     pub role: Option<String>,
-    /// What comes of growing it.
+    /// The effect of growing the axis.
     pub growth: Growth,
-    /// Why that is so, if the map says.
+    /// The reason for that effect, if there is one to give.
     pub reason: Option<String>,
 }
 
-/// What an [`AxisMap`] says of a model whose config has the usual values. It prints as the command shows it.
+/// A summary of an [`AxisMap`] for a model with a default config. It prints as the text that the command shows.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Outline {
-    /// The axes, but for those that only follow others.
+    /// The axes, except those that only change together with others.
     pub axes: Vec<AxisOutline>,
     norms: Vec<String>,
-    /// The tensors that write the residual stream.
+    /// The tensors that write to the residual stream.
     writers: Vec<String>,
 }
 
 impl AxisMap {
-    /// The model types that [`builtin`](Self::builtin) has a map for, sorted.
+    /// The sorted model types that [`builtin`](Self::builtin) has a map for. See the example of [`AxisMap`].
+    ///
+    /// This fails only if `AXTREE_MAPS` points to a folder that cannot be read.
     pub fn model_types() -> Result<Vec<String>> {
         library::model_types()
     }
 
-    /// The axes that the map can resize, and how well.
+    /// The axes that the map can resize, and the effect of growing each.
     #[doc(hidden)]
     pub fn outline(&self) -> Result<Outline> {
         let rules = self.rules(&ModelConfig::default())?.unwrap_or_default();
@@ -85,11 +87,12 @@ impl AxisMap {
     }
 }
 
+/// Whether any tensor of the map has `axis`.
 fn is_stored(rules: &Rules, axis: &str) -> bool {
     rules.tensors().flat_map(|rule| rule.with_cases()).any(|rule| rule.has(axis))
 }
 
-/// Whether the config has no way to state an axis's size but through the sizes of others.
+/// Whether an axis's size is always computed from other sizes, so that the config cannot set it directly.
 fn is_derived(rules: &Rules, name: &str, rule: &AxisRule) -> bool {
     let is_written = rules.settings.iter().any(|setting| match &setting.kind {
         SettingKind::Set { axis, .. } => axis == name,
@@ -99,7 +102,7 @@ fn is_derived(rules: &Rules, name: &str, rule: &AxisRule) -> bool {
     rule.config.is_empty() && rule.default.is_some() && !is_written
 }
 
-/// Why only whole multiples of a width keep the outputs, if that is so.
+/// The reason why only whole multiples of a width keep the outputs, or `None` if any size does.
 fn why_repeats<'a>(rules: &'a Rules, width: &'a AxisRule) -> Option<&'a str> {
     let is_on_width = |norm: &&Norm| {
         let weight = rules.rule(&format!("{}.weight", norm.name));
@@ -108,6 +111,7 @@ fn why_repeats<'a>(rules: &'a Rules, width: &'a AxisRule) -> Option<&'a str> {
     width.repeats.as_deref().or_else(|| rules.norms.iter().filter(is_on_width).find_map(Norm::why_repeats))
 }
 
+/// Summarizes one axis, or returns `None` if it is not one that users resize directly.
 fn axis_outline(rules: &Rules, name: &str, rule: &AxisRule) -> Option<AxisOutline> {
     let follows = rule.same_as.is_some() || rules.axes.iter().any(|(_, other)| other.groups.as_deref() == Some(name));
     let is_incidental = rule.role.is_none() && rule.config.is_empty() && rule.fixed.is_some();
@@ -119,7 +123,7 @@ fn axis_outline(rules: &Rules, name: &str, rule: &AxisRule) -> Option<AxisOutlin
         let default =
             other_rule.default.as_ref().filter(|_| is_derived(rules, other, other_rule) && is_stored(rules, other))?;
         let is_term = default.names().into_iter().any(|term| default.namespace.axis(term) == name);
-        // The heads follow a width by themselves.
+        // Growing a width adds heads automatically, so the width does not need another axis.
         let follows = rules.fills_width(other).is_some_and(|(width, _)| width == name);
         (is_term && !follows).then(|| format!("the config takes {} to be {default}", quoted(other)))
     });

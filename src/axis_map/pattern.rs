@@ -6,7 +6,7 @@ use crate::error::{Result, ensure};
 use crate::store::text::quoted;
 use crate::tree::Path;
 
-/// A name in which whole segments may stand for a layer's number. Literal braces are doubled.
+/// A tensor name in which whole segments can be placeholders for a layer number. In text, literal braces are doubled.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Pattern(Vec<PatternSegment>);
 
@@ -16,13 +16,13 @@ enum PatternSegment {
     Layer(String),
 }
 
-/// The number that a segment of a name spells, in the one way that it is written back.
+/// Parses a name segment as a layer number. Only the canonical spelling counts, so `01` and `+1` do not.
 pub(crate) fn layer_number(segment: &str) -> Option<usize> {
     let canonical = segment.bytes().all(|byte| byte.is_ascii_digit()) && (segment == "0" || !segment.starts_with('0'));
     segment.parse().ok().filter(|_| canonical)
 }
 
-/// Whether a name has a number among its segments.
+/// Whether any segment of a name is a number.
 pub(crate) fn is_in_layer(name: &str) -> bool {
     name.split('.').any(|segment| layer_number(segment).is_some())
 }
@@ -46,15 +46,15 @@ impl Pattern {
         text.split('.').map(segment).collect::<Result<_>>().map(Self)
     }
 
-    /// The pattern of one name alone.
+    /// The pattern that matches exactly `name`, with no placeholders.
     pub fn literal(name: &str) -> Self {
         Self(name.split('.').map(|part| PatternSegment::Text(part.into())).collect())
     }
 
-    /// The pattern of a node of a tree, with a placeholder for each stack that it lies in.
+    /// The pattern for a pytree path, with a placeholder for each stack that the path passes through.
     pub fn of_path(path: &Path) -> Result<Self> {
         let axes: Vec<_> = path.stack_axes().collect();
-        // Two spellings that differ in every layer's number, and nowhere else.
+        // Format the path with all layer numbers 0, and with all 1. The segments that differ are the placeholders.
         let [zeros, ones] = [0, 1].map(|number| path.with_layers(&vec![number; axes.len()]));
         let mut axes = axes.iter().map(|axis| axis.name());
         let segment = |(zero, one): (&str, &str)| match if zero == one { None } else { axes.next() } {
@@ -71,7 +71,7 @@ impl Pattern {
         zeros.split('.').zip(ones.split('.')).map(segment).collect::<Result<_>>().map(Self)
     }
 
-    /// The pattern with other names for the axes of its placeholders.
+    /// Applies `rename` to the axis of each placeholder.
     pub fn renamed(mut self, rename: impl Fn(&mut String)) -> Self {
         for segment in &mut self.0 {
             if let PatternSegment::Layer(axis) = segment {
@@ -81,25 +81,26 @@ impl Pattern {
         self
     }
 
-    /// The axes of the placeholders, from the left.
+    /// The axes of the placeholders, from left to right.
     pub fn stack_axes(&self) -> impl Iterator<Item = &str> {
         self.0
             .iter()
             .filter_map(|segment| if let PatternSegment::Layer(axis) = segment { Some(axis.as_str()) } else { None })
     }
 
-    /// How many segments come after each placeholder.
+    /// For each placeholder, the number of segments that come after it.
     pub fn placeholders_from_end(&self) -> impl Iterator<Item = usize> + '_ {
-        (0..self.0.len()).rev().zip(&self.0).filter(|own| matches!(own.1, PatternSegment::Layer(_))).map(|own| own.0)
+        let from_end = (0..self.0.len()).rev().zip(&self.0);
+        from_end.filter(|(_, segment)| matches!(segment, PatternSegment::Layer(_))).map(|(after, _)| after)
     }
 
-    /// The pattern of the stack that the placeholder at `depth` counts the layers of.
+    /// The part of the pattern before placeholder number `depth`, which names the stack that the placeholder indexes.
     pub fn stack_at(&self, depth: usize) -> Self {
-        let mut placeholders = (0..self.0.len()).filter(|&at| matches!(self.0[at], PatternSegment::Layer(_)));
+        let mut placeholders = (0..self.0.len()).filter(|&index| matches!(self.0[index], PatternSegment::Layer(_)));
         Self(self.0[..placeholders.nth(depth).unwrap_or(self.0.len())].to_vec())
     }
 
-    /// The name with a number for each placeholder.
+    /// Substitutes `layers` for the placeholders.
     pub fn name(&self, layers: &[usize]) -> String {
         let mut layers = layers.iter();
         let text = |segment: &PatternSegment| match segment {
@@ -109,7 +110,7 @@ impl Pattern {
         self.0.iter().map(text).collect::<Vec<_>>().join(".")
     }
 
-    /// The numbers that `name` has for the placeholders, if it fits.
+    /// If `name` matches the pattern, returns the number that it has for each placeholder.
     pub fn matches(&self, name: &str) -> Option<Vec<usize>> {
         let (mut parts, mut layers) = (name.split('.'), Vec::new());
         for segment in &self.0 {
@@ -133,7 +134,7 @@ impl fmt::Display for Pattern {
     }
 }
 
-/// Every choice of one layer from each of stacks of these `sizes`, in row-major order.
+/// Every combination of one index from each stack with these `sizes`, in row-major order.
 pub(crate) fn all_layers(sizes: &[usize]) -> impl Iterator<Item = Vec<usize>> + '_ {
     (0..sizes.iter().product()).map(move |mut position: usize| {
         let mut layers = vec![0; sizes.len()];

@@ -1,4 +1,4 @@
-//! Making the rules for one config out of a map's sections.
+//! Resolves a map for one config: chooses its variants, mounts its components, and qualifies all names.
 
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use toml::Table;
 
 use super::axis_rule::{AxisRule, Role};
 use super::dimension::Factor;
-use super::entry::{Texts, read};
+use super::entry::{StringList, read};
 use super::formula::syntax::{is_name, spelled};
 use super::formula::{Bindings, Formula, Namespace, is_true};
 use super::library;
@@ -20,18 +20,19 @@ use crate::error::{Error, Result, ensure, err};
 use crate::folder::config::{ConfigScope, ModelConfig};
 use crate::store::text::quoted;
 
-/// How deep components may lie in each other.
+/// How deeply components may be nested.
 const MAX_DEPTH: usize = 8;
 
-/// Which variants count.
+/// Which of a map's variants to apply.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Variants {
-    ThatHold,
-    /// To find mistakes in them.
+    /// Those whose `when` condition is true for the config.
+    Matching,
+    /// All of them, in order to find mistakes in any.
     All,
 }
 
-/// The rules of a map, or `None` if the config's language model is of a type that has no map.
+/// The rules of a map for `config`, or `None` if the config's language model has a type with no map.
 pub(super) fn resolve(
     name: &str,
     sections: &[Section],
@@ -48,21 +49,22 @@ pub(super) fn resolve(
     Ok(Some(resolver.rules))
 }
 
-/// Where a component is, and which map describes it.
+/// The keys of a `[components]` entry that say where to mount it, and which map describes it.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Component {
     main: bool,
-    under: Option<Texts>,
-    scope: Texts,
+    under: Option<StringList>,
+    scope: StringList,
     model_type: Option<String>,
 }
 
-/// The name of each component, and what each section says of it.
+/// The name of each component, with its table from each section that mentions it.
 type Components = Vec<(String, Vec<Table>)>;
 
 const MOUNTING_KEYS: [&str; 4] = ["main", "under", "scope", "model_type"];
 
+/// Builds the rules, one mounted map at a time.
 struct Resolver<'a> {
     config: &'a ModelConfig,
     variants: Variants,
@@ -72,30 +74,31 @@ struct Resolver<'a> {
     unmapped: Vec<String>,
 }
 
-/// The names in a variant's condition, which is judged before there are axes.
-struct Keys<'a> {
+/// The values of the names in a variant's condition. They are all config keys, since no axes exist at that point.
+struct VariantBindings<'a> {
     config: &'a ModelConfig,
     defaults: &'a ModelConfig,
 }
 
-impl Bindings for Keys<'_> {
+impl Bindings for VariantBindings<'_> {
     fn value(&self, namespace: &Namespace, name: &str) -> Option<Value> {
         let key = namespace.scope.key(name);
         Some(self.config.get(&key).or_else(|| self.defaults.get(&key)).cloned().unwrap_or_default())
     }
 }
 
+/// Returns a function that prefixes an error with the map entry that caused it.
 fn within<'a>(kind: &'a str, name: &'a str) -> impl Fn(Error) -> Error + 'a {
     move |error| error.context(format_args!("{kind} {}", quoted(name)))
 }
 
-/// Each of `starts`, followed by each of `ends`.
+/// Every concatenation of one of `starts` with one of `ends`.
 fn joined<'a>(starts: &[String], ends: impl Iterator<Item = &'a str> + Clone) -> Vec<String> {
     starts.iter().flat_map(|start| ends.clone().map(move |end| format!("{start}{end}"))).collect()
 }
 
 impl Resolver<'_> {
-    /// Adds the map that `sections` make, whose tensors' names begin with one of `under`.
+    /// Adds the rules of the map that consists of `sections`. Its tensor names begin with one of the prefixes `under`.
     fn mount(&mut self, sections: &[Section], namespace: &Namespace, under: &[String]) -> Result<()> {
         let (map, components) = self.merged(sections, namespace)?;
         let prefixes = joined(under, map.prefixes.iter().flatten().map(String::as_str).chain([""]));
@@ -104,7 +107,7 @@ impl Resolver<'_> {
             self.mount_component(&name, tables, namespace, &prefixes).map_err(within("component", &name))?;
         }
 
-        // A component may use an axis of the map around it, under that axis's whole name.
+        // Qualify only this map's own axes. Any other name is an enclosing map's axis, and is fully qualified already.
         let inner: Vec<String> = self.rules.axes[first_axis..].iter().map(|(name, _)| name.clone()).collect();
         let rename = |axis: &mut String| {
             if map.axes.contains_key(axis) || inner.contains(&namespace.axis(axis)) {
@@ -154,18 +157,19 @@ impl Resolver<'_> {
         Ok(())
     }
 
-    /// The sections that hold, as one, and their components.
+    /// Merges the sections that apply into one, and collects their components.
     fn merged(&mut self, sections: &[Section], namespace: &Namespace) -> Result<(Section, Components)> {
-        // A variant goes by the defaults of the maps that extend its own, too.
+        // Add all unconditional defaults first, because a variant's condition also sees those of the maps that extend
+        // its own.
         for section in sections.iter().filter(|section| section.when.is_none()) {
             self.add_defaults(&section.defaults, &namespace.scope)?;
         }
-        let holding: Vec<&Section> = sections
+        let applicable: Vec<&Section> = sections
             .iter()
             .filter(|section| section.when.as_ref().is_none_or(|when| self.holds(when, namespace)))
             .collect();
         let (mut map, mut components) = (Section::default(), Components::new());
-        for section in holding {
+        for section in applicable {
             self.add_defaults(&section.defaults, &namespace.scope)?;
             map.merge(section);
             for (name, value) in &section.components {
@@ -181,10 +185,11 @@ impl Resolver<'_> {
         Ok((map, components))
     }
 
+    /// Whether a variant with this condition applies.
     fn holds(&self, condition: &Formula, namespace: &Namespace) -> bool {
         let mut condition = condition.clone();
         condition.namespace = namespace.clone();
-        let keys = Keys { config: self.config, defaults: &self.rules.defaults };
+        let keys = VariantBindings { config: self.config, defaults: &self.rules.defaults };
         self.variants == Variants::All || condition.evaluate(&keys).is_some_and(|value| is_true(&value))
     }
 
@@ -201,7 +206,7 @@ impl Resolver<'_> {
         Ok(())
     }
 
-    /// Adds the norms of `map`, and gives the entries for their tensors that it does not list.
+    /// Adds the norms of `map`. Returns `[tensors]` entries for their weights and biases, where the map lists none.
     fn add_norms(&mut self, map: &Section, namespace: &Namespace) -> Result<Table> {
         let is_width =
             |rule: &AxisRule| rule.role == Some(Role::Embed) && rule.namespace.qualifier == namespace.qualifier;
@@ -211,13 +216,11 @@ impl Resolver<'_> {
         for (name, value) in &map.norms {
             let mut norm: Norm = read(value.clone()).map_err(within("norm", name))?;
             let dims = norm.axes.clone().unwrap_or_else(|| vec![width.clone()]);
-            let names = ["weight", "bias"].map(|ending| format!("{name}.{ending}"));
-            tensors.extend(
-                names
-                    .into_iter()
-                    .filter(|name| !map.tensors.contains_key(name))
-                    .map(|name| (name, dims.clone().into())),
-            );
+            for tensor in ["weight", "bias"].map(|ending| format!("{name}.{ending}")) {
+                if !map.tensors.contains_key(&tensor) {
+                    tensors.insert(tensor, dims.clone().into());
+                }
+            }
             if let Epsilon::Key(key) = &mut norm.epsilon {
                 *key = namespace.scope.key(key);
             }
@@ -226,7 +229,8 @@ impl Resolver<'_> {
         Ok(tensors)
     }
 
-    /// A layer's tensors move with it, so the config must go on giving it the same case.
+    /// Adds an invariant for each of a rule's `cases`. A layer keeps its tensors when it moves, so the config must
+    /// still select the same case for it.
     fn add_cases(&mut self, rule: &TensorRule) {
         for (when, _) in &rule.cases {
             let per = rule.pattern.stack_axes().next().map(String::from);
@@ -238,6 +242,8 @@ impl Resolver<'_> {
         }
     }
 
+    /// Mounts one component. `tables` are its entries in each section, and `outer` and `prefixes` belong to the
+    /// enclosing map.
     fn mount_component(
         &mut self,
         name: &str,
@@ -258,18 +264,18 @@ impl Resolver<'_> {
             qualifier: if component.main { outer.qualifier.clone() } else { format!("{}.", outer.axis(name)) },
             scope: scope.unwrap_or_else(|| outer.scope.clone()),
         };
-        let starts = component.under.unwrap_or_else(|| Texts(vec![String::new()])).0;
+        let starts = component.under.unwrap_or_else(|| StringList(vec![String::new()])).0;
         let mut under = joined(prefixes, starts.iter().map(String::as_str));
         under.sort_by_key(|prefix| std::cmp::Reverse(prefix.len()));
 
         let mut sections = Sections::default();
-        if let Some(usual) = &component.model_type {
-            // Older configs repeat the whole model's type in its parts.
+        if let Some(default_type) = &component.model_type {
+            // Older configs repeat the whole model's type in their sub-configs. That is not the component's type.
             let is_of_part =
-                |found: &&str| outer.scope.outward().all(|scope| self.config.model_type(&scope) != Some(found));
+                |candidate: &&str| outer.scope.outward().all(|scope| self.config.model_type(&scope) != Some(candidate));
             let stated = self.config.model_type(&namespace.scope).filter(is_of_part);
-            if !sections.add_named(stated.unwrap_or(usual))? {
-                stated.ok_or_else(|| library::unknown(usual))?;
+            if !sections.add_named(stated.unwrap_or(default_type))? {
+                stated.ok_or_else(|| library::unknown(default_type))?;
                 under.retain(|prefix| !prefixes.contains(prefix));
                 self.rules.mounts.push(Mount { prefixes: under, copied: vec![String::new()], ..Mount::default() });
                 self.unmapped.push(namespace.qualifier);
@@ -286,7 +292,7 @@ impl Resolver<'_> {
         Ok(())
     }
 
-    /// Lets the other maps go on naming the axes of a component that has no map.
+    /// Declares, as fixed, the axes of unmapped components that other rules refer to, so that those rules remain valid.
     fn declare_unmapped_axes(&mut self) {
         let dims = self.rules.tensors().flat_map(|rule| rule.dims.iter().flatten());
         let in_tensors = dims.flat_map(|factors| Factor::leaves(factors)).filter_map(Factor::axis);

@@ -1,4 +1,4 @@
-//! An axis map as it holds for one config: variants are chosen, components mounted, and all names are whole.
+//! An axis map resolved for one config: its variants are chosen, its components mounted, and all names fully qualified.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -15,15 +15,16 @@ use crate::store::json::whole;
 /// The stored size of each axis.
 pub(crate) type AxisSizes = BTreeMap<String, usize>;
 
-/// The tensors of the map itself, or of one component.
+/// The tensor rules of the top-level map, or of one component.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Mount {
-    /// What a stored name may have before a rule's, in the order to try. The empty text is among them if nothing need.
+    /// The prefixes that a stored name may have before a rule's name, in the order to try them. An empty one means that
+    /// no prefix is required.
     pub prefixes: Vec<String>,
-    /// Other endings of tensor names, each with the ending that the rules use.
+    /// Alternative suffixes of tensor names, each with the suffix that the rules use instead.
     pub aliases: BTreeMap<String, String>,
     pub rules: Vec<Arc<TensorRule>>,
-    /// The beginnings of the names of tensors that have none of the axes.
+    /// The name prefixes of tensors that have none of the axes, and so are safe to copy.
     pub copied: Vec<String>,
 }
 
@@ -34,19 +35,20 @@ impl Mount {
         let name = self.aliases.iter().find_map(alias).unwrap_or_else(|| stored.into());
         self.prefixes.iter().filter_map(|prefix| name.strip_prefix(prefix.as_str())).find_map(|name| {
             let matches = self.rules.iter().filter_map(|rule| Some((rule, rule.pattern.matches(name)?)));
-            // A name that is spelled out wins over a placeholder.
+            // A literal number in a rule takes precedence over a placeholder.
             matches.min_by_key(|(_, layers)| layers.len())
         })
     }
 }
 
+/// Everything that a map says about one model.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Rules {
     /// The name of the map, for messages.
     pub name: String,
-    /// What the model's class takes for keys that the config leaves out.
+    /// The config class's defaults, for keys that the config omits.
     pub defaults: ModelConfig,
-    /// The scope of the component whose axes keep their plain names.
+    /// The config object of the main component, whose axis names are not qualified.
     pub main_scope: ConfigScope,
     pub axes: Vec<(String, AxisRule)>,
     pub norms: Vec<Norm>,
@@ -61,12 +63,12 @@ impl Rules {
         self.axes.iter().find(|(declared, _)| declared == name).map(|(_, rule)| rule)
     }
 
-    /// An axis that the map does not declare, as in a saved tree, goes by its name.
+    /// The role of an axis. For one that the map does not declare, as in a saved tree, the name decides.
     pub fn role(&self, axis: &str) -> Option<Role> {
         self.axis(axis).map_or_else(|| Role::named(axis), |rule| rule.role)
     }
 
-    /// The name of the language model's axis with this role: the one that the tokenizer and side files go with.
+    /// The name of the language model's axis with this role. The tokenizer and the side files refer to this axis.
     pub fn main_axis(&self, role: Role) -> &str {
         let is_main =
             |rule: &AxisRule| rule.role == Some(role) && rule.namespace.qualifier.is_empty() && rule.same_as.is_none();
@@ -76,7 +78,7 @@ impl Rules {
         }
     }
 
-    /// The width and the heads, if `axis` is a head's size that the config can only take to be the one over the other.
+    /// If `axis` is a head size that is always computed as width / heads, returns the names of those two axes.
     pub fn fills_width(&self, axis: &str) -> Option<(String, String)> {
         let default = self.axis(axis).filter(|rule| rule.config.is_empty())?.default.as_ref()?;
         let names: Vec<String> = default.names().into_iter().map(|name| default.namespace.axis(name)).collect();
@@ -84,7 +86,7 @@ impl Rules {
         (self.role(&width) == Some(Role::Embed) && self.role(&head) == Some(Role::Head)).then_some((width, head))
     }
 
-    /// Whether `key` states the size of an axis.
+    /// Whether the config field `key` holds the size of an axis.
     pub fn is_size_key(&self, key: &str) -> bool {
         self.axes.iter().flat_map(|(_, rule)| rule.config.iter().chain(&rule.also)).any(|claimed| claimed == key)
     }
@@ -93,22 +95,22 @@ impl Rules {
         self.mounts.iter().flat_map(|mount| &mount.rules)
     }
 
-    /// The rule that the map lists under `name`, placeholders and all.
+    /// The rule whose name is exactly `name`, including its placeholders.
     pub fn rule(&self, name: &str) -> Option<&Arc<TensorRule>> {
         self.tensors().find(|rule| rule.name == name)
     }
 
-    /// What tensor names may begin with, beyond the rules' own.
+    /// The non-empty prefixes that stored names may have before a rule's name.
     pub fn prefixes(&self) -> impl Iterator<Item = &String> {
         self.mounts.iter().flat_map(|mount| &mount.prefixes).filter(|prefix| !prefix.is_empty())
     }
 
-    /// The rule for a stored tensor, and the numbers of its layers.
+    /// The rule that matches a stored tensor name, and the layer numbers in that name.
     pub fn find(&self, stored: &str) -> Option<(&Arc<TensorRule>, Vec<usize>)> {
         self.mounts.iter().find_map(|mount| mount.find(stored))
     }
 
-    /// Whether the map says that a tensor with no rule has none of its axes.
+    /// Whether a tensor is under one of the map's `copied` prefixes, and so has none of its axes.
     pub fn is_copied(&self, stored: &str) -> bool {
         self.mounts.iter().any(|mount| {
             let mut bare = mount.prefixes.iter().filter_map(|prefix| stored.strip_prefix(prefix.as_str()));
@@ -117,7 +119,7 @@ impl Rules {
     }
 }
 
-/// A config and the sizes of the axes, before or after a resize: all that the map's formulas read.
+/// Everything that formulas can read: a config and the axis sizes, from either before or after a resize.
 #[derive(Clone, Copy)]
 pub(crate) struct FormulaInputs<'a> {
     pub rules: &'a Rules,
@@ -126,18 +128,18 @@ pub(crate) struct FormulaInputs<'a> {
 }
 
 impl<'a> FormulaInputs<'a> {
-    /// The value under a whole key, or else the class's default.
+    /// The value of a dotted config key, or else the config class's default for it.
     pub fn setting(&self, key: &str) -> Option<&'a Value> {
         self.config.get(key).or_else(|| self.rules.defaults.get(key))
     }
 
     pub fn value(&self, formula: &Formula) -> Option<Value> {
-        formula.evaluate(&Lookup { facts: *self, index: None, depth: 0 })
+        formula.evaluate(&Lookup { formula_inputs: *self, index: None, depth: 0 })
     }
 
-    /// The value for the entry number `index`, which the formula calls `i`.
+    /// Evaluates a formula with `i` set to `index`.
     pub fn value_at(&self, formula: &Formula, index: usize) -> Option<Value> {
-        formula.evaluate(&Lookup { facts: *self, index: Some(index), depth: 0 })
+        formula.evaluate(&Lookup { formula_inputs: *self, index: Some(index), depth: 0 })
     }
 
     pub fn size(&self, formula: &Formula) -> Option<usize> {
@@ -149,10 +151,11 @@ impl<'a> FormulaInputs<'a> {
     }
 }
 
+/// Looks up a formula's names: `i` first, then the axes, and then the config keys.
 struct Lookup<'a> {
-    facts: FormulaInputs<'a>,
+    formula_inputs: FormulaInputs<'a>,
     index: Option<usize>,
-    /// How many defaults of lists are being evaluated, one inside the other.
+    /// How many list defaults are being evaluated inside each other. A limit on this stops cycles.
     depth: usize,
 }
 
@@ -162,16 +165,17 @@ impl Bindings for Lookup<'_> {
             return Some(index.into());
         }
         let axis = namespace.axis(name);
-        if self.facts.rules.axis(&axis).is_some() {
-            return self.facts.sizes.get(&axis).map(|&size| size.into());
+        if self.formula_inputs.rules.axis(&axis).is_some() {
+            return self.formula_inputs.sizes.get(&axis).map(|&size| size.into());
         }
-        Some(self.facts.setting(&namespace.scope.key(name)).cloned().unwrap_or_default())
+        Some(self.formula_inputs.setting(&namespace.scope.key(name)).cloned().unwrap_or_default())
     }
 
     fn implied_item(&self, key: &str, index: usize) -> Option<Value> {
         const MAX_DEPTH: usize = 3;
-        let setting = self.facts.rules.settings.iter().find(|setting| setting.key == key && self.depth < MAX_DEPTH)?;
+        let setting =
+            self.formula_inputs.rules.settings.iter().find(|setting| setting.key == key && self.depth < MAX_DEPTH)?;
         let SettingKind::Per { default: Some(default), .. } = &setting.kind else { return None };
-        default.evaluate(&Self { facts: self.facts, index: Some(index), depth: self.depth + 1 })
+        default.evaluate(&Self { formula_inputs: self.formula_inputs, index: Some(index), depth: self.depth + 1 })
     }
 }

@@ -1,8 +1,8 @@
-//! What a map says about config values that depend on an axis, and about what a resize must not change.
+//! A map's `[settings]`, which are config values that depend on an axis, and its `[invariants]`.
 
 use serde::Deserialize;
 
-use super::entry::{Texts, read};
+use super::entry::{StringList, read};
 use super::formula::{Formula, Namespace};
 use crate::error::{Result, bail, ensure};
 use crate::store::weights::stays_inside;
@@ -10,38 +10,39 @@ use crate::store::weights::stays_inside;
 /// An entry of `[settings]`.
 #[derive(Clone, Debug)]
 pub(crate) struct SettingRule {
-    /// The side file that has it, if the config does not.
+    /// The JSON file that contains the value, or `None` for the config.
     pub file: Option<String>,
-    /// Its whole key.
+    /// The full dotted key.
     pub key: String,
     pub when: Option<Formula>,
     pub kind: SettingKind,
 }
 
+/// How a setting depends on the axes. `docs/axis-maps.md` has the syntax of each kind.
 #[derive(Clone, Debug)]
 pub(crate) enum SettingKind {
-    /// It has an item for each entry of `axis`. Where it is absent, `default` gives item `i`.
+    /// The value has an item for each entry of `axis`. If it is absent, `default` gives item `i`.
     Per {
         axis: String,
         default: Option<Formula>,
     },
     Indexes(Indexes),
-    /// It counts the entries at one end of `axis` that are of one kind.
+    /// The value counts the first or last entries of `axis`, which are of a special kind.
     Count {
         axis: String,
         from_end: bool,
     },
-    /// It picks among the input and the outputs of the layers of `axis`.
+    /// The value selects hidden states: the input of the stack `axis`, or the outputs of its layers.
     HiddenState {
         axis: String,
     },
-    /// While it is absent, it is taken to be this.
+    /// If the key is absent, the model uses this formula.
     Default(Formula),
-    /// This is its value in effect, whatever is written.
+    /// The model's effective value is this formula, whatever the config contains.
     Value(Formula),
-    /// It equals this.
+    /// The value must equal this formula.
     Equals(Formula),
-    /// It becomes `value` whenever `axis` changes.
+    /// The key is set to `value` whenever `axis` changes.
     Set {
         axis: String,
         value: Formula,
@@ -49,33 +50,34 @@ pub(crate) enum SettingKind {
 }
 
 impl SettingKind {
-    /// Whether the value goes by which entries an axis keeps, and not only by how many.
+    /// Whether the value depends on which entries an axis keeps, and not only on how many.
     pub fn names_entries(&self) -> bool {
         matches!(self, Self::Per { .. } | Self::Indexes(_) | Self::Count { .. } | Self::HiddenState { .. })
     }
 }
 
-/// A setting that names entries by their numbers.
+/// A setting that lists entries of an axis by number.
 #[derive(Clone, Debug)]
 pub(crate) struct Indexes {
-    /// With several, each item is a list with a number for each.
+    /// If there are several axes, each item is a list with one number for each axis.
     pub axes: Vec<String>,
     pub default: Option<Formula>,
-    /// Whether a new or repeated entry is named if its model is.
+    /// Whether a new or repeated entry is listed too if its template is listed.
     pub inherited: bool,
-    /// Whether the entries that it names must be kept.
+    /// Whether dropping a listed entry is an error.
     pub required: bool,
     /// The number of the first entry.
     pub from: i64,
 }
 
+/// An entry of `[settings]` as it is written in TOML.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct SettingFields {
     file: Option<String>,
     when: Option<Formula>,
     per: Option<String>,
-    indexes: Option<Texts>,
+    indexes: Option<StringList>,
     first: Option<String>,
     last: Option<String>,
     hidden_state: Option<String>,
@@ -110,7 +112,7 @@ impl SettingRule {
             "`inherited`, `required` and `from` go with `indexes`"
         );
         ensure!(fields.set.is_some() == fields.with.is_some(), Checkpoint, "`set` and `with` go together");
-        ensure!(fields.indexes != Some(Texts::default()), Checkpoint, "`indexes` names no axis");
+        ensure!(fields.indexes != Some(StringList::default()), Checkpoint, "`indexes` names no axis");
         ensure!(file.as_deref().is_none_or(stays_inside), Checkpoint, "its `file` is outside the model's folder");
         let kinds = [
             fields.per.map(|axis| SettingKind::Per { axis, default: default.take() }),
@@ -142,7 +144,7 @@ impl SettingRule {
         Ok(Self { key: if file.is_some() { key.into() } else { namespace.scope.key(key) }, file, when, kind })
     }
 
-    /// The axes that it names outside formulas.
+    /// The axes that the setting refers to directly, not counting those in its formulas.
     pub fn axes(&self) -> &[String] {
         match &self.kind {
             SettingKind::Per { axis, .. }
@@ -158,11 +160,11 @@ impl SettingRule {
 /// An entry of `[invariants]`: a value that must be the same before and after a resize.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Invariant {
-    /// The axis whose every entry has a value of its own, which must move with it.
+    /// If set, each entry of this axis has its own value, and must still have it at its new position.
     pub per: Option<String>,
     pub value: Formula,
     pub reason: String,
-    /// Whether a change is refused, and not only warned of.
+    /// Whether a change is an error. Otherwise it is a warning.
     pub refuses: bool,
 }
 
@@ -170,13 +172,13 @@ impl Invariant {
     pub(super) fn parse(value: toml::Value, namespace: &Namespace, rename: &impl Fn(&mut String)) -> Result<Self> {
         #[derive(Deserialize)]
         #[serde(deny_unknown_fields)]
-        struct SettingRuleFields {
+        struct InvariantFields {
             per: Option<String>,
             value: Formula,
             refuse: Option<String>,
             warn: Option<String>,
         }
-        let SettingRuleFields { mut per, mut value, refuse, warn } = read(value)?;
+        let InvariantFields { mut per, mut value, refuse, warn } = read(value)?;
         per.iter_mut().for_each(rename);
         value.namespace = namespace.clone();
         match (refuse, warn) {

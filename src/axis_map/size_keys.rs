@@ -1,10 +1,10 @@
-//! What the numbers of a config are likely to be the sizes of, going by their keys. Only drafts rely on this.
+//! Guesses from their names which config fields are the sizes of which axes. Only drafts use this.
 
 use super::axis_rule::Role;
 use super::formula::syntax::{is_name, spelled};
 use crate::folder::config::{ConfigScope, LABEL_NAMES, ModelConfig};
 
-/// The keys that usually state each axis, without a leading `encoder_` or `decoder_`.
+/// The keys that usually hold each axis's size, without any `encoder_` or `decoder_`.
 const USUAL: [(Role, &[&str]); 9] = [
     (Role::Vocab, &["vocab_size"]),
     (Role::Position, &["max_position_embeddings", "n_positions", "max_target_positions"]),
@@ -17,17 +17,18 @@ const USUAL: [(Role, &[&str]); 9] = [
     (Role::Expert, &["num_experts", "num_local_experts", "n_routed_experts"]),
 ];
 
-/// How the keys of sizes end, unlike those of windows, counts and thresholds.
+/// Suffixes that mark a key as a tensor size, as opposed to a window, a count or a threshold.
 const SIZE_ENDINGS: [&str; 7] = ["_size", "_dim", "_channels", "_rank", "_positions", "_bins", "_buckets"];
 
-/// Up to this, a dimension is as likely to be a kernel's, which no key states.
+/// A dimension up to this size could just as well be a convolution kernel's, which the config need not mention.
 const MAX_KERNEL: usize = 8;
 
-/// The part of a model that the words of a tensor's name, or of a key, point to.
+/// The part of a model that a tensor name or a config key belongs to, judging by its words.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(super) struct ModelPart {
-    /// With none, it is the language model.
+    /// `vision` or `audio`, or `None` for the language model.
     modality: Option<&'static str>,
+    /// `encoder` or `decoder`.
     side: Option<&'static str>,
 }
 
@@ -39,19 +40,20 @@ impl ModelPart {
             "audio" | "speech" => Some("audio"),
             _ => None,
         });
-        // The first counts: a decoder's layer has an `encoder_attn`.
+        // Use the first match, since a decoder layer contains a module called `encoder_attn`.
         let side = words.iter().find_map(|word| ["encoder", "decoder"].into_iter().find(|side| side == word));
         Self { modality, side }
     }
 
-    /// How well a key of the place `key` suits a tensor here, if it can be meant at all. Higher is better.
+    /// How well a config key from the part `key` matches a tensor in this part: `None` if it cannot apply, `Some(true)`
+    /// if it names the same side, and `Some(false)` if it names no side.
     pub fn fit(self, key: Self, all: &[SizeKey]) -> Option<bool> {
         let has_own_keys = all.iter().any(|other| other.role.is_some() && other.place.modality == self.modality);
         let same_part = key.modality == self.modality || (key.modality.is_none() && !has_own_keys);
         (same_part && (key.side.is_none() || key.side == self.side)).then_some(key.side.is_some())
     }
 
-    /// A name for an axis here that is not `taken`.
+    /// An axis name for this part that is based on `stem` and is not `taken`.
     pub fn axis_name(self, stem: &str, taken: impl Fn(&str) -> bool) -> String {
         let words = self.modality.or(self.side).filter(|word| !stem.contains(word)).into_iter().chain([stem]);
         let name = words.collect::<Vec<_>>().join("_");
@@ -60,21 +62,22 @@ impl ModelPart {
     }
 }
 
-/// A key that holds a whole number.
+/// A config field that holds an integer.
 pub(super) struct SizeKey {
     pub key: String,
     pub size: usize,
     pub role: Option<Role>,
-    /// Whether a dimension of this size is likely to be it.
+    /// Whether the field is likely to be the size of a dimension.
     pub is_size: bool,
     pub place: ModelPart,
-    /// The name for an axis that it states.
+    /// The name to give the axis, if the draft uses this field.
     pub axis: String,
 }
 
+/// The config fields that may be sizes, each with a guessed role and a unique axis name.
 pub(super) fn size_keys(config: &ModelConfig) -> Vec<SizeKey> {
     let mut values = config.values();
-    // The language model's own scope comes before any copies of it.
+    // Put the text config first, so that duplicates of its fields can be skipped.
     values.sort_by_key(|(key, _)| !ConfigScope::of(key).0.is_text());
     let mut keys: Vec<SizeKey> = Vec::new();
     for (key, value) in &values {
@@ -104,13 +107,13 @@ pub(super) fn size_keys(config: &ModelConfig) -> Vec<SizeKey> {
         place: ModelPart::default(),
         axis: String::new(),
     }));
-    for at in 0..keys.len() {
-        let SizeKey { key, role, place, .. } = &keys[at];
-        // The only axis of its role needs nothing to tell it apart.
+    for index in 0..keys.len() {
+        let SizeKey { key, role, place, .. } = &keys[index];
+        // If only one axis has this role, its name needs no prefix.
         let is_alone = role.is_some() && keys.iter().filter(|other| other.role == *role).count() == 1;
         let place = if is_alone { ModelPart::default() } else { *place };
         let stem = role.map_or(ConfigScope::of(key).1, |role| role.name());
-        keys[at].axis = place.axis_name(stem, |name| keys.iter().any(|other| other.axis == name));
+        keys[index].axis = place.axis_name(stem, |name| keys.iter().any(|other| other.axis == name));
     }
     keys
 }

@@ -1,11 +1,11 @@
-//! From the text of a map to its sections, and from those to the entries that hold for one config.
+//! Parses a map's text into sections, follows `extends`, and merges sections.
 
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use toml::{Table, Value};
 
-use super::entry::{Texts, malformed, read};
+use super::entry::{StringList, malformed, read};
 use super::formula::Formula;
 use super::{format1, library};
 use crate::error::{Result, ensure, err};
@@ -15,7 +15,7 @@ use crate::store::text::quoted;
 /// The newest format of axis maps.
 pub(super) const FORMAT: u64 = 2;
 
-/// The most names that the choices in one name may make.
+/// The most names that the `{a,b}` choices in one name may expand to.
 const MAX_CHOICES: usize = 4096;
 
 /// The entries of one file, or of one of its variants. Later sections are merged over earlier ones.
@@ -25,7 +25,7 @@ pub(super) struct Section {
     /// The condition of a variant.
     pub when: Option<Formula>,
     pub prefixes: Option<Vec<String>>,
-    /// Each file has its own, so that a proof is never inherited.
+    /// Every file sets this, if only to an empty list, so that it is never inherited.
     pub widens: Option<Vec<String>>,
     pub aliases: BTreeMap<String, String>,
     pub copied: Vec<String>,
@@ -36,27 +36,28 @@ pub(super) struct Section {
     pub settings: Table,
     pub invariants: Table,
     pub components: Table,
-    /// In format 1, an axis takes the place of an inherited one instead of being merged into it.
+    /// Set for format 1, in which an axis replaces an inherited one instead of being merged into it.
     #[serde(skip)]
     replaces_axes: bool,
 }
 
-/// Collects the sections of a map after those of the maps that it extends.
+/// Collects a map's sections, preceded by those of the maps that it extends.
 #[derive(Default)]
 pub(super) struct Sections {
     pub list: Vec<Section>,
-    /// The maps that have been added, and those that are being read.
+    /// The names of the maps that have been added completely.
     added: Vec<String>,
+    /// The names of the maps that are being read, outermost first.
     open: Vec<String>,
 }
 
 impl Sections {
-    /// Adds the map called `name`, and says whether there is one.
+    /// Adds the map called `name`, and returns whether it exists.
     pub fn add_named(&mut self, name: &str) -> Result<bool> {
         if self.added.iter().any(|added| added == name) {
             return Ok(true);
         }
-        // A user's map may extend the built-in one whose place it takes.
+        // A user's map may extend the built-in map of the same name.
         let times_open = self.open.iter().filter(|open| *open == name).count();
         let text = if times_open == 0 { library::text(name)? } else { library::built_in(name) };
         ensure!(times_open == 0 || (times_open == 1 && text.is_some()), Checkpoint, "{} extends itself", quoted(name));
@@ -72,7 +73,7 @@ impl Sections {
             let before = &text.as_bytes()[..cause.span().map_or(0, |span| span.start.min(text.len()))];
             malformed(cause).context(format_args!("line {}", before.split(|&byte| byte == b'\n').count()))
         })?;
-        // First of all, since a newer format may have any other keys.
+        // Check the format first, since a newer one may have keys that we do not know.
         let format = table.remove("format").and_then(|format| format.as_integer()?.try_into().ok());
         let format = format.ok_or_else(|| err!(Checkpoint, "an axis map begins with `format = 2` or `format = 1`"))?;
         check_format(format, FORMAT)?;
@@ -81,13 +82,13 @@ impl Sections {
         self.add_table(table, format == 1)
     }
 
-    /// Adds what a component says beyond where it is mounted.
+    /// Adds the entries that are written directly in a `[components]` table.
     pub fn add_inline(&mut self, table: Table) -> Result<()> {
         self.add_table(table, false)
     }
 
     fn add_table(&mut self, mut table: Table, replaces_axes: bool) -> Result<()> {
-        for name in table.remove("extends").map(read::<Texts>).transpose()?.unwrap_or_default().0 {
+        for name in table.remove("extends").map(read::<StringList>).transpose()?.unwrap_or_default().0 {
             if !self.add_named(&name)? {
                 return Err(library::unknown(&name));
             }
@@ -109,6 +110,7 @@ impl Sections {
 }
 
 impl Section {
+    /// Deserializes a section, and expands the `{a,b}` choices in its tensor and norm names.
     fn read(value: Value) -> Result<Self> {
         let mut section: Self = read(value)?;
         for table in [&mut section.tensors, &mut section.norms] {
@@ -119,7 +121,7 @@ impl Section {
         Ok(section)
     }
 
-    /// Takes over the entries of a later section, but for its defaults and components, which need a scope.
+    /// Merges a later section into this one, except for its defaults and components, which the resolver handles.
     pub fn merge(&mut self, later: &Self) {
         self.prefixes = later.prefixes.clone().or(self.prefixes.take());
         self.widens = later.widens.clone().or(self.widens.take());
@@ -145,13 +147,13 @@ impl Section {
     }
 }
 
-/// Puts the entries of `later` into `table`. One that is `false` is taken out instead.
+/// Copies the entries of `later` into `table`. An entry that is `false` removes the key instead.
 fn overlay(table: &mut Table, later: &Table) {
     table.extend(later.clone());
     table.retain(|_, value| value.as_bool() != Some(false));
 }
 
-/// The names that `name` stands for: one for each choice in braces such as `{k,v}`.
+/// Expands the choices in a name, so that `{k,v}_proj` gives `k_proj` and `v_proj`.
 fn expand(name: &str) -> Result<Vec<String>> {
     let (mut names, mut rest) = (vec![String::new()], name);
     while !rest.is_empty() {
@@ -160,7 +162,7 @@ fn expand(name: &str) -> Result<Vec<String>> {
         (choices, rest) = match group.filter(|(inside, _)| inside.contains(',') && !inside.contains('{')) {
             Some((inside, after)) => (inside.split(',').map(str::trim).collect(), after),
             None => {
-                // A doubled brace is a literal one, and opens nothing.
+                // A doubled brace is a literal brace, and does not start a choice.
                 let start = if rest.starts_with("{{") { 2 } else { usize::from(rest.starts_with('{')) };
                 let (plain, after) = rest.split_at(rest[start..].find('{').map_or(rest.len(), |at| start + at));
                 (vec![plain], after)

@@ -1,4 +1,4 @@
-//! What a map says about one tensor, and about one norm.
+//! The description of one tensor, or of one norm, in an axis map.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -14,7 +14,7 @@ use super::pattern::Pattern;
 use crate::error::{Result, ensure, err};
 use crate::store::text::{Plain, quoted};
 
-/// A tensor that is not learned, and so is never filled.
+/// A buffer that is not learned. It is recomputed at its new shape, instead of being filled.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum FixedTensor {
@@ -23,40 +23,41 @@ pub(crate) enum FixedTensor {
     /// 0, 1, 2, … along the last dimension.
     Arange,
     Zeros,
-    /// Values that can be copied into a new layer, but not rebuilt.
+    /// Values that can be copied into a new layer, but cannot be recomputed.
     Constant,
 }
 
-/// The tensors that one may equal. They get the same new entries.
+/// The tensor that another may be tied to. Tied tensors get the same new entries.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Tie {
-    /// That of the rule with this name.
+    /// The tensor of the rule with this name.
     Rule(String),
-    /// With no map to tell, any other of this shape.
+    /// Any tensor of this shape. This is the assumption when there is no map.
     Shape(Vec<usize>),
 }
 
 /// An entry of `[tensors]`.
 #[derive(Clone, Debug)]
 pub(crate) struct TensorRule {
-    /// The pattern as text, without the map's prefix, after its component's qualifier.
+    /// The pattern as text. It starts with the component's qualifier, and does not include the map's prefixes.
     pub name: String,
-    /// What the names of its component's axes begin with.
+    /// The prefix of its component's axis names, such as `vision.`.
     pub qualifier: String,
     pub pattern: Pattern,
-    /// The factors of each dimension, slowest first. A rule for a saved tree may leave them out.
+    /// The factors of each dimension, in row-major order. A rule for a saved tree may omit them.
     pub dims: Option<Vec<Vec<Factor>>>,
     pub tied: Option<Tie>,
     pub buffer: Option<FixedTensor>,
     pub fills: BTreeMap<String, Filling>,
-    /// The last layer's values stay last when layers are added, and its old place is filled.
+    /// When layers are added, the last layer's values move to the new last layer, and their old place is filled.
     pub stays_last: bool,
-    /// The axis along which it writes the residual stream.
+    /// The axis along which the tensor's output is added to the residual stream.
     pub writes: Option<String>,
-    /// The rules that take its place in the layers where their conditions hold.
+    /// Rules that replace this one in the layers for which their conditions are true.
     pub cases: Vec<(Formula, Arc<TensorRule>)>,
 }
 
+/// An entry of `[tensors]` as it is written in TOML.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct TensorRuleFields {
@@ -92,7 +93,7 @@ impl TensorRule {
             || self.pattern.stack_axes().any(|stack| stack == axis)
     }
 
-    /// The name of the rule whose tensor this one may equal.
+    /// The name of the rule whose tensor this one may be tied to.
     pub fn tied_rule(&self) -> Option<&str> {
         if let Some(Tie::Rule(name)) = &self.tied { Some(name) } else { None }
     }
@@ -102,7 +103,7 @@ impl TensorRule {
         [self].into_iter().chain(self.cases.iter().map(|(_, rule)| &**rule))
     }
 
-    /// Reads an entry of the map that is mounted in `namespace`. `rename` gives its axes their whole names.
+    /// Parses one `[tensors]` entry of the map that is mounted in `namespace`. `rename` qualifies its axis names.
     pub(super) fn parse(
         name: &str,
         value: &toml::Value,
@@ -121,12 +122,16 @@ impl TensorRule {
         let mut dims: Option<Vec<_>> =
             fields.axes.map(|axes| axes.iter().map(|text| Factor::parse(text)).collect()).transpose()?;
         dims.iter_mut().flatten().flatten().for_each(|factor| factor.rename(rename));
-        let least = match fields.buffer {
+        let min_rank = match fields.buffer {
             Some(FixedTensor::Causal) => 2,
             Some(FixedTensor::Arange) => 1,
             _ => 0,
         };
-        ensure!(dims.as_ref().map_or(0, Vec::len) >= least, Checkpoint, "such a buffer has at least {least} `axes`");
+        ensure!(
+            dims.as_ref().map_or(0, Vec::len) >= min_rank,
+            Checkpoint,
+            "such a buffer has at least {min_rank} `axes`"
+        );
         let case = |mut case: toml::Table| {
             let when = case.remove("when").ok_or_else(|| err!(Checkpoint, "each of its `cases` needs a `when`"))?;
             let mut when: Formula = read(when)?;
@@ -163,26 +168,27 @@ pub(crate) enum NormKind {
     Layer,
 }
 
-/// Where a norm stands in its block.
+/// The position of a norm in its block.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum NormPlace {
-    /// A branch or the head reads the residual stream through it.
+    /// Pre-norm: a branch or the output head reads the residual stream through it.
     #[default]
     Before,
-    /// Its output takes the place of the stream.
+    /// Post-norm: its output replaces the residual stream.
     After,
-    /// It is on a branch's output, before that joins the stream.
+    /// It normalizes a branch's output, before that is added to the stream.
     Branch,
-    /// It is inside a branch, as on queries and keys.
+    /// It is inside a branch, as with QK-norm.
     Inner,
 }
 
+/// Where a norm's epsilon comes from.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(untagged, expecting = "`epsilon` is a config key or a number")]
 pub(crate) enum Epsilon {
     Key(String),
-    /// The model's code holds it.
+    /// The value is hard-coded in the model.
     Fixed(f64),
 }
 
@@ -190,7 +196,7 @@ pub(crate) enum Epsilon {
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Norm {
-    /// The module's name, after its component's qualifier.
+    /// The module's name, starting with its component's qualifier.
     #[serde(skip)]
     pub name: String,
     pub kind: NormKind,
@@ -205,7 +211,7 @@ pub(crate) struct Norm {
 }
 
 impl Norm {
-    /// Why a stream with this norm can only be widened by repeating it, if that is so.
+    /// If this norm means that the stream can only be widened by repeating it, returns the reason.
     pub fn why_repeats(&self) -> Option<&'static str> {
         let joins_stream = matches!(self.place, NormPlace::After | NormPlace::Branch);
         (self.kind == NormKind::Layer && joins_stream)

@@ -1,4 +1,4 @@
-//! Resizing an adapter, which has the axes `rank` and `vocab`.
+//! Resizing a LoRA adapter. It has two axes: `rank` and `vocab`.
 
 use serde_json::Value;
 
@@ -17,7 +17,8 @@ use crate::store::text::quoted;
 const RANK: &str = "rank";
 const VOCAB: &str = "vocab";
 
-/// If `model` is an adapter, grows its rank, and leaves in `request` a change of `vocab` with a map that names it.
+/// Does nothing unless `model` is an adapter. Grows the adapter's rank here. A change of `vocab` is left in `request`
+/// for the ordinary resize, together with an axis map that says which dimensions are the vocabulary.
 pub(super) fn amend(model: &mut Model, request: &mut Resize, amendments: &mut Amendments) -> Result<()> {
     if !is_adapter(&model.weights) || request.map.is_some() || TreeMetadata::of(&model.weights)?.is_some() {
         return Ok(());
@@ -50,7 +51,7 @@ pub(super) fn amend(model: &mut Model, request: &mut Resize, amendments: &mut Am
     );
     let old = adapter.loras().map(|(_, lora)| lora.rank).max().unwrap_or(1);
     let new = Change::size_after(&ranks, RANK, old)?;
-    // The changes have just passed their checks, which do not depend on the size.
+    // `size_after` just succeeded, and whether it fails does not depend on the old size.
     let grown = rank::grown(&adapter, |old| Change::size_after(&ranks, RANK, old).unwrap_or(0), request.seed)?;
     amendments.report.axes.push(AxisChange { name: RANK.into(), old, new, changed: !grown.tensors.is_empty() });
     amendments.keep(ADAPTER_CONFIG, adapter.settings.file.text());
@@ -59,7 +60,7 @@ pub(super) fn amend(model: &mut Model, request: &mut Resize, amendments: &mut Am
     Ok(())
 }
 
-/// An axis map that names the vocabulary in the adapter's tensors.
+/// Builds an axis map that says which dimension of each adapter tensor is the vocabulary.
 fn vocabulary_map(adapter: &Adapter, request: &Resize, amendments: &mut Amendments) -> Result<AxisMap> {
     let Some(size) = vocabulary::size(adapter)? else {
         bail!(
@@ -70,16 +71,16 @@ fn vocabulary_map(adapter: &Adapter, request: &Resize, amendments: &mut Amendmen
     };
     let changes: Vec<Change> = request.changes.iter().map(|(_, change)| change.clone()).collect();
     let mut trained = adapter.modules.values().filter_map(|module| module.tokens.as_ref()).flat_map(|(rows, _)| rows);
-    // Chosen entries have no one size, and may renumber any token.
-    let intact = Change::size_after(&changes, VOCAB, size).unwrap_or(0);
-    if let Some(row) = trained.find(|&&row| row >= intact) {
+    // Keeping a list of tokens may renumber any of them, so then no id counts as unmoved.
+    let unmoved_len = Change::size_after(&changes, VOCAB, size).unwrap_or(0);
+    if let Some(row) = trained.find(|&&row| row >= unmoved_len) {
         bail!(
             InvalidArgument,
             "the adapter trains token {row} (`trainable_token_indices`), which would be cut or renumbered"
         );
     }
     let is_normalized = |name: &str| vocabulary::is_named(name, &vocabulary::EMBEDDINGS);
-    if adapter.loras().any(|(name, lora)| lora.magnitude.is_some() && is_normalized(name)) && intact != size {
+    if adapter.loras().any(|(name, lora)| lora.magnitude.is_some() && is_normalized(name)) && unmoved_len != size {
         amendments.report.warn(Impact::new(
             Severity::Small,
             Certainty::Typical,
@@ -93,8 +94,8 @@ fn vocabulary_map(adapter: &Adapter, request: &Resize, amendments: &mut Amendmen
     let mut text = format!("format = 2\ncopied = [\"\"]\naxes.{VOCAB} = {{ keeps_outputs = true }}\n[tensors]\n");
     let mut first_table = None;
     for (entry, dimension) in vocabulary::holders(adapter) {
-        let axes: Value = (0..entry.shape.len()).map(|at| if at == dimension { VOCAB } else { "_" }).collect();
-        // Saved tables may be tied, and then must get the same noise.
+        let axes: Value = (0..entry.shape.len()).map(|index| if index == dimension { VOCAB } else { "_" }).collect();
+        // A saved embedding and a saved output head may be tied, so they must get the same new rows.
         let is_table = entry.shape.len() == 2 && !entry.name.contains(".lora_");
         let tied = is_table.then(|| *first_table.get_or_insert(entry));
         let tied = tied.filter(|first| first.name != entry.name && first.shape == entry.shape);

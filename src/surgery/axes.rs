@@ -1,4 +1,4 @@
-//! From a request to the entries that each axis keeps and gains.
+//! Turns a request into a plan for each axis: which entries the axis keeps, and how many it gains.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -6,33 +6,35 @@ use std::sync::Arc;
 
 use super::edits::Edits;
 use super::effect;
-use super::followers::{self, Planned};
+use super::followers::{self, PlanList};
 use super::groups::Groups;
-use super::plan::{AxisPlan, Modelled, Plans};
+use super::plan::{AxisPlan, Plans, Templates};
 use super::pruning;
 use super::report::{AxisChange, ResizeReport};
 use super::request::{Change, FillRule, Resize};
 use super::width::Widening;
 use crate::axis_map::model::{Model, Naming};
-use crate::axis_map::{Filling, Role};
+use crate::axis_map::{AxisRule, Filling, Role};
 use crate::error::{Result, bail, ensure, err};
 use crate::store::header::{MAX_TENSORS, TensorHeader};
 use crate::store::text::quoted;
 
-/// Far beyond any disk, and small enough that sums of sizes cannot overflow.
+/// The largest size of an axis. It is far beyond any disk, yet small enough that sums of sizes cannot overflow.
 const MAX_SIZE: usize = 1 << 48;
 
-/// The plans for the axes that `request` changes, and for those that follow them.
+/// Plans the axes that `request` names, and the axes that must change with them.
+///
+/// `module_tensors` are the tensors of sentence-transformers modules, which are copied and so must not have the axis.
 pub(super) fn plan(
     model: &Model,
     request: &Resize,
-    others: &[TensorHeader],
+    module_tensors: &[TensorHeader],
     edits: &Edits,
     report: &mut ResizeReport,
 ) -> Result<Plans> {
     let has_edits = request.top_k.is_some() || !edits.rows.is_empty() || !edits.files.is_empty();
     ensure!(has_edits || !request.changes.is_empty(), InvalidArgument, "name an axis to resize");
-    let mut plans = Planned::new();
+    let mut plans = PlanList::new();
     for (name, _) in &request.changes {
         if plans.iter().all(|(planned, _)| planned != name) {
             plans.push((name.clone(), requested(model, name, request)?));
@@ -45,7 +47,7 @@ pub(super) fn plan(
     }
     followers::add_heads(model, &mut plans)?;
     followers::add_followers(model, &mut plans)?;
-    choose_by_layer(model, request, others, &mut plans, report)?;
+    choose_by_layer(model, request, module_tensors, &mut plans, report)?;
     followers::add_groups(model, &mut plans)?;
     for (name, plan) in &mut plans {
         if request.fill.is_none() && matches!(model.naming, Naming::Map { .. }) && followers::widens(model, name, plan)
@@ -54,7 +56,7 @@ pub(super) fn plan(
             report.notes.extend(plan.widening.iter().flat_map(|widening| widening.notes(model)));
         }
     }
-    followers::add_second_names(model, &mut plans)?;
+    followers::add_aliases(model, &mut plans)?;
 
     let mut changing = Plans::default();
     for (name, plan) in plans {
@@ -66,12 +68,12 @@ pub(super) fn plan(
         let is_rewritten = changed || (!edits.rows.is_empty() && is_vocabulary(model, &name));
         if is_rewritten {
             model.check_key(&name)?;
-            model.check_resizable(&name, old, others)?;
+            model.check_resizable(&name, old, module_tensors)?;
         }
         if rule.is_none_or(|rule| rule.same_as.is_none()) {
-            let is_mended = edits.tokens.follows_ids && is_vocabulary(model, &name);
-            let is_due = changed && !is_mended;
-            if let Some(impact) = is_due.then(|| effect::impact(model, &name, &plan, request)).flatten() {
+            let ids_are_updated = edits.tokens.follows_ids && is_vocabulary(model, &name);
+            let needs_warning = changed && !ids_are_updated;
+            if let Some(impact) = needs_warning.then(|| effect::impact(model, &name, &plan, request)).flatten() {
                 report.warn(impact);
             }
             if let Some(impact) =
@@ -87,29 +89,29 @@ pub(super) fn plan(
             });
         }
         if is_rewritten {
-            let in_turn = request.fill.map(Filling::from).or_else(|| rule?.fill) == Some(Filling::Copy);
+            let cycles = request.fill.map(Filling::from).or_else(|| rule?.fill) == Some(Filling::Copy);
             let main_role = model.map.role(&name).filter(|&role| model.map.main_axis(role) == name);
             changing.insert(
                 &name,
-                AxisPlan { modelled: if in_turn { Modelled::InTurn } else { Modelled::OnLast }, main_role, ..plan },
+                AxisPlan { templates: if cycles { Templates::Cycle } else { Templates::LastKept }, main_role, ..plan },
             );
         }
     }
     Ok(changing)
 }
 
-/// Whether the entries of an axis are the tokenizer's ids.
+/// Whether `axis` is indexed by the tokenizer's token ids.
 pub(super) fn is_vocabulary(model: &Model, axis: &str) -> bool {
     let leader = model.map.axis(axis).and_then(|rule| rule.same_as.as_deref().or(rule.follows.as_deref()));
     leader.unwrap_or(axis) == model.map.main_axis(Role::Vocab)
 }
 
-/// Replaces the plans of the axes whose layers each keep their own entries.
+/// Replaces the plans of the axes for which each layer keeps different entries, either listed or ranked by weight.
 fn choose_by_layer(
     model: &Model,
     request: &Resize,
-    others: &[TensorHeader],
-    plans: &mut Planned,
+    module_tensors: &[TensorHeader],
+    plans: &mut PlanList,
     report: &mut ResizeReport,
 ) -> Result<()> {
     let leader = |axis: &str| {
@@ -118,26 +120,26 @@ fn choose_by_layer(
     };
     let mut is_ranked = false;
     for (name, change) in &request.changes {
-        let together: Vec<usize> = (0..plans.len()).filter(|&at| leader(&plans[at].0) == *name).collect();
-        let (old, new) = plans[together[0]].1.sizes();
+        let linked: Vec<usize> = (0..plans.len()).filter(|&index| leader(&plans[index].0) == *name).collect();
+        let (old, new) = plans[linked[0]].1.sizes();
         match change {
             Change::KeepPerLayer(lists) => {
-                let axes: Vec<&str> = together.iter().map(|&at| plans[at].0.as_str()).collect();
-                axes.iter().try_for_each(|axis| model.check_resizable(axis, old, others))?;
+                let axes: Vec<&str> = linked.iter().map(|&index| plans[index].0.as_str()).collect();
+                axes.iter().try_for_each(|axis| model.check_resizable(axis, old, module_tensors))?;
                 let chosen = pruning::as_listed(model, &axes, old, lists)?;
-                together.into_iter().zip(chosen).for_each(|(at, plan)| plans[at].1 = plan);
+                linked.into_iter().zip(chosen).for_each(|(index, plan)| plans[index].1 = plan);
             }
             Change::To(_) | Change::Shrink(_) if request.ranking.is_some() && new < old => {
                 ensure!(
-                    pruning::is_private(model, name) && !plans[together[0]].1.resampled,
+                    pruning::is_prunable(model, name) && !plans[linked[0]].1.resampled,
                     InvalidArgument,
                     "the entries of {} cannot be chosen by their weights, as those of MLPs, heads and experts can; \
                      shrink it in a run of its own",
                     quoted(name)
                 );
-                for at in together {
-                    let (axis, plan) = &mut plans[at];
-                    model.check_resizable(axis, old, others)?;
+                for index in linked {
+                    let (axis, plan) = &mut plans[index];
+                    model.check_resizable(axis, old, module_tensors)?;
                     let note;
                     (*plan, note) = pruning::by_magnitude(model, axis, (old, new), !request.headers_only)?;
                     report.notes.extend(note);
@@ -155,20 +157,23 @@ fn choose_by_layer(
     Ok(())
 }
 
+/// Checks the changes that `request` lists for the axis `name`, and combines them into one plan.
 fn requested(model: &Model, name: &str, request: &Resize) -> Result<AxisPlan> {
     let (rule, axis) = (model.map.axis(name), quoted(name));
     if let Some(reason) = rule.and_then(|rule| rule.fixed.as_ref()) {
         bail!(InvalidArgument, "{axis} cannot be resized: {reason}");
     }
-    let grouped = model.map.axes.iter().find(|other| other.1.groups.as_deref() == Some(name)).map(|other| &other.0);
-    let changes = || request.changes.iter().filter(|change| change.0 == name).map(|change| &change.1);
+    let groups_by_this = |(_, rule): &&(String, AxisRule)| rule.groups.as_deref() == Some(name);
+    // If `name` counts KV heads, this is the axis of the attention heads that share them.
+    let grouped = model.map.axes.iter().find(groups_by_this).map(|(heads, _)| heads);
+    let changes = || request.changes.iter().filter(|(axis, _)| axis == name).map(|(_, change)| change);
     let is_a_size = changes().all(|change| matches!(change, Change::To(_) | Change::Grow(_) | Change::Shrink(_)));
     if let Some(leader) = rule.and_then(|rule| rule.same_as.as_ref()).or(grouped.filter(|_| !is_a_size)) {
         bail!(InvalidArgument, "{axis} follows `{leader}`; resize that");
     }
     let (old, reserved) = (model.required_size(name)?, model.reserved(name));
-    let (usable, too_large) =
-        (old - reserved, || err!(InvalidArgument, "{axis} would be too large; the limit is {MAX_SIZE}"));
+    let usable = old - reserved;
+    let too_large = || err!(InvalidArgument, "{axis} would be too large; the limit is {MAX_SIZE} entries");
     ensure!(old <= MAX_SIZE, Checkpoint, "{axis} has {old} entries, and the limit is {MAX_SIZE}");
     let multiples: Vec<_> = changes().filter(|change| matches!(change, Change::MultipleOf(_))).collect();
     let sizes: Vec<_> =
@@ -224,7 +229,7 @@ fn requested(model: &Model, name: &str, request: &Resize) -> Result<AxisPlan> {
     with_insertions(AxisPlan { reserved, resampled, ..plan }, name, &inserted)
 }
 
-/// The old layers that each get a new one after them, sorted.
+/// The old layers after which a new layer is inserted, sorted. A layer appears once for each insertion.
 fn layers_to_insert_after(
     model: &Model,
     name: &str,
@@ -252,7 +257,8 @@ fn layers_to_insert_after(
     Ok(layers)
 }
 
-/// `plan` with a new entry after each of the sorted old ones in `after`. Of one that is repeated, the last counts.
+/// Adds to `plan` a new entry after each old entry in `after`, which is sorted. If the plan repeats an old entry, the
+/// new one goes after its last copy.
 fn with_insertions(plan: AxisPlan, name: &str, after: &[usize]) -> Result<AxisPlan> {
     if after.is_empty() {
         return Ok(plan);
@@ -265,8 +271,9 @@ fn with_insertions(plan: AxisPlan, name: &str, after: &[usize]) -> Result<AxisPl
     let (mut kept, mut inserted) = (Vec::new(), Vec::new());
     for (place, &old) in sources.iter().enumerate() {
         kept.push(old);
-        let listed = after.partition_point(|&entry| entry <= old) - after.partition_point(|&entry| entry < old);
-        for _ in 0..if last_places[&old] == place { listed } else { 0 } {
+        let times_listed = after.partition_point(|&entry| entry <= old) - after.partition_point(|&entry| entry < old);
+        let is_last_copy = last_places[&old] == place;
+        for _ in 0..if is_last_copy { times_listed } else { 0 } {
             inserted.push(kept.len());
             kept.push(old);
         }
@@ -274,7 +281,7 @@ fn with_insertions(plan: AxisPlan, name: &str, after: &[usize]) -> Result<AxisPl
     Ok(AxisPlan { kept: AxisPlan::keeping_each(plan.old, kept).kept, inserted: inserted.into(), ..plan })
 }
 
-/// How many entries each layer keeps.
+/// Checks the list of each layer, and returns the number of entries that every layer keeps.
 fn count_per_layer(
     model: &Model,
     name: &str,
@@ -283,7 +290,7 @@ fn count_per_layer(
 ) -> Result<usize> {
     let axis = quoted(name);
     ensure!(
-        pruning::is_private(model, name),
+        pruning::is_prunable(model, name),
         InvalidArgument,
         "the entries of {axis} cannot differ by layer, as those of MLPs, heads and experts can; give one list"
     );
@@ -295,13 +302,14 @@ fn count_per_layer(
         ensure!(
             count == first_count,
             InvalidArgument,
-            "layer {first_layer} keeps {first_count} entries of {axis} and layer {layer} keeps {count}, but the config has \
-             one size for all layers"
+            "layer {first_layer} keeps {first_count} entries of {axis} and layer {layer} keeps {count}, but the \
+             config has one size for all layers"
         );
     }
     Ok(first.map_or(0, |(_, count)| count))
 }
 
+/// Checks that each range is non-empty and within the `usable` entries of the axis.
 fn check_bounds(name: &str, runs: &[Range<usize>], usable: usize) -> Result<()> {
     let axis = quoted(name);
     if let Some(run) = runs.iter().find(|run| run.end > usable || run.is_empty()) {
@@ -311,6 +319,7 @@ fn check_bounds(name: &str, runs: &[Range<usize>], usable: usize) -> Result<()> 
     Ok(())
 }
 
+/// As [`check_bounds`], and also rejects an entry that is listed twice, unless it is a layer.
 fn check_kept(model: &Model, name: &str, runs: &[Range<usize>], usable: usize) -> Result<()> {
     check_bounds(name, runs, usable)?;
     let axis = quoted(name);

@@ -1,23 +1,23 @@
-//! How the change of an axis may alter what the model computes.
+//! Decides whether the change of an axis alters the model's outputs, and writes the warning.
 
 use super::estimate;
 use super::impact::Certainty::{Certain, Typical};
 use super::impact::Impact;
 use super::impact::Severity::{Large, Negligible, Ruinous, Small};
 use super::plan::AxisPlan;
-use super::pruning::is_private;
+use super::pruning::is_prunable;
 use super::request::{FillRule, Resize};
 use crate::axis_map::Role;
 use crate::axis_map::model::{Model, Naming};
 use crate::store::text::quoted;
 
-/// The warning that a plan is due, if any.
+/// The warning for the plan of the axis `name`, or `None` if the outputs stay the same.
 pub(super) fn impact(model: &Model, name: &str, plan: &AxisPlan, request: &Resize) -> Option<Impact> {
     let (rule, role, axis) = (model.map.axis(name), model.map.role(name), quoted(name));
     let drops_experts = role == Some(Role::Expert) && plan.kept_len() < plan.old && !plan.resampled;
     if let Some(reason) = rule.and_then(|rule| rule.warning.as_ref()).filter(|_| !drops_experts) {
         let warning = format!("resizing {axis} changes the model's outputs: {reason}");
-        // A copy ties with its model in the router, so it takes the place of the expert that was next.
+        // A copied expert gets the same router score as its original, so it displaces the next-best expert.
         let adds_experts = role == Some(Role::Expert) && plan.added > 0 && request.top_k.is_none();
         return Some(if adds_experts { Impact::new(Large, Typical, warning) } else { Impact::unknown(warning) });
     }
@@ -33,7 +33,7 @@ pub(super) fn impact(model: &Model, name: &str, plan: &AxisPlan, request: &Resiz
         let warning = format!("interpolating {axis} changes the model's outputs");
         return Some(Impact::new(if role == Some(Role::Position) { Small } else { Ruinous }, Typical, warning));
     }
-    if is_table && plan.intact() < plan.kept_len() {
+    if is_table && plan.unmoved_len() < plan.kept_len() {
         let warning = format!("the kept entries of {axis} are renumbered, which changes the model's outputs");
         return Some(Impact::unknown(warning));
     }
@@ -51,8 +51,8 @@ pub(super) fn impact(model: &Model, name: &str, plan: &AxisPlan, request: &Resiz
         (Some(fill), Some(Role::Vocab)) if fill != FillRule::Mean => Impact::new(
             if fill == FillRule::Copy { Small } else { Ruinous },
             Typical,
-            "this fill changes the model's outputs: new tokens can take most of the probability, which with the mean they \
-             do not",
+            "this fill changes the model's outputs: new tokens can take most of the probability, which with the mean \
+             they do not",
         ),
         (Some(fill), Some(Role::Label)) if fill != FillRule::Mean => Impact::unknown(
             "this fill changes the model's outputs: a new label can be the likeliest, which with the mean it cannot",
@@ -62,7 +62,7 @@ pub(super) fn impact(model: &Model, name: &str, plan: &AxisPlan, request: &Resiz
             Certain,
             format!("zeros on both sides of {axis} never get a gradient, so the new part cannot be trained"),
         ),
-        // The new entries lower the stream's variance, and so every norm's output grows with the width.
+        // The new entries lower the variance of the residual stream, so every norm's output grows with the width.
         (Some(FillRule::Zeros | FillRule::Mean), Some(Role::Embed)) => {
             let severity = match plan.added {
                 added if added <= plan.old / 8 => Small,
@@ -77,7 +77,8 @@ pub(super) fn impact(model: &Model, name: &str, plan: &AxisPlan, request: &Resiz
         ),
         _ if keeps_outputs => return None,
         _ if matches!(model.naming, Naming::Saved(_)) => Impact::unknown(format!(
-            "growing {axis} with the mean changes the model's outputs; an axis map can say which tensors to fill with zeros"
+            "growing {axis} with the mean changes the model's outputs; an axis map can say which tensors to fill with \
+             zeros"
         )),
         _ => unknown_unless(role == Some(Role::Embed), format!("growing {axis} changes the model's outputs")),
     })
@@ -86,20 +87,20 @@ pub(super) fn impact(model: &Model, name: &str, plan: &AxisPlan, request: &Resiz
 /// The impact of a plan that drops, moves, repeats or pools old entries.
 fn of_dropping(model: &Model, name: &str, plan: &AxisPlan, request: &Resize) -> Option<Impact> {
     let (role, reads_weights) = (model.map.role(name), !request.headers_only);
-    let start = format!("dropping or moving entries of {} changes the model's outputs", quoted(name));
+    let headline = format!("dropping or moving entries of {} changes the model's outputs", quoted(name));
     let is_independent = model.map.axis(name).is_some_and(|rule| rule.keeps_outputs);
     Some(match role {
         _ if plan.pooled > 1 => estimate::of_pooling(model, name, plan, reads_weights),
-        Some(Role::Layer) => estimate::of_layers(model, name, plan, &start, reads_weights),
-        // Each head still sees the keys and values that it saw. If it is gone, that is the heads' own warning.
+        Some(Role::Layer) => estimate::of_layers(model, name, plan, &headline, reads_weights),
+        // Each head still sees the same keys and values. Dropped heads are reported in the warning for the head axis.
         Some(Role::KvHead) if is_independent => return None,
-        _ if is_private(model, name) && plan.kept_len() < plan.old => {
-            estimate::of_entries(model, name, plan, &start, reads_weights)
+        _ if is_prunable(model, name) && plan.kept_len() < plan.old => {
+            estimate::of_entries(model, name, plan, &headline, reads_weights)
         }
-        _ if is_private(model, name) && is_independent && (plan.added == 0 || request.fill.is_none()) => {
-            Impact::new(Negligible, Certain, format!("{start} only by rounding, since all are kept"))
+        _ if is_prunable(model, name) && is_independent && (plan.added == 0 || request.fill.is_none()) => {
+            Impact::new(Negligible, Certain, format!("{headline} only by rounding, since all are kept"))
         }
-        Some(Role::Embed) if plan.kept_len() < plan.old => Impact::new(Ruinous, Typical, start),
-        _ => Impact::unknown(start),
+        Some(Role::Embed) if plan.kept_len() < plan.old => Impact::new(Ruinous, Typical, headline),
+        _ => Impact::unknown(headline),
     })
 }

@@ -1,7 +1,7 @@
-//! Estimating from the weights how much dropping, moving or pooling entries changes the outputs.
+//! Estimates from the weights how much dropping, moving or pooling entries changes the outputs.
 //!
-//! The weights show how much a part can add, and not how much the model relies on it, so these are rough. The limits
-//! between the grades are set by the perplexities in `docs/reshaping.md`.
+//! The weights show how much a part can contribute, not how much the model relies on it, so the estimates are rough.
+//! The thresholds between severities are calibrated on the perplexities in `docs/reshaping.md`.
 
 use super::impact::{Certainty, Impact, Severity};
 use super::magnitude::{scores, tensors_by_block};
@@ -12,38 +12,42 @@ use crate::dtype::{DType, Number};
 use crate::store::header::array_type;
 use crate::store::text::{quoted, some};
 
-/// A layer is idle if its output weights are below this share of the mean layer's.
+/// A layer counts as idle if the norm of its output weights is below this fraction of the average layer's.
 const IDLE: f64 = 0.02;
-/// The shares of the layers' output weights up to which a loss is small, and large.
+/// The largest fractions of all layers' output weights whose removal counts as small, and as large.
 const LAYER_LIMITS: [f64; 2] = [0.15, 0.3];
-/// The shares of a block's scores, or of the squares that are pooled, up to which a loss is negligible, small, and large.
+/// The largest losses that count as negligible, small and large. A loss is a fraction of a block's scores or, for
+/// pooling, of the sum of squared weights.
 const ENTRY_LIMITS: [f64; 3] = [1e-4, 0.05, 0.25];
-/// How many blocks are read, so that the estimate costs little beside the resize.
+/// How many blocks are read, which keeps the estimate cheap compared with the resize.
 const BLOCKS: usize = 4;
-/// A sample is this many runs of this many values.
-const SAMPLE: (usize, usize) = (8, 1024);
+/// A tensor is sampled in this many evenly spaced runs.
+const SAMPLE_RUNS: usize = 8;
+/// The number of consecutive values in each run.
+const RUN_LENGTH: usize = 1024;
 
 fn float_type(tensor: &Tensor) -> Option<DType> {
     array_type(tensor.stored.entry.dtype).filter(|dtype| dtype.is_float() && !tensor.is_quantized())
 }
 
-/// `count` values of a tensor, from the one at `start`. So few are not worth starting XLA for.
+/// Reads `count` values of a tensor from the flat index `start`. They are too few to be worth starting XLA for.
 fn values(tensor: &Tensor, start: usize, count: usize) -> Option<Vec<f64>> {
     let dtype = float_type(tensor)?;
     let bytes = tensor.stored.data.part((start * dtype.size()) as u64, (count * dtype.size()) as u64).read().ok()?;
     Some(bytes.chunks(dtype.size()).map(|bytes| Number::read(bytes, dtype).to_f64()).collect())
 }
 
-/// About the sum of the squares of a tensor's distances from `centre`.
+/// Estimates `sum((tensor - centre)^2)` from a sample.
 fn squares_around(tensor: &Tensor, centre: f64) -> Option<f64> {
     let len: usize = tensor.stored.entry.shape.iter().product();
-    let starts = (0..len).step_by(len.div_ceil(SAMPLE.0).max(SAMPLE.1));
-    let sample =
-        starts.map(|start| values(tensor, start, SAMPLE.1.min(len - start))).collect::<Option<Vec<_>>>()?.concat();
+    let starts = (0..len).step_by(len.div_ceil(SAMPLE_RUNS).max(RUN_LENGTH));
+    let runs = starts.map(|start| values(tensor, start, RUN_LENGTH.min(len - start)));
+    let sample = runs.collect::<Option<Vec<_>>>()?.concat();
     Some(sample.iter().map(|value| (value - centre).powi(2)).sum::<f64>() * len as f64 / sample.len().max(1) as f64)
 }
 
-/// For each layer, how far some of its tensors are from the value that would silence it, relative to the mean layer.
+/// For each layer, the distance of its weights from those of a layer that does nothing, relative to the average layer.
+/// `silent_at` gives a tensor's value in such a layer, or `None` to ignore the tensor.
 fn distances(model: &Model, axis: &str, count: usize, silent_at: impl Fn(&Tensor) -> Option<f64>) -> Option<Vec<f64>> {
     let mut squares: Vec<Option<f64>> = vec![None; count];
     for tensor in &model.tensors {
@@ -57,9 +61,10 @@ fn distances(model: &Model, axis: &str, count: usize, silent_at: impl Fn(&Tensor
     (mean.is_finite() && mean > 0.0).then(|| distances.iter().map(|distance| distance / mean).collect())
 }
 
-/// How much each layer adds to the stream, relative to the mean layer, if the weights tell.
+/// How much each layer adds to the residual stream, relative to the average layer, or `None` if the weights cannot
+/// tell.
 fn activity(model: &Model, axis: &str, count: usize) -> Option<Vec<f64>> {
-    // A layer that ends in a norm changes the stream even if it adds nothing.
+    // A post-norm layer changes the residual stream even if its branches add nothing.
     let ends_in_norm = model.tensors.iter().any(|tensor| tensor.rule.stays_last && tensor.rule.has(axis));
     if ends_in_norm || !model.map.axis(axis)?.keeps_outputs {
         return None;
@@ -67,7 +72,7 @@ fn activity(model: &Model, axis: &str, count: usize) -> Option<Vec<f64>> {
     let silenced =
         |tensor: &Tensor| if let Filling::Constant(value) = tensor.rule.fills.get(axis)? { Some(*value) } else { None };
     let by_fills = distances(model, axis, count, silenced)?;
-    // Where a new layer is silenced in a norm after its branches, zeros in their output projections do the same.
+    // Some maps disable a new layer through a norm after its branches. All-zero output projections disable it too.
     let by_writers = distances(model, axis, count, |tensor| tensor.rule.writes.as_ref().map(|_| 0.0));
     let is_idle = |layer: usize| by_writers.as_ref().is_some_and(|distances| distances[layer] == 0.0);
     Some((0..count).map(|layer| if is_idle(layer) { 0.0 } else { by_fills[layer] }).collect())
@@ -77,8 +82,8 @@ fn percent(share: f64) -> String {
     format!("{:.*}%", if share < 0.1 { 1 } else { 0 }, 100.0 * share)
 }
 
-/// The impact of dropping, repeating or reordering layers. `start` is how the warning begins.
-pub(super) fn of_layers(model: &Model, axis: &str, plan: &AxisPlan, start: &str, reads_weights: bool) -> Impact {
+/// The impact of dropping, repeating or reordering layers. `headline` is the first part of the warning.
+pub(super) fn of_layers(model: &Model, axis: &str, plan: &AxisPlan, headline: &str, reads_weights: bool) -> Impact {
     let measured = reads_weights.then(|| activity(model, axis, plan.old)).flatten();
     let certainty = if measured.is_some() { Certainty::Estimated } else { Certainty::Typical };
     let activity = measured.unwrap_or_else(|| vec![1.0; plan.old]);
@@ -86,7 +91,7 @@ pub(super) fn of_layers(model: &Model, axis: &str, plan: &AxisPlan, start: &str,
     let kept: Vec<usize> = plan.old_entries().filter(|&layer| activity[layer] >= IDLE).collect();
     if kept == live {
         let warning =
-            format!("{start} very little: the layers concerned are idle, with output weights at or near zero");
+            format!("{headline} very little: the layers concerned are idle, with output weights at or near zero");
         return Impact::new(Severity::Negligible, certainty, warning);
     }
     let mut is_kept = vec![false; plan.old];
@@ -117,9 +122,10 @@ pub(super) fn of_layers(model: &Model, axis: &str, plan: &AxisPlan, start: &str,
         () if share > LAYER_LIMITS[0] => (Severity::Large, loss),
         () => (Severity::Small, format!("{loss}; weights do not show which inner layers matter most, so measure it")),
     };
-    Impact::new(severity, certainty, format!("{start}: {reason}"))
+    Impact::new(severity, certainty, format!("{headline}: {reason}"))
 }
 
+/// The severity of losing this fraction of a block's scores or squared weights.
 fn graded(share: f64) -> Severity {
     let grades = [Severity::Negligible, Severity::Small, Severity::Large];
     ENTRY_LIMITS
@@ -129,50 +135,49 @@ fn graded(share: f64) -> Severity {
         .map_or(Severity::Ruinous, |(_, grade)| grade)
 }
 
-/// A few items, spread evenly.
-fn a_few<T>(items: impl ExactSizeIterator<Item = T>) -> impl Iterator<Item = T> {
+/// At most [`BLOCKS`] of the items, evenly spaced.
+fn spread_sample<T>(items: impl ExactSizeIterator<Item = T>) -> impl Iterator<Item = T> {
     let step = items.len().div_ceil(BLOCKS).max(1);
     items.skip(step / 2).step_by(step)
 }
 
-/// The impact of dropping units of an MLP, heads or experts.
-pub(super) fn of_entries(model: &Model, axis: &str, plan: &AxisPlan, start: &str, reads_weights: bool) -> Impact {
+/// The impact of dropping MLP units, attention heads or experts. `headline` is the first part of the warning.
+pub(super) fn of_entries(model: &Model, axis: &str, plan: &AxisPlan, headline: &str, reads_weights: bool) -> Impact {
     let measure = || {
         let blocks: Vec<_> = tensors_by_block(model, axis).into_iter().filter(|(block, _)| !block.is_empty()).collect();
         let mut shares = Vec::new();
-        for (block, tensors) in a_few(blocks.iter()) {
-            let (own, scores) = (plan.of_block(block), scores(model, tensors, axis, plan.sizes().0).ok()?);
-            let (kept, total): (f64, f64) = (
-                own.origins(axis)
-                    .ok()?
-                    .into_iter()
-                    .enumerate()
-                    .filter(|(position, _)| !own.is_new(*position))
-                    .map(|(_, entry)| scores[entry])
-                    .sum(),
-                scores.iter().sum(),
-            );
+        for (block, tensors) in spread_sample(blocks.iter()) {
+            let block_plan = plan.of_block(block);
+            let scores = scores(model, tensors, axis, plan.sizes().0).ok()?;
+            let origins = block_plan.origins(axis).ok()?.into_iter().enumerate();
+            let kept: f64 =
+                origins.filter(|(position, _)| !block_plan.is_new(*position)).map(|(_, entry)| scores[entry]).sum();
+            let total: f64 = scores.iter().sum();
             shares.extend((total > 0.0).then(|| (1.0 - kept / total).max(0.0)));
         }
         (!shares.is_empty()).then(|| shares.iter().sum::<f64>() / shares.len() as f64)
     };
     match reads_weights.then(measure).flatten() {
         Some(share) => {
-            let warning = format!("{start}: the dropped ones have {} of a layer's magnitude", percent(share));
+            let warning = format!("{headline}: the dropped ones have {} of a layer's magnitude", percent(share));
             Impact::new(graded(share), Certainty::Estimated, warning)
         }
         None => {
             let share = 1.0 - plan.kept_len() as f64 / plan.old as f64;
-            Impact::new(graded(share), Certainty::Typical, format!("{start}: {} of them are dropped", percent(share)))
+            Impact::new(
+                graded(share),
+                Certainty::Typical,
+                format!("{headline}: {} of them are dropped", percent(share)),
+            )
         }
     }
 }
 
-/// The squares that pooling loses in the first values of each entry of a matrix, and all their squares.
+/// Returns the sum of squares that pooling loses, and the total sum of squares, over the first values of each entry.
 fn pooling_loss(tensor: &Tensor, axis: &str, plan: &AxisPlan) -> Option<(f64, f64)> {
     let factors: Vec<SizedFactor> = tensor.factors().cloned().collect();
     let (first, stride) = SizedFactor::locate(&factors, axis)?;
-    let entries = (0..plan.old).map(|entry| values(tensor, first + entry * stride, stride.min(SAMPLE.1)));
+    let entries = (0..plan.old).map(|entry| values(tensor, first + entry * stride, stride.min(RUN_LENGTH)));
     let (mut lost, mut total) = (0.0, 0.0);
     for pool in entries.collect::<Option<Vec<_>>>()?.chunks(plan.pooled) {
         for column in 0..pool[0].len() {
@@ -184,9 +189,9 @@ fn pooling_loss(tensor: &Tensor, axis: &str, plan: &AxisPlan) -> Option<(f64, f6
     Some((lost, total))
 }
 
-/// The impact of pooling keys and values by their mean.
+/// The impact of mean-pooling KV heads.
 pub(super) fn of_pooling(model: &Model, axis: &str, plan: &AxisPlan, reads_weights: bool) -> Impact {
-    let start =
+    let headline =
         format!("pooling each {} entries of {} by their mean changes the model's outputs", plan.pooled, quoted(axis));
     let blocks = tensors_by_block(model, axis);
     let matrices = blocks.values().flatten().filter(|tensor| reads_weights && tensor.dims().len() > 1);
@@ -196,8 +201,8 @@ pub(super) fn of_pooling(model: &Model, axis: &str, plan: &AxisPlan, reads_weigh
         share if share.is_finite() => Impact::new(
             graded(share),
             Certainty::Estimated,
-            format!("{start}: the means lose {} of the squared weights", percent(share)),
+            format!("{headline}: the means lose {} of the squared weights", percent(share)),
         ),
-        _ => Impact::new(Severity::Ruinous, Certainty::Typical, start),
+        _ => Impact::new(Severity::Ruinous, Certainty::Typical, headline),
     }
 }

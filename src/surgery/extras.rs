@@ -1,4 +1,4 @@
-//! Weights and state beside the model, which a resize may have made stale.
+//! Finds extra weight files and training state in the model's folder that a resize makes stale.
 
 use std::collections::HashSet;
 
@@ -15,24 +15,26 @@ use crate::store::header::{Header, TensorHeader};
 use crate::store::text::quoted;
 use crate::store::weights::is_training_state;
 
-/// Leaves out the extra weights that have an axis that changes, and warns of what the output then lacks.
+/// Leaves out each extra weight file that appears to have a resized axis, and warns about it.
 pub(super) fn leave_out_stale(
     model: &Model,
     plans: &Plans,
-    sides: &mut SideFiles,
+    side_files: &mut SideFiles,
     report: &mut ResizeReport,
 ) -> Result<()> {
-    let names = sides.names(is_extra_weights);
-    let traces: Vec<AxisEvidence> =
+    let names = side_files.names(is_extra_weights);
+    let footprints: Vec<AxisEvidence> =
         plans.iter().filter(|_| !names.is_empty()).map(|(axis, _)| AxisEvidence::of(model, axis)).collect();
     for name in names {
-        let Some(path) = sides.path(&name) else { continue };
+        let Some(path) = side_files.path(&name) else { continue };
         let header = Header::open(path)?;
-        let pairs = header.tensors.iter().flat_map(|tensor| traces.iter().map(move |trace| (&tensor.entry, trace)));
-        let found = pairs.filter_map(|(entry, trace)| Some((trace.in_tensor(entry)?, entry, trace.axis)));
-        let Some((evidence, entry, axis)) = found.max_by_key(|(evidence, ..)| *evidence) else { continue };
+        let pairs =
+            header.tensors.iter().flat_map(|tensor| footprints.iter().map(move |footprint| (&tensor.entry, footprint)));
+        let suspects =
+            pairs.filter_map(|(entry, footprint)| Some((footprint.in_tensor(entry)?, entry, footprint.axis)));
+        let Some((evidence, entry, axis)) = suspects.max_by_key(|(evidence, ..)| *evidence) else { continue };
         let tensor = format!("{} {:?}", quoted(&entry.name), entry.shape);
-        // transformers loads an adapter with its model, so a stale one would spoil both.
+        // transformers loads an adapter together with its model, so a stale adapter would break the model too.
         if evidence == Evidence::SharedSize && name != ADAPTER_WEIGHTS {
             report.warnings.push(format!(
                 "{name} is copied as it is; check that the size that {tensor} shares with {} is another axis's",
@@ -41,20 +43,20 @@ pub(super) fn leave_out_stale(
             continue;
         }
         report.warnings.push(format!("{name} is left out, since {tensor} may have the axis {}", quoted(axis)));
-        sides.leave_out(&name, report);
+        side_files.leave_out(&name, report);
         if name == ADAPTER_WEIGHTS {
-            sides.leave_out(ADAPTER_CONFIG, report);
+            side_files.leave_out(ADAPTER_CONFIG, report);
         }
     }
-    warn_of_optimizer(sides, report);
+    warn_of_optimizer(side_files, report);
     Ok(())
 }
 
-fn warn_of_optimizer(sides: &SideFiles, report: &mut ResizeReport) {
-    // What lies in an earlier checkpoint's folder is no part of this one.
-    let is_own = |name: &&String| is_optimizer_state(name) && !name.starts_with("checkpoint-");
-    let Some(optimizer) = report.left_out.iter().find(is_own) else { return };
-    let schedule = match sides.names(|name| name.starts_with("scheduler") && is_training_state(name)).first() {
+fn warn_of_optimizer(side_files: &SideFiles, report: &mut ResizeReport) {
+    // A Trainer's `checkpoint-N` subfolders belong to other checkpoints.
+    let is_current_optimizer = |name: &&String| is_optimizer_state(name) && !name.starts_with("checkpoint-");
+    let Some(optimizer) = report.left_out.iter().find(is_current_optimizer) else { return };
+    let schedule = match side_files.names(|name| name.starts_with("scheduler") && is_training_state(name)).first() {
         Some(name) => format!(
             "; {name} is copied, but transformers' Trainer reads it only beside an optimizer's state, so load it \
              yourself to go on at the same learning rate"
@@ -66,14 +68,16 @@ fn warn_of_optimizer(sides: &SideFiles, report: &mut ResizeReport) {
         .push(format!("{optimizer} is left out, so the optimizer starts anew if training resumes{schedule}"));
 }
 
+/// How likely it is that a tensor outside the model has a resized axis.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Evidence {
-    /// A tensor has a size that the model has both with the axis and without.
+    /// The tensor has a dimension whose size matches the axis, but also matches other dimensions of the model.
     SharedSize,
+    /// The size matches only this axis, or the axis counts layers and the tensor is in a layer.
     Likely,
 }
 
-/// How an axis shows in the model's tensors.
+/// The dimension sizes by which an axis can be recognized in tensors that no map describes.
 struct AxisEvidence<'a> {
     axis: &'a str,
     is_stack: bool,
@@ -84,15 +88,15 @@ struct AxisEvidence<'a> {
 
 impl<'a> AxisEvidence<'a> {
     fn of(model: &Model, axis: &'a str) -> Self {
-        let mut trace =
+        let mut footprint =
             Self { axis, is_stack: model.is_stack(axis), sizes: HashSet::new(), other_sizes: HashSet::new() };
         for tensor in &model.tensors {
             for (factors, &size) in tensor.dims().iter().zip(&tensor.stored.entry.shape) {
-                let has_axis = factors.iter().flat_map(SizedFactor::axes).any(|found| found.name() == axis);
-                if has_axis { &mut trace.sizes } else { &mut trace.other_sizes }.insert(size);
+                let has_axis = factors.iter().flat_map(SizedFactor::axes).any(|named| named.name() == axis);
+                if has_axis { &mut footprint.sizes } else { &mut footprint.other_sizes }.insert(size);
             }
         }
-        trace
+        footprint
     }
 
     fn in_tensor(&self, entry: &TensorHeader) -> Option<Evidence> {

@@ -1,4 +1,4 @@
-//! The plans of the axes that a request does not name, and that must change with those that it does.
+//! Plans the axes that a request does not name, but that must change together with the axes that it does name.
 
 use std::collections::BTreeMap;
 
@@ -10,14 +10,15 @@ use crate::error::{Result, ensure, err};
 use crate::store::text::quoted;
 
 /// The plans so far, each with the name of its axis, in the order of the report.
-pub(super) type Planned = Vec<(String, AxisPlan)>;
+pub(super) type PlanList = Vec<(String, AxisPlan)>;
 
-pub(super) fn find(plans: &Planned, name: &str) -> Option<usize> {
+/// The index of an axis in `plans`.
+pub(super) fn find(plans: &PlanList, name: &str) -> Option<usize> {
     plans.iter().position(|(planned, _)| planned == name)
 }
 
-/// Gives `name` the plan of its `leader`, if they are equally long and it has none of its own.
-fn follow(model: &Model, plans: &mut Planned, name: &str, leader: Option<&str>) -> Result<()> {
+/// Copies the plan of `leader` to `name`, if the two axes have the same size and `name` has no plan yet.
+fn follow(model: &Model, plans: &mut PlanList, name: &str, leader: Option<&str>) -> Result<()> {
     let Some(leader) = leader.and_then(|leader| find(plans, leader)).filter(|_| find(plans, name).is_none()) else {
         return Ok(());
     };
@@ -26,20 +27,22 @@ fn follow(model: &Model, plans: &mut Planned, name: &str, leader: Option<&str>) 
     Ok(())
 }
 
-/// Adds the axes that the map says follow others.
-pub(super) fn add_followers(model: &Model, plans: &mut Planned) -> Result<()> {
+/// Adds the axes that the map declares with `follows`.
+pub(super) fn add_followers(model: &Model, plans: &mut PlanList) -> Result<()> {
     model.map.axes.iter().try_for_each(|(name, rule)| follow(model, plans, name, rule.follows.as_deref()))
 }
 
-pub(super) fn add_second_names(model: &Model, plans: &mut Planned) -> Result<()> {
+/// Adds the axes that the map declares with `same_as`.
+pub(super) fn add_aliases(model: &Model, plans: &mut PlanList) -> Result<()> {
     model.map.axes.iter().try_for_each(|(name, rule)| follow(model, plans, name, rule.same_as.as_deref()))
 }
 
-/// Adds heads to a width that grows, where the config can only take a head's size to be the width over their number.
-pub(super) fn add_heads(model: &Model, plans: &mut Planned) -> Result<()> {
+/// Adds heads when the width grows, for models whose head size is always the width divided by the number of heads.
+pub(super) fn add_heads(model: &Model, plans: &mut PlanList) -> Result<()> {
     for (size_of_head, _) in &model.map.axes {
         let Some((width, head)) = model.map.fills_width(size_of_head) else { continue };
-        let Some(plan) = find(plans, &width).map(|at| &plans[at].1).filter(|plan| widens(model, &width, plan)) else {
+        let Some(plan) = find(plans, &width).map(|index| &plans[index].1).filter(|plan| widens(model, &width, plan))
+        else {
             continue;
         };
         let (Some(size), Some(heads), None) = (model.size(size_of_head)?, model.size(&head)?, find(plans, &head))
@@ -50,8 +53,8 @@ pub(super) fn add_heads(model: &Model, plans: &mut Planned) -> Result<()> {
         ensure!(
             new.is_multiple_of(size),
             InvalidArgument,
-            "the config cannot express this: the heads must fill {}, and each is {size} wide, so it must be a multiple of \
-             that, such as {}",
+            "the config cannot express this: the heads must fill {}, and each is {size} wide, so it must be a \
+             multiple of that, such as {}",
             quoted(&width),
             new.next_multiple_of(size.max(1))
         );
@@ -60,18 +63,18 @@ pub(super) fn add_heads(model: &Model, plans: &mut Planned) -> Result<()> {
     Ok(())
 }
 
-/// Adds the keys and values that heads share, and makes the heads' plans fit their groups.
-pub(super) fn add_groups(model: &Model, plans: &mut Planned) -> Result<()> {
+/// Adds the plan for the KV heads, and adjusts the plan for the attention heads to fit their groups.
+pub(super) fn add_groups(model: &Model, plans: &mut PlanList) -> Result<()> {
     for (name, rule) in &model.map.axes {
-        let (Some(at), Some(shared)) = (find(plans, name), &rule.groups) else { continue };
+        let (Some(index), Some(shared)) = (find(plans, name), &rule.groups) else { continue };
         ensure!(
             find(plans, shared).is_none(),
             InvalidArgument,
             "`{shared}` follows `{name}`; resize one of them at a time"
         );
         let Some(groups) = Groups::of(model, name)? else { continue };
-        let (heads, of_groups) = split_each(&groups, &plans[at].1, shared)?;
-        plans[at].1 = heads;
+        let (heads, of_groups) = split_each(&groups, &plans[index].1, shared)?;
+        plans[index].1 = heads;
         plans.extend(of_groups.map(|plan| (shared.clone(), plan)));
     }
     Ok(())
@@ -89,8 +92,8 @@ fn split_each(groups: &Groups, plan: &AxisPlan, shared: &str) -> Result<(AxisPla
         ensure!(
             kept.new_len() == *count,
             InvalidArgument,
-            "the heads of {first_layer} need {count} of `{shared}` and those of {layer} need {}, but the config has one \
-             number for all layers",
+            "the heads of {first_layer} need {count} of `{shared}` and those of {layer} need {}, but the config has \
+             one number for all layers",
             kept.new_len()
         );
         of_heads.insert(block.clone(), heads);
@@ -100,7 +103,7 @@ fn split_each(groups: &Groups, plan: &AxisPlan, shared: &str) -> Result<(AxisPla
     Ok((heads, AxisPlan::by_block(of_groups).filter(AxisPlan::changes)))
 }
 
-/// Whether `axis` is a width that `plan` only adds to.
+/// Whether `axis` is the width of a residual stream, and `plan` only appends entries to it.
 pub(super) fn widens(model: &Model, axis: &str, plan: &AxisPlan) -> bool {
     model.map.role(axis) == Some(Role::Embed) && plan.only_grows() && plan.added > 0
 }

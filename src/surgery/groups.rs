@@ -1,19 +1,20 @@
-//! Heads that share keys and values in groups.
+//! Grouped-query attention: attention heads that share KV heads in equal groups.
 
 use super::plan::{AxisPlan, merged};
 use crate::axis_map::model::Model;
 use crate::error::{Result, bail, ensure};
 
-/// The heads `name`, and the axis `shared` that has an entry for each group of them.
+/// The attention heads (the axis `name`) and the KV heads (the axis `shared`), of which there is one for each group.
 pub(super) struct Groups<'a> {
     name: &'a str,
     shared: &'a str,
+    /// The number of groups.
     pub count: usize,
-    /// The heads in one group.
+    /// The number of attention heads in one group.
     pub each: usize,
     /// The number of groups cannot change.
     is_fixed: bool,
-    /// Some tensor is stored group by group, so all groups must change alike.
+    /// Some tensor stores queries, keys and values group by group, so every group must change in the same way.
     pub is_interleaved: bool,
 }
 
@@ -33,22 +34,25 @@ impl<'a> Groups<'a> {
         Ok(Some(Self { name, shared, count, each: heads / count, is_fixed, is_interleaved }))
     }
 
-    /// The plans for the heads and for the groups, such that each kept head stays with its own. Whole groups come and
-    /// go, or else all groups change alike, or else equally many heads are kept of some groups.
+    /// Splits `plan` into a plan for the attention heads and, if they change, one for the KV heads, so that each kept
+    /// head still uses its KV head.
+    ///
+    /// Three ways are tried in order: add or drop whole groups, make the same change within every group, or keep an
+    /// equal number of heads from some of the groups.
     pub fn split(&self, plan: &AxisPlan) -> Result<(AxisPlan, Option<AxisPlan>)> {
         let Self { name, shared, count, each, .. } = *self;
-        let whole = |heads: usize| heads.is_multiple_of(each);
-        let alike = self.alike(plan);
-        if !(self.is_fixed && alike.is_some())
-            && whole(plan.added)
-            && plan.kept.iter().all(|run| whole(run.start) && whole(run.end))
+        let is_whole_groups = |heads: usize| heads.is_multiple_of(each);
+        let within_group = self.within_group(plan);
+        if !(self.is_fixed && within_group.is_some())
+            && is_whole_groups(plan.added)
+            && plan.kept.iter().all(|run| is_whole_groups(run.start) && is_whole_groups(run.end))
             && (each == 1 || !plan.resampled)
         {
             let kept = merged(plan.kept.iter().map(|run| run.start / each..run.end / each));
             return Ok((plan.clone(), Some(AxisPlan { old: count, kept, added: plan.added / each, ..plan.clone() })));
         }
-        if let Some(alike) = alike {
-            return Ok((AxisPlan { parts: count, changes_groups_alike: true, ..alike }, None));
+        if let Some(within_group) = within_group {
+            return Ok((AxisPlan { parts: count, changes_within_groups: true, ..within_group }, None));
         }
         if let Some(groups) = self.thinned(plan) {
             return Ok((plan.clone(), Some(groups).filter(AxisPlan::changes)));
@@ -62,8 +66,8 @@ impl<'a> Groups<'a> {
         )
     }
 
-    /// The plan for one of the groups, if `plan` comes to the same in each.
-    fn alike(&self, plan: &AxisPlan) -> Option<AxisPlan> {
+    /// The plan for a single group, if `plan` amounts to the same change in every group.
+    fn within_group(&self, plan: &AxisPlan) -> Option<AxisPlan> {
         let (count, each, new) = (self.count, self.each, plan.new_len());
         if !new.is_multiple_of(count) {
             return None;
@@ -76,7 +80,7 @@ impl<'a> Groups<'a> {
         (plan.added == 0 && repeated.eq(plan.sources())).then(|| AxisPlan::keeping_each(each, first()))
     }
 
-    /// The plan for the groups, if `plan` keeps equally many heads of each group that it keeps any of.
+    /// The plan for the KV heads, if `plan` keeps the same number of heads from every group that it does not drop.
     fn thinned(&self, plan: &AxisPlan) -> Option<AxisPlan> {
         let of_heads: Vec<usize> = plan.sources().map(|head| head / self.each).collect();
         let runs: Vec<&[usize]> = of_heads.chunk_by(usize::eq).collect();
@@ -85,7 +89,8 @@ impl<'a> Groups<'a> {
             .then(|| AxisPlan::keeping_each(self.count, runs.iter().map(|run| run[0])))
     }
 
-    /// The plan for `new` groups of the same heads: neighbours are pooled by their mean, or each is repeated.
+    /// The plan for `new` KV heads with the same attention heads. Fewer are made by mean-pooling neighbours, and more
+    /// by repeating each one.
     pub fn regrouped(&self, new: usize) -> Result<AxisPlan> {
         let Self { name, shared, count, each, .. } = *self;
         ensure!(
@@ -99,8 +104,8 @@ impl<'a> Groups<'a> {
         ensure!(
             fits(&new),
             InvalidArgument,
-            "`{shared}` cannot go from {count} to {new}: its entries are pooled or repeated equally, for {heads} of `{name}`, \
-             so it can be {}",
+            "`{shared}` cannot go from {count} to {new}: its entries are pooled or repeated equally, for {heads} of \
+             `{name}`, so it can be {}",
             crate::error::list((1..=heads.min(1 << 16)).filter(fits))
         );
         Ok(match new < count {

@@ -1,4 +1,4 @@
-//! Making sure that an output destroys nothing.
+//! Checks that writing the output cannot destroy the source or any of the user's other files.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
@@ -12,7 +12,7 @@ use crate::store::replace::Inventory;
 use crate::store::text::{quoted, shown};
 use crate::store::weights::Weights;
 
-/// What a model's folder holds beside its weights. A file of another name may be someone's work.
+/// The files that a model folder usually holds besides its weights. A file with any other name may be the user's work.
 const USUAL_FILES: [&str; 22] = [
     ".gitattributes",
     "LICENSE",
@@ -38,39 +38,42 @@ const USUAL_FILES: [&str; 22] = [
     "vocab.txt",
 ];
 
-/// Where the output goes, and what is there that makes way for it.
+/// Where the output goes, and the files of an earlier checkpoint there that it replaces.
 pub(super) struct Destination {
     pub path: PathBuf,
     pub earlier: Inventory,
 }
 
-/// What a path leads to, through any kind of link.
+/// The device and inode of a path, which are the same through any symbolic or hard link.
 fn identity(path: &Path) -> Option<(u64, u64)> {
     path.metadata().ok().map(|metadata| (metadata.dev(), metadata.ino()))
 }
 
-/// `path` from the root, with no link or `..` before its last part. It need not exist.
+/// Makes `path` absolute, and resolves links and `..` in all but its last component. The path need not exist.
 fn resolved(path: &Path) -> Result<PathBuf> {
-    let mut whole = PathBuf::new();
+    let mut absolute = PathBuf::new();
     for part in std::path::absolute(path).map_err(|cause| Error::io("write", path, cause))?.components() {
-        whole = whole.canonicalize().unwrap_or(whole);
+        absolute = absolute.canonicalize().unwrap_or(absolute);
         if part == Component::ParentDir {
-            whole.pop();
+            absolute.pop();
         } else {
-            whole.push(part);
+            absolute.push(part);
         }
     }
-    Ok(whole)
+    Ok(absolute)
 }
 
-pub(super) fn check_output(model: &Model, sides: &SideFiles, output: &Path, force: bool) -> Result<Destination> {
+/// Checks that `output` is a safe place to write. With `force`, it may be an earlier checkpoint.
+pub(super) fn check_output(model: &Model, side_files: &SideFiles, output: &Path, force: bool) -> Result<Destination> {
     let (path, source, name) = (resolved(output)?, &model.weights.path, shown(output));
-    let own = identity(&path);
+    let output_identity = identity(&path);
     let shards = model.weights.shards.iter().filter(|_| model.weights.is_folder).map(|shard| source.join(&shard.name));
-    for input in [source.clone()].into_iter().chain(shards).chain(sides.paths()).take_while(|_| own.is_some()) {
-        // A link inside the output is a part of the source too, and so is what a link leads to.
-        for way in [resolved(&input)?, input.canonicalize().unwrap_or(input)] {
-            let holds = way.ancestors().any(|above| identity(above) == own);
+    for input in
+        [source.clone()].into_iter().chain(shards).chain(side_files.paths()).take_while(|_| output_identity.is_some())
+    {
+        // The output must contain neither a link that the source uses nor that link's target.
+        for location in [resolved(&input)?, input.canonicalize().unwrap_or(input)] {
+            let holds = location.ancestors().any(|above| identity(above) == output_identity);
             ensure!(!holds, InvalidArgument, "the output {name} is the source or holds it; choose another place");
         }
     }
@@ -94,18 +97,19 @@ pub(super) fn check_output(model: &Model, sides: &SideFiles, output: &Path, forc
     if !force {
         return Err(err!(InvalidArgument, "{name} exists already").with_remedy(Remedy::Force));
     }
-    let earlier = check_is_checkpoint(&path, sides)
+    let earlier = check_is_checkpoint(&path, side_files)
         .map_err(|error| error.context(format_args!("only a checkpoint is ever replaced, and {name} is none")))?;
     Ok(Destination { path, earlier })
 }
 
-/// What is at `path`, if it is a checkpoint and nothing else.
-fn check_is_checkpoint(path: &Path, sides: &SideFiles) -> Result<Inventory> {
+/// Lists the files at `path`, and fails unless they are one checkpoint and nothing else.
+fn check_is_checkpoint(path: &Path, side_files: &SideFiles) -> Result<Inventory> {
     let weights = Weights::open(path)?;
     ensure!(weights.path == path, InvalidArgument, "it is the index of other files");
-    // No run writes those, so they are someone's originals.
+    // axtree never writes pickles, so these must be someone's original files.
     ensure!(!weights.has_pickles(), InvalidArgument, "its weights are not safetensors");
-    // Before the names are judged, so that a file that comes in between is either refused or not listed.
+    // List the files before checking their names. A file that appears in between is then either rejected or not
+    // deleted.
     let earlier = Inventory::take(path)?;
     if !weights.is_folder {
         return Ok(earlier);
@@ -113,10 +117,10 @@ fn check_is_checkpoint(path: &Path, sides: &SideFiles) -> Result<Inventory> {
     let (files, skipped) = files_under(path)?;
     let is_model = files.iter().any(|name| name == CONFIG);
     let is_usual = |name: &str| match name.split_once('/') {
-        Some((_, own)) => is_in_module(name) && [CONFIG, "model.safetensors", "pytorch_model.bin"].contains(&own),
+        Some((_, file)) => is_in_module(name) && [CONFIG, "model.safetensors", "pytorch_model.bin"].contains(&file),
         None => USUAL_FILES.contains(&name),
     };
-    let belongs = |name: &&String| weights.has_file(name) || sides.has(name) || (is_model && is_usual(name));
+    let belongs = |name: &&String| weights.has_file(name) || side_files.has(name) || (is_model && is_usual(name));
     match files.iter().find(|name| !belongs(name)).or(skipped.iter().find(|name| !is_litter(name))) {
         Some(other) => bail!(InvalidArgument, "it also holds {}", quoted(other)),
         None => Ok(earlier),

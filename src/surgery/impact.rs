@@ -1,14 +1,14 @@
-//! How much a change does to a model's outputs, and how well that is known.
+//! How much a change affects a model's outputs, and how certain that is.
 
 use std::fmt;
 
-/// How far the outputs move, before any further training.
+/// How much the outputs change, before any further training.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Severity {
-    /// Hardly more than by rounding.
+    /// The change is hardly larger than rounding error.
     Negligible,
-    /// The model still works, though less well. A language model's perplexity stays within about three times the old one.
+    /// The model still works, but less well. A language model's perplexity at most about triples.
     Small,
     /// The model is much worse until it is trained again.
     Large,
@@ -18,27 +18,30 @@ pub enum Severity {
     Unknown,
 }
 
-/// What a [`Severity`] rests on. The model is never run.
+/// The evidence for a [`Severity`]. axtree never runs the model to find out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Certainty {
-    /// It follows from what the model computes.
+    /// The severity follows from the model's mathematics.
     Certain,
-    /// It is estimated from this checkpoint's weights.
+    /// The severity is estimated from this checkpoint's weights.
     Estimated,
-    /// It is what such a change usually does to a trained model.
+    /// The severity is what such a change usually does to a trained model.
     Typical,
 }
 
-/// The grade of one of a report's warnings. It prints as the grade and then the warning.
+/// A warning about the model's outputs, with its severity.
+///
+/// It prints as the severity in brackets and then the warning: `[small in most models] interpolating …`. See the
+/// example of [`Resize`](super::Resize).
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Impact {
-    /// How far the outputs move.
+    /// How much the outputs change.
     pub severity: Severity,
-    /// How well that is known.
+    /// The evidence for the severity.
     pub certainty: Certainty,
-    /// The warning, as it stands in [`ResizeReport::warnings`](super::ResizeReport::warnings).
+    /// The text of the warning, which is also in [`ResizeReport::warnings`](super::ResizeReport::warnings).
     pub warning: String,
 }
 
@@ -47,7 +50,7 @@ impl Impact {
         Self { severity, certainty, warning: warning.into() }
     }
 
-    /// For a change whose size nothing at hand tells.
+    /// A warning for a change whose severity cannot be estimated.
     pub(crate) fn unknown(warning: impl Into<String>) -> Self {
         Self::new(Severity::Unknown, Certainty::Typical, warning)
     }

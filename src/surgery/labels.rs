@@ -1,4 +1,4 @@
-//! Labels that a request keeps or adds by name.
+//! Resolves the classifier labels that a request keeps or adds by name.
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
@@ -11,7 +11,7 @@ use crate::folder::CONFIG;
 use crate::folder::config::{ConfigScope, LABEL_NAMES};
 use crate::store::text::{quoted, some};
 
-/// `request`, with the labels that it names as changes of their axis.
+/// Returns a copy of `request` in which labels given by name have become ordinary changes of the label axis.
 pub(super) fn by_number(model: &Model, request: &Resize) -> Result<Resize> {
     let mut request = request.clone();
     if request.kept_labels.is_none() && request.added_labels.is_empty() {
@@ -40,7 +40,7 @@ pub(super) fn by_number(model: &Model, request: &Resize) -> Result<Resize> {
         "new labels cannot be interpolated; choose another fill"
     );
     let size = kept.iter().map(Range::len).fold(request.added_labels.len(), usize::saturating_add);
-    // No more than `size` are kept, so the next multiple is the size itself.
+    // This appends the new labels: at most `size` are kept, so the next multiple of `size` is `size` itself.
     request.changes.extend([Change::Keep(kept), Change::MultipleOf(size)].map(|change| (axis.to_owned(), change)));
     Ok(request)
 }
@@ -64,7 +64,7 @@ fn label_names(model: &Model, axis: &str) -> Result<Vec<String>> {
     Ok((0..count).map(name).collect())
 }
 
-/// The entry of each `wanted` label.
+/// The id of each `wanted` label, as a range of length one.
 fn numbers(wanted: &[String], names: &[String]) -> Result<Vec<Range<usize>>> {
     ensure!(!wanted.is_empty(), InvalidArgument, "name at least one label to keep");
     let mut ids: HashMap<&str, Vec<usize>> = HashMap::new();
@@ -81,7 +81,7 @@ fn numbers(wanted: &[String], names: &[String]) -> Result<Vec<Range<usize>>> {
                 quoted(name)
             ),
             None => {
-                // The likeliest slips go first: another case, or a name that was cut at a comma.
+                // List the likeliest matches first: names that differ in case, or that were cut off at a comma.
                 let mut known: Vec<&String> = names.iter().collect();
                 known.sort_by_key(|known| !known.to_lowercase().contains(&name.to_lowercase()));
                 let known = some(known.into_iter().map(quoted));
@@ -92,6 +92,7 @@ fn numbers(wanted: &[String], names: &[String]) -> Result<Vec<Range<usize>>> {
     wanted.iter().map(number).collect()
 }
 
+/// Checks that the names of new labels are non-empty and unique.
 fn check_new(added: &[String], kept: HashSet<&String>) -> Result<()> {
     let mut seen = HashSet::new();
     for name in added {

@@ -1,4 +1,4 @@
-//! How much each entry of an axis can add to its block's output, by the size of its weights.
+//! Scores MLP units, attention heads and experts by the magnitude of their weights, for pruning.
 
 use std::collections::BTreeMap;
 
@@ -14,25 +14,27 @@ use crate::store::header::array_type;
 use crate::store::text::quoted;
 use crate::trace::{NamedArray, fused};
 
-/// The learned tensors that have `axis`, block by block.
+/// The learned tensors that have `axis`, grouped by the layer or expert that they are in.
 pub(super) fn tensors_by_block<'a>(model: &'a Model, axis: &str) -> BTreeMap<StackPosition, Vec<&'a Tensor>> {
     let mut blocks: BTreeMap<StackPosition, Vec<&Tensor>> = BTreeMap::new();
-    let has_axis = |tensor: &Tensor| tensor.axes().chain(tensor.stacks.iter().copied()).any(|own| own.name() == axis);
+    let has_axis =
+        |tensor: &Tensor| tensor.axes().chain(tensor.stacks.iter().copied()).any(|candidate| candidate.name() == axis);
     for tensor in model.tensors.iter().filter(|tensor| has_axis(tensor) && tensor.rule.buffer.is_none()) {
         blocks.entry(block_of(tensor, axis)).or_default().push(tensor);
     }
     blocks
 }
 
-/// How the weights on one side of an entry become one number.
+/// How an entry's input weights, or its output weights, are reduced to one number.
 #[derive(Clone, Copy, PartialEq)]
 enum Measure {
-    /// For the units of an MLP. A model's most important units can have a few large weights and a low sum of squares.
+    /// Used for MLP units, because the most important units can have a few large weights but a low sum of squares.
     LargestSquare,
     SumOfSquares,
 }
 
 impl Measure {
+    /// Combines the measure of one more part into `total`. NaN propagates.
     fn add(self, total: &mut f64, part: f64) {
         match self {
             Self::SumOfSquares => *total += part,
@@ -42,8 +44,8 @@ impl Measure {
     }
 }
 
-/// For each of the `size` entries of `axis` in these tensors: the norm of the weights that go into it, times that of
-/// those that come out of it.
+/// The score of each of the `size` entries of `axis`: the norm of its input weights times the norm of its output
+/// weights.
 pub(super) fn scores(model: &Model, tensors: &[&Tensor], axis: &str, size: usize) -> Result<Vec<f64>> {
     let role = model.map.role(axis);
     let measure = if role == Some(Role::Mlp) { Measure::LargestSquare } else { Measure::SumOfSquares };
@@ -65,7 +67,7 @@ pub(super) fn scores(model: &Model, tensors: &[&Tensor], axis: &str, size: usize
             quoted(axis)
         );
     }
-    // The keys and values that a head shares go into it too.
+    // The key and value weights of a head's group count as input weights of that head.
     let shared = model.map.axis(axis).and_then(|rule| model.sizes.get_key_value(rule.groups.as_ref()?));
     if let (Some((shared, &count)), Some(first), Some(totals)) = (shared, tensors.first(), &mut going_in)
         && let Some(of_groups) = tensors_by_block(model, shared).get(&block_of(first, axis))
@@ -77,6 +79,7 @@ pub(super) fn scores(model: &Model, tensors: &[&Tensor], axis: &str, size: usize
     Ok((0..size).map(|entry| sides.iter().flatten().map(|totals| totals[entry].sqrt()).product()).collect())
 }
 
+/// Adds the measure of `tensor` to the total of each entry of `axis`.
 fn add_tensor(
     model: &Model,
     tensor: &Tensor,
@@ -92,7 +95,7 @@ fn add_tensor(
     }
     let groups = model.map.axis(axis).and_then(|rule| rule.groups.as_deref());
     for (dimension, factors) in tensor.dims().iter().enumerate() {
-        if !factors.iter().flat_map(SizedFactor::axes).any(|own| own.name() == axis) {
+        if !factors.iter().flat_map(SizedFactor::axes).any(|named| named.name() == axis) {
             continue;
         }
         let [outer, inner] = [&shape[..dimension], &shape[dimension + 1..]].map(|sizes| sizes.iter().product());
@@ -105,7 +108,8 @@ fn add_tensor(
     Ok(())
 }
 
-/// The entry of `axis` that an `index` of a fused dimension belongs to, if any. `group` is the one found so far.
+/// The entry of `axis` that `index` of a fused dimension belongs to, if any. `groups` is the axis of the KV heads, and
+/// `group` is the KV head found in enclosing factors.
 fn entry_at(
     factors: &[SizedFactor],
     index: usize,
@@ -114,21 +118,21 @@ fn entry_at(
     mut group: usize,
 ) -> Option<usize> {
     for (place, factor) in factors.iter().enumerate() {
-        let mut own = index / SizedFactor::product(&factors[place + 1..]) % factor.size();
+        let mut offset = index / SizedFactor::product(&factors[place + 1..]) % factor.size();
         match factor {
-            SizedFactor::Axis(found) if found.name() == axis => return Some(own),
-            SizedFactor::Axis(found) if Some(found.name()) == groups => group = own,
-            SizedFactor::InGroup { axis: found, size } if found.name() == axis => return Some(group * size + own),
+            SizedFactor::Axis(named) if named.name() == axis => return Some(offset),
+            SizedFactor::Axis(named) if Some(named.name()) == groups => group = offset,
+            SizedFactor::InGroup { axis: named, size } if named.name() == axis => return Some(group * size + offset),
             SizedFactor::Sum(terms) => {
                 for term in terms {
                     let size = SizedFactor::product(term);
-                    if own < size {
-                        if let Some(entry) = entry_at(term, own, axis, groups, group) {
+                    if offset < size {
+                        if let Some(entry) = entry_at(term, offset, axis, groups, group) {
                             return Some(entry);
                         }
                         break;
                     }
-                    own -= size;
+                    offset -= size;
                 }
             }
             _ => {}
@@ -137,21 +141,22 @@ fn entry_at(
     None
 }
 
-/// The measure of each row of a tensor that is seen as `[outer, rows, inner]`, read a tile at a time.
+/// The measure of each row of a tensor viewed as `[outer, rows, inner]`. It is read one tile at a time.
 fn by_row(tensor: &Tensor, dtype: DType, measure: Measure, [outer, rows, inner]: [usize; 3]) -> Result<Vec<f64>> {
     let mut totals = vec![0.0; rows];
     if rows * inner == 0 {
         return Ok(totals);
     }
-    // A tile has several slices only if it has all rows, and several rows only if they are whole.
-    let most = [TILE / (rows * inner), TILE / inner, TILE].map(|count| count.max(1));
-    for slice in (0..outer).step_by(most[0]) {
-        for row in (0..rows).step_by(most[1]) {
-            for column in (0..inner).step_by(most[2]) {
+    // A tile must be contiguous: it spans several slices only if it has all rows, and several rows only if they are
+    // whole.
+    let [tile_slices, tile_rows, tile_columns] = [TILE / (rows * inner), TILE / inner, TILE].map(|count| count.max(1));
+    for slice in (0..outer).step_by(tile_slices) {
+        for row in (0..rows).step_by(tile_rows) {
+            for column in (0..inner).step_by(tile_columns) {
                 let axes = [
-                    ("outer", most[0].min(outer - slice)),
-                    ("row", most[1].min(rows - row)),
-                    ("inner", most[2].min(inner - column)),
+                    ("outer", tile_slices.min(outer - slice)),
+                    ("row", tile_rows.min(rows - row)),
+                    ("inner", tile_columns.min(inner - column)),
                 ];
                 let ty = Type::new(axes.map(Axis::from), dtype)?;
                 let offset = ((slice * rows + row) * inner + column) * dtype.size();
@@ -164,10 +169,9 @@ fn by_row(tensor: &Tensor, dtype: DType, measure: Measure, [outer, rows, inner]:
                         Measure::SumOfSquares => squares.sum(["outer", "inner"]),
                     }
                 })?;
-                totals[row..]
-                    .iter_mut()
-                    .zip(parts.to_vec::<f32>()?)
-                    .for_each(|(total, part)| measure.add(total, part.into()));
+                for (total, part) in totals[row..].iter_mut().zip(parts.to_vec::<f32>()?) {
+                    measure.add(total, part.into());
+                }
             }
         }
     }

@@ -1,4 +1,4 @@
-//! Counting what is written, and stopping on request.
+//! Reports the progress of writing, and stops it on request.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
@@ -6,27 +6,28 @@ use super::request::ProgressCallback;
 use crate::error::{Error, Result};
 use crate::store::span::Span;
 
-/// How much is written between two looks at whether to stop.
+/// The most bytes that are written between two checks for cancellation.
 pub(super) const CHUNK: u64 = 8 << 20;
 
-/// All writing goes through here, to be counted and to be stopped.
-pub(super) struct Meter<'a> {
+/// Counts the bytes written. Every write goes through it, so it is also where a resize is cancelled.
+pub(super) struct ProgressMeter<'a> {
     done: AtomicU64,
     total: u64,
     failed: AtomicBool,
     report: Option<&'a ProgressCallback>,
 }
 
-impl<'a> Meter<'a> {
+impl<'a> ProgressMeter<'a> {
     pub fn new(total: u64, report: Option<&'a ProgressCallback>) -> Self {
         Self { done: 0.into(), total, failed: false.into(), report }
     }
 
-    /// Stops all other writing, and says whether that had happened already.
+    /// Makes all further writes fail, and returns whether they had been stopped already.
     pub fn stop(&self) -> bool {
         self.failed.swap(true, Ordering::Relaxed)
     }
 
+    /// Counts `bytes` as written, and calls the progress callback. With 0, this only checks for cancellation.
     pub fn advance(&self, bytes: u64) -> Result<()> {
         if self.failed.load(Ordering::Relaxed) {
             return Err(Error::other("stopped"));
@@ -50,7 +51,7 @@ impl<'a> Meter<'a> {
     }
 
     fn wrote(&self, part: &Span) -> Result<()> {
-        // The disk then works while we do, and little is left for the final sync.
+        // Start flushing now, so that the disk works in parallel and the final sync is short.
         if part.len() >= CHUNK / 8 {
             part.start_flush();
         }

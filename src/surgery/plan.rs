@@ -1,4 +1,4 @@
-//! What each axis becomes.
+//! The plan for each axis: which old entries it keeps, and which new ones it gains.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -12,7 +12,7 @@ use crate::error::{Result, ensure};
 use crate::store::header::MAX_TENSORS;
 use crate::store::text::quoted;
 
-/// The axes that change.
+/// The plans of the axes that change, by axis name.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Plans(BTreeMap<String, AxisPlan>);
 
@@ -38,7 +38,7 @@ impl Plans {
         self.0.insert(axis.into(), plan);
     }
 
-    /// The plans as they are in the block that `tensor` is in.
+    /// The plans that apply to `tensor`. They differ from `self` only if layers keep different entries.
     pub fn of_tensor(&self, tensor: &Tensor) -> Cow<'_, Self> {
         if self.0.values().all(|plan| plan.by_block.is_none()) {
             return Cow::Borrowed(self);
@@ -49,62 +49,69 @@ impl Plans {
     }
 }
 
-/// A layer, or an expert in one: each stack with the old number in it, from the outside in.
+/// Identifies a block: a layer, or an expert inside a layer. It lists each enclosing stack with the old index in that
+/// stack, outermost first.
 pub(super) type StackPosition = Vec<(&'static str, usize)>;
 
-/// The block in which `tensor` has `axis`.
+/// The block that contains this tensor's `axis`. If `axis` is itself a stack, that is the block around the stack.
 pub(super) fn block_of(tensor: &Tensor, axis: &str) -> StackPosition {
     let stacks = tensor.stacks.iter().map(|stack| stack.name()).zip(tensor.layers.iter().copied());
     stacks.take_while(|(stack, _)| *stack != axis).collect()
 }
 
-/// The old entries that new ones are modelled on.
+/// Which old entry each appended entry uses as its template. A new layer, for example, starts as a copy of its
+/// template.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum Modelled {
-    OnLast,
-    /// The kept ones over again, from the first.
-    InTurn,
-    /// One for each new entry.
-    On(Arc<[usize]>),
+pub(super) enum Templates {
+    /// The last kept entry.
+    LastKept,
+    /// The kept entries in turn, starting from the first.
+    Cycle,
+    /// The listed old entries, one for each appended entry.
+    Listed(Arc<[usize]>),
 }
 
-/// What one axis becomes: some of its old entries, and new ones after them.
+/// The plan for one axis: the old entries that it keeps, in their new order, followed by `added` new ones.
 #[derive(Clone, Debug)]
 pub(super) struct AxisPlan {
-    /// The axis is this many equal parts, each of which changes as the other fields say.
+    /// The axis consists of this many equal parts. The other fields describe the change of each part.
     pub parts: usize,
-    /// The parts are the groups that share the entries of another axis, which stays as it is.
-    pub changes_groups_alike: bool,
+    /// The parts are groups of attention heads, and the number of KV heads does not change.
+    pub changes_within_groups: bool,
+    /// The old size of one part.
     pub old: usize,
-    /// The entries at the start that are not for use. They are among the kept ones.
+    /// The number of leading entries that are not usable, such as RoBERTa's first two positions. They are always kept.
     pub reserved: usize,
+    /// The old entries that are kept, as ranges, in their new order.
     pub kept: Arc<[Range<usize>]>,
-    /// The places among the kept entries, in order, where a new one stands that is only modelled on the old one.
+    /// The sorted positions among the kept entries that hold an inserted entry. There, `kept` names only its template.
     pub inserted: Arc<[usize]>,
-    /// Each kept entry becomes the mean of this many old ones, from itself on.
+    /// Each kept entry becomes the mean of this many consecutive old entries, starting with itself.
     pub pooled: usize,
+    /// The number of new entries after the kept ones.
     pub added: usize,
-    pub modelled: Modelled,
-    /// The usable entries are interpolated to their new number, and so none is kept as it is.
+    pub templates: Templates,
+    /// The usable entries are interpolated to the new size, instead of being copied.
     pub resampled: bool,
-    /// Its role, if it is the language model's axis with that role.
+    /// The axis's role, if it is the language model's axis with that role and not, say, a vision tower's.
     pub main_role: Option<Role>,
-    /// The plan for each block, if they keep different entries. The other fields are then those of the first.
+    /// The plan for each block, if blocks keep different entries. The other fields then describe the first block.
     pub by_block: Option<Arc<BTreeMap<StackPosition, AxisPlan>>>,
-    /// How the tensors change, if this is a width that grows so that the outputs stay.
+    /// How to keep the outputs unchanged, if this axis is the width of a residual stream and grows.
     pub widening: Option<Arc<Widening>>,
 }
 
 impl AxisPlan {
+    /// The plan that truncates or extends an axis from `old` to `new` entries.
     pub fn to(old: usize, new: usize) -> Self {
         Self {
             parts: 1,
-            changes_groups_alike: false,
+            changes_within_groups: false,
             old,
             reserved: 0,
             kept: merged(std::iter::once(0..old.min(new))),
             added: new.saturating_sub(old),
-            modelled: Modelled::OnLast,
+            templates: Templates::LastKept,
             resampled: false,
             main_role: None,
             inserted: [].into(),
@@ -122,7 +129,7 @@ impl AxisPlan {
         Self::keeping(old, kept.into_iter().map(|entry| entry..entry + 1))
     }
 
-    /// One plan that stands for those of some blocks, which must have equal sizes.
+    /// Combines the plans of several blocks into one. They must all give the same size.
     pub fn by_block(plans: BTreeMap<StackPosition, Self>) -> Option<Self> {
         let first = plans.values().next()?.clone();
         let differ = plans.values().any(|plan| (plan.parts, &plan.kept) != (first.parts, &first.kept));
@@ -152,20 +159,21 @@ impl AxisPlan {
         (self.parts * self.old, self.parts * self.new_len())
     }
 
-    /// How many entries from the start stay in their places.
-    pub fn intact(&self) -> usize {
+    /// How many leading entries keep their old positions.
+    pub fn unmoved_len(&self) -> usize {
         self.kept.first().filter(|first| first.start == 0).map_or(0, |first| first.end)
     }
 
+    /// Whether every old entry keeps its position. The plan may also add nothing.
     pub fn only_grows(&self) -> bool {
-        self.intact() == self.old && self.kept.len() <= 1 && self.by_block.is_none()
+        self.unmoved_len() == self.old && self.kept.len() <= 1 && self.by_block.is_none()
     }
 
     pub fn changes(&self) -> bool {
         !self.only_grows() || self.added > 0
     }
 
-    /// As [`only_grows`](Self::only_grows), where new entries may also stand between the old ones.
+    /// As [`only_grows`](Self::only_grows), but new entries may also be inserted between the old ones.
     pub fn keeps_all_in_order(&self) -> bool {
         self.only_grows() || (!self.inserted.is_empty() && self.old_entries().eq(0..self.old))
     }
@@ -183,12 +191,13 @@ impl AxisPlan {
         self.kept.iter().flat_map(Range::clone)
     }
 
-    /// Whether the entry at a position of the result is no old one.
+    /// Whether the entry at `position` of the result is appended or inserted.
     pub fn is_new(&self, position: usize) -> bool {
         position % self.new_len() >= self.kept_len() || self.inserted.binary_search(&position).is_ok()
     }
 
-    /// For each position of the result, the old entry that it is, or is nearest to, or is modelled on.
+    /// For each position of the result, the old entry that it comes from: the kept entry, the template of a new entry,
+    /// or the nearest entry when interpolating.
     pub fn origins(&self, axis: &str) -> Result<Vec<usize>> {
         let most = self.sizes().0.max(self.sizes().1);
         ensure!(
@@ -200,20 +209,22 @@ impl AxisPlan {
         let mut origins: Vec<usize> = self.sources().collect();
         let (kept, last) = (origins.len(), self.new_len().saturating_sub(1).max(1));
         for new in 0..self.added {
-            let model = match &self.modelled {
-                Modelled::OnLast => origins.get(kept.saturating_sub(1)),
-                Modelled::InTurn => origins.get(new),
-                Modelled::On(models) => models.get(new),
+            let template = match &self.templates {
+                Templates::LastKept => origins.get(kept.saturating_sub(1)),
+                Templates::Cycle => origins.get(new),
+                Templates::Listed(models) => models.get(new),
             };
-            origins.push(model.copied().unwrap_or(0));
+            origins.push(template.copied().unwrap_or(0));
         }
         if self.resampled {
-            origins = (0..self.new_len()).map(|at| (at * self.old.saturating_sub(1) + last / 2) / last).collect();
+            origins =
+                (0..self.new_len()).map(|position| (position * self.old.saturating_sub(1) + last / 2) / last).collect();
         }
         Ok((0..self.parts).flat_map(|part| origins.iter().map(move |origin| part * self.old + origin)).collect())
     }
 }
 
+/// Joins adjacent ranges, and drops empty ones.
 pub(super) fn merged(runs: impl IntoIterator<Item = Range<usize>>) -> Arc<[Range<usize>]> {
     let mut merged: Vec<Range<usize>> = Vec::new();
     for run in runs.into_iter().filter(|run| !run.is_empty()) {

@@ -1,4 +1,4 @@
-//! What more positions do to a model, and what would serve better.
+//! Reports what a longer context does to a model, and suggests better options.
 
 use super::config::scalable_scope;
 use super::impact::{Certainty, Impact, Severity};
@@ -8,6 +8,7 @@ use super::request::{Resize, Rope};
 use crate::axis_map::model::Model;
 use crate::axis_map::{Filling, Role};
 
+/// Adds a warning or a note if the position axis grows.
 pub(super) fn report_growth(model: &Model, plans: &Plans, request: &Resize, report: &mut ResizeReport) {
     let Some(plan) = plans.main(Role::Position).filter(|plan| plan.added > 0) else { return };
     match request.rope {
@@ -28,7 +29,7 @@ fn of_scaling(rope: Rope, factor: f64) -> Impact {
     Impact::new(severity, Certainty::Typical, warning)
 }
 
-/// This is a note, since the outputs for inputs of the old length stay as they were.
+/// This is a note and not a warning, because the outputs for inputs up to the old length do not change.
 fn note_untrained(model: &Model, plan: &AxisPlan, report: &mut ResizeReport) {
     let axis = model.map.main_axis(Role::Position);
     let has_learned_table = model.tensors.iter().any(|tensor| {

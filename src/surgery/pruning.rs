@@ -1,4 +1,5 @@
-//! Keeping other entries in each layer: those that a request lists, or those with the largest weights.
+//! Pruning in which each layer keeps different entries: those that the request lists, or those with the largest
+//! weights.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -11,17 +12,19 @@ use crate::axis_map::model::{Model, Tensor};
 use crate::error::{Result, bail, ensure, err};
 use crate::store::text::{quoted, some};
 
-/// Whether each layer has entries of its own along an axis, which no other layer reads.
-pub(super) fn is_private(model: &Model, axis: &str) -> bool {
+/// Whether `axis` is internal to each layer, so that layers can keep different entries of it.
+pub(super) fn is_prunable(model: &Model, axis: &str) -> bool {
     matches!(model.map.role(axis), Some(Role::Mlp | Role::Head | Role::Expert))
 }
 
-/// What ties the entries of `axis` in all layers together, if anything does.
+/// The quoted name of a tensor or config field that forces all layers to keep the same entries of `axis`, if any.
 fn shared_by_layers(model: &Model, axis: &str, blocks: &BTreeMap<StackPosition, Vec<&Tensor>>) -> Option<String> {
     let in_use = |key: &String, file: &Option<String>| file.is_some() || model.settings.stated(key).is_some();
     let mut settings = model.map.settings.iter().filter(|setting| in_use(&setting.key, &setting.file));
-    let setting = settings.find(|setting| setting.kind.names_entries() && setting.axes().iter().any(|own| own == axis));
-    // T5's relative bias is such a tensor. A pooling head with an MLP of its own is a block like any other.
+    let setting =
+        settings.find(|setting| setting.kind.names_entries() && setting.axes().iter().any(|name| name == axis));
+    // A tensor outside the layers, such as T5's relative attention bias, is shared by all of them. But a pooling head
+    // with its own MLP has fills for the axis, and counts as one more block.
     let outside = blocks
         .get(&StackPosition::new())
         .filter(|tensors| !tensors.iter().any(|tensor| tensor.rule.fills.contains_key(axis)));
@@ -29,8 +32,8 @@ fn shared_by_layers(model: &Model, axis: &str, blocks: &BTreeMap<StackPosition, 
     tensor.map(|tensor| quoted(tensor.name())).or(setting.map(|setting| quoted(&setting.key)))
 }
 
-/// The plans for `axes`, which change together, from the entries that each layer keeps. Where they lie in several
-/// stacks, each stack's layers are numbered on from those of the one before.
+/// The plans for `axes`, which change together, from the list of entries that each layer keeps. If there are several
+/// stacks, the layer numbers of each stack continue from those of the stack before.
 pub(super) fn as_listed(
     model: &Model,
     axes: &[&str],
@@ -43,12 +46,12 @@ pub(super) fn as_listed(
         blocks.iter().flat_map(BTreeMap::keys).filter_map(|block| Some(block.first()?.0)).collect();
     stacks.sort_by_key(|stack| (model.map.axes.iter().position(|(declared, _)| declared == stack), *stack));
     stacks.dedup();
-    let number = |&(stack, layer): &(&str, usize)| {
-        let earlier = stacks.iter().take_while(|earlier| **earlier != stack);
-        earlier
-            .map(|stack| Ok(model.required_size(stack)? + model.trailing(stack)))
-            .sum::<Result<usize>>()
-            .map(|start| start + layer)
+    let number = |&(stack, layer): &(&str, usize)| -> Result<usize> {
+        let mut start = 0;
+        for earlier in stacks.iter().take_while(|earlier| **earlier != stack) {
+            start += model.required_size(earlier)? + model.trailing(earlier);
+        }
+        Ok(start + layer)
     };
     let (mut plans, mut used) = (Vec::new(), Vec::new());
     for (axis, blocks) in axes.iter().zip(&blocks) {
@@ -85,35 +88,39 @@ pub(super) fn as_listed(
     Ok(plans)
 }
 
-/// The entries come in `count` equal groups, of which `kept` stay, with equally many entries each.
+/// How pruning must respect groups. Every kept group keeps the same number of entries.
 #[derive(Clone, Copy)]
-struct Quota {
+struct GroupQuota {
+    /// The number of equal groups before pruning.
     count: usize,
+    /// The number of groups that remain.
     kept: usize,
+    /// Whether every group must keep the same positions.
     same_places: bool,
 }
 
-fn quota(model: &Model, axis: &str, old: usize, new: usize) -> Result<Quota> {
+/// The groups to respect when `axis` shrinks from `old` to `new` entries.
+fn quota(model: &Model, axis: &str, old: usize, new: usize) -> Result<GroupQuota> {
     if let Some(groups) = Groups::of(model, axis)? {
-        // Whole groups go if they can, as when the first heads are kept. The weights do not decide the shapes.
+        // Drop whole groups if possible, as keeping the first heads would. The shapes then never depend on the weights.
         let kept = match groups.split(&AxisPlan::to(old, new)) {
             Ok((_, Some(shared))) if new.is_multiple_of(groups.each) => shared.new_len(),
             _ if new.is_multiple_of(groups.count) => groups.count,
             split => split?.1.map_or(groups.count, |shared| shared.new_len()),
         };
-        return Ok(Quota { count: groups.count, kept, same_places: groups.is_interleaved });
+        return Ok(GroupQuota { count: groups.count, kept, same_places: groups.is_interleaved });
     }
-    // Experts that are routed in groups must each stay in their own.
+    // If the router works with groups of experts, each expert must stay in its group.
     let mut grouping = model.map.invariants.iter().filter(|invariant| invariant.per.as_deref() == Some(axis));
     let count = grouping.next().map_or(1, |invariant| {
-        let kinds: Vec<_> = (0..old).map(|entry| model.facts().value_at(&invariant.value, entry)).collect();
+        let kinds: Vec<_> = (0..old).map(|entry| model.formula_inputs().value_at(&invariant.value, entry)).collect();
         kinds.chunk_by(PartialEq::eq).count()
     });
     let count = if old.is_multiple_of(count) && new.is_multiple_of(count) { count } else { 1 };
-    Ok(Quota { count, kept: count, same_places: false })
+    Ok(GroupQuota { count, kept: count, same_places: false })
 }
 
-/// The places of the `count` largest scores, in their old order. Of equal ones, the first win.
+/// The indices of the `count` largest scores, in ascending order. Ties go to the lower index.
 fn largest(scores: &[f64], count: usize) -> Vec<usize> {
     let mut places: Vec<usize> = (0..scores.len()).collect();
     places.sort_by(|&a, &b| scores[b].total_cmp(&scores[a]));
@@ -122,7 +129,8 @@ fn largest(scores: &[f64], count: usize) -> Vec<usize> {
     places
 }
 
-fn chosen(scores: &[f64], new: usize, quota: Quota) -> Vec<usize> {
+/// The `new` entries to keep: the best ones within each group, from the groups with the best totals.
+fn chosen(scores: &[f64], new: usize, quota: GroupQuota) -> Vec<usize> {
     let each = scores.len() / quota.count;
     let by_place = quota
         .same_places
@@ -138,8 +146,8 @@ fn chosen(scores: &[f64], new: usize, quota: Quota) -> Vec<usize> {
     largest(&totals, quota.kept).into_iter().flat_map(|group| candidates[group].clone()).collect()
 }
 
-/// The plan that keeps the `new` entries of `axis` with the largest weights in each block, and a note if all layers
-/// must keep the same ones. Unless it `reads_weights`, all entries count as equal.
+/// The plan that keeps the `new` entries of `axis` with the largest weights in each block. Also returns a note if all
+/// layers must keep the same entries. Without `reads_weights`, all entries get the same score.
 pub(super) fn by_magnitude(
     model: &Model,
     axis: &str,
@@ -153,7 +161,7 @@ pub(super) fn by_magnitude(
     if let Some(shared) = shared_by_layers(model, axis, &blocks) {
         let mut totals = vec![0.0; old];
         for (_, tensors) in blocks.iter().filter(|(block, _)| !block.is_empty()) {
-            // Each layer has an equal say, however large its weights are.
+            // Normalize the scores, so that every layer counts equally however large its weights are.
             let scores = measure(tensors)?;
             let sum = scores.iter().sum::<f64>().max(f64::MIN_POSITIVE);
             totals.iter_mut().zip(scores).for_each(|(total, score)| *total += score / sum);

@@ -1,25 +1,25 @@
-//! What a resize did.
+//! The report of what a resize changed.
 
 use std::fmt;
 
 use super::impact::Impact;
 use crate::store::text::{Plain, some};
 
-/// An axis that was asked to change, or that followed one.
+/// An axis that the request named, or that had to change together with one that it named.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct AxisChange {
-    /// Its name.
+    /// The name of the axis.
     pub name: String,
-    /// Its usable size before.
+    /// The size before the resize, not counting reserved entries such as RoBERTa's first two positions.
     pub old: usize,
-    /// Its usable size after.
+    /// The size after the resize, not counting reserved entries.
     pub new: usize,
     /// Whether any entry was added, dropped or moved.
     pub changed: bool,
 }
 
-/// A value in a side file, as JSON text, before and after.
+/// A changed value in `config.json` or another JSON file.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct SettingChange {
@@ -27,23 +27,23 @@ pub struct SettingChange {
     pub file: String,
     /// The key, with dots between nested ones.
     pub key: String,
-    /// The value before, if there was one.
+    /// The old value as JSON text, or `None` if the key was absent.
     pub old: Option<String>,
-    /// The value after, if there is one.
+    /// The new value as JSON text, or `None` if the key is now absent.
     pub new: Option<String>,
 }
 
 impl fmt::Display for SettingChange {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const MOST: usize = 60;
+        const MAX_CHARS: usize = 60;
         let values = [&self.old, &self.new].map(|value| value.as_deref().unwrap_or("(absent)"));
-        let alike = values[0].chars().zip(values[1].chars()).take_while(|(old, new)| old == new).count();
-        // Long values are shown from a little before where they differ.
-        let is_long = values.iter().any(|value| value.chars().count() > MOST);
-        let skipped = if is_long { alike.saturating_sub(MOST / 4) } else { 0 };
+        let common_prefix = values[0].chars().zip(values[1].chars()).take_while(|(old, new)| old == new).count();
+        // Long values are shown from shortly before their first difference.
+        let is_long = values.iter().any(|value| value.chars().count() > MAX_CHARS);
+        let skipped = if is_long { common_prefix.saturating_sub(MAX_CHARS / 4) } else { 0 };
         let [old, new] = values.map(|value| {
             let mut rest = value.chars().skip(skipped);
-            let part: String = rest.by_ref().take(MOST).collect();
+            let part: String = rest.by_ref().take(MAX_CHARS).collect();
             let cut = |is_cut: bool| if is_cut { "…" } else { "" };
             format!("{}{part}{}", cut(skipped > 0), cut(rest.next().is_some()))
         });
@@ -51,34 +51,36 @@ impl fmt::Display for SettingChange {
     }
 }
 
-/// What [`resize`](super::resize) changed. It prints as the command shows it.
+/// The changes that [`resize`](super::resize) made. It prints as the text that the command shows.
+///
+/// See the example of [`Resize`](super::Resize).
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct ResizeReport {
-    /// The axes.
+    /// The axes that the request named, and those that changed with them.
     pub axes: Vec<AxisChange>,
-    /// The tensors that have other values or another shape under the same name.
+    /// The tensors that kept their name but have new values or a new shape.
     pub changed: Vec<String>,
-    /// The tensors with new names.
+    /// The tensors that are in the output but not in the source.
     pub added: Vec<String>,
-    /// The tensors whose names are gone.
+    /// The tensors that are in the source but not in the output.
     pub removed: Vec<String>,
-    /// The values in side files that followed.
+    /// The values that were updated in `config.json` and other JSON files.
     pub settings: Vec<SettingChange>,
     /// The files that were not copied, such as weights in other formats.
     pub left_out: Vec<String>,
     /// Each way in which the result may behave differently from the source.
     pub warnings: Vec<String>,
-    /// The grades of the warnings that are about the model's outputs.
+    /// The warnings that are about the model's outputs, each with its severity.
     pub impacts: Vec<Impact>,
-    /// What was left as it is on purpose, and what to do for more.
+    /// Further information, such as what was deliberately left unchanged, and what to do next.
     pub notes: Vec<String>,
-    /// The size of the output.
+    /// The total size of the output, in bytes.
     pub bytes: u64,
 }
 
 impl ResizeReport {
-    /// Adds a warning with its grade.
+    /// Adds a warning together with its severity.
     pub(crate) fn warn(&mut self, impact: Impact) {
         self.warnings.push(impact.warning.clone());
         self.impacts.push(impact);
@@ -94,12 +96,12 @@ impl fmt::Display for ResizeReport {
                 false => format!("{name}: {old}, unchanged"),
             });
         }
-        for (fate, names) in [("changed", &self.changed), ("added", &self.added), ("removed", &self.removed)] {
+        for (verb, names) in [("changed", &self.changed), ("added", &self.added), ("removed", &self.removed)] {
             match &names[..] {
                 [] => {}
-                [only] => lines.push(format!("{fate} 1 tensor: {only}")),
-                [a, b] => lines.push(format!("{fate} 2 tensors: {a}, {b}")),
-                [first, ..] => lines.push(format!("{fate} {} tensors: {first}, …", names.len())),
+                [only] => lines.push(format!("{verb} 1 tensor: {only}")),
+                [a, b] => lines.push(format!("{verb} 2 tensors: {a}, {b}")),
+                [first, ..] => lines.push(format!("{verb} {} tensors: {first}, …", names.len())),
             }
         }
         lines.extend(self.settings.iter().map(SettingChange::to_string));

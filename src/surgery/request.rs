@@ -1,4 +1,4 @@
-//! What a resize is asked to do.
+//! The request for a resize: the changes of axes, and the options.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -8,49 +8,51 @@ use std::sync::Arc;
 use crate::axis_map::{AxisMap, Filling};
 use crate::error::Result;
 
-/// What becomes of an axis.
+/// A change to one axis. See the example of [`Resize`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Change {
-    /// It gets this size. Shrinking keeps the first entries.
+    /// Sets the size. Shrinking keeps the first entries.
     To(usize),
-    /// It gets this many more entries.
+    /// Appends this many entries.
     Grow(usize),
-    /// It loses this many of its last entries.
+    /// Drops this many entries from the end.
     Shrink(usize),
-    /// It keeps these entries, in this order. Only layers may be repeated.
+    /// Keeps these entries, in this order. Only layers may be repeated.
     Keep(Vec<Range<usize>>),
-    /// It grows to the next multiple of this, after any other change to it.
+    /// Pads the axis to the next multiple of this number, after any other change to it.
     MultipleOf(usize),
-    /// Each layer, by its old number, keeps its own entries, and all keep equally many. This is for the units of MLPs,
-    /// heads and experts. The layers of a second stack, such as a decoder, are numbered on from those of the first.
+    /// Keeps different entries in each layer. The keys are old layer numbers, and every layer must keep the same number
+    /// of entries. This works for MLP units, attention heads and experts. The layer numbers of a second stack, such as
+    /// a decoder, continue from those of the first.
     KeepPerLayer(BTreeMap<usize, Vec<Range<usize>>>),
-    /// A layer that changes nothing is put after each of these old ones, as often as it is listed.
+    /// Inserts a new layer after each of these old layers, once for each time that it is listed. By default, the new
+    /// layers leave the model's outputs unchanged.
     Insert(Vec<Range<usize>>),
 }
 
-/// How the entries that stay are chosen when an axis shrinks.
+/// How to choose which entries to keep when an axis shrinks. See [`Resize::by`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Ranking {
-    /// In each layer, those with the largest product of two norms: of the weights that go in, and of those that come out.
-    /// For the units of an MLP the norm is the largest absolute value, and for heads and experts it is the Euclidean one.
+    /// Keeps, in each layer, the entries with the largest norm of input weights times norm of output weights. The norm
+    /// is the largest absolute value for MLP units, and the Euclidean norm for attention heads and experts.
     Magnitude,
 }
 
-/// One way to fill all new entries, in place of each axis's own.
+/// How to initialize all new entries, overriding each axis's default. See [`Resize::fill`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum FillRule {
     /// The mean of the old entries.
     Mean,
-    /// Noise with their mean and standard deviation, cut off at two deviations.
+    /// Normal noise with the mean and standard deviation of the old entries, truncated at two standard deviations.
     Normal,
     /// Zeros.
     Zeros,
-    /// The old entries over again, from the first.
+    /// Copies of the old entries, repeated in order from the first.
     Copy,
-    /// The whole axis is resampled linearly, with its first and last entries in place.
+    /// Linear interpolation of the whole axis to its new size. The first and last entries keep their values.
     Interpolate,
 }
 
@@ -66,21 +68,61 @@ impl From<FillRule> for Filling {
     }
 }
 
-/// How rotary position embeddings are stretched over a longer context.
+/// How to scale rotary position embeddings to a longer context. The factor is the new length divided by the old length.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Rope {
-    /// YaRN: slow frequencies are divided by the factor, and fast ones stay.
+    /// YaRN: low frequencies are divided by the factor, and high frequencies are unchanged.
     Yarn,
     /// All frequencies are divided by the factor. The model then needs fine-tuning.
     Linear,
-    /// The base grows, so that the slowest frequency is divided by the factor and the fastest stays.
+    /// Raises the base (`rope_theta`), so that the lowest frequency is divided by the factor and the highest is
+    /// unchanged.
     Theta,
 }
 
 pub(super) type ProgressCallback = dyn Fn(u64, u64) -> Result<()> + Send + Sync;
 
-/// The changes and choices of [`resize`](super::resize).
+/// The changes and options for [`resize`](super::resize).
+///
+/// ```
+/// use axtree::checkpoint::{Change, FillRule, Resize, Severity, load, resize, save};
+/// use axtree::prelude::*;
+///
+/// # let folder = tempfile::tempdir().unwrap();
+/// # let (source, output) = (folder.path().join("source"), folder.path().join("output"));
+/// let table = NamedArray::from_slice(&[1.0f32, 2.0, 3.0], [("position", 3)])?;
+/// save(&table, &source)?;
+///
+/// // Keep entries 2 and 0, and then pad with zeros to a multiple of 4.
+/// let keep = Resize::new().axis("position", Change::Keep(vec![2..3, 0..1]));
+/// resize(&source, &output, &keep.axis("position", Change::MultipleOf(4)).fill(FillRule::Zeros))?;
+/// assert_eq!(load(&table, &output)?.to_vec::<f32>()?, [3.0, 1.0, 0.0, 0.0]);
+///
+/// // The output exists now, so replacing it needs `force`.
+/// let stretch = Resize::new().axis("position", Change::To(5)).fill(FillRule::Interpolate).force();
+/// let report = resize(&source, &output, &stretch.clone().dry_run())?;
+/// assert_eq!((report.axes[0].old, report.axes[0].new), (3, 5));
+/// assert_eq!(report.impacts[0].severity, Severity::Small);
+/// resize(&source, &output, &stretch)?;
+/// assert_eq!(load(&table, &output)?.to_vec::<f32>()?, [1.0, 1.5, 2.0, 2.5, 3.0]);
+/// # Ok::<(), axtree::Error>(())
+/// ```
+///
+/// Some options need a transformers model with its `config.json`:
+///
+/// ```no_run
+/// use axtree::checkpoint::{Change, Ranking, Resize, Rope, resize};
+///
+/// // Keep the 4 experts with the largest weights in each layer, and route each token to 2 of them.
+/// resize("moe", "pruned", &Resize::new().axis("expert", Change::To(4)).by(Ranking::Magnitude).top_k(2))?;
+///
+/// resize("llama", "long", &Resize::new().axis("position", Change::To(32768)).rope(Rope::Yarn))?;
+///
+/// let labels = Resize::new().keep_labels(["negative", "positive"]).add_labels(["neutral"]);
+/// assert_eq!(resize("classifier", "three-way", &labels)?.axes[0].new, 3);
+/// # Ok::<(), axtree::Error>(())
+/// ```
 #[derive(Clone, Default)]
 #[must_use]
 pub struct Resize {
@@ -101,81 +143,84 @@ pub struct Resize {
 }
 
 impl Resize {
-    /// No changes yet.
+    /// An empty request, with the default options.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Changes an axis. Each may have one change, and [`Change::Insert`] and [`Change::MultipleOf`] besides.
+    /// Changes the axis `name`. An axis can have one change, plus any [`Change::Insert`] and one
+    /// [`Change::MultipleOf`].
     pub fn axis(mut self, name: &str, change: Change) -> Self {
         self.changes.push((name.into(), change));
         self
     }
 
-    /// Fills all new entries in one way. Without it, each axis of a known model grows so that
-    /// the outputs stay as they were, and a saved tree grows with the mean.
+    /// Initializes all new entries with `fill`. By default, a model with an axis map gets the fills that leave its
+    /// outputs unchanged where that is possible, and a saved tree gets the mean.
     pub fn fill(mut self, fill: FillRule) -> Self {
         self.fill = Some(fill);
         self
     }
 
-    /// Chooses the units of MLPs, heads and experts that stay where those axes shrink, in place of the first ones.
+    /// Chooses which MLP units, attention heads and experts to keep when those axes shrink. By default, the first ones
+    /// are kept. See the second example of [`Resize`].
     pub fn by(mut self, ranking: Ranking) -> Self {
         self.ranking = Some(ranking);
         self
     }
 
-    /// Sets how many experts each token is routed to.
+    /// Sets how many experts each token is routed to. See the second example of [`Resize`].
     pub fn top_k(mut self, experts: usize) -> Self {
         self.top_k = Some(experts);
         self
     }
 
-    /// Seeds the noise. It is 0 unless set, so the same request gives the same bytes.
+    /// Sets the seed for random fills. The default is 0, so the same request always gives the same bytes.
     pub fn seed(mut self, seed: u64) -> Self {
         self.seed = seed;
         self
     }
 
-    /// Scales the rotary position embeddings to the new size of `position`, which must grow.
+    /// Scales the rotary position embeddings to the new size of `position`, which must grow in the same request. See
+    /// the second example of [`Resize`].
     pub fn rope(mut self, scaling: Rope) -> Self {
         self.rope = Some(scaling);
         self
     }
 
-    /// Keeps a classifier's labels with these names, in this order.
+    /// Keeps only the classifier labels with these names, in this order. See the second example of [`Resize`].
     pub fn keep_labels(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.kept_labels.get_or_insert_default().extend(names.into_iter().map(Into::into));
         self
     }
 
-    /// Gives a classifier new labels with these names, after those that it keeps.
+    /// Adds classifier labels with these names, after the kept ones. See the second example of [`Resize`].
     pub fn add_labels(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.added_labels.extend(names.into_iter().map(Into::into));
         self
     }
 
-    /// Names the axes by `map`, in place of a built-in one.
+    /// Uses `map` to name the checkpoint's axes, instead of the built-in map for its model type.
     pub fn map(mut self, map: AxisMap) -> Self {
         self.map = Some(map);
         self
     }
 
-    /// Makes all checks and the report, and writes nothing.
+    /// Runs the checks and returns the report, but writes nothing.
     pub fn dry_run(mut self) -> Self {
         self.dry_run = true;
         self
     }
 
-    /// As [`dry_run`](Self::dry_run), and reads no weights either, so it suits a checkpoint of which only the headers
-    /// have been fetched. The warnings are then graded without them.
+    /// As [`dry_run`](Self::dry_run), but also reads no weights, so it works when only the headers of a checkpoint have
+    /// been downloaded. The severities of warnings are then not estimated from the weights.
     #[doc(hidden)]
     pub fn headers_only(mut self) -> Self {
         self.headers_only = true;
         self.dry_run()
     }
 
-    /// Replaces an earlier checkpoint at the output. Nothing else is ever replaced.
+    /// Allows replacing an earlier checkpoint at the output path. Anything other than a checkpoint is never replaced.
     pub fn force(mut self) -> Self {
         self.force = true;
         self
@@ -187,8 +232,8 @@ impl Resize {
         self
     }
 
-    /// Calls `report` while writing, from any thread, with the bytes done and their total. An
-    /// error from it stops the resize, and nothing is left.
+    /// Calls `report` during writing, possibly from another thread, with the bytes written so far and their total. If
+    /// it returns an error, the resize stops and leaves no output.
     pub fn on_progress(mut self, report: impl Fn(u64, u64) -> Result<()> + Send + Sync + 'static) -> Self {
         self.progress = Some(Arc::new(report));
         self

@@ -1,4 +1,4 @@
-//! The files beside the weights, as they will be in the output.
+//! The side files: everything in a model folder other than the weights, such as the config and the tokenizer.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -18,14 +18,15 @@ use crate::store::native::TreeMetadata;
 use crate::store::stamp::Watched;
 use crate::store::text::shown;
 
-pub(super) enum Side {
+/// The contents of one side file in the output.
+pub(super) enum SideFile {
     /// A file to copy.
     File(Watched),
     Text(String),
     Bytes(Vec<u8>),
 }
 
-impl Side {
+impl SideFile {
     pub fn len(&self) -> u64 {
         match self {
             Self::File(file) => file.len(),
@@ -35,40 +36,41 @@ impl Side {
     }
 }
 
-/// What goes into the output besides tensors.
+/// The side files of the output, with the edits made so far.
 pub(super) struct SideFiles {
     is_folder: bool,
-    files: BTreeMap<String, Side>,
-    /// The files of the source that these come from, edited or not.
+    files: BTreeMap<String, SideFile>,
+    /// The source files that these are copied or edited from.
     pub sources: Vec<Watched>,
-    /// A saved tree's description, which is in the metadata of its weights.
+    /// For a saved tree, the description that is stored in the safetensors metadata.
     description: Option<TreeMetadata>,
 }
 
 impl SideFiles {
+    /// Lists the source's side files, and reports those that will not be copied.
     pub fn list(model: &Model, report: &mut ResizeReport) -> Result<Self> {
         let description = if let Naming::Saved(description) = &model.naming { Some(description.clone()) } else { None };
-        let mut sides =
+        let mut side_files =
             Self { is_folder: model.weights.is_folder, files: BTreeMap::new(), sources: Vec::new(), description };
         if model.weights.has_pickles() {
             report.notes.push("the weights are read from PyTorch's pickle format, and written as safetensors".into());
         }
-        if !sides.is_folder {
+        if !side_files.is_folder {
             if model.config.is_some() {
                 report
                     .warnings
                     .push(format!("the {CONFIG} beside the file is not written; give the folder to have it follow"));
             }
-            return Ok(sides);
+            return Ok(side_files);
         }
         let FolderContents { copied, left_out } = FolderContents::of(&model.weights)?;
         for name in copied {
             let file = watch(&model.weights, &name)?;
-            sides.sources.push(file.clone());
-            sides.files.insert(name, Side::File(file));
+            side_files.sources.push(file.clone());
+            side_files.files.insert(name, SideFile::File(file));
         }
         report.left_out.extend(left_out);
-        Ok(sides)
+        Ok(side_files)
     }
 
     pub fn has(&self, name: &str) -> bool {
@@ -80,17 +82,19 @@ impl SideFiles {
         self.files.keys().filter(|name| is_wanted(name)).cloned().collect()
     }
 
-    /// Takes a file out of the output, if it is there.
+    /// Removes a file from the output, if it is present, and reports that.
     pub fn leave_out(&mut self, name: &str, report: &mut ResizeReport) {
         report.left_out.splice(..0, self.files.remove_entry(name).map(|(name, _)| name));
     }
 
-    /// Where the files that are copied lie.
+    /// The source paths of the files that are copied unchanged.
     pub fn paths(&self) -> impl Iterator<Item = PathBuf> {
-        self.files.values().filter_map(|side| if let Side::File(file) = side { Some(file.path.clone()) } else { None })
+        self.files
+            .values()
+            .filter_map(|side| if let SideFile::File(file) = side { Some(file.path.clone()) } else { None })
     }
 
-    /// The tensors in sentence-transformers' modules, under names that include the file's.
+    /// The tensors of sentence-transformers modules. Each name is prefixed with the path of its file.
     pub fn tensors(&self) -> Result<Vec<TensorHeader>> {
         let mut entries = Vec::new();
         let names = self.names(|name| is_in_module(name) && name.ends_with(".safetensors"));
@@ -102,25 +106,27 @@ impl SideFiles {
         Ok(entries)
     }
 
+    /// Replaces or adds text files, each given as a name and its contents.
     pub fn replace(&mut self, files: Vec<(String, String)>) -> Result<()> {
         ensure!(self.is_folder || files.is_empty(), InvalidArgument, "this needs a model's folder, not one file");
-        self.files.extend(files.into_iter().map(|(name, text)| (name, Side::Text(text))));
+        self.files.extend(files.into_iter().map(|(name, text)| (name, SideFile::Text(text))));
         Ok(())
     }
 
     pub fn replace_binary(&mut self, name: String, bytes: Vec<u8>) {
-        self.files.insert(name, Side::Bytes(bytes));
+        self.files.insert(name, SideFile::Bytes(bytes));
     }
 
+    /// The source path of a file, unless it has been edited or replaced.
     pub fn path(&self, name: &str) -> Option<&PathBuf> {
-        if let Side::File(file) = self.files.get(name)? { Some(&file.path) } else { None }
+        if let SideFile::File(file) = self.files.get(name)? { Some(&file.path) } else { None }
     }
 
     pub fn text(&self, name: &str) -> Result<Option<String>> {
-        let text = |side: &Side| match side {
-            Side::File(file) => read_text(&file.path),
-            Side::Text(text) => Ok(text.clone()),
-            Side::Bytes(bytes) => Ok(String::from_utf8_lossy(bytes).into_owned()),
+        let text = |side: &SideFile| match side {
+            SideFile::File(file) => read_text(&file.path),
+            SideFile::Text(text) => Ok(text.clone()),
+            SideFile::Bytes(bytes) => Ok(String::from_utf8_lossy(bytes).into_owned()),
         };
         self.files.get(name).map(text).transpose()
     }
@@ -130,7 +136,8 @@ impl SideFiles {
         self.text(name)?.map(|text| JsonFile::parse(text).map_err(|error| error.context(label()))).transpose()
     }
 
-    /// Sets a value in a JSON file, if the file is there and `new` gives one for the present value.
+    /// Edits one value of a JSON file, if the file exists. `new` gets the current value, and returns `None` to leave
+    /// it.
     pub fn edit(
         &mut self,
         name: &str,
@@ -142,7 +149,7 @@ impl SideFiles {
         let old = file.get::<Value>(keys);
         if let Some(new) = new(old.as_ref()).filter(|new| Some(new) != old.as_ref()) {
             file.set(keys, &new);
-            self.files.insert(name.into(), Side::Text(file.text().into()));
+            self.files.insert(name.into(), SideFile::Text(file.text().into()));
             let (old, new) = (old.map(|old| old.to_string()), Some(new.to_string()));
             report.settings.push(SettingChange { file: name.into(), key: keys.join("."), old, new });
         }
@@ -160,7 +167,7 @@ impl SideFiles {
         self.description.as_ref()
     }
 
-    pub fn into_files(self) -> Vec<(String, Side)> {
+    pub fn into_files(self) -> Vec<(String, SideFile)> {
         self.files.into_iter().collect()
     }
 }

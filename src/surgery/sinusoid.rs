@@ -1,4 +1,4 @@
-//! Rows of the fixed position tables of sines and cosines.
+//! Computes new rows of sinusoidal position embeddings.
 
 use std::f64::consts::FRAC_PI_2;
 use std::ops::Range;
@@ -9,10 +9,10 @@ use crate::dtype::DType;
 use crate::error::Result;
 use crate::trace::{NamedArray, fused};
 
-/// The longest wave is about this many times as long as the shortest.
+/// The longest wavelength is about this many times the shortest.
 const BASE: f64 = 10_000.0;
 
-/// The frequency and the phase of a column in a table of this `width`. A cosine is a sine a quarter turn ahead.
+/// The frequency and phase of one column of a table that is `width` wide. A cosine is a sine with a phase of π/2.
 fn wave(layout: Sinusoid, column: usize, width: usize) -> (f64, f64) {
     let (exponent, is_cosine) = match layout {
         Sinusoid::Alternating => ((column / 2 * 2) as f64 / width as f64, column % 2 == 1),
@@ -30,7 +30,7 @@ fn wave(layout: Sinusoid, column: usize, width: usize) -> (f64, f64) {
     (BASE.powf(-exponent), if is_cosine { FRAC_PI_2 } else { 0.0 })
 }
 
-/// The `columns` of the rows from `first` on, in each of some `slices`.
+/// Computes the given `columns` of the rows that start at position `first`, repeated along `slices`.
 pub(super) fn rows(
     layout: Sinusoid,
     first: usize,

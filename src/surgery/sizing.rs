@@ -1,17 +1,17 @@
-//! The changes of a request, for an axis that has a size and no entries to choose from.
+//! Applies a request's changes to an axis that has only a size and no entries to select, such as `rank` or `image`.
 
 use super::request::{Change, Resize};
 use crate::error::{Result, bail, ensure};
 
 impl Resize {
-    /// Takes out the changes of an axis with any of these `names`.
+    /// Removes and returns the changes of the axis that goes under any of these `names`.
     pub(super) fn take_changes(&mut self, names: &[&str]) -> Vec<Change> {
         self.changes.extract_if(.., |(axis, _)| names.contains(&axis.as_str())).map(|(_, change)| change).collect()
     }
 }
 
 impl Change {
-    /// The size that `changes` give an axis that had the size `old`.
+    /// The size of an axis after `changes`, given its `old` size.
     pub(super) fn size_after(changes: &[Self], axis: &str, old: usize) -> Result<usize> {
         let (multiples, sizes): (Vec<_>, Vec<_>) =
             changes.iter().partition(|change| matches!(change, Self::MultipleOf(_)));

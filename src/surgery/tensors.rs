@@ -1,4 +1,4 @@
-//! From the plans for the axes to the work for each tensor.
+//! Turns the plans for the axes into the work that produces each output tensor.
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::axes::is_vocabulary;
 use super::dimensions::{FactorChange, changes, new_size};
 use super::edits::MeanRows;
-use super::plan::{AxisPlan, Modelled, Plans};
+use super::plan::{AxisPlan, Plans, Templates};
 use super::report::ResizeReport;
 use super::request::Resize;
 use super::step::{DimensionResize, NewRows, RowContent};
@@ -25,22 +25,25 @@ use crate::store::text::quoted;
 /// One tensor of the output.
 pub(super) struct OutputTensor {
     pub entry: TensorHeader,
-    /// The shard of the tensor that it is made from, and where that tensor's data is in it.
+    /// The shard that holds the source tensor.
     pub shard: usize,
+    /// The offset of the source tensor's data in that shard. The output keeps this order.
     pub position: u64,
     pub work: Work,
 }
 
+/// How to produce the bytes of an output tensor.
 pub(super) enum Work {
     Copy(Span),
-    /// The inputs, one after another, go through each step in turn.
+    /// The inputs are concatenated, and go through each step in turn.
     Steps(Vec<Span>, Vec<DimensionResize>),
-    /// Every element has these bits.
+    /// Every element has this bit pattern.
     Constant(DType, u64),
+    /// A buffer that is not learned, such as a causal mask, is recomputed at its new shape.
     Rebuild(DType, FixedTensor),
 }
 
-/// Where one layer of the output comes from.
+/// The position of an output tensor in one stack, with that stack's plan if it changes.
 #[derive(Clone, Copy)]
 struct LayerSource<'a> {
     axis: &'static str,
@@ -48,6 +51,7 @@ struct LayerSource<'a> {
     position: usize,
 }
 
+/// Plans the output tensors of one request.
 struct Planner<'a> {
     model: &'a Model,
     plans: &'a Plans,
@@ -56,15 +60,16 @@ struct Planner<'a> {
     successors: HashMap<&'a str, Successors>,
 }
 
-/// For each old layer of a stack that changes, the new positions that it is the model of.
+/// Where the layers of a resized stack go.
 struct Successors {
+    /// For each old layer, the new positions that are copied from it or use it as their template.
     of_layer: Vec<Vec<usize>>,
-    /// The same for tensors that stay last, which a layer hands on to the new ones after it, whichever layers new ones are modelled on.
+    /// The same for `stays_last` tensors. A new layer takes these from the layer before it, whatever its template is.
     staying_last: Vec<Vec<usize>>,
 }
 
-/// The tensors of the output, in the source's order.
-pub(super) fn jobs(
+/// Plans every tensor of the output, in the source's order, and reports which are changed, added or removed.
+pub(super) fn outputs(
     model: &Model,
     plans: &Plans,
     request: &Resize,
@@ -73,26 +78,28 @@ pub(super) fn jobs(
 ) -> Result<Vec<OutputTensor>> {
     let planner = Planner { model, plans, request, rows, successors: successors(model, plans)? };
     let named: HashMap<&str, &Tensor> = model.tensors.iter().map(|tensor| (tensor.name(), tensor)).collect();
-    let mut jobs = Vec::new();
+    let mut outputs = Vec::new();
     for (shard, file) in model.weights.shards.iter().enumerate() {
         for StoredTensor { entry, data } in &file.header.tensors {
             let mut push = |entry, work| {
                 ensure!(
-                    jobs.len() < MAX_TENSORS,
+                    outputs.len() < MAX_TENSORS,
                     InvalidArgument,
                     "there would be more tensors than the limit, {MAX_TENSORS}"
                 );
-                jobs.push(OutputTensor { entry, shard, position: data.start(), work });
+                outputs.push(OutputTensor { entry, shard, position: data.start(), work });
                 Ok(())
             };
             match named.get(entry.name.as_str()) {
-                Some(tensor) => planner.offspring(tensor, push).map_err(|error| error.context(quoted(&entry.name)))?,
+                Some(tensor) => {
+                    planner.emit_outputs(tensor, push).map_err(|error| error.context(quoted(&entry.name)))?
+                }
                 None => push(entry.clone(), Work::Copy(data.clone()))?,
             }
         }
     }
     let mut names = HashSet::new();
-    for OutputTensor { entry, work, .. } in &jobs {
+    for OutputTensor { entry, work, .. } in &outputs {
         ensure!(
             names.insert(&entry.name),
             Checkpoint,
@@ -108,7 +115,7 @@ pub(super) fn jobs(
     report
         .removed
         .extend(model.weights.tensors().map(|old| &old.entry.name).filter(|name| !names.contains(name)).cloned());
-    Ok(jobs)
+    Ok(outputs)
 }
 
 fn successors<'a>(model: &Model, plans: &'a Plans) -> Result<HashMap<&'a str, Successors>> {
@@ -128,7 +135,7 @@ fn successors<'a>(model: &Model, plans: &'a Plans) -> Result<HashMap<&'a str, Su
             };
             let mut origins = plan.origins(name)?;
             let of_layer = by_layer(&origins);
-            if plan.modelled != Modelled::InTurn && !plan.resampled {
+            if plan.templates != Templates::Cycle && !plan.resampled {
                 (1..origins.len())
                     .filter(|&position| plan.is_new(position))
                     .for_each(|position| origins[position] = origins[position - 1]);
@@ -149,8 +156,9 @@ fn successors<'a>(model: &Model, plans: &'a Plans) -> Result<HashMap<&'a str, Su
 }
 
 impl Planner<'_> {
-    /// Gives `push` each tensor of the output that is modelled on `tensor`.
-    fn offspring(&self, tensor: &Tensor, mut push: impl FnMut(TensorHeader, Work) -> Result<()>) -> Result<()> {
+    /// Calls `push` for each output tensor that is made from `tensor`: none if its layer is dropped, and several if the
+    /// layer is repeated or is a template.
+    fn emit_outputs(&self, tensor: &Tensor, mut push: impl FnMut(TensorHeader, Work) -> Result<()>) -> Result<()> {
         let plans = self.plans.of_tensor(tensor);
         let differs_by_block = |axis: &str| self.plans.get(axis).is_some_and(|plan| plan.by_block.is_some());
         let choices = tensor.stacks.iter().zip(&tensor.layers).map(|(stack, &layer)| {
@@ -166,7 +174,7 @@ impl Planner<'_> {
         });
         let choices: Vec<Vec<usize>> = choices.collect();
         let counts: Vec<usize> = choices.iter().map(|choice| choice.len()).collect();
-        let count = counts.iter().try_fold(1usize, |count, &own| count.checked_mul(own));
+        let count = counts.iter().try_fold(1usize, |count, &choices| count.checked_mul(choices));
         ensure!(count.is_some(), InvalidArgument, "there would be more tensors than the limit, {MAX_TENSORS}");
         let shape = self.new_shape(tensor);
         for picks in all_layers(&counts) {
@@ -187,6 +195,7 @@ impl Planner<'_> {
         }
     }
 
+    /// How the new entries of `tensor` along `axis` are initialized.
     fn filling(&self, tensor: &Tensor, axis: &str) -> Filling {
         let (mut is_key, mut is_moment) = (false, false);
         if let Naming::Saved(description) = &self.model.naming {
@@ -194,14 +203,14 @@ impl Planner<'_> {
                 (description.keys.contains(&tensor.rule.name), description.zeros.contains(&tensor.rule.name));
         }
         let rule = tensor.rule.tied_rule().and_then(|tied| self.model.map.rule(tied)).unwrap_or(&tensor.rule);
-        let leader = self.model.map.axis(axis).and_then(|own| own.same_as.as_deref()).unwrap_or(axis);
+        let leader = self.model.map.axis(axis).and_then(|axis_rule| axis_rule.same_as.as_deref()).unwrap_or(axis);
         let is_float = array_type(tensor.stored.entry.dtype).is_some_and(DType::is_float);
         match self.request.fill.map(Filling::from) {
             _ if is_moment => Filling::Constant(0.0),
             _ if tensor.rule.buffer.is_some() => Filling::Last,
             Some(fill) => fill,
             None => rule.fills.get(axis).copied().or_else(|| self.model.map.axis(leader)?.fill).unwrap_or(match () {
-                // Equal keys would give equal noise, but there is no better key to make of old ones.
+                // Copied random keys give identical noise, but no better key can be made from the old ones here.
                 () if is_key => Filling::Copy,
                 () if is_float => Filling::Mean,
                 () => Filling::Constant(0.0),
@@ -209,6 +218,7 @@ impl Planner<'_> {
         }
     }
 
+    /// Plans the output tensor `entry`, which is made from `tensor` and is at the positions `layers` of its stacks.
     fn work(&self, tensor: &Tensor, plans: &Plans, layers: &[usize], entry: &TensorHeader) -> Result<Work> {
         let place = |(stack, &position): (&Axis, &usize)| LayerSource {
             axis: stack.name(),
@@ -234,7 +244,7 @@ impl Planner<'_> {
             return Ok(Work::Constant(dtype, Number::Float(value).bits(dtype)?));
         }
 
-        // Tensors that are tied share a name here, and so their noise.
+        // Tied tensors get the same stream name here, and therefore the same noise.
         let source = match &tensor.rule.tied {
             Some(Tie::Rule(name)) => name.clone(),
             Some(Tie::Shape(shape)) => format!("{shape:?}"),
@@ -257,7 +267,7 @@ impl Planner<'_> {
             ensure!(dtype.is_float(), DType, "{dtype} values cannot be rescaled; fill with zeros or copies");
             steps.push(DimensionResize::scaling(dtype, tensor.stored.entry.shape.iter().product(), gain));
         }
-        for FactorChange { axis, plan, terms, frames, outer, inner } in changes {
+        for FactorChange { axis, plan, terms, margins, outer, inner } in changes {
             let stream = terms.iter().fold(format!("{stream}/{axis}"), |stream, term| format!("{stream}/{term}"));
             let (kept, mut blocks) =
                 match plan.widening.as_ref().map(|widening| widening.extension(self.model, tensor, axis, is_last)) {
@@ -276,7 +286,7 @@ impl Planner<'_> {
             }
             steps.push(DimensionResize {
                 dtype,
-                frames,
+                margins,
                 outer,
                 old: plan.old,
                 new: plan.new_len(),
@@ -288,7 +298,7 @@ impl Planner<'_> {
         Ok(Work::Steps(inputs, steps))
     }
 
-    /// How the layer at `place` is filled, or `None` if it is a copy of its model.
+    /// How the tensor is filled in the layer at `place`, or `None` if it is copied from the old layer or the template.
     fn layer_filling(&self, tensor: &Tensor, place: &LayerSource) -> Option<Filling> {
         let plan = place.plan?;
         let is_new = match tensor.rule.stays_last && self.request.fill.is_none() {
@@ -298,7 +308,8 @@ impl Planner<'_> {
         Some(self.filling(tensor, place.axis)).filter(|fill| is_new && !matches!(fill, Filling::Copy | Filling::Last))
     }
 
-    /// The step that computes a new layer of `tensor` from its old ones, and those.
+    /// For a fill such as the mean over layers: returns this tensor's data in every old layer, and the step that
+    /// combines them.
     fn across_layers(
         &self,
         tensor: &Tensor,
@@ -311,24 +322,23 @@ impl Planner<'_> {
             tensor.stacks.iter().zip(fills).map(|(stack, fill)| fill.map_or(1, |_| stack.size)).collect();
         let mut inputs = Vec::new();
         for picks in all_layers(&counts) {
-            let layers: Vec<usize> =
-                (0..picks.len()).map(|at| fills[at].map_or(tensor.layers[at], |_| picks[at])).collect();
-            let (name, own) = (tensor.name_in(&layers), &tensor.stored.entry);
-            let alike = self
-                .model
-                .weights
-                .get(&name)
-                .filter(|other| (other.entry.dtype, &other.entry.shape) == (own.dtype, &own.shape));
-            inputs.push(
-                alike
-                    .ok_or_else(|| {
-                        err!(Checkpoint, "this fill needs the tensor to have the same shape in every layer, and {} is missing or differs", quoted(name))
-                    })?
-                    .data
-                    .clone(),
-            );
+            let layer_in = |stack: usize| fills[stack].map_or(tensor.layers[stack], |_| picks[stack]);
+            let name = tensor.name_in(&(0..picks.len()).map(layer_in).collect::<Vec<_>>());
+            let expected = &tensor.stored.entry;
+            let matches =
+                |other: &&StoredTensor| other.entry.dtype == expected.dtype && other.entry.shape == expected.shape;
+            let Some(sibling) = self.model.weights.get(&name).filter(matches) else {
+                bail!(
+                    Checkpoint,
+                    "this fill needs the tensor to have the same shape and dtype in every layer, but {} is missing or \
+                     differs; choose another fill",
+                    quoted(name)
+                );
+            };
+            inputs.push(sibling.data.clone());
         }
-        let (old, mut filled) = (inputs.len(), places.iter().zip(fills).filter(|pair| pair.1.is_some()));
+        let old = inputs.len();
+        let mut filled = places.iter().zip(fills).filter(|(_, fill)| fill.is_some());
         let content = match filled.next() {
             Some((LayerSource { plan: Some(plan), position, .. }, Some(Filling::Interpolate))) => {
                 ensure!(filled.next().is_none(), InvalidArgument, "interpolate one axis of nested stacks at a time");
@@ -343,17 +353,17 @@ impl Planner<'_> {
         let (inner, blocks) = (tensor.stored.entry.shape.iter().product(), vec![NewRows { rows: 0..1, content }]);
         Ok((
             inputs,
-            DimensionResize { dtype, frames: Vec::new(), outer: 1, old, new: 1, inner, kept: [].into(), blocks },
+            DimensionResize { dtype, margins: Vec::new(), outer: 1, old, new: 1, inner, kept: [].into(), blocks },
         ))
     }
 }
 
-/// Each copy of a repeated stream takes a block in each tensor, so their number is bounded.
+/// The most copies of a repeated residual stream. Each copy needs its own block of rows in every tensor.
 const MAX_COPIES: usize = 1024;
 
 type SharedRanges = Arc<[Range<usize>]>;
 
-/// The runs of old entries that a tensor keeps along an axis, and the blocks of its other entries.
+/// Returns the ranges of old entries that a tensor keeps along one axis, and the blocks that fill its other entries.
 fn blocks(plan: &AxisPlan, fill: Filling, dtype: DType, stream: &str) -> Result<(SharedRanges, Vec<NewRows>)> {
     let (usable, new) = (plan.reserved..plan.old, plan.new_len());
     if fill == Filling::Interpolate && plan.resampled {
@@ -369,7 +379,8 @@ fn blocks(plan: &AxisPlan, fill: Filling, dtype: DType, stream: &str) -> Result<
         };
         return Ok(([].into(), plan.sources().enumerate().map(pool).collect::<Result<_>>()?));
     }
-    // Where layers are a dimension, an inserted one is a copy of its model, unless it has a number to be filled with.
+    // If layers are a dimension of the tensor, an inserted layer is a copy of its template, unless its fill is a
+    // constant.
     let mut blocks = Vec::new();
     if let (Filling::Constant(value), [_, ..]) = (fill, &*plan.inserted) {
         let bits = Number::Float(value).bits(dtype)?;
@@ -377,12 +388,11 @@ fn blocks(plan: &AxisPlan, fill: Filling, dtype: DType, stream: &str) -> Result<
             plan.inserted.iter().map(|&row| NewRows { rows: row..row + 1, content: RowContent::Constant(bits) }),
         );
     }
-    let kept_usable = || {
-        plan.kept
-            .iter()
-            .enumerate()
-            .map(|(at, run)| if at == 0 { run.start.max(plan.reserved)..run.end } else { run.clone() })
+    let without_reserved = |(index, run): (usize, &Range<usize>)| match index {
+        0 => run.start.max(plan.reserved)..run.end,
+        _ => run.clone(),
     };
+    let kept_usable = || plan.kept.iter().enumerate().map(without_reserved);
     let content = match fill {
         _ if plan.added == 0 => return Ok((plan.kept.clone(), blocks)),
         Filling::Constant(value) => RowContent::Constant(Number::Float(value).bits(dtype)?),
@@ -399,8 +409,10 @@ fn blocks(plan: &AxisPlan, fill: Filling, dtype: DType, stream: &str) -> Result<
     Ok((plan.kept.clone(), blocks))
 }
 
-/// The weights for the further copies of a repeated stream. They are noise in pairs of opposite sign, which cancel in any
-/// dtype, and any that is left over is zero. No two copies get the same weights, so training moves them apart.
+/// The weights that read the extra copies of a repeated residual stream.
+///
+/// They are pairs of noise blocks with opposite signs, which cancel exactly in any dtype. A block without a partner is
+/// zero. No two copies get the same weights, so training can move them apart.
 fn cancelling(plan: &AxisPlan, dtype: DType, stream: &str) -> Result<Vec<NewRows>> {
     ensure!(dtype.is_float(), DType, "{dtype} values cannot be rescaled; fill with zeros or copies");
     let further = plan.added / plan.old;

@@ -1,4 +1,4 @@
-//! What a change of the vocabulary means for the tokenizer and for the ids in the configs.
+//! Checks and updates the tokenizer, and the token ids in the configs, when the vocabulary changes.
 
 use super::edits::TokenEdits;
 use super::plan::Plans;
@@ -13,44 +13,43 @@ use crate::folder::tokenizer::{GENERATION_CONFIG, TokenizerFiles, ids_in, last_i
 use crate::store::json::whole;
 use crate::store::text::{quoted, some};
 
-/// Refuses, or if `allowed` warns of, a vocabulary in which an id that is in use has lost its row.
+/// Fails if a token id that the tokenizer or a config uses is cut or renumbered. If that is `allowed`, warns instead.
 pub(super) fn check_cut(
     model: &Model,
     plans: &Plans,
-    sides: &SideFiles,
+    side_files: &SideFiles,
     allowed: bool,
     report: &mut ResizeReport,
 ) -> Result<()> {
-    let Some(plan) = plans.main(Role::Vocab).filter(|plan| plan.intact() < plan.old) else { return Ok(()) };
-    let (intact, mut uses) = (plan.intact(), Vec::new());
+    let Some(plan) = plans.main(Role::Vocab).filter(|plan| plan.unmoved_len() < plan.old) else { return Ok(()) };
+    let (unmoved_len, mut uses) = (plan.unmoved_len(), Vec::new());
     let scope = model.map.axis(model.map.main_axis(Role::Vocab)).map(AxisRule::scope).unwrap_or_default();
-    let generation = sides.json(GENERATION_CONFIG)?.as_ref().map(ModelConfig::of).unwrap_or_default();
+    let generation = side_files.json(GENERATION_CONFIG)?.as_ref().map(ModelConfig::of).unwrap_or_default();
     for (name, config, scope) in
         [(CONFIG, &model.settings, &scope), (GENERATION_CONFIG, &generation, &ConfigScope::default())]
     {
         for scope in config.text_scopes(scope) {
             for (key, value) in config.object(&scope).into_iter().flatten() {
-                let id = ids_in(key, value).into_iter().max().filter(|&id| id >= intact);
+                let id = ids_in(key, value).into_iter().max().filter(|&id| id >= unmoved_len);
                 uses.extend(id.map(|id| format!("{} in {name} is {id}", quoted(scope.key(key)))));
             }
         }
     }
-    // The model's class has ids of its own for the keys that the config leaves out.
+    // The config class has default ids for the keys that the config omits.
     for (key, value) in model.map.defaults.values() {
         let is_in_use =
             model.settings.get(&key).is_none() && scope.outward().any(|outer| outer == ConfigScope::of(&key).0);
         let id = ids_in(ConfigScope::of(&key).1, value).into_iter().max();
-        let id = id.filter(|id| is_in_use && (intact..plan.old).contains(id));
+        let id = id.filter(|id| is_in_use && (unmoved_len..plan.old).contains(id));
         uses.extend(id.map(|id| format!("{} is {id} by default", quoted(&key))));
     }
-    let tokenizers = last_ids(&TokenizerFiles::new(&model.weights.path), |name| sides.has(name))?
-        .into_iter()
-        .filter(|file| file.1 >= intact as u64);
-    uses.extend(tokenizers.map(|(name, id)| format!("{name} has ids up to {id}")));
+    let last_ids = last_ids(&TokenizerFiles::new(&model.weights.path), |name| side_files.has(name))?;
+    let affected = last_ids.into_iter().filter(|(_, last_id)| *last_id >= unmoved_len as u64);
+    uses.extend(affected.map(|(name, id)| format!("{name} has ids up to {id}")));
     if uses.is_empty() {
         return Ok(());
     }
-    let uses = format!("tokens from id {intact} on are cut or renumbered, but {}", some(uses));
+    let uses = format!("tokens from id {unmoved_len} on are cut or renumbered, but {}", some(uses));
     if !allowed {
         return Err(err!(InvalidArgument, "{uses}").with_remedy(Remedy::CutTokens));
     }
@@ -58,29 +57,30 @@ pub(super) fn check_cut(
     Ok(())
 }
 
-/// Makes `edits`, and warns if the model would take new ids for something else.
+/// Applies `edits` to the side files, and warns if the model would mistake the new token ids for something else.
 pub(super) fn follow(
     model: &Model,
     plans: &Plans,
     edits: TokenEdits,
-    sides: &mut SideFiles,
+    side_files: &mut SideFiles,
     report: &mut ResizeReport,
 ) -> Result<()> {
-    edits.binary_files.into_iter().for_each(|(name, bytes)| sides.replace_binary(name, bytes));
-    edits.left_out.iter().for_each(|name| sides.leave_out(name, report));
+    edits.binary_files.into_iter().for_each(|(name, bytes)| side_files.replace_binary(name, bytes));
+    edits.left_out.iter().for_each(|name| side_files.leave_out(name, report));
     for (file, keys, value) in edits.settings {
-        sides.edit(&file, &keys.iter().map(String::as_str).collect::<Vec<_>>(), report, |_| Some(value))?;
+        side_files.edit(&file, &keys.iter().map(String::as_str).collect::<Vec<_>>(), report, |_| Some(value))?;
     }
-    // A plan that changes no size is one that fills padding rows with tokens.
+    // A plan that keeps the size means that existing padding rows are becoming tokens.
     if plans.main(Role::Vocab).is_some_and(|plan| plan.added > 0 || plan.only_grows()) {
-        warn_of_positional_ids(model, sides, report);
+        warn_of_positional_ids(model, side_files, report);
     }
     Ok(())
 }
 
-/// Some models tell a token's kind from the range that its id lies in, and the last range has no end.
-fn warn_of_positional_ids(model: &Model, sides: &SideFiles, report: &mut ResizeReport) {
-    let generation = sides.json(GENERATION_CONFIG).ok().flatten().as_ref().map(ModelConfig::of).unwrap_or_default();
+/// Some models infer a token's kind from the range that its id is in, and the last range has no upper end.
+fn warn_of_positional_ids(model: &Model, side_files: &SideFiles, report: &mut ResizeReport) {
+    let generation =
+        side_files.json(GENERATION_CONFIG).ok().flatten().as_ref().map(ModelConfig::of).unwrap_or_default();
     for (key, value) in generation.values().into_iter().chain(model.settings.values()) {
         let meaning = match (ConfigScope::of(&key).1, whole(value)) {
             ("no_timestamps_token_id", Some(id)) => format!(
@@ -98,11 +98,11 @@ fn warn_of_positional_ids(model: &Model, sides: &SideFiles, report: &mut ResizeR
 
 #[cfg(feature = "tokens")]
 impl super::request::Resize {
-    /// Opens the model to change, and turns labels' names into their numbers.
+    /// Opens the model for a tokenizer operation, and resolves label names in this request to numbers.
     pub(crate) fn open(&mut self, source: &std::path::Path) -> Result<Model> {
         let model = Model::open(source, self.map.as_ref())?;
         *self = super::labels::by_number(&model, self)?;
-        for (axis, _) in self.changes.iter().filter(|change| ["image", "vision.image"].contains(&change.0.as_str())) {
+        for (axis, _) in self.changes.iter().filter(|(axis, _)| ["image", "vision.image"].contains(&axis.as_str())) {
             crate::error::ensure!(
                 model.size(axis)?.is_some(),
                 InvalidArgument,
@@ -110,21 +110,21 @@ impl super::request::Resize {
                 quoted(axis)
             );
         }
-        let is_vocabulary_alone = self.changes.iter().all(|change| change.0 == model.map.main_axis(Role::Vocab));
+        let is_vocabulary_alone = self.changes.iter().all(|(axis, _)| axis == model.map.main_axis(Role::Vocab));
         Ok(if is_vocabulary_alone { model.for_vocabulary_alone() } else { model })
     }
 
-    /// Takes out the change of `axis` that is no padding.
+    /// Removes and returns the first change of `axis` that is not a padding to a multiple.
     pub(crate) fn take_size_change(&mut self, axis: &str) -> Option<super::request::Change> {
         let is_padding = |change| matches!(change, &super::request::Change::MultipleOf(_));
-        let place = self.changes.iter().position(|change| change.0 == axis && !is_padding(&change.1))?;
+        let place = self.changes.iter().position(|(name, change)| name == axis && !is_padding(change))?;
         Some(self.changes.remove(place).1)
     }
 }
 
 #[cfg(feature = "tokens")]
 impl ResizeReport {
-    /// With the notes and warnings of `other` after its own.
+    /// Appends the notes and warnings of `other` to this report.
     pub(crate) fn with_remarks_of(mut self, other: Self) -> Self {
         self.notes.extend(other.notes);
         self.warnings.extend(other.warnings);
@@ -133,8 +133,8 @@ impl ResizeReport {
     }
 }
 
-/// Model types whose code computes sines for positions that it counts from the padding token's id. They store no table,
-/// so no axis map tells of that.
+/// Model types that compute sinusoidal embeddings for positions counted from the padding token's id. They store no
+/// position table, so their axis maps do not show this.
 #[cfg(feature = "tokens")]
 const SINES_FROM_PADDING: [&str; 6] =
     ["m2m_100", "nllb-moe", "seamless_m4t", "seamless_m4t_v2", "speech_to_text", "speecht5"];
@@ -143,7 +143,7 @@ const SINES_FROM_PADDING: [&str; 6] =
 impl Model {
     /// The padding token's id, if the model counts positions from it, as RoBERTa does.
     pub(crate) fn padding_before_positions(&self) -> Option<usize> {
-        let padding = self.facts().setting(&self.map.main_scope.key("pad_token_id")).and_then(whole);
+        let padding = self.formula_inputs().setting(&self.map.main_scope.key("pad_token_id")).and_then(whole);
         let model_type = self.settings.model_type(&self.map.main_scope);
         if model_type.is_some_and(|name| SINES_FROM_PADDING.contains(&name)) {
             return padding;

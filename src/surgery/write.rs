@@ -1,11 +1,11 @@
-//! Laying out the files of the output, and writing them.
+//! Lays out the files of the output, and writes them.
 
 use serde_json::{Map, Value};
 
 use super::guard::Destination;
-use super::meter::{CHUNK, Meter};
+use super::meter::{CHUNK, ProgressMeter};
 use super::request::Resize;
-use super::sides::{Side, SideFiles};
+use super::sides::{SideFile, SideFiles};
 use super::step::DimensionResize;
 use super::tensors::{OutputTensor, Work};
 use crate::axis_map::FixedTensor;
@@ -18,94 +18,98 @@ use crate::store::output::StagedOutput;
 use crate::store::span::Span;
 use crate::store::stamp::Watched;
 
+/// One safetensors file of the output.
 struct ShardLayout {
-    /// The name in the folder, if the output is one.
+    /// The file's name, or `None` if the output is this single file and not a folder.
     name: Option<String>,
     header: Encoded,
-    jobs: Vec<OutputTensor>,
+    tensors: Vec<OutputTensor>,
 }
 
 /// All files of the output.
 pub(super) struct OutputFiles {
     shards: Vec<ShardLayout>,
-    sides: Vec<(String, Side)>,
-    /// The files that it is made from, which must not change until it is written.
+    side_files: Vec<(String, SideFile)>,
+    /// The source files, which must not change until the output is complete.
     sources: Vec<Watched>,
 }
 
 impl OutputFiles {
-    pub fn new(model: &Model, jobs: Vec<OutputTensor>, sides: SideFiles) -> Result<Self> {
-        let (weights, sizes) = (&model.weights, sides.recorded_sizes());
+    pub fn new(model: &Model, tensors: Vec<OutputTensor>, side_files: SideFiles) -> Result<Self> {
+        let (weights, sizes) = (&model.weights, side_files.recorded_sizes());
         let mut by_shard: Vec<Vec<OutputTensor>> = weights.shards.iter().map(|_| Vec::new()).collect();
-        jobs.into_iter().for_each(|job| by_shard[job.shard].push(job));
+        tensors.into_iter().for_each(|tensor| by_shard[tensor.shard].push(tensor));
         let mut shards = Vec::new();
-        // A shard that held only dropped layers goes with them.
-        for (shard, jobs) in
-            weights.shards.iter().zip(by_shard).filter(|own| !own.1.is_empty() || weights.index.is_none())
-        {
+        for (shard, tensors) in weights.shards.iter().zip(by_shard) {
+            // Skip a shard that held only dropped layers.
+            if tensors.is_empty() && weights.index.is_some() {
+                continue;
+            }
             let mut metadata: Option<HeaderMetadata> = shard.header.metadata.clone();
             metadata.iter_mut().zip(sizes).for_each(|(metadata, description)| description.update(metadata));
-            let entries: Vec<TensorHeader> = jobs.iter().map(|job| job.entry.clone()).collect();
-            let header = encode(metadata.as_ref(), &entries, |index| jobs[index].position)?;
-            shards.push(ShardLayout { name: weights.is_folder.then(|| shard.output_name()), header, jobs });
+            let entries: Vec<TensorHeader> = tensors.iter().map(|tensor| tensor.entry.clone()).collect();
+            let header = encode(metadata.as_ref(), &entries, |index| tensors[index].position)?;
+            shards.push(ShardLayout { name: weights.is_folder.then(|| shard.output_name()), header, tensors });
         }
-        let sources = [&weights.watched()[..], &sides.sources].concat();
-        let mut sides = sides.into_files();
+        let sources = [&weights.watched()[..], &side_files.sources].concat();
+        let mut side_files = side_files.into_files();
         if let Some((name, index)) = weights.output_index() {
-            sides.push((name, Side::Text(updated_index(model, index, &shards).text().into())));
+            side_files.push((name, SideFile::Text(updated_index(model, index, &shards).text().into())));
         }
-        Ok(Self { shards, sides, sources })
+        Ok(Self { shards, side_files, sources })
     }
 
     pub fn bytes(&self) -> u64 {
-        let sizes =
-            self.shards.iter().map(|shard| shard.header.file_len).chain(self.sides.iter().map(|side| side.1.len()));
-        sizes.fold(0, u64::saturating_add)
+        let shard_sizes = self.shards.iter().map(|shard| shard.header.file_len);
+        shard_sizes.chain(self.side_files.iter().map(|(_, file)| file.len())).fold(0, u64::saturating_add)
     }
 
-    /// What a tensor is between two steps.
+    /// The size of each intermediate tensor, which is kept in a scratch file between two steps.
     fn scratch(&self) -> impl Iterator<Item = u64> {
-        let steps = self.shards.iter().flat_map(|shard| &shard.jobs).filter_map(|job| match &job.work {
+        let steps = self.shards.iter().flat_map(|shard| &shard.tensors).filter_map(|tensor| match &tensor.work {
             Work::Steps(_, steps) => Some(steps.iter().rev().skip(1)),
             _ => None,
         });
         steps.flatten().map(DimensionResize::output_bytes)
     }
 
-    /// The disk space that writing takes.
+    /// The disk space needed: the output, plus the input and output scratch files of the largest step.
     pub fn room(&self) -> u64 {
         self.bytes().saturating_add(2 * self.scratch().max().unwrap_or(0))
     }
 
+    /// Writes all files to a staging area, and then moves them to `target` atomically.
     pub fn write(&self, target: &Destination, request: &Resize) -> Result<()> {
         let total = self.scratch().fold(self.bytes(), u64::saturating_add);
-        let meter = Meter::new(total, request.progress.as_deref());
+        let meter = ProgressMeter::new(total, request.progress.as_deref());
         meter.advance(0)?;
         let mut output = StagedOutput::begin(&target.path, self.room())?;
         let mut tasks = Vec::new();
-        for ShardLayout { name, header, jobs } in &self.shards {
+        for ShardLayout { name, header, tensors } in &self.shards {
             let file = output.create(name.as_deref(), header.file_len)?;
             meter.write(&file, 0, &header.bytes)?;
             let first = tasks.len();
-            tasks.extend(jobs.iter().zip(&header.places).map(|(job, &(start, len))| (job, file.part(start, len))));
-            tasks[first..].sort_by_key(|task| task.1.start());
+            tasks.extend(
+                tensors.iter().zip(&header.places).map(|(tensor, &(start, len))| (tensor, file.part(start, len))),
+            );
+            tasks[first..].sort_by_key(|(_, destination)| destination.start());
         }
-        for (name, side) in &self.sides {
+        for (name, side) in &self.side_files {
             meter.advance(0)?;
             let file = output.create(Some(name), side.len())?;
             match side {
-                Side::Text(text) => meter.write(&file, 0, text.as_bytes())?,
-                Side::Bytes(bytes) => meter.write(&file, 0, bytes)?,
-                Side::File(source) => meter.copy(&Span::open_watched(source)?, &file)?,
+                SideFile::Text(text) => meter.write(&file, 0, text.as_bytes())?,
+                SideFile::Bytes(bytes) => meter.write(&file, 0, bytes)?,
+                SideFile::File(source) => meter.copy(&Span::open_watched(source)?, &file)?,
             }
         }
 
-        // XLA starts and computes while the rest is copied.
+        // One thread starts XLA and computes tensors, while this one copies the rest.
         let (computed, copied): (Vec<_>, Vec<_>) =
-            tasks.into_iter().partition(|task| matches!(task.0.work, Work::Steps(..)));
+            tasks.into_iter().partition(|(tensor, _)| matches!(tensor.work, Work::Steps(..)));
         let run = |tasks: &[(&OutputTensor, Span)]| {
-            let result = tasks.iter().try_for_each(|(job, to)| run(job, to, &output, &meter));
-            // The second to fail has only been stopped by the first.
+            let result = tasks.iter().try_for_each(|(tensor, to)| write_tensor(tensor, to, &output, &meter));
+            // Report only the first error. The other thread fails merely because it was stopped.
             result.or_else(|error| if meter.stop() { Ok(()) } else { Err(error) })
         };
         std::thread::scope(|scope| {
@@ -120,28 +124,30 @@ impl OutputFiles {
     }
 }
 
+/// Updates the weight map and the totals in `model.safetensors.index.json`.
 fn updated_index(model: &Model, mut index: JsonFile, shards: &[ShardLayout]) -> JsonFile {
-    let jobs = || shards.iter().flat_map(|shard| shard.jobs.iter().map(move |job| (&job.entry, &shard.name)));
+    let tensors =
+        || shards.iter().flat_map(|shard| shard.tensors.iter().map(move |tensor| (&tensor.entry, &shard.name)));
     let old: Map<String, Value> = index.get(&["weight_map"]).unwrap_or_default();
-    let fresh: Map<String, Value> = jobs().map(|(entry, shard)| (entry.name.clone(), shard.clone().into())).collect();
+    let fresh: Map<String, Value> =
+        tensors().map(|(entry, shard)| (entry.name.clone(), shard.clone().into())).collect();
     let mut new: Map<String, Value> =
         old.keys().filter_map(|name| Some((name.clone(), fresh.get(name)?.clone()))).collect();
     new.extend(fresh);
     if new != old {
         index.set(&["weight_map"], &new.into());
     }
-    let (before, after) = (|| model.weights.tensors().map(|old| &old.entry), || jobs().map(|new| new.0));
-    let (bytes, elements) = (
-        |entry: &TensorHeader| entry.bytes().unwrap_or(0),
-        |entry: &TensorHeader| entry.shape.iter().product::<usize>() as u64,
-    );
+    let before = || model.weights.tensors().map(|old| &old.entry);
+    let after = || tensors().map(|(entry, _)| entry);
+    let bytes = |entry: &TensorHeader| entry.bytes().unwrap_or(0);
+    let elements = |entry: &TensorHeader| entry.shape.iter().product::<usize>() as u64;
     let size = after().map(bytes).fold(0, u64::saturating_add);
     let stated = |key| whole(&index.get::<Value>(&["metadata", key])?).map(|number| number as u64);
     let (stated_size, stated_parameters) = (stated("total_size"), stated("total_parameters"));
     if stated_size.is_some() && size != before().map(bytes).sum::<u64>() {
         index.set(&["metadata", "total_size"], &size.into());
     }
-    // By the difference, since writers disagree about whether buffers and tied tensors count.
+    // Adjust the count instead of recomputing it, since writers disagree on whether buffers and tied tensors count.
     if let Some(stated) = stated_parameters {
         let total =
             after().map(elements).fold(stated, u64::saturating_add).saturating_sub(before().map(elements).sum());
@@ -150,17 +156,18 @@ fn updated_index(model: &Model, mut index: JsonFile, shards: &[ShardLayout]) -> 
     index
 }
 
-fn run(job: &OutputTensor, to: &Span, output: &StagedOutput, meter: &Meter) -> Result<()> {
-    match &job.work {
+/// Does the work for one tensor, and writes the result to `to`.
+fn write_tensor(tensor: &OutputTensor, to: &Span, output: &StagedOutput, meter: &ProgressMeter) -> Result<()> {
+    match &tensor.work {
         Work::Copy(from) => meter.copy(from, to),
         Work::Constant(dtype, bits) => generate(*dtype, to, meter, |_| Ok(*bits)),
         Work::Rebuild(dtype, buffer) => {
-            let mut last = job.entry.shape.iter().rev().map(|&size| size as u64);
+            let mut last = tensor.entry.shape.iter().rev().map(|&size| size as u64);
             let (width, height, one) =
                 (last.next().unwrap_or(1), last.next().unwrap_or(1), Number::Integer(1).bits(*dtype)?);
-            generate(*dtype, to, meter, |at| match buffer {
-                FixedTensor::Causal => Ok(if at % width <= at / width % height { one } else { 0 }),
-                FixedTensor::Arange => Number::Integer((at % width).into()).bits(*dtype),
+            generate(*dtype, to, meter, |index| match buffer {
+                FixedTensor::Causal => Ok(if index % width <= index / width % height { one } else { 0 }),
+                FixedTensor::Arange => Number::Integer((index % width).into()).bits(*dtype),
                 FixedTensor::Zeros | FixedTensor::Constant => Ok(0),
             })
         }
@@ -176,8 +183,8 @@ fn run(job: &OutputTensor, to: &Span, output: &StagedOutput, meter: &Meter) -> R
     }
 }
 
-/// Writes the element with the bits that `element` gives for each position.
-fn generate(dtype: DType, to: &Span, meter: &Meter, element: impl Fn(u64) -> Result<u64>) -> Result<()> {
+/// Fills `to` element by element. `element` gives the bit pattern for each flat index.
+fn generate(dtype: DType, to: &Span, meter: &ProgressMeter, element: impl Fn(u64) -> Result<u64>) -> Result<()> {
     let (size, mut bytes) = (dtype.size(), Vec::new());
     for start in (0..to.len()).step_by(CHUNK as usize) {
         bytes.clear();

@@ -1,4 +1,4 @@
-//! Values that follow from a config and from sizes: `4 * embed`, `i < first_k_dense_replace`.
+//! Formulas, which compute values from config fields and axis sizes: `4 * embed`, `i < first_k_dense_replace`.
 
 pub(super) mod syntax;
 mod value;
@@ -13,30 +13,33 @@ use crate::folder::config::ConfigScope;
 use crate::store::text::Plain;
 use syntax::{Expression, Operator};
 
-/// Where the names of a map lead once it is mounted as a component.
+/// How the names in a map are qualified when the map is mounted as a component.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Namespace {
-    /// What the names of its axes begin with, such as `vision.`.
+    /// The prefix of its axis names, such as `vision.`.
     pub qualifier: String,
+    /// The config object that its keys are in.
     pub scope: ConfigScope,
 }
 
 impl Namespace {
+    /// The qualified form of an axis name.
     pub fn axis(&self, name: &str) -> String {
         format!("{}{name}", self.qualifier)
     }
 }
 
-/// What the names in a formula stand for.
+/// Gives values to the names in a formula.
 pub(super) trait Bindings {
     fn value(&self, namespace: &Namespace, name: &str) -> Option<Value>;
 
-    /// An item of a list that the config leaves out and the map has a formula for.
+    /// An item of a list that the config omits, computed from the map's default formula for that list.
     fn implied_item(&self, _key: &str, _index: usize) -> Option<Value> {
         None
     }
 }
 
+/// A parsed formula, with the namespace in which its names are looked up.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "toml::Value")]
 pub(crate) struct Formula {
@@ -68,12 +71,12 @@ impl Formula {
         self.expression.names()
     }
 
-    /// Whether it reads the config's `key`.
+    /// Whether the formula uses the config field `key`.
     pub fn reads(&self, key: &str) -> bool {
         self.names().into_iter().any(|name| self.namespace.scope.key(name) == key)
     }
 
-    /// The value, if all that it needs is known and of the right type.
+    /// The formula's value, or `None` if an input is unknown or has the wrong type.
     pub(super) fn evaluate(&self, names: &impl Bindings) -> Option<Value> {
         self.value_of(&self.expression, names)
     }

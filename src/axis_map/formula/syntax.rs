@@ -1,10 +1,11 @@
-//! The syntax of formulas, which is a small part of Python's.
+//! Parses formulas. Their syntax is a small subset of Python's expressions.
 
 use serde_json::Value;
 
-/// Bounds the depth of the tree, and so the stack that reading and evaluating it take.
+/// Limits the depth of the syntax tree, and so the stack space that parsing and evaluating need.
 const MAX_TOKENS: usize = 256;
-const SIGNS: [&str; 17] = ["//", "==", "!=", "<=", ">=", "<", ">", "+", "-", "*", "/", "%", "(", ")", "[", "]", ","];
+const PUNCTUATION: [&str; 17] =
+    ["//", "==", "!=", "<=", ">=", "<", ">", "+", "-", "*", "/", "%", "(", ")", "[", "]", ","];
 const KEYWORDS: [&str; 6] = ["if", "else", "or", "and", "not", "in"];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -18,12 +19,13 @@ pub(crate) enum Operator {
     Add,
     Subtract,
     Multiply,
-    /// It has a value only where nothing remains.
+    /// Exact division. It has no value if there is a remainder.
     Divide,
     FloorDivide,
     Remainder,
     Min,
     Max,
+    /// Indexing: `x[i]`.
     Item,
 }
 
@@ -40,8 +42,8 @@ pub(crate) enum Expression {
 
 #[derive(Debug)]
 enum FormulaToken {
-    /// A sign or a keyword.
-    Mark(&'static str),
+    /// An operator, a bracket or a keyword.
+    Symbol(&'static str),
     Literal(Value),
     Name(String),
 }
@@ -52,7 +54,7 @@ pub(crate) fn is_name(text: &str) -> bool {
 
 fn word(text: &str) -> FormulaToken {
     match (KEYWORDS.iter().find(|keyword| **keyword == text), text) {
-        (Some(keyword), _) => FormulaToken::Mark(keyword),
+        (Some(keyword), _) => FormulaToken::Symbol(keyword),
         (_, "true") => FormulaToken::Literal(true.into()),
         (_, "false") => FormulaToken::Literal(false.into()),
         (_, "null") => FormulaToken::Literal(Value::Null),
@@ -60,13 +62,13 @@ fn word(text: &str) -> FormulaToken {
     }
 }
 
-/// `name` as a formula spells it: in backticks if it would be read as something else.
+/// Formats `name` for use in a formula, adding backticks if it would otherwise not parse as a name.
 pub(crate) fn spelled(name: &str) -> String {
     let is_plain = name.split('.').all(is_name) && matches!(word(name), FormulaToken::Name(_));
     if is_plain { name.into() } else { format!("`{name}`") }
 }
 
-/// The text up to the next `quote` that no backslash escapes, and what follows that.
+/// Splits `text` at the next unescaped `quote`, into the unescaped contents and the text after the quote.
 fn until(quote: char, text: &str) -> Result<(String, &str), String> {
     let (mut inside, mut rest) = (String::new(), text.chars());
     while let Some(c) = rest.next() {
@@ -83,8 +85,8 @@ fn tokens(text: &str) -> Result<Vec<FormulaToken>, String> {
     let (mut tokens, mut rest) = (Vec::new(), text.trim_start());
     while let Some(first) = rest.chars().next() {
         let end = rest.find(|c: char| !c.is_alphanumeric() && c != '_' && c != '.').unwrap_or(rest.len());
-        let (token, after) = match (SIGNS.iter().find(|sign| rest.starts_with(**sign)), first) {
-            (Some(sign), _) => (FormulaToken::Mark(sign), &rest[sign.len()..]),
+        let (token, after) = match (PUNCTUATION.iter().find(|sign| rest.starts_with(**sign)), first) {
+            (Some(sign), _) => (FormulaToken::Symbol(sign), &rest[sign.len()..]),
             (_, '\'' | '"') => {
                 until(first, &rest[1..]).map(|(text, after)| (FormulaToken::Literal(text.into()), after))?
             }
@@ -105,20 +107,24 @@ fn tokens(text: &str) -> Result<Vec<FormulaToken>, String> {
 
 type Parsed = Result<Expression, String>;
 
-/// The tokens that are left, the next one last.
-struct Parser(Vec<FormulaToken>);
+/// A recursive-descent parser, with one method for each level of precedence.
+struct Parser {
+    /// The remaining tokens in reverse order, so that the next one can be popped.
+    remaining: Vec<FormulaToken>,
+}
 
 fn binary(operator: Operator, left: Expression, right: Expression) -> Expression {
     Expression::Binary(operator, left.into(), right.into())
 }
 
 impl Parser {
-    fn take(&mut self, mark: &str) -> bool {
-        self.0.pop_if(|next| matches!(next, FormulaToken::Mark(found) if *found == mark)).is_some()
+    /// Consumes the next token if it is `symbol`, and returns whether it was.
+    fn take(&mut self, symbol: &str) -> bool {
+        self.remaining.pop_if(|next| matches!(next, FormulaToken::Symbol(found) if *found == symbol)).is_some()
     }
 
-    fn expect(&mut self, mark: &str) -> Result<(), String> {
-        if self.take(mark) { Ok(()) } else { Err(format!("`{mark}` is missing")) }
+    fn expect(&mut self, symbol: &str) -> Result<(), String> {
+        if self.take(symbol) { Ok(()) } else { Err(format!("`{symbol}` is missing")) }
     }
 
     fn conditional(&mut self) -> Parsed {
@@ -131,10 +137,10 @@ impl Parser {
         Ok(Expression::If { condition, then: then.into(), otherwise: self.conditional()?.into() })
     }
 
-    /// Operands with any of `operators` between them, grouped from the left.
+    /// Parses operands that are separated by any of `operators`, associating to the left.
     fn chain(&mut self, operators: &[(&str, Operator)], operand: fn(&mut Self) -> Parsed) -> Parsed {
         let mut left = operand(self)?;
-        while let Some(&(_, operator)) = operators.iter().find(|(mark, _)| self.take(mark)) {
+        while let Some(&(_, operator)) = operators.iter().find(|(symbol, _)| self.take(symbol)) {
             left = binary(operator, left, operand(self)?);
         }
         Ok(left)
@@ -149,13 +155,13 @@ impl Parser {
             return Ok(Expression::Not(self.comparison()?.into()));
         }
         let left = self.sum()?;
-        let marks = ["==", "!=", "<", ">", "<=", ">=", "in", "not"];
-        let Some(mark) = marks.into_iter().find(|mark| self.take(mark)) else { return Ok(left) };
-        if mark == "not" {
+        let symbols = ["==", "!=", "<", ">", "<=", ">=", "in", "not"];
+        let Some(symbol) = symbols.into_iter().find(|symbol| self.take(symbol)) else { return Ok(left) };
+        if symbol == "not" {
             self.expect("in")?;
         }
         let right = self.sum()?;
-        Ok(match mark {
+        Ok(match symbol {
             "==" => binary(Operator::Equal, left, right),
             "!=" => Expression::Not(binary(Operator::Equal, left, right).into()),
             "<" => binary(Operator::Less, left, right),
@@ -177,17 +183,17 @@ impl Parser {
     }
 
     fn operand(&mut self) -> Parsed {
-        let mut operand = match self.0.pop() {
-            Some(FormulaToken::Mark("-")) => {
+        let mut operand = match self.remaining.pop() {
+            Some(FormulaToken::Symbol("-")) => {
                 return Ok(binary(Operator::Subtract, Expression::Literal(0.into()), self.operand()?));
             }
-            Some(FormulaToken::Mark("(")) => self.conditional().and_then(|inner| self.expect(")").map(|()| inner))?,
-            Some(FormulaToken::Mark("[")) => Expression::List(self.items("]")?),
+            Some(FormulaToken::Symbol("(")) => self.conditional().and_then(|inner| self.expect(")").map(|()| inner))?,
+            Some(FormulaToken::Symbol("[")) => Expression::List(self.items("]")?),
             Some(FormulaToken::Literal(value)) => Expression::Literal(value),
             Some(FormulaToken::Name(name)) if self.take("(") => self.call(&name)?,
             Some(FormulaToken::Name(name)) => Expression::Name(name),
-            Some(FormulaToken::Mark(mark)) => {
-                return Err(format!("`{mark}` stands where a number or a name is expected"));
+            Some(FormulaToken::Symbol(symbol)) => {
+                return Err(format!("`{symbol}` stands where a number or a name is expected"));
             }
             None => return Err("it ends where a number or a name is expected".into()),
         };
@@ -221,12 +227,16 @@ impl Parser {
 
 impl Expression {
     pub fn parse(text: &str) -> Parsed {
-        let mut parser = Parser(tokens(text)?.into_iter().rev().collect());
+        let mut parser = Parser { remaining: tokens(text)?.into_iter().rev().collect() };
         let expression = parser.conditional()?;
-        if parser.0.is_empty() { Ok(expression) } else { Err("something is left after its end".into()) }
+        if parser.remaining.is_empty() {
+            Ok(expression)
+        } else {
+            Err("there is extra text after the end of the expression".into())
+        }
     }
 
-    /// The names in it, from the left.
+    /// The names that the expression uses, from left to right.
     pub fn names(&self) -> Vec<&str> {
         match self {
             Self::Literal(_) => Vec::new(),

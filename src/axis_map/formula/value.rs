@@ -1,12 +1,14 @@
-//! What the operators of formulas do with JSON values. They go by Python, which reads the same configs.
+//! Applies formula operators to JSON values. The rules follow Python, since transformers reads the same configs in
+//! Python.
 
 use serde_json::Value;
 
 use super::syntax::Operator;
 
-/// From here on, not every whole number is an f64.
+/// Above this, an f64 cannot represent every integer.
 const MAX_EXACT: f64 = (1u64 << 53) as f64;
 
+/// Python's truthiness.
 pub(crate) fn is_true(value: &Value) -> bool {
     match value {
         Value::Null => false,
@@ -22,12 +24,12 @@ fn number(value: &Value) -> Option<f64> {
     value.as_f64().or_else(|| value.as_bool().map(f64::from)).or_else(|| value.as_str()?.parse().ok())
 }
 
-/// Whether two values are the same, however their numbers are written.
+/// Whether two values are equal. Numbers compare by value, so `1`, `1.0`, `true` and `"1"` all equal `1`.
 pub(crate) fn is_equal(a: &Value, b: &Value) -> bool {
     a == b || (!(a.is_string() && b.is_string()) && number(a).is_some() && number(a) == number(b))
 }
 
-/// The items of a list, or the characters of a text.
+/// The items of a list, or the characters of a string.
 pub(crate) fn items(value: &Value) -> Option<Vec<Value>> {
     value.as_array().cloned().or_else(|| Some(value.as_str()?.chars().map(|c| c.to_string().into()).collect()))
 }
@@ -55,22 +57,22 @@ pub(super) fn apply(operator: Operator, left: &Value, right: &Value) -> Option<V
     Some(if result.fract() == 0.0 { (result as i64).into() } else { result.into() })
 }
 
-fn contains(whole: &Value, part: &Value) -> Option<bool> {
-    match whole {
+fn contains(container: &Value, member: &Value) -> Option<bool> {
+    match container {
         Value::Null => Some(false),
-        Value::Array(items) => Some(items.iter().any(|item| is_equal(item, part))),
-        Value::String(text) => Some(text.contains(part.as_str()?)),
-        Value::Object(table) => Some(table.keys().any(|key| is_equal(&key.as_str().into(), part))),
+        Value::Array(items) => Some(items.iter().any(|item| is_equal(item, member))),
+        Value::String(text) => Some(text.contains(member.as_str()?)),
+        Value::Object(table) => Some(table.keys().any(|key| is_equal(&key.as_str().into(), member))),
         Value::Bool(_) | Value::Number(_) => None,
     }
 }
 
-fn item(whole: &Value, index: &Value) -> Option<Value> {
-    if let Value::Object(table) = whole {
+fn item(container: &Value, index: &Value) -> Option<Value> {
+    if let Value::Object(table) = container {
         let found = table.iter().find(|(key, _)| is_equal(&key.as_str().into(), index));
         return Some(found.map_or(Value::Null, |(_, value)| value.clone()));
     }
-    let (items, index) = (items(whole)?, index.as_i64()?);
+    let (items, index) = (items(container)?, index.as_i64()?);
     let from_start = if index < 0 { index + items.len() as i64 } else { index };
     items.into_iter().nth(from_start.try_into().ok()?)
 }

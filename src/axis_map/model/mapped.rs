@@ -1,4 +1,4 @@
-//! Naming tensors by an axis map, and checking the config against them.
+//! Names a checkpoint's dimensions with an axis map, and checks the config against the tensors' shapes.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -18,7 +18,7 @@ use crate::store::header::{StoredTensor, TensorHeader};
 use crate::store::json::whole;
 use crate::store::text::{quoted, shown};
 
-/// A tensor that a rule describes, before sizes are known.
+/// A tensor that matches a rule, before the axes' sizes are known.
 struct MatchedTensor {
     stored: StoredTensor,
     rule: Arc<TensorRule>,
@@ -26,6 +26,7 @@ struct MatchedTensor {
 }
 
 impl Model {
+    /// Matches each tensor to a rule, works out the size of each axis, and checks every shape against those sizes.
     pub(super) fn name_by_map(&mut self) -> Result<()> {
         let mut matches = Vec::new();
         for stored in std::mem::take(&mut self.unknown) {
@@ -36,21 +37,22 @@ impl Model {
         }
         self.read_sizes()?;
         self.add_sizes(|_, name| stack_size(&matches, name));
-        for found in &mut matches {
-            let (facts, layer) = (self.facts(), found.layers.first().copied().unwrap_or(0));
-            let holds = |when| facts.value_at(when, layer).is_some_and(|value| is_true(&value));
-            if let Some((_, case)) = found.rule.cases.iter().find(|(when, _)| holds(when)) {
-                found.rule = case.clone();
+        for matched in &mut matches {
+            let (formula_inputs, layer) = (self.formula_inputs(), matched.layers.first().copied().unwrap_or(0));
+            let holds = |when| formula_inputs.value_at(when, layer).is_some_and(|value| is_true(&value));
+            if let Some((_, case)) = matched.rule.cases.iter().find(|(when, _)| holds(when)) {
+                matched.rule = case.clone();
             }
         }
-        let add_shown = |model: &mut Self| model.add_sizes(|model, name| model.shown_size(&matches, name));
-        add_shown(self);
+        let add_sizes_from_tensors =
+            |model: &mut Self| model.add_sizes(|model, name| model.size_from_tensors(&matches, name));
+        add_sizes_from_tensors(self);
         let without_defaults = self.sizes.clone();
         while let Some((name, size)) = self.next_size(|model, _, rule| model.class_default(rule)) {
             self.sizes.insert(name, size);
-            add_shown(self);
+            add_sizes_from_tensors(self);
         }
-        // A config that was written by hand need not have been meant for transformers' defaults.
+        // A hand-written config may not agree with transformers' defaults, so retry without them.
         let tensors = self.measure_all(&matches).or_else(|_| {
             self.sizes = without_defaults;
             self.measure_all(&matches)
@@ -67,7 +69,7 @@ impl Model {
         Ok(())
     }
 
-    /// Takes the sizes that the config states.
+    /// Reads the sizes that are written in the config.
     fn read_sizes(&mut self) -> Result<()> {
         let stacks = self.map.axes.iter().filter(|(_, rule)| rule.role == Some(Role::Layer));
         let is_single_layer =
@@ -87,39 +89,43 @@ impl Model {
         Ok(())
     }
 
-    /// The first axis with no size yet that `source` has one for.
+    /// Finds the first axis whose size is still unknown and for which `source` gives one.
     fn next_size(&self, source: impl Fn(&Self, &str, &AxisRule) -> Option<usize>) -> Option<(String, usize)> {
-        let mut open =
+        let mut unsized_axes =
             self.map.axes.iter().filter(|(name, _)| !self.sizes.contains_key(name) && !self.uneven.contains(name));
-        open.find_map(|(name, rule)| Some((name.clone(), source(self, name, rule)?)))
+        unsized_axes.find_map(|(name, rule)| Some((name.clone(), source(self, name, rule)?)))
     }
 
-    /// Adds the sizes that the config implies and those that are `shown`. Each can feed the other, and what the
-    /// config implies goes first.
-    fn add_sizes(&mut self, shown: impl Fn(&Self, &str) -> Option<usize>) {
+    /// Adds the sizes that the config implies and those that `from_tensors` infers, until no more can be found. Either
+    /// kind can enable the other, and the config's take precedence.
+    fn add_sizes(&mut self, from_tensors: impl Fn(&Self, &str) -> Option<usize>) {
         let implied = |model: &Self, _: &str, rule: &AxisRule| model.implied_size(rule);
-        let shown = |model: &Self, name: &str, rule: &AxisRule| rule.same_as.is_none().then(|| shown(model, name))?;
-        while let Some((name, size)) = self.next_size(implied).or_else(|| self.next_size(shown)) {
+        let from_tensors =
+            |model: &Self, name: &str, rule: &AxisRule| rule.same_as.is_none().then(|| from_tensors(model, name))?;
+        while let Some((name, size)) = self.next_size(implied).or_else(|| self.next_size(from_tensors)) {
             self.sizes.insert(name, size);
         }
     }
 
+    /// The size that an axis gets from `same_as` or from its default formula.
     fn implied_size(&self, rule: &AxisRule) -> Option<usize> {
         let copied = rule.same_as.as_ref().and_then(|other| self.sizes.get(other).copied());
-        copied.or_else(|| self.facts().size(self.default_formula(rule)?))
+        copied.or_else(|| self.formula_inputs().size(self.default_formula(rule)?))
     }
 
-    /// What the model's class takes for a size whose key is absent.
+    /// The config class's default for an axis whose key is absent.
     pub(super) fn class_default(&self, rule: &AxisRule) -> Option<usize> {
         let mut absent = rule.config.iter().filter(|key| self.config.is_some() && self.settings.get(key).is_none());
         absent.find_map(|key| self.map.defaults.size(key))
     }
 
-    /// The size that a stack shows, or a dimension in which all else is known.
-    fn shown_size(&self, matches: &[MatchedTensor], name: &str) -> Option<usize> {
-        let plain =
-            matches.iter().filter(|found| found.rule.has(name) && !self.is_quantized(&found.rule, &found.stored.entry));
-        let mut dims = plain.flat_map(|found| found.rule.dims.iter().flatten().zip(&found.stored.entry.shape));
+    /// Infers an axis's size from the highest layer number, or from a dimension whose other factors are all known.
+    fn size_from_tensors(&self, matches: &[MatchedTensor], name: &str) -> Option<usize> {
+        let unquantized = matches
+            .iter()
+            .filter(|matched| matched.rule.has(name) && !self.is_quantized(&matched.rule, &matched.stored.entry));
+        let mut dims =
+            unquantized.flat_map(|matched| matched.rule.dims.iter().flatten().zip(&matched.stored.entry.shape));
         let unknown = Factor::Axis(name.into());
         let in_dimension = |(factors, &size): (&Vec<Factor>, &usize)| {
             factors.iter().any(|factor| factor.has_axis(name)).then(|| self.solve(factors, &unknown, size))?
@@ -127,6 +133,7 @@ impl Model {
         stack_size(matches, name).or_else(|| dims.find_map(in_dimension))
     }
 
+    /// Attaches the size to a leaf factor, if it is known.
     fn extent(&self, factor: &Factor) -> Option<SizedFactor> {
         let axis = |name: &String| self.sizes.get(name).map(|&size| Axis::new(name, size));
         match factor {
@@ -140,21 +147,21 @@ impl Model {
         }
     }
 
-    /// The extents of a dimension in which the factor `unknown` has this `size`.
+    /// The sized factors of a dimension, assuming that the factor `unknown` has this `size`.
     fn extents_with(&self, factors: &[Factor], unknown: &Factor, size: usize) -> Option<Vec<SizedFactor>> {
         Factor::measure(factors, &|factor| {
             if factor == unknown { Some(SizedFactor::Unnamed(size)) } else { self.extent(factor) }
         })
     }
 
-    /// The size of the one `unknown` factor that brings a dimension nearest to `size`, from below.
+    /// Solves for the factor `unknown`: the largest value for which the dimension is at most `size`.
     fn solve(&self, factors: &[Factor], unknown: &Factor, size: usize) -> Option<usize> {
         let [rest, with_one] =
             [0, 1].map(|guess| self.extents_with(factors, unknown, guess).map(|all| SizedFactor::product(&all)));
         size.saturating_sub(rest?).checked_div(with_one? - rest?)
     }
 
-    /// An axis's size, and who says so.
+    /// Formats an axis with its size and where that size came from, for an error message.
     fn source_of(&self, axis: Axis) -> String {
         let Some(rule) = self.map.axis(axis.name()) else { return axis.to_string() };
         match (self.stated_key(rule), self.default_formula(rule)) {
@@ -165,10 +172,11 @@ impl Model {
     }
 
     fn measure_all(&self, matches: &[MatchedTensor]) -> Result<Vec<Tensor>> {
-        let tensors = matches.iter().map(|found| self.measure(found)).collect::<Result<Vec<_>>>()?;
+        let tensors = matches.iter().map(|matched| self.measure(matched)).collect::<Result<Vec<_>>>()?;
         self.check_stacks(&tensors).map(|()| tensors)
     }
 
+    /// Attaches sizes to a tensor's factors, and checks them against its stored shape.
     fn measure(&self, MatchedTensor { stored, rule, layers }: &MatchedTensor) -> Result<Tensor> {
         let (TensorHeader { name, shape, .. }, mut stacks) = (&stored.entry, Vec::new());
         for (axis, &layer) in rule.pattern.stack_axes().zip(layers) {
@@ -185,7 +193,7 @@ impl Model {
                 let count = dims.len();
                 ensure!(count == shape.len(), Checkpoint, "{} is {shape:?}, not of {count} dimensions", quoted(name));
                 let dimension = |(factors, &size): (&Vec<Factor>, &usize)| {
-                    // Factors that nothing tells apart stay one, with no name.
+                    // If several factors have unknown sizes, treat the dimension as a single unnamed one.
                     let extents = self.dimension(factors, size).unwrap_or_else(|| vec![SizedFactor::Unnamed(size)]);
                     ensure!(
                         SizedFactor::product(&extents) == size,
@@ -202,7 +210,7 @@ impl Model {
         Ok(Tensor { stored: stored.clone(), rule: rule.clone(), stacks, layers: layers.clone(), values })
     }
 
-    /// The extents of a stored dimension, if at most one of its factors has no known size.
+    /// The sized factors of a stored dimension, or `None` if more than one of them has an unknown size.
     fn dimension(&self, factors: &[Factor], size: usize) -> Option<Vec<SizedFactor>> {
         match Factor::leaves(factors).into_iter().find(|leaf| self.extent(leaf).is_none()) {
             Some(unknown) => self.extents_with(factors, unknown, self.solve(factors, unknown, size)?),
@@ -210,6 +218,7 @@ impl Model {
         }
     }
 
+    /// Fails if a stack has tensors for some of its layers but not for all.
     fn check_stacks(&self, tensors: &[Tensor]) -> Result<()> {
         for (name, &size) in &self.sizes {
             let layers = tensors.iter().flat_map(|tensor| tensor.stacks.iter().zip(&tensor.layers));
@@ -226,7 +235,8 @@ impl Model {
     }
 }
 
+/// The highest index that any tensor has in the stack `name`, plus one.
 fn stack_size(matches: &[MatchedTensor], name: &str) -> Option<usize> {
-    let layers = matches.iter().flat_map(|found| found.rule.pattern.stack_axes().zip(&found.layers));
+    let layers = matches.iter().flat_map(|matched| matched.rule.pattern.stack_axes().zip(&matched.layers));
     layers.filter(|(stack, _)| *stack == name).map(|(_, layer)| layer.saturating_add(1)).max()
 }

@@ -1,8 +1,8 @@
-//! A checkpoint whose tensors have named axes, from its own metadata or from an axis map.
+//! An opened checkpoint with named axes. The names come from its own metadata or from an axis map.
 
-mod doubt;
 mod mapped;
 mod quantized;
+mod resizable;
 mod saved;
 mod stated;
 mod tensor;
@@ -37,42 +37,44 @@ use crate::store::weights::Weights;
 pub(crate) enum Naming {
     /// The checkpoint is a saved tree.
     Saved(TreeMetadata),
-    /// An axis map. One that `is_binding` is the only way to read the model. A newer built-in one adds to what can be
-    /// done with no map.
+    /// An axis map. If it `is_binding`, a mismatch with the checkpoint is an error. Otherwise it is a built-in map that
+    /// the first release lacked, and a mismatch falls back to [`Sizes`](Self::Sizes).
     Map { is_binding: bool },
-    /// There is no map. Dimensions of the config's vocabulary size are taken for `vocab`.
+    /// There is no map. Dimensions that equal the config's vocabulary size are assumed to be `vocab`.
     Sizes,
 }
 
-/// An open checkpoint.
+/// An opened checkpoint. Only its headers and config have been read.
 #[derive(Debug)]
 pub(crate) struct Model {
     pub weights: Weights,
-    /// The config in the folder, or beside the file.
+    /// The `config.json` in the folder, or next to the weights file.
     pub config: Option<JsonFile>,
-    /// The config's values. With no config there are none.
+    /// The parsed config. It is empty if there is no config file.
     pub settings: ModelConfig,
     pub naming: Naming,
     pub map: Rules,
-    /// Why the built-in map for the model's type is not used, if it is not.
-    pub misfit: Option<String>,
-    /// The sizes that the config states or the tensors show, reserved entries included.
+    /// Why the built-in map for the model's type was dropped, if it was.
+    pub map_mismatch: Option<String>,
+    /// The size of each axis, from the config or the tensors, including reserved entries.
     pub sizes: AxisSizes,
-    /// The axes for which the config lists different sizes, layer by layer.
+    /// The axes for which the config lists different sizes for different layers.
     pub uneven: BTreeSet<String>,
+    /// The tensors that a rule describes.
     pub tensors: Vec<Tensor>,
     /// The tensors that no rule describes.
     pub unknown: Vec<StoredTensor>,
 }
 
 impl Model {
-    /// Reads the headers and the config, and checks them against each other. With no `map` given,
-    /// the built-in one for the config's `model_type` is used.
+    /// Reads the headers and the config, and checks them against each other. Without a `map`, it uses the built-in one
+    /// for the config's `model_type`.
     pub fn open(path: &Path, map: Option<&AxisMap>) -> Result<Self> {
         Self::named(Self::unnamed(path)?, map)
     }
 
-    /// As [`open`](Self::open), for an [unnamed](Self::unnamed) model whose weights may have been amended.
+    /// The second half of [`open`](Self::open): names the axes of an [unnamed](Self::unnamed) model, whose weights may
+    /// have been amended in between.
     pub fn named(mut model: Self, map: Option<&AxisMap>) -> Result<Self> {
         model.unknown = model.weights.tensors().cloned().collect();
         let rules = |map: &AxisMap| map.rules(&model.settings);
@@ -91,49 +93,53 @@ impl Model {
         (model.map, model.naming) = (rules, Naming::Map { is_binding });
         match model.name_by_map() {
             named if is_binding => named?,
-            named => named.and_then(|()| model.check_knows_layers()).unwrap_or_else(|misfit| model.drop_map(&misfit)),
+            named => named
+                .and_then(|()| model.check_knows_layers())
+                .unwrap_or_else(|map_mismatch| model.drop_map(&map_mismatch)),
         }
         Ok(model)
     }
 
-    /// For a change of the vocabulary alone. That needs no map, so a built-in one that is not binding gives way
-    /// if it leaves a tensor in doubt, such as an extra output head.
+    /// Prepares for a change of only the vocabulary, which also works without a map. An optional built-in map is
+    /// dropped if it misses a tensor that may have the vocabulary axis, such as an extra output head.
     pub fn for_vocabulary_alone(mut self) -> Self {
         let vocab = self.map.main_axis(Role::Vocab);
         if let (Naming::Map { is_binding: false }, Some(&size)) = (&self.naming, self.sizes.get(vocab))
-            && let Err(doubt) = self.check_unknown(vocab, size)
-            && doubt.remedy().is_some()
+            && let Err(error) = self.check_unknown(vocab, size)
+            && error.remedy().is_some()
         {
-            self.drop_map(&doubt);
+            self.drop_map(&error);
         }
         self
     }
 
-    /// Models that bring their own code may share a type with transformers' and name their tensors otherwise.
+    /// Fails if the map matches none of the layers' tensors. A model with custom code can use one of transformers'
+    /// model types, yet name its tensors differently.
     fn check_knows_layers(&self) -> Result<()> {
-        let is_in_doubt =
+        let is_unexplained =
             |stored: &&StoredTensor| is_in_layer(&stored.entry.name) && !self.map.is_copied(&stored.entry.name);
         let knows_none = self.tensors.iter().all(|tensor| !is_in_layer(tensor.name()));
-        match self.unknown.iter().find(is_in_doubt).filter(|_| knows_none) {
+        match self.unknown.iter().find(is_unexplained).filter(|_| knows_none) {
             Some(stored) => bail!(Checkpoint, "it knows no tensor of a layer, such as {}", quoted(&stored.entry.name)),
             None => Ok(()),
         }
     }
 
-    /// Goes on as if no map were built in for the model.
-    fn drop_map(&mut self, misfit: &Error) {
-        self.misfit = Some(format!("the built-in axis map {} does not fit ({misfit})", quoted(&self.map.name)));
+    /// Continues as if the model's type had no built-in map, and records the reason.
+    fn drop_map(&mut self, map_mismatch: &Error) {
+        self.map_mismatch =
+            Some(format!("the built-in axis map {} does not fit ({map_mismatch})", quoted(&self.map.name)));
         (self.naming, self.map, self.sizes, self.uneven) =
             (Naming::Sizes, Rules::default(), AxisSizes::new(), BTreeSet::new());
         (self.tensors, self.unknown) = (Vec::new(), self.weights.tensors().cloned().collect());
         self.name_by_size();
     }
 
-    /// The checkpoint with all its tensors unknown.
+    /// Opens a checkpoint without naming any axes, so that all its tensors are unknown.
     pub fn unnamed(path: &Path) -> Result<Self> {
         let weights = Weights::open(path)?;
-        // A file of another name need have nothing to do with a config that lies beside it.
-        // The one beside an adapter is its base model's.
+        // Ignore a config next to a file with an unusual name, since the two may be unrelated. Also ignore one next to
+        // an adapter, since it describes the base model.
         let has_usual_name = ["model.safetensors", "pytorch_model.bin"].iter().any(|name| path.ends_with(name));
         let belongs = (weights.is_folder || has_usual_name) && !is_adapter(&weights);
         let config = if weights.is_folder { &weights.path } else { parent(path) }.join(CONFIG);
@@ -145,7 +151,7 @@ impl Model {
             config,
             naming: Naming::Sizes,
             map: Rules::default(),
-            misfit: None,
+            map_mismatch: None,
             sizes: AxisSizes::new(),
             uneven: BTreeSet::new(),
             tensors: Vec::new(),
@@ -157,31 +163,33 @@ impl Model {
         if self.weights.is_folder { self.weights.path.clone() } else { parent(&self.weights.path).into() }
     }
 
-    /// What the map's formulas read.
-    pub fn facts(&self) -> FormulaInputs<'_> {
+    /// The inputs for evaluating the map's formulas on this model.
+    pub fn formula_inputs(&self) -> FormulaInputs<'_> {
         FormulaInputs { rules: &self.map, config: &self.settings, sizes: &self.sizes }
     }
 
+    /// Evaluates one of an axis's formulas to a count. An absent formula gives 0.
     fn count(&self, axis: &str, formula: fn(&AxisRule) -> &Option<Formula>) -> usize {
-        self.map.axis(axis).and_then(|rule| self.facts().size(formula(rule).as_ref()?)).unwrap_or(0)
+        self.map.axis(axis).and_then(|rule| self.formula_inputs().size(formula(rule).as_ref()?)).unwrap_or(0)
     }
 
-    /// How many entries at the start of an axis are not for use, as RoBERTa's first two positions.
+    /// How many leading entries of an axis are not usable, such as RoBERTa's first two positions.
     pub fn reserved(&self, axis: &str) -> usize {
         self.count(axis, |rule| &rule.reserved).min(self.sizes.get(axis).copied().unwrap_or(0))
     }
 
-    /// How many layers may be stored after those that a stack's size counts.
+    /// How many extra layers may be stored after those that the config counts, as for multi-token prediction.
     pub fn trailing(&self, axis: &str) -> usize {
         self.count(axis, |rule| &rule.trailing)
     }
 
-    /// Whether the entries of an axis are numbered in tensors' names.
+    /// Whether an axis is a stack: its entries are separate modules, numbered in the tensor names.
     pub fn is_stack(&self, axis: &str) -> bool {
         self.tensors.iter().any(|tensor| tensor.stacks.iter().any(|stack| stack.name() == axis))
     }
 
-    /// Each place that has an axis: tensors first, then what only the metadata or the config states.
+    /// Every occurrence of an axis, with where it occurs: first in tensors, and then only in the metadata or the
+    /// config.
     fn occurrences(&self) -> impl Iterator<Item = (Axis, &str)> {
         let in_tensors = self.tensors.iter().flat_map(|tensor| {
             tensor.stacks.iter().copied().chain(tensor.axes()).map(move |axis| (axis, tensor.name()))
@@ -196,16 +204,16 @@ impl Model {
         in_tensors.chain(fields).chain(stated)
     }
 
-    /// The axes with their usable sizes, in the map's order. A saved tree may have a name twice.
+    /// The axes with their usable sizes, in the map's order. In a saved tree, one name can occur with two sizes.
     pub fn axes(&self) -> Vec<Axis> {
         let mut seen = std::collections::HashSet::new();
-        let mut axes: Vec<Axis> = self.occurrences().map(|found| found.0).filter(|&axis| seen.insert(axis)).collect();
+        let mut axes: Vec<Axis> = self.occurrences().map(|(axis, _)| axis).filter(|&axis| seen.insert(axis)).collect();
         axes.retain(|axis| self.map.axis(axis.name()).is_none_or(|rule| rule.same_as.is_none()));
-        axes.sort_by_key(|axis| self.map.axes.iter().position(|own| own.0 == axis.name()));
+        axes.sort_by_key(|axis| self.map.axes.iter().position(|(declared, _)| declared == axis.name()));
         axes.into_iter().map(|axis| axis.name.sized(axis.size.saturating_sub(self.reserved(axis.name())))).collect()
     }
 
-    /// The one stored size of an axis, or `None` if nothing has it.
+    /// The stored size of an axis, or `None` if the checkpoint does not have it. Fails if it occurs with two sizes.
     pub fn size(&self, name: &str) -> Result<Option<usize>> {
         let mut places = self.occurrences().filter(|(axis, _)| axis.name() == name);
         let Some((first, place)) = places.next() else { return Ok(None) };
@@ -215,7 +223,7 @@ impl Model {
         }
     }
 
-    /// As [`size`](Self::size), for an axis that must be there.
+    /// As [`size`](Self::size), but a missing axis is an error that explains why it is missing.
     pub fn required_size(&self, name: &str) -> Result<usize> {
         if let Some(size) = self.size(name)? {
             return Ok(size);

@@ -1,4 +1,4 @@
-//! Naming the tensors of a saved tree.
+//! Names the dimensions of a checkpoint that `checkpoint::save` wrote, from its metadata.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -15,6 +15,7 @@ use crate::store::native::TreeMetadata;
 use crate::store::text::{quoted, shown};
 
 impl Model {
+    /// Names the tensors from the tree's `description`. A user's map can only add fills and the like.
     pub(super) fn name_as_saved(&mut self, description: TreeMetadata) -> Result<()> {
         let mut named = self.described(&description).map_err(|error| {
             error.context(format_args!("the metadata of {} disagrees with its tensors", shown(&self.weights.path)))
@@ -36,6 +37,7 @@ impl Model {
         Ok(())
     }
 
+    /// Builds each tensor that `description` lists, keyed by its stored name.
     fn described(&self, description: &TreeMetadata) -> Result<HashMap<String, Tensor>> {
         let mut named = HashMap::new();
         for (path, names) in &description.axes {
@@ -58,8 +60,8 @@ impl Model {
 
             let mut rule =
                 TensorRule::plain(pattern, names.iter().map(|name| vec![Factor::Axis(name.clone())]).collect());
-            if let Some(given) = self.map.rule(path) {
-                if let Some(axis) = given.fills.keys().find(|axis| !rule.has(axis)) {
+            if let Some(from_map) = self.map.rule(path) {
+                if let Some(axis) = from_map.fills.keys().find(|axis| !rule.has(axis)) {
                     return Err(err!(
                         Checkpoint,
                         "the axis map fills {} of {}, which has no such axis",
@@ -67,7 +69,7 @@ impl Model {
                         quoted(path)
                     ));
                 }
-                rule = TensorRule { dims: rule.dims, ..TensorRule::clone(given) };
+                rule = TensorRule { dims: rule.dims, ..TensorRule::clone(from_map) };
             }
             let rule = Arc::new(rule);
             for layers in all_layers(&sizes) {
@@ -81,13 +83,8 @@ impl Model {
                     quoted(&name),
                     names.len()
                 );
-                let values = Encoding::Dense(
-                    names
-                        .iter()
-                        .zip(shape)
-                        .map(|(name, &size)| vec![SizedFactor::Axis(Axis::new(name, size))])
-                        .collect(),
-                );
+                let dimension = |(name, &size): (&String, &usize)| vec![SizedFactor::Axis(Axis::new(name, size))];
+                let values = Encoding::Dense(names.iter().zip(shape).map(dimension).collect());
                 named.insert(
                     name,
                     Tensor { stored: stored.clone(), rule: rule.clone(), stacks: stacks.clone(), layers, values },

@@ -7,12 +7,12 @@ use crate::axis_map::dimension::SizedFactor;
 use crate::axis_map::tensor_rule::TensorRule;
 use crate::store::header::StoredTensor;
 
-/// How a tensor's values lie in its bytes.
+/// How a tensor's values are laid out in its bytes.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Encoding {
-    /// By these dimensions, each with its factors, slowest first.
+    /// A plain row-major array. This holds the factors of each dimension.
     Dense(Vec<Vec<SizedFactor>>),
-    /// They are codes that the axes do not lay out.
+    /// Quantized codes, whose layout the axes do not describe.
     Quantized,
 }
 
@@ -21,9 +21,9 @@ pub(crate) enum Encoding {
 pub(crate) struct Tensor {
     pub stored: StoredTensor,
     pub rule: Arc<TensorRule>,
-    /// The stacks that it lies in, outermost first.
+    /// The stacks that the tensor is in, outermost first.
     pub stacks: Vec<Axis>,
-    /// Its layer in each of them. A trailing layer's number is beyond the stack's size.
+    /// The tensor's index in each of those stacks. For a trailing layer, it is at least the stack's size.
     pub layers: Vec<usize>,
     pub values: Encoding,
 }
@@ -42,22 +42,23 @@ impl Tensor {
         if let Encoding::Dense(dims) = &self.values { dims } else { &[] }
     }
 
-    /// The factors of all dimensions: the shape of the same bytes with nothing fused.
+    /// The factors of all dimensions in order, which is the tensor's shape with every fused dimension split up.
     pub fn factors(&self) -> impl Iterator<Item = &SizedFactor> {
         self.dims().iter().flatten()
     }
 
-    /// The axes in its dimensions.
+    /// The axes in the tensor's dimensions. Its stacks are not included.
     pub fn axes(&self) -> impl Iterator<Item = Axis> + '_ {
         self.factors().flat_map(SizedFactor::axes)
     }
 
-    /// The name of this tensor in other layers, with the prefix and the ending that it has here.
+    /// The name that this tensor would have at other stack indices. Its prefix and suffix stay as they are stored.
     pub fn name_in(&self, layers: &[usize]) -> String {
         self.name_with(layers.iter().map(usize::to_string))
     }
 
-    /// The name with placeholders for the layers. A placeholder is one segment, so it leaves out a qualifier.
+    /// The name with placeholders for the layer numbers. A placeholder cannot contain a dot, so `vision.layer` becomes
+    /// `{layer}`.
     pub fn folded_name(&self) -> String {
         self.name_with(
             self.stacks.iter().map(|stack| format!("{{{}}}", stack.name().rsplit('.').next().unwrap_or_default())),

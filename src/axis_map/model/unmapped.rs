@@ -1,4 +1,4 @@
-//! A checkpoint with no axis map: only its vocabulary is named, and only beyond doubt.
+//! Handles a checkpoint that has no axis map. Only its vocabulary axis is named, and only where that is unambiguous.
 
 use std::sync::Arc;
 
@@ -21,37 +21,38 @@ use crate::store::text::{quoted, some};
 
 const VOCAB_KEY: &str = "vocab_size";
 
+/// A tensor's name and shape, for an error message.
 pub(super) fn described(entry: &TensorHeader) -> String {
     format!("{} {:?}", quoted(&entry.name), entry.shape)
 }
 
 impl Model {
-    /// The whole key that states the size of the language model's vocabulary, and that size.
+    /// The dotted config key that holds the language model's vocabulary size, and that size.
     fn stated_vocabulary(&self) -> Option<(String, usize)> {
         let keys =
             self.settings.values().into_iter().map(|(key, _)| key).filter(|key| ConfigScope::of(key).1 == VOCAB_KEY);
         let mut stated: Vec<_> = keys.filter_map(|key| self.settings.size(&key).map(|size| (key, size))).collect();
-        // transformers reads the language model's own scope, and a number beside that is a leftover.
+        // Prefer the text config: transformers reads that one, and a top-level value next to it is a leftover.
         stated.sort_by_key(|(key, _)| (!ConfigScope::of(key).0.is_text(), key.len()));
         let is_clear = |key: &str| stated.len() == 1 || key == VOCAB_KEY || ConfigScope::of(key).0.is_text();
         stated.first().filter(|(key, _)| is_clear(key)).cloned()
     }
 
-    /// With no map, takes the dimensions of the config's vocabulary size for the vocabulary.
+    /// Names each dimension that equals the config's vocabulary size `vocab`, unless that size is ambiguous.
     pub(super) fn name_by_size(&mut self) {
         let Some((key, size)) = self.stated_vocabulary() else { return };
-        let (vocab, has_doubt) = (Axis::new(Role::Vocab.name(), size), !self.same_size_keys(&key, size).is_empty());
+        let (vocab, is_ambiguous) = (Axis::new(Role::Vocab.name(), size), !self.same_size_keys(&key, size).is_empty());
         self.map.main_scope = ConfigScope::of(&key).0;
         let rule = AxisRule { role: Some(Role::Vocab), config: vec![key], keeps_outputs: true, ..AxisRule::default() };
         self.map.axes.push((vocab.name().into(), rule));
         self.sizes.insert(vocab.name().into(), size);
-        if has_doubt {
+        if is_ambiguous {
             return;
         }
         let mut rules = Vec::new();
         for stored in std::mem::take(&mut self.unknown) {
             let TensorHeader { name, dtype, shape } = &stored.entry;
-            // A vocabulary is not repeated layer by layer, so there the size is another axis's.
+            // Tensors inside layers do not have the vocabulary axis, so a match there is a coincidence.
             let is_clear = shape.iter().filter(|&&dim| dim == size).count() == 1 && !is_in_layer(name);
             if !is_clear || !array_type(*dtype).is_some_and(|dtype| dtype.is_float()) {
                 self.unknown.push(stored);
@@ -78,7 +79,7 @@ impl Model {
         self.map.mounts.push(Mount { prefixes: vec![String::new()], rules, ..Mount::default() });
     }
 
-    /// The config's keys that state the same size as the vocabulary's `key`, and are no copies of it.
+    /// The other config keys that contain the vocabulary's `size`, not counting duplicates of its `key`.
     fn same_size_keys(&self, key: &str, size: usize) -> Vec<String> {
         fn holds(value: &Value, size: usize) -> bool {
             match value {
@@ -94,22 +95,18 @@ impl Model {
         others.map(|(key, _)| quoted(key)).collect()
     }
 
-    /// The model type that has no map: the config's own, or else its language model's.
+    /// The model type that lacks a map: that of the config itself, or of its language model.
     fn unmapped_type(&self) -> Option<&str> {
         let scopes = self.settings.text_scopes(&ConfigScope::default());
         let types = || scopes.iter().rev().filter_map(|scope| self.settings.model_type(scope));
         types().find(|name| matches!(AxisMap::named(name), Ok(None))).or_else(|| types().next())
     }
 
-    /// Why a checkpoint with no map cannot have `axis` resized.
+    /// The error that explains why `axis` cannot be resized in a checkpoint without a map.
     pub(super) fn why_unnamed(&self, axis: &str) -> Error {
         if self.folder().join("adapter_config.json").exists() && self.config.is_none() {
-            let tensors = some(
-                self.unknown
-                    .iter()
-                    .filter(|stored| !is_in_layer(&stored.entry.name))
-                    .map(|stored| described(&stored.entry)),
-            );
+            let entries = self.unknown.iter().map(|stored| &stored.entry);
+            let tensors = some(entries.filter(|entry| !is_in_layer(&entry.name)).map(described));
             let saved = if tensors.is_empty() { tensors } else { format!(", with {tensors}") };
             return err!(
                 Checkpoint,
@@ -118,7 +115,7 @@ impl Model {
             );
         }
         let cause = match (&self.config, self.unmapped_type()) {
-            _ if let Some(misfit) = &self.misfit => misfit.clone(),
+            _ if let Some(map_mismatch) = &self.map_mismatch => map_mismatch.clone(),
             (None, _) => "the checkpoint names no axes and has no `config.json`".into(),
             (_, Some(name)) => format!("no axis map is built in for the model type {}", quoted(name)),
             (_, None) => "the config has no `model_type` to choose an axis map by".into(),
@@ -139,7 +136,7 @@ impl Model {
         err!(Checkpoint, "{cause}, {detail}{}", self.nearest_hint()).with_remedy(Remedy::AxisMap)
     }
 
-    /// A sentence that names the map to start from, if any knows some of the tensors.
+    /// A sentence that suggests the built-in map to start from. It is empty if no map matches any tensor.
     pub(super) fn nearest_hint(&self) -> String {
         let ranks = self.weights.tensors().map(|stored| (stored.entry.name.as_str(), stored.entry.shape.len()));
         nearest(ranks, &self.settings).map_or(String::new(), |nearest| format!(". {nearest}"))

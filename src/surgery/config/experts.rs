@@ -1,6 +1,6 @@
-//! How many experts each token is routed to.
+//! Updates the number of experts that each token is routed to (top-k).
 
-use super::revision::Revision;
+use super::revision::ConfigRevision;
 use crate::axis_map::Role;
 use crate::error::{Remedy, Result, ensure, err};
 use crate::folder::config::ConfigScope;
@@ -8,7 +8,7 @@ use crate::store::json::whole;
 use crate::store::text::quoted;
 use crate::surgery::impact::Impact;
 
-/// What configs call that number.
+/// The config keys under which different model types store top-k.
 const KEYS: [&str; 8] = [
     "num_experts_per_tok",
     "num_experts_per_token",
@@ -20,16 +20,18 @@ const KEYS: [&str; 8] = [
     "moe_k",
 ];
 
-/// Writes the number that the request gives, and refuses one that the experts are too few for.
-pub(super) fn follow_top_k(revision: &mut Revision) -> Result<()> {
+/// Writes the requested top-k, and checks that enough experts remain for it.
+pub(super) fn follow_top_k(revision: &mut ConfigRevision) -> Result<()> {
     let (model, wanted) = (revision.model, revision.request.top_k);
     let axis = model.map.main_axis(Role::Expert);
     if wanted.is_none() && !revision.plans.changes(axis) {
         return Ok(());
     }
     let scope = model.map.axis(axis).map(|rule| rule.scope()).unwrap_or_default();
-    let stated =
-        KEYS.iter().map(|key| scope.key(key)).filter_map(|key| Some((whole(model.facts().setting(&key)?)?, key)));
+    let stated = KEYS
+        .iter()
+        .map(|key| scope.key(key))
+        .filter_map(|key| Some((whole(model.formula_inputs().setting(&key)?)?, key)));
     let stated: Vec<(usize, String)> = stated.collect();
     let (Some((old, key)), Some(&experts)) = (stated.first(), revision.sizes.get(axis)) else {
         ensure!(
@@ -40,8 +42,8 @@ pub(super) fn follow_top_k(revision: &mut Revision) -> Result<()> {
         );
         return Ok(());
     };
-    // Such routers rank each group by its two best experts.
-    let groups = model.facts().setting(&scope.key("n_group")).and_then(whole).unwrap_or(0);
+    // A router with `n_group` scores each group by its two best experts.
+    let groups = model.formula_inputs().setting(&scope.key("n_group")).and_then(whole).unwrap_or(0);
     ensure!(
         experts / 2 >= groups || model.sizes.get(axis).is_none_or(|&before| before / 2 < groups),
         InvalidArgument,

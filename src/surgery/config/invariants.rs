@@ -1,16 +1,21 @@
-//! What a map says that a resize must not change, and the kinds of layers that follow from it.
+//! Checks an axis map's invariants: values computed from the config that a resize must not change.
+//!
+//! An invariant with a value for each layer also defines the kinds of layer, such as dense or MoE.
 
 use serde_json::Value;
 
-use super::revision::Revision;
+use super::revision::ConfigRevision;
 use crate::axis_map::Invariant;
 use crate::error::{Result, ensure};
 use crate::store::text::{quoted, some};
 use crate::surgery::impact::Impact;
-use crate::surgery::plan::{AxisPlan, Modelled};
+use crate::surgery::plan::{AxisPlan, Templates};
 
-/// The plans in which a new layer needs another model than it has, since the config fixes the kind of its place.
-pub(super) fn remodelled(revision: &Revision) -> Result<Vec<(String, AxisPlan)>> {
+/// Returns new plans for the axes in which a new layer needs a different template.
+///
+/// A config can fix the kind of layer at each position, for example MoE in every second layer. A new layer must then be
+/// copied from an old layer of that kind.
+pub(super) fn match_templates_to_kinds(revision: &ConfigRevision) -> Result<Vec<(String, AxisPlan)>> {
     let mut plans = Vec::new();
     let has_new = |plan: &AxisPlan| (plan.added > 0 || !plan.inserted.is_empty()) && plan.parts == 1 && !plan.resampled;
     for (axis, plan) in revision.plans.iter().filter(|(_, plan)| has_new(plan)) {
@@ -25,9 +30,10 @@ pub(super) fn remodelled(revision: &Revision) -> Result<Vec<(String, AxisPlan)>>
         let fits = |kind: &Invariant, origin: usize, position: usize| {
             revision.before().value_at(&kind.value, origin) == revision.after().value_at(&kind.value, position)
         };
-        // The others go by lists, which follow whichever model is chosen.
+        // Keep the kinds that some new layer gets wrong. The others come from per-layer lists, which are rewritten to
+        // match whichever template is chosen.
         kinds.retain(|kind| added.clone().any(|position| !fits(kind, origins[position], position)));
-        let model = |position: usize| {
+        let template_for = |position: usize| {
             let (earlier, later) = kept.split_at(position.min(kept.len()));
             let mut candidates = [&origins[position]].into_iter().chain(earlier.iter().rev()).chain(later).copied();
             candidates
@@ -35,18 +41,18 @@ pub(super) fn remodelled(revision: &Revision) -> Result<Vec<(String, AxisPlan)>>
                 .unwrap_or(origins[position])
         };
         if !kinds.is_empty() {
-            let sources =
-                (0..kept.len()).map(|position| if plan.is_new(position) { model(position) } else { kept[position] });
-            let modelled = Modelled::On((kept.len()..origins.len()).map(model).collect());
+            let sources = (0..kept.len())
+                .map(|position| if plan.is_new(position) { template_for(position) } else { kept[position] });
+            let templates = Templates::Listed((kept.len()..origins.len()).map(template_for).collect());
             let kept = AxisPlan::keeping_each(plan.old, sources).kept;
-            plans.push((axis.to_owned(), AxisPlan { kept, modelled, ..plan.clone() }));
+            plans.push((axis.to_owned(), AxisPlan { kept, templates, ..plan.clone() }));
         }
     }
     Ok(plans)
 }
 
-/// Refuses, or warns of, each value that the resize changes and should not.
-pub(super) fn check(revision: &mut Revision) -> Result<()> {
+/// Fails or warns, as the map says, for each invariant whose value the resize changes.
+pub(super) fn check(revision: &mut ConfigRevision) -> Result<()> {
     for invariant in &revision.model.map.invariants {
         let Some(change) = change(revision, invariant)? else { continue };
         let reason = &invariant.reason;
@@ -56,8 +62,8 @@ pub(super) fn check(revision: &mut Revision) -> Result<()> {
     Ok(())
 }
 
-/// How the value changes, in words, if it does.
-fn change(revision: &Revision, Invariant { per, value, refuses, .. }: &Invariant) -> Result<Option<String>> {
+/// Describes how the resize changes an invariant's value, or returns `None` if the value stays the same.
+fn change(revision: &ConfigRevision, Invariant { per, value, refuses, .. }: &Invariant) -> Result<Option<String>> {
     let (before, after) = (revision.before(), revision.after());
     let Some(axis) = per else {
         let shown = |value: Option<Value>| value.map_or("nothing".into(), |value| value.to_string());
@@ -71,11 +77,11 @@ fn change(revision: &Revision, Invariant { per, value, refuses, .. }: &Invariant
         let moved = some(plan.origins(axis)?.into_iter().enumerate().filter_map(|(position, origin)| {
             let differs = before.value_at(value, origin) != after.value_at(value, position);
             match plan.is_new(position) {
-                // It takes over the norm that ended its model.
+                // An inserted post-norm layer takes over the final norm of the layer that it was copied from.
                 true if ends_in_norm && !*refuses && position < plan.kept_len() => {
                     differs.then(|| format!("the end of {origin} at {position}"))
                 }
-                // A new layer has no outputs to keep, but its tensors must be those of its place.
+                // A new layer has no outputs to preserve, but it must have the tensors that its position requires.
                 true => (differs && *refuses).then(|| format!("a new one at {position}, as no entry is of that kind")),
                 false => differs.then(|| format!("{origin} at {position}")),
             }

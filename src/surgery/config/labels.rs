@@ -1,10 +1,10 @@
-//! The tables that name a classifier's labels.
+//! Updates `id2label` and `label2id`, the tables that name a classifier's labels.
 
 use std::collections::{HashMap, HashSet};
 
 use serde_json::{Map, Value};
 
-use super::revision::Revision;
+use super::revision::ConfigRevision;
 use crate::axis_map::Role;
 use crate::error::{Result, ensure};
 use crate::folder::CONFIG;
@@ -15,8 +15,8 @@ use crate::surgery::plan::AxisPlan;
 const LABEL_IDS: &str = "label2id";
 const MAX_LABELS: usize = 1 << 19;
 
-/// Writes both tables if `key` is that of the labels' names, and says whether it is.
-pub(super) fn write_labels(revision: &mut Revision, key: &str, plan: &AxisPlan) -> Result<bool> {
+/// If `key` is `id2label`, writes both tables and returns true. Otherwise does nothing and returns false.
+pub(super) fn write_labels(revision: &mut ConfigRevision, key: &str, plan: &AxisPlan) -> Result<bool> {
     let (scope, LABEL_NAMES) = ConfigScope::of(key) else { return Ok(false) };
     let old =
         [LABEL_NAMES, LABEL_IDS].map(|key| revision.config.object(&scope.inner(key)).cloned().unwrap_or_default());
@@ -27,8 +27,8 @@ pub(super) fn write_labels(revision: &mut Revision, key: &str, plan: &AxisPlan) 
     Ok(true)
 }
 
-/// Both tables of labels. Entries that are kept keep their order and their spelling. The first new ones have the
-/// `added` names.
+/// Returns the new `id2label` and `label2id`. Kept labels keep their order and spelling. New labels take the `added`
+/// names first, and then names such as `LABEL_3`.
 fn label_tables(
     [old_names, old_ids]: [Map<String, Value>; 2],
     plan: &AxisPlan,
@@ -49,18 +49,13 @@ fn label_tables(
     let mut ids: Map<String, Value> = old_ids.into_iter().filter_map(renumbered).collect();
     labels.extend(added.iter().map(|name| Value::from(name.as_str())));
 
-    // A kept label may have been renumbered, and have a new one's usual name.
+    // Skip default names that are taken: a kept label may be called `LABEL_3` and now have another id.
     let taken: HashSet<String> = labels.iter().map(spelling).chain(ids.keys().cloned()).collect();
     let fresh = (labels.len()..).map(default).filter(|label| !taken.contains(&spelling(label)));
     labels.extend(fresh.take(plan.added.saturating_sub(added.len())));
     let listed: HashSet<usize> = ids.values().filter_map(whole).collect();
-    ids.extend(
-        labels
-            .iter()
-            .enumerate()
-            .filter(|own| !listed.contains(&own.0))
-            .map(|(id, label)| (spelling(label), id.into())),
-    );
+    let unlisted = labels.iter().enumerate().filter(|(id, _)| !listed.contains(id));
+    ids.extend(unlisted.map(|(id, label)| (spelling(label), id.into())));
     let order = old_names.keys().filter_map(|id| id.parse().ok()).chain(0..labels.len());
     let names: Map<String, Value> =
         order.filter_map(|id: usize| Some((id.to_string(), labels.get(id)?.clone()))).collect();

@@ -1,8 +1,8 @@
-//! Config values that have an item for each layer, or for each entry of another axis.
+//! Updates config values that have one item for each layer, such as `layer_types`, or for each entry of another axis.
 
 use serde_json::{Map, Value};
 
-use super::revision::Revision;
+use super::revision::ConfigRevision;
 use crate::axis_map::formula::{is_true, items};
 use crate::axis_map::model::Model;
 use crate::axis_map::{Role, SettingKind, SettingRule};
@@ -10,8 +10,8 @@ use crate::error::Result;
 use crate::folder::config::ConfigScope;
 use crate::store::text::quoted;
 
-/// Moves the items of the lists that the config has.
-pub(super) fn move_stated(revision: &mut Revision, settings: &[&SettingRule]) -> Result<()> {
+/// Reorders the items of the lists that are written in the config, so that each item moves with its entry.
+pub(super) fn move_stated(revision: &mut ConfigRevision, settings: &[&SettingRule]) -> Result<()> {
     for setting in settings {
         let SettingKind::Per { axis, .. } = &setting.kind else { continue };
         let (Some(plan), Some(old)) =
@@ -22,7 +22,7 @@ pub(super) fn move_stated(revision: &mut Revision, settings: &[&SettingRule]) ->
         match moved(old, plan.sizes().0, &plan.origins(axis)?) {
             Some(new) if new == *old => {}
             Some(new) => revision.set_setting(setting, new),
-            // A number or a flag holds for all entries alike.
+            // A single number or flag applies to every entry, so there is nothing to reorder.
             None if !old.is_array() => {}
             None => revision.warnings.push(format!(
                 "{} has fewer items than {} had entries, and is left as it is; check it",
@@ -41,7 +41,9 @@ pub(super) fn move_stated(revision: &mut Revision, settings: &[&SettingRule]) ->
     Ok(())
 }
 
-/// `old` with its first `count` items in the order of `origins`. Any further ones stay behind those.
+/// Rebuilds the first `count` items of `old` by taking the item at each of `origins`. Further items stay at the end.
+///
+/// `old` is a list, a string with one character per entry, or an object keyed by entry number.
 fn moved(old: &Value, count: usize, origins: &[usize]) -> Option<Value> {
     if let Value::Object(table) = old {
         let by_number: Vec<(usize, &Value)> =
@@ -67,10 +69,11 @@ fn moved(old: &Value, count: usize, origins: &[usize]) -> Option<Value> {
     })
 }
 
-/// The stack whose layers a list has an item each for, by its name, its place and its length, if the map is silent.
+/// For a list that the map does not declare, guesses which stack of layers it has one item per layer of. The guess uses
+/// the list's key, the config object that holds it, and its length.
 fn undeclared_stack<'a>(model: &'a Model, key: &str, len: usize) -> Option<&'a str> {
     let (scope, last) = ConfigScope::of(key);
-    // Lists such as `mlp_only_layers` hold numbers of layers, and only by chance one for each.
+    // The length alone is not enough: a list of layer numbers such as `mlp_only_layers` can match it by chance.
     let is_per_layer = last.ends_with("layer_types") || last.ends_with("_per_layer") || model.map.is_size_key(key);
     if !is_per_layer || model.map.settings.iter().any(|setting| setting.file.is_none() && setting.key == key) {
         return None;
@@ -79,17 +82,17 @@ fn undeclared_stack<'a>(model: &'a Model, key: &str, len: usize) -> Option<&'a s
         let counts_layers = rule.role.map_or_else(|| model.is_stack(name), |role| role == Role::Layer);
         counts_layers && rule.same_as.is_none() && rule.scope() == scope && model.sizes.get(name) == Some(&len)
     });
-    // Of two stacks in one scope, `decoder_layer_types` is that of the one which the word `decoder` is in.
-    let is_telling = |word: &&str| !["layer", "layers", "per", "types"].contains(word);
+    // If two stacks fit, prefer the one that shares words with the key, such as `decoder` in `decoder_layer_types`.
+    let is_distinctive = |word: &&str| !["layer", "layers", "per", "types"].contains(word);
     let shared_words = |name: &str, keys: &[String]| {
         let words = || keys.iter().map(|key| ConfigScope::of(key).1).chain([name]).flat_map(|name| name.split('_'));
-        last.split('_').filter(is_telling).filter(|word| words().any(|other| other == *word)).count()
+        last.split('_').filter(is_distinctive).filter(|word| words().any(|other| other == *word)).count()
     };
     stacks.min_by_key(|(name, rule)| std::cmp::Reverse(shared_words(name, &rule.config))).map(|(name, _)| name.as_str())
 }
 
-/// Writes each list that the config left to a formula which no longer gives every entry its item.
-pub(super) fn write_implied(revision: &mut Revision, settings: &[&SettingRule]) -> Result<()> {
+/// Writes out each list that the config omits, if its default formula would now give some entry a different item.
+pub(super) fn write_implied(revision: &mut ConfigRevision, settings: &[&SettingRule]) -> Result<()> {
     for setting in settings {
         let SettingKind::Per { axis, default: Some(default) } = &setting.kind else { continue };
         let Some(plan) = revision.plans.get(axis).filter(|_| !revision.old_value(setting).is_some_and(is_true)) else {
@@ -104,11 +107,8 @@ pub(super) fn write_implied(revision: &mut Revision, settings: &[&SettingRule]) 
             ));
             continue;
         };
-        if wanted
-            .iter()
-            .enumerate()
-            .any(|(position, item)| revision.after().value_at(default, position).as_ref() != Some(item))
-        {
+        let default_at = |position: usize| revision.after().value_at(default, position);
+        if wanted.iter().enumerate().any(|(position, item)| default_at(position).as_ref() != Some(item)) {
             revision.set_setting(setting, wanted.into());
         }
     }

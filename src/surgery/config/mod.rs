@@ -1,4 +1,4 @@
-//! Making the config describe the resized model.
+//! Updates the config so that it describes the resized model.
 
 mod experts;
 mod invariants;
@@ -12,7 +12,7 @@ mod sizes;
 
 use std::collections::BTreeMap;
 
-use revision::Revision;
+use revision::ConfigRevision;
 pub(super) use scaling::scalable_scope;
 
 use super::plan::Plans;
@@ -26,13 +26,14 @@ use crate::error::{Result, ensure, err};
 use crate::folder::config::ModelConfig;
 use crate::store::text::quoted;
 
-/// Edits the config and the other files that the map names. Where the config fixes the kind of a new layer, its plan
-/// gets a model of that kind.
+/// Edits the config, and any other JSON files that the map's settings name.
+///
+/// This can also change `plans`: if the config fixes the kind of a new layer, the layer gets a template of that kind.
 pub(super) fn update(
     model: &Model,
     request: &Resize,
     plans: &mut Plans,
-    sides: &mut SideFiles,
+    side_files: &mut SideFiles,
     report: &mut ResizeReport,
 ) -> Result<()> {
     scaling::check_request(model, plans, request)?;
@@ -47,42 +48,42 @@ pub(super) fn update(
     let mut files = BTreeMap::new();
     for setting in model.map.settings.iter().filter(|setting| setting.axes().iter().any(|axis| plans.changes(axis))) {
         let Some(name) = &setting.file else { continue };
-        files.extend(sides.json(name)?.map(|file| (name.clone(), ModelConfig::of(&file))));
+        files.extend(side_files.json(name)?.map(|file| (name.clone(), ModelConfig::of(&file))));
     }
-    for (axis, plan) in invariants::remodelled(&revised(model, request, plans, &files)?)? {
+    for (axis, plan) in invariants::match_templates_to_kinds(&revised(model, request, plans, &files)?)? {
         plans.insert(&axis, plan);
     }
     let mut revision = revised(model, request, plans, &files)?;
     invariants::check(&mut revision)?;
     for edit in revision.edits {
-        sides.edit(&edit.file, &edit.key.split('.').collect::<Vec<_>>(), report, |_| Some(edit.value))?;
+        side_files.edit(&edit.file, &edit.key.split('.').collect::<Vec<_>>(), report, |_| Some(edit.value))?;
     }
     revision.impacts.into_iter().for_each(|impact| report.warn(impact));
     report.warnings.extend(revision.warnings);
     Ok(())
 }
 
+/// Computes the config's edits for these `plans`, without writing them.
 fn revised<'a>(
     model: &'a Model,
     request: &'a Resize,
     plans: &'a Plans,
     files: &'a BTreeMap<String, ModelConfig>,
-) -> Result<Revision<'a>> {
-    let mut revision = Revision::new(model, request, plans, files);
-    let applies = |setting: &&SettingRule| setting.when.as_ref().is_none_or(|when| model.facts().holds(when));
+) -> Result<ConfigRevision<'a>> {
+    let mut revision = ConfigRevision::new(model, request, plans, files);
+    let applies = |setting: &&SettingRule| setting.when.as_ref().is_none_or(|when| model.formula_inputs().holds(when));
     let settings: Vec<&SettingRule> = model.map.settings.iter().filter(applies).collect();
-    // Each step may read what the ones before it wrote.
+    // The order matters: each step may read values that earlier steps wrote.
     lists::move_stated(&mut revision, &settings)?;
     sizes::write_stated(&mut revision)?;
     for setting in &settings {
-        follow(&mut revision, setting, &settings)?;
+        update_setting(&mut revision, setting, &settings)?;
     }
     lists::write_implied(&mut revision, &settings)?;
     sizes::write_implied(&mut revision)?;
     experts::follow_top_k(&mut revision)?;
-    for (key, epsilon) in
-        plans.iter().filter_map(|(_, plan)| plan.widening.as_ref()).flat_map(|widening| &widening.epsilons)
-    {
+    let widenings = plans.iter().filter_map(|(_, plan)| plan.widening.as_ref());
+    for (key, epsilon) in widenings.flat_map(|widening| &widening.epsilons) {
         revision.set(key, (*epsilon).into());
     }
     rotary::keep_frequencies(&mut revision);
@@ -90,8 +91,8 @@ fn revised<'a>(
     Ok(revision)
 }
 
-/// Brings one setting up to date, unless it is a list with an item for each entry.
-fn follow(revision: &mut Revision, setting: &SettingRule, all: &[&SettingRule]) -> Result<()> {
+/// Updates one setting. Lists with an item for each entry are left to the `lists` module.
+fn update_setting(revision: &mut ConfigRevision, setting: &SettingRule, all: &[&SettingRule]) -> Result<()> {
     let (before, after, old) = (revision.before(), revision.after(), revision.old_value(setting));
     let no_value = |formula| {
         let key = quoted(&setting.key);
@@ -108,12 +109,17 @@ fn follow(revision: &mut Revision, setting: &SettingRule, all: &[&SettingRule]) 
         SettingKind::Default(formula) | SettingKind::Value(formula) => {
             before.value(formula).filter(|value| after.value(formula).as_ref() != Some(value))
         }
-        SettingKind::Equals(formula) => match old
-            .filter(|old| before.value(formula).is_some_and(|value| is_equal(old, &value)))
-        {
-            Some(old) => Some(after.value(formula).ok_or_else(|| no_value(formula))?).filter(|new| !is_equal(old, new)),
-            None => None,
-        },
+        SettingKind::Equals(formula) => {
+            // A config that did not satisfy the equation before the resize is left alone.
+            let satisfied = old.filter(|old| before.value(formula).is_some_and(|value| is_equal(old, &value)));
+            match satisfied {
+                Some(old) => {
+                    let new = after.value(formula).ok_or_else(|| no_value(formula))?;
+                    (!is_equal(old, &new)).then_some(new)
+                }
+                None => None,
+            }
+        }
         SettingKind::Set { axis, value } if revision.plans.changes(axis) => {
             Some(after.value(value).ok_or_else(|| no_value(value))?)
         }

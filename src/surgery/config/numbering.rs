@@ -1,8 +1,8 @@
-//! Config values that number or count the entries of an axis.
+//! Updates config values that refer to entries of an axis by number, or that count them.
 
 use serde_json::Value;
 
-use super::revision::Revision;
+use super::revision::ConfigRevision;
 use crate::axis_map::formula::{Formula, is_true};
 use crate::axis_map::{FormulaInputs, Indexes, SettingKind, SettingRule};
 use crate::error::{Result, bail, ensure};
@@ -10,24 +10,25 @@ use crate::store::json::whole;
 use crate::store::text::{quoted, some};
 use crate::surgery::plan::AxisPlan;
 
-/// Where the entries of one axis go.
+/// An axis's plan, with the old entry that each new position comes from.
 struct Moves<'a> {
     plan: &'a AxisPlan,
     origins: Vec<usize>,
 }
 
 impl<'a> Moves<'a> {
-    fn of(revision: &Revision<'a>, axis: &str) -> Result<Option<Self>> {
+    fn of(revision: &ConfigRevision<'a>, axis: &str) -> Result<Option<Self>> {
         revision.plans.get(axis).map(|plan| Ok(Self { plan, origins: plan.origins(axis)? })).transpose()
     }
 
-    /// The numbers that the entry `number` has afterwards. A negative number counts from the end, and stays negative.
+    /// The new numbers of the old entry `number`: none if it is dropped, several if it is repeated. A negative number
+    /// counts from the end, and stays negative.
     fn renumber(&self, number: i64, indexes: &Indexes) -> Vec<i64> {
         let (old, new) = (self.plan.sizes().0 as i64, self.plan.sizes().1 as i64);
         let (old_start, new_start) = if number < 0 { (-old, -new) } else { (indexes.from, indexes.from) };
         let entry = number - old_start;
         if !(0..old).contains(&entry) {
-            // It named no entry, and must not come to name one.
+            // The number was out of range. Keep it out of range, so that it does not start to refer to a new entry.
             return vec![if entry >= old && entry < new { number + new - old } else { number }];
         }
         let places = (0..self.origins.len()).filter(|&position| self.origins[position] as i64 == entry);
@@ -39,23 +40,27 @@ impl<'a> Moves<'a> {
     }
 }
 
-/// The value of an absent setting. A formula with `i` says of each entry whether it is listed.
-fn implied(facts: FormulaInputs, default: &Formula, indexes: &Indexes) -> Option<Value> {
+/// The value of a setting that the config omits. A default formula that uses `i` says whether entry `i` is listed.
+fn implied(formula_inputs: FormulaInputs, default: &Formula, indexes: &Indexes) -> Option<Value> {
     if !default.names().contains(&"i") {
-        return facts.value(default);
+        return formula_inputs.value(default);
     }
-    let listed = (0..*facts.sizes.get(&indexes.axes[0])?)
-        .filter(|&entry| facts.value_at(default, entry).is_some_and(|value| is_true(&value)));
+    let listed = (0..*formula_inputs.sizes.get(&indexes.axes[0])?)
+        .filter(|&entry| formula_inputs.value_at(default, entry).is_some_and(|value| is_true(&value)));
     Some(listed.map(|entry| entry as i64 + indexes.from).collect())
 }
 
-/// The new value of a setting that names entries, if it must be written.
-pub(super) fn renumbered(revision: &mut Revision, setting: &SettingRule, indexes: &Indexes) -> Result<Option<Value>> {
+/// The new value of a setting that lists entries by number, or `None` if nothing needs to be written.
+pub(super) fn renumbered(
+    revision: &mut ConfigRevision,
+    setting: &SettingRule,
+    indexes: &Indexes,
+) -> Result<Option<Value>> {
     let moves: Vec<Option<Moves>> = indexes.axes.iter().map(|axis| Moves::of(revision, axis)).collect::<Result<_>>()?;
     if moves.iter().all(Option::is_none) {
         return Ok(None);
     }
-    let by_default = |facts| implied(facts, indexes.default.as_ref()?, indexes);
+    let by_default = |formula_inputs| implied(formula_inputs, indexes.default.as_ref()?, indexes);
     let stated = revision.old_value(setting);
     let Some(old) = stated.cloned().or_else(|| by_default(revision.before())) else { return Ok(None) };
     let old_items = old.as_array().map_or(std::slice::from_ref(&old), Vec::as_slice);
@@ -65,7 +70,7 @@ pub(super) fn renumbered(revision: &mut Revision, setting: &SettingRule, indexes
         dropped.extend(successors.is_empty().then(|| item.to_string()));
         items.extend(successors);
     }
-    // A list of a kind's members has no order to keep but that of the numbers.
+    // A list that was sorted stays sorted, since it only says which entries are of one kind.
     if indexes.inherited && old_items.is_sorted_by_key(Value::as_i64) {
         items.sort_by_key(Value::as_i64);
     }
@@ -83,7 +88,8 @@ pub(super) fn renumbered(revision: &mut Revision, setting: &SettingRule, indexes
     Ok(new.filter(|new| Some(new) != unwritten.as_ref()))
 }
 
-/// What one item becomes: a number, or with several axes a list with a number for each.
+/// The items that replace `item`. An item is a number or, if the setting has several axes, a list with one number for
+/// each axis.
 fn successors(item: &Value, moves: &[Option<Moves>], indexes: &Indexes) -> Vec<Value> {
     let renumber = |value: &Value, moves: &Option<Moves>| match (value.as_i64(), moves) {
         (Some(number), Some(moves)) => moves.renumber(number, indexes).into_iter().map(Value::from).collect(),
@@ -104,9 +110,10 @@ fn successors(item: &Value, moves: &[Option<Moves>], indexes: &Indexes) -> Vec<V
     }
 }
 
-/// The new value of a setting that counts the entries of one kind at an end of `axis`, if it must be written.
+/// The new value of a setting that counts the first or last entries of `axis`, such as `first_k_dense_replace`. Returns
+/// `None` if nothing needs to be written.
 pub(super) fn recounted(
-    revision: &Revision,
+    revision: &ConfigRevision,
     setting: &SettingRule,
     axis: &str,
     from_end: bool,
@@ -141,9 +148,13 @@ pub(super) fn recounted(
     Ok(None)
 }
 
-/// The new value of a setting that picks hidden states, if it must be written. State 0 is the stack's input, and
-/// each other one is the output of a layer.
-pub(super) fn same_hidden_states(revision: &Revision, setting: &SettingRule, axis: &str) -> Result<Option<Value>> {
+/// The new value of a setting that selects hidden states, such as `vision_feature_layer`, or `None` if it is unchanged.
+/// As in transformers, state 0 is the input of the stack, and state `n` is the output of layer `n - 1`.
+pub(super) fn same_hidden_states(
+    revision: &ConfigRevision,
+    setting: &SettingRule,
+    axis: &str,
+) -> Result<Option<Value>> {
     let (Some(moves), Some(old)) = (Moves::of(revision, axis)?, revision.old_value(setting)) else { return Ok(None) };
     let (old_states, new_states) = (moves.plan.sizes().0 as i64 + 1, moves.plan.sizes().1 as i64 + 1);
     let renumber = |value: &Value| {
@@ -151,7 +162,7 @@ pub(super) fn same_hidden_states(revision: &Revision, setting: &SettingRule, axi
             return value.clone();
         };
         let state = if number < 0 { number + old_states } else { number };
-        // After the last kept layer that had run by then. The stack's output stays its output.
+        // Select the output of the last kept layer that ran before this state. The final state stays the final state.
         let has_run = |&position: &usize| !moves.plan.is_new(position) && (moves.origins[position] as i64) < state;
         let state = match (0..moves.origins.len()).rfind(has_run) {
             _ if state == old_states - 1 => new_states - 1,

@@ -1,4 +1,4 @@
-//! A config that is being brought up to date.
+//! A config while it is being updated for a resize.
 
 use std::collections::BTreeMap;
 
@@ -13,18 +13,19 @@ use crate::surgery::impact::Impact;
 use crate::surgery::plan::Plans;
 use crate::surgery::request::Resize;
 
-/// A value to write.
+/// A value to write under a dotted key of a JSON file.
 pub(super) struct Edit {
     pub file: String,
     pub key: String,
     pub value: Value,
 }
 
-pub(super) struct Revision<'a> {
+/// The edits and warnings collected so far, with access to the config before and after them.
+pub(super) struct ConfigRevision<'a> {
     pub model: &'a Model,
     pub request: &'a Resize,
     pub plans: &'a Plans,
-    /// The other files that the map's settings are in, as they were.
+    /// The other JSON files that the map's settings refer to, before any edits.
     files: &'a BTreeMap<String, ModelConfig>,
     /// The config with the edits so far.
     pub config: ModelConfig,
@@ -35,7 +36,7 @@ pub(super) struct Revision<'a> {
     pub impacts: Vec<Impact>,
 }
 
-impl<'a> Revision<'a> {
+impl<'a> ConfigRevision<'a> {
     pub fn new(
         model: &'a Model,
         request: &'a Resize,
@@ -57,15 +58,17 @@ impl<'a> Revision<'a> {
         }
     }
 
+    /// Evaluates formulas with the old config and sizes.
     pub fn before(&self) -> FormulaInputs<'a> {
-        self.model.facts()
+        self.model.formula_inputs()
     }
 
+    /// Evaluates formulas with the new sizes and the edits so far.
     pub fn after(&self) -> FormulaInputs<'_> {
         FormulaInputs { rules: &self.model.map, config: &self.config, sizes: &self.sizes }
     }
 
-    /// The value that a setting had, by its file or by the class's default, unless that is null.
+    /// The old value of a setting, from its file or from the config class's default. Null counts as absent.
     pub fn old_value(&self, setting: &SettingRule) -> Option<&'a Value> {
         match &setting.file {
             Some(file) => self.files.get(file)?.stated(&setting.key),
@@ -80,15 +83,15 @@ impl<'a> Revision<'a> {
         }
     }
 
-    /// Sets a value of the config, and each copy of it.
+    /// Sets a config value, and every duplicate of it in an enclosing or nested config.
     pub fn set(&mut self, key: &str, value: Value) {
         let old = self.before().setting(key);
         self.set_over(key, old, value);
     }
 
-    /// As [`set`](Self::set), for a key that stood for `old`, whether or not the config had it.
+    /// As [`set`](Self::set), where the key's effective value was `old`, whether or not the config contained the key.
     pub fn set_over(&mut self, key: &str, old: Option<&Value>, value: Value) {
-        // Some versions of transformers write the language model's settings both in its scope and around it.
+        // Some versions of transformers write the language model's fields both in `text_config` and at the top level.
         let scopes = self.model.settings.text_scopes(&self.model.map.main_scope);
         let bare = scopes.iter().find_map(|scope| scope.strip(key)).unwrap_or(key);
         let held_old = |copy: &String| self.model.settings.stated(copy).zip(old).is_some_and(|(a, b)| is_equal(a, b));

@@ -1,11 +1,11 @@
-//! Stretching rotary position embeddings over more positions.
+//! Writes rope scaling, which stretches rotary position embeddings over a longer context.
 //!
-//! transformers 4 reads `rope_theta` and a table `rope_scaling`. Version 5 writes both into `rope_parameters`, which
-//! may have a table for each type of layer, and still reads the older form. A config keeps the form that it has.
+//! transformers 4 reads `rope_theta` and the table `rope_scaling`. Version 5 writes both into `rope_parameters`, which
+//! may have one table for each layer type, and still reads the older form. We keep whichever form the config uses.
 
 use serde_json::{Map, Value};
 
-use super::revision::Revision;
+use super::revision::ConfigRevision;
 use super::rotary::ORIGINAL_LENGTH;
 use crate::axis_map::Role;
 use crate::axis_map::model::Model;
@@ -22,10 +22,10 @@ type RopeSettings = Map<String, Value>;
 const SCALING: &str = "rope_scaling";
 const PARAMETERS: &str = "rope_parameters";
 const THETA: &str = "rope_theta";
-/// The spellings of the base outside the tables: the usual one, GPT-NeoX's and ModernBERT's.
+/// The keys for the rope base outside those tables: the usual one, GPT-NeoX's and ModernBERT's.
 const BASE_KEYS: [&str; 3] = [THETA, "rotary_emb_base", "global_rope_theta"];
 
-/// Model types whose published configs leave the base out, with its key and the value that their class takes.
+/// Model types whose published configs omit the base, each with its key and the default of its config class.
 const DEFAULT_BASES: [(&str, &str, f64); 9] = [
     ("llama", THETA, 1e4),
     ("mistral", THETA, 1e4),
@@ -39,12 +39,13 @@ const DEFAULT_BASES: [(&str, &str, f64); 9] = [
 ];
 /// Model types that accept no scaling but `longrope`.
 const ONLY_LONGROPE: [&str; 3] = ["phi3", "phimoe", "phi4_multimodal"];
-/// Model types whose classes have rotary embeddings and read no scaling.
+/// Model types that have rotary embeddings but whose code ignores rope scaling.
 const UNSCALED: [&str; 4] = ["gptj", "codegen", "roformer", "esm"];
-/// From this version on, transformers reads `rope_type` and knows YaRN. Before, it allows only `type` and `factor`.
+/// The first version of transformers that reads `rope_type` and supports YaRN. Earlier ones allow only `type` and
+/// `factor`.
 const FIRST_WITH_ROPE_TYPE: [u32; 2] = [4, 43];
 
-/// The object of the config that holds the language model's rotary settings, if they can be scaled.
+/// The config object that holds the language model's rope settings. Fails if the model does not support rope scaling.
 pub(crate) fn scalable_scope(model: &Model) -> Result<ConfigScope> {
     ensure!(model.config.is_some(), InvalidArgument, "rope scaling is written to {CONFIG}, and the source has none");
     let position = model.map.main_axis(Role::Position);
@@ -75,7 +76,7 @@ fn default_base(model: &Model, scope: &ConfigScope) -> Option<(&'static str, f64
     DEFAULT_BASES.iter().find(|(name, ..)| *name == model_type).map(|&(_, key, base)| (key, base))
 }
 
-/// Refuses scaling that the model or the rest of the request does not allow.
+/// Fails if the requested rope scaling does not suit the model or the rest of the request.
 pub(super) fn check_request(model: &Model, plans: &Plans, request: &Resize) -> Result<()> {
     let Some(rope) = request.rope else { return Ok(()) };
     let scope = scalable_scope(model)?;
@@ -97,27 +98,27 @@ pub(super) fn check_request(model: &Model, plans: &Plans, request: &Resize) -> R
 }
 
 /// Writes the scaling that the request asks for.
-pub(super) fn stretch(revision: &mut Revision) -> Result<()> {
+pub(super) fn stretch(revision: &mut ConfigRevision) -> Result<()> {
     let (Some(rope), Some(plan)) = (revision.request.rope, revision.plans.main(Role::Position)) else { return Ok(()) };
     let (model, (old, new)) = (revision.model, plan.sizes());
     let scope = scalable_scope(model)?;
     let table = |name: &str| revision.config.object(&scope.inner(name)).cloned();
     let (scaling, parameters) = (table(SCALING), table(PARAMETERS));
-    let stretch = Stretch { model, scope: &scope, rope, old, new };
+    let scaler = RopeScaler { model, scope: &scope, rope, old, new };
 
     let has_parameters = parameters.is_some();
     let mut is_base_raised = false;
     if let Some(mut parameters) = parameters {
-        for table in far_sighted(&mut parameters) {
-            is_base_raised |= stretch.apply(table, false)?;
+        for table in full_attention_tables(&mut parameters) {
+            is_base_raised |= scaler.apply(table, false)?;
         }
         revision.set(&scope.key(PARAMETERS), parameters.into());
     }
-    // Where a config has both tables, transformers 5 goes by the older one too.
+    // If a config has both tables, transformers 5 reads `rope_scaling` as well, so both are updated.
     if scaling.is_some() || !has_parameters {
         let mut table = scaling.unwrap_or_default();
         let is_old = version(model).is_some_and(|version| version < FIRST_WITH_ROPE_TYPE);
-        is_base_raised |= stretch.apply(&mut table, is_old)?;
+        is_base_raised |= scaler.apply(&mut table, is_old)?;
         if !table.is_empty() {
             revision.set(&scope.key(SCALING), table.into());
         }
@@ -131,7 +132,7 @@ pub(super) fn stretch(revision: &mut Revision) -> Result<()> {
             bases.push(default_base(model, &scope).ok_or_else(unknown)?);
         }
         for (key, base) in bases {
-            revision.set(&scope.key(key), stretch.raised(base, &RopeSettings::new())?.into());
+            revision.set(&scope.key(key), scaler.raised(base, &RopeSettings::new())?.into());
         }
     }
     if rope == Rope::Yarn && version(model).is_some_and(|version| version < FIRST_WITH_ROPE_TYPE) {
@@ -149,8 +150,9 @@ fn version(model: &Model) -> Option<[u32; 2]> {
     Some([numbers.next()?.ok()?, numbers.next()?.ok()?])
 }
 
-/// The tables in `parameters` of the layers that see the new distances. A sliding window is as long as before.
-fn far_sighted(parameters: &mut RopeSettings) -> Vec<&mut RopeSettings> {
+/// The tables in `parameters` for layers that attend over the whole context. Sliding-window layers never see the longer
+/// distances, so they are skipped, unless all layers are of that type.
+fn full_attention_tables(parameters: &mut RopeSettings) -> Vec<&mut RopeSettings> {
     if !parameters.values().any(Value::is_object) {
         return vec![parameters];
     }
@@ -160,7 +162,8 @@ fn far_sighted(parameters: &mut RopeSettings) -> Vec<&mut RopeSettings> {
     tables.filter_map(|(_, table)| table.as_object_mut()).collect()
 }
 
-struct Stretch<'a> {
+/// Applies one kind of rope scaling to the config's tables.
+struct RopeScaler<'a> {
     model: &'a Model,
     scope: &'a ConfigScope,
     rope: Rope,
@@ -169,12 +172,13 @@ struct Stretch<'a> {
     new: usize,
 }
 
-impl Stretch<'_> {
+impl RopeScaler<'_> {
     fn ratio(&self) -> f64 {
         self.new as f64 / self.old as f64
     }
 
-    /// Edits one table, and says whether that raised a base. One that `is_old` spells its kind `type`.
+    /// Edits one table, and returns whether it raised a base. With `is_old`, the scaling type is written under the key
+    /// `type`, as older versions of transformers expect.
     fn apply(&self, table: &mut RopeSettings, is_old: bool) -> Result<bool> {
         let kind = match self.rope {
             Rope::Yarn => "yarn",
@@ -197,7 +201,7 @@ impl Stretch<'_> {
         let is_scaled = present == kind;
         let earlier_factor = table.get("factor").and_then(Value::as_f64).filter(|_| is_scaled).unwrap_or(1.0);
 
-        // Models that bring their own code mostly read `type`.
+        // Most models with custom code (`trust_remote_code`) read `type`.
         let has_own_code = self.model.settings.get("auto_map").is_some();
         for (key, is_read) in [("rope_type", !is_old), ("type", is_old || has_own_code)] {
             if (is_read && !is_scaled) || table.contains_key(key) {
@@ -208,7 +212,7 @@ impl Stretch<'_> {
             table.insert("factor".into(), (earlier_factor * self.ratio()).into());
             return Ok(false);
         }
-        // transformers prefers a length that stands beside the table.
+        // transformers prefers an original length that is next to the table over one inside it.
         let outer = self.model.settings.stated(&self.scope.key(ORIGINAL_LENGTH));
         let trained = outer.or(table.get(ORIGINAL_LENGTH).filter(|_| is_scaled)).and_then(whole);
         let trained = trained.filter(|&length| length > 0).unwrap_or(self.old);
@@ -217,9 +221,9 @@ impl Stretch<'_> {
         Ok(false)
     }
 
-    /// The base at which the slowest of the `d / 2` frequencies, `base^((2 - d) / d)`, is less by the ratio.
+    /// The base that divides the lowest of the `d / 2` frequencies, `base^((2 - d) / d)`, by the ratio of the lengths.
     fn raised(&self, base: f64, table: &RopeSettings) -> Result<f64> {
-        let setting = |key: &str| self.model.facts().setting(&self.scope.key(key)).and_then(Value::as_f64);
+        let setting = |key: &str| self.model.formula_inputs().setting(&self.scope.key(key)).and_then(Value::as_f64);
         let size = |role: Role| self.model.sizes.get(self.model.map.main_axis(role)).map(|&size| size as f64);
         let head_size = (setting("qk_rope_head_dim").filter(|&size| size > 0.0))
             .or_else(|| setting("head_dim"))

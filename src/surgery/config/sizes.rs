@@ -1,15 +1,15 @@
-//! Making the config state the new sizes.
+//! Writes the new axis sizes to the config.
 
 use serde_json::Value;
 
 use super::labels::write_labels;
-use super::revision::Revision;
+use super::revision::ConfigRevision;
 use crate::axis_map::AxisRule;
 use crate::axis_map::formula::Formula;
 use crate::error::{Result, bail, ensure, list};
 
-/// Writes the size of each axis that changes, unless a formula gives it.
-pub(super) fn write_stated(revision: &mut Revision) -> Result<()> {
+/// Writes the size of each axis that changes, unless the config leaves that size to a default formula.
+pub(super) fn write_stated(revision: &mut ConfigRevision) -> Result<()> {
     let model = revision.model;
     for (name, rule) in &model.map.axes {
         check_multiple(revision, name, rule)?;
@@ -30,14 +30,16 @@ pub(super) fn write_stated(revision: &mut Revision) -> Result<()> {
     Ok(())
 }
 
-fn write(revision: &mut Revision, key: &str, old: usize, new: usize) {
+/// Writes one size. A list with a size for each layer stays a list.
+fn write(revision: &mut ConfigRevision, key: &str, old: usize, new: usize) {
     match revision.config.get(key) {
         Some(Value::Array(per_layer)) => revision.set(key, vec![new; per_layer.len()].into()),
         _ => revision.set_over(key, Some(&old.into()), new.into()),
     }
 }
 
-fn check_multiple(revision: &Revision, name: &str, rule: &AxisRule) -> Result<()> {
+/// Checks the axis's `multiple_of` rule, if either of the two axes changes.
+fn check_multiple(revision: &ConfigRevision, name: &str, rule: &AxisRule) -> Result<()> {
     let other = rule.multiple_of.as_ref().and_then(|other| revision.sizes.get_key_value(other));
     let (Some(&size), Some((other, &unit))) = (revision.sizes.get(name), other) else { return Ok(()) };
     let untouched = !revision.plans.changes(name) && !revision.plans.changes(other);
@@ -49,22 +51,22 @@ fn check_multiple(revision: &Revision, name: &str, rule: &AxisRule) -> Result<()
     Ok(())
 }
 
-/// Writes each size that the config left to a formula which no longer gives it.
-pub(super) fn write_implied(revision: &mut Revision) -> Result<()> {
+/// Writes out each size that the config omits, if its default formula would now give the wrong value.
+pub(super) fn write_implied(revision: &mut ConfigRevision) -> Result<()> {
     let model = revision.model;
     for (name, rule) in &model.map.axes {
         let (Some(&size), Some(default)) = (revision.sizes.get(name), model.default_formula(rule)) else { continue };
         let implied = revision.after().size(default);
         let untouched = !revision.plans.changes(name) && implied == revision.before().size(default);
-        // A stack that is not stored, as the decoder of an encoder alone, has no size to keep.
+        // Skip an axis that no tensor has, such as the decoder's layers in an encoder-only checkpoint.
         if untouched || implied == Some(size) || model.size(name)?.is_none() {
             continue;
         }
         let Some(key) = rule.config.first() else {
             bail!(
                 InvalidArgument,
-                "the config cannot express this: it takes {name} to be {default}, which with {} is not the {size} that \
-                 the tensors have; resize those axes together",
+                "the config cannot express this: it takes {name} to be {default}, which with {} is not the {size} \
+                 that the tensors have; resize those axes together",
                 terms(revision, default)
             );
         };
@@ -74,8 +76,8 @@ pub(super) fn write_implied(revision: &mut Revision) -> Result<()> {
     Ok(())
 }
 
-/// What the names in a formula stand for after the resize.
-fn terms(revision: &Revision, formula: &Formula) -> String {
+/// Lists the value of each name in a formula after the resize, for an error message.
+fn terms(revision: &ConfigRevision, formula: &Formula) -> String {
     let term = |name: &str| {
         let axis = formula.namespace.axis(name);
         let setting = || Some(format!("{name}={}", revision.after().setting(&formula.namespace.scope.key(name))?));

@@ -1,4 +1,4 @@
-//! A square grid of position embeddings, resampled as `torch.nn.functional.interpolate` does in its bicubic mode.
+//! Resamples a square grid of position embeddings, as `torch.nn.functional.interpolate` does in bicubic mode.
 
 use crate::axis::Axis;
 use crate::error::Result;
@@ -11,7 +11,7 @@ use crate::trace::{NamedArray, fused, with_precision};
 /// The free parameter of cubic convolution, as PyTorch sets it.
 const SLOPE: f64 = -0.75;
 
-/// The weight of an entry at this distance, up to 2.
+/// The cubic convolution kernel at `distance`, which is from 0 to 2.
 fn cubic(distance: f64) -> f64 {
     match distance <= 1.0 {
         true => ((SLOPE + 2.0) * distance - (SLOPE + 3.0)) * distance * distance + 1.0,
@@ -19,8 +19,8 @@ fn cubic(distance: f64) -> f64 {
     }
 }
 
-/// The weight of each `old` entry in each `new` one. Entries are the centres of equal cells, and the outermost ones go
-/// on beyond the edges.
+/// The `[new, old]` interpolation matrix for one side of the grid. This is `align_corners=False`: samples are at the
+/// centres of equal cells, and the outermost values are repeated beyond the edges.
 fn weights(old: usize, new: usize) -> Vec<f64> {
     let mut weights = vec![0.0; new * old];
     for (position, row) in weights.chunks_exact_mut(old).enumerate() {
@@ -32,7 +32,7 @@ fn weights(old: usize, new: usize) -> Vec<f64> {
     weights
 }
 
-/// `table`, which has `class_rows` and then `old` by `old` rows, with `new` by `new` in place of those.
+/// Resamples `table` from an `old` by `old` grid to a `new` by `new` grid. Its first `class_rows` rows are unchanged.
 pub(super) fn resampled(table: &StoredTensor, class_rows: usize, old: usize, new: usize) -> Result<StoredTensor> {
     let (dtype, mut entry) = (float_type(&table.entry)?, table.entry.clone());
     let rank = entry.shape.len();

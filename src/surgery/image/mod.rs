@@ -1,7 +1,7 @@
-//! The axis `image`: the side, in pixels, of the pictures that a vision transformer takes.
+//! The axis `image`: the side length, in pixels, of a vision transformer's input images.
 //!
-//! No dimension has that size. The table of positions has a row for each patch of a square, so it is resampled in two
-//! dimensions, as transformers does when it is called with `interpolate_pos_encoding=True`.
+//! No tensor has a dimension of that size. The position embedding has a row for each patch of a square grid, so it is
+//! resampled in two dimensions, as transformers does when it is called with `interpolate_pos_encoding=True`.
 
 mod grid;
 mod stated;
@@ -23,15 +23,16 @@ use crate::store::native::TreeMetadata;
 use crate::store::text::quoted;
 
 const IMAGE: &str = "image";
-/// The most patches on a side, and the most elements in a table that is resampled, which is held whole.
+/// The most patches along one side of an image.
 const MAX_GRID: usize = 1024;
+/// The most elements in a position embedding that is resampled, since it is held in memory all at once.
 const MAX_TABLE: usize = 1 << 24;
 
-/// The types of tower whose tables transformers resamples in this way, with the number of rows before the grid.
+/// The vision towers that transformers resamples this way, each with the number of class-token rows before the grid.
 const TOWERS: [(&str, usize); 4] = [("vit", 1), ("dinov2", 1), ("clip_vision_model", 1), ("siglip_vision_model", 0)];
-/// Models around a tower of which all else that depends on the image is known, with the type of tower that they take
-/// if their config states none.
-const HOSTS: [(&str, &str); 6] = [
+/// Models that contain a vision tower, and in which we know everything else that depends on the image size. Each comes
+/// with the tower type that it uses if its config names none.
+const WRAPPERS: [(&str, &str); 6] = [
     ("clip", "clip_vision_model"),
     ("siglip", "siglip_vision_model"),
     ("llava", "clip_vision_model"),
@@ -39,29 +40,32 @@ const HOSTS: [(&str, &str); 6] = [
     ("paligemma", "siglip_vision_model"),
     ("vision-encoder-decoder", ""),
 ];
-/// The endings of the names of the convolution that makes patches, and of the table beside it.
+/// Name suffixes of the patch embedding, and of the position embedding in the same module.
 const NAMES: [(&str, &str); 2] = [
     ("patch_embeddings.projection.weight", "position_embeddings"),
     ("patch_embedding.weight", "position_embedding.weight"),
 ];
 
+/// The parts of a vision tower that depend on the image size.
 struct Tower {
-    /// Its object in the config.
+    /// The config object that describes the tower.
     scope: ConfigScope,
+    /// The position embedding.
     table: StoredTensor,
     position_ids: Option<StoredTensor>,
     class_rows: usize,
-    /// The pixels on a side of a patch, and the patches on a side of the image.
+    /// The side of a patch, in pixels.
     patch: usize,
+    /// The side of the image, in patches.
     grid: usize,
 }
 
-/// Takes a change of `image` out of `request`, and makes it, if `model` has a tower.
+/// Removes any change of `image` from `request`, and applies it to the model's vision tower.
 pub(super) fn amend(model: &mut Model, request: &mut Resize, amendments: &mut Amendments) -> Result<()> {
     let names = [IMAGE, "vision.image"];
     let is_asked = request.changes.iter().any(|(axis, _)| names.contains(&axis.as_str()));
     let Some(config) = model.config.as_ref().filter(|_| is_asked) else { return Ok(()) };
-    // A saved tree, or a map of the user's, may have an axis of its own by that name.
+    // A saved tree or a user's map may have an ordinary axis of that name, which is resized like any other.
     let map =
         request.map.clone().or_else(|| AxisMap::builtin(model.settings.model_type(&ConfigScope::default())?).ok());
     let is_mapped = map.is_some_and(|map| names.iter().any(|name| map.has_axis(name, &model.settings)));
@@ -95,7 +99,7 @@ pub(super) fn amend(model: &mut Model, request: &mut Resize, amendments: &mut Am
         Some(Value::Array(sides)) => vec![new; sides.len()].into(),
         _ => Value::from(new),
     };
-    // Where an older CLIP has this second table, transformers reads the sizes there.
+    // Older CLIP configs also have `vision_config_dict`, and transformers then reads the size from there.
     let copy = model.settings.stated("vision_config_dict").map(|_| "vision_config_dict.image_size");
     [key.as_str()].into_iter().chain(copy).for_each(|key| amendments.set(CONFIG, key, size.clone()));
     stated::follow(model, stated::ImageSizes { old_grid: tower.grid, new_grid, pixels: new }, amendments)?;
@@ -113,17 +117,18 @@ pub(super) fn amend(model: &mut Model, request: &mut Resize, amendments: &mut Am
 }
 
 impl Tower {
+    /// Finds the model's one vision tower, from its config and its tensor names.
     fn find(model: &Model) -> Result<Self> {
-        let host = model.settings.model_type(&ConfigScope::default()).unwrap_or_default();
+        let outer_type = model.settings.model_type(&ConfigScope::default()).unwrap_or_default();
         let mut inner = ["vision_config", "encoder"].into_iter().map(|name| ConfigScope::default().inner(name));
         let scope = inner.find(|scope| model.settings.object(scope).is_some()).unwrap_or_default();
-        let usual = HOSTS.iter().find(|(name, _)| *name == host).map(|&(_, tower)| tower);
-        let kind = model.settings.model_type(&scope).or(usual).unwrap_or_default();
-        let Some(&(_, class_rows)) = TOWERS.iter().find(|(name, _)| *name == kind) else {
+        let default_tower = WRAPPERS.iter().find(|(name, _)| *name == outer_type).map(|&(_, tower)| tower);
+        let tower_type = model.settings.model_type(&scope).or(default_tower).unwrap_or_default();
+        let Some(&(_, class_rows)) = TOWERS.iter().find(|(name, _)| *name == tower_type) else {
             bail!(
                 Axis,
                 "no axis `{IMAGE}` in a model of the type {}; it is known in {}, alone or inside a larger model",
-                quoted(if kind.is_empty() { host } else { kind }),
+                quoted(if tower_type.is_empty() { outer_type } else { tower_type }),
                 list(TOWERS.map(|(name, _)| quoted(name)))
             );
         };
@@ -147,8 +152,8 @@ impl Tower {
         let Some((count, patch)) = sizes.filter(|_| table.entry.shape.iter().product::<usize>() <= MAX_TABLE) else {
             bail!(
                 Checkpoint,
-                "cannot resize `{IMAGE}`: it needs square patches in a square grid of at most {MAX_TABLE} values, but {} \
-                 is {:?} and {} is {:?}",
+                "cannot resize `{IMAGE}`: it needs square patches in a square grid of at most {MAX_TABLE} values, but \
+                 {} is {:?} and {} is {:?}",
                 quoted(&patches.name),
                 patches.shape,
                 quoted(&table.entry.name),
@@ -158,6 +163,7 @@ impl Tower {
         Ok(Self { scope, table, position_ids, class_rows, patch, grid: count.isqrt() })
     }
 
+    /// Replaces the position embedding and `position_ids`, and adds the warnings.
     fn resample(&self, model: &mut Model, new_grid: usize, amendments: &mut Amendments) -> Result<()> {
         let table = grid::resampled(&self.table, self.class_rows, self.grid, new_grid)?;
         amendments.set_tensor(&mut model.weights, table);
@@ -172,17 +178,18 @@ impl Tower {
             if is_near { Severity::Small } else { Severity::Large },
             Certainty::Typical,
             format!(
-                "resizing `{IMAGE}` changes the model's outputs: they are those that transformers computes at this size \
-                 with `interpolate_pos_encoding=True`, and fine-tuning at this size improves them"
+                "resizing `{IMAGE}` changes the model's outputs: they are those that transformers computes at this \
+                 size with `interpolate_pos_encoding=True`, and fine-tuning at this size improves them"
             ),
         ));
-        let host = model.settings.model_type(&ConfigScope::default()).unwrap_or_default();
-        if self.scope != ConfigScope::default() && HOSTS.iter().all(|(name, _)| *name != host) {
+        let outer_type = model.settings.model_type(&ConfigScope::default()).unwrap_or_default();
+        if self.scope != ConfigScope::default() && WRAPPERS.iter().all(|(name, _)| *name != outer_type) {
             amendments.report.warnings.push(format!(
-                "the tower now gives {} patches in place of {}; check that the rest of a model of the type {} can take that",
+                "the tower now gives {} patches in place of {}; check that the rest of a model of the type {} can \
+                 take that",
                 new_grid.pow(2),
                 self.grid.pow(2),
-                quoted(host)
+                quoted(outer_type)
             ));
         }
         Ok(())

@@ -1,4 +1,4 @@
-//! What else states the size of an image, or the number of its patches.
+//! Updates the other places that record the image size or the number of patches.
 
 use serde_json::Value;
 
@@ -10,12 +10,12 @@ use crate::store::json::{JsonFile, whole};
 use crate::store::text::quoted;
 use crate::surgery::amendments::Amendments;
 
-/// The files that describe an image processor, each with the object that does.
+/// The files that configure an image processor, each with the key of the object that holds its settings.
 const PROCESSORS: [(&str, &str); 2] = [("preprocessor_config.json", ""), ("processor_config.json", "image_processor")];
 /// Keys that count an image's patches, with or without its class token.
 const COUNTS: [&str; 4] = ["image_seq_length", "num_image_tokens", "num_positions", "num_patches"];
 
-/// An image's side before and after, in patches, and its new side in pixels.
+/// The side length of an image: before and after in patches, and after in pixels.
 #[derive(Clone, Copy)]
 pub(super) struct ImageSizes {
     pub old_grid: usize,
@@ -23,62 +23,66 @@ pub(super) struct ImageSizes {
     pub pixels: usize,
 }
 
-pub(super) fn follow(model: &Model, sides: ImageSizes, amendments: &mut Amendments) -> Result<()> {
-    let host = model.settings.model_type(&ConfigScope::default()).unwrap_or_default();
+/// Updates the patch counts in the config, and the sizes of the image processor.
+pub(super) fn follow(model: &Model, sizes: ImageSizes, amendments: &mut Amendments) -> Result<()> {
+    let outer_type = model.settings.model_type(&ConfigScope::default()).unwrap_or_default();
     ensure!(
         model.settings.stated("image_grid_pinpoints").is_none(),
         InvalidArgument,
         "cannot resize `image`: the model cuts pictures into tiles of the old size, which `image_grid_pinpoints` lists"
     );
     // Gemma 3 pools the patches to a fixed number of tokens.
-    let is_pooled = host == "gemma3";
+    let is_pooled = outer_type == "gemma3";
     if is_pooled {
         let side = model.settings.size("mm_tokens_per_image").unwrap_or(256).isqrt().max(1);
         ensure!(
-            sides.new_grid.is_multiple_of(side),
+            sizes.new_grid.is_multiple_of(side),
             InvalidArgument,
-            "cannot resize `image`: {} pools the patches to {side} by {side} tokens, so a side must have a multiple of \
-             {side} patches, and would have {}",
-            quoted(host),
-            sides.new_grid
+            "cannot resize `image`: {} pools the patches to {side} by {side} tokens, so a side must have a multiple \
+             of {side} patches, and would have {}",
+            quoted(outer_type),
+            sizes.new_grid
         );
     } else {
-        follow_counts(CONFIG, &model.settings, sides, amendments);
+        follow_counts(CONFIG, &model.settings, sizes, amendments);
     }
-    if host == "llava" && model.settings.get(COUNTS[0]).is_none() {
+    if outer_type == "llava" && model.settings.get(COUNTS[0]).is_none() {
         let has_class_token = model.settings.get("vision_feature_select_strategy") == Some(&"full".into());
-        amendments.set(CONFIG, COUNTS[0], sides.new_grid.pow(2) + usize::from(has_class_token));
+        amendments.set(CONFIG, COUNTS[0], sizes.new_grid.pow(2) + usize::from(has_class_token));
     }
-    let mut has_followed = false;
+    let mut has_processor_size = false;
     for (name, scope) in PROCESSORS {
         let path = model.folder().join(name);
         if !path.exists() {
             continue;
         }
         let config = ModelConfig::of(&JsonFile::read(&path)?);
-        has_followed |= follow_processor(name, &config, &ConfigScope::default().inner(scope), sides.pixels, amendments);
+        has_processor_size |=
+            follow_processor(name, &config, &ConfigScope::default().inner(scope), sizes.pixels, amendments);
         if !is_pooled {
-            follow_counts(name, &config, sides, amendments);
+            follow_counts(name, &config, sizes, amendments);
         }
     }
-    if !has_followed {
+    if !has_processor_size {
         let note =
-            format!("no image processor's config states a size; give the model images of {0} by {0}", sides.pixels);
+            format!("no image processor's config states a size; give the model images of {0} by {0}", sizes.pixels);
         amendments.report.notes.push(note);
     }
     Ok(())
 }
 
-fn follow_counts(file: &str, config: &ModelConfig, sides: ImageSizes, amendments: &mut Amendments) {
+/// Updates each of the [`COUNTS`] that equals the old number of patches, or that number plus a class token.
+fn follow_counts(file: &str, config: &ModelConfig, sizes: ImageSizes, amendments: &mut Amendments) {
     for (key, value) in config.values().into_iter().filter(|(key, _)| COUNTS.contains(&ConfigScope::of(key).1)) {
-        let extra = whole(value).and_then(|count| count.checked_sub(sides.old_grid.pow(2)));
+        let extra = whole(value).and_then(|count| count.checked_sub(sizes.old_grid.pow(2)));
         if let Some(extra) = extra.filter(|&extra| extra <= 1) {
-            amendments.set(file, &key, sides.new_grid.pow(2) + extra);
+            amendments.set(file, &key, sizes.new_grid.pow(2) + extra);
         }
     }
 }
 
-/// Makes a processor give images of `pixels`, and crop the same share of them as before. Says whether it has a size.
+/// Makes an image processor output images of `pixels`, cropping the same fraction as before. Returns false if its
+/// config has no size.
 fn follow_processor(
     file: &str,
     config: &ModelConfig,
@@ -86,7 +90,7 @@ fn follow_processor(
     pixels: usize,
     amendments: &mut Amendments,
 ) -> bool {
-    // A size is a number, or a table of them by `height`, `shortest_edge` and the like.
+    // A size is a number, or an object with keys such as `height` and `shortest_edge`.
     let lengths = |name: &str| -> Vec<(String, usize)> {
         let (whole_key, table) = (scope.key(name), scope.inner(name));
         let inside = config.values().into_iter().filter(|(key, _)| *key == whole_key || table.strip(key).is_some());
@@ -95,10 +99,10 @@ fn follow_processor(
     let (resized, cropped) = (lengths("size"), lengths("crop_size"));
     let crops = !cropped.is_empty() && config.get(&scope.key("do_center_crop")) != Some(&Value::Bool(false));
     let last_step = if crops { &cropped } else { &resized };
-    let Some(given) = last_step.iter().map(|(_, length)| *length).min() else { return false };
+    let Some(old_pixels) = last_step.iter().map(|(_, length)| *length).min() else { return false };
     for (key, length) in resized.iter().chain(&cropped) {
-        let is_final = last_step.iter().any(|(own, _)| own == key) && !key.ends_with("longest_edge");
-        let scaled = (*length as f64 * pixels as f64 / given as f64).round() as usize;
+        let is_final = last_step.iter().any(|(final_key, _)| final_key == key) && !key.ends_with("longest_edge");
+        let scaled = (*length as f64 * pixels as f64 / old_pixels as f64).round() as usize;
         amendments.set(file, key, if is_final { pixels } else { scaled });
     }
     true

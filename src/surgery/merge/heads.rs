@@ -1,4 +1,4 @@
-//! Making the config describe the head that an adapter brings for its task.
+//! Updates the config when an adapter brings a task head, such as a classifier.
 
 use serde_json::{Map, Value};
 
@@ -10,7 +10,7 @@ use crate::folder::config::{ConfigScope, LABEL_NAMES, ModelConfig};
 use crate::store::json::JsonFile;
 use crate::surgery::amendments::Amendments;
 
-/// peft's tasks, with the endings of the names of their classes.
+/// peft's task types, each with the suffix of the transformers classes for that task.
 const TASKS: [(&str, &str); 3] = [
     ("SEQ_CLS", "ForSequenceClassification"),
     ("TOKEN_CLS", "ForTokenClassification"),
@@ -30,12 +30,12 @@ fn base_class(model: &Model) -> Option<&str> {
     model.settings.get("architectures")?.get(0)?.as_str()
 }
 
-/// peft notes the class that it wrapped only if it was given no task.
+/// The class of the model that peft wrapped. peft records it only if it was given no `task_type`.
 fn wrapped_class(adapter: &Adapter) -> Option<&str> {
     adapter.settings.text("auto_mapping.base_model_class")
 }
 
-/// Whether the model that was trained predicts tokens.
+/// Whether the model that the adapter was trained on has a language-modelling head.
 pub(super) fn has_language_head(model: &Model, adapter: &Adapter) -> bool {
     match (adapter.settings.text("task_type"), wrapped_class(adapter).or(base_class(model))) {
         (Some(task), _) => task.ends_with("_LM"),
@@ -43,7 +43,7 @@ pub(super) fn has_language_head(model: &Model, adapter: &Adapter) -> bool {
     }
 }
 
-/// Writes the class and the labels, where the adapter has saved a head that the config does not describe.
+/// Writes `architectures` and the label tables, if the adapter has saved a task head.
 pub(super) fn describe(model: &Model, adapter: &Adapter, amendments: &mut Amendments) -> Result<()> {
     if !adapter.saved.keys().any(|name| is_task_head(name)) {
         return Ok(());
@@ -65,13 +65,13 @@ pub(super) fn describe(model: &Model, adapter: &Adapter, amendments: &mut Amendm
         Checkpoint,
         "the adapter has {count} labels, and a config can list {MAX_LABELS} at most"
     );
-    // Some people save the model's config with the adapter, and only that knows the names.
+    // The label names are only known if the model's config was saved next to the adapter.
     let beside = adapter.folder().join(CONFIG);
     let beside =
         beside.exists().then(|| JsonFile::read(&beside)).transpose()?.as_ref().map(ModelConfig::of).unwrap_or_default();
     let names = match beside.object(&ConfigScope::default().inner(LABEL_NAMES)).filter(|names| names.len() == count) {
         Some(names) => names.clone(),
-        // Two labels go without saying.
+        // transformers assumes two labels if the config has no `id2label`.
         None if model.settings.size(LABEL_NAMES).unwrap_or(2) == count => return Ok(()),
         None => {
             let note = format!("the adapter does not name its {count} labels; write their names into {CONFIG}");

@@ -1,4 +1,4 @@
-//! Putting each of an adapter's tensors into the base.
+//! Merges each tensor of an adapter into the matching tensor of the base model.
 
 use std::collections::BTreeMap;
 
@@ -16,30 +16,32 @@ use crate::store::header::{StoredTensor, array_type};
 use crate::store::text::quoted;
 use crate::surgery::amendments::Amendments;
 
-/// The model types that use transformers' `Conv1D`, whose weights are `[in, out]`, and the modules that are one.
+/// The model types that use transformers' `Conv1D`, which stores its weight as `[in, out]`.
 const CONV1D_MODELS: [&str; 5] = ["gpt2", "gpt-sw3", "openai-gpt", "imagegpt", "decision_transformer"];
+/// The modules that are a `Conv1D` in those models.
 const CONV1D_MODULES: [&str; 4] = ["c_attn", "q_attn", "c_proj", "c_fc"];
 
+/// Replaces the tensors of `model` that the adapter changes, and adds those that only the adapter has.
 pub(super) fn merge(model: &mut Model, adapter: &Adapter, amendments: &mut Amendments) -> Result<()> {
     let model_type = model.settings.model_type(&ConfigScope::default()).unwrap_or_default().to_owned();
     let linker = AdapterLinker::new(&model.weights, &model_type);
-    // By the base's names or, where it has no such tensor, by the adapter's.
+    // The keys are the base model's tensor names, or the adapter's for tensors that the base model lacks.
     let mut targets: BTreeMap<String, AdaptedTensor> = BTreeMap::new();
     let mut prefix = None;
     for (name, target) in adapter.targets() {
-        let mut found = linker.find(&name);
-        // A masked language model has a second name for the bias of its head, and stores only the first.
-        if let Some(first) =
-            name.strip_suffix(".decoder.bias").filter(|_| found.is_none()).map(|head| format!("{head}.bias"))
-        {
+        let mut base_name = linker.find(&name);
+        // A masked language model has two names for its head's bias, `X.bias` and `X.decoder.bias`, and stores only the
+        // first.
+        let stored_bias = name.strip_suffix(".decoder.bias").map(|head| format!("{head}.bias"));
+        if let Some(first) = stored_bias.filter(|_| base_name.is_none()) {
             if adapter.saved.contains_key(&first) {
                 continue;
             }
-            found = linker.find(&first);
+            base_name = linker.find(&first);
         }
-        let added = found.and_then(|found| name.strip_suffix(found)).filter(|added| added.ends_with('.'));
+        let added = base_name.and_then(|base_name| name.strip_suffix(base_name)).filter(|added| added.ends_with('.'));
         prefix = prefix.or(added.map(String::from));
-        let key = found.map_or(name, String::from);
+        let key = base_name.map_or(name, String::from);
         ensure!(!targets.contains_key(&key), Checkpoint, "two of the adapter's tensors are for {}", quoted(key));
         targets.insert(key, target);
     }
@@ -57,7 +59,7 @@ pub(super) fn merge(model: &mut Model, adapter: &Adapter, amendments: &mut Amend
         .filter(|name| model.weights.get(name).is_none())
         .collect();
     tensors.into_iter().for_each(|tensor| amendments.set_tensor(&mut model.weights, tensor));
-    // transformers 4 takes a checkpoint whose body has no prefix for a body alone, and would not load the head.
+    // If the backbone's names have no prefix, transformers 4 assumes that there is no head, and would not load it.
     if let Some(prefix) = prefix.filter(|_| !added.is_empty()) {
         let is_body = |name: &str| {
             !added.iter().any(|new| new == name) && !name.starts_with(&prefix) && !is_head(module_of(name))
@@ -71,7 +73,7 @@ pub(super) fn merge(model: &mut Model, adapter: &Adapter, amendments: &mut Amend
     Ok(())
 }
 
-/// The tensor `name` of the result, from what the adapter and the `base` have for it.
+/// Computes the output tensor `name` from the adapter's `target` and the `base` tensor, if there is one.
 fn merged_tensor(
     model: &Model,
     adapter: &Adapter,
@@ -79,13 +81,13 @@ fn merged_tensor(
     target: &AdaptedTensor,
     base: Option<&StoredTensor>,
 ) -> Result<StoredTensor> {
-    let is_its_code =
+    let is_quantized_form =
         |other: &StoredTensor| quantized_weight(&other.entry.name).is_some_and(|weight| name.ends_with(&weight));
     let is_quantized = match base {
         Some(base) => {
             is_packed(&model.weights, &base.entry) || (base.entry.dtype.bitsize() <= 8 && target.saved.is_none())
         }
-        None => model.weights.tensors().any(is_its_code),
+        None => model.weights.tensors().any(is_quantized_form),
     };
     ensure!(!is_quantized, Checkpoint, "the base has it quantized; merge into the model from before it was quantized");
     let absent = || {
@@ -95,10 +97,10 @@ fn merged_tensor(
     };
     let tensor = match (target.saved.and_then(|saved| saved.in_use()), base) {
         (Some(saved), Some(base)) => {
-            let (theirs, ours) = (&saved.entry.shape, &base.entry.shape);
-            // A classifier may have other labels.
-            if theirs != ours && !(is_task_head(name) && theirs.get(1..) == ours.get(1..)) {
-                bail!(Checkpoint, "the adapter has it as {theirs:?}, and the base as {ours:?}");
+            let (adapter_shape, base_shape) = (&saved.entry.shape, &base.entry.shape);
+            // A classifier may have a different number of labels.
+            if adapter_shape != base_shape && !(is_task_head(name) && adapter_shape.get(1..) == base_shape.get(1..)) {
+                bail!(Checkpoint, "the adapter has it as {adapter_shape:?}, and the base as {base_shape:?}");
             }
             merged::cast(saved, name, base.entry.dtype)?
         }
@@ -119,7 +121,8 @@ fn merged_tensor(
     }
 }
 
-/// Whether a weight is `[in, out]`. peft goes by the module's class, and overwrites `fan_in_fan_out` as it does.
+/// Whether a weight is stored as `[in, out]`. peft decides by the module's class, and overrides `fan_in_fan_out` to
+/// match.
 fn is_transposed(model: &Model, adapter: &Adapter, weight: &StoredTensor, target: &AdaptedTensor) -> bool {
     let Some(lora) = target.module.and_then(|module| module.lora.as_ref()) else { return false };
     let module = module_of(&weight.entry.name).rsplit('.').next().unwrap_or_default();

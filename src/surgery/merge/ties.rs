@@ -1,7 +1,7 @@
-//! An output head that is tied to the embedding, when an adapter changes either.
+//! Handles tied weights when an adapter changes the embedding or the output head.
 //!
-//! peft adds both changes to the one shared tensor, which gives another model than the one that was trained. Here each
-//! gets its own values, and they stay tied only if those are equal.
+//! peft's merge adds both changes to the one shared tensor, which gives a different model from the one that was
+//! trained. Here each gets its own values, and the two stay tied only if those values are equal.
 
 use std::collections::BTreeMap;
 
@@ -21,7 +21,7 @@ use crate::surgery::meter::CHUNK;
 
 const TIED: &str = "tie_word_embeddings";
 
-/// Takes the embedding and all that is tied to it out of `targets`, and gives the tensors to store for them.
+/// Removes the embedding and every tensor tied to it from `targets`, and returns the merged tensors to store for them.
 pub(super) fn merge_tied(
     model: &Model,
     adapter: &Adapter,
@@ -41,42 +41,42 @@ pub(super) fn merge_tied(
 
     let scopes = model.settings.text_scopes(&ConfigScope::default());
     let says = |tied: bool| scopes.iter().any(|scope| model.settings.get(&scope.key(TIED)) == Some(&Value::Bool(tied)));
-    // A model with images ties its head if either its own config or its language model's says so.
+    // A vision-language model ties its head if either the outer config or the text config says so.
     let mut is_untied = says(false) && !says(true);
-    // A head with values of its own is not tied, whatever the config says or leaves to its class.
+    // A stored head that differs from the embedding is not tied, whatever the config or its defaults say.
     for head in model.weights.tensors().filter(|tensor| is_head_weight(&tensor.entry.name)) {
         is_untied = is_untied || !are_equal(table, head)?;
     }
     let has_head = has_language_head(model, adapter) || targets.keys().any(|name| is_head_weight(name));
     let has_tied_head = has_head && !is_untied;
-    // The stacks of an encoder-decoder each have a name for the `shared` embedding.
+    // In an encoder-decoder, each stack has its own name for the `shared` embedding.
     let is_shared = is_weight_of(embedding, &["shared"]);
     let is_tied =
         |name: &str| (has_tied_head && is_head_weight(name)) || (is_shared && is_weight_of(name, &EMBEDDINGS));
-    let mut others: Vec<String> =
+    let mut tied_names: Vec<String> =
         stored().map(String::from).chain(targets.keys().cloned()).filter(|name| is_tied(name)).collect();
-    if has_tied_head && !others.iter().any(|name| is_head_weight(name)) {
+    if has_tied_head && !tied_names.iter().any(|name| is_head_weight(name)) {
         let is_neox = is_weight_of(embedding, &["embed_in"]);
-        others.push(format!("{}.weight", PLAIN_HEADS[usize::from(is_neox)]));
+        tied_names.push(format!("{}.weight", PLAIN_HEADS[usize::from(is_neox)]));
     }
-    others.sort();
-    others.dedup();
-    others.retain(|name| name != embedding);
-    let names = [embedding].into_iter().chain(others.iter().map(String::as_str));
+    tied_names.sort();
+    tied_names.dedup();
+    tied_names.retain(|name| name != embedding);
+    let names = [embedding].into_iter().chain(tied_names.iter().map(String::as_str));
     let members: Vec<(&str, Option<AdaptedTensor>)> = names.map(|name| (name, targets.remove(name))).collect();
     if members.iter().all(|(_, target)| target.is_none()) {
         return Ok(Vec::new());
     }
 
-    // What was done to the shared tensor itself holds for all its names.
+    // A change to the shared tensor itself applies under all of its names.
     let all = || members.iter().filter_map(|(_, target)| *target);
     let original = SavedTensor { copy: None, original: all().find_map(|target| target.saved?.original.clone()) };
     let tokens = all().find_map(|target| target.module.filter(|module| module.lora.is_none()));
     let mut values = Vec::new();
     for (name, target) in &members {
-        let own = target.unwrap_or_default();
-        let saved = own.saved.or(original.in_use().map(|_| &original));
-        let target = AdaptedTensor { saved, module: own.module.or(tokens), ..own };
+        let direct = target.unwrap_or_default();
+        let saved = direct.saved.or(original.in_use().map(|_| &original));
+        let target = AdaptedTensor { saved, module: direct.module.or(tokens), ..direct };
         values.push(merge(name, &target, model.weights.get(name).or(Some(table)))?);
     }
     let mut differing = None;
@@ -94,12 +94,12 @@ pub(super) fn merge_tied(
     ensure!(
         values.len() == 2 && !is_shared && !is_masked && is_weight_of(&other, &PLAIN_HEADS),
         Checkpoint,
-        "the adapter gives {} and {} different values, but the model ties them, and only the `lm_head` of a decoder can \
-         be untied; keep this adapter unmerged",
+        "the adapter gives {} and {} different values, but the model ties them, and only the `lm_head` of a decoder \
+         can be untied; keep this adapter unmerged",
         quoted(embedding),
         quoted(&other)
     );
-    // The head lies beside the language model, which in older checkpoints with images has a prefix of its own.
+    // Older vision-language checkpoints store the language model, including its head, under a prefix.
     if embedding.starts_with("language_model.") && model.weights.get(&other).is_none() {
         values[1].entry.name = "language_model.lm_head.weight".into();
     }
@@ -111,6 +111,7 @@ pub(super) fn merge_tied(
     Ok(values)
 }
 
+/// Whether two tensors have the same dtype, shape and bytes.
 fn are_equal(first: &StoredTensor, second: &StoredTensor) -> Result<bool> {
     let len = first.data.len();
     if (first.entry.dtype, &first.entry.shape) != (second.entry.dtype, &second.entry.shape) {

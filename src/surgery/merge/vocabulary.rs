@@ -1,4 +1,4 @@
-//! Giving the base the vocabulary and the tokenizer that the adapter was trained with.
+//! Gives the base model the vocabulary size and the tokenizer that the adapter was trained with.
 
 use std::path::Path;
 
@@ -19,14 +19,16 @@ use crate::surgery::edits::Edits;
 use crate::surgery::request::{Change, Resize};
 use crate::surgery::rewrite;
 
-/// A tokenizer's files that adding a token or a template changes. The base's must not be mixed with the adapter's.
+/// The tokenizer files that change when a token or a chat template is added. The output must not mix the base model's
+/// with the adapter's.
 const SETTINGS: [&str; 5] =
     [tokenizer::CONFIG, tokenizer::TOKENIZER, "added_tokens.json", "special_tokens_map.json", "chat_template.jinja"];
-/// Those that hold its pieces.
+/// The tokenizer files that hold the vocabulary and the merges.
 const PIECES: [&str; 6] =
     ["vocab.json", "vocab.txt", "merges.txt", "tokenizer.model", "spiece.model", "sentencepiece.bpe.model"];
 const MAX_FILE_BYTES: u64 = 100_000_000;
 
+/// Resizes the base model's vocabulary if the adapter's differs, and copies the adapter's tokenizer if it has one.
 pub(super) fn follow(
     model: &mut Model,
     adapter: &Adapter,
@@ -66,14 +68,14 @@ pub(super) fn follow(
     let last = last_ids(&TokenizerFiles::new(adapter.folder()), has)?.into_iter().map(|(_, id)| id).max();
     if let Some((last, rows)) = last.zip(wanted.or(rows)).filter(|&(last, rows)| last >= rows as u64) {
         amendments.report.warnings.push(format!(
-            "the adapter's tokenizer has ids up to {last}, but the embedding has {rows} rows, and the adapter saved no \
-             others; grow `vocab` in the result before those tokens are used"
+            "the adapter's tokenizer has ids up to {last}, but the embedding has {rows} rows, and the adapter saved \
+             no others; grow `vocab` in the result before those tokens are used"
         ));
     }
     Ok(())
 }
 
-/// Resizes the base's vocabulary as [`resize`](crate::surgery::resize) does, before anything is added to it.
+/// Resizes the base model's vocabulary as [`resize`](crate::surgery::resize) would, before the adapter is merged in.
 fn resize(
     model: &mut Model,
     size: usize,
@@ -84,7 +86,7 @@ fn resize(
 ) -> Result<()> {
     let named = Model::open(&model.weights.given, request.map.as_ref())?.for_vocabulary_alone();
     let axis = named.map.main_axis(Role::Vocab);
-    // A dry run makes all checks, and tells what else states the size.
+    // A dry run performs all the checks, and reports which tensors and config fields depend on the size.
     let trial = request.clone().axis(axis, Change::To(size)).cut_tokens().dry_run();
     let mut edits = Edits::default();
     edits.tokens.follows_ids = has_tokenizer;
@@ -92,8 +94,8 @@ fn resize(
     let old = named.required_size(axis)?;
     for tensor in named.tensors.iter().filter(|tensor| planned.changed.iter().any(|name| name == tensor.name())) {
         let is_resized = |factors: &Vec<SizedFactor>| match &factors[..] {
-            [SizedFactor::Axis(own)] => {
-                own.size == old && planned.axes.iter().any(|changed| changed.name == own.name())
+            [SizedFactor::Axis(only)] => {
+                only.size == old && planned.axes.iter().any(|changed| changed.name == only.name())
             }
             _ => false,
         };
@@ -107,6 +109,7 @@ fn resize(
         amendments.set(&change.file, &change.key, value.unwrap_or_default());
     }
     amendments.report.axes.extend(planned.axes);
+    // Of the dry run's warnings, only the one from `check_cut` applies to a merge.
     amendments.report.warnings.extend(planned.warnings.into_iter().filter(|warning| warning.contains("are cut")));
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! Refusing an axis that some tensor may have and could not follow.
+//! Checks that an axis is safe to resize: every tensor that may have it must be one that we know how to resize.
 
 use std::collections::HashSet;
 
@@ -18,13 +18,14 @@ fn weight_beside(name: &str) -> String {
 }
 
 impl Model {
-    /// Refuses an axis that a quantized tensor has, or that an unknown one may have. `others` are
-    /// tensors in side files.
-    pub fn check_resizable(&self, axis: &str, size: usize, others: &[TensorHeader]) -> Result<()> {
+    /// Fails if a quantized tensor has `axis`, or if a tensor that no rule describes may have it. `module_tensors` are
+    /// the tensors of sentence-transformers modules, which are only copied.
+    pub fn check_resizable(&self, axis: &str, size: usize, module_tensors: &[TensorHeader]) -> Result<()> {
         self.check_not_quantized(axis)?;
         self.check_unknown(axis, size)?;
-        let is_passed_on = matches!(self.map.role(axis), Some(Role::Embed | Role::Vocab));
-        let fixed = some(others.iter().filter(|entry| is_passed_on && entry.shape.contains(&size)).map(described));
+        let reaches_modules = matches!(self.map.role(axis), Some(Role::Embed | Role::Vocab));
+        let fixed =
+            some(module_tensors.iter().filter(|entry| reaches_modules && entry.shape.contains(&size)).map(described));
         ensure!(
             fixed.is_empty(),
             Checkpoint,
@@ -41,7 +42,7 @@ impl Model {
     fn check_not_quantized(&self, axis: &str) -> Result<()> {
         let packed =
             self.tensors.iter().filter(|tensor| tensor.is_quantized() && tensor.rule.has(axis)).map(Tensor::name);
-        // GPTQ and AWQ store `qweight`, `scales` and more in place of a module's `weight`.
+        // GPTQ and AWQ store tensors such as `qweight` and `scales` instead of a module's `weight`.
         let replaced = self.unknown.iter().map(|stored| stored.entry.name.as_str()).filter(|name| {
             let weight = weight_beside(name);
             self.weights.get(&weight).is_none() && self.has_axis(&weight, axis)
@@ -57,16 +58,15 @@ impl Model {
         Ok(())
     }
 
-    /// The sizes of the dimensions that have `axis`.
+    /// The sizes of all dimensions that contain `axis`, including fused ones.
     fn sizes_with(&self, axis: &str) -> Result<HashSet<usize>> {
         let mut sizes = HashSet::new();
         for tensor in &self.tensors {
             let (Some(declared), Encoding::Dense(measured)) = (&tensor.rule.dims, &tensor.values) else { continue };
-            for (_, extents) in
-                declared.iter().zip(measured).filter(|(factors, _)| factors.iter().any(|factor| factor.has_axis(axis)))
-            {
+            let dimensions = declared.iter().zip(measured);
+            for (_, extents) in dimensions.filter(|(factors, _)| factors.iter().any(|factor| factor.has_axis(axis))) {
                 ensure!(
-                    extents.iter().flat_map(SizedFactor::axes).any(|found| found.name() == axis),
+                    extents.iter().flat_map(SizedFactor::axes).any(|named| named.name() == axis),
                     Checkpoint,
                     "nothing gives the other sizes that {} is fused with in {}",
                     quoted(axis),
@@ -78,6 +78,7 @@ impl Model {
         Ok(sizes)
     }
 
+    /// Fails if a tensor that no rule describes may have `axis`, judging by its shape and name.
     pub(super) fn check_unknown(&self, axis: &str, size: usize) -> Result<()> {
         let mut sizes = self.sizes_with(axis)?;
         sizes.extend((1..=3).map(|parts| size.saturating_mul(parts)));
@@ -86,7 +87,7 @@ impl Model {
             if let Some(may_have) = self.quantized_may_have(entry, is_in_layer(&entry.name), axis, size) {
                 return may_have;
             }
-            // A padded or shifted table is a little off the size, and one of distances has 2n - 1 rows.
+            // A padded or offset table is slightly off the size, and a table of relative distances has 2n - 1 rows.
             let similar = |&dim: &usize| {
                 sizes.contains(&dim) || dim.abs_diff(size) <= size / 100 || (is_position && dim + 1 == 2 * size)
             };
@@ -95,8 +96,8 @@ impl Model {
             entry.shape.iter().any(similar) || (is_stack && is_in_layer(&entry.name)) || beside_weight()
         };
         let unknown = self.unknown.iter().map(|stored| &stored.entry).filter(|entry| !self.map.is_copied(&entry.name));
-        let doubtful = some(unknown.filter(may_hold).map(described));
-        if doubtful.is_empty() {
+        let suspects = some(unknown.filter(may_hold).map(described));
+        if suspects.is_empty() {
             return Ok(());
         }
         let (source, hint) = match self.naming {
