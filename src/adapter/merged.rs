@@ -39,7 +39,7 @@ pub(crate) fn bias(bias: &StoredTensor, added: &StoredTensor, scale: f64) -> Res
     ensure!(
         bias.entry.shape == [len],
         Checkpoint,
-        "its bias is {:?}, and the adapter's has {len} entries",
+        "the base model's bias has shape {:?}, but the adapter's has {len} entries",
         bias.entry.shape
     );
     let parts = [bias.clone(), added.clone()];
@@ -69,7 +69,8 @@ fn with_rows(table: StoredTensor, rows: &[usize], values: &StoredTensor) -> Resu
     ensure!(
         matches!(shape[..], [height, same] if same == width && rows.iter().all(|&row| row < height)),
         Checkpoint,
-        "it is {shape:?}, which has no room for the adapter's trained tokens: rows of {width}, up to number {}",
+        "this tensor has shape {shape:?}, which cannot hold the adapter's trained tokens: they are rows of width \
+         {width}, with ids up to {}",
         rows.iter().max().unwrap_or(&0)
     );
     let (values, rows) = (cast(values, &table.entry.name, table.entry.dtype)?, rows.to_vec());
@@ -111,14 +112,16 @@ impl MergedWeight {
         ensure!(
             base.entry.shape == expected && (!is_transposed || expected.len() == 2),
             Checkpoint,
-            "it is {:?}, but the adapter's product is {expected:?}; is this the model that the adapter was trained on?",
+            "this tensor has shape {:?}, but the adapter's LoRA has shape {expected:?}; is this the model that the \
+             adapter was trained on?",
             base.entry.shape
         );
         let (height, width) = (expected[0], expected[1..].iter().product::<usize>());
         ensure!(
             lora.rank * width <= MAX_FACTOR,
             Checkpoint,
-            "its rank, {}, times its {width} columns is more than the limit, {MAX_FACTOR}",
+            "this LoRA is too large to merge: its rank, {}, times the weight's {width} columns is more than the \
+             limit, {MAX_FACTOR}",
             lora.rank
         );
         let transposed = |matrix: &StoredTensor| {
@@ -205,7 +208,8 @@ impl MergedWeight {
         ensure!(
             results[0].read()? != [0],
             Checkpoint,
-            "merging gives {} values that are NaN, or too large for {}; the adapter or the base is broken",
+            "merging gives {} values that are NaN or too large for {}; check the adapter and the base model for \
+             damaged weights",
             quoted(&self.base.entry.name),
             self.dtype
         );

@@ -6,7 +6,7 @@ use sha2::{Digest, Sha256};
 
 use crate::axis::Axis;
 use crate::dtype::{DType, bits_of};
-use crate::error::{Result, err};
+use crate::error::{Result, ensure};
 use crate::random::{self, Key};
 use crate::resize::RunningMoments;
 use crate::store::blocks::{blocks, computed, float_type, read_array, rows_per_block};
@@ -46,9 +46,7 @@ pub(crate) fn resized(source: &StoredTensor, dimension: usize, size: usize, padd
         let strides: Vec<usize> = (1..=shape.len()).map(|next| shape[next..].iter().product()).collect();
         return Ok(StoredTensor { data: strided::view(&source.data, &entry, 0, &strides)?, entry });
     }
-    entry
-        .bytes()
-        .ok_or_else(|| err!(InvalidArgument, "a tensor would be {:?}, too large for any disk", entry.shape))?;
+    ensure!(entry.bytes().is_some(), InvalidArgument, "the new shape, {:?}, is too large for any disk", entry.shape);
     let [outer, inner] = [&shape[..dimension], &shape[dimension + 1..]].map(|sizes| sizes.iter().product::<usize>());
     let dtype = float_type(&source.entry)?;
     let padder = Padder { source: source.clone(), dtype, padding, old, inner, moments: OnceLock::new() };

@@ -85,7 +85,7 @@ impl Adapter {
         ensure!(
             config.exists() && (is_adapter(&weights) || !weights.is_folder),
             Checkpoint,
-            "{} is no adapter: that is a folder with `{ADAPTER_CONFIG}` and `{ADAPTER_WEIGHTS}`",
+            "{} is not an adapter: expected a folder that contains `{ADAPTER_CONFIG}` and `{ADAPTER_WEIGHTS}`",
             shown(path)
         );
         let settings = AdapterConfig::read(JsonFile::read(&config)?).map_err(|error| error.context(shown(&config)))?;
@@ -127,7 +127,7 @@ impl Adapter {
             match split_part(&name) {
                 Some((module, part)) => {
                     let earlier = parts.entry(module.into()).or_default().insert(part.into(), stored.clone());
-                    ensure!(earlier.is_none(), Checkpoint, "it has {} twice", quoted(&name));
+                    ensure!(earlier.is_none(), Checkpoint, "the adapter has two tensors for {}", quoted(&name));
                 }
                 None => {
                     let is_original = has("original_module") || has("base_layer");
@@ -137,7 +137,11 @@ impl Adapter {
                 }
             }
         }
-        ensure!(!parts.is_empty(), Checkpoint, "it has no tensors of a LoRA, such as `lora_A.weight`");
+        ensure!(
+            !parts.is_empty(),
+            Checkpoint,
+            "the adapter has no LoRA tensors; expected names that end in `lora_A.weight`, for example"
+        );
         for (name, parts) in parts {
             let module = self.module(&name, parts).map_err(|error| error.context(quoted(&name)))?;
             self.modules.insert(name, module);
@@ -152,8 +156,8 @@ impl Adapter {
             ensure!(
                 array_type(dtype).is_some_and(|dtype| dtype.is_float()) && !shape.contains(&0),
                 Checkpoint,
-                "its {} is {dtype}{shape:?}, where floats were expected; an empty one is what DeepSpeed ZeRO-3 saves \
-                 unless the weights are gathered",
+                "{} is {dtype}{shape:?}, but a non-empty tensor of floats was expected; DeepSpeed ZeRO-3 saves empty \
+                 tensors unless the weights are gathered first",
                 quoted(part)
             );
         }
@@ -163,7 +167,12 @@ impl Adapter {
             let rows = self.settings.trained_tokens(name);
             let Some(rows) = rows.filter(|rows| matches!(values.entry.shape[..], [count, _] if count == rows.len()))
             else {
-                bail!(Checkpoint, "`trainable_token_indices` does not list its {:?} trained rows", values.entry.shape);
+                bail!(
+                    Checkpoint,
+                    "the trained token rows have shape {:?}, but `trainable_token_indices` does not list one id for \
+                     each row",
+                    values.entry.shape
+                );
             };
             module.tokens = Some((rows, values));
         }
@@ -173,12 +182,12 @@ impl Adapter {
         let (bias, magnitude) =
             (take(&["lora_B.bias"]), take(&["lora_magnitude_vector", "lora_magnitude_vector.weight"]));
         if let Some(part) = parts.keys().next() {
-            bail!(Checkpoint, "it has {}, which belongs to a variant of LoRA that is not supported", quoted(part));
+            bail!(Checkpoint, "the tensor {} belongs to a variant of LoRA that is not supported", quoted(part));
         }
         let (a, b) = match (a, b) {
             (Some(a), Some(b)) => (a, b),
             (None, None) if module.tokens.is_some() => return Ok(module),
-            _ => bail!(Checkpoint, "it has not both matrices of a LoRA, `lora_A` and `lora_B`"),
+            _ => bail!(Checkpoint, "a LoRA needs both `lora_A` and `lora_B`, but at least one of them is missing"),
         };
         let (stated, shapes) = (self.settings.rank.of(name), [&a.entry.shape[..], &b.entry.shape]);
         let rank = match shapes {
@@ -188,18 +197,29 @@ impl Adapter {
                 rank
             }
             [a, b] => {
-                bail!(Checkpoint, "its matrices are {a:?} and {b:?}, but {ADAPTER_CONFIG} gives it the rank {stated}")
+                bail!(
+                    Checkpoint,
+                    "the LoRA matrices have shapes {a:?} and {b:?}, but {ADAPTER_CONFIG} gives this module the rank \
+                     {stated}"
+                )
             }
         };
         ensure!(
             magnitude.is_some() == self.settings.is_set("use_dora"),
             Checkpoint,
-            "`use_dora` in {ADAPTER_CONFIG} disagrees with whether it has a `lora_magnitude_vector`"
+            "`use_dora` in {ADAPTER_CONFIG} does not match the tensors: it must be true exactly if there is a \
+             `lora_magnitude_vector`"
         );
         for vector in bias.iter().chain(&magnitude) {
             let (outputs, StoredTensor { entry, .. }) = (b.entry.shape[0], vector);
             let fits = entry.shape.iter().product::<usize>() == outputs;
-            ensure!(fits, Checkpoint, "it has {outputs} outputs, but {} is {:?}", quoted(&entry.name), entry.shape);
+            ensure!(
+                fits,
+                Checkpoint,
+                "the LoRA has {outputs} output features, but {} has shape {:?}",
+                quoted(&entry.name),
+                entry.shape
+            );
         }
         let scale = self.settings.alpha.of(name) / self.settings.divisor(stated);
         module.lora = Some(Lora { a, b, bias, magnitude, is_embedding, rank, scale });

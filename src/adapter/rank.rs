@@ -26,7 +26,12 @@ pub(crate) fn grown(adapter: &Adapter, new_rank: impl Fn(usize) -> usize, seed: 
     let (mut tensors, mut ranks, mut alphas) = (Vec::new(), Vec::new(), Vec::new());
     for (name, lora) in adapter.loras() {
         let (old, new) = (lora.rank, new_rank(lora.rank));
-        ensure!(new >= old, InvalidArgument, "`rank` can only grow, and {} has the rank {old}", quoted(name));
+        ensure!(
+            new >= old,
+            InvalidArgument,
+            "`rank` can only grow, but {} already has rank {old}, which is more than the {new} requested",
+            quoted(name)
+        );
         ensure!(new <= MAX_RANK, InvalidArgument, "`rank` would be too large; the limit is {MAX_RANK}");
         ranks.push((name, new as f64));
         alphas.push((name, new_alpha(settings.alpha.of(name), old)));
@@ -39,7 +44,11 @@ pub(crate) fn grown(adapter: &Adapter, new_rank: impl Fn(usize) -> usize, seed: 
             tensors.extend([resized(&lora.a, 0, new, of_a)?, resized(&lora.b, 1, new, of_b)?]);
         }
     }
-    ensure!(!ranks.is_empty(), Axis, "no axis `rank`; the adapter trains only some tokens");
+    ensure!(
+        !ranks.is_empty(),
+        Axis,
+        "no axis `rank`: this adapter has no LoRA matrices, and only trains some token embeddings"
+    );
     let usual_rank = settings.rank.default as usize;
     let mut values = Vec::new();
     for (keys, default, wanted) in [

@@ -18,8 +18,8 @@ const KNOWN: &str = "peft_type peft_version task_type auto_mapping base_model_na
 /// Keys that select a variant of LoRA that cannot be merged into the published base model as `W + B A`.
 const VARIANTS: [(&str, &str); 6] = [
     ("alora_invocation_tokens", "an activated LoRA (aLoRA), which acts only on some tokens"),
-    ("layer_replication", "one that repeats the base's layers"),
-    ("target_parameters", "one on parameters that are no modules, such as fused experts"),
+    ("layer_replication", "a LoRA that repeats layers of the base model"),
+    ("target_parameters", "a LoRA on parameters instead of modules, such as fused experts"),
     ("use_qalora", "a QA-LoRA"),
     ("use_bdlora", "a block-diagonal LoRA"),
     ("arrow_config", "an Arrow mixture of LoRAs"),
@@ -38,14 +38,18 @@ impl PerModuleValue {
     fn read(config: &ModelConfig, default_key: &str, table_key: &str) -> Result<Self> {
         let number = |value: &Value, key: &str| {
             value.as_f64().ok_or_else(|| {
-                err!(Checkpoint, "{} must be a number, and is {}", quoted(key), Plain(&value.to_string()))
+                err!(Checkpoint, "{} must be a number, but is {}", quoted(key), Plain(&value.to_string()))
             })
         };
         // peft's default is 8 for both `r` and `lora_alpha`.
         let default = config.stated(default_key).map_or(Ok(8.0), |value| number(value, default_key))?;
         let mut read = Self { default, patterns: Vec::new() };
         for (pattern, value) in config.object(&ConfigScope::default().inner(table_key)).into_iter().flatten() {
-            ensure!(read.patterns.len() < MAX_PATTERNS, Checkpoint, "`{table_key}` has over {MAX_PATTERNS} entries");
+            ensure!(
+                read.patterns.len() < MAX_PATTERNS,
+                Checkpoint,
+                "`{table_key}` has more entries than the limit, {MAX_PATTERNS}"
+            );
             read.patterns.push((pattern.clone(), matcher(pattern)?, number(value, pattern)?));
         }
         Ok(read)
@@ -80,16 +84,16 @@ impl AdapterConfig {
         match config.get("peft_type").and_then(Value::as_str) {
             Some("LORA") => {}
             Some(method) => {
-                bail!(Checkpoint, "this is an adapter of the type {}, and only `LORA` is supported", quoted(method))
+                bail!(Checkpoint, "this adapter has `peft_type` {}, but only `LORA` is supported", quoted(method))
             }
-            None => bail!(Checkpoint, "it has no `peft_type`; that of a LoRA is `LORA`"),
+            None => bail!(Checkpoint, "`peft_type` is missing; expected `LORA`"),
         }
         if let Some(method) = config.get("init_lora_weights").and_then(Value::as_str) {
             ensure!(
                 PLAIN_INITIALIZATIONS.contains(&method.to_lowercase().as_str()),
                 Checkpoint,
-                "this adapter was started by {}, which is not supported since it may change the base's weights too; \
-                 have peft save it as a plain LoRA, with `path_initial_model_for_weight_conversion`",
+                "this adapter was initialized with {}, which is not supported because it may also change the base \
+                 model's weights; save it from peft as a plain LoRA, using `path_initial_model_for_weight_conversion`",
                 quoted(method)
             );
         }
@@ -103,7 +107,11 @@ impl AdapterConfig {
             let is_variant = key.starts_with("use_") || key.ends_with("_config");
             match variant.or(is_variant.then_some("a variant of LoRA")) {
                 Some(description) => {
-                    bail!(Checkpoint, "{} makes this {description}; that is not supported, so use peft", quoted(key))
+                    bail!(
+                        Checkpoint,
+                        "{} makes this adapter {description}, which is not supported; use peft for it instead",
+                        quoted(key)
+                    )
                 }
                 None => unknown.push(key.clone()),
             }

@@ -58,7 +58,7 @@ pub(crate) fn size(adapter: &Adapter) -> Result<Option<usize>> {
         ensure!(
             other_size == size,
             Checkpoint,
-            "the adapter's tensors disagree about the vocabulary: {} has {size} tokens, and {} has {other_size}",
+            "the adapter's tensors disagree about the vocabulary size: {} has {size} tokens, but {} has {other_size}",
             quoted(first),
             quoted(other)
         );

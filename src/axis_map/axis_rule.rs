@@ -170,8 +170,8 @@ impl TryFrom<toml::Value> for Filling {
             (_, Some("sinusoid_inclusive")) => Self::Sinusoid(Sinusoid::Inclusive),
             _ => {
                 return Err(format!(
-                    "{value} is no fill; there are mean, normal, zeros, copy, last, sinusoid, sinusoid_halves, \
-                     sinusoid_inclusive, and numbers"
+                    "{value} is not a fill; expected a number, or one of mean, normal, zeros, copy, last, sinusoid, \
+                     sinusoid_halves and sinusoid_inclusive"
                 ));
             }
         })

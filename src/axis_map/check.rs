@@ -20,16 +20,17 @@ pub(super) fn check(rules: &Rules) -> Result<()> {
             ensure!(
                 (is_independent || is_alias) && other != name,
                 Checkpoint,
-                "{} depends on {}, which depends on an axis itself",
+                "the axis {} depends on {}, which itself depends on another axis; refer directly to an axis that has \
+                 no `same_as` or `follows`",
                 quoted(name),
                 quoted(other)
             );
         }
         if let Some(tensor) = axis.scaled.keys().chain(&axis.unnormed).find(|tensor| rules.rule(tensor).is_none()) {
-            bail!(Checkpoint, "{} names {}, which is not in [tensors]", quoted(name), quoted(tensor));
+            bail!(Checkpoint, "the axis {} refers to {}, which is not in [tensors]", quoted(name), quoted(tensor));
         }
         if let Some(norm) = axis.head_norm.iter().find(|&norm| rules.norms.iter().all(|known| known.name != *norm)) {
-            bail!(Checkpoint, "{} names {}, which is not in [norms]", quoted(name), quoted(norm));
+            bail!(Checkpoint, "the axis {} refers to {}, which is not in [norms]", quoted(name), quoted(norm));
         }
         axis.multiple_of.iter().try_for_each(|other| check_declared(rules, other, name))?;
     }
@@ -43,7 +44,13 @@ pub(super) fn check(rules: &Rules) -> Result<()> {
 }
 
 fn check_declared(rules: &Rules, axis: &str, user: &str) -> Result<()> {
-    ensure!(rules.axis(axis).is_some(), Checkpoint, "{} uses {}, which is not in [axes]", quoted(user), quoted(axis));
+    ensure!(
+        rules.axis(axis).is_some(),
+        Checkpoint,
+        "{} uses the axis {}, which is not in [axes]; declare it there, or check its spelling",
+        quoted(user),
+        quoted(axis)
+    );
     Ok(())
 }
 
@@ -73,21 +80,34 @@ fn check_tensor(rules: &Rules, rule: &TensorRule) -> Result<()> {
     for factors in dims.iter().chain([&stacks]) {
         let leaves = Factor::leaves(factors);
         let wildcards = leaves.iter().filter(|leaf| ***leaf == Factor::Any).count();
-        ensure!(wildcards <= 1, Checkpoint, "{name} has a dimension with more than one `_`");
+        ensure!(
+            wildcards <= 1,
+            Checkpoint,
+            "{name} has a dimension with more than one `_`, so their sizes cannot be inferred"
+        );
         for leaf in leaves {
             leaf.axis().map_or(Ok(()), |axis| check_declared(rules, axis, &rule.name))?;
             if let Factor::InGroup { axis, groups } = leaf {
                 let (axis_name, divisor) = (quoted(axis), quoted(groups));
                 let is_grouped = rules.axis(axis).is_some_and(|axis| axis.groups.as_ref() == Some(groups));
-                ensure!(is_grouped, Checkpoint, "{name} divides {axis_name} by {divisor}, which is not its `groups`");
+                ensure!(
+                    is_grouped,
+                    Checkpoint,
+                    "{name} divides {axis_name} by {divisor}, but that is not the axis that {axis_name} declares as \
+                     its `groups`"
+                );
             }
         }
     }
     if let Some(axis) = repeated(&stacks.iter().chain(dims.iter().flatten()).collect::<Vec<_>>()) {
-        bail!(Checkpoint, "{name} has {} twice; declare a second axis with `same_as`", quoted(axis));
+        bail!(
+            Checkpoint,
+            "{name} has the axis {} twice; declare a second axis with `same_as`, and use that for one of them",
+            quoted(axis)
+        );
     }
     if let Some(axis) = rule.fills.keys().find(|axis| !rule.has(axis)) {
-        bail!(Checkpoint, "{name} has a fill for {}, but not that axis", quoted(axis));
+        bail!(Checkpoint, "{name} has a fill for {}, but does not have that axis", quoted(axis));
     }
     if let Some(axis) = rule.writes.as_ref().filter(|axis| !rule.has(axis)) {
         bail!(Checkpoint, "{name} writes {}, but does not have that axis", quoted(axis));
@@ -99,7 +119,7 @@ fn check_tensor(rules: &Rules, rule: &TensorRule) -> Result<()> {
         ensure!(
             is_valid_target,
             Checkpoint,
-            "{name} is tied to {}, which must be listed, untied, with the same axes",
+            "{name} is tied to {}, which must be listed in [tensors] with the same axes, and must not be tied itself",
             quoted(tied)
         );
     }

@@ -27,9 +27,17 @@ pub(crate) enum Factor {
 impl Factor {
     /// Parses a dimension such as `2 * mlp` into its factors.
     pub(super) fn parse(text: &str) -> Result<Vec<Self>> {
-        ensure!(!text.contains('?'), Checkpoint, "it still has a draft's `?`; name that dimension's axis");
+        ensure!(
+            !text.contains('?'),
+            Checkpoint,
+            "a dimension is still the draft's placeholder `?`; replace it with the name of an axis"
+        );
         Expression::parse(text).ok().as_ref().and_then(Self::product).ok_or_else(|| {
-            err!(Checkpoint, "{} is no dimension; write `embed`, `head * head_dim` or `2 + position`", quoted(text))
+            err!(
+                Checkpoint,
+                "{} is not a valid dimension; expected something like `embed`, `head * head_dim` or `2 + position`",
+                quoted(text)
+            )
         })
     }
 

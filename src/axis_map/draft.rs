@@ -50,9 +50,9 @@ impl Summary {
             .filter(|nearest| 2 * nearest.known >= nearest.tensors)
             .map_or(String::new(), |nearest| format!("# {nearest}.\n"));
         format!(
-            "# A draft, made from sizes and names alone. Check every name, and replace each \"?\". A number is \
-             never\n# resized. No fills are given, so growing an axis will change the outputs until you add \
-             them.\n{nearest}format = {FORMAT}\n\n[axes]\n{axes}\n[tensors]{tensors}"
+            "# A draft, guessed from sizes and names. Check every axis name, and replace each \"?\". A number is\n\
+             # never resized. There are no fills yet, so growing an axis changes the outputs until you add them.\n\
+             {nearest}format = {FORMAT}\n\n[axes]\n{axes}\n[tensors]{tensors}"
         )
     }
 }
@@ -99,8 +99,8 @@ impl MapDraft {
             let taken = |name: &str| self.axes.contains_key(name) || self.keys.iter().any(|key| key.axis == name);
             let name = place_of(&stack.path).axis_name(role.map_or("index", Role::name), taken);
             let hint = match list(candidates.iter().map(|&key| &self.keys[key].key)) {
-                keys if keys.is_empty() => "no key of the config is known to state it; if none does, write `fixed = \
-                                            \"why\"` in place of `config`"
+                keys if keys.is_empty() => "no known config key holds that number; if none does, replace `config` \
+                                            with `fixed = \"the reason\"`"
                     .into(),
                 keys => format!("the key may be {keys}"),
             };
@@ -119,7 +119,7 @@ impl MapDraft {
             let dimension =
                 match shapes.iter().all(|shape| shape.get(position) == Some(&size) && shape.len() == shapes[0].len()) {
                     true => self.dimension(size, name),
-                    false => Err("the shape differs by layer, which `cases` or `_` can say".into()),
+                    false => Err("the shape differs by layer; describe that with `cases` or `_`".into()),
                 };
             dims.push(match dimension {
                 Ok(axis) if self.axes.contains_key(&axis) && dims.contains(&axis) => {
@@ -177,11 +177,8 @@ impl MapDraft {
                         .chain(keys.into_iter().map(|key| self.declare(key)));
                     choices.push(factors.collect::<Vec<_>>().join(" * "));
                 }
-                Err(format!(
-                    "{size} is {}{}",
-                    choices.join(" or "),
-                    if choices.len() == 1 { ", or only equal to it" } else { "" }
-                ))
+                let caveat = if choices.len() == 1 { ", unless that is a coincidence" } else { "" };
+                Err(format!("{size} is {}{caveat}", choices.join(" or ")))
             }
         }
     }
@@ -195,7 +192,7 @@ impl MapDraft {
         };
         let key = self.keys.iter().position(is_near)?;
         let (rows, axis) = (size - self.keys[key].size, self.declare(key));
-        Some(format!("{size} is {rows} + {axis} or {axis} + {rows}, or only equal to it"))
+        Some(format!("{size} is {rows} + {axis} or {axis} + {rows}, unless that is a coincidence"))
     }
 
     /// The common fused dimensions that would have this `size`. Each is a multiplier, and the keys that it multiplies.

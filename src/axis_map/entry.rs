@@ -23,9 +23,10 @@ impl<'de> Deserialize<'de> for StringList {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         match toml::Value::deserialize(deserializer)? {
             toml::Value::String(only) => Ok(Self(vec![only])),
-            several => {
-                several.try_into().map(Self).map_err(|_| serde::de::Error::custom("expected a text or a list of texts"))
-            }
+            several => several
+                .try_into()
+                .map(Self)
+                .map_err(|_| serde::de::Error::custom("expected a string or a list of strings")),
         }
     }
 }

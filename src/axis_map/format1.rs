@@ -45,7 +45,9 @@ pub(super) fn translate(mut table: Table) -> Result<Table> {
     check_keys(&table, &TOP_KEYS)?;
     let mut settings = Table::new();
     for (name, axis) in table.get_mut("axes").and_then(Value::as_table_mut).into_iter().flatten() {
-        let Some(axis) = axis.as_table_mut() else { bail!(Checkpoint, "axis {} is not a table", quoted(name)) };
+        let Some(axis) = axis.as_table_mut() else {
+            bail!(Checkpoint, "the axis {} must be a table, such as `{{ config = \"vocab_size\" }}`", quoted(name))
+        };
         translate_axis(name, axis, &mut settings)
             .map_err(|error| error.context(format_args!("axis {}", quoted(name))))?;
     }

@@ -64,7 +64,7 @@ pub(super) fn unknown(name: &str) -> Error {
     let most = known.iter().map(shared).max().unwrap_or(0).max(2);
     let hint = match some(known.iter().filter(|other| shared(other) == most).cloned()) {
         similar if similar.is_empty() => format!("there are maps for {} model types", known.len()),
-        similar => format!("those with similar names are {similar}"),
+        similar => format!("the most similar names are {similar}"),
     };
     err!(Checkpoint, "no axis map is built in for {}; {hint}", quoted(name))
 }

@@ -23,8 +23,8 @@ impl fmt::Display for Nearest {
         let (name, Self { known, tensors, .. }) = (Plain(&self.model_type), self);
         write!(
             f,
-            "The nearest built-in map is `{name}`, which knows {known} of the {tensors} tensors; a map that begins \
-             with `format = 2` and `extends = \"{name}\"` need list only what differs"
+            "The nearest built-in map is `{name}`, which matches {known} of the {tensors} tensors; a map that begins \
+             with `format = 2` and `extends = \"{name}\"` only needs to list the differences"
         )
     }
 }

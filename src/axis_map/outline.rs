@@ -125,7 +125,7 @@ fn axis_outline(rules: &Rules, name: &str, rule: &AxisRule) -> Option<AxisOutlin
         let is_term = default.names().into_iter().any(|term| default.namespace.axis(term) == name);
         // Growing a width adds heads automatically, so the width does not need another axis.
         let follows = rules.fills_width(other).is_some_and(|(width, _)| width == name);
-        (is_term && !follows).then(|| format!("the config takes {} to be {default}", quoted(other)))
+        (is_term && !follows).then(|| format!("the config always computes {} as {default}", quoted(other)))
     });
     let (growth, reason) = match (&rule.fixed, tied, &rule.warning) {
         (Some(reason), ..) => (Growth::Refused, Some(reason.clone())),
@@ -135,7 +135,7 @@ fn axis_outline(rules: &Rules, name: &str, rule: &AxisRule) -> Option<AxisOutlin
             None => (Growth::KeepsOutputs, None),
         },
         (.., None) if rule.role == Some(Role::Embed) && !rule.keeps_outputs && !rules.norms.is_empty() => {
-            (Growth::ChangesOutputs, Some("it is not proved that they stay".into()))
+            (Growth::ChangesOutputs, Some("widening has not been proved to keep them for this model type".into()))
         }
         (.., None) if rule.keeps_outputs => (Growth::KeepsOutputs, None),
         (.., warning) => (Growth::ChangesOutputs, warning.clone()),

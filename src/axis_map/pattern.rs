@@ -38,7 +38,7 @@ impl Pattern {
             ensure!(
                 paired,
                 Checkpoint,
-                "in {}, a placeholder must be a whole segment, as in `h.{{layer}}.w`",
+                "in {}, a placeholder must be a whole segment between dots, as in `h.{{layer}}.w`",
                 quoted(text)
             );
             Ok(PatternSegment::Text(part.replace("{{", "{").replace("}}", "}")))
@@ -63,7 +63,7 @@ impl Pattern {
                 ensure!(
                     !axis.contains(['.', '{', '}']),
                     Axis,
-                    "a saved stack's axis can't have a dot or a brace: `{axis}`"
+                    "cannot save a stack along the axis `{axis}`: its name contains a dot or a brace; rename the axis"
                 );
                 Ok(PatternSegment::Layer(axis.into()))
             }

@@ -115,13 +115,19 @@ impl Resolver<'_> {
             }
         };
         for (name, value) in &map.axes {
-            ensure!(is_name(name), Checkpoint, "{} is no name for an axis; use letters, digits and `_`", quoted(name));
+            ensure!(
+                is_name(name),
+                Checkpoint,
+                "{} is not a valid axis name; use only letters, digits and `_`",
+                quoted(name)
+            );
             let mut rule: AxisRule = read(value.clone()).map_err(within("axis", name))?;
             let is_settled = !rule.config.iter().any(|key| key == "?");
             ensure!(
                 is_settled,
                 Checkpoint,
-                "axis {} still has a draft's `?`; name the key that states its size",
+                "the axis {} still has the draft's placeholder `?`; replace it with the config key that holds the \
+                 axis's size",
                 quoted(name)
             );
             rule.role = rule.role.or_else(|| Role::named(name));
@@ -251,7 +257,7 @@ impl Resolver<'_> {
         outer: &Namespace,
         prefixes: &[String],
     ) -> Result<()> {
-        ensure!(is_name(name), Checkpoint, "this is no name for a component; use letters, digits and `_`");
+        ensure!(is_name(name), Checkpoint, "this is not a valid component name; use only letters, digits and `_`");
         ensure!(self.depth < MAX_DEPTH, Checkpoint, "components are nested deeper than the limit, {MAX_DEPTH}");
         let mut mounting = Table::new();
         for table in &mut tables {
@@ -302,7 +308,7 @@ impl Resolver<'_> {
             let Some(qualifier) = self.unmapped.iter().find(|qualifier| axis.starts_with(*qualifier)) else { continue };
             if self.rules.axis(&axis).is_none() {
                 let namespace = Namespace { qualifier: qualifier.clone(), ..Namespace::default() };
-                let fixed = Some("its component is of a model type that has no axis map".into());
+                let fixed = Some("it belongs to a component whose model type has no axis map".into());
                 self.rules.axes.push((axis, AxisRule { fixed, namespace, ..AxisRule::default() }));
             }
         }

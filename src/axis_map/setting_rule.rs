@@ -109,11 +109,19 @@ impl SettingRule {
         ensure!(
             fields.indexes.is_some() || !has_options,
             Checkpoint,
-            "`inherited`, `required` and `from` go with `indexes`"
+            "`inherited`, `required` and `from` can only be used together with `indexes`"
         );
-        ensure!(fields.set.is_some() == fields.with.is_some(), Checkpoint, "`set` and `with` go together");
-        ensure!(fields.indexes != Some(StringList::default()), Checkpoint, "`indexes` names no axis");
-        ensure!(file.as_deref().is_none_or(stays_inside), Checkpoint, "its `file` is outside the model's folder");
+        ensure!(fields.set.is_some() == fields.with.is_some(), Checkpoint, "`set` and `with` must be used together");
+        ensure!(
+            fields.indexes != Some(StringList::default()),
+            Checkpoint,
+            "`indexes` is empty; name at least one axis"
+        );
+        ensure!(
+            file.as_deref().is_none_or(stays_inside),
+            Checkpoint,
+            "`file` is outside the model's folder; give a relative path inside it"
+        );
         let kinds = [
             fields.per.map(|axis| SettingKind::Per { axis, default: default.take() }),
             fields.indexes.map(|axes| {
@@ -137,8 +145,8 @@ impl SettingRule {
         let (Some(kind), None) = (kinds.next(), kinds.next()) else {
             bail!(
                 Checkpoint,
-                "it needs exactly one of `per`, `indexes`, `first`, `last`, `hidden_state`, `default`, `value`, \
-                 `equals` and `set`"
+                "a setting needs exactly one of `per`, `indexes`, `first`, `last`, `hidden_state`, `default`, \
+                 `value`, `equals` and `set`"
             );
         };
         Ok(Self { key: if file.is_some() { key.into() } else { namespace.scope.key(key) }, file, when, kind })
@@ -184,7 +192,7 @@ impl Invariant {
         match (refuse, warn) {
             (Some(reason), None) => Ok(Self { per, value, reason, refuses: true }),
             (None, Some(reason)) => Ok(Self { per, value, reason, refuses: false }),
-            _ => bail!(Checkpoint, "it needs a reason, under either `refuse` or `warn`"),
+            _ => bail!(Checkpoint, "an invariant needs a reason, under exactly one of `refuse` or `warn`"),
         }
     }
 }

@@ -75,7 +75,8 @@ impl Sections {
         })?;
         // Check the format first, since a newer one may have keys that we do not know.
         let format = table.remove("format").and_then(|format| format.as_integer()?.try_into().ok());
-        let format = format.ok_or_else(|| err!(Checkpoint, "an axis map begins with `format = 2` or `format = 1`"))?;
+        let format = format
+            .ok_or_else(|| err!(Checkpoint, "expected `format = 2` or `format = 1` at the top of the axis map"))?;
         check_format(format, FORMAT)?;
         let mut table = if format == 1 { format1::translate(table)? } else { table };
         table.entry("widens").or_insert(Value::Array(Vec::new()));
@@ -98,11 +99,19 @@ impl Sections {
             self.list.retain(|inherited| inherited.when.is_none());
         }
         let section = Section::read(table.into())?;
-        ensure!(section.when.is_none(), Checkpoint, "`when` belongs in one of the `[[variants]]`");
+        ensure!(
+            section.when.is_none(),
+            Checkpoint,
+            "`when` is not allowed at the top level; it belongs in one of the `[[variants]]`"
+        );
         self.list.push(Section { replaces_axes, ..section });
         for (number, variant) in (1..).zip(variants.unwrap_or_default()) {
             let variant = Section::read(variant).map_err(|error| error.context(format_args!("variant {number}")))?;
-            ensure!(variant.when.is_some(), Checkpoint, "variant {number} has no `when`");
+            ensure!(
+                variant.when.is_some(),
+                Checkpoint,
+                "variant {number} has no `when`; give it the condition under which it applies"
+            );
             self.list.push(variant);
         }
         Ok(())
@@ -171,7 +180,7 @@ fn expand(name: &str) -> Result<Vec<String>> {
         ensure!(
             names.len() * choices.len() <= MAX_CHOICES,
             Checkpoint,
-            "{} stands for more than {MAX_CHOICES} names",
+            "{} expands to more than {MAX_CHOICES} names; split it into several entries",
             quoted(name)
         );
         names = names.iter().flat_map(|start| choices.iter().map(move |choice| format!("{start}{choice}"))).collect();

@@ -116,7 +116,7 @@ impl TensorRule {
             }
             _ => read(value.clone()).map_err(|error| match name.contains('.') {
                 true => error,
-                false => err!(Checkpoint, "{error}; a name with dots needs quotes"),
+                false => err!(Checkpoint, "{error}; note that a tensor name with dots needs quotes"),
             })?,
         };
         let mut dims: Option<Vec<_>> =
@@ -130,10 +130,12 @@ impl TensorRule {
         ensure!(
             dims.as_ref().map_or(0, Vec::len) >= min_rank,
             Checkpoint,
-            "such a buffer has at least {min_rank} `axes`"
+            "this kind of buffer needs at least {min_rank} dimensions in `axes`"
         );
         let case = |mut case: toml::Table| {
-            let when = case.remove("when").ok_or_else(|| err!(Checkpoint, "each of its `cases` needs a `when`"))?;
+            let when = case
+                .remove("when")
+                .ok_or_else(|| err!(Checkpoint, "each entry of `cases` needs a `when` condition"))?;
             let mut when: Formula = read(when)?;
             when.namespace = namespace.clone();
             let mut whole = value.as_table().cloned().unwrap_or_default();
@@ -215,7 +217,7 @@ impl Norm {
     pub fn why_repeats(&self) -> Option<&'static str> {
         let joins_stream = matches!(self.place, NormPlace::After | NormPlace::Branch);
         (self.kind == NormKind::Layer && joins_stream)
-            .then_some("the output of a LayerNorm is part of its residual stream")
+            .then_some("the output of a LayerNorm is part of the residual stream")
     }
 }
 

@@ -26,15 +26,16 @@ pub(super) fn amend(model: &mut Model, request: &mut Resize, amendments: &mut Am
     if let Some((axis, _)) = request.changes.iter().find(|(axis, _)| ![RANK, VOCAB].contains(&axis.as_str())) {
         bail!(
             InvalidArgument,
-            "this is an adapter, of which only `{RANK}` and `{VOCAB}` can be resized; for {}, merge it into its base \
-             model and resize the result",
+            "this is an adapter, so only `{RANK}` and `{VOCAB}` can be resized; to resize {}, merge the adapter into \
+             its base model and resize the result",
             quoted(axis)
         );
     }
     ensure!(
         model.weights.is_folder,
         InvalidArgument,
-        "this is an adapter, and its {ADAPTER_CONFIG} must follow; give its folder"
+        "this is an adapter, and resizing it also updates {ADAPTER_CONFIG}; pass the adapter's folder instead of its \
+         weights file"
     );
     let adapter = Adapter::open(&model.weights.path)?;
     let ranks = request.take_changes(&[RANK]);
@@ -47,7 +48,8 @@ pub(super) fn amend(model: &mut Model, request: &mut Resize, amendments: &mut Am
     ensure!(
         request.fill.is_none() || !request.changes.is_empty(),
         InvalidArgument,
-        "`{RANK}` takes no fill: it grows with noise on one side and zeros on the other, so that the outputs stay"
+        "a fill cannot be chosen for `{RANK}`: one LoRA matrix always grows with noise and the other with zeros, \
+         which leaves the outputs unchanged; leave the fill out"
     );
     let old = adapter.loras().map(|(_, lora)| lora.rank).max().unwrap_or(1);
     let new = Change::size_after(&ranks, RANK, old)?;
@@ -65,8 +67,8 @@ fn vocabulary_map(adapter: &Adapter, request: &Resize, amendments: &mut Amendmen
     let Some(size) = vocabulary::size(adapter)? else {
         bail!(
             Axis,
-            "this adapter has no embedding and no output head, so it has no `{VOCAB}` and fits its base model at any \
-             size; resize that"
+            "this adapter has no embedding and no output head, so it has no `{VOCAB}` axis and works with any \
+             vocabulary size; resize its base model instead"
         );
     };
     let changes: Vec<Change> = request.changes.iter().map(|(_, change)| change.clone()).collect();
@@ -76,7 +78,8 @@ fn vocabulary_map(adapter: &Adapter, request: &Resize, amendments: &mut Amendmen
     if let Some(row) = trained.find(|&&row| row >= unmoved_len) {
         bail!(
             InvalidArgument,
-            "the adapter trains token {row} (`trainable_token_indices`), which would be cut or renumbered"
+            "the adapter trains token {row} (see `trainable_token_indices`), and this resize would cut or renumber \
+             that token; choose a size above {row}, or merge the adapter first"
         );
     }
     let is_normalized = |name: &str| vocabulary::is_named(name, &vocabulary::EMBEDDINGS);
@@ -88,7 +91,8 @@ fn vocabulary_map(adapter: &Adapter, request: &Resize, amendments: &mut Amendmen
         ));
     }
     amendments.report.notes.push(format!(
-        "peft loads this adapter only on a base model with the same `{VOCAB}`; resize that alike, or merge the two"
+        "peft can load the resized adapter only on a base model with the same `{VOCAB}` size; resize the base model \
+         too, or merge the adapter into it"
     ));
 
     let mut text = format!("format = 2\ncopied = [\"\"]\naxes.{VOCAB} = {{ keeps_outputs = true }}\n[tensors]\n");

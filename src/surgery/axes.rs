@@ -33,7 +33,7 @@ pub(super) fn plan(
     report: &mut ResizeReport,
 ) -> Result<Plans> {
     let has_edits = request.top_k.is_some() || !edits.rows.is_empty() || !edits.files.is_empty();
-    ensure!(has_edits || !request.changes.is_empty(), InvalidArgument, "name an axis to resize");
+    ensure!(has_edits || !request.changes.is_empty(), InvalidArgument, "nothing to do: name an axis to resize");
     let mut plans = PlanList::new();
     for (name, _) in &request.changes {
         if plans.iter().all(|(planned, _)| planned != name) {
@@ -63,7 +63,11 @@ pub(super) fn plan(
         let (rule, (old, new)) = (model.map.axis(&name), plan.sizes());
         let changed = plan.changes();
         if let Some(reason) = rule.and_then(|rule| rule.fixed.as_ref()).filter(|_| changed) {
-            bail!(InvalidArgument, "{} would have to follow, and cannot be resized: {reason}", quoted(&name));
+            bail!(
+                InvalidArgument,
+                "this resize would also have to change {}, which cannot be resized: {reason}",
+                quoted(&name)
+            );
         }
         let is_rewritten = changed || (!edits.rows.is_empty() && is_vocabulary(model, &name));
         if is_rewritten {
@@ -133,8 +137,8 @@ fn choose_by_layer(
                 ensure!(
                     pruning::is_prunable(model, name) && !plans[linked[0]].1.resampled,
                     InvalidArgument,
-                    "the entries of {} cannot be chosen by their weights, as those of MLPs, heads and experts can; \
-                     shrink it in a run of its own",
+                    "{} cannot be pruned by weight magnitude: only MLP units, attention heads and experts can; shrink \
+                     it in a separate run",
                     quoted(name)
                 );
                 for index in linked {
@@ -152,7 +156,8 @@ fn choose_by_layer(
     ensure!(
         is_ranked || request.ranking.is_none(),
         InvalidArgument,
-        "there is nothing to choose by the weights; give `mlp`, `head` or `expert` a smaller size"
+        "pruning by weight magnitude has nothing to choose, because no axis shrinks; give `mlp`, `head` or `expert` a \
+         smaller size"
     );
     Ok(())
 }
@@ -169,7 +174,10 @@ fn requested(model: &Model, name: &str, request: &Resize) -> Result<AxisPlan> {
     let changes = || request.changes.iter().filter(|(axis, _)| axis == name).map(|(_, change)| change);
     let is_a_size = changes().all(|change| matches!(change, Change::To(_) | Change::Grow(_) | Change::Shrink(_)));
     if let Some(leader) = rule.and_then(|rule| rule.same_as.as_ref()).or(grouped.filter(|_| !is_a_size)) {
-        bail!(InvalidArgument, "{axis} follows `{leader}`; resize that");
+        bail!(
+            InvalidArgument,
+            "{axis} follows `{leader}` and cannot be changed this way directly; resize `{leader}` instead"
+        );
     }
     let (old, reserved) = (model.required_size(name)?, model.reserved(name));
     let usable = old - reserved;
@@ -180,7 +188,11 @@ fn requested(model: &Model, name: &str, request: &Resize) -> Result<AxisPlan> {
         changes().filter(|change| !matches!(change, Change::MultipleOf(_) | Change::Insert(_))).collect();
     let insertions = changes().filter_map(|change| if let Change::Insert(runs) = change { Some(runs) } else { None });
     let inserted = layers_to_insert_after(model, name, insertions.collect(), usable)?;
-    ensure!(multiples.len() <= 1 && sizes.len() <= 1, InvalidArgument, "{axis} is given more than one size");
+    ensure!(
+        multiples.len() <= 1 && sizes.len() <= 1,
+        InvalidArgument,
+        "{axis} is given more than one size; give it only one"
+    );
 
     let mut kept = None;
     let mut size = match sizes.first() {
@@ -194,14 +206,23 @@ fn requested(model: &Model, name: &str, request: &Resize) -> Result<AxisPlan> {
             runs.iter().fold(0, |size: usize, run| size.saturating_add(run.len()))
         }
         Some(Change::KeepPerLayer(lists)) => {
-            ensure!(multiples.is_empty(), InvalidArgument, "{axis} cannot both differ by layer and grow to a multiple");
+            ensure!(
+                multiples.is_empty(),
+                InvalidArgument,
+                "{axis} cannot have a list of entries for each layer and also be padded to a multiple; do these in \
+                 two runs"
+            );
             count_per_layer(model, name, lists, usable)?
         }
         Some(Change::MultipleOf(_) | Change::Insert(_)) | None => usable,
     };
-    ensure!(size > 0, InvalidArgument, "{axis} has {usable} entries, and at least one must be left");
+    ensure!(
+        size > 0,
+        InvalidArgument,
+        "{axis} has {usable} entries, and this resize would leave none; at least one must remain"
+    );
     if let Some(Change::MultipleOf(unit)) = multiples.first() {
-        ensure!(*unit > 0, InvalidArgument, "{axis} cannot be a multiple of 0");
+        ensure!(*unit > 0, InvalidArgument, "{axis} cannot be padded to a multiple of 0; give a positive number");
         size =
             size.saturating_add(inserted.len()).checked_next_multiple_of(*unit).ok_or_else(too_large)? - inserted.len();
     }
@@ -216,15 +237,20 @@ fn requested(model: &Model, name: &str, request: &Resize) -> Result<AxisPlan> {
         ensure!(
             (resampled || plan.added == 0) && inserted.is_empty(),
             InvalidArgument,
-            "{axis} cannot both keep chosen entries and be interpolated"
+            "{axis} cannot be interpolated while entries are also selected or inserted; give it only a new size, or \
+             choose another fill"
         );
         let is_table = matches!(model.map.role(name), Some(Role::Vocab | Role::Label));
-        ensure!(!(resampled && is_table), InvalidArgument, "interpolating {axis} would give every id another meaning");
+        ensure!(
+            !(resampled && is_table),
+            InvalidArgument,
+            "{axis} cannot be interpolated, because that would give every id another meaning; choose another fill"
+        );
     }
     ensure!(
         usable > 0 || request.fill == Some(FillRule::Zeros),
         Axis,
-        "{axis} is empty, so it can only be filled with zeros"
+        "{axis} is empty, so there are no values to derive new entries from; it can only be filled with zeros"
     );
     with_insertions(AxisPlan { reserved, resampled, ..plan }, name, &inserted)
 }
@@ -242,15 +268,19 @@ fn layers_to_insert_after(
         ensure!(
             counts_layers,
             InvalidArgument,
-            "only layers can be inserted, and {axis} does not count layers; grow it instead"
+            "only layers can be inserted, and {axis} is not an axis of layers; give it a larger size instead"
         );
-        ensure!(!runs.is_empty(), InvalidArgument, "name an entry of {axis} to insert after");
+        ensure!(
+            !runs.is_empty(),
+            InvalidArgument,
+            "the list of insertions into {axis} is empty; name an entry to insert after"
+        );
         check_bounds(name, runs, usable)?;
         layers.extend(runs.iter().cloned().flatten().take(MAX_TENSORS + 1));
         ensure!(
             layers.len() <= MAX_TENSORS,
             InvalidArgument,
-            "there would be more tensors than the limit, {MAX_TENSORS}"
+            "inserting this many layers would give more tensors than the limit, {MAX_TENSORS}"
         );
     }
     layers.sort_unstable();
@@ -266,7 +296,11 @@ fn with_insertions(plan: AxisPlan, name: &str, after: &[usize]) -> Result<AxisPl
     let sources = AxisPlan { added: 0, ..plan.clone() }.origins(name)?;
     let last_places: BTreeMap<usize, usize> = sources.iter().enumerate().map(|(place, &old)| (old, place)).collect();
     if let Some(dropped) = after.iter().find(|old| !last_places.contains_key(old)) {
-        bail!(InvalidArgument, "nothing can be inserted after entry {dropped} of {}, which is dropped", quoted(name));
+        bail!(
+            InvalidArgument,
+            "cannot insert after entry {dropped} of {}, which is dropped; insert after one that is kept",
+            quoted(name)
+        );
     }
     let (mut kept, mut inserted) = (Vec::new(), Vec::new());
     for (place, &old) in sources.iter().enumerate() {
@@ -292,7 +326,8 @@ fn count_per_layer(
     ensure!(
         pruning::is_prunable(model, name),
         InvalidArgument,
-        "the entries of {axis} cannot differ by layer, as those of MLPs, heads and experts can; give one list"
+        "the kept entries of {axis} cannot differ by layer: only MLP units, attention heads and experts can; give one \
+         list for all layers"
     );
     let mut first = None;
     for (layer, runs) in lists {
@@ -303,7 +338,7 @@ fn count_per_layer(
             count == first_count,
             InvalidArgument,
             "layer {first_layer} keeps {first_count} entries of {axis} and layer {layer} keeps {count}, but the \
-             config has one size for all layers"
+             config has one size for all layers; keep the same number in each"
         );
     }
     Ok(first.map_or(0, |(_, count)| count))
@@ -313,8 +348,12 @@ fn count_per_layer(
 fn check_bounds(name: &str, runs: &[Range<usize>], usable: usize) -> Result<()> {
     let axis = quoted(name);
     if let Some(run) = runs.iter().find(|run| run.end > usable || run.is_empty()) {
-        ensure!(!run.is_empty(), InvalidArgument, "the range {run:?} of {axis} is empty");
-        bail!(InvalidArgument, "{axis} has {usable} entries, counted from 0, so there is no {}", run.end - 1);
+        ensure!(
+            !run.is_empty(),
+            InvalidArgument,
+            "the range {run:?} of {axis} is empty; its end must come after its start"
+        );
+        bail!(InvalidArgument, "{axis} has {usable} entries, numbered from 0, so there is no entry {}", run.end - 1);
     }
     Ok(())
 }

@@ -34,7 +34,8 @@ pub(super) fn impact(model: &Model, name: &str, plan: &AxisPlan, request: &Resiz
         return Some(Impact::new(if role == Some(Role::Position) { Small } else { Ruinous }, Typical, warning));
     }
     if is_table && plan.unmoved_len() < plan.kept_len() {
-        let warning = format!("the kept entries of {axis} are renumbered, which changes the model's outputs");
+        let warning =
+            format!("the kept entries of {axis} are renumbered, which changes the model's outputs for the old ids");
         return Some(Impact::unknown(warning));
     }
     if !is_table && !plan.keeps_all_in_order() {
@@ -51,16 +52,20 @@ pub(super) fn impact(model: &Model, name: &str, plan: &AxisPlan, request: &Resiz
         (Some(fill), Some(Role::Vocab)) if fill != FillRule::Mean => Impact::new(
             if fill == FillRule::Copy { Small } else { Ruinous },
             Typical,
-            "this fill changes the model's outputs: new tokens can take most of the probability, which with the mean \
-             they do not",
+            "this fill changes the model's outputs: the new tokens can take most of the probability; the fill `mean` \
+             avoids that",
         ),
         (Some(fill), Some(Role::Label)) if fill != FillRule::Mean => Impact::unknown(
-            "this fill changes the model's outputs: a new label can be the likeliest, which with the mean it cannot",
+            "this fill changes the model's outputs: a new label can become the top prediction; the fill `mean` avoids \
+             that",
         ),
         (Some(FillRule::Zeros), Some(Role::Mlp)) => Impact::new(
             Negligible,
             Certain,
-            format!("zeros on both sides of {axis} never get a gradient, so the new part cannot be trained"),
+            format!(
+                "with zeros in both the input and the output weights, the new units of {axis} never get a gradient \
+                 and cannot be trained; the default fill avoids that"
+            ),
         ),
         // The new entries lower the variance of the residual stream, so every norm's output grows with the width.
         (Some(FillRule::Zeros | FillRule::Mean), Some(Role::Embed)) => {
@@ -77,8 +82,8 @@ pub(super) fn impact(model: &Model, name: &str, plan: &AxisPlan, request: &Resiz
         ),
         _ if keeps_outputs => return None,
         _ if matches!(model.naming, Naming::Saved(_)) => Impact::unknown(format!(
-            "growing {axis} with the mean changes the model's outputs; an axis map can say which tensors to fill with \
-             zeros"
+            "growing {axis} with the mean changes the model's outputs; to avoid that, use an axis map that fills the \
+             output projections with zeros"
         )),
         _ => unknown_unless(role == Some(Role::Embed), format!("growing {axis} changes the model's outputs")),
     })
@@ -98,7 +103,7 @@ fn of_dropping(model: &Model, name: &str, plan: &AxisPlan, request: &Resize) -> 
             estimate::of_entries(model, name, plan, &headline, reads_weights)
         }
         _ if is_prunable(model, name) && is_independent && (plan.added == 0 || request.fill.is_none()) => {
-            Impact::new(Negligible, Certain, format!("{headline} only by rounding, since all are kept"))
+            Impact::new(Negligible, Certain, format!("{headline} only by rounding, since every entry is kept"))
         }
         Some(Role::Embed) if plan.kept_len() < plan.old => Impact::new(Ruinous, Typical, headline),
         _ => Impact::unknown(headline),

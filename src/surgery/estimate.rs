@@ -90,8 +90,10 @@ pub(super) fn of_layers(model: &Model, axis: &str, plan: &AxisPlan, headline: &s
     let live: Vec<usize> = (0..plan.old).filter(|&layer| activity[layer] >= IDLE).collect();
     let kept: Vec<usize> = plan.old_entries().filter(|&layer| activity[layer] >= IDLE).collect();
     if kept == live {
-        let warning =
-            format!("{headline} very little: the layers concerned are idle, with output weights at or near zero");
+        let warning = format!(
+            "{headline} very little: the affected layers are idle, meaning that their output weights are at or near \
+             zero"
+        );
         return Impact::new(Severity::Negligible, certainty, warning);
     }
     let mut is_kept = vec![false; plan.old];
@@ -99,28 +101,29 @@ pub(super) fn of_layers(model: &Model, axis: &str, plan: &AxisPlan, headline: &s
     let dropped: Vec<usize> = live.iter().copied().filter(|&layer| !is_kept[layer]).collect();
     let share = dropped.iter().map(|&layer| activity[layer]).sum::<f64>() / plan.old as f64;
     let loss = format!(
-        "the dropped layers that are not idle ({}) are {} of the stack{}",
+        "the dropped layers ({}) make up {} of the stack{}, not counting idle layers",
         some(dropped.iter().map(usize::to_string)),
         percent(share),
-        if certainty == Certainty::Estimated { " by their output weights" } else { "" }
+        if certainty == Certainty::Estimated { ", measured by their output weights" } else { "" }
     );
     let dropped_at_end = live.iter().rev().take_while(|&&layer| !is_kept[layer]).count();
     let (severity, reason) = match () {
         () if kept.first() != live.first() => {
-            (Severity::Ruinous, "the first layer, which all others build on, is no longer first".into())
+            (Severity::Ruinous, "the first layer, which all the others build on, is dropped or moved".into())
         }
         () if dropped_at_end > 1 => {
-            (Severity::Ruinous, format!("{loss}, and include the last ones, which the output is read from"))
+            (Severity::Ruinous, format!("{loss}, and they include the last layers, which feed the output head"))
         }
         () if share > LAYER_LIMITS[1] => (Severity::Ruinous, loss),
         () if kept.last() != live.last() => {
-            (Severity::Large, "the last layer, which the output is read from, is no longer last".into())
+            (Severity::Large, "the last layer, which feeds the output head, is dropped or moved".into())
         }
-        () if !kept.is_sorted_by(|a, b| a < b) => {
-            (Severity::Large, "layers that are not idle are repeated or reordered".into())
-        }
+        () if !kept.is_sorted_by(|a, b| a < b) => (Severity::Large, "active layers are repeated or reordered".into()),
         () if share > LAYER_LIMITS[0] => (Severity::Large, loss),
-        () => (Severity::Small, format!("{loss}; weights do not show which inner layers matter most, so measure it")),
+        () => (
+            Severity::Small,
+            format!("{loss}; the weights do not show which middle layers matter most, so evaluate the result"),
+        ),
     };
     Impact::new(severity, certainty, format!("{headline}: {reason}"))
 }
@@ -159,7 +162,10 @@ pub(super) fn of_entries(model: &Model, axis: &str, plan: &AxisPlan, headline: &
     };
     match reads_weights.then(measure).flatten() {
         Some(share) => {
-            let warning = format!("{headline}: the dropped ones have {} of a layer's magnitude", percent(share));
+            let warning = format!(
+                "{headline}: the dropped entries hold {} of an average layer's weight magnitude",
+                percent(share)
+            );
             Impact::new(graded(share), Certainty::Estimated, warning)
         }
         None => {
@@ -192,7 +198,7 @@ fn pooling_loss(tensor: &Tensor, axis: &str, plan: &AxisPlan) -> Option<(f64, f6
 /// The impact of mean-pooling KV heads.
 pub(super) fn of_pooling(model: &Model, axis: &str, plan: &AxisPlan, reads_weights: bool) -> Impact {
     let headline =
-        format!("pooling each {} entries of {} by their mean changes the model's outputs", plan.pooled, quoted(axis));
+        format!("mean-pooling every {} entries of {} into one changes the model's outputs", plan.pooled, quoted(axis));
     let blocks = tensors_by_block(model, axis);
     let matrices = blocks.values().flatten().filter(|tensor| reads_weights && tensor.dims().len() > 1);
     let losses = matrices.filter_map(|tensor| pooling_loss(tensor, axis, plan));
@@ -201,7 +207,7 @@ pub(super) fn of_pooling(model: &Model, axis: &str, plan: &AxisPlan, reads_weigh
         share if share.is_finite() => Impact::new(
             graded(share),
             Certainty::Estimated,
-            format!("{headline}: the means lose {} of the squared weights", percent(share)),
+            format!("{headline}: averaging loses {} of the sum of squared weights", percent(share)),
         ),
         _ => Impact::new(Severity::Ruinous, Certainty::Typical, headline),
     }

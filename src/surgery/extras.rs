@@ -37,12 +37,16 @@ pub(super) fn leave_out_stale(
         // transformers loads an adapter together with its model, so a stale adapter would break the model too.
         if evidence == Evidence::SharedSize && name != ADAPTER_WEIGHTS {
             report.warnings.push(format!(
-                "{name} is copied as it is; check that the size that {tensor} shares with {} is another axis's",
+                "{name} is copied unchanged, but its tensor {tensor} has a dimension of the same size as {}; check \
+                 that this dimension is a different axis",
                 quoted(axis)
             ));
             continue;
         }
-        report.warnings.push(format!("{name} is left out, since {tensor} may have the axis {}", quoted(axis)));
+        report.warnings.push(format!(
+            "{name} is left out, because its tensor {tensor} may have the resized axis {}",
+            quoted(axis)
+        ));
         side_files.leave_out(&name, report);
         if name == ADAPTER_WEIGHTS {
             side_files.leave_out(ADAPTER_CONFIG, report);
@@ -58,14 +62,14 @@ fn warn_of_optimizer(side_files: &SideFiles, report: &mut ResizeReport) {
     let Some(optimizer) = report.left_out.iter().find(is_current_optimizer) else { return };
     let schedule = match side_files.names(|name| name.starts_with("scheduler") && is_training_state(name)).first() {
         Some(name) => format!(
-            "; {name} is copied, but transformers' Trainer reads it only beside an optimizer's state, so load it \
-             yourself to go on at the same learning rate"
+            "; {name} is copied, but transformers' Trainer reads it only together with the optimizer state, so load \
+             it yourself to continue at the same learning rate"
         ),
         None => String::new(),
     };
-    report
-        .warnings
-        .push(format!("{optimizer} is left out, so the optimizer starts anew if training resumes{schedule}"));
+    report.warnings.push(format!(
+        "{optimizer} is left out, so the optimizer state starts from scratch if you resume training{schedule}"
+    ));
 }
 
 /// How likely it is that a tensor outside the model has a resized axis.

@@ -53,8 +53,8 @@ pub(super) fn add_heads(model: &Model, plans: &mut PlanList) -> Result<()> {
         ensure!(
             new.is_multiple_of(size),
             InvalidArgument,
-            "the config cannot express this: the heads must fill {}, and each is {size} wide, so it must be a \
-             multiple of that, such as {}",
+            "the config cannot express this resize: {} is divided among the attention heads, and each is {size} wide, \
+             so it must be a multiple of {size}, such as {}",
             quoted(&width),
             new.next_multiple_of(size.max(1))
         );
@@ -70,7 +70,8 @@ pub(super) fn add_groups(model: &Model, plans: &mut PlanList) -> Result<()> {
         ensure!(
             find(plans, shared).is_none(),
             InvalidArgument,
-            "`{shared}` follows `{name}`; resize one of them at a time"
+            "`{shared}` and `{name}` cannot be resized in the same run, because changing `{name}` also changes \
+             `{shared}`; resize one of them at a time"
         );
         let Some(groups) = Groups::of(model, name)? else { continue };
         let (heads, of_groups) = split_each(&groups, &plans[index].1, shared)?;
@@ -92,14 +93,15 @@ fn split_each(groups: &Groups, plan: &AxisPlan, shared: &str) -> Result<(AxisPla
         ensure!(
             kept.new_len() == *count,
             InvalidArgument,
-            "the heads of {first_layer} need {count} of `{shared}` and those of {layer} need {}, but the config has \
-             one number for all layers",
+            "the heads kept in {first_layer} need {count} of `{shared}`, and those kept in {layer} need {}, but the \
+             config has one number for all layers; keep the same number of groups in each",
             kept.new_len()
         );
         of_heads.insert(block.clone(), heads);
         of_groups.insert(block.clone(), kept);
     }
-    let heads = AxisPlan::by_block(of_heads).ok_or_else(|| err!(InvalidArgument, "no layer has heads"))?;
+    let heads = AxisPlan::by_block(of_heads)
+        .ok_or_else(|| err!(InvalidArgument, "cannot select heads by layer: no layer has heads"))?;
     Ok((heads, AxisPlan::by_block(of_groups).filter(AxisPlan::changes)))
 }
 

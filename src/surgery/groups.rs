@@ -27,7 +27,8 @@ impl<'a> Groups<'a> {
         ensure!(
             count > 0 && heads.is_multiple_of(count),
             Checkpoint,
-            "cannot resize `{name}`: its {heads} entries cannot be shared evenly among the {count} of `{shared}`"
+            "cannot resize `{name}`: its {heads} heads cannot be shared evenly among the {count} key-value heads of \
+             `{shared}`"
         );
         let is_fixed = model.map.axis(shared).is_some_and(|rule| rule.fixed.is_some());
         let is_interleaved = model.tensors.iter().any(|tensor| tensor.factors().any(|factor| factor.is_in_group(name)));
@@ -59,10 +60,14 @@ impl<'a> Groups<'a> {
         }
         bail!(
             InvalidArgument,
-            "the {} entries of `{name}` share `{shared}` in {count} groups of {each}, and the config can only express \
-             equal groups: add or keep whole groups, add equally to each, or keep {}",
+            "the {} heads of `{name}` share `{shared}` in {count} groups of {each}, and the config can only express \
+             groups of equal size; add or keep whole groups, add the same number to each group, or keep {}",
             plan.old,
-            if self.is_interleaved { "the same places in each" } else { "equally many of each, group by group" }
+            if self.is_interleaved {
+                "the same positions in each group"
+            } else {
+                "the same number from each group, listed group by group"
+            }
         )
     }
 
@@ -96,7 +101,8 @@ impl<'a> Groups<'a> {
         ensure!(
             !self.is_interleaved || new == count,
             InvalidArgument,
-            "`{shared}` follows `{name}`, since they are stored together, group by group; resize that"
+            "`{shared}` follows `{name}` in this model, because queries, keys and values are stored together, group \
+             by group; resize `{name}` instead"
         );
         let heads = count * each;
         let fits =
@@ -104,8 +110,8 @@ impl<'a> Groups<'a> {
         ensure!(
             fits(&new),
             InvalidArgument,
-            "`{shared}` cannot go from {count} to {new}: its entries are pooled or repeated equally, for {heads} of \
-             `{name}`, so it can be {}",
+            "cannot resize `{shared}` from {count} to {new}: key-value heads must be pooled or repeated evenly, and \
+             shared evenly among the {heads} heads of `{name}`; the possible sizes are {}",
             crate::error::list((1..=heads.min(1 << 16)).filter(fits))
         );
         Ok(match new < count {

@@ -74,12 +74,16 @@ pub(super) fn check_output(model: &Model, side_files: &SideFiles, output: &Path,
         // The output must contain neither a link that the source uses nor that link's target.
         for location in [resolved(&input)?, input.canonicalize().unwrap_or(input)] {
             let holds = location.ancestors().any(|above| identity(above) == output_identity);
-            ensure!(!holds, InvalidArgument, "the output {name} is the source or holds it; choose another place");
+            ensure!(
+                !holds,
+                InvalidArgument,
+                "the output {name} is the source, or contains some of its files; choose another output path"
+            );
         }
     }
     let inside =
         path.ancestors().skip(1).any(|above| identity(above).is_some_and(|above| Some(above) == identity(source)));
-    ensure!(!inside, InvalidArgument, "the output {name} is inside the source; choose another place");
+    ensure!(!inside, InvalidArgument, "the output {name} is inside the source folder; choose another output path");
     if let Some(file) = path.ancestors().skip(1).find(|above| above.exists()).filter(|above| !above.is_dir()) {
         bail!(InvalidArgument, "cannot write {name}: {} is not a folder", shown(file));
     }
@@ -87,7 +91,8 @@ pub(super) fn check_output(model: &Model, side_files: &SideFiles, output: &Path,
     ensure!(
         model.weights.is_folder || !names_folder,
         InvalidArgument,
-        "the output {name} is a folder, but the source is one file; name a file, or give the model's folder"
+        "the output {name} is a folder, but the source is one file; give a file as the output, or the model's folder \
+         as the source"
     );
 
     let is_empty_folder = path.read_dir().is_ok_and(|mut entries| entries.next().is_none());
@@ -97,15 +102,18 @@ pub(super) fn check_output(model: &Model, side_files: &SideFiles, output: &Path,
     if !force {
         return Err(err!(InvalidArgument, "{name} exists already").with_remedy(Remedy::Force));
     }
-    let earlier = check_is_checkpoint(&path, side_files)
-        .map_err(|error| error.context(format_args!("only a checkpoint is ever replaced, and {name} is none")))?;
+    let earlier = check_is_checkpoint(&path, side_files).map_err(|error| {
+        error.context(format_args!(
+            "cannot replace {name}: only a checkpoint with no other files in it is ever replaced"
+        ))
+    })?;
     Ok(Destination { path, earlier })
 }
 
 /// Lists the files at `path`, and fails unless they are one checkpoint and nothing else.
 fn check_is_checkpoint(path: &Path, side_files: &SideFiles) -> Result<Inventory> {
     let weights = Weights::open(path)?;
-    ensure!(weights.path == path, InvalidArgument, "it is the index of other files");
+    ensure!(weights.path == path, InvalidArgument, "it is an index that refers to other files");
     // axtree never writes pickles, so these must be someone's original files.
     ensure!(!weights.has_pickles(), InvalidArgument, "its weights are not safetensors");
     // List the files before checking their names. A file that appears in between is then either rejected or not
@@ -122,7 +130,7 @@ fn check_is_checkpoint(path: &Path, side_files: &SideFiles) -> Result<Inventory>
     };
     let belongs = |name: &&String| weights.has_file(name) || side_files.has(name) || (is_model && is_usual(name));
     match files.iter().find(|name| !belongs(name)).or(skipped.iter().find(|name| !is_litter(name))) {
-        Some(other) => bail!(InvalidArgument, "it also holds {}", quoted(other)),
+        Some(other) => bail!(InvalidArgument, "it also contains {}", quoted(other)),
         None => Ok(earlier),
     }
 }

@@ -25,7 +25,11 @@ pub(super) fn by_number(model: &Model, request: &Resize) -> Result<Resize> {
             Change::Keep(runs) if request.kept_labels.is_none() && kept_by_number.is_none() => {
                 kept_by_number = Some(runs);
             }
-            _ => bail!(InvalidArgument, "the labels are given by name, so {} cannot be given a size too", quoted(axis)),
+            _ => bail!(
+                InvalidArgument,
+                "labels are kept or added by name, so {} cannot be given a size too; use either names or a size",
+                quoted(axis)
+            ),
         }
     }
     let kept = match &request.kept_labels {
@@ -52,7 +56,8 @@ fn label_names(model: &Model, axis: &str) -> Result<Vec<String>> {
     let Some(table) = keys.find(|key| ConfigScope::of(key).1 == LABEL_NAMES).filter(|_| model.config.is_some()) else {
         bail!(
             InvalidArgument,
-            "labels have names only in the `{LABEL_NAMES}` of a model's {CONFIG}; resize {} by number",
+            "cannot select labels by name: their names come from `{LABEL_NAMES}` in a model's {CONFIG}, which this \
+             checkpoint does not use; resize {} by number instead",
             quoted(axis)
         );
     };
@@ -71,7 +76,7 @@ fn numbers(wanted: &[String], names: &[String]) -> Result<Vec<Range<usize>>> {
     names.iter().enumerate().for_each(|(id, name)| ids.entry(name).or_default().push(id));
     let mut seen = HashSet::new();
     let number = |name: &String| {
-        ensure!(seen.insert(name.clone()), InvalidArgument, "the label {} is kept twice", quoted(name));
+        ensure!(seen.insert(name.clone()), InvalidArgument, "the label {} is kept twice; list it once", quoted(name));
         match ids.get(name.as_str()).map(Vec::as_slice) {
             Some(&[id]) => Ok(id..id + 1),
             Some(several) => bail!(
@@ -97,8 +102,13 @@ fn check_new(added: &[String], kept: HashSet<&String>) -> Result<()> {
     let mut seen = HashSet::new();
     for name in added {
         ensure!(!name.trim().is_empty(), InvalidArgument, "a new label has an empty name");
-        ensure!(!kept.contains(name), InvalidArgument, "the model has the label {} already", quoted(name));
-        ensure!(seen.insert(name), InvalidArgument, "the label {} is added twice", quoted(name));
+        ensure!(
+            !kept.contains(name),
+            InvalidArgument,
+            "cannot add the label {}: the model has it already",
+            quoted(name)
+        );
+        ensure!(seen.insert(name), InvalidArgument, "the label {} is added twice; list it once", quoted(name));
     }
     Ok(())
 }

@@ -62,7 +62,8 @@ pub(super) fn scores(model: &Model, tensors: &[&Tensor], axis: &str, size: usize
         ensure!(
             totals.iter().all(|total| total.is_finite()),
             Checkpoint,
-            "{} has values that are not finite, so the entries of {} cannot be ranked",
+            "{} contains values that are not finite (NaN or infinity), so the entries of {} cannot be ranked by \
+             magnitude",
             quoted(tensor.name()),
             quoted(axis)
         );

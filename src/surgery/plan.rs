@@ -203,7 +203,8 @@ impl AxisPlan {
         ensure!(
             most <= MAX_TENSORS,
             InvalidArgument,
-            "{most} entries of {} would be more tensors than the limit, {MAX_TENSORS}, or a list as long in the config",
+            "{most} entries of {} would need more tensors than the limit, {MAX_TENSORS}, or a list of that length in \
+             the config",
             quoted(axis)
         );
         let mut origins: Vec<usize> = self.sources().collect();

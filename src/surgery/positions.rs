@@ -22,10 +22,10 @@ fn of_scaling(rope: Rope, factor: f64) -> Impact {
     let (severity, advice) = match rope {
         Rope::Linear if factor > 4.0 => (Severity::Ruinous, "fine-tune the result, or use `yarn`"),
         Rope::Linear => (Severity::Large, "fine-tune the result, or use `yarn`"),
-        _ if factor > 8.0 => (Severity::Large, "so large a factor needs fine-tuning"),
-        _ => (Severity::Small, "fine-tuning on long inputs wins that back"),
+        _ if factor > 8.0 => (Severity::Large, "a factor this large needs fine-tuning"),
+        _ => (Severity::Small, "fine-tuning on long inputs recovers the loss"),
     };
-    let warning = format!("rope scaling changes the model's outputs, for short inputs too; {advice}");
+    let warning = format!("rope scaling changes the model's outputs, even for short inputs; {advice}");
     Impact::new(severity, Certainty::Typical, warning)
 }
 
@@ -37,8 +37,8 @@ fn note_untrained(model: &Model, plan: &AxisPlan, report: &mut ResizeReport) {
         tensor.rule.has(axis) && tensor.rule.buffer.is_none() && !matches!(fill, Some(Filling::Sinusoid(_)))
     });
     let better = match (has_learned_table, scalable_scope(model).is_ok()) {
-        (true, _) => "; the fill `interpolate` does far better there, at some cost to short inputs",
-        (_, true) => "; rope scaling (`yarn`, or `theta`) does far better there, at some cost to short inputs",
+        (true, _) => "; the fill `interpolate` works far better on long inputs, at some cost to short ones",
+        (_, true) => "; rope scaling (`yarn` or `theta`) works far better on long inputs, at some cost to short ones",
         _ => "",
     };
     report.notes.push(format!(

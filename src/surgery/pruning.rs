@@ -59,7 +59,8 @@ pub(super) fn as_listed(
         if let Some(shared) = shared_by_layers(model, axis, blocks).or(outside) {
             bail!(
                 InvalidArgument,
-                "the entries of {name} cannot differ by layer, since {shared} is for all layers; give one list"
+                "the kept entries of {name} cannot differ by layer, because all layers share {shared}; give one list \
+                 for all layers"
             );
         }
         let mut by_block = BTreeMap::new();
@@ -68,22 +69,22 @@ pub(super) fn as_listed(
             let runs = lists.get(&layer).ok_or_else(|| {
                 err!(
                     InvalidArgument,
-                    "layer {layer} has {name}, and no list of entries to keep; each such layer needs one"
+                    "layer {layer} has {name}, but no list of entries to keep; give a list for every layer that has \
+                     this axis"
                 )
             })?;
             used.push(layer);
             by_block.insert(block.clone(), AxisPlan::keeping(old, runs.iter().cloned()));
         }
-        plans.push(
-            AxisPlan::by_block(by_block)
-                .ok_or_else(|| err!(InvalidArgument, "no layer has {}, so it cannot differ by layer", quoted(axis)))?,
-        );
+        plans.push(AxisPlan::by_block(by_block).ok_or_else(|| {
+            err!(InvalidArgument, "no layer has {}, so its entries cannot differ by layer; give one list", quoted(axis))
+        })?);
     }
     let unused = some(lists.keys().filter(|layer| !used.contains(layer)).map(usize::to_string));
     ensure!(
         unused.is_empty(),
         InvalidArgument,
-        "there are lists for these layers, which do not exist or have no {name}: {unused}"
+        "lists were given for layers that do not exist or do not have {name}: {unused}"
     );
     Ok(plans)
 }
@@ -166,7 +167,7 @@ pub(super) fn by_magnitude(
             let sum = scores.iter().sum::<f64>().max(f64::MIN_POSITIVE);
             totals.iter_mut().zip(scores).for_each(|(total, score)| *total += score / sum);
         }
-        let note = format!("all layers keep the same entries of {}, since {shared} is for all of them", quoted(axis));
+        let note = format!("all layers keep the same entries of {}, because they share {shared}", quoted(axis));
         return Ok((plan(&totals), Some(note)));
     }
     let by_block =

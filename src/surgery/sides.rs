@@ -57,9 +57,10 @@ impl SideFiles {
         }
         if !side_files.is_folder {
             if model.config.is_some() {
-                report
-                    .warnings
-                    .push(format!("the {CONFIG} beside the file is not written; give the folder to have it follow"));
+                report.warnings.push(format!(
+                    "the source is a single file, so the {CONFIG} next to it is not updated; pass the model's folder \
+                     to update the config too"
+                ));
             }
             return Ok(side_files);
         }
@@ -108,7 +109,11 @@ impl SideFiles {
 
     /// Replaces or adds text files, each given as a name and its contents.
     pub fn replace(&mut self, files: Vec<(String, String)>) -> Result<()> {
-        ensure!(self.is_folder || files.is_empty(), InvalidArgument, "this needs a model's folder, not one file");
+        ensure!(
+            self.is_folder || files.is_empty(),
+            InvalidArgument,
+            "this operation also edits files next to the weights; pass the model's folder instead of a single file"
+        );
         self.files.extend(files.into_iter().map(|(name, text)| (name, SideFile::Text(text))));
         Ok(())
     }

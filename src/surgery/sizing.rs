@@ -15,16 +15,24 @@ impl Change {
     pub(super) fn size_after(changes: &[Self], axis: &str, old: usize) -> Result<usize> {
         let (multiples, sizes): (Vec<_>, Vec<_>) =
             changes.iter().partition(|change| matches!(change, Self::MultipleOf(_)));
-        ensure!(multiples.len() <= 1 && sizes.len() <= 1, InvalidArgument, "`{axis}` is given more than one size");
+        ensure!(
+            multiples.len() <= 1 && sizes.len() <= 1,
+            InvalidArgument,
+            "`{axis}` is given more than one size; give it only one"
+        );
         let mut size = old;
         for change in sizes.into_iter().chain(multiples) {
             size = match *change {
                 Self::To(size) => size,
                 Self::Grow(more) => size.saturating_add(more),
                 Self::Shrink(fewer) => size.saturating_sub(fewer),
-                Self::MultipleOf(0) => bail!(InvalidArgument, "`{axis}` cannot be a multiple of 0"),
+                Self::MultipleOf(0) => {
+                    bail!(InvalidArgument, "`{axis}` cannot be padded to a multiple of 0; give a positive number")
+                }
                 Self::MultipleOf(unit) => size.checked_next_multiple_of(unit).unwrap_or(usize::MAX),
-                _ => bail!(InvalidArgument, "`{axis}` has no entries to choose from; give it a size"),
+                _ => {
+                    bail!(InvalidArgument, "entries of `{axis}` cannot be selected or inserted; give it a size instead")
+                }
             };
         }
         Ok(size)

@@ -49,7 +49,8 @@ pub(super) fn follow(plans: &Plans, side_files: &mut SideFiles, report: &mut Res
         ensure!(
             plans.main(Role::Embed).is_none(),
             Checkpoint,
-            "the module of {} takes `embed` as it is, and cannot follow",
+            "cannot resize `embed`: the sentence-transformers module of {} expects the old width, and cannot be \
+             resized with it",
             quoted(dense)
         );
     }
@@ -100,16 +101,16 @@ fn follow_length(old: usize, new: usize, side_files: &mut SideFiles, report: &mu
     }
     if !unraised.is_empty() {
         report.notes.push(format!(
-            "limits below the old length, {old}, stay as they were, so texts are cut and padded as before; to use the \
-             new positions, raise these to at most {new}: {}",
+            "some limits were below the old length, {old}, and were left unchanged, so texts are truncated and padded \
+             as before; to use the new positions, raise these to at most {new}: {}",
             list(unraised)
         ));
     }
     let cut_at = sentence_limit.unwrap_or(old).min(old);
     if (side_files.has("modules.json") || !sentence_files.is_empty()) && new_limit(cut_at) != cut_at {
         report.warnings.push(format!(
-            "sentence-transformers cut texts at {cut_at} tokens and will now cut them at {}, so the embeddings of \
-             texts of more than {} tokens change; its `max_seq_length` sets where it cuts",
+            "sentence-transformers truncated texts at {cut_at} tokens and will now truncate them at {}, so the \
+             embeddings of texts of more than {} tokens change; set `max_seq_length` to choose the limit",
             new_limit(cut_at),
             cut_at.min(new)
         ));

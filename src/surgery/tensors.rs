@@ -85,7 +85,7 @@ pub(super) fn outputs(
                 ensure!(
                     outputs.len() < MAX_TENSORS,
                     InvalidArgument,
-                    "there would be more tensors than the limit, {MAX_TENSORS}"
+                    "the output would have more tensors than the limit, {MAX_TENSORS}"
                 );
                 outputs.push(OutputTensor { entry, shard, position: data.start(), work });
                 Ok(())
@@ -103,7 +103,7 @@ pub(super) fn outputs(
         ensure!(
             names.insert(&entry.name),
             Checkpoint,
-            "a new layer would have {}, which is there already",
+            "a new layer needs the tensor name {}, but the checkpoint has a tensor of that name already",
             quoted(&entry.name)
         );
         match (model.weights.get(&entry.name), work) {
@@ -125,7 +125,7 @@ fn successors<'a>(model: &Model, plans: &'a Plans) -> Result<HashMap<&'a str, Su
             ensure!(
                 plan.parts == 1,
                 InvalidArgument,
-                "{} counts layers, so it cannot change within groups",
+                "{} numbers separate modules in the tensor names, so it cannot be resized within groups",
                 quoted(name)
             );
             let by_layer = |origins: &[usize]| {
@@ -147,7 +147,7 @@ fn successors<'a>(model: &Model, plans: &'a Plans) -> Result<HashMap<&'a str, Su
             ensure!(
                 !has_leaves,
                 Axis,
-                "the stack of {} is empty, so the shapes of its layers are not known",
+                "cannot resize {}: the saved stack is empty, so the shapes of its layers are not known",
                 quoted(name)
             );
         }
@@ -175,13 +175,13 @@ impl Planner<'_> {
         let choices: Vec<Vec<usize>> = choices.collect();
         let counts: Vec<usize> = choices.iter().map(|choice| choice.len()).collect();
         let count = counts.iter().try_fold(1usize, |count, &choices| count.checked_mul(choices));
-        ensure!(count.is_some(), InvalidArgument, "there would be more tensors than the limit, {MAX_TENSORS}");
+        ensure!(count.is_some(), InvalidArgument, "the output would have more tensors than the limit, {MAX_TENSORS}");
         let shape = self.new_shape(tensor);
         for picks in all_layers(&counts) {
             let layers: Vec<usize> = picks.iter().zip(&choices).map(|(&pick, choice)| choice[pick]).collect();
             let entry =
                 TensorHeader { name: tensor.name_in(&layers), dtype: tensor.stored.entry.dtype, shape: shape.clone() };
-            ensure!(entry.bytes().is_some(), InvalidArgument, "it would be {shape:?}, too large for any disk");
+            ensure!(entry.bytes().is_some(), InvalidArgument, "the new shape, {shape:?}, is too large for any disk");
             let work = self.work(tensor, &plans, &layers, &entry)?;
             push(entry, work)?;
         }
@@ -232,9 +232,13 @@ impl Planner<'_> {
         if changes.is_empty() && fills.iter().all(Option::is_none) {
             return Ok(Work::Copy(tensor.stored.data.clone()));
         }
-        let dtype = array_type(entry.dtype).ok_or_else(|| err!(DType, "{} values cannot be resized", entry.dtype))?;
+        let dtype = array_type(entry.dtype)
+            .ok_or_else(|| err!(DType, "tensors of dtype {} can be copied, but not resized", entry.dtype))?;
         match tensor.rule.buffer {
-            Some(FixedTensor::Constant) => bail!(Checkpoint, "the axis map does not say how to rebuild this buffer"),
+            Some(FixedTensor::Constant) => bail!(
+                Checkpoint,
+                "cannot resize this buffer: the axis map marks it as `constant`, and does not say how to recompute it"
+            ),
             Some(buffer) => return Ok(Work::Rebuild(dtype, buffer)),
             None => {}
         }
@@ -264,7 +268,11 @@ impl Planner<'_> {
         let widenings =
             plans.iter().filter(|(axis, _)| self.model.map.axis(axis).is_some_and(|rule| rule.same_as.is_none()));
         for gain in widenings.filter_map(|(_, plan)| plan.widening.as_ref()?.gain(self.model, tensor, is_last)) {
-            ensure!(dtype.is_float(), DType, "{dtype} values cannot be rescaled; fill with zeros or copies");
+            ensure!(
+                dtype.is_float(),
+                DType,
+                "cannot rescale {dtype} values, since they are not floats; fill with zeros or copies instead"
+            );
             steps.push(DimensionResize::scaling(dtype, tensor.stored.entry.shape.iter().product(), gain));
         }
         for FactorChange { axis, plan, terms, margins, outer, inner } in changes {
@@ -280,7 +288,7 @@ impl Planner<'_> {
                 ensure!(
                     fits && of.iter().any(|run| !run.is_empty()),
                     InvalidArgument,
-                    "rows {rows:?} cannot be the mean of {of:?}"
+                    "cannot fill rows {rows:?} with the mean of rows {of:?}: a range is empty or out of bounds"
                 );
                 blocks.push(NewRows { rows: rows.clone(), content: moments(of.as_slice().into(), None, dtype)? });
             }
@@ -341,7 +349,11 @@ impl Planner<'_> {
         let mut filled = places.iter().zip(fills).filter(|(_, fill)| fill.is_some());
         let content = match filled.next() {
             Some((LayerSource { plan: Some(plan), position, .. }, Some(Filling::Interpolate))) => {
-                ensure!(filled.next().is_none(), InvalidArgument, "interpolate one axis of nested stacks at a time");
+                ensure!(
+                    filled.next().is_none(),
+                    InvalidArgument,
+                    "cannot interpolate two nested stacks at once; resize one axis at a time"
+                );
                 resampled(0..old, *position, plan.new_len(), dtype)?
             }
             _ => moments(
@@ -399,7 +411,12 @@ fn blocks(plan: &AxisPlan, fill: Filling, dtype: DType, stream: &str) -> Result<
         Filling::Copy | Filling::Interpolate => RowContent::Repeat(kept_usable().collect()),
         Filling::Last => RowContent::Repeat(plan.kept.last().map(|run| run.end - 1..run.end).into_iter().collect()),
         Filling::Sinusoid(layout) => {
-            ensure!(dtype.is_float(), DType, "{dtype} values cannot hold sines; fill with zeros or copies");
+            ensure!(
+                dtype.is_float(),
+                DType,
+                "cannot store a sinusoidal embedding as {dtype}, since that is not a float; fill with zeros or copies \
+                 instead"
+            );
             RowContent::Sinusoid(layout)
         }
         Filling::Mean => moments(kept_usable().collect(), None, dtype)?,
@@ -414,9 +431,17 @@ fn blocks(plan: &AxisPlan, fill: Filling, dtype: DType, stream: &str) -> Result<
 /// They are pairs of noise blocks with opposite signs, which cancel exactly in any dtype. A block without a partner is
 /// zero. No two copies get the same weights, so training can move them apart.
 fn cancelling(plan: &AxisPlan, dtype: DType, stream: &str) -> Result<Vec<NewRows>> {
-    ensure!(dtype.is_float(), DType, "{dtype} values cannot be rescaled; fill with zeros or copies");
+    ensure!(
+        dtype.is_float(),
+        DType,
+        "cannot rescale {dtype} values, since they are not floats; fill with zeros or copies instead"
+    );
     let further = plan.added / plan.old;
-    ensure!(further <= MAX_COPIES, InvalidArgument, "the width cannot be repeated more than {MAX_COPIES} times");
+    ensure!(
+        further <= MAX_COPIES,
+        InvalidArgument,
+        "the width is too large: the residual stream cannot be repeated more than {MAX_COPIES} times"
+    );
     let block = |copy: usize| {
         let content = match copy < further / 2 * 2 {
             true => RowContent::Paired { stream: format!("{stream}/{}", copy / 2), is_negated: copy % 2 == 1 },
@@ -428,11 +453,19 @@ fn cancelling(plan: &AxisPlan, dtype: DType, stream: &str) -> Result<Vec<NewRows
 }
 
 fn moments(of: SharedRanges, noise: Option<String>, dtype: DType) -> Result<RowContent> {
-    ensure!(dtype.is_float(), DType, "{dtype} values have no mean to fill with; fill with zeros or copies");
+    ensure!(
+        dtype.is_float(),
+        DType,
+        "cannot fill {dtype} values with their mean, since they are not floats; fill with zeros or copies instead"
+    );
     Ok(RowContent::Moments { of, noise })
 }
 
 fn resampled(of: Range<usize>, first: usize, count: usize, dtype: DType) -> Result<RowContent> {
-    ensure!(dtype.is_float(), DType, "{dtype} values cannot be interpolated; fill with zeros or copies");
+    ensure!(
+        dtype.is_float(),
+        DType,
+        "cannot interpolate {dtype} values, since they are not floats; fill with zeros or copies instead"
+    );
     Ok(RowContent::Resampled { of, first, count })
 }

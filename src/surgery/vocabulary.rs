@@ -49,11 +49,12 @@ pub(super) fn check_cut(
     if uses.is_empty() {
         return Ok(());
     }
-    let uses = format!("tokens from id {unmoved_len} on are cut or renumbered, but {}", some(uses));
+    let uses =
+        format!("tokens from id {unmoved_len} on are cut or renumbered, but some are still in use: {}", some(uses));
     if !allowed {
         return Err(err!(InvalidArgument, "{uses}").with_remedy(Remedy::CutTokens));
     }
-    report.warnings.push(format!("{uses}; mend these before the model is used"));
+    report.warnings.push(format!("{uses}; update these before you use the model"));
     Ok(())
 }
 
@@ -84,15 +85,17 @@ fn warn_of_positional_ids(model: &Model, side_files: &SideFiles, report: &mut Re
     for (key, value) in generation.values().into_iter().chain(model.settings.values()) {
         let meaning = match (ConfigScope::of(&key).1, whole(value)) {
             ("no_timestamps_token_id", Some(id)) => format!(
-                "every id above {id} is read as a timestamp, so generating or decoding with timestamps takes the new \
-                 ids for times and not for text"
+                "every id above {id} is read as a timestamp, so generating or decoding with timestamps will treat the \
+                 new tokens as times instead of text"
             ),
             ("vocab_offset", Some(id)) => {
-                format!("the ids from {id} on are read as an image's or a sound's, and so will the new ids be")
+                format!("every id from {id} on is read as an image or audio token, and that includes the new ids")
             }
             _ => continue,
         };
-        return report.warnings.push(format!("ids have a meaning by position: by {}, {meaning}", quoted(&key)));
+        return report
+            .warnings
+            .push(format!("this model interprets token ids by their range: because of {}, {meaning}", quoted(&key)));
     }
 }
 
@@ -106,7 +109,7 @@ impl super::request::Resize {
             crate::error::ensure!(
                 model.size(axis)?.is_some(),
                 InvalidArgument,
-                "{} cannot change in the same pass as the tokenizer; resize it in a run of its own",
+                "{} cannot be resized together with a change to the tokenizer; resize it in a separate run",
                 quoted(axis)
             );
         }

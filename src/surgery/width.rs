@@ -134,9 +134,11 @@ impl Widening {
 
         let has_layer_norm = on_stream().any(|norm| norm.kind == NormKind::Layer);
         let repeats = rule.repeats.as_deref().or_else(|| match has_layer_norm {
-            true if on_stream().any(|norm| norm.kind == NormKind::Rms) => Some("it has both LayerNorm and RMSNorm"),
+            true if on_stream().any(|norm| norm.kind == NormKind::Rms) => {
+                Some("the model has both LayerNorm and RMSNorm")
+            }
             true if uses.iter().any(|(_, usage)| matches!(usage, AxisUse::Multiplier)) => {
-                Some("its branches are scaled entry by entry")
+                Some("the model's branches are scaled elementwise")
             }
             _ => on_stream().find_map(Norm::why_repeats),
         });
@@ -170,8 +172,8 @@ impl Widening {
         widening.obstacle = match repeats.filter(|_| widening.method != WideningMethod::Repeat) {
             Some(reason) => Some(widening.not_a_multiple(reason)),
             None if (head_needs_correction && !knows_head_norm) || output_is_scaled => Some(Impact::unknown(format!(
-                "growing {} changes the model's outputs by a factor, since the axis map does not say which norm the \
-                 output head reads",
+                "growing {} scales the model's outputs by a constant factor, because the axis map does not say which \
+                 norm feeds the output head; add `head_norm` to the map",
                 quoted(axis)
             ))),
             None => None,
@@ -183,8 +185,8 @@ impl Widening {
     fn not_a_multiple(&self, reason: &str) -> Impact {
         let next = self.new.next_multiple_of(self.old);
         let warning = format!(
-            "growing {} to {} changes the model's outputs: {reason}, so only a whole multiple of {} keeps them, such \
-             as {next} or {}",
+            "growing {} to {} changes the model's outputs: {reason}, so only a whole multiple of {} keeps them \
+             unchanged, such as {next} or {}",
             quoted(&self.axis),
             self.new,
             self.old,
@@ -341,8 +343,8 @@ impl Widening {
         self.obstacle.clone().or_else(|| {
             (!is_proved).then(|| {
                 Impact::unknown(format!(
-                    "growing {} goes by the norms in the axis map ({}), and that has not been proved for this model \
-                     type; check whether it changes the model's outputs",
+                    "growing {} relies on the norms declared in the axis map ({}), and that method has not been \
+                     proved for this model type; check whether it changes the model's outputs",
                     quoted(&self.axis),
                     model.map.name
                 ))
@@ -358,8 +360,8 @@ impl Widening {
         };
         self.tensors(model).any(is_in_one).then(|| {
             Impact::unknown(format!(
-                "growing {} changes the outputs of the layers for multi-token prediction; train them again, or run \
-                 the model without them",
+                "growing {} changes the outputs of the multi-token prediction layers; retrain them, or run the model \
+                 without them",
                 quoted(&self.axis)
             ))
         })
@@ -382,12 +384,12 @@ impl Widening {
                 let has_offset =
                     model.tensors.iter().any(|tensor| norm_of(model, tensor).is_some_and(|norm| norm.offset != 0.0));
                 let exact = match self.method == WideningMethod::PadWithZeros && !has_offset && dtype.size() < 4 {
-                    true => format!("; at four times the width, {}, nothing is rounded", 4 * self.old),
+                    true => format!("; at four times the width, {}, nothing would be rounded", 4 * self.old),
                     false => String::new(),
                 };
                 format!(
-                    "widening {axis} computes values in {} tensors, and storing them as {dtype} rounds each by up to \
-                     1 part in {}, as every step of computing in {dtype} does{exact}",
+                    "widening {axis} computes new values in {} tensors, and storing them as {dtype} rounds each by up \
+                     to 1 part in {}, like any arithmetic in {dtype}{exact}",
                     dtypes.len(),
                     1u64 << significant_bits(dtype)
                 )
@@ -396,8 +398,8 @@ impl Widening {
         if let Some(head) = self.head.as_ref().filter(|head| head.excess != 0) {
             let factor = (self.old as f64 / self.new as f64).powf(f64::from(head.excess) / 2.0);
             notes.push(format!(
-                "the output head is tied to the embedding, so to keep the logits, the last hidden state is scaled by \
-                 {factor:.4}"
+                "the output head is tied to the embedding, so the last hidden state is scaled by {factor:.4} to keep \
+                 the logits unchanged"
             ));
         }
         notes

@@ -32,7 +32,7 @@ fn resize_mends_the_tokenizer_on_request() {
         )
     };
     assert!(resize(&[], 1).contains("--mend-tokenizer"));
-    assert!(resize(&["--mend-tokenizer", "--axis", "image=32"], 1).contains("in a run of its own"));
+    assert!(resize(&["--mend-tokenizer", "--axis", "image=32"], 1).contains("in a separate run"));
     assert!(resize(&["--mend-tokenizer"], 0).contains("kept 6 of 76 tokens"));
     assert_eq!(ids(scratch.path(), "cat dog"), [2, 5, 4, 3]);
 }

@@ -54,7 +54,8 @@ impl TryFrom<toml::Value> for Formula {
     fn try_from(value: toml::Value) -> Result<Self, String> {
         let (text, expression) = match value {
             toml::Value::String(text) => {
-                let parsed = Expression::parse(&text).map_err(|cause| format!("`{text}` is not a formula: {cause}"))?;
+                let parsed =
+                    Expression::parse(&text).map_err(|cause| format!("`{text}` is not a valid formula: {cause}"))?;
                 (text, parsed)
             }
             other => {

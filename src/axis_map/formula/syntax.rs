@@ -78,7 +78,7 @@ fn until(quote: char, text: &str) -> Result<(String, &str), String> {
             _ => inside.push(c),
         }
     }
-    Err(format!("a {quote} is not closed"))
+    Err(format!("the closing {quote} is missing"))
 }
 
 fn tokens(text: &str) -> Result<Vec<FormulaToken>, String> {
@@ -97,12 +97,16 @@ fn tokens(text: &str) -> Result<Vec<FormulaToken>, String> {
                 (FormulaToken::Literal(number.map_err(|_| format!("`{digits}` is not a number"))?), &rest[end..])
             }
             _ if end > 0 => (word(&rest[..end]), &rest[end..]),
-            _ => return Err(format!("`{first}` has no meaning here")),
+            _ => return Err(format!("unexpected character `{first}`")),
         };
         tokens.push(token);
         rest = after.trim_start();
     }
-    if tokens.len() > MAX_TOKENS { Err(format!("it has more than {MAX_TOKENS} parts")) } else { Ok(tokens) }
+    if tokens.len() > MAX_TOKENS {
+        Err(format!("it is too long: it has more than {MAX_TOKENS} tokens"))
+    } else {
+        Ok(tokens)
+    }
 }
 
 type Parsed = Result<Expression, String>;
@@ -193,9 +197,9 @@ impl Parser {
             Some(FormulaToken::Name(name)) if self.take("(") => self.call(&name)?,
             Some(FormulaToken::Name(name)) => Expression::Name(name),
             Some(FormulaToken::Symbol(symbol)) => {
-                return Err(format!("`{symbol}` stands where a number or a name is expected"));
+                return Err(format!("expected a number or a name, but found `{symbol}`"));
             }
-            None => return Err("it ends where a number or a name is expected".into()),
+            None => return Err("expected a number or a name, but the formula ends".into()),
         };
         while self.take("[") {
             operand = binary(Operator::Item, operand, self.conditional()?);
@@ -209,7 +213,7 @@ impl Parser {
             ("len", [list]) => Ok(Expression::Len(list.clone().into())),
             ("min", [a, b]) => Ok(binary(Operator::Min, a.clone(), b.clone())),
             ("max", [a, b]) => Ok(binary(Operator::Max, a.clone(), b.clone())),
-            _ => Err("the functions are len(x), min(a, b) and max(a, b)".into()),
+            _ => Err("cannot call `{function}` like this; the functions are len(x), min(a, b) and max(a, b)".into()),
         }
     }
 

@@ -63,7 +63,8 @@ impl Model {
                 Some(_) => {
                     error.context(format_args!("{} disagrees with the tensors", shown(&self.folder().join(CONFIG))))
                 }
-                None => error.context(format_args!("the axis map disagrees with {}", shown(&self.weights.path))),
+                None => error
+                    .context(format_args!("the axis map disagrees with the tensors in {}", shown(&self.weights.path))),
             })
         })?;
         Ok(())
@@ -83,7 +84,12 @@ impl Model {
             match (self.settings.size(key), items.map(is_per_layer)) {
                 (Some(size), None | Some(true)) => _ = self.sizes.insert(name.clone(), size),
                 (None, Some(true)) => _ = self.uneven.insert(name.clone()),
-                _ => bail!(Checkpoint, "{} in {} is not a size", quoted(key), shown(&self.folder().join(CONFIG))),
+                _ => bail!(
+                    Checkpoint,
+                    "{} in {} is not a size; expected a non-negative integer, or a list with one for each layer",
+                    quoted(key),
+                    shown(&self.folder().join(CONFIG))
+                ),
             }
         }
         Ok(())
@@ -180,25 +186,41 @@ impl Model {
     fn measure(&self, MatchedTensor { stored, rule, layers }: &MatchedTensor) -> Result<Tensor> {
         let (TensorHeader { name, shape, .. }, mut stacks) = (&stored.entry, Vec::new());
         for (axis, &layer) in rule.pattern.stack_axes().zip(layers) {
-            let size =
-                self.sizes.get(axis).ok_or_else(|| err!(Checkpoint, "nothing gives the size of {}", quoted(axis)))?;
+            let size = self.sizes.get(axis).ok_or_else(|| {
+                err!(
+                    Checkpoint,
+                    "the size of {} is not known: neither the config nor the tensors give it",
+                    quoted(axis)
+                )
+            })?;
             let stack = Axis::new(axis, *size);
             let is_inside = layer < stack.size || layer - stack.size < self.trailing(axis);
-            ensure!(is_inside, Checkpoint, "there is {}, beyond {}", quoted(name), self.source_of(stack));
+            ensure!(
+                is_inside,
+                Checkpoint,
+                "the checkpoint has the tensor {}, whose number is out of range for {}",
+                quoted(name),
+                self.source_of(stack)
+            );
             stacks.push(stack);
         }
         let values = match rule.dims.as_ref().filter(|_| !self.is_quantized(rule, &stored.entry)) {
             None => Encoding::Quantized,
             Some(dims) => {
                 let count = dims.len();
-                ensure!(count == shape.len(), Checkpoint, "{} is {shape:?}, not of {count} dimensions", quoted(name));
+                ensure!(
+                    count == shape.len(),
+                    Checkpoint,
+                    "{} has shape {shape:?}, but the axis map expects {count} dimensions",
+                    quoted(name)
+                );
                 let dimension = |(factors, &size): (&Vec<Factor>, &usize)| {
                     // If several factors have unknown sizes, treat the dimension as a single unnamed one.
                     let extents = self.dimension(factors, size).unwrap_or_else(|| vec![SizedFactor::Unnamed(size)]);
                     ensure!(
                         SizedFactor::product(&extents) == size,
                         Checkpoint,
-                        "{} is {shape:?}, with {size} in place of {}",
+                        "{} has shape {shape:?}, with {size} where {} was expected",
                         quoted(name),
                         SizedFactor::spell(&extents, " times ", &|axis| self.source_of(axis))
                     );
@@ -228,7 +250,11 @@ impl Model {
                 .collect();
             if !present.is_empty() && present.len() < size {
                 let absent = list((0..size).filter(|layer| !present.contains(layer)).take(3));
-                bail!(Checkpoint, "{}, but no tensor is in {name} {absent}", self.source_of(Axis::new(name, size)));
+                bail!(
+                    Checkpoint,
+                    "expected {}, but no tensor is in {name} {absent}",
+                    self.source_of(Axis::new(name, size))
+                );
             }
         }
         Ok(())

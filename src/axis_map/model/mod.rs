@@ -120,7 +120,11 @@ impl Model {
             |stored: &&StoredTensor| is_in_layer(&stored.entry.name) && !self.map.is_copied(&stored.entry.name);
         let knows_none = self.tensors.iter().all(|tensor| !is_in_layer(tensor.name()));
         match self.unknown.iter().find(is_unexplained).filter(|_| knows_none) {
-            Some(stored) => bail!(Checkpoint, "it knows no tensor of a layer, such as {}", quoted(&stored.entry.name)),
+            Some(stored) => bail!(
+                Checkpoint,
+                "it matches none of the tensors in the layers, such as {}",
+                quoted(&stored.entry.name)
+            ),
             None => Ok(()),
         }
     }
@@ -218,7 +222,12 @@ impl Model {
         let mut places = self.occurrences().filter(|(axis, _)| axis.name() == name);
         let Some((first, place)) = places.next() else { return Ok(None) };
         match places.find(|(axis, _)| *axis != first) {
-            Some((other, there)) => bail!(Axis, "{} has {other}, but {} has {first}", quoted(there), quoted(place)),
+            Some((other, there)) => bail!(
+                Axis,
+                "the axis has two different sizes: {} has {other}, but {} has {first}",
+                quoted(there),
+                quoted(place)
+            ),
             None => Ok(Some(first.size)),
         }
     }
@@ -235,14 +244,22 @@ impl Model {
         if let Some(key) =
             self.map.axis(name).filter(|_| self.uneven.contains(name)).and_then(|rule| self.stated_key(rule))
         {
-            bail!(Axis, "{} has no one size: {} lists different ones for the layers", quoted(name), quoted(key));
+            bail!(
+                Axis,
+                "{} has no single size: the config field {} lists different ones for different layers",
+                quoted(name),
+                quoted(key)
+            );
         }
         let axes = self.axes();
         let known = crate::error::list(axes.iter().map(|axis| Plain(axis.name())));
         let unknown = match &self.unknown[..] {
             [] => String::new(),
             unknown => {
-                format!("; the axis map does not know {}", some(unknown.iter().map(|own| quoted(&own.entry.name))))
+                format!(
+                    "; the axis map does not describe {}",
+                    some(unknown.iter().map(|stored| quoted(&stored.entry.name)))
+                )
             }
         };
         bail!(

@@ -29,7 +29,8 @@ impl Model {
         ensure!(
             fixed.is_empty(),
             Checkpoint,
-            "{fixed}, in a module after the model, may have the axis {}",
+            "cannot resize {}: it may also be an axis of {fixed}, which is in a module that runs after the model and \
+             cannot be resized with it",
             quoted(axis)
         );
         Ok(())
@@ -51,8 +52,8 @@ impl Model {
         ensure!(
             quantized.is_empty(),
             Checkpoint,
-            "{} is an axis of quantized tensors, which can be copied but not resized: {quantized}. Resize the model \
-             before it is quantized",
+            "{} is an axis of quantized tensors, which can be copied but not resized: {quantized}. Resize the \
+             unquantized model, and then quantize the result",
             quoted(axis)
         );
         Ok(())
@@ -68,7 +69,8 @@ impl Model {
                 ensure!(
                     extents.iter().flat_map(SizedFactor::axes).any(|named| named.name() == axis),
                     Checkpoint,
-                    "nothing gives the other sizes that {} is fused with in {}",
+                    "cannot resize {}: in {} it is fused with other axes whose sizes are not known; give those axes a \
+                     `config` key in the axis map",
                     quoted(axis),
                     quoted(tensor.name())
                 );
@@ -100,12 +102,16 @@ impl Model {
         if suspects.is_empty() {
             return Ok(());
         }
-        let (source, hint) = match self.naming {
-            Naming::Map { .. } => (format!("the axis map ({}) does not know", self.map.name), String::new()),
-            Naming::Sizes => ("nothing names the axes of".into(), self.nearest_hint()),
-            Naming::Saved(_) => ("nothing names the axes of".into(), String::new()),
+        let (cause, hint) = match self.naming {
+            Naming::Map { .. } => (format!("the axis map ({}) does not describe", self.map.name), String::new()),
+            Naming::Sizes => ("there is no axis map to describe".into(), self.nearest_hint()),
+            Naming::Saved(_) => ("the checkpoint's metadata does not describe".into(), String::new()),
         };
-        Err(err!(Checkpoint, "{source} {doubtful}, which may have the axis {}{hint}", quoted(axis))
-            .with_remedy(Remedy::AxisMap))
+        let error = err!(
+            Checkpoint,
+            "{cause} {suspects}, which may have the axis {} and would keep its old size{hint}",
+            quoted(axis)
+        );
+        Err(error.with_remedy(Remedy::AxisMap))
     }
 }

@@ -43,10 +43,11 @@ impl Model {
         for (path, names) in &description.axes {
             let pattern = Pattern::parse(path)?;
             let stack = |(depth, name): (usize, &str)| {
-                let recorded = description.sizes.get(&pattern.stack_at(depth).to_string()).filter(|own| own.0 == name);
-                recorded
-                    .map(|own| Axis::new(name, own.1))
-                    .ok_or_else(|| err!(Checkpoint, "{} has no length", quoted(path)))
+                let recorded = description.sizes.get(&pattern.stack_at(depth).to_string());
+                match recorded {
+                    Some((axis, size)) if axis == name => Ok(Axis::new(name, *size)),
+                    _ => Err(err!(Checkpoint, "the number of layers of {} is not recorded", quoted(path))),
+                }
             };
             let stacks: Vec<Axis> = pattern.stack_axes().enumerate().map(stack).collect::<Result<_>>()?;
             let sizes: Vec<usize> = stacks.iter().map(Axis::size).collect();
@@ -54,7 +55,7 @@ impl Model {
             ensure!(
                 count.is_some_and(|count| count <= MAX_TENSORS),
                 Checkpoint,
-                "{} has too many layers",
+                "{} has too many layers; the limit is {MAX_TENSORS} tensors",
                 quoted(path)
             );
 
@@ -64,7 +65,7 @@ impl Model {
                 if let Some(axis) = from_map.fills.keys().find(|axis| !rule.has(axis)) {
                     return Err(err!(
                         Checkpoint,
-                        "the axis map fills {} of {}, which has no such axis",
+                        "the axis map has a fill for {} in {}, but that tensor has no such axis",
                         quoted(axis),
                         quoted(path)
                     ));
@@ -79,7 +80,7 @@ impl Model {
                 ensure!(
                     shape.len() == names.len(),
                     Checkpoint,
-                    "{} is {shape:?}, with {} names",
+                    "{} has shape {shape:?}, but {} axis names are recorded for it",
                     quoted(&name),
                     names.len()
                 );

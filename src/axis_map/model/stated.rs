@@ -41,8 +41,8 @@ impl Model {
             if let Some(key) = keys.next().filter(|_| is_meant) {
                 bail!(
                     Checkpoint,
-                    "the axis map ({}) takes {} from {}, but {CONFIG} has it as {}; a map for this model must be a \
-                     component with the scope {}, or name that key",
+                    "the axis map ({}) reads {} from {}, but {CONFIG} has that field as {}; mount the map as a \
+                     component with the scope {}, or change the axis's `config` key",
                     self.map.name,
                     quoted(axis),
                     quoted(key),
@@ -78,8 +78,8 @@ impl Model {
         }
         bail!(
             Checkpoint,
-            "the axis map ({}) takes {} from {}, which {CONFIG} lacks, while its size, {size}, stands under \
-             {holders}; give the map the right key, or add that one to the config",
+            "the axis map ({}) reads {} from {}, but {CONFIG} has no such field, and has the axis's size, {size}, \
+             under {holders}; put the right key in the map, or add the missing field to the config",
             self.map.name,
             quoted(axis),
             quoted(key)

@@ -110,26 +110,29 @@ impl Model {
             let saved = if tensors.is_empty() { tensors } else { format!(", with {tensors}") };
             return err!(
                 Checkpoint,
-                "this is an adapter (`adapter_config.json`{saved}), and its sizes must stay those of its base model; \
-                 merge the two and resize the result"
+                "this is an adapter (`adapter_config.json`{saved}), and its sizes must match those of its base model; \
+                 merge it into the base model and resize the result"
             );
         }
         let cause = match (&self.config, self.unmapped_type()) {
             _ if let Some(map_mismatch) = &self.map_mismatch => map_mismatch.clone(),
-            (None, _) => "the checkpoint names no axes and has no `config.json`".into(),
+            (None, _) => "the checkpoint has no axis names of its own and no `config.json`".into(),
             (_, Some(name)) => format!("no axis map is built in for the model type {}", quoted(name)),
-            (_, None) => "the config has no `model_type` to choose an axis map by".into(),
+            (_, None) => "the config has no `model_type`, which is needed to choose an axis map".into(),
         };
         let detail = match self.stated_vocabulary().filter(|_| Role::named(axis) == Some(Role::Vocab)) {
-            None => format!("so nothing says which dimensions are {}", quoted(axis)),
+            None => format!("so it is not known which dimensions are {}", quoted(axis)),
             Some((key, size)) => {
                 let holders = self.unknown.iter().filter(|stored| stored.entry.shape.contains(&size));
                 let (holders, others) =
                     (some(holders.map(|stored| described(&stored.entry))), some(self.same_size_keys(&key, size)));
                 match (holders.is_empty(), others.is_empty(), quoted(key)) {
-                    (true, _, key) => format!("and no tensor has the config's {key}, {size}"),
-                    (_, true, _) => format!("and {size} may not be the vocabulary in {holders}"),
-                    (.., key) => format!("and {size} is both {key} and {others}, which leaves {holders} in doubt"),
+                    (true, _, key) => format!("and no tensor has a dimension that equals the config's {key}, {size}"),
+                    (_, true, _) => format!("and it is unclear whether the size {size} is the vocabulary in {holders}"),
+                    (.., key) => format!(
+                        "and {size} is both {key} and {others} in the config, so it is unclear which one it is in \
+                         {holders}"
+                    ),
                 }
             }
         };

@@ -37,7 +37,8 @@ pub(super) fn follow_top_k(revision: &mut ConfigRevision) -> Result<()> {
         ensure!(
             wanted.is_none(),
             InvalidArgument,
-            "the config does not state a number of experts and how many of them each token takes, as `{}` does",
+            "cannot set the number of experts per token: the config does not state a number of experts together with \
+             a key such as `{}`; is this a mixture-of-experts model?",
             KEYS[0]
         );
         return Ok(());
@@ -47,13 +48,14 @@ pub(super) fn follow_top_k(revision: &mut ConfigRevision) -> Result<()> {
     ensure!(
         experts / 2 >= groups || model.sizes.get(axis).is_none_or(|&before| before / 2 < groups),
         InvalidArgument,
-        "each of the {groups} groups of `n_group` needs two experts, and {experts} would be left in all"
+        "only {experts} experts would remain, but the router needs two for each of its {groups} groups (`n_group`); \
+         keep at least twice that many"
     );
     let Some(new) = wanted else {
         if experts < *old && revision.plans.changes(axis) {
             let error = err!(
                 InvalidArgument,
-                "each token needs {} experts, which is {old}, and {experts} would be left",
+                "only {experts} experts would remain, but each token is routed to {old} of them ({})",
                 quoted(ConfigScope::of(key).1)
             );
             return Err(error.with_remedy(Remedy::TopK));
@@ -63,12 +65,12 @@ pub(super) fn follow_top_k(revision: &mut ConfigRevision) -> Result<()> {
     ensure!(
         (1..=experts).contains(&new),
         InvalidArgument,
-        "each token can take from 1 to {experts} experts, and not {new}"
+        "cannot route each token to {new} experts: the number must be from 1 to {experts}"
     );
     if new != *old {
         stated.iter().filter(|(value, _)| value == old).for_each(|(_, key)| revision.set(key, new.into()));
         revision.impacts.push(Impact::unknown(format!(
-            "routing each token to {new} experts, and not {old}, can change the model's outputs"
+            "routing each token to {new} experts instead of {old} can change the model's outputs"
         )));
     }
     Ok(())

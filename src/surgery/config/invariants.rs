@@ -56,7 +56,7 @@ pub(super) fn check(revision: &mut ConfigRevision) -> Result<()> {
     for invariant in &revision.model.map.invariants {
         let Some(change) = change(revision, invariant)? else { continue };
         let reason = &invariant.reason;
-        ensure!(!invariant.refuses, InvalidArgument, "the config cannot express this: {reason}, and {change}");
+        ensure!(!invariant.refuses, InvalidArgument, "the config cannot express this resize: {reason}, and {change}");
         revision.impacts.push(Impact::unknown(format!("{reason}, and {change}, which changes the model's outputs")));
     }
     Ok(())
@@ -68,7 +68,7 @@ fn change(revision: &ConfigRevision, Invariant { per, value, refuses, .. }: &Inv
     let Some(axis) = per else {
         let shown = |value: Option<Value>| value.map_or("nothing".into(), |value| value.to_string());
         let (old, new) = (before.value(value), after.value(value));
-        return Ok((old != new).then(|| format!("`{value}` would go from {} to {}", shown(old), shown(new))));
+        return Ok((old != new).then(|| format!("`{value}` would change from {} to {}", shown(old), shown(new))));
     };
     let Some(size) = revision.model.size(axis)? else { return Ok(None) };
     let unchanged = AxisPlan::to(size, size);
@@ -79,15 +79,19 @@ fn change(revision: &ConfigRevision, Invariant { per, value, refuses, .. }: &Inv
             match plan.is_new(position) {
                 // An inserted post-norm layer takes over the final norm of the layer that it was copied from.
                 true if ends_in_norm && !*refuses && position < plan.kept_len() => {
-                    differs.then(|| format!("the end of {origin} at {position}"))
+                    differs.then(|| format!("the final norm of {origin} at {position}"))
                 }
                 // A new layer has no outputs to preserve, but it must have the tensors that its position requires.
-                true => (differs && *refuses).then(|| format!("a new one at {position}, as no entry is of that kind")),
+                true => (differs && *refuses)
+                    .then(|| format!("a new one at {position}, for which no old one of the right kind exists")),
                 false => differs.then(|| format!("{origin} at {position}")),
             }
         }));
         if !moved.is_empty() {
-            return Ok(Some(format!("that would differ for these of {}: {moved}", quoted(axis))));
+            return Ok(Some(format!(
+                "that would change for these entries of {} (old number at new position): {moved}",
+                quoted(axis)
+            )));
         }
     }
     Ok(None)

@@ -34,11 +34,16 @@ fn label_tables(
     plan: &AxisPlan,
     added: &[String],
 ) -> Result<[Value; 2]> {
-    ensure!(plan.new_len() <= MAX_LABELS, InvalidArgument, "a config can list {MAX_LABELS} labels at most");
+    ensure!(
+        plan.new_len() <= MAX_LABELS,
+        InvalidArgument,
+        "there would be too many labels: a config can list {MAX_LABELS} at most"
+    );
     ensure!(
         (0..old_names.len()).all(|id| old_names.contains_key(&id.to_string())),
         Checkpoint,
-        "the keys of `{LABEL_NAMES}` in {CONFIG} are not the numbers from 0, so they name no rows"
+        "the keys of `{LABEL_NAMES}` in {CONFIG} must be consecutive numbers from 0, one for each row of the \
+         classifier, but they are not; fix them first"
     );
     let default = |id: usize| Value::from(format!("LABEL_{id}"));
     let spelling = |label: &Value| label.as_str().map_or_else(|| label.to_string(), String::from);

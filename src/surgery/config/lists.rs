@@ -25,7 +25,7 @@ pub(super) fn move_stated(revision: &mut ConfigRevision, settings: &[&SettingRul
             // A single number or flag applies to every entry, so there is nothing to reorder.
             None if !old.is_array() => {}
             None => revision.warnings.push(format!(
-                "{} has fewer items than {} had entries, and is left as it is; check it",
+                "the list {} has fewer items than {} had entries, so it was not updated; check it by hand",
                 quoted(&setting.key),
                 quoted(axis)
             )),
@@ -103,7 +103,8 @@ pub(super) fn write_implied(revision: &mut ConfigRevision, settings: &[&SettingR
         let Some(wanted) = wanted else {
             let (key, axis) = (quoted(&setting.key), quoted(axis));
             revision.warnings.push(format!(
-                "the config has no {key} and implies none, so the entries of {axis} may change their kinds"
+                "the config has no {key}, and it cannot be derived from other fields, so the entries of {axis} may \
+                 now be of different kinds; check them"
             ));
             continue;
         };

@@ -41,7 +41,7 @@ pub(super) fn update(
         ensure!(
             request.top_k.is_none(),
             InvalidArgument,
-            "there is no config to state how many experts each token takes"
+            "cannot set the number of experts per token: the source has no config.json to write it to"
         );
         return Ok(());
     }
@@ -98,7 +98,8 @@ fn update_setting(revision: &mut ConfigRevision, setting: &SettingRule, all: &[&
         let key = quoted(&setting.key);
         err!(
             InvalidArgument,
-            "the config cannot express this: {key} must be {formula}, which with the new sizes is not a whole number"
+            "the config cannot express this resize: {key} must be {formula}, which is not a whole number with the new \
+             sizes; choose sizes for which it is"
         )
     };
     let value = match &setting.kind {

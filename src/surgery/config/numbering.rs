@@ -77,10 +77,16 @@ pub(super) fn renumbered(
     let (key, axes) = (quoted(&setting.key), indexes.axes.iter().map(quoted).collect::<Vec<_>>().join(" and "));
     let dropped = some(dropped);
     if !dropped.is_empty() {
-        let loss = format!("{key} names {dropped} of {axes}, which would be dropped");
-        ensure!(!indexes.required && old.is_array(), InvalidArgument, "{loss}; keep what it names, or change it first");
+        let loss = format!("the config field {key} refers to {dropped} of {axes}, which this resize would drop");
+        ensure!(
+            !indexes.required && old.is_array(),
+            InvalidArgument,
+            "{loss}; keep those entries, or edit the field first"
+        );
         if !indexes.inherited {
-            revision.warnings.push(format!("{key} no longer names {dropped}, as {axes} lost what that stood for"));
+            revision.warnings.push(format!(
+                "the config field {key} no longer lists {dropped}, because those entries of {axes} were dropped"
+            ));
         }
     }
     let unwritten = stated.cloned().or_else(|| by_default(revision.after()));
@@ -138,8 +144,8 @@ pub(super) fn recounted(
     if !is_only_a_default {
         bail!(
             InvalidArgument,
-            "the config cannot express this: {} says that the {} {count} entries of {} are of one kind, and in this \
-             order those of that kind would not all come {1}",
+            "the config cannot express this resize: {} says that the {} {count} entries of {} are of a special kind, \
+             but in the new order those would not all come {1}",
             quoted(&setting.key),
             if from_end { "last" } else { "first" },
             quoted(axis)

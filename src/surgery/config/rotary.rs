@@ -48,7 +48,7 @@ fn pin_original_length(
         revision.set(&scaling.key(ORIGINAL_LENGTH), old_length.into());
     }
     let warning = format!(
-        "rotary scaling of the type {} depends on the length, so this may change the model's outputs",
+        "rope scaling of type {} depends on the maximum length, so changing that length may change the model's outputs",
         quoted(kind)
     );
     if depends_on_length && !revision.warnings.contains(&warning) {

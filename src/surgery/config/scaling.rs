@@ -47,14 +47,18 @@ const FIRST_WITH_ROPE_TYPE: [u32; 2] = [4, 43];
 
 /// The config object that holds the language model's rope settings. Fails if the model does not support rope scaling.
 pub(crate) fn scalable_scope(model: &Model) -> Result<ConfigScope> {
-    ensure!(model.config.is_some(), InvalidArgument, "rope scaling is written to {CONFIG}, and the source has none");
+    ensure!(
+        model.config.is_some(),
+        InvalidArgument,
+        "rope scaling is written to {CONFIG}, but the source has no such file"
+    );
     let position = model.map.main_axis(Role::Position);
     let scope = model.map.axis(position).map_or_else(|| model.map.main_scope.clone(), |rule| rule.scope());
     let model_type = model.settings.model_type(&scope).unwrap_or_default();
     ensure!(
         !UNSCALED.contains(&model_type),
         InvalidArgument,
-        "transformers reads no rope scaling for the model type {}",
+        "cannot apply rope scaling: transformers ignores it for the model type {}",
         quoted(model_type)
     );
     let has = |key: &str| model.settings.get(&scope.key(key)).is_some();
@@ -65,8 +69,12 @@ pub(crate) fn scalable_scope(model: &Model) -> Result<ConfigScope> {
     ensure!(
         is_rotary && !has_table && !uses_alibi,
         InvalidArgument,
-        "rope scaling needs rotary position embeddings, and this model has {}",
-        if has_table { "a table of positions; the fill `interpolate` stretches that" } else { "none" }
+        "rope scaling needs rotary position embeddings, but this model has {}",
+        if has_table {
+            "a table of positions instead; use the fill `interpolate` to stretch that table"
+        } else {
+            "none"
+        }
     );
     Ok(scope)
 }
@@ -80,18 +88,23 @@ fn default_base(model: &Model, scope: &ConfigScope) -> Option<(&'static str, f64
 pub(super) fn check_request(model: &Model, plans: &Plans, request: &Resize) -> Result<()> {
     let Some(rope) = request.rope else { return Ok(()) };
     let scope = scalable_scope(model)?;
-    ensure!(model.weights.is_folder, InvalidArgument, "rope scaling is written to {CONFIG}; give the model's folder");
+    ensure!(
+        model.weights.is_folder,
+        InvalidArgument,
+        "rope scaling is written to {CONFIG}; pass the model's folder instead of its weights file"
+    );
     ensure!(
         plans.main(Role::Position).is_some_and(|plan| plan.new_len() > plan.old),
         InvalidArgument,
-        "rope scaling stretches the old length to a longer one; make {} larger too",
+        "rope scaling needs a longer context to scale to; make {} larger in the same run",
         quoted(model.map.main_axis(Role::Position))
     );
     let model_type = model.settings.model_type(&scope).unwrap_or_default();
     ensure!(
         rope == Rope::Theta || !ONLY_LONGROPE.contains(&model_type),
         InvalidArgument,
-        "transformers accepts no rope scaling but `longrope` for the model type {}; use `theta`",
+        "transformers accepts only `longrope` scaling for the model type {}; use `theta`, which raises the rope base \
+         instead",
         quoted(model_type)
     );
     Ok(())
@@ -127,8 +140,13 @@ pub(super) fn stretch(revision: &mut ConfigRevision) -> Result<()> {
         let stated = BASE_KEYS.map(|key| Some((key, model.settings.stated(&scope.key(key))?.as_f64()?)));
         let mut bases: Vec<(&str, f64)> = stated.into_iter().flatten().collect();
         if bases.is_empty() && !is_base_raised {
-            let unknown =
-                || err!(InvalidArgument, "{CONFIG} does not state `{THETA}`; add the model's own value to it");
+            let unknown = || {
+                err!(
+                    InvalidArgument,
+                    "cannot raise the rope base: {CONFIG} has no `{THETA}`, and the default for this model type is \
+                     not known; add the model's value to the config"
+                )
+            };
             bases.push(default_base(model, &scope).ok_or_else(unknown)?);
         }
         for (key, base) in bases {
@@ -137,8 +155,8 @@ pub(super) fn stretch(revision: &mut ConfigRevision) -> Result<()> {
     }
     if rope == Rope::Yarn && version(model).is_some_and(|version| version < FIRST_WITH_ROPE_TYPE) {
         revision.warnings.push(format!(
-            "{CONFIG} was written by a version of transformers from before 4.43, which has no `yarn`; load the result \
-             with a later one, or use `theta`"
+            "{CONFIG} was written by a version of transformers older than 4.43, which does not support `yarn`; load \
+             the result with 4.43 or later, or use `theta` instead"
         ));
     }
     Ok(())
@@ -194,7 +212,8 @@ impl RopeScaler<'_> {
             let same = if ["yarn", "linear"].contains(&present) { format!("`{present}` or ") } else { String::new() };
             bail!(
                 InvalidArgument,
-                "the model has rope scaling of the type {} already, which `{kind}` would replace; use {same}`theta`",
+                "the model already has rope scaling of type {}, which `{kind}` would overwrite; use {same}`theta` \
+                 instead",
                 quoted(present)
             );
         }
@@ -234,10 +253,18 @@ impl RopeScaler<'_> {
             .or_else(|| setting("rotary_pct"));
         let Some(rotated) = head_size.map(|size| (size * share.unwrap_or(1.0)).floor()).filter(|&size| size > 2.0)
         else {
-            bail!(InvalidArgument, "`theta` needs the size of a head's rotary part, above 2, and {CONFIG} gives none");
+            bail!(
+                InvalidArgument,
+                "`theta` scaling needs the number of rotary dimensions per head, which must be above 2, but {CONFIG} \
+                 does not give one; add `head_dim` to it"
+            );
         };
         let raised = (base * self.ratio().powf(rotated / (rotated - 2.0))).ceil();
-        ensure!(raised.is_finite() && base > 1.0, InvalidArgument, "the rotary base {base} cannot be raised");
+        ensure!(
+            raised.is_finite() && base > 1.0,
+            InvalidArgument,
+            "cannot raise the rope base {base}: it must be above 1, and the result must be finite"
+        );
         Ok(raised)
     }
 }

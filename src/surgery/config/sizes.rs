@@ -46,7 +46,7 @@ fn check_multiple(revision: &ConfigRevision, name: &str, rule: &AxisRule) -> Res
     ensure!(
         untouched || size.is_multiple_of(unit),
         InvalidArgument,
-        "the config cannot express this: {name}={size} must be a multiple of {other}={unit}"
+        "the config cannot express this resize: {name}={size} must be a multiple of {other}={unit}"
     );
     Ok(())
 }
@@ -65,8 +65,8 @@ pub(super) fn write_implied(revision: &mut ConfigRevision) -> Result<()> {
         let Some(key) = rule.config.first() else {
             bail!(
                 InvalidArgument,
-                "the config cannot express this: it takes {name} to be {default}, which with {} is not the {size} \
-                 that the tensors have; resize those axes together",
+                "the config cannot express this resize: {name} is always computed as {default}, but with {} that is \
+                 not {size}, the size in the tensors; resize those axes together",
                 terms(revision, default)
             );
         };

@@ -72,7 +72,11 @@ pub(super) fn amend(model: &mut Model, request: &mut Resize, amendments: &mut Am
     if is_mapped || TreeMetadata::of(&model.weights)?.is_some() {
         return Ok(());
     }
-    ensure!(model.weights.is_folder, InvalidArgument, "`{IMAGE}` is written to {CONFIG}; give the model's folder");
+    ensure!(
+        model.weights.is_folder,
+        InvalidArgument,
+        "resizing `{IMAGE}` also updates {CONFIG}; pass the model's folder instead of its weights file"
+    );
     amendments.keep(CONFIG, config.text());
     let tower = Tower::find(model)?;
     let key = tower.scope.key("image_size");
@@ -80,7 +84,7 @@ pub(super) fn amend(model: &mut Model, request: &mut Resize, amendments: &mut Am
     ensure!(
         old / tower.patch == tower.grid,
         Checkpoint,
-        "{} in {CONFIG} is {old}, but {} is for {} patches of {} pixels",
+        "{} in {CONFIG} is {old}, which does not match {}: that has {} patches of {} pixels along each side",
         quoted(&key),
         quoted(&tower.table.entry.name),
         tower.grid,
@@ -91,7 +95,8 @@ pub(super) fn amend(model: &mut Model, request: &mut Resize, amendments: &mut Am
     ensure!(
         (1..=MAX_GRID).contains(&new_grid),
         InvalidArgument,
-        "`{IMAGE}` counts pixels, and must hold from 1 to {MAX_GRID} patches of {patch}; {new} does not"
+        "`{IMAGE}` is a side length in pixels, and must fit from 1 to {MAX_GRID} patches of {patch} pixels, but {new} \
+         was requested"
     );
     amendments.report.axes.push(AxisChange { name: IMAGE.into(), old, new, changed: new != old });
 
@@ -105,7 +110,7 @@ pub(super) fn amend(model: &mut Model, request: &mut Resize, amendments: &mut Am
     stated::follow(model, stated::ImageSizes { old_grid: tower.grid, new_grid, pixels: new }, amendments)?;
     if new % patch != 0 {
         let note = format!(
-            "{new} is no multiple of the patch, {patch}, so the model ignores the last {} pixels of each side",
+            "{new} is not a multiple of the patch size, {patch}, so the model ignores the last {} pixels of each side",
             new % patch
         );
         amendments.report.notes.push(note);
@@ -127,7 +132,7 @@ impl Tower {
         let Some(&(_, class_rows)) = TOWERS.iter().find(|(name, _)| *name == tower_type) else {
             bail!(
                 Axis,
-                "no axis `{IMAGE}` in a model of the type {}; it is known in {}, alone or inside a larger model",
+                "no axis `{IMAGE}` in a model of type {}; it is supported for {}, alone or inside a larger model",
                 quoted(if tower_type.is_empty() { outer_type } else { tower_type }),
                 list(TOWERS.map(|(name, _)| quoted(name)))
             );
@@ -140,7 +145,11 @@ impl Tower {
             })
         });
         let (Some((patches, table, position_ids)), None) = (found.next(), found.next()) else {
-            bail!(Checkpoint, "cannot resize `{IMAGE}`: expected one table of positions beside a patch embedding");
+            bail!(
+                Checkpoint,
+                "cannot resize `{IMAGE}`: expected exactly one position embedding next to a patch embedding, but \
+                 found none or several"
+            );
         };
         let sizes = match (&patches.shape[..], &table.entry.shape[..]) {
             (&[_, _, patch, same], &[rows, width] | &[1, rows, width]) if patch == same && patch.min(width) > 0 => rows
@@ -152,8 +161,8 @@ impl Tower {
         let Some((count, patch)) = sizes.filter(|_| table.entry.shape.iter().product::<usize>() <= MAX_TABLE) else {
             bail!(
                 Checkpoint,
-                "cannot resize `{IMAGE}`: it needs square patches in a square grid of at most {MAX_TABLE} values, but \
-                 {} is {:?} and {} is {:?}",
+                "cannot resize `{IMAGE}`: expected square patches and a square grid of position embeddings with at \
+                 most {MAX_TABLE} values, but {} has shape {:?} and {} has shape {:?}",
                 quoted(&patches.name),
                 patches.shape,
                 quoted(&table.entry.name),
@@ -178,15 +187,15 @@ impl Tower {
             if is_near { Severity::Small } else { Severity::Large },
             Certainty::Typical,
             format!(
-                "resizing `{IMAGE}` changes the model's outputs: they are those that transformers computes at this \
-                 size with `interpolate_pos_encoding=True`, and fine-tuning at this size improves them"
+                "resizing `{IMAGE}` changes the model's outputs: they now match what transformers computes at this \
+                 size with `interpolate_pos_encoding=True`; fine-tuning at this size improves them"
             ),
         ));
         let outer_type = model.settings.model_type(&ConfigScope::default()).unwrap_or_default();
         if self.scope != ConfigScope::default() && WRAPPERS.iter().all(|(name, _)| *name != outer_type) {
             amendments.report.warnings.push(format!(
-                "the tower now gives {} patches in place of {}; check that the rest of a model of the type {} can \
-                 take that",
+                "the vision tower now outputs {} patches instead of {}; check that the rest of this {} model can \
+                 handle that",
                 new_grid.pow(2),
                 self.grid.pow(2),
                 quoted(outer_type)

@@ -29,7 +29,7 @@ pub(super) fn follow(model: &Model, sizes: ImageSizes, amendments: &mut Amendmen
     ensure!(
         model.settings.stated("image_grid_pinpoints").is_none(),
         InvalidArgument,
-        "cannot resize `image`: the model cuts pictures into tiles of the old size, which `image_grid_pinpoints` lists"
+        "cannot resize `image`: the model cuts images into tiles of the old size, as listed in `image_grid_pinpoints`"
     );
     // Gemma 3 pools the patches to a fixed number of tokens.
     let is_pooled = outer_type == "gemma3";
@@ -38,8 +38,8 @@ pub(super) fn follow(model: &Model, sizes: ImageSizes, amendments: &mut Amendmen
         ensure!(
             sizes.new_grid.is_multiple_of(side),
             InvalidArgument,
-            "cannot resize `image`: {} pools the patches to {side} by {side} tokens, so a side must have a multiple \
-             of {side} patches, and would have {}",
+            "cannot resize `image`: {} pools the patches to {side} by {side} tokens, so each side needs a multiple of \
+             {side} patches, but it would have {}",
             quoted(outer_type),
             sizes.new_grid
         );
@@ -64,8 +64,10 @@ pub(super) fn follow(model: &Model, sizes: ImageSizes, amendments: &mut Amendmen
         }
     }
     if !has_processor_size {
-        let note =
-            format!("no image processor's config states a size; give the model images of {0} by {0}", sizes.pixels);
+        let note = format!(
+            "found no image processor config with a size to update; resize input images to {0} by {0} pixels yourself",
+            sizes.pixels
+        );
         amendments.report.notes.push(note);
     }
     Ok(())

@@ -63,7 +63,7 @@ pub(super) fn describe(model: &Model, adapter: &Adapter, amendments: &mut Amendm
     ensure!(
         count <= MAX_LABELS,
         Checkpoint,
-        "the adapter has {count} labels, and a config can list {MAX_LABELS} at most"
+        "the adapter's classifier has {count} labels, but a config can list {MAX_LABELS} at most"
     );
     // The label names are only known if the model's config was saved next to the adapter.
     let beside = adapter.folder().join(CONFIG);
@@ -74,7 +74,10 @@ pub(super) fn describe(model: &Model, adapter: &Adapter, amendments: &mut Amendm
         // transformers assumes two labels if the config has no `id2label`.
         None if model.settings.size(LABEL_NAMES).unwrap_or(2) == count => return Ok(()),
         None => {
-            let note = format!("the adapter does not name its {count} labels; write their names into {CONFIG}");
+            let note = format!(
+                "the adapter does not name its {count} labels, so they are called `LABEL_0` and so on; put their real \
+                 names into `id2label` and `label2id` in {CONFIG}"
+            );
             amendments.report.notes.push(note);
             (0..count).map(|id| (id.to_string(), format!("LABEL_{id}").into())).collect()
         }

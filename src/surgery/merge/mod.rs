@@ -107,18 +107,22 @@ pub fn merge_adapter(
     ensure!(
         !is_adapter(&model.weights),
         InvalidArgument,
-        "the base, {}, is an adapter; give the whole model first, and then the adapter",
+        "expected a full model as the base, but {} is an adapter; give the base model first, and then the adapter",
         shown(base)
     );
     let Some(config) = model.config.as_ref().filter(|_| model.weights.is_folder) else {
-        bail!(InvalidArgument, "the base must be a model's folder with a {CONFIG}, and {} is not", shown(base));
+        bail!(
+            InvalidArgument,
+            "the base must be a model folder that contains {CONFIG}, but {} is not one",
+            shown(base)
+        );
     };
     let adapter = Adapter::open(adapter.as_ref())?;
     let places = output.canonicalize().and_then(|output| Ok((output, adapter.folder().canonicalize()?)));
     ensure!(
         !places.is_ok_and(|(output, adapter)| adapter.starts_with(output)),
         InvalidArgument,
-        "the output {} is the adapter or holds it; choose another place",
+        "the output {} is the adapter's folder, or contains it; choose another output path",
         shown(output)
     );
     let mut amendments = Amendments::default();
@@ -127,7 +131,7 @@ pub fn merge_adapter(
     amendments.edits.tokens.left_out.extend([ADAPTER_CONFIG, ADAPTER_WEIGHTS].map(String::from));
     if !adapter.settings.unknown.is_empty() {
         amendments.report.warnings.push(format!(
-            "{ADAPTER_CONFIG} has settings that this release does not know, and ignores: {}",
+            "{ADAPTER_CONFIG} has settings that this version of axtree does not know, so they were ignored: {}",
             some(adapter.settings.unknown.iter().map(quoted))
         ));
     }

@@ -42,7 +42,12 @@ pub(super) fn merge(model: &mut Model, adapter: &Adapter, amendments: &mut Amend
         let added = base_name.and_then(|base_name| name.strip_suffix(base_name)).filter(|added| added.ends_with('.'));
         prefix = prefix.or(added.map(String::from));
         let key = base_name.map_or(name, String::from);
-        ensure!(!targets.contains_key(&key), Checkpoint, "two of the adapter's tensors are for {}", quoted(key));
+        ensure!(
+            !targets.contains_key(&key),
+            Checkpoint,
+            "two of the adapter's tensors both map to the base model's {}",
+            quoted(key)
+        );
         targets.insert(key, target);
     }
     let merge = |name: &str, target: &AdaptedTensor, base: Option<&StoredTensor>| {
@@ -66,8 +71,10 @@ pub(super) fn merge(model: &mut Model, adapter: &Adapter, amendments: &mut Amend
         };
         model.weights.rename(|name| is_body(name).then(|| format!("{prefix}{name}")))?;
         amendments.report.changed.iter_mut().filter(|name| is_body(name)).for_each(|name| name.insert_str(0, &prefix));
-        let note =
-            format!("the model now has a head, so the names of its other tensors begin with {}", quoted(&prefix));
+        let note = format!(
+            "the model now has a head, so its other tensors were renamed to begin with {}, as transformers expects",
+            quoted(&prefix)
+        );
         amendments.report.notes.push(note);
     }
     Ok(())
@@ -89,18 +96,26 @@ fn merged_tensor(
         }
         None => model.weights.tensors().any(is_quantized_form),
     };
-    ensure!(!is_quantized, Checkpoint, "the base has it quantized; merge into the model from before it was quantized");
+    ensure!(
+        !is_quantized,
+        Checkpoint,
+        "this tensor is quantized in the base model; merge the adapter into the unquantized model instead"
+    );
     let absent = || {
         let trained_on = adapter.settings.text("base_model_name_or_path").filter(|name| !name.is_empty());
         let hint = trained_on.map_or(String::new(), |name| format!("; the adapter was trained on {}", quoted(name)));
-        err!(Checkpoint, "the adapter changes it, but the base has no such tensor{hint}")
+        err!(Checkpoint, "the adapter changes this tensor, but the base model has no such tensor{hint}")
     };
     let tensor = match (target.saved.and_then(|saved| saved.in_use()), base) {
         (Some(saved), Some(base)) => {
             let (adapter_shape, base_shape) = (&saved.entry.shape, &base.entry.shape);
             // A classifier may have a different number of labels.
             if adapter_shape != base_shape && !(is_task_head(name) && adapter_shape.get(1..) == base_shape.get(1..)) {
-                bail!(Checkpoint, "the adapter has it as {adapter_shape:?}, and the base as {base_shape:?}");
+                bail!(
+                    Checkpoint,
+                    "this tensor has shape {adapter_shape:?} in the adapter, but {base_shape:?} in the base model; is \
+                     this the model that the adapter was trained on?"
+                );
             }
             merged::cast(saved, name, base.entry.dtype)?
         }

@@ -94,8 +94,8 @@ pub(super) fn merge_tied(
     ensure!(
         values.len() == 2 && !is_shared && !is_masked && is_weight_of(&other, &PLAIN_HEADS),
         Checkpoint,
-        "the adapter gives {} and {} different values, but the model ties them, and only the `lm_head` of a decoder \
-         can be untied; keep this adapter unmerged",
+        "the adapter gives {} and {} different values, but the model ties these weights, and only the `lm_head` of a \
+         decoder-only model can be untied; use this adapter without merging it",
         quoted(embedding),
         quoted(&other)
     );
@@ -105,7 +105,7 @@ pub(super) fn merge_tied(
     }
     scopes.iter().for_each(|scope| amendments.set(CONFIG, &scope.key(TIED), false));
     amendments.report.notes.push(format!(
-        "the adapter gives {} other values than the embedding, so the two are no longer tied",
+        "the adapter makes {} differ from the embedding, so the two are no longer tied",
         quoted(&values[1].entry.name)
     ));
     Ok(values)

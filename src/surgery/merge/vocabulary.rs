@@ -44,13 +44,14 @@ pub(super) fn follow(
     let rows = table.and_then(|entry| entry.shape.first().copied()).or_else(|| model.settings.size("vocab_size"));
     let wanted = vocabulary::size(adapter)?;
     if let Some(size) = wanted.filter(|_| wanted != rows) {
-        resize(model, size, has_tokenizer, output, request, amendments)
-            .map_err(|error| error.context(format_args!("the base needs the adapter's vocabulary of {size}")))?;
+        resize(model, size, has_tokenizer, output, request, amendments).map_err(|error| {
+            error.context(format_args!("cannot resize the base model to the adapter's vocabulary of {size} tokens"))
+        })?;
     }
     if !has_tokenizer {
         if wanted > rows {
-            let warning =
-                "the adapter has more tokens than the base, and no tokenizer; the base's is copied, and lacks them";
+            let warning = "the adapter has more tokens than the base model, but no tokenizer; the base model's \
+                           tokenizer was copied, and it lacks the new tokens";
             amendments.report.warnings.push(warning.into());
         }
         return Ok(());
@@ -58,18 +59,23 @@ pub(super) fn follow(
     for name in SETTINGS.into_iter().chain(PIECES) {
         if has(name) {
             let file = Span::open(&adapter.folder().join(name))?;
-            ensure!(file.len() <= MAX_FILE_BYTES, Checkpoint, "{} has over {MAX_FILE_BYTES} bytes", shown(file.path()));
+            ensure!(
+                file.len() <= MAX_FILE_BYTES,
+                Checkpoint,
+                "{} is too large for a tokenizer file; the limit is {MAX_FILE_BYTES} bytes",
+                shown(file.path())
+            );
             amendments.edits.tokens.binary_files.push((name.into(), file.read()?));
         } else if SETTINGS.contains(&name) {
             amendments.edits.tokens.left_out.push(name.into());
         }
     }
-    amendments.report.notes.push("the tokenizer is the adapter's".into());
+    amendments.report.notes.push("the adapter's tokenizer replaces the base model's".into());
     let last = last_ids(&TokenizerFiles::new(adapter.folder()), has)?.into_iter().map(|(_, id)| id).max();
     if let Some((last, rows)) = last.zip(wanted.or(rows)).filter(|&(last, rows)| last >= rows as u64) {
         amendments.report.warnings.push(format!(
-            "the adapter's tokenizer has ids up to {last}, but the embedding has {rows} rows, and the adapter saved \
-             no others; grow `vocab` in the result before those tokens are used"
+            "the adapter's tokenizer has ids up to {last}, but the embedding has only {rows} rows, and the adapter \
+             did not save more; grow `vocab` in the result before you use those tokens"
         ));
     }
     Ok(())
@@ -100,7 +106,11 @@ fn resize(
             _ => false,
         };
         let Some(dimension) = tensor.dims().iter().position(is_resized) else {
-            bail!(Checkpoint, "{} has it fused with another axis; resize the base first", quoted(tensor.name()));
+            bail!(
+                Checkpoint,
+                "in {}, the vocabulary is fused with another axis; resize the base model first, and then merge",
+                quoted(tensor.name())
+            );
         };
         amendments.set_tensor(&mut model.weights, resized(&tensor.stored, dimension, size, Padding::Mean)?);
     }

@@ -97,7 +97,11 @@ fn a_changed_head_is_untied_from_its_embedding() {
     assert_eq!(output.json("config.json")["tie_word_embeddings"], false);
     assert_eq!((report.added, report.changed), (vec!["lm_head.weight".into()], vec![]));
     let t5 = Folder::new(json!({ "model_type": "t5" }), &[counting("shared.weight", &[3, 2], 0)]);
-    not_merged(&t5, &adapter(json!({}), &lora("lm_head")), &["`shared.weight`", "`lm_head.weight`", "unmerged"]);
+    not_merged(
+        &t5,
+        &adapter(json!({}), &lora("lm_head")),
+        &["`shared.weight`", "`lm_head.weight`", "without merging it"],
+    );
 }
 
 #[test]
@@ -153,10 +157,10 @@ fn an_adapter_that_does_not_fit_is_refused_and_nothing_is_written() {
     not_merged(&base(), &with_b(&[2, 1], &[0.0; 2]), &["[3, 2]", "[2, 2]"]);
     not_merged(&base(), &with_b(&[3, 1], &[0.0, f32::NAN, 0.0]), &["NaN", UP]);
     not_merged(&base(), &with_b(&[0], &[]), &["ZeRO-3"]);
-    not_merged(&base(), &plain(&lora(UP)[..1]), &["not both"]);
+    not_merged(&base(), &plain(&lora(UP)[..1]), &["needs both"]);
     not_merged(&base(), &plain(&[lora(UP), vec![counting(&format!("{UP}.lora_E"), &[1], 0)]].concat()), &["`lora_E`"]);
-    not_merged(&base(), &base(), &["is no adapter"]);
-    not_merged(&plain(&lora(UP)), &base(), &["whole model first"]);
+    not_merged(&base(), &base(), &["is not an adapter"]);
+    not_merged(&plain(&lora(UP)), &base(), &["base model first"]);
     let quantized = base().with_tensors(&[raw(&format!("{UP}.weight"), "I8", &[3, 2], vec![0; 6])]);
     not_merged(&quantized, &plain(&lora(UP)), &["quantized"]);
 }
@@ -177,7 +181,7 @@ fn a_variant_that_is_not_known_is_refused_by_name() {
         refused(&adapter, &to("rank", 8), &[name]);
     }
     let (_, report) = merged(&base(), &adapter(json!({ "colour": "red", "use_next_years_lora": false }), &lora(UP)));
-    assert!(report.warnings[0].ends_with("ignores: `colour`"), "{report}");
+    assert!(report.warnings[0].ends_with("ignored: `colour`"), "{report}");
 }
 
 #[test]

@@ -64,7 +64,7 @@ fn a_config_that_is_wrong_is_named_with_the_tensor_that_shows_it() {
     refused(
         gpt2().with_setting("vocab_size", json!(9)),
         &request,
-        &["config.json", "`wte.weight` is [8, 2]", "`vocab_size`"],
+        &["config.json", "`wte.weight` has shape [8, 2]", "`vocab_size`"],
     );
     refused(gpt2().with_setting("n_layer", json!(3)), &request, &["config.json", "no tensor is in layer 2"]);
     refused(gpt2().with_setting("n_layer", json!(1)), &request, &["config.json", "`h.1.", "`n_layer`"]);
@@ -124,7 +124,7 @@ fn impossible_requests_are_refused_at_once() {
         (Resize::new().axis("mlp", Change::MultipleOf(0)), "multiple of 0"),
         (Resize::new().axis("mlp", Change::Grow(usize::MAX)), "too large"),
         (to("mlp", 9).axis("mlp", Change::Grow(1)), "more than one size"),
-        (keep("mlp", &[8]), "there is no 8"),
+        (keep("mlp", &[8]), "there is no entry 8"),
         (keep("mlp", &[1, 2, 1]), "kept twice"),
         (to("vocab", 9).fill(FillRule::Interpolate), "another meaning"),
         (to("vocab", 1 << 47), "its disk has"),

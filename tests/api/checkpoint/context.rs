@@ -152,7 +152,7 @@ fn a_label_that_is_unknown_or_not_unique_is_refused() {
         (Resize::new().keep_labels(["crane"]), "labels 1, 3 are all named `crane`"),
         (Resize::new().keep_labels(["O", "O"]), "`O` is kept twice"),
         (Resize::new().keep_labels([""; 0]), "at least one"),
-        (Resize::new().add_labels(["LOC"]), "`LOC` already"),
+        (Resize::new().add_labels(["LOC"]), "label `LOC`: the model has it already"),
         (Resize::new().add_labels(["A", "A"]), "`A` is added twice"),
         (Resize::new().add_labels([""]), "empty name"),
         (Resize::new().add_labels(["A"]).axis("label", Change::Grow(2)), "a size too"),

@@ -14,7 +14,7 @@ fn draft(source: &Folder) -> String {
 #[test]
 fn the_refusal_names_the_nearest_map_and_that_map_works() {
     let source = llama().with_setting("model_type", json!("llama9"));
-    refused(&source, &to("mlp", 6), &["knows 7 of the 7 tensors", "`extends = \"llama\"`"]);
+    refused(&source, &to("mlp", 6), &["matches 7 of the 7 tensors", "`extends = \"llama\"`"]);
     assert_eq!(resize(&source, Folder::absent(), &to("mlp", 6)).unwrap_err().remedy(), Some(Remedy::AxisMap));
     resized(&source, &to("mlp", 6).map("format = 2\nextends = \"llama\"".parse().unwrap()));
 }
@@ -77,7 +77,7 @@ fn a_size_that_may_be_fused_or_a_coincidence_is_left_in_doubt() {
     let draft =
         draft(&Folder::new(config, &sizes.map(|(name, size)| counting(&format!("layers.0.{name}"), &[size], 0))));
     for doubt in ["14 is 2 * mlp", "9 is sliding_window", "11 is position"] {
-        assert!(draft.contains(&format!("[\"?\"] # {doubt}, or only equal to it")), "{draft}");
+        assert!(draft.contains(&format!("[\"?\"] # {doubt}, unless that is a coincidence")), "{draft}");
     }
 }
 

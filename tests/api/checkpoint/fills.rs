@@ -109,7 +109,7 @@ fn a_map_says_which_tensors_of_a_saved_tree_get_zeros() -> Result<()> {
 fn integers_grow_with_zeros_and_have_no_mean() -> Result<()> {
     let counts = vec![NamedArray::from_slice(&[3u8, 5], [("vocab", 2)])?];
     assert_eq!(streamed(&counts, &to("vocab", 3))[0].to_vec::<u8>()?, [3, 5, 0]);
-    refused(saved(&counts), &to("vocab", 3).fill(FillRule::Mean), &["`0`", "u8 values have no mean"]);
+    refused(saved(&counts), &to("vocab", 3).fill(FillRule::Mean), &["`0`", "cannot fill u8 values with their mean"]);
     Ok(())
 }
 

@@ -193,13 +193,16 @@ fn extra_weights_are_copied_while_they_fit() -> Result<()> {
     let (output, report) = resized(&source, &to("vocab", 17));
     assert_eq!(output.read("value_head.safetensors"), value_head);
     assert_eq!(report.left_out, ["draft.safetensors", "ema.safetensors"]);
-    assert_eq!(report.warnings, ["draft.safetensors is left out, since `output` [16, 12] may have the axis `vocab`"]);
+    assert_eq!(
+        report.warnings,
+        ["draft.safetensors is left out, because its tensor `output` [16, 12] may have the resized axis `vocab`"]
+    );
     assert_eq!(resized(&source, &to("mlp", 4)).1.left_out, ["ema.safetensors"]);
 
     // The width is also the heads' total size, so a shape cannot say which of the two it is.
     let (output, report) = resized(&source, &keep("head", &[2, 3, 0, 1]));
     assert_eq!(output.read("value_head.safetensors"), value_head);
-    assert!(report.to_string().contains("value_head.safetensors is copied as it is; check"), "{report}");
+    assert!(report.to_string().contains("value_head.safetensors is copied unchanged, but"), "{report}");
 
     let saved = Folder::absent();
     Published::open(&source)?.save(&Vec::<NamedArray>::new(), &Layout::new(), &saved)?;
@@ -244,7 +247,7 @@ fn a_trainer_checkpoint_keeps_its_schedule_and_seeds_and_warns_of_its_optimizer(
         let (output, report) = resized(&source, &to("vocab", 17));
         assert!(state.iter().all(|name| output.read(name) == name.as_bytes()));
         assert_eq!(report.left_out, [optimizer]);
-        assert!(report.warnings[0].contains("the optimizer starts anew"), "{report}");
+        assert!(report.warnings[0].contains("the optimizer state starts from scratch"), "{report}");
     }
 }
 

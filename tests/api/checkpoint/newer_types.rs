@@ -13,7 +13,9 @@ fn a_map_that_does_not_fit_leaves_the_vocabulary_to_its_size() {
     let other_names =
         Folder::new(config, &[counting("embd.wte.weight", &[16, 3], 0), counting("h.0.mixer.weight", &[3], 0)]);
     let other_sizes = llama().with_setting("model_type", json!("granite")).with_setting("intermediate_size", json!(7));
-    for (source, cause) in [(other_names, "knows no tensor of a layer"), (other_sizes, "disagrees with the tensors")] {
+    for (source, cause) in
+        [(other_names, "matches none of the tensors in the layers"), (other_sizes, "disagrees with the tensors")]
+    {
         assert_eq!(resized(&source, &to("vocab", 17)).1.changed.len(), 1);
         refused(&source, &to("layer", 3), &["does not fit", cause]);
         assert!(inspect(&source, None).unwrap().to_string().contains(cause));

@@ -119,11 +119,7 @@ fn a_flat_map_is_refused_on_a_nested_config() {
 fn a_size_that_stands_under_another_key_is_not_written_under_the_maps() {
     let map = map("axes.vocab.config = \"vocab_size\"\ntensors.w = [\"vocab\"]");
     let model = |config| Folder::new(config, &[counting("w", &[5], 0)]);
-    refused(
-        model(json!({ "n_words": 5 })),
-        &to("vocab", 6).map(map.clone()),
-        &["`vocab_size`", "stands under `n_words`"],
-    );
+    refused(model(json!({ "n_words": 5 })), &to("vocab", 6).map(map.clone()), &["`vocab_size`", "5, under `n_words`"]);
     assert_eq!(resized(&model(json!({})), &to("vocab", 6).map(map)).0.json("config.json"), json!({ "vocab_size": 6 }));
 }
 

@@ -28,7 +28,7 @@ fn each_term_of_a_sum_changes_by_itself() {
     let (pruned, _) = resized(&heads(&[2, 8]), &keep("head", &[2, 3]).map(map.clone()));
     assert_eq!(pruned.floats("w"), [2.0, 3.0, 5.0, 7.0, 10.0, 11.0, 13.0, 15.0]);
     assert!(inspect(&pruned, Some(&map)).unwrap().to_string().contains("f32[2, head + 2*kv_head=4]"));
-    refused(heads(&[2, 9]), &to("head", 6).map(map), &["with 9 in place of head=4 (from `heads`) + 2 times kv_head=2"]);
+    refused(heads(&[2, 9]), &to("head", 6).map(map), &["with 9 where head=4 (from `heads`) + 2 times kv_head=2"]);
 }
 
 #[test]
@@ -47,7 +47,7 @@ fn heads_grow_within_their_groups_if_the_number_of_those_is_fixed() {
     let map = map(&format!(r#"{}w = ["head + kv_head"]"#, HEADS.replace("fill = -2", "fixed = \"it is in the code\"")));
     let (output, _) = resized(&heads(&[6]), &to("head", 6).map(map.clone()));
     assert_eq!(output.floats("w"), [0.0, 1.0, -1.0, 2.0, 3.0, -1.0, 4.0, 5.0]);
-    refused(heads(&[6]), &keep("head", &[2, 3]).map(map), &["`kv_head` would have to follow", "it is in the code"]);
+    refused(heads(&[6]), &keep("head", &[2, 3]).map(map), &["also have to change `kv_head`", "it is in the code"]);
 }
 
 #[test]

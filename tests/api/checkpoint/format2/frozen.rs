@@ -46,7 +46,7 @@ fn a_new_layer_comes_before_the_trailing_one_and_the_settings_follow() {
         json!([["near", "far", "far"], [2, 3], 1, 2, -3])
     );
     assert_eq!((&output.json("generation_config.json")["watched"], report.warnings.len()), (&json!([[1, 2]]), 0));
-    refused(MODEL, &keep("layer", &[0]).map(map()), &["`watched` names [1,2]"]);
+    refused(MODEL, &keep("layer", &[0]).map(map()), &["`watched` refers to [1,2]"]);
     assert!(
         resized(keep("layer", &[1])).1.warnings.iter().any(|warning| warning.contains("scaled by the layer's number"))
     );

@@ -42,7 +42,7 @@ fn an_extension_changes_single_fields_and_removes_entries() {
     let without_rule = map("extends = \"llama\"\naxes.embed.multiple_of = false");
     assert_eq!(resized(&llama(), &to("head", 8).map(without_rule)).0.json("config.json")["num_attention_heads"], 8);
     let without_tensor = map("extends = \"llama\"\ntensors.\"layers.{layer}.mlp.up_proj.{weight,bias}\" = false");
-    refused(llama(), &to("layer", 1).map(without_tensor), &["does not know `model.layers.0.mlp.up_proj.weight`"]);
+    refused(llama(), &to("layer", 1).map(without_tensor), &["does not describe `model.layers.0.mlp.up_proj.weight`"]);
 }
 
 #[test]
@@ -68,18 +68,18 @@ fn growth_that_a_map_does_not_vouch_for_is_warned_of() {
 #[test]
 fn a_mistake_in_a_map_is_named() {
     let cases = [
-        ("tensors.w = [\"a - 1\"]", "no dimension"),
+        ("tensors.w = [\"a - 1\"]", "not a valid dimension"),
         ("tensors.w = [\"_ * _\"]", "more than one `_`"),
         ("tensors.w = [\"a + 1\", \"a\"]", "`a` twice"),
-        ("tensors.w = [\"a / a\"]", "not its `groups`"),
+        ("tensors.w = [\"a / a\"]", "declares as its `groups`"),
         ("tensors.w = { axes = [], writes = \"a\" }", "writes `a`"),
         ("tensors.w = { axes = [], cases = [{ axes = [] }] }", "needs a `when`"),
-        ("axes.b.default = \"a +\"", "`a +` is not a formula"),
+        ("axes.b.default = \"a +\"", "`a +` is not a valid formula"),
         ("axes.b.default = \"floor(a)\"", "the functions are"),
         ("axes.b.role = \"depth\"", "depth"),
         ("settings.k = { per = \"b\" }", "`b`, which is not in [axes]"),
         ("settings.k = { per = \"a\", first = \"a\" }", "exactly one"),
-        ("settings.k = { set = 1 }", "go together"),
+        ("settings.k = { set = 1 }", "must be used together"),
         ("settings.k = { per = \"a\", file = \"../x.json\" }", "outside"),
         ("invariants.k = { value = \"a\" }", "`refuse` or `warn`"),
         ("norms.n = { kind = \"batch\", epsilon = 1 }", "batch"),
@@ -93,7 +93,7 @@ fn a_mistake_in_a_map_is_named() {
         assert!(error.contains(cause), "{error}");
     }
     let deep = format!("format = 2\naxes.a.default = \"{}1\"", "(".repeat(100_000));
-    assert!(deep.parse::<AxisMap>().unwrap_err().to_string().contains("more than 256 parts"));
+    assert!(deep.parse::<AxisMap>().unwrap_err().to_string().contains("more than 256 tokens"));
     assert!("format = 1\nsettings = {}".parse::<AxisMap>().unwrap_err().to_string().contains("write `format = 2`"));
 }
 

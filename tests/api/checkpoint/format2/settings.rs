@@ -44,8 +44,8 @@ fn numbers_of_layers_are_renumbered() {
     assert_eq!(followed(by_default, Value::Null, to("layer", 2)), Value::Null);
 
     let (source, map) = (stack(json!({ "depth": 4, "key": [1, 3] })), stack_map(&format!("settings.key = {pointers}")));
-    assert!(resized(&source, &to("layer", 3).map(map.clone())).1.warnings[1].contains("`key` no longer names 3"));
-    refused(source.with_setting("key", json!(3)), &to("layer", 3).map(map), &["`key` names 3 of `layer`"]);
+    assert!(resized(&source, &to("layer", 3).map(map.clone())).1.warnings[1].contains("`key` no longer lists 3"));
+    refused(source.with_setting("key", json!(3)), &to("layer", 3).map(map), &["`key` refers to 3 of `layer`"]);
 }
 
 #[test]

@@ -41,7 +41,7 @@ fn layers_are_named_by_their_old_numbers_and_count_towards_a_multiple() {
 #[test]
 fn a_place_that_does_not_exist_is_refused() {
     let source = stack("llama", &[1.0, 2.0]);
-    refused(&source, &insert(&[2]), &["there is no 2"]);
+    refused(&source, &insert(&[2]), &["there is no entry 2"]);
     refused(&source, &insert(&[]), &["name an entry"]);
     refused(&source, &keep("layer", &[0]).axis("layer", after(&[1])), &["after entry 1", "dropped"]);
     refused(&source, &Resize::new().axis("mlp", after(&[0])), &["only layers"]);

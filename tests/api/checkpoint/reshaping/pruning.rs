@@ -34,9 +34,9 @@ fn each_layer_keeps_what_its_list_says() {
 fn lists_that_the_config_cannot_express_are_refused() {
     let source = stack("llama", &[1.0, 1.0]);
     refused(&source, &per_layer("mlp", &[&[0, 1], &[1]]), &["layer 0 keeps 2", "layer 1 keeps 1"]);
-    refused(&source, &per_layer("mlp", &[&[0]]), &["layer 1 has `mlp`, and no list"]);
+    refused(&source, &per_layer("mlp", &[&[0]]), &["layer 1 has `mlp`, but no list"]);
     refused(&source, &per_layer("mlp", &[&[0], &[0], &[0]]), &["do not exist", ": 2"]);
-    refused(&source, &per_layer("mlp", &[&[0], &[3]]), &["layer 1", "there is no 3"]);
+    refused(&source, &per_layer("mlp", &[&[0], &[3]]), &["layer 1", "there is no entry 3"]);
     refused(&source, &per_layer("mlp", &[&[0, 0], &[1, 2]]), &["layer 0", "kept twice"]);
     refused(&source, &per_layer("mlp", &[]), &["at least one"]);
     refused(&source, &per_layer("embed", &[&[0], &[1]]), &["cannot differ by layer"]);
@@ -67,7 +67,7 @@ fn a_unit_goes_by_its_largest_weight_in_all_tiles_of_a_large_tensor() {
 fn magnitude_needs_a_private_axis_that_shrinks_and_finite_weights() {
     let (source, by) = (stack("llama", &[1.0, f32::NAN]), |request: Resize| request.by(Ranking::Magnitude));
     refused(&source, &by(to("mlp", 4)), &["nothing to choose"]);
-    refused(&source, &by(to("layer", 1)), &["`layer` cannot be chosen"]);
+    refused(&source, &by(to("layer", 1)), &["`layer` cannot be pruned"]);
     refused(&source, &by(to("mlp", 2)), &["layers.1.mlp.down_proj", "not finite"]);
 }
 

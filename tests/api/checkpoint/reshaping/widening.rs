@@ -76,7 +76,7 @@ fn a_post_norm_stream_is_repeated_and_its_readers_sum_to_the_old_ones() {
     assert_eq!(report.warnings, [""; 0]);
 
     let odd = resized(&bert(1), &to("embed", 5)).1;
-    assert!(odd.warnings[0].contains("whole multiple of 2 keeps them, such as 6 or 8"), "{odd}");
+    assert!(odd.warnings[0].contains("whole multiple of 2 keeps them unchanged, such as 6 or 8"), "{odd}");
 }
 
 #[test]
