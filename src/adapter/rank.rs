@@ -4,7 +4,7 @@ use serde_json::{Map, Value};
 
 use super::padding::{Padding, resized};
 use super::parts::Adapter;
-use super::settings::{PerModuleValue, matcher};
+use super::settings::{ModulePattern, PerModuleValue, matcher};
 use crate::error::{Result, ensure};
 use crate::store::header::StoredTensor;
 use crate::store::text::quoted;
@@ -68,11 +68,13 @@ pub(crate) fn grown(adapter: &Adapter, new_rank: impl Fn(usize) -> usize, seed: 
 /// patterns where they work, and otherwise lists full module names.
 fn patterns(adapter: &Adapter, default: f64, wanted: &[(&str, f64)]) -> Result<Map<String, Value>> {
     let mut table = PerModuleValue { default, patterns: Vec::new() };
-    for (pattern, regex, _) in adapter.settings.alpha.patterns.iter().chain(&adapter.settings.rank.patterns) {
-        let is_claimed = |name: &str| table.patterns.iter().any(|(_, earlier, _)| earlier.is_match(name));
+    for ModulePattern { text, regex, .. } in
+        adapter.settings.alpha.patterns.iter().chain(&adapter.settings.rank.patterns)
+    {
+        let is_claimed = |name: &str| table.patterns.iter().any(|earlier| earlier.regex.is_match(name));
         let first_match = wanted.iter().find(|(name, _)| regex.is_match(name) && !is_claimed(name));
         if let Some(&(_, value)) = first_match.filter(|(_, value)| *value != default) {
-            table.patterns.push((pattern.clone(), regex.clone(), value));
+            table.patterns.push(ModulePattern { text: text.clone(), regex: regex.clone(), value });
         }
     }
     // A full name also matches longer names that end with it. So handle longer names later, which puts them first in
@@ -81,11 +83,11 @@ fn patterns(adapter: &Adapter, default: f64, wanted: &[(&str, f64)]) -> Result<M
     by_length.sort_by_key(|(name, _)| name.len());
     for (name, value) in by_length {
         if table.of(name) != value {
-            table.patterns.retain(|(pattern, ..)| pattern != name);
-            table.patterns.insert(0, (name.into(), matcher(name)?, value));
+            table.patterns.retain(|pattern| pattern.text != name);
+            table.patterns.insert(0, ModulePattern { text: name.into(), regex: matcher(name)?, value });
         }
     }
-    Ok(table.patterns.into_iter().map(|(pattern, _, value)| (pattern, number(value))).collect())
+    Ok(table.patterns.into_iter().map(|pattern| (pattern.text, number(pattern.value))).collect())
 }
 
 /// Converts to JSON. A whole number is written as an integer, as peft does.

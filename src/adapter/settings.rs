@@ -31,7 +31,14 @@ const MAX_PATTERNS: usize = 10_000;
 /// A number that can differ by module. The first pattern that matches a module's name gives its value.
 pub(crate) struct PerModuleValue {
     pub default: f64,
-    pub patterns: Vec<(String, Regex, f64)>,
+    pub patterns: Vec<ModulePattern>,
+}
+
+/// One entry of `rank_pattern` or `alpha_pattern`.
+pub(crate) struct ModulePattern {
+    pub text: String,
+    pub regex: Regex,
+    pub value: f64,
 }
 
 impl PerModuleValue {
@@ -50,13 +57,20 @@ impl PerModuleValue {
                 Checkpoint,
                 "`{table_key}` has more entries than the limit, {MAX_PATTERNS}"
             );
-            read.patterns.push((pattern.clone(), matcher(pattern)?, number(value, pattern)?));
+            read.patterns.push(ModulePattern {
+                text: pattern.clone(),
+                regex: matcher(pattern)?,
+                value: number(value, pattern)?,
+            });
         }
         Ok(read)
     }
 
     pub fn of(&self, module: &str) -> f64 {
-        self.patterns.iter().find(|(_, regex, _)| regex.is_match(module)).map_or(self.default, |&(.., value)| value)
+        self.patterns
+            .iter()
+            .find(|pattern| pattern.regex.is_match(module))
+            .map_or(self.default, |pattern| pattern.value)
     }
 }
 

@@ -147,7 +147,7 @@ impl Summary {
 
     /// Groups the tensors that differ only in their layer and expert numbers. Returns each group's name, its first
     /// tensor and its size, sorted by name. Without a map, the stacks are guessed from the names and shapes.
-    fn folded<'a>(&'a self) -> Vec<(String, &'a TensorSummary, usize)> {
+    fn folded(&self) -> Vec<(String, &TensorSummary, usize)> {
         let (unnamed, named): (Vec<_>, Vec<_>) = self.tensors.iter().partition(|tensor| tensor.folded == tensor.name);
         let folding = Folding::of(unnamed.iter().map(|tensor| (tensor.name.as_str(), &tensor.shape[..])));
         let segment = |part: &NameSegment<'_>| match *part {
@@ -163,11 +163,11 @@ impl Summary {
         {
             groups.entry((name, tensor.ty())).or_default().push(tensor);
         }
-        let to_row = |((folded, _), members): ((String, String), Vec<&'a TensorSummary>)| {
+        let mut rows = Vec::new();
+        for ((folded, _), members) in groups {
             let name = if members.len() > 1 { folded } else { members[0].folded.clone() };
-            (name, members[0], members.len())
-        };
-        let mut rows: Vec<_> = groups.into_iter().map(to_row).collect();
+            rows.push((name, members[0], members.len()));
+        }
         // Numeric segments sort as numbers, so that layer 10 comes after layer 9.
         rows.sort_by_cached_key(|(name, first, _)| {
             let segments: Vec<_> = name.split('.').map(|part| (layer_number(part), part.to_owned())).collect();

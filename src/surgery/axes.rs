@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::edits::Edits;
 use super::effect;
-use super::followers::{self, PlanList};
+use super::followers::{self, NamedPlan, PlanList};
 use super::groups::Groups;
 use super::plan::{AxisPlan, Plans, Templates};
 use super::pruning;
@@ -36,20 +36,20 @@ pub(super) fn plan(
     ensure!(has_edits || !request.changes.is_empty(), InvalidArgument, "nothing to do: name an axis to resize");
     let mut plans = PlanList::new();
     for (name, _) in &request.changes {
-        if plans.iter().all(|(planned, _)| planned != name) {
-            plans.push((name.clone(), requested(model, name, request)?));
+        if followers::find(&plans, name).is_none() {
+            plans.push(NamedPlan { name: name.clone(), plan: requested(model, name, request)? });
         }
     }
     let vocab = model.map.main_axis(Role::Vocab);
-    if !edits.rows.is_empty() && plans.iter().all(|(planned, _)| planned != vocab) {
+    if !edits.rows.is_empty() && followers::find(&plans, vocab).is_none() {
         let size = model.required_size(vocab)?;
-        plans.push((vocab.into(), AxisPlan::to(size, size)));
+        plans.push(NamedPlan { name: vocab.into(), plan: AxisPlan::to(size, size) });
     }
     followers::add_heads(model, &mut plans)?;
     followers::add_followers(model, &mut plans)?;
     choose_by_layer(model, request, module_tensors, &mut plans, report)?;
     followers::add_groups(model, &mut plans)?;
-    for (name, plan) in &mut plans {
+    for NamedPlan { name, plan } in &mut plans {
         if request.fill.is_none() && matches!(model.naming, Naming::Map { .. }) && followers::widens(model, name, plan)
         {
             plan.widening = Widening::of(model, name, plan.old, plan.new_len()).map(Arc::new);
@@ -59,7 +59,7 @@ pub(super) fn plan(
     followers::add_aliases(model, &mut plans)?;
 
     let mut changing = Plans::default();
-    for (name, plan) in plans {
+    for NamedPlan { name, plan } in plans {
         let (rule, (old, new)) = (model.map.axis(&name), plan.sizes());
         let changed = plan.changes();
         if let Some(reason) = rule.and_then(|rule| rule.fixed.as_ref()).filter(|_| changed) {
@@ -124,25 +124,26 @@ fn choose_by_layer(
     };
     let mut is_ranked = false;
     for (name, change) in &request.changes {
-        let linked: Vec<usize> = (0..plans.len()).filter(|&index| leader(&plans[index].0) == *name).collect();
-        let (old, new) = plans[linked[0]].1.sizes();
+        // The requested axis, and the axes that follow it.
+        let linked: Vec<usize> = (0..plans.len()).filter(|&index| leader(&plans[index].name) == *name).collect();
+        let (old, new) = plans[linked[0]].plan.sizes();
         match change {
             Change::KeepPerLayer(lists) => {
-                let axes: Vec<&str> = linked.iter().map(|&index| plans[index].0.as_str()).collect();
+                let axes: Vec<&str> = linked.iter().map(|&index| plans[index].name.as_str()).collect();
                 axes.iter().try_for_each(|axis| model.check_resizable(axis, old, module_tensors))?;
                 let chosen = pruning::as_listed(model, &axes, old, lists)?;
-                linked.into_iter().zip(chosen).for_each(|(index, plan)| plans[index].1 = plan);
+                linked.into_iter().zip(chosen).for_each(|(index, plan)| plans[index].plan = plan);
             }
             Change::To(_) | Change::Shrink(_) if request.ranking.is_some() && new < old => {
                 ensure!(
-                    pruning::is_prunable(model, name) && !plans[linked[0]].1.resampled,
+                    pruning::is_prunable(model, name) && !plans[linked[0]].plan.resampled,
                     InvalidArgument,
                     "{} cannot be pruned by weight magnitude: only MLP units, attention heads and experts can; shrink \
                      it in a separate run",
                     quoted(name)
                 );
                 for index in linked {
-                    let (axis, plan) = &mut plans[index];
+                    let NamedPlan { name: axis, plan } = &mut plans[index];
                     model.check_resizable(axis, old, module_tensors)?;
                     let note;
                     (*plan, note) = pruning::by_magnitude(model, axis, (old, new), !request.headers_only)?;

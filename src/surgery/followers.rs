@@ -9,12 +9,18 @@ use crate::axis_map::model::Model;
 use crate::error::{Result, ensure, err};
 use crate::store::text::quoted;
 
-/// The plans so far, each with the name of its axis, in the order of the report.
-pub(super) type PlanList = Vec<(String, AxisPlan)>;
+/// A plan, with the name of its axis.
+pub(super) struct NamedPlan {
+    pub name: String,
+    pub plan: AxisPlan,
+}
+
+/// The plans so far, in the order in which the report lists them.
+pub(super) type PlanList = Vec<NamedPlan>;
 
 /// The index of an axis in `plans`.
 pub(super) fn find(plans: &PlanList, name: &str) -> Option<usize> {
-    plans.iter().position(|(planned, _)| planned == name)
+    plans.iter().position(|planned| planned.name == name)
 }
 
 /// Copies the plan of `leader` to `name`, if the two axes have the same size and `name` has no plan yet.
@@ -22,8 +28,8 @@ fn follow(model: &Model, plans: &mut PlanList, name: &str, leader: Option<&str>)
     let Some(leader) = leader.and_then(|leader| find(plans, leader)).filter(|_| find(plans, name).is_none()) else {
         return Ok(());
     };
-    let plan = plans[leader].1.clone();
-    plans.extend((model.size(name)? == Some(plan.sizes().0)).then(|| (name.into(), plan)));
+    let plan = plans[leader].plan.clone();
+    plans.extend((model.size(name)? == Some(plan.sizes().0)).then(|| NamedPlan { name: name.into(), plan }));
     Ok(())
 }
 
@@ -41,7 +47,7 @@ pub(super) fn add_aliases(model: &Model, plans: &mut PlanList) -> Result<()> {
 pub(super) fn add_heads(model: &Model, plans: &mut PlanList) -> Result<()> {
     for (size_of_head, _) in &model.map.axes {
         let Some((width, head)) = model.map.fills_width(size_of_head) else { continue };
-        let Some(plan) = find(plans, &width).map(|index| &plans[index].1).filter(|plan| widens(model, &width, plan))
+        let Some(plan) = find(plans, &width).map(|index| &plans[index].plan).filter(|plan| widens(model, &width, plan))
         else {
             continue;
         };
@@ -58,7 +64,7 @@ pub(super) fn add_heads(model: &Model, plans: &mut PlanList) -> Result<()> {
             quoted(&width),
             new.next_multiple_of(size.max(1))
         );
-        plans.push((head, AxisPlan::to(heads, new / size)));
+        plans.push(NamedPlan { name: head, plan: AxisPlan::to(heads, new / size) });
     }
     Ok(())
 }
@@ -74,9 +80,9 @@ pub(super) fn add_groups(model: &Model, plans: &mut PlanList) -> Result<()> {
              `{shared}`; resize one of them at a time"
         );
         let Some(groups) = Groups::of(model, name)? else { continue };
-        let (heads, of_groups) = split_each(&groups, &plans[index].1, shared)?;
-        plans[index].1 = heads;
-        plans.extend(of_groups.map(|plan| (shared.clone(), plan)));
+        let (heads, of_groups) = split_each(&groups, &plans[index].plan, shared)?;
+        plans[index].plan = heads;
+        plans.extend(of_groups.map(|plan| NamedPlan { name: shared.clone(), plan }));
     }
     Ok(())
 }

@@ -111,9 +111,9 @@ pub(crate) fn rewrite(model: &Model, output: &Path, request: &Resize, edits: Edi
         vocabulary::check_cut(model, &plans, &side_files, request.cut_tokens, &mut report)?;
     }
     config::update(model, request, &mut plans, &mut side_files, &mut report)?;
-    vocabulary::follow(model, &plans, edits.tokens, &mut side_files, &mut report)?;
+    vocabulary::apply_edits(model, &plans, edits.tokens, &mut side_files, &mut report)?;
     let outputs = tensors::outputs(model, &plans, request, &edits.rows, &mut report)?;
-    stated::follow(&plans, &mut side_files, &mut report)?;
+    stated::update(&plans, &mut side_files, &mut report)?;
     positions::report_growth(model, &plans, request, &mut report);
     extras::leave_out_stale(model, &plans, &mut side_files, &mut report)?;
     let files = write::OutputFiles::new(model, outputs, side_files)?;

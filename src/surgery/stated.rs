@@ -42,7 +42,7 @@ const SENTENCE_LIMIT: &[&str] = &["max_seq_length"];
 const NO_LIMIT: usize = 1 << 31;
 
 /// Updates the recorded sizes and limits of the axes that change.
-pub(super) fn follow(plans: &Plans, side_files: &mut SideFiles, report: &mut ResizeReport) -> Result<()> {
+pub(super) fn update(plans: &Plans, side_files: &mut SideFiles, report: &mut ResizeReport) -> Result<()> {
     side_files.update_description(plans);
     // Refuse without looking at the Dense module's weights, since they may be in a format whose shapes we cannot read.
     if let Some(dense) = side_files.names(|name| name.ends_with("_Dense/config.json")).first() {
@@ -70,7 +70,7 @@ pub(super) fn follow(plans: &Plans, side_files: &mut SideFiles, report: &mut Res
         let is_outdated = |stated: &usize| *stated == old || (new..old).contains(stated);
         side_files.edit(file, &[key], report, |value| whole(value?).filter(is_outdated).map(|_| new.into()))?;
     }
-    usable_sizes(Role::Position).map_or(Ok(()), |(old, new)| follow_length(old, new, side_files, report))
+    usable_sizes(Role::Position).map_or(Ok(()), |(old, new)| update_length_limits(old, new, side_files, report))
 }
 
 /// Whether `params.json` records this model's sizes. One that describes the model in another format is already left
@@ -81,7 +81,7 @@ fn describes_model(side_files: &SideFiles) -> bool {
 
 /// Updates the length limits. A limit at the model's old length grows with the model. A lower limit was chosen on
 /// purpose, so it only changes if it exceeds the new length.
-fn follow_length(old: usize, new: usize, side_files: &mut SideFiles, report: &mut ResizeReport) -> Result<()> {
+fn update_length_limits(old: usize, new: usize, side_files: &mut SideFiles, report: &mut ResizeReport) -> Result<()> {
     let new_limit = |limit: usize| if new > old && limit >= old { limit.max(new) } else { limit.min(new) };
     let sentence_files = side_files.names(|name| name.starts_with("sentence_") && name.ends_with("_config.json"));
     let sentence_limits = sentence_files.iter().map(|file| (file.as_str(), SENTENCE_LIMIT));

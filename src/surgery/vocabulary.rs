@@ -59,7 +59,7 @@ pub(super) fn check_cut(
 }
 
 /// Applies `edits` to the side files, and warns if the model would mistake the new token ids for something else.
-pub(super) fn follow(
+pub(super) fn apply_edits(
     model: &Model,
     plans: &Plans,
     edits: TokenEdits,

@@ -132,6 +132,7 @@ impl Widening {
             return None;
         }
 
+        // Choose the method. `repeats` is the reason why padding would change the outputs, if there is one.
         let has_layer_norm = on_stream().any(|norm| norm.kind == NormKind::Layer);
         let repeats = rule.repeats.as_deref().or_else(|| match has_layer_norm {
             true if on_stream().any(|norm| norm.kind == NormKind::Rms) => {
@@ -155,6 +156,8 @@ impl Widening {
                 None => widening.stream = 1,
             }
         }
+
+        // Find the norms that feed the output head, which must cancel any growth of the logits.
         let before = || scales.iter().filter(|(_, norm)| norm.place == NormPlace::Before);
         widening.layers_read_stream = before().all(|(tensor, _)| tensor.stacks.is_empty());
         let last_norms: BTreeSet<&String> = match &rule.head_norm[..] {
@@ -169,6 +172,7 @@ impl Widening {
         widening.head = excess
             .filter(|_| knows_head_norm)
             .map(|excess| TiedHead { excess, norms: last_norms.into_iter().cloned().collect() });
+
         widening.obstacle = match repeats.filter(|_| widening.method != WideningMethod::Repeat) {
             Some(reason) => Some(widening.not_a_multiple(reason)),
             None if (head_needs_correction && !knows_head_norm) || output_is_scaled => Some(Impact::unknown(format!(

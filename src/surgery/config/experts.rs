@@ -21,7 +21,7 @@ const KEYS: [&str; 8] = [
 ];
 
 /// Writes the requested top-k, and checks that enough experts remain for it.
-pub(super) fn follow_top_k(revision: &mut ConfigRevision) -> Result<()> {
+pub(super) fn update_top_k(revision: &mut ConfigRevision) -> Result<()> {
     let (model, wanted) = (revision.model, revision.request.top_k);
     let axis = model.map.main_axis(Role::Expert);
     if wanted.is_none() && !revision.plans.changes(axis) {

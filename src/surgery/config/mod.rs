@@ -81,7 +81,7 @@ fn revised<'a>(
     }
     lists::write_implied(&mut revision, &settings)?;
     sizes::write_implied(&mut revision)?;
-    experts::follow_top_k(&mut revision)?;
+    experts::update_top_k(&mut revision)?;
     let widenings = plans.iter().filter_map(|(_, plan)| plan.widening.as_ref());
     for (key, epsilon) in widenings.flat_map(|widening| &widening.epsilons) {
         revision.set(key, (*epsilon).into());

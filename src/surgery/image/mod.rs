@@ -107,7 +107,7 @@ pub(super) fn amend(model: &mut Model, request: &mut Resize, amendments: &mut Am
     // Older CLIP configs also have `vision_config_dict`, and transformers then reads the size from there.
     let copy = model.settings.stated("vision_config_dict").map(|_| "vision_config_dict.image_size");
     [key.as_str()].into_iter().chain(copy).for_each(|key| amendments.set(CONFIG, key, size.clone()));
-    stated::follow(model, stated::ImageSizes { old_grid: tower.grid, new_grid, pixels: new }, amendments)?;
+    stated::update(model, stated::ImageSizes { old_grid: tower.grid, new_grid, pixels: new }, amendments)?;
     if new % patch != 0 {
         let note = format!(
             "{new} is not a multiple of the patch size, {patch}, so the model ignores the last {} pixels of each side",
@@ -137,14 +137,14 @@ impl Tower {
                 list(TOWERS.map(|(name, _)| quoted(name)))
             );
         };
-        let mut found = model.weights.tensors().flat_map(|patches| {
+        let mut candidates = model.weights.tensors().flat_map(|patches| {
             NAMES.iter().filter_map(move |(ending, table)| {
                 let module = patches.entry.name.strip_suffix(ending)?;
                 let beside = |name: &str| model.weights.get(&format!("{module}{name}")).cloned();
                 Some((&patches.entry, beside(table)?, beside("position_ids")))
             })
         });
-        let (Some((patches, table, position_ids)), None) = (found.next(), found.next()) else {
+        let (Some((patches, table, position_ids)), None) = (candidates.next(), candidates.next()) else {
             bail!(
                 Checkpoint,
                 "cannot resize `{IMAGE}`: expected exactly one position embedding next to a patch embedding, but \

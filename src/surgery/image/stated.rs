@@ -24,7 +24,7 @@ pub(super) struct ImageSizes {
 }
 
 /// Updates the patch counts in the config, and the sizes of the image processor.
-pub(super) fn follow(model: &Model, sizes: ImageSizes, amendments: &mut Amendments) -> Result<()> {
+pub(super) fn update(model: &Model, sizes: ImageSizes, amendments: &mut Amendments) -> Result<()> {
     let outer_type = model.settings.model_type(&ConfigScope::default()).unwrap_or_default();
     ensure!(
         model.settings.stated("image_grid_pinpoints").is_none(),
@@ -44,7 +44,7 @@ pub(super) fn follow(model: &Model, sizes: ImageSizes, amendments: &mut Amendmen
             sizes.new_grid
         );
     } else {
-        follow_counts(CONFIG, &model.settings, sizes, amendments);
+        update_patch_counts(CONFIG, &model.settings, sizes, amendments);
     }
     if outer_type == "llava" && model.settings.get(COUNTS[0]).is_none() {
         let has_class_token = model.settings.get("vision_feature_select_strategy") == Some(&"full".into());
@@ -58,9 +58,9 @@ pub(super) fn follow(model: &Model, sizes: ImageSizes, amendments: &mut Amendmen
         }
         let config = ModelConfig::of(&JsonFile::read(&path)?);
         has_processor_size |=
-            follow_processor(name, &config, &ConfigScope::default().inner(scope), sizes.pixels, amendments);
+            update_processor(name, &config, &ConfigScope::default().inner(scope), sizes.pixels, amendments);
         if !is_pooled {
-            follow_counts(name, &config, sizes, amendments);
+            update_patch_counts(name, &config, sizes, amendments);
         }
     }
     if !has_processor_size {
@@ -74,7 +74,7 @@ pub(super) fn follow(model: &Model, sizes: ImageSizes, amendments: &mut Amendmen
 }
 
 /// Updates each of the [`COUNTS`] that equals the old number of patches, or that number plus a class token.
-fn follow_counts(file: &str, config: &ModelConfig, sizes: ImageSizes, amendments: &mut Amendments) {
+fn update_patch_counts(file: &str, config: &ModelConfig, sizes: ImageSizes, amendments: &mut Amendments) {
     for (key, value) in config.values().into_iter().filter(|(key, _)| COUNTS.contains(&ConfigScope::of(key).1)) {
         let extra = whole(value).and_then(|count| count.checked_sub(sizes.old_grid.pow(2)));
         if let Some(extra) = extra.filter(|&extra| extra <= 1) {
@@ -85,7 +85,7 @@ fn follow_counts(file: &str, config: &ModelConfig, sizes: ImageSizes, amendments
 
 /// Makes an image processor output images of `pixels`, cropping the same fraction as before. Returns false if its
 /// config has no size.
-fn follow_processor(
+fn update_processor(
     file: &str,
     config: &ModelConfig,
     scope: &ConfigScope,

@@ -135,7 +135,7 @@ pub fn merge_adapter(
             some(adapter.settings.unknown.iter().map(quoted))
         ));
     }
-    vocabulary::follow(&mut model, &adapter, output, request, &mut amendments)?;
+    vocabulary::match_adapter(&mut model, &adapter, output, request, &mut amendments)?;
     tensors::merge(&mut model, &adapter, &mut amendments)?;
     heads::describe(&model, &adapter, &mut amendments)?;
     model.weights.depend_on(&adapter.weights);

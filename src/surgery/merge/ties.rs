@@ -21,6 +21,15 @@ use crate::surgery::meter::CHUNK;
 
 const TIED: &str = "tie_word_embeddings";
 
+/// Whether `name` is the weight of a module that has one of the names `modules`.
+fn is_weight_of(name: &str, modules: &[&str]) -> bool {
+    name.ends_with(".weight") && is_named(module_of(name), modules)
+}
+
+fn is_head_weight(name: &str) -> bool {
+    name.ends_with(".weight") && is_head(module_of(name))
+}
+
 /// Removes the embedding and every tensor tied to it from `targets`, and returns the merged tensors to store for them.
 pub(super) fn merge_tied(
     model: &Model,
@@ -29,8 +38,6 @@ pub(super) fn merge_tied(
     merge: impl Fn(&str, &AdaptedTensor, Option<&StoredTensor>) -> Result<StoredTensor>,
     amendments: &mut Amendments,
 ) -> Result<Vec<StoredTensor>> {
-    let is_weight_of = |name: &str, modules: &[&str]| name.ends_with(".weight") && is_named(module_of(name), modules);
-    let is_head_weight = |name: &str| name.ends_with(".weight") && is_head(module_of(name));
     let stored = || model.weights.tensors().map(|stored| stored.entry.name.as_str());
     let embedding = EMBEDDINGS.iter().find_map(|module| stored().find(|name| is_weight_of(name, &[module])));
     let Some(table) = embedding.and_then(|name| model.weights.get(name)) else { return Ok(Vec::new()) };
@@ -49,7 +56,8 @@ pub(super) fn merge_tied(
     }
     let has_head = has_language_head(model, adapter) || targets.keys().any(|name| is_head_weight(name));
     let has_tied_head = has_head && !is_untied;
-    // In an encoder-decoder, each stack has its own name for the `shared` embedding.
+
+    // Collect the other names of the embedding. In an encoder-decoder, each stack has one for `shared`.
     let is_shared = is_weight_of(embedding, &["shared"]);
     let is_tied =
         |name: &str| (has_tied_head && is_head_weight(name)) || (is_shared && is_weight_of(name, &EMBEDDINGS));
@@ -69,9 +77,10 @@ pub(super) fn merge_tied(
     }
 
     // A change to the shared tensor itself applies under all of its names.
-    let all = || members.iter().filter_map(|(_, target)| *target);
-    let original = SavedTensor { copy: None, original: all().find_map(|target| target.saved?.original.clone()) };
-    let tokens = all().find_map(|target| target.module.filter(|module| module.lora.is_none()));
+    let member_targets = || members.iter().filter_map(|(_, target)| *target);
+    let original =
+        SavedTensor { copy: None, original: member_targets().find_map(|target| target.saved?.original.clone()) };
+    let tokens = member_targets().find_map(|target| target.module.filter(|module| module.lora.is_none()));
     let mut values = Vec::new();
     for (name, target) in &members {
         let direct = target.unwrap_or_default();
@@ -79,6 +88,8 @@ pub(super) fn merge_tied(
         let target = AdaptedTensor { saved, module: direct.module.or(tokens), ..direct };
         values.push(merge(name, &target, model.weights.get(name).or(Some(table)))?);
     }
+
+    // If the merged tensors are all equal, they stay tied, and only the names that the base model stores are written.
     let mut differing = None;
     for (number, value) in values.iter().enumerate().skip(1) {
         if differing.is_none() && !are_equal(&values[0], value)? {
@@ -89,10 +100,12 @@ pub(super) fn merge_tied(
         values.retain(|value| model.weights.get(&value.entry.name).is_some());
         return Ok(values);
     };
+
+    // Otherwise the head must be untied.
     let other = values[differing].entry.name.clone();
-    let is_masked = stored().any(|name| name.ends_with(".bias") && is_head(module_of(name)));
+    let is_masked_lm = stored().any(|name| name.ends_with(".bias") && is_head(module_of(name)));
     ensure!(
-        values.len() == 2 && !is_shared && !is_masked && is_weight_of(&other, &PLAIN_HEADS),
+        values.len() == 2 && !is_shared && !is_masked_lm && is_weight_of(&other, &PLAIN_HEADS),
         Checkpoint,
         "the adapter gives {} and {} different values, but the model ties these weights, and only the `lm_head` of a \
          decoder-only model can be untied; use this adapter without merging it",

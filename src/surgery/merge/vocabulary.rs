@@ -29,7 +29,7 @@ const PIECES: [&str; 6] =
 const MAX_FILE_BYTES: u64 = 100_000_000;
 
 /// Resizes the base model's vocabulary if the adapter's differs, and copies the adapter's tokenizer if it has one.
-pub(super) fn follow(
+pub(super) fn match_adapter(
     model: &mut Model,
     adapter: &Adapter,
     output: &Path,
