@@ -78,7 +78,7 @@ def variant_of(model_type, changes=None):
     main = main_variant(model_type)
     tables = {"": main.settings, "text_config.": main.settings.get("text_config") or {}}
     epsilons = {scope + key: 0.01 for scope, table in tables.items() for key in table if re.search("norm.*_eps", key)}
-    return Variant(model_type, main.kind, tiny.edited(main.arguments, epsilons | (changes or {})))
+    return Variant(model_type, main.model_class, tiny.edited(main.arguments, epsilons | (changes or {})))
 
 
 def saved(variant):

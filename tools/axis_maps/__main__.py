@@ -1,4 +1,4 @@
-"""The command line: `derive` writes maps and proves them, and `prove` proves maps that exist."""
+"""The command line. `derive` writes maps and proves them, and `prove` proves existing maps."""
 
 import argparse
 import dataclasses
@@ -21,11 +21,15 @@ from .subject import Subject, load_class
 
 
 def parser() -> argparse.ArgumentParser:
-    shared = argparse.ArgumentParser(add_help=False)
-    shared.add_argument("types", nargs="*", metavar="TYPE", help="a `model_type` of transformers")
-    shared.add_argument("--main", action="store_true", help="the architectures that CI proves")
-    shared.add_argument("--all", action="store_true", help="those, and every causal and masked language model")
-    shared.add_argument(
+    common = argparse.ArgumentParser(add_help=False)
+    common.add_argument("types", nargs="*", metavar="TYPE", help="a `model_type` of transformers")
+    common.add_argument("--main", action="store_true", help="the main model types, which CI proves")
+    common.add_argument(
+        "--all",
+        action="store_true",
+        help="the main types, their components, and every causal and masked language model",
+    )
+    common.add_argument(
         "--class",
         dest="classes",
         action="append",
@@ -33,29 +37,38 @@ def parser() -> argparse.ArgumentParser:
         metavar="MODULE:CLASS",
         help="your own model class; repeat it for more heads of the same model",
     )
-    shared.add_argument("--corrections", type=Path, metavar="FILE", help="more corrections, by model type")
-    shared.add_argument(
-        "--axtree", default=os.environ.get("AXTREE", "axtree"), help="the command; by default $AXTREE or axtree"
+    common.add_argument(
+        "--corrections", type=Path, metavar="FILE", help="a TOML file of extra corrections, by model type"
     )
-    shared.add_argument("--jobs", type=int, default=1, help="how many types to work on at once")
-    shared.add_argument("--verbose", action="store_true", help="print every outcome, and tracebacks")
-    top = argparse.ArgumentParser(prog="python -m tools.axis_maps", description="Derives axis maps and proves them.")
-    actions = top.add_subparsers(dest="action", required=True)
-    deriving = actions.add_parser("derive", parents=[shared], help="write a map for each type, and prove it")
-    deriving.add_argument(
-        "-o", "--output", dest="maps", type=Path, required=True, metavar="DIR", help="where TYPE.toml goes"
+    common.add_argument(
+        "--axtree",
+        default=os.environ.get("AXTREE", "axtree"),
+        help="the axtree executable (default: $AXTREE, or axtree)",
     )
-    proving = actions.add_parser("prove", parents=[shared], help="prove maps that exist")
-    proving.add_argument("--maps", type=Path, metavar="DIR", help="a folder whose TYPE.toml wins over the built-in map")
-    return top
+    common.add_argument("--jobs", type=int, default=1, help="how many model types to process in parallel")
+    common.add_argument("--verbose", action="store_true", help="print every outcome, and tracebacks")
+    command_line = argparse.ArgumentParser(
+        prog="python -m tools.axis_maps", description="Derives axis maps and proves them."
+    )
+    actions = command_line.add_subparsers(dest="action", required=True)
+    derive_parser = actions.add_parser("derive", parents=[common], help="write a map for each type, and prove it")
+    derive_parser.add_argument(
+        "-o", "--output", dest="maps", type=Path, required=True, metavar="DIR", help="the folder to write TYPE.toml to"
+    )
+    prove_parser = actions.add_parser("prove", parents=[common], help="prove existing maps")
+    prove_parser.add_argument(
+        "--maps", type=Path, metavar="DIR", help="a folder of TYPE.toml files that override the built-in maps"
+    )
+    return command_line
 
 
 def problems(result: list[Outcome] | Exception, recorded: record.Row | None, is_built_in: bool) -> list[str]:
+    """The reasons why a model type fails, if any. `recorded` is its row in proved.tsv."""
     if isinstance(result, Exception):
         return [] if recorded and record.UNPROVED in recorded else [str(result)]
-    if not is_built_in and all(own.verdict == REFUSED for own in result):
+    if not is_built_in and all(outcome.verdict == REFUSED for outcome in result):
         return ["every request was refused, so nothing is proved; --verbose gives the reasons"]
-    wrong = [f"`{own.request}` on {own.variant}: {own.detail}" for own in result if own.is_wrong]
+    wrong = [f"`{outcome.request}` on {outcome.variant}: {outcome.detail}" for outcome in result if outcome.is_wrong]
     return wrong + (record.differences(recorded, record.row(result)) if recorded and is_built_in else [])
 
 
@@ -65,24 +78,33 @@ def main() -> int:
     transformers.logging.set_verbosity(transformers.logging.CRITICAL)
     transformers.logging.disable_progress_bar()
     warnings.simplefilter("ignore")
-    names = [*options.types, *(catalog.all_types() if options.all else catalog.MAIN if options.main else [])]
+    names = list(options.types)
+    if options.all:
+        names += catalog.all_types()
+    elif options.main:
+        names += catalog.MAIN
     try:
-        known = corrections.read(options.corrections)
+        corrections_by_type = corrections.read(options.corrections)
         if options.classes:
-            names.append(own := load_class(options.classes[0]).config_class.model_type)
-            known[own] = dataclasses.replace(known.get(own, corrections.Correction()), classes=options.classes)
+            custom_type = load_class(options.classes[0]).config_class.model_type
+            names.append(custom_type)
+            corrections_by_type[custom_type] = dataclasses.replace(
+                corrections_by_type.get(custom_type, corrections.Correction()), classes=options.classes
+            )
     except (OSError, ImportError, AttributeError, TypeError, ValueError) as error:
         command_line.error(str(error))
-    if not names or options.jobs < 1:
-        command_line.error("name a model type, or give --class, --main or --all, with at least one job")
+    if not names:
+        command_line.error("no model type was given; name one, or use --class, --main or --all")
+    if options.jobs < 1:
+        command_line.error(f"--jobs must be at least 1, but is {options.jobs}")
     if not shutil.which(options.axtree):
-        command_line.error(f"there is no command `{options.axtree}`; give its path with --axtree")
+        command_line.error(f"cannot find the executable `{options.axtree}`; give its path with --axtree")
     is_deriving, recorded = options.action == "derive", record.read()
     if is_deriving:
         options.maps.mkdir(parents=True, exist_ok=True)
 
     def task(name: str) -> list[Outcome]:
-        subject = Subject(name, known.get(name, corrections.Correction()), {*catalog.all_types()})
+        subject = Subject(name, corrections_by_type.get(name, corrections.Correction()), {*catalog.all_types()})
         if is_deriving:
             outcomes = ship(subject, derive(subject), options.axtree, options.maps)[1]
         else:
@@ -91,10 +113,11 @@ def main() -> int:
             print(f"{name}: skipped variants that do not build or run: {'; '.join(subject.skipped)}", flush=True)
         return outcomes
 
-    # A map must be finished before one that extends or mounts it is begun.
-    first = [name for name in catalog.PARENTS if name in names and is_deriving]
+    # A map must be finished before any map that extends or mounts it, so parents are derived first, one at a time.
+    parents = [name for name in catalog.PARENTS if name in names and is_deriving]
+    remaining = [name for name in dict.fromkeys(names) if name not in parents]
     rows, failed = {}, []
-    for batch, jobs in [(first, 1), ([name for name in dict.fromkeys(names) if name not in first], options.jobs)]:
+    for batch, jobs in [(parents, 1), (remaining, options.jobs)]:
         for name, result in workers.each(task, batch, jobs, options.verbose):
             if isinstance(result, Exception):
                 rows[name] = [record.UNPROVED] * len(record.COLUMNS)
@@ -102,12 +125,15 @@ def main() -> int:
             else:
                 rows[name] = record.row(result)
                 verdicts = zip(record.COLUMNS, rows[name], strict=True)
-                print(f"{name}: {', '.join(f'{axis} {own}' for axis, own in verdicts if own != record.ABSENT)}")
-                for own in result if options.verbose else ():
-                    print(f"  {own.variant}: {own.request} {own.verdict} {own.detail}")
-            found = problems(result, recorded.get(name), is_built_in=not options.maps)
-            print("".join(f"  FAILED {problem}\n" for problem in found), end="", flush=True)
-            failed += [name] if found else []
+                cells = [f"{axis} {verdict}" for axis, verdict in verdicts if verdict != record.ABSENT]
+                print(f"{name}: {', '.join(cells)}")
+                if options.verbose:
+                    for outcome in result:
+                        print(f"  {outcome.variant}: {outcome.request} {outcome.verdict} {outcome.detail}")
+            failures = problems(result, recorded.get(name), is_built_in=not options.maps)
+            print("".join(f"  FAILED {problem}\n" for problem in failures), end="", flush=True)
+            if failures:
+                failed.append(name)
     if is_deriving and options.maps.resolve() == SHIPPED:
         record.write(recorded | rows)
     if len(rows) > 1:

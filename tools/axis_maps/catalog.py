@@ -1,9 +1,9 @@
-"""The model types that maps are shipped for."""
+"""The model types that have built-in maps."""
 
 from .subject import language_model_types
 
-# A derived map may extend only these, and among them only one that comes before it. The last six are the components
-# of models with images, which are also published alone, and a convolutional network.
+# A derived map may extend only these types, and a map in this list may extend only an earlier one. The last six are
+# five components of vision-language models, which are also published separately, and a convolutional network.
 PARENTS = [
     "gpt2",
     "llama",
@@ -67,7 +67,7 @@ PARENTS = [
     "resnet",
 ]
 WITH_IMAGES = ["qwen3_5", "qwen2_5_vl", "qwen3_vl", "gemma3", "llama4", "mistral3", "llava", "clip", "siglip"]
-# Those that CI proves.
+# The model types that CI proves.
 MAIN = [*PARENTS[:-6], *WITH_IMAGES]
 
 

@@ -1,4 +1,4 @@
-"""What is written by hand: conventions that many configs share, and corrections for single model types."""
+"""The inputs that are not derived: conventions that many configs share, and corrections for single model types."""
 
 import tomllib
 from dataclasses import dataclass, field
@@ -26,6 +26,7 @@ class Correction:
 
 
 def read(extra: Path | None) -> dict[str, Correction]:
+    """The corrections by model type, with `like` resolved. Tables in the file `extra` replace the built-in ones."""
     tables: Table = tomllib.loads((HERE / "corrections.toml").read_text())
     if extra:
         tables |= tomllib.loads(extra.read_text())

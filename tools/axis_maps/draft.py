@@ -1,4 +1,4 @@
-"""The map that one variant calls for."""
+"""Drafting a map from a single variant."""
 
 import math
 import os
@@ -8,30 +8,35 @@ from collections.abc import Callable
 import torch
 
 from . import dimensions, implied, tiny
-from .blocks import UNREACHED, Blocks, last_parts, output_place
+from .blocks import UNREACHED, Blocks, name_within_layer, output_dim_index
 from .document import Table, merge
 from .subject import Scope, Subject, Variant
 from .survey import Rule, Survey
 from .tiny import role
 
+# The default fill of an axis, by role.
 FILLS = {"position": "copy", "layer": "last", "mlp": "normal", "head": "normal", "kv_head": "normal", "embed": "normal"}
-KEEPING = ("vocab", "position", "layer", "mlp", "label", "head", "kv_head", "token_type")
+# The roles whose growth is assumed to keep the outputs, until an experiment or the proof shows otherwise.
+OUTPUT_KEEPING_ROLES = ("vocab", "position", "layer", "mlp", "label", "head", "kv_head", "token_type")
 OLD_NORM_NAMES = {"LayerNorm.gamma": "LayerNorm.weight", "LayerNorm.beta": "LayerNorm.bias"}
-# Marks an entry that the inputs did not pass through, until the variants are combined.
+# Marks an entry whose tensor the inputs did not reach. The mark is removed after the variants are combined.
 NOT_REACHED = "not_reached"
 
 
 def shared_prefix(names: list[str]) -> str:
+    """The module path that all these names start with, up to the first placeholder."""
     segments = os.path.commonprefix([name.split(".")[:-1] for name in names])
     return "".join(f"{segment}." for segment in segments).partition("{")[0]
 
 
 class Draft:
+    """Runs the experiments on one variant, and turns the results into a map."""
+
     def __init__(self, subject: Subject, variant: Variant, survey: Survey, known: set[str]) -> None:
-        """`known` are the tensors that earlier variants had. A class that adds only a head needs no experiments."""
+        """`known` names the tensors of earlier variants. Experiments are skipped for a class that only adds a head."""
         self.subject, self.variant, self.survey, self.specimen = subject, variant, survey, variant.specimen
         self.blocks = Blocks(self.specimen, survey)
-        self.members: dict[str, list[Rule]] = {scope.key: [] for scope in subject.scopes}
+        self.rules_by_scope: dict[str, list[Rule]] = {scope.key: [] for scope in subject.scopes}
         uses = self.specimen.first_uses
 
         def order_of_use(rule: Rule) -> tuple[bool, float]:
@@ -40,9 +45,9 @@ class Draft:
             )
 
         for rule in sorted(self.blocks.rules, key=order_of_use):
-            self.members[subject.scope_of(self.specimen, rule.first).key].append(rule)
+            self.rules_by_scope[subject.scope_of(self.specimen, rule.first_tensor).key].append(rule)
         self.scopes = [scope for scope in subject.scopes if subject.is_reached(scope)]
-        self.prefix = f"{variant.kind.base_model_prefix}." if len(self.scopes) == 1 else ""
+        self.prefix = f"{variant.model_class.base_model_prefix}." if len(self.scopes) == 1 else ""
 
         def is_in_block(rule: Rule) -> bool:
             axes = [axis for dim in rule.dims for axis in dimensions.axes_of(dim)]
@@ -53,42 +58,43 @@ class Draft:
             variant is subject.main or variant.rewires or (len(self.scopes) == 1 and any(map(is_in_block, new)))
         )
         for scope in self.scopes:
-            self.blocks.describe_norms(scope, self.members[scope.key])
+            self.blocks.describe_norms(scope, self.rules_by_scope[scope.key])
             if self.is_tested and not subject.is_mounted(scope):
-                self.blocks.experiment(scope, self.members[scope.key])
+                self.blocks.experiment(scope, self.rules_by_scope[scope.key])
 
     def document(self) -> Table:
+        """The complete map, with a component for each nested config that the inputs reach."""
         document: Table = {"tensors": {}, "components": {}}
-        outer = self.members[""]
+        outer_rules = self.rules_by_scope[""]
         for scope in self.subject.scopes[1:]:
-            rules = self.members[scope.key]
+            rules = self.rules_by_scope[scope.key]
             if not rules:
                 continue
             under = shared_prefix([rule.name for rule in rules])
             if scope not in self.scopes:
                 document.setdefault("copied", []).append(under.removeprefix(self.prefix))
-                outer = outer + [rule for rule in rules if any(map(dimensions.axes_of, rule.dims))]
+                outer_rules = outer_rules + [rule for rule in rules if any(map(dimensions.axes_of, rule.dims))]
                 continue
-            heads = [rule for rule in outer if scope.is_main and rule.name.endswith("lm_head.weight")]
-            outer = [rule for rule in outer if rule not in heads]
-            prefixes = [under, *(rule.name.removesuffix("lm_head.weight") for rule in heads)]
+            lm_heads = [rule for rule in outer_rules if scope.is_main and rule.name.endswith("lm_head.weight")]
+            outer_rules = [rule for rule in outer_rules if rule not in lm_heads]
+            prefixes = [under, *(rule.name.removesuffix("lm_head.weight") for rule in lm_heads)]
             component: Table = {"main": True} if scope.is_main else {}
             component |= {"under": list(dict.fromkeys(prefixes)), "scope": scope.key}
             if self.subject.is_mounted(scope):
                 component["model_type"] = scope.default.model_type
             else:
-                component |= self.part(scope, rules + heads, prefixes)
+                component |= self.part(scope, rules + lm_heads, prefixes)
             document["components"][scope.component] = component
-        merge(document, self.part(self.scopes[0], outer, [self.prefix]))
-        if self.prefix and any(rule.name.startswith(self.prefix) for rule in outer):
+        merge(document, self.part(self.scopes[0], outer_rules, [self.prefix]))
+        if self.prefix and any(rule.name.startswith(self.prefix) for rule in outer_rules):
             document["prefixes"] = [self.prefix]
         return document
 
     def part(self, scope: Scope, rules: list[Rule], prefixes: list[str]) -> Table:
-        """The map of one scope, in its own names."""
+        """The map of one scope. Tensor names lose their `prefixes`, and axis names lose the component's qualifier."""
 
         def bare(name: str) -> str:
-            return local(name.removeprefix(next((own for own in prefixes if name.startswith(own)), "")))
+            return local(name.removeprefix(next((prefix for prefix in prefixes if name.startswith(prefix)), "")))
 
         def local(text: str) -> str:
             qualifier = scope.axis("")
@@ -98,14 +104,14 @@ class Draft:
         for rule in rules:
             dims = [local(text) for text in self.dimension_texts(rule, part["axes"], local)]
             entry: Table = {"axes": dims}
-            if twin := self.twin(rule, rules):
-                entry["tied"] = bare(twin.name)
+            if tied_to := self.tied_to(rule, rules):
+                entry["tied"] = bare(tied_to.name)
             if rule.fills:
                 order = sorted(rule.fills, key=lambda axis: role(axis) == "layer")
                 entry["fill"] = {local(axis): rule.fills[axis] for axis in order}
             if rule.stays_last:
                 entry["stays_last"] = True
-            if not twin and self.writes_stream(scope, rule, dims):
+            if not tied_to and self.writes_stream(scope, rule, dims):
                 entry["writes"] = "embed"
             norm = self.blocks.norms.get(rule.unit)
             is_reached = self.is_tested and any(name in self.specimen.first_uses for name in rule.instances)
@@ -122,65 +128,78 @@ class Draft:
         return part
 
     def dimension_texts(self, rule: Rule, axes: Table, local: Callable[[str], str]) -> list[str]:
-        """An axis may be in one dimension only, so a square matrix's results get a second name."""
+        """A tensor's dimensions as the map writes them.
+
+        An axis may appear in only one dimension of a tensor, so the output dimension of a square matrix gets an alias,
+        such as `embed_out`. The alias is added to `axes`.
+        """
         texts = [dimensions.text(dim) for dim in rule.dims]
-        weight = next((own for own in self.blocks.rules if own.name == f"{rule.unit}.weight"), rule)
-        results = output_place(self.specimen, weight) or 0
+        weight = next((candidate for candidate in self.blocks.rules if candidate.name == f"{rule.unit}.weight"), rule)
+        output_dim = output_dim_index(self.specimen, weight) or 0
         for axis in {axis for dim in weight.dims for axis in dimensions.axes_of(dim)}:
-            places = [at for at, dim in enumerate(weight.dims) if axis in dimensions.axes_of(dim)]
-            if len(places) > 1 and rule.has(axis):
-                at = 0 if rule is not weight else results if results in places else places[0]
-                texts[at] = re.sub(rf"{re.escape(axis)}\b", f"{axis}_out", texts[at])
+            dim_indices = [index for index, dim in enumerate(weight.dims) if axis in dimensions.axes_of(dim)]
+            if len(dim_indices) > 1 and rule.has_axis(axis):
+                if rule is not weight:
+                    index = 0
+                else:
+                    index = output_dim if output_dim in dim_indices else dim_indices[0]
+                texts[index] = re.sub(rf"{re.escape(axis)}\b", f"{axis}_out", texts[index])
                 name = local(axis)
                 axes[f"{name.replace('.', '_')}_out"] = {"same_as": name}
-                texts[at] = texts[at].replace(f"{axis}_out", f"{name.replace('.', '_')}_out")
+                texts[index] = texts[index].replace(f"{axis}_out", f"{name.replace('.', '_')}_out")
         return texts
 
     def rank_among_tied(self, rule: Rule) -> tuple[bool, int]:
-        """An embedding comes before the head that shares its weights."""
-        names = self.specimen.origins.get(rule.first, [])
+        """A sort key for tied tensors, which puts an embedding before the output head that shares its weights."""
+        names = self.specimen.origins.get(rule.first_tensor, [])
         if len(names) < 2:
             return False, 0
-        is_head = not isinstance(self.specimen.module(rule.first), torch.nn.Embedding)
-        return is_head, names.index(self.specimen.origin(rule.first))
+        is_head = not isinstance(self.specimen.module(rule.first_tensor), torch.nn.Embedding)
+        return is_head, names.index(self.specimen.origin(rule.first_tensor))
 
-    def twin(self, rule: Rule, rules: list[Rule]) -> Rule | None:
-        """The first tensor that this one is tied to."""
+    def tied_to(self, rule: Rule, rules: list[Rule]) -> Rule | None:
+        """The first of the tensors that this one is tied to. Returns None if it is not tied, or is itself the first."""
         origins = self.specimen.origins
-        if len(origins.get(rule.first, [])) < 2 or "{" in rule.name:
+        if len(origins.get(rule.first_tensor, [])) < 2 or "{" in rule.name:
             return None
-        tied = [own for own in rules if origins.get(own.first) == origins[rule.first] and own.dims == rule.dims]
+        tied = [
+            candidate
+            for candidate in rules
+            if origins.get(candidate.first_tensor) == origins[rule.first_tensor] and candidate.dims == rule.dims
+        ]
         first = min(tied, key=self.rank_among_tied)
         return first if first is not rule else None
 
     def writes_stream(self, scope: Scope, rule: Rule, dims: list[str]) -> bool:
+        """Whether the tensor writes to the residual stream."""
         if "embed" not in dims or rule.unit in self.blocks.norms or not (scope.key or scope.is_main):
             return False
-        module, place = self.specimen.module(rule.first), output_place(self.specimen, rule)
+        module, output_dim = self.specimen.module(rule.first_tensor), output_dim_index(self.specimen, rule)
         if isinstance(module, torch.nn.Embedding):
             return True
-        if place is not None and len(dims) > 1:
-            return dims[place] == "embed"
+        if output_dim is not None and len(dims) > 1:
+            return dims[output_dim] == "embed"
         if len(dims) == 1:
             return rule.name.endswith("bias") and "norm" not in type(module).__name__.lower()
         return bool(rule.fills) or "emb" in rule.name
 
     def old_buffers(self, scope: Scope, part: Table) -> Table:
-        """Older versions of transformers saved the position ids, which today's computes."""
-        size, found = self.survey.sizes.get(scope.axis("position")), {}
-        names = [name for name, value in self.specimen.model.named_buffers() if value.shape == (1, size)]
+        """Entries for the position and token type ids, which older versions of transformers saved in checkpoints."""
+        size, entries = self.survey.sizes.get(scope.axis("position")), {}
+        buffer_names = [name for name, value in self.specimen.model.named_buffers() if value.shape == (1, size)]
         for table in (name for name, entry in part["tensors"].items() if "position" in str(entry["axes"][:1])):
             module = table.rsplit(".", 2)[0]
             for name, buffer in [("position_ids", "arange"), ("token_type_ids", "zeros")]:
-                if any(own.endswith(f"{module}.{name}") for own in names):
-                    found[f"{module}.{name}"] = {"axes": ["1", "position"], "buffer": buffer}
-        return found
+                if any(buffer_name.endswith(f"{module}.{name}") for buffer_name in buffer_names):
+                    entries[f"{module}.{name}"] = {"axes": ["1", "position"], "buffer": buffer}
+        return entries
 
     def axes(self, scope: Scope) -> Table:
+        """The `[axes]` table of one scope."""
         sizes, axes = self.blocks.sizes, {}
-        for name in dict.fromkeys([*scope.keys, *(f"{own}_dim" for own in scope.keys if role(own) == "head")]):
+        for name in dict.fromkeys([*scope.keys, *(f"{key}_dim" for key in scope.keys if role(key) == "head")]):
             axis = scope.axis(name)
-            has_tensors = axis in self.survey.stacks.values() or any(rule.has(axis) for rule in self.blocks.rules)
+            has_tensors = axis in self.survey.stacks.values() or any(rule.has_axis(axis) for rule in self.blocks.rules)
             if axis in sizes and (has_tensors or name in ("position", "head", "kv_head")):
                 axes[name] = self.axis_fields(scope, name, has_tensors)
         for name in scope.stacks.values():
@@ -199,34 +218,35 @@ class Draft:
         return axes
 
     def axis_fields(self, scope: Scope, name: str, has_tensors: bool) -> Table:
-        axis, kind, survey = scope.axis(name), role(name), self.survey
+        """The entry of one axis in `[axes]`."""
+        axis, axis_role, survey = scope.axis(name), role(name), self.survey
         if axis not in survey.keys:
             return {"default": f"embed / {name.removesuffix('_dim')}"}
         key = survey.keys[axis].removeprefix(scope.path(""))
-        spellings = [key, *(other for other, usual in scope.default.attribute_map.items() if usual == key)]
+        spellings = [key, *(alias for alias, target in scope.default.attribute_map.items() if target == key)]
         fields: Table = {"config": spellings if len(spellings) > 1 else key}
-        if name != kind:
-            fields["role"] = kind
+        if name != axis_role:
+            fields["role"] = axis_role
         if self.variant is self.subject.main and (formula := implied.size_formula(survey, scope, name)):
             fields["default"] = formula
-        if kind == "position" and not has_tensors:
+        if axis_role == "position" and not has_tensors:
             fields["config_only"] = True
-        elif kind in FILLS:
-            fields["fill"] = FILLS[kind]
-        if kind in KEEPING:
+        elif axis_role in FILLS:
+            fields["fill"] = FILLS[axis_role]
+        if axis_role in OUTPUT_KEEPING_ROLES:
             fields["keeps_outputs"] = True
-        has_own_heads = scope.axis("head") in survey.sizes and scope not in survey.implied_head_dim
-        is_width = kind == "embed" and has_own_heads and self.variant is self.subject.main
-        if is_width and not survey.attempt(survey.with_sizes({axis: survey.sizes[axis] + 4})):
+        has_free_head_dim = scope.axis("head") in survey.sizes and scope not in survey.implied_head_dim
+        is_width = axis_role == "embed" and has_free_head_dim and self.variant is self.subject.main
+        if is_width and not survey.try_shapes(survey.with_sizes({axis: survey.sizes[axis] + 4})):
             fields["multiple_of"] = "head"
-        if kind == "expert":
+        if axis_role == "expert":
             fields |= {"fill": "copy", "warning": "the router chooses among all experts"}
         has_findings = self.blocks.fields[axis] or any(axis in rule.fills for rule in self.blocks.rules)
-        if kind == "head_dim":
+        if axis_role == "head_dim":
             is_rotary = tiny.get(survey.settings, scope.path("rope_parameters"))
             fields["fixed"] = "it sets the rotary frequencies" if is_rotary else "attention is scaled by it"
         elif axis in survey.unexplained:
-            fields["fixed"] = f"the map cannot say how `{last_parts(survey.unexplained[axis])}` depends on it"
-        elif kind in ("layer", "mlp", "head") and self.is_tested and has_tensors and not has_findings:
+            fields["fixed"] = f"the map cannot say how `{name_within_layer(survey.unexplained[axis])}` depends on it"
+        elif axis_role in ("layer", "mlp", "head") and self.is_tested and has_tensors and not has_findings:
             fields["fixed"] = UNREACHED
         return fields | self.blocks.fields.get(axis, {})

@@ -1,4 +1,4 @@
-"""Saving a variant, and having transformers judge what the command makes of it."""
+"""Saving a variant as a checkpoint, and checking the command's output by loading and running it with transformers."""
 
 import json
 from pathlib import Path
@@ -12,7 +12,7 @@ from .specimen import PLAIN_KERNELS
 from .subject import Variant
 from .tiny import SIZES
 
-# Relative to the largest output. A new post-norm layer normalises again, which moves values by half its epsilon.
+# Relative to the largest output. A new post-norm layer normalizes again, which changes values by half its epsilon.
 TOLERANCE = 1e-4
 
 
@@ -21,6 +21,8 @@ class Broken(Exception):
 
 
 class Judge:
+    """Saves a variant to the folder `source`, and compares resized models with it."""
+
     def __init__(self, variant: Variant, source: Path) -> None:
         self.variant, self.source = variant, source
         variant.specimen.model.save_pretrained(source)
@@ -35,51 +37,55 @@ class Judge:
         self.expected = variant.specimen.run()
 
     def load(self, folder: Path) -> Any:
-        """The model, which must find each of its tensors and leave none over."""
+        """Loads a checkpoint. Raises `Broken` if any tensor is missing, unexpected or of the wrong shape."""
         try:
-            model, found = self.variant.kind.from_pretrained(folder, output_loading_info=True, **PLAIN_KERNELS)
-        except Exception as error:  # Configs and models refuse sizes with every kind of error.
-            raise Broken(f"it does not load: {str(error).strip()[:200]}") from error
+            model, loading_info = self.variant.model_class.from_pretrained(
+                folder, output_loading_info=True, **PLAIN_KERNELS
+            )
+        except Exception as error:  # A config or model may reject a size with any type of exception.
+            raise Broken(f"transformers cannot load the checkpoint: {str(error).strip()[:200]}") from error
         for problem in ("missing_keys", "unexpected_keys", "mismatched_keys"):
-            if found[problem]:
-                raise Broken(f"{problem}: {sorted(found[problem])[:3]}")
+            if loading_info[problem]:
+                raise Broken(f"{problem}: {sorted(loading_info[problem])[:3]}")
         return model.eval()
 
     def outputs(self, model: Any, **changes: Any) -> dict[str, Any]:
-        given = self.variant.specimen.inputs | changes
-        if (states := given.get("encoder_hidden_states")) is not None:
-            given["encoder_hidden_states"] = torch.nn.functional.pad(
+        """Runs a model on the variant's inputs, with `changes` replacing some of them."""
+        model_inputs = self.variant.specimen.inputs | changes
+        if (states := model_inputs.get("encoder_hidden_states")) is not None:
+            model_inputs["encoder_hidden_states"] = torch.nn.functional.pad(
                 states, (0, model.config.hidden_size - states.shape[-1])
             )
         try:
-            return inputs.run(model, given)
+            return inputs.run(model, model_inputs)
         except Exception as error:
-            raise Broken(f"it does not run: {str(error).strip()[:200]}") from error
+            raise Broken(f"the model fails to run: {str(error).strip()[:200]}") from error
 
     def change(self, model: Any, **changes: Any) -> str | None:
-        """How far the outputs are from the source's, unless that is only rounding."""
+        """Describes how far the outputs are from the source's. Returns None if they are within the tolerance."""
         outputs = self.outputs(model, **changes)
         distance = inputs.distance(self.expected, outputs)
         if distance > TOLERANCE:
-            # Loading alone changes a few models, and loading the source is slow, so it waits until now.
+            # Saving and loading alone changes the outputs of a few models, so compare with the reloaded source. That is
+            # slow, and is therefore done only after a mismatch.
             distance = inputs.distance(self.outputs(self.load(self.source)), outputs)
-        return f"the outputs move by {distance:.1e}" if distance > TOLERANCE else None
+        return f"the outputs change by {distance:.1e}" if distance > TOLERANCE else None
 
     def new_token_change(self, model: Any, vocab: int) -> str | None:
-        """A new token with the rows of an old one must act as that one does."""
-        ids, old, new = self.variant.specimen.inputs.get("input_ids"), inputs.TEXT[3], SIZES["vocab"]
+        """Copies an old token's rows to a new token, feeds that instead, and describes any change in the outputs."""
+        ids, old_token, new_token = self.variant.specimen.inputs.get("input_ids"), inputs.TEXT[3], SIZES["vocab"]
         if ids is None:
             return None
         for value in model.state_dict().values():
             if vocab in value.shape:
                 rows = value.movedim(value.shape.index(vocab), 0)
-                rows[new] = rows[old]
-        change = self.change(model, input_ids=torch.where(ids == old, new, ids))
+                rows[new_token] = rows[old_token]
+        change = self.change(model, input_ids=torch.where(ids == old_token, new_token, ids))
         return change and f"with a new token, {change}"
 
     def run_longer(self, model: Any) -> None:
-        """Runs a text that is longer than the old limit."""
+        """Runs a text that is longer than the old position limit, unless the model takes images."""
         texts = {name: ids for name, ids in self.variant.specimen.inputs.items() if name.endswith("input_ids")}
         if "pixel_values" not in self.variant.specimen.inputs:
-            more = torch.full((1, SIZES["position"]), inputs.TEXT[1])
-            self.outputs(model, **{name: torch.cat([more, ids], dim=1) for name, ids in texts.items()})
+            prefix = torch.full((1, SIZES["position"]), inputs.TEXT[1])
+            self.outputs(model, **{name: torch.cat([prefix, ids], dim=1) for name, ids in texts.items()})

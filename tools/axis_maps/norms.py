@@ -1,4 +1,4 @@
-"""Telling a norm's kind, epsilon and offset by running it."""
+"""Finding a norm's kind, epsilon and offset by running it."""
 
 import torch
 
@@ -9,8 +9,8 @@ from .survey import Rule
 
 
 def describe(specimen: Specimen, rule: Rule, settings: Table) -> Table | None:
-    """The entry of `[norms]` for a norm's weight. Other tensors, and norms of other kinds, have none."""
-    module = specimen.module(rule.first)
+    """The `[norms]` entry for the weight of an RMS norm or a layer norm. Returns None for any other tensor."""
+    module = specimen.module(rule.first_tensor)
     weight = getattr(module, "weight", None)
     if "norm" not in type(module).__name__.lower() or not rule.name.endswith(".weight") or len(rule.dims) != 1:
         return None
@@ -22,10 +22,13 @@ def describe(specimen: Specimen, rule: Rule, settings: Table) -> Table | None:
     try:
         with torch.no_grad():
             output = module(sample) - shift
-    except Exception:  # It needs a gate, or another layout.
+    except Exception:  # This norm needs a gate input, or a different input layout.
         return None
     nested = {
-        f"{path}.{key}": value for path, own in settings.items() if isinstance(own, dict) for key, value in own.items()
+        f"{path}.{key}": value
+        for path, table in settings.items()
+        if isinstance(table, dict)
+        for key, value in table.items()
     }
     epsilon = next(
         (key for key, value in (settings | nested).items() if value == epsilons[0] and "eps" in key), epsilons[0]

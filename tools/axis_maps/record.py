@@ -1,4 +1,4 @@
-"""The record of what each shipped map was proved to do, which a later proof must match."""
+"""Reading and writing proved.tsv, which records the verdicts of each built-in map. Later proofs must match it."""
 
 from pathlib import Path
 
@@ -12,11 +12,14 @@ Row = list[str]
 
 
 def row(outcomes: list[Outcome]) -> Row:
-    """For each request, its verdict on the first variant that has the axis, or that some variant went wrong."""
+    """One cell per request: `WRONG` if any variant went wrong, or else the verdict of the first that has the axis."""
     cells = []
     for request in COLUMNS:
-        own = [outcome for outcome in outcomes if outcome.request == request]
-        cells.append(WRONG if any(outcome.is_wrong for outcome in own) else own[0].verdict if own else ABSENT)
+        matching = [outcome for outcome in outcomes if outcome.request == request]
+        if any(outcome.is_wrong for outcome in matching):
+            cells.append(WRONG)
+        else:
+            cells.append(matching[0].verdict if matching else ABSENT)
     return cells
 
 
@@ -30,20 +33,22 @@ def write(rows: dict[str, Row]) -> None:
     PATH.write_text("".join("\t".join(line) + "\n" for line in lines))
 
 
-def differences(recorded: Row, found: Row) -> list[str]:
-    cells = zip(COLUMNS, recorded, found, strict=True)
-    return [f"`{request}` is {new}, and {PATH.name} says {old}" for request, old, new in cells if old != new]
+def differences(recorded: Row, proved: Row) -> list[str]:
+    cells = zip(COLUMNS, recorded, proved, strict=True)
+    return [f"`{request}` is now `{new}`, but {PATH.name} records `{old}`" for request, old, new in cells if old != new]
 
 
 def summary(rows: dict[str, Row]) -> str:
     """A Markdown table of how many types got each verdict."""
     verdicts = (KEPT, WARNED, REFUSED, ABSENT, UNPROVED, WRONG)
     lines = [["", *verdicts], ["---"] * (len(verdicts) + 1)]
-    for place, request in enumerate(COLUMNS):
+    for column, request in enumerate(COLUMNS):
         lines.append(
-            [f"`{request}`", *(str(sum(own[place] == verdict for own in rows.values())) for verdict in verdicts)]
+            [f"`{request}`", *(str(sum(cells[column] == verdict for cells in rows.values())) for verdict in verdicts)]
         )
-    main = [[own[COLUMNS.index(request)] for request in ("vocab", "layer", "mlp")] for own in rows.values()]
-    grown, kept = (sum({*own} <= allowed for own in main) for allowed in ({KEPT, WARNED}, {KEPT}))
+    core_verdicts = [
+        [cells[COLUMNS.index(request)] for request in ("vocab", "layer", "mlp")] for cells in rows.values()
+    ]
+    grown, kept = (sum({*cells} <= allowed for cells in core_verdicts) for allowed in ({KEPT, WARNED}, {KEPT}))
     table = "".join(f"| {' | '.join(line)} |\n" for line in lines)
     return f"{table}\nOf {len(rows)} types, {grown} grow `vocab`, `layer` and `mlp`, and {kept} keep their outputs on all three."

@@ -1,4 +1,4 @@
-"""Writing a map as short TOML."""
+"""Writing a map as compact TOML."""
 
 import json
 import re
@@ -8,6 +8,7 @@ from .document import Table, difference
 
 TABLES = ("axes", "tensors", "norms", "settings", "invariants")
 WIDTH = 120
+# The longest chain of parents that a map may have, unless a correction names its parent.
 MAX_DEPTH = 3
 
 
@@ -25,34 +26,36 @@ def value_text(value: Any) -> str:
 
 
 def joined(names: list[str]) -> str:
-    """One name with choices, for names that differ in one segment."""
+    """Combines names that differ in one segment into one name with choices: `a.b` and `a.c` become `a.{b,c}`."""
     columns = zip(*(name.split(".") for name in names), strict=True)
     return ".".join(column[0] if len(set(column)) == 1 else joined_segment(list(column)) for column in columns)
 
 
 def joined_segment(segments: list[str]) -> str:
+    """Combines segments, keeping their common ending outside the braces: `q_proj` and `k_proj` become `{q,k}_proj`."""
     words = [segment.split("_") for segment in segments]
     ending: list[str] = []
-    while all(len(own) > 1 and own[-1] == words[0][-1] for own in words):
+    while all(len(segment_words) > 1 and segment_words[-1] == words[0][-1] for segment_words in words):
         ending.insert(0, words[0][-1])
-        words = [own[:-1] for own in words]
-    return "_".join(["{" + ",".join("_".join(own) for own in words) + "}", *ending])
+        words = [segment_words[:-1] for segment_words in words]
+    return "_".join(["{" + ",".join("_".join(segment_words) for segment_words in words) + "}", *ending])
 
 
 def folded(entries: Table) -> Table:
-    """Equal entries whose names differ in one of the last two segments become one."""
-    for place in (-2, -1):
+    """Combines equal entries whose names differ only in one of their last two segments."""
+    for index in (-2, -1):
         groups: dict[tuple[str, ...], list[str]] = {}
         for name, entry in entries.items():
             segments = name.split(".")
-            if len(segments) >= -place and "{" not in segments[place]:
-                segments[place] = "*"
+            if len(segments) >= -index and "{" not in segments[index]:
+                segments[index] = "*"
             groups.setdefault((value_text(entry), *segments), []).append(name)
         entries = {joined(names): entries[names[0]] for names in groups.values()}
     return entries
 
 
 def lines(document: Table, path: str = "") -> list[str]:
+    """The TOML lines of a map. `path` is the prefix of the table headers inside a variant or component."""
     tables = [key for key in TABLES if document.get(key)]
     out = []
     for key, value in document.items():
@@ -77,28 +80,32 @@ def lines(document: Table, path: str = "") -> list[str]:
 
 
 def shortest(document: Table, parents: dict[str, Table]) -> Table:
-    """The map as an extension of the parent that leaves least to say, if any helps."""
+    """The map as an extension of the parent that makes it shortest, or unchanged if no parent saves enough."""
     if "model_type" in document:
         return document
     if name := document.get("extends"):
-        if (own := difference(document, parents[name])) is None:
-            raise ValueError(f"the map cannot extend `{name}`, which has an axis, a variant or a default that it lacks")
-        return own
-    best, least = document, 0.8 * len("".join(lines(document)))
+        if (extension := difference(document, parents[name])) is None:
+            raise ValueError(
+                f"the map cannot extend `{name}`, which has an axis, a variant or a default that this map lacks; "
+                "change `extends` in the corrections"
+            )
+        return extension
+    best, lowest_cost = document, 0.8 * len("".join(lines(document)))
     for name, parent in parents.items():
-        own = difference(document, parent) if parent["depth"] < MAX_DEPTH else None
-        if own is None:
+        extension = difference(document, parent) if parent["depth"] < MAX_DEPTH else None
+        if extension is None:
             continue
-        # What is inherited and not needed misleads a reader, and so does a long chain.
+        # Penalize unused inherited entries and long chains of parents, since both mislead a reader.
         unused = sum(len(set(parent.get(key, {})) - set(document.get(key, {}))) for key in ("tensors", "norms"))
-        cost = len("".join(lines(own))) + 12 * unused + 30 * parent["depth"]
-        if cost < least:
-            best, least = {"extends": name, **own}, cost
+        cost = len("".join(lines(extension))) + 12 * unused + 30 * parent["depth"]
+        if cost < lowest_cost:
+            best, lowest_cost = {"extends": name, **extension}, cost
     return best
 
 
 def render(document: Table, parents: dict[str, Table]) -> str:
-    components = {name: shortest(own, parents) for name, own in document.get("components", {}).items()}
+    """The text of a map's file. `parents` are the resolved maps that it may extend."""
+    components = {name: shortest(component, parents) for name, component in document.get("components", {}).items()}
     document = shortest(document, parents) | {"components": components}
     note = [f"# {line}".rstrip() for line in document.get("note", "").strip().splitlines()]
     return "\n".join([*note, "format = 2", *lines(document)]) + "\n"

@@ -1,4 +1,4 @@
-"""From a model type to a proved map in a folder."""
+"""Writing a derived map to a folder, and revising it until it passes its proof."""
 
 from pathlib import Path
 
@@ -15,14 +15,15 @@ MAX_ROUNDS = 3
 
 
 def write(model_type: str, document: Table, folder: Path) -> None:
+    """Writes the map to `folder`, as an extension of an earlier parent if that is shorter."""
     earlier = PARENTS[: PARENTS.index(model_type)] if model_type in PARENTS else PARENTS
-    present = [name for name in earlier if any((own / f"{name}.toml").exists() for own in (folder, SHIPPED))]
+    present = [name for name in earlier if any((location / f"{name}.toml").exists() for location in (folder, SHIPPED))]
     text = render(document, {name: resolved(name, [folder, SHIPPED]) for name in present})
     (folder / f"{model_type}.toml").write_text(text)
 
 
 def ship(subject: Subject, derived: Table, executable: str, folder: Path) -> tuple[Table, list[Outcome]]:
-    """Writes the map and proves it, and again with whatever went wrong taken back. Gives the last of both."""
+    """Writes and proves the map, and repeats with failed claims withdrawn. Returns the final map and its outcomes."""
     document = corrected(subject, derived)
     for rounds_left in reversed(range(MAX_ROUNDS)):
         write(subject.model_type, document, folder)

@@ -1,4 +1,4 @@
-"""Tiny models, seen through the names and shapes that `save_pretrained` writes."""
+"""Tiny models whose tensors are accessed by the names and shapes that `save_pretrained` writes."""
 
 import copy
 import math
@@ -19,21 +19,21 @@ MAX_ELEMENTS = 30_000_000
 PLAIN_KERNELS = {"attn_implementation": "eager", "experts_implementation": "eager"}
 
 
-def build(kind: Any, settings: Table) -> Any:
-    config = kind.config_class.from_dict(copy.deepcopy(settings))
+def build(model_class: Any, settings: Table) -> Any:
+    config = model_class.config_class.from_dict(copy.deepcopy(settings))
     torch.manual_seed(0)
-    return kind._from_config(config, dtype=torch.float32, **PLAIN_KERNELS).eval()
+    return model_class._from_config(config, dtype=torch.float32, **PLAIN_KERNELS).eval()
 
 
-def saved_shapes(kind: Any, settings: Table) -> Shapes:
-    """The tensors that a checkpoint may have, tied ones too. No memory is taken."""
+def saved_shapes(model_class: Any, settings: Table) -> Shapes:
+    """The shapes of all tensors that a checkpoint may have, including tied ones. No weights are allocated."""
     with torch.device("meta"), no_init_weights():
-        model = build(kind, settings)
+        model = build(model_class, settings)
     return {name: tuple(value.shape) for name, value in revert_weight_conversion(model, model.state_dict()).items()}
 
 
 class FirstUses(torch.overrides.TorchFunctionMode):
-    """Notes the order in which tensors are first computed with."""
+    """Records the order in which stored tensors are first used in a computation."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -41,7 +41,7 @@ class FirstUses(torch.overrides.TorchFunctionMode):
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = function(*args, **(kwargs or {}))
-        # Asking for a shape or a dtype is no use.
+        # Reading a shape or a dtype does not count as a use.
         if isinstance(result[0] if isinstance(result, tuple) and result else result, torch.Tensor):
             for argument in (*args, *(kwargs or {}).values()):
                 for value in argument if isinstance(argument, list | tuple) else [argument]:
@@ -51,17 +51,21 @@ class FirstUses(torch.overrides.TorchFunctionMode):
 
 
 class Specimen:
-    """A model with random weights, none at 0 or 1, whose tensors are read and written under their saved names.
+    """A model with random weights (none left at 0 or 1), whose tensors are read and written by their saved names.
 
-    All floats lie in one vector. Saving only rearranges them, so saving their positions tells where each one is.
+    All float tensors are views of one vector, `values`. Saving only rearranges elements, so applying the same
+    conversion to their offsets shows where each saved element is in that vector.
     """
 
-    def __init__(self, kind: Any, settings: Table) -> None:
-        self.shapes = saved_shapes(kind, settings)
+    def __init__(self, model_class: Any, settings: Table) -> None:
+        self.shapes = saved_shapes(model_class, settings)
         if (count := sum(map(math.prod, self.shapes.values()))) > MAX_ELEMENTS:
             largest = max(self.shapes, key=lambda name: math.prod(self.shapes[name]))
-            raise ValueError(f"the tiny model has {count} values, and {largest} is {self.shapes[largest]}")
-        self.model = build(kind, settings)
+            raise ValueError(
+                f"the tiny model has {count} elements, but the limit is {MAX_ELEMENTS}; its largest tensor is "
+                f"`{largest}`, of shape {self.shapes[largest]}; shrink it with `config` in the corrections"
+            )
+        self.model = build(model_class, settings)
         self.state = self.model.state_dict(keep_vars=True)
         floats = {id(value): value for value in self.state.values() if value.dtype == torch.float32}
         self.initial = torch.cat([value.detach().flatten() for value in floats.values()])
@@ -74,7 +78,7 @@ class Specimen:
             value.data = self.values[start : start + value.numel()].view(value.shape)
             value.is_stored = True
             start += value.numel()
-            if any(value is other for other in unsaved):
+            if any(value is tensor for tensor in unsaved):
                 continue
             if sum(size > 1 for size in value.shape) > 1:
                 value.data.normal_(std=0.1, generator=generator)
@@ -86,8 +90,8 @@ class Specimen:
         return inputs.run(self.model, self.inputs)
 
     @cached_property
-    def places(self) -> Table:
-        """For each saved tensor of floats, the position of each element in `values`."""
+    def offsets(self) -> Table:
+        """For each saved float tensor, the offset of each of its elements in `values`."""
         positions = {
             name: torch.arange(span.start, span.stop, dtype=torch.float64).view(value.shape)
             for name, value in self.state.items()
@@ -97,20 +101,23 @@ class Specimen:
 
     @cached_property
     def origins(self) -> dict[str, list[str]]:
-        """For each saved tensor, its names in the running model: several if it is tied."""
+        """For each saved tensor, its names in the model's state dict. A tied tensor has several."""
         spans = {name: span for name, value in self.state.items() if (span := self.spans.get(id(value)))}
-        firsts = {name: int(place.flatten()[0]) for name, place in self.places.items()}
-        return {saved: [name for name, span in spans.items() if first in span] for saved, first in firsts.items()}
+        first_offsets = {name: int(offsets.flatten()[0]) for name, offsets in self.offsets.items()}
+        return {
+            saved: [name for name, span in spans.items() if first in span] for saved, first in first_offsets.items()
+        }
 
     @cached_property
     def first_uses(self) -> dict[str, int]:
-        """When each saved tensor is first used, for those that the inputs reach."""
+        """For each saved tensor that the inputs reach, its rank in the order of first use."""
         with FirstUses() as uses:
             self.run()
         times = {saved: uses.order.get(id(self.state[names[0]])) for saved, names in self.origins.items()}
         return {saved: time for saved, time in times.items() if time is not None}
 
     def origin(self, saved: str) -> str:
+        """The name in the model's state dict that best matches a saved tensor's name."""
         names = self.origins.get(saved, [saved])
         ending = saved.split(".")[-2:]
         return saved if saved in names else next((name for name in names if name.split(".")[-2:] == ending), names[0])

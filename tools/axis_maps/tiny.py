@@ -1,4 +1,4 @@
-"""Shrinking a default config to one whose model runs in milliseconds."""
+"""Shrinking a default config so that its model runs in milliseconds."""
 
 import copy
 import dataclasses
@@ -14,15 +14,18 @@ from .document import Table
 
 SIZES = {"vocab": 101, "position": 44, "layer": 4, "mlp": 40, "head": 6, "embed": 96, "expert": 6, "token_type": 2}
 OTHER_MLP_SIZES = {"expert_mlp": 24, "shared_mlp": 56, "dense_mlp": 72}
-# Ids that a config names are moved here, and the inputs' ordinary tokens come after them.
+# Special token ids in a config are renumbered from the first value. The inputs' ordinary tokens start at the second.
 FIRST_SPECIAL_ID, FIRST_PLAIN_ID = 10, 40
 COMMON_KEYS = set(PreTrainedConfig().to_dict()) | {"num_labels", "transformers_version"}
 
 
 def role(axis: str) -> str:
-    """`vision.layer` and `decoder_layer` are layers."""
+    """The role of an axis. For example, `vision.layer` and `decoder_layer` both have the role `layer`."""
     name = axis.rpartition(".")[2]
-    return next((own for own in ("kv_head", "head_dim", "token_type") if name.endswith(own)), name.rpartition("_")[2])
+    return next(
+        (compound for compound in ("kv_head", "head_dim", "token_type") if name.endswith(compound)),
+        name.rpartition("_")[2],
+    )
 
 
 def is_count(value: Any) -> bool:
@@ -30,6 +33,7 @@ def is_count(value: Any) -> bool:
 
 
 def get(settings: Table, key: str) -> Any:
+    """The value at a dotted key, or None if it is missing."""
     value: Any = settings
     for part in key.split("."):
         value = value.get(part) if isinstance(value, dict) else None
@@ -37,7 +41,7 @@ def get(settings: Table, key: str) -> Any:
 
 
 def edited(settings: Table, changes: Table) -> Table:
-    """A copy with these dotted keys set. TOML has no null, so "null" stands for it."""
+    """A copy of `settings` with these dotted keys set. TOML has no null, so the string "null" means None."""
     settings = copy.deepcopy(settings)
     for key, value in changes.items():
         *path, last = key.split(".")
@@ -48,38 +52,40 @@ def edited(settings: Table, changes: Table) -> Table:
     return settings
 
 
-def declared_defaults(kind: Any) -> Table:
-    """What the config class takes each of its arguments to be, before it computes any."""
-    declared = {name: own.default for name, own in inspect.signature(kind.__init__).parameters.items()}
-    declared |= {own.name: own.default for own in dataclasses.fields(kind)}
+def declared_defaults(config_class: Any) -> Table:
+    """The declared default of each argument of a config class, before the class computes any values."""
+    declared = {
+        name: parameter.default for name, parameter in inspect.signature(config_class.__init__).parameters.items()
+    }
+    declared |= {field.name: field.default for field in dataclasses.fields(config_class)}
     missing = (dataclasses.MISSING, inspect.Parameter.empty)
-    return {name: None if any(value is own for own in missing) else value for name, value in declared.items()}
+    return {name: None if any(value is marker for marker in missing) else value for name, value in declared.items()}
 
 
 def sub_configs(config: Any) -> dict[str, Any]:
     return {key: value for key, value in vars(config).items() if isinstance(value, PreTrainedConfig)}
 
 
-def axis_keys(config: Any, given: Table) -> dict[str, str]:
-    """The config key of each axis: the given one, or the first usual spelling that the config has."""
+def axis_keys(config: Any, overrides: Table) -> dict[str, str]:
+    """The config key of each axis: the one in `overrides`, or else the first usual spelling that the config has."""
     declared, settings = declared_defaults(type(config)), config.to_dict()
     keys: Table = {}
     for axis, spellings in CONVENTIONS["keys"].items():
-        known = [key for key in spellings if key in settings and key not in (*keys.values(), *given.values())]
-        known.sort(key=lambda key: key not in declared)
-        if known:
-            keys[axis] = known[0]
+        present = [key for key in spellings if key in settings and key not in (*keys.values(), *overrides.values())]
+        present.sort(key=lambda key: key not in declared)
+        if present:
+            keys[axis] = present[0]
     if "qk_rope_head_dim" in settings:
-        # In latent attention it is only the rotary part of a head.
+        # In latent attention, `head_dim` is only the rotary part of a head, so it is not an axis.
         keys["head_dim"] = ""
     if "expert_mlp" in keys and settings.get(keys.get("expert", "")):
-        # The experts hold nearly all of such a model, so `mlp` is their width.
+        # The experts hold nearly all the weights of such a model, so `mlp` refers to their width.
         keys |= {"dense_mlp": keys.get("dense_mlp", keys.get("mlp")), "mlp": keys.pop("expert_mlp")}
-    return {axis: key for axis, key in (keys | given).items() if key}
+    return {axis: key for axis, key in (keys | overrides).items() if key}
 
 
 def layers_of_each_kind(lists: list[Any], count: int) -> list[int]:
-    """A few layers that show each kind, beginning with the first and ending with the last."""
+    """The indices of a few layers that cover each kind in the per-layer `lists`, including the first and last layer."""
     first_of_kind: dict[str, int] = {}
     for layer in range(count):
         first_of_kind.setdefault(repr([items[layer] for items in lists]), layer)
@@ -90,11 +96,11 @@ def layers_of_each_kind(lists: list[Any], count: int) -> list[int]:
 
 
 def smaller(key: str, value: Any, width: Any, vocab: Any) -> Any:
-    """A small value for a key that is no axis's, or the same value."""
+    """A small value for a config key that is not an axis, or the same value if it needs no shrinking."""
     if value is not None and key in CONVENTIONS["tiny"]:
         return CONVENTIONS["tiny"][key]
     if isinstance(value, float) and "eps" in key:
-        # No two are equal, and none is a round number, so a norm's epsilon shows which key it came from.
+        # Give each epsilon key a distinct, non-round value, so that a norm's epsilon identifies its key.
         return float(f"{value * (1 + sum(key.encode()) % 499 / 1000):.4g}")
     if not is_count(value):
         return value
@@ -107,18 +113,25 @@ def smaller(key: str, value: Any, width: Any, vocab: Any) -> Any:
     return value
 
 
-def shrunk(config: Any, given: Table, shared_heads: bool, free_head_dim: bool, ids: Iterator[int]) -> Table:
-    """The arguments for a tiny config of the same class. What the class computes by itself is left to it."""
-    declared, settings, keys = declared_defaults(type(config)), config.to_dict(), axis_keys(config, given)
-    usual = type(config)().to_dict()
-    tiny = {key: value for key, value in settings.items() if value != usual.get(key)}
+def shrunk(config: Any, key_overrides: Table, shared_heads: bool, free_head_dim: bool, ids: Iterator[int]) -> Table:
+    """The arguments for a tiny config of the same class. Values that the class computes are mostly left to it.
+
+    `shared_heads` asks for fewer KV heads than query heads, and `free_head_dim` for a head size other than the width
+    divided by the number of heads. `ids` supplies special token ids.
+    """
+    declared, settings, keys = declared_defaults(type(config)), config.to_dict(), axis_keys(config, key_overrides)
+    defaults = type(config)().to_dict()
+    tiny = {key: value for key, value in settings.items() if value != defaults.get(key)}
     width, vocab, depth = (get(settings, keys.get(axis, "")) for axis in ("embed", "vocab", "layer"))
     for key, value in settings.items():
         if key in COMMON_KEYS:
             continue
         if re.search(r"token_(id|index)$|^(pad|bos|eos|unk|mask)_index$", key):
             usual_id = {"pad": 0, "bos": 1, "eos": 2}.get(key.partition("_")[0])
-            tiny[key] = usual_id if usual_id is not None else None if value is None else next(ids)
+            if usual_id is not None:
+                tiny[key] = usual_id
+            else:
+                tiny[key] = None if value is None else next(ids)
             continue
         is_argument = declared.get(key) is not None or key in tiny or key in CONVENTIONS["tiny"]
         if is_argument and (small := smaller(key, value, width, vocab)) != value:
@@ -143,8 +156,11 @@ def shrunk(config: Any, given: Table, shared_heads: bool, free_head_dim: bool, i
     return tiny
 
 
-def attempts(config: Any, given: Table) -> Iterator[Table]:
-    """Tiny configs to try, the most telling first: many models need heads that fill the width, or that share nothing."""
+def attempts(config: Any, key_overrides: Table) -> Iterator[Table]:
+    """Tiny configs to try, the most informative first.
+
+    Many models need the later ones, in which `head * head_dim` equals the width or each head has its own KV head.
+    """
     for shared_heads, free_head_dim in [(True, True), (True, False), (False, True), (False, False)]:
         ids = iter(range(FIRST_SPECIAL_ID, FIRST_PLAIN_ID))
-        yield shrunk(config, given, shared_heads, free_head_dim, ids)
+        yield shrunk(config, key_overrides, shared_heads, free_head_dim, ids)

@@ -1,4 +1,4 @@
-"""Doing the work for each model type in a process of its own, with limits: some configs ask for any amount."""
+"""Running each model type in a separate process with CPU and memory limits, since some configs would exhaust both."""
 
 import gc
 import multiprocessing
@@ -15,20 +15,21 @@ MAX_BYTES = 8 << 30
 
 
 def work(task: Callable[[str], Result], name: str, pipe: Any, verbose: bool) -> None:
+    """Runs in the child process, and sends the task's result or error through `pipe`."""
     resource.setrlimit(resource.RLIMIT_CPU, (MAX_CPU_SECONDS, MAX_CPU_SECONDS))
     resource.setrlimit(resource.RLIMIT_DATA, (MAX_BYTES, MAX_BYTES))
-    # The process is short-lived, and collecting would walk through all of torch and transformers again and again.
+    # The process is short-lived, and each garbage collection would traverse all of torch and transformers.
     gc.disable()
     try:
         pipe.send(task(name))
-    except Exception as error:  # One type's failure must not end the others.
+    except Exception as error:  # A failure in one model type must not stop the others.
         pipe.send(RuntimeError(traceback.format_exc() if verbose else f"{type(error).__name__}: {error}"))
 
 
 def each(
     task: Callable[[str], Result], names: list[str], jobs: int, verbose: bool
 ) -> Iterator[tuple[str, Result | Exception]]:
-    """The result or failure for each name, as it ends. The processes are forked, so torch is imported only once."""
+    """Yields each name with its result or error as it finishes. Workers are forked, so torch is imported only once."""
     context, waiting = multiprocessing.get_context("fork"), list(names)
     running: dict[Any, tuple[str, Any]] = {}
     while waiting or running:
@@ -44,7 +45,10 @@ def each(
             try:
                 result = reader.recv()
             except EOFError:
-                result = RuntimeError(f"it ended early; the limits are {MAX_CPU_SECONDS} s and {MAX_BYTES >> 30} GiB")
+                result = RuntimeError(
+                    f"the worker process died without a result; it may have exceeded its limit of "
+                    f"{MAX_CPU_SECONDS} s of CPU time or {MAX_BYTES >> 30} GiB of memory"
+                )
             process.join()
             reader.close()
             yield name, result
