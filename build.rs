@@ -1,4 +1,4 @@
-//! Lists the built-in axis maps, so that a new architecture is one TOML file.
+//! Generates the list of built-in axis maps, so that adding an architecture only takes a new TOML file.
 
 use std::path::Path;
 use std::{env, fs, io};

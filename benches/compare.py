@@ -1,6 +1,7 @@
-"""Runs the peers and axtree in turn on the same work, checks that they agree, and prints the ratios.
+"""Runs the peers and axtree in turn on the same work, checks that their results agree, and prints the time ratios.
 
-Start it with `benches/run [AREA]...`. An area is a file in `benches/peers` with a function `rows`.
+Start it with `benches/run [AREA]...`. A peer is another library that does the same work. An area is a file in
+`benches/peers` that defines a function `rows`.
 """
 
 import importlib
@@ -31,7 +32,7 @@ def main(arguments: list[str]) -> None:
     if unknown := set(arguments) - set(AREAS):
         sys.exit(f"no area {', '.join(sorted(unknown))}; there are {', '.join(AREAS)}")
     print("| work | axtree | peer | peer's | peer's / ours |\n|---|---|---|---|---|", flush=True)
-    # A process for each, so that one peer's threads and memory are gone before the next starts.
+    # Each area runs in its own process, so that one peer's threads and memory are released before the next starts.
     for area in arguments or AREAS:
         subprocess.run([sys.executable, __file__, "--one", area], check=True)
 

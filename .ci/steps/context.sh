@@ -1,4 +1,4 @@
-# Longer contexts, other image sizes, named labels, adapters and pickles, judged by transformers and peft.
+# Checks longer contexts, other image sizes, named labels, adapters and pickled checkpoints with transformers and peft.
 export OMP_NUM_THREADS=1
 for checks in context adapters pickles; do
     mkdir -p "$SCRATCH/$checks"

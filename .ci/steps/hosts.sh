@@ -1,4 +1,4 @@
-# Jobs of several processes, on the stand-in plugin and under Open MPI.
+# Runs multi-process jobs on the stand-in plugin, under Open MPI.
 if ! command -v mpirun > /dev/null; then
     as_root=()
     [ "$(id -u)" = 0 ] || as_root=(sudo)

@@ -1,3 +1,3 @@
-# The real hub, and one cache shared with the real huggingface_hub.
+# Tests against the real Hugging Face Hub, and with a cache that is shared with huggingface_hub.
 "$PYTHON" tests/peers/hub.py "$AXTREE" "$SCRATCH/hub"
 rm -rf "$SCRATCH/hub"

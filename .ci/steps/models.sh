@@ -1,4 +1,4 @@
-# The examples: `generate` against transformers, and the two that check their own losses.
+# Compares the example `generate` with transformers, and runs the two examples that check their own losses.
 
 examples=$(dirname "$AXTREE")/examples
 "$PYTHON" tests/peers/generate.py "$examples/generate" "$SCRATCH" openai-community/gpt2 "The capital of France is"

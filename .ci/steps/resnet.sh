@@ -1,2 +1,2 @@
-# The example `resnet` against transformers: its logits, and the first of its steps of training with batch norm.
+# Compares the example `resnet` with transformers: its logits, and its first training step with batch norm.
 "$PYTHON" tests/peers/resnet.py "$(dirname "$AXTREE")/examples/resnet" "$SCRATCH"

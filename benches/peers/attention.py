@@ -11,7 +11,7 @@ from peers.harness import Row, check, median_time, ours
 
 
 def rows() -> Iterator[Row]:
-    # JAX's random numbers are ours.
+    # axtree generates the same random numbers as JAX, so both sides get the same inputs.
     arrays = [np.array(jax.random.normal(jax.random.key(seed), (1, 8, 4096, 64))) for seed in range(3)]
     query, key, value = (torch.from_numpy(array).requires_grad_() for array in arrays)
 

@@ -1,4 +1,4 @@
-"""`axtree resize` as a whole process: against a plain copy, a NumPy script and transformers, and at 4 GB."""
+"""Times the `axtree resize` process against a plain copy, a NumPy script and transformers, and on a 4 GB checkpoint."""
 
 import json
 import shutil
@@ -20,7 +20,7 @@ from peers.harness import ROOT, Row
 AXTREE = ROOT / "target" / "release" / "axtree"
 MODEL = "openai-community/gpt2"
 
-# Each takes the source and the output. They end with a sync, as axtree does.
+# Each script takes the source and output folders as arguments, and ends with a sync, as axtree does.
 COPY = 'cp -rL "$0" "$1" && sync "$1"/* "$1"'
 NUMPY = """
 import json, os, pathlib, shutil, sys
@@ -47,7 +47,7 @@ transformers.AutoTokenizer.from_pretrained(source).save_pretrained(out)
 for path in [*out.iterdir(), out]:
     os.fsync(os.open(path, os.O_RDONLY))
 """
-# A child's peak counts the memory of the process that started it, so that one must be small.
+# A child's peak memory includes that of the process that started it, so commands are started from this small launcher.
 LAUNCHER = """
 import resource, subprocess, sys, time
 start = time.perf_counter()
@@ -59,7 +59,7 @@ Command = Sequence[str | Path]
 
 
 def measure(commands: dict[Path, Command], runs: int) -> list[tuple[float, float]]:
-    """The median seconds and the peak MiB of each command, which writes its key. They take turns, after a warm-up."""
+    """The median seconds and peak MiB of each command, keyed by its output. Commands alternate, after a warm-up."""
     results: dict[Path, list[list[float]]] = {out: [] for out in commands}
     for _ in range(runs + 1):
         for out, command in commands.items():
@@ -76,7 +76,7 @@ def tensor(folder: Path, name: str) -> Any:
 
 
 def gpt2(scratch: Path) -> Iterator[Row]:
-    # A folder of its own, since the cache may hold more of the model's files than these.
+    # Use a separate folder, since the hub cache may hold more of the model's files than these.
     source = scratch / "gpt2"
     needed = [
         "model.safetensors",
@@ -112,7 +112,7 @@ def gpt2(scratch: Path) -> Iterator[Row]:
 
 
 def one_tensor(folder: Path, gigabytes: int) -> int:
-    """Writes a model that is a single table, and gives the number of its rows."""
+    """Writes a model that consists of one embedding table, and returns its number of rows."""
     width = 4096
     block = np.random.default_rng(0).standard_normal((10**9 // (4 * width) // 16, width), dtype=np.float32)
     blocks = 16 * gigabytes

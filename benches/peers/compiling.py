@@ -1,4 +1,4 @@
-"""The first call of large jitted programs, which traces and compiles them, beside JAX."""
+"""Times the first call of large jitted programs, which traces and compiles them, against JAX."""
 
 import os
 import subprocess
@@ -14,7 +14,7 @@ from peers.harness import Row, bench_binary, check
 
 
 def numbers(shape: tuple[int, ...], seed: int) -> Any:
-    """The same as those of `numbers` in `benches/speed/compiling.rs`."""
+    """The same values as `numbers` in `benches/speed/compiling.rs`."""
     index = np.arange(seed, seed + np.prod(shape)).reshape(shape)
     return jax.device_put((index * 389 % 101).astype(np.float32) / 1000 - 0.05)
 

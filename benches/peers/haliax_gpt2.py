@@ -1,6 +1,6 @@
-"""GPT-2 in Haliax, as `examples/models/gpt2.rs` has it: stacked blocks, fused qkv, a tied output.
+"""GPT-2 in Haliax, with the same structure as `examples/models/gpt2.rs`: stacked blocks, fused qkv and a tied head.
 
-`python -m peers.haliax_gpt2 WORK` runs one piece of work in a process of its own, and prints its figures.
+`python -m peers.haliax_gpt2 WORK` runs one benchmark in a separate process, and prints its measurements.
 """
 
 import gc
@@ -126,7 +126,7 @@ def train() -> tuple[Callable[[], Any], Any]:
 
 
 def compile_time(layers: int) -> float:
-    """Tracing and compiling the training step, from shapes."""
+    """Times tracing and compiling the training step, from shapes alone."""
     model = eqx.filter_eval_shape(Gpt2.init, layers)
     state, data = jax.eval_shape(OPTIMIZER.init, model), batch()
     start = time.perf_counter()
@@ -148,7 +148,7 @@ def main(work: str) -> None:
     np.save(Path(os.environ["AXTREE_BENCH_RESULTS"]) / f"{work}.npy", result)
     del result
     gc.collect()
-    # Forgets the peak so far, so that loading does not count.
+    # Reset the peak memory counter, so that loading is not counted.
     Path("/proc/self/clear_refs").write_text("5")
     print(json.dumps({"time": median_time(run), "memory": megabytes("VmHWM") - idle}))
 

@@ -1,4 +1,4 @@
-"""What every area of the benchmarks needs: timing a peer, timing axtree, and comparing results."""
+"""Helpers for all benchmark areas: timing a peer, timing axtree, and comparing results."""
 
 import functools
 import json
@@ -20,7 +20,7 @@ SECONDS = {"ns": 1e-9, "µs": 1e-6, "ms": 1e-3, "s": 1.0, "m": 60.0}
 
 @dataclass
 class Row:
-    """One comparison. Less is better on both sides."""
+    """One comparison between axtree and a peer. Lower values are better."""
 
     work: str
     ours: float

@@ -12,7 +12,7 @@ from peers.harness import Row, check, median_time, ours
 
 
 def noise(count: int, stream: int) -> Any:
-    """Numbers in 0..1, the same as those of `noise` in `benches/speed/layouts.rs`."""
+    """Numbers in 0..1, the same as `noise` in `benches/speed/layouts.rs`."""
     x = np.arange(count, dtype=np.uint32) + np.uint32(stream << 28)
     for factor in (0x7FEB352D, 0x846CA68B):
         x = (x ^ (x >> 16)) * np.uint32(factor)

@@ -11,7 +11,7 @@ import gguf
 
 
 def write_gguf(model: Any, path: Path) -> None:
-    """The file is for timing only: it has no tokenizer, and the features of queries and keys stay in their order."""
+    """Writes a GGUF file for timing only: it has no tokenizer, and the query and key weights are not permuted."""
     config, writer = model.config, gguf.GGUFWriter(path, "llama")
     writer.add_block_count(config.num_hidden_layers)
     writer.add_context_length(config.max_position_embeddings)
@@ -36,7 +36,7 @@ def write_gguf(model: Any, path: Path) -> None:
 
 
 def token_time(model: Any) -> float:
-    """With no prompt, which our own time includes."""
+    """The decoding time without a prompt. Note that axtree's time does include a prompt."""
     with tempfile.TemporaryDirectory() as folder:
         path, threads = Path(folder) / "model.gguf", str(len(os.sched_getaffinity(0)))
         write_gguf(model, path)

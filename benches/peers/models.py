@@ -1,6 +1,6 @@
-"""GPT-2 beside the same model in Haliax and PyTorch, and decoding beside transformers and llama.cpp.
+"""Compares GPT-2 with the same model in Haliax and PyTorch, and decoding with transformers and llama.cpp.
 
-Memory is the peak of a process that does only that work, above what it held before the weights came.
+Memory is the peak of a process that runs only that benchmark, minus its usage before the weights were loaded.
 
 llama.cpp is optional. For its row, put `llama-bench` on the path; conda-forge's package is `llama.cpp`.
 """

@@ -27,7 +27,7 @@ def theirs(work: Callable[[Any, Any], list[Any]], batch: int, runs: int) -> tupl
     def in_format(memory_format: torch.memory_format) -> tuple[float, list[Any]]:
         model: Any = transformers.ResNetForImageClassification.from_pretrained("microsoft/resnet-50")
         model.to(memory_format=memory_format)
-        # JAX's random numbers are ours.
+        # axtree generates the same random numbers as JAX, so both sides get the same inputs.
         pixels = torch.from_numpy(np.array(jax.random.normal(jax.random.key(0), (batch, 224, 224, 3))))
         images = pixels.permute(0, 3, 1, 2).contiguous(memory_format=memory_format)
         return median_time(lambda: work(model, images), runs=runs), work(model, images)

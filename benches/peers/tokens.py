@@ -1,4 +1,4 @@
-"""`axtree add-tokens` against loading, resizing and saving with transformers. Both are whole commands."""
+"""Times `axtree add-tokens` against loading, resizing and saving with transformers. Both run as separate processes."""
 
 import os
 import shutil
@@ -64,7 +64,7 @@ def rows() -> Iterator[Row]:
         for mine, peers in zip(
             *(result(folder, words.read_text()) for folder in (our_output, their_output)), strict=True
         ):
-            # transformers adds a trace of noise to the mean.
+            # transformers adds a little noise to the mean.
             np.testing.assert_allclose(mine, peers, rtol=0, atol=1e-3)
     work = f"add {TOKENS} tokens to distilgpt2"
     yield Row(work, ours[0], "transformers", theirs[0])

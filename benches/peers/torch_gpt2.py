@@ -1,4 +1,4 @@
-"""distilgpt2 in transformers on PyTorch, as a process of its own: `python -m peers.torch_gpt2 forward|train`."""
+"""distilgpt2 in transformers on PyTorch, run as a separate process: `python -m peers.torch_gpt2 forward|train`."""
 
 import json
 import os
@@ -36,7 +36,7 @@ def train(model: Any) -> tuple[Callable[[], Any], Any]:
 
 
 def main(work: str) -> None:
-    # It comes in evaluation mode, and so has no dropout, like the others.
+    # The model is loaded in evaluation mode, so it has no dropout, like the other implementations.
     model = transformers.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2", dtype=torch.float32)
     run, result = {"forward": forward, "train": train}[work](model)
     np.save(Path(os.environ["AXTREE_BENCH_RESULTS"]) / f"{work}.npy", np.asarray(result))

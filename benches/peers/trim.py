@@ -1,4 +1,5 @@
-"""`axtree trim` against the same job with transformers. Both are whole commands, and keep the same tokens."""
+"""Times `axtree trim` against the same job in transformers. Both run as separate processes, and keep the same tokens.
+"""
 
 import json
 import sys
@@ -15,7 +16,7 @@ from peers.tokens import measure
 
 MODEL, MEGABYTES = "FacebookAI/xlm-roberta-base", 10
 
-# It leaves out SentencePiece's model, which axtree rewrites too.
+# This script does not rewrite the SentencePiece model, although axtree does.
 WITH_TRANSFORMERS = """
 import base64, json, sys
 import torch
@@ -44,7 +45,7 @@ type(tokenizer)(vocab=vocab, _spm_precompiled_charsmap=base64.b64decode(charsmap
 
 
 def write_corpus(path: Path) -> None:
-    """English and code that any machine has, with no text repeated: the sources of Python's own library."""
+    """Writes a corpus of English and code, with no repeated text, from the sources of Python's standard library."""
     with path.open("w", encoding="utf-8") as corpus:
         for source in sorted(Path(sysconfig.get_path("stdlib")).rglob("*.py")):
             if corpus.tell() < MEGABYTES * 1e6 and "site-packages" not in source.parts:

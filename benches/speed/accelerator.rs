@@ -1,5 +1,6 @@
-//! Our side of the rows for a GPU: `--accelerator FOLDER WORK VARIANT`. `benches/peers/accelerator` fills the folder
-//! with a model and the sizes, and reads the JSON that this prints: the times, and results to hold the peers to.
+//! axtree's side of the GPU benchmarks: `--accelerator FOLDER WORK VARIANT`. `benches/peers/accelerator` writes a model
+//! and the sizes to the folder. It then reads the JSON that this prints: the times, and the results that the peers must
+//! match.
 
 use std::path::Path;
 use std::time::Instant;
@@ -14,7 +15,7 @@ use serde_json::{Value, json};
 
 use crate::models::definitions::{Greedy, LanguageModel, Llama, Storage};
 
-/// `Sizes` in `benches/peers/accelerator/task.py` explains them.
+/// `Sizes` in `benches/peers/accelerator/task.py` documents these fields.
 #[derive(Deserialize)]
 struct Sizes {
     runs: usize,
@@ -36,7 +37,8 @@ struct Task<'a> {
 /// The seconds that each run took, and named results.
 type Measured = (Vec<f64>, Value);
 
-/// About a thousand evenly spaced values. An odd step meets every column of a matrix whose width is a power of two.
+/// About a thousand evenly spaced values. The step is odd, so that it cycles through all columns of a matrix whose
+/// width is a power of two.
 fn sample<T: Copy>(values: &[T]) -> Vec<T> {
     values.iter().copied().step_by((values.len() / 1000) | 1).collect()
 }
@@ -102,7 +104,7 @@ impl Task<'_> {
         let both_passes = jit(|operands: &Vec<NamedArray>| {
             let attention = Attention::new("key", "d").grouped("head", "kv_head").causal("position");
             let (out, pullback) = vjp(operands, |x| attention.apply(&x[0], &x[1], &x[2]))?;
-            // Any array like the output will do as its cotangent.
+            // Any array with the output's shape and dtype can serve as its cotangent.
             Ok([vec![out], pullback.call(&operands[0])?].concat())
         });
         let times = self.times(|| block_until_ready(&both_passes.call(&operands)?))?;
@@ -111,7 +113,7 @@ impl Task<'_> {
         Ok((times, results.map(|(name, x)| Ok((name, sample(&floats(&x)?)))).collect::<Result<_>>()?))
     }
 
-    /// Each time is the mean from one token's arrival on the host to the next one's.
+    /// Each reported time is the mean interval between the arrivals of two tokens on the host.
     fn decode(&self) -> Result<Measured> {
         let (model, greedy, steps) = (self.model(DType::BF16)?, Greedy::new()?, self.sizes.steps);
         let prompt = tokens(self.sizes.prompt, &model)?;
@@ -127,7 +129,7 @@ impl Task<'_> {
             })?;
             times.push((arrivals[steps] - arrivals[0]).as_secs_f64() / steps as f64);
         }
-        // Rounding may change a choice of token, so the peers are given ours to compute the last logits from.
+        // Rounding may change which token is chosen, so the peers compute their last logits from our tokens.
         std::fs::write(self.folder.join("chosen.json"), json!(chosen[..steps]).to_string()).map_err(Error::other)?;
         Ok((times.split_off(1), json!({ "last logits": sample(&floats(&last_logits)?) })))
     }

@@ -1,4 +1,4 @@
-//! The time to trace and compile a large program, with the disk cache off. Each is a mode of its own,
+//! The time to trace and compile a large program, with the disk cache off. Each measurement is a separate process,
 //! `--compile WORK COUNT`, which prints the time of the first call.
 
 use std::time::Instant;
@@ -17,7 +17,7 @@ struct Block {
     weights: [NamedArray; 6],
 }
 
-/// Small numbers that the peer makes too.
+/// Small deterministic values. The peer computes the same ones.
 fn numbers(axes: &[(&str, usize)], seed: usize) -> Result<NamedArray> {
     let count: usize = axes.iter().map(|axis| axis.1).product();
     let values: Vec<f32> = (seed..seed + count).map(|index| (index * 389 % 101) as f32 / 1000.0 - 0.05).collect();

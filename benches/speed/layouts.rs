@@ -11,7 +11,7 @@ use crate::record;
 /// In millions of elements.
 const SIZES: [usize; 3] = [1, 10, 40];
 
-/// Numbers in 0..1 that the peer can make too: its `noise` is the same hash.
+/// Pseudo-random numbers in 0..1. The peer's `noise` uses the same hash, and gets the same numbers.
 fn noise(count: usize, stream: u32) -> impl Iterator<Item = f32> {
     (0..count as u32).map(move |index| {
         let mut x = index.wrapping_add(stream << 28);
@@ -93,7 +93,8 @@ fn adam_packed(bencher: Bencher) {
     time_adam(bencher, "adam_packed", pack(&leaves(3)).unwrap(), pack(&leaves(4)).unwrap());
 }
 
-/// A step that reads and writes small entries beside an idle one. In place, its size does not matter.
+/// A step that reads and writes small entries in an arena that also has a large unused entry. If the arena is updated
+/// in place, the size of that entry does not affect the time.
 #[divan::bench(args = [1, 256], min_time = 0.3)]
 fn arena_step(bencher: Bencher, megabytes: usize) {
     let shape = |axes: &[(&str, usize)]| NamedArray::placeholder(axes, DType::F32).unwrap();

@@ -1,4 +1,4 @@
-//! Our side of the benchmarks. `benches/compare.py` runs them beside the peers.
+//! axtree's side of the benchmarks. `benches/compare.py` runs them and compares them with the peers.
 //!
 //! Every timing waits for its results.
 
@@ -17,7 +17,7 @@ mod trees;
 use axtree::prelude::*;
 
 fn main() {
-    // Some figures belong to a whole process, so they are modes of their own.
+    // Some measurements cover a whole process, so they are separate command-line modes and not divan benchmarks.
     match std::env::args().nth(1).as_deref() {
         #[cfg(feature = "hub")]
         Some("--accelerator") => accelerator::run(&std::env::args().skip(2).collect::<Vec<_>>()).unwrap(),
@@ -43,7 +43,7 @@ fn record(name: &str, tree: &dyn Tree) {
     std::fs::write(std::path::Path::new(&folder).join(name), bytes).unwrap();
 }
 
-/// Times `work` until its result is ready, after a first run that compiles and is recorded as `name`.
+/// Times `work` until its result is ready. An untimed first run compiles it, and its result is recorded as `name`.
 fn time<T: Tree>(bencher: divan::Bencher, name: &str, mut work: impl FnMut() -> Result<T>) {
     record(name, &work().unwrap());
     bencher.bench_local(|| block_until_ready(&work().unwrap()).unwrap());

@@ -1,5 +1,5 @@
-//! The examples' models at work. Peak memory belongs to a whole process, so each piece of work is a
-//! mode of its own, `--model WORK`, which prints its figures as JSON.
+//! Benchmarks of the models in `examples/`. Peak memory is measured per process, so each benchmark is a separate mode,
+//! `--model WORK`, which prints its measurements as JSON.
 
 #[path = "../../examples/models/mod.rs"]
 pub mod definitions;
@@ -42,7 +42,7 @@ fn megabytes(field: &str) -> f64 {
     line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() / 1024.0
 }
 
-/// The median time of `work`. The peak of memory so far is forgotten, so that loading does not count.
+/// The median time of `work`. The peak memory counter is reset first, so that loading is not counted.
 fn median_time(mut work: impl FnMut() -> Result<()>) -> Result<f64> {
     std::fs::write("/proc/self/clear_refs", "5").unwrap();
     work()?;
@@ -70,7 +70,7 @@ fn train() -> Result<f64> {
     median_time(|| run().map(drop))
 }
 
-/// The time for each of 64 new tokens after a prompt of 8, the prompt's own included.
+/// The time per token to generate 64 tokens after a prompt of 8, including the time to process the prompt.
 fn decode(model: &impl LanguageModel) -> Result<f64> {
     let greedy = Greedy::new()?;
     let run = || -> Result<Vec<i32>> {
@@ -85,14 +85,14 @@ fn decode(model: &impl LanguageModel) -> Result<f64> {
     Ok(median_time(|| run().map(drop))? / 64.0)
 }
 
-/// Rounding may change a choice of token, so the peer checks the probabilities for a given text.
+/// Rounding may change which token is chosen, so the peer checks the probabilities of a fixed text instead.
 fn decode_smollm2(dtype: DType) -> Result<f64> {
     let model = Llama::load_as(&axtree::hub::fetch("HuggingFaceTB/SmolLM2-135M")?, Storage::for_decoding(dtype)?)?;
     record("probabilities", &jit(Llama::logits).call(&model, &ids(8)?)?.cast(DType::F32)?.softmax("vocab")?);
     decode(&model)
 }
 
-/// Tracing and compiling the training step of a narrow GPT-2. The call returns before the step has run.
+/// The time to trace and compile the training step of a narrow GPT-2. The call returns before the step has run.
 fn compile(n_layer: usize) -> Result<f64> {
     let (vocab_size, n_positions, layer_norm_epsilon) = (50_257, 1024, 1e-5);
     let config =
@@ -106,7 +106,7 @@ fn compile(n_layer: usize) -> Result<f64> {
     Ok(start.elapsed().as_secs_f64())
 }
 
-/// `work` is a function's name above, or a number of layers to compile.
+/// `work` is the name of one of the functions above, or a number of layers to compile.
 pub fn run(work: &str) -> Result<()> {
     block_until_ready(&(NamedArray::ones([("i", 2)], DType::F32)? + 1.0)?)?;
     let idle = megabytes("VmRSS");

@@ -1,4 +1,4 @@
-//! Work on large leaves, with GPT-2's sizes.
+//! Benchmarks on large leaves, with GPT-2's sizes.
 
 use axtree::prelude::*;
 use divan::Bencher;
@@ -29,7 +29,7 @@ fn stacked_normalize(bencher: Bencher) {
     time(bencher, "stacked_normalize", || stacked_map(&blocks, |x| x / x.norm()));
 }
 
-/// All that a fresh process does to print a small resized array.
+/// Resizes and prints a small array. The peer script times this in a fresh process, including start-up.
 pub fn first() -> Result<()> {
     let table = random::normal(&Key::new(0), [("vocab", 8), ("embed", 4)], DType::F32)?;
     let grown = resize_axis(&table, "vocab", 10, Fill::truncated_normal(&Key::new(1)))?;

@@ -17,7 +17,7 @@ fn forward(bencher: Bencher, batch: usize) {
     time(bencher, "resnet_logits", || logits.call(&model, &images));
 }
 
-/// In training mode, with the update of the running statistics.
+/// Runs in training mode, and includes the update of batch norm's running statistics.
 #[divan::bench(args = [8], sample_count = 5)]
 fn gradient(bencher: Bencher, batch: usize) {
     let (model, images) = model_and_images(batch).unwrap();

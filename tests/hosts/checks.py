@@ -1,4 +1,4 @@
-"""Jobs of several processes on the stand-in plugin. `run` starts this in a network of its own."""
+"""Tests of multi-process jobs on the stand-in plugin. The script `run` starts this in a separate network namespace."""
 
 import contextlib
 import fcntl
@@ -21,10 +21,10 @@ from safetensors import safe_open
 BUILT, CPU_PLUGIN = Path(sys.argv[1]), sys.argv[2]
 PROGRAM = str(BUILT / "examples/hosts")
 STAND_IN = str(BUILT / "deps/libaxtree_standin.so")
-# Nothing should come near this. It only turns a hang into a failure.
+# A timeout in seconds that no check should come near. It only turns a hang into a failure.
 PATIENCE = 600
-# mpirun ends all ranks as soon as one fails, which would hide whether they end by themselves. So each runs in a shell
-# that notes how it ended, and succeeds. HOST_2 holds what the shell of rank 2 does first.
+# mpirun kills all ranks as soon as one fails, which would hide whether they exit by themselves. So each rank runs in a
+# shell that records its exit status and then succeeds. The shell of rank N first runs the commands in `$HOST_N`.
 SHELL = r"""
 rank=${OMPI_COMM_WORLD_RANK:-${RANK:-0}}
 export AXTREE_CACHE_DIR=$CACHES/$rank
@@ -53,7 +53,8 @@ def mpirun(hosts):
 
 
 def job(hosts, *arguments, launcher=None, hung=(), **variables):
-    """Runs the program, and gives what each host did. The `hung` ranks are killed once the others have ended."""
+    """Runs the program, and returns each host's status and output. The `hung` ranks are killed after the others exit.
+    """
     logs = Path(tempfile.mkdtemp(dir=SCRATCH))
     environment = {name: value for name, value in os.environ.items() if not name.startswith(("AXTREE_", "STANDIN_"))}
     environment |= {
@@ -104,7 +105,7 @@ def alone(*arguments):
 
 
 def assert_failed(hosts, *parts, but=None):
-    """All hosts but one have ended with an error that has these parts."""
+    """Asserts that every host except rank `but` exited with an error that contains all of `parts`."""
     for rank, host in enumerate(hosts):
         assert rank == but or (host.status == 1 and all(part in host.err for part in parts)), (rank, hosts)
 
@@ -151,7 +152,7 @@ def check_a_checkpoint_of_four_hosts_is_grown_and_resumed_on_two():
 def check_hosts_write_and_read_their_shares_of_ordinary_files():
     folder, staged = SCRATCH / "files", SCRATCH / "staged"
     succeeds(4, "files", folder)
-    # With shards of several MiB, on an accelerator whose transfers are staged and finish late.
+    # Repeat with shards of several MiB, on an accelerator whose transfers are staged and delayed.
     accelerator = {"STANDIN_PLATFORM": "other", "STANDIN_DMA": "present", "STANDIN_LATE": "1"}
     succeeds(2, "files", staged, STANDIN_HOST_DEVICES="1", **accelerator)
     assert contents(staged / "hosts") == contents(staged / "background") == contents(folder / "alone")
@@ -172,7 +173,7 @@ def check_a_host_that_is_killed_in_a_save_leaves_the_earlier_checkpoint():
         assert hosts[rank].status == 128 + signal.SIGXFSZ, hosts
         assert_failed(hosts, f"host {rank} has died", but=rank)
         assert contents(path) == earlier
-        # Only host 0 cannot have its draft removed at once.
+        # The unfinished folder is removed at once, unless the killed host is host 0.
         assert len(unfinished(path.parent)) == (rank == 0)
     assert_failed(job(4, "save", path, 2, 3, HOST_3="trap '' XFSZ"), "host 3", "File too large")
     assert contents(path) == earlier and not unfinished(path.parent)
@@ -193,7 +194,7 @@ def check_a_host_that_is_killed_in_a_step_fails_the_others():
 
 
 def check_a_partial_sum_is_never_returned():
-    """The collective ends at once and with no error, long before the heartbeats are missed."""
+    """When a peer freezes, the collective returns at once with no error, long before the heartbeat times out."""
     freeze = "export STANDIN_DEATH=freeze STANDIN_DEATH_AT=4"
     hosts = job(3, "sums", "none", hung=[1], HOST_1=freeze, AXTREE_HEARTBEAT_TIMEOUT="6")
     assert_failed(hosts, "aborted the communicator", "host 1 has sent no heartbeat for 6s", but=1)
@@ -201,7 +202,7 @@ def check_a_partial_sum_is_never_returned():
 
 
 def check_a_launch_that_never_ends_is_given_up():
-    """Here it is host 0 that falls silent, and the coordinator with it."""
+    """Here host 0 freezes, so the coordinator stops responding too."""
     freeze = "export STANDIN_DEATH=freeze STANDIN_DEATH_AT=4"
     hosts = job(2, "sums", "none", hung=[0], HOST_0=freeze, STANDIN_DEAD_PEER="pending", AXTREE_HEARTBEAT_TIMEOUT="6")
     assert_failed(hosts, "aborted the communicator", "Error: item: ", "host 0 has sent no heartbeat", but=0)
@@ -248,7 +249,7 @@ def check_a_host_that_cannot_start_is_named():
 
 
 def check_hosts_on_one_machine_share_out_its_gpus():
-    """The stand-in refuses two processes that take the same."""
+    """The stand-in fails if two processes take the same GPU."""
     cuda = {"AXTREE_PLATFORM": "cuda", "STANDIN_PLATFORM": "cuda", "CUDA_VISIBLE_DEVICES": "0,1,2,3,4,5"}
     for rank, host in enumerate(succeeds(2, "place", **cuda)):
         assert host.out == f"host {rank} has [cuda:0, cuda:1, cuda:2] of 6\n", host

@@ -1,1 +1,1 @@
-"""The rows for a GPU: a Llama of 1B parameters, long attention and transfers, beside JAX and PyTorch."""
+"""GPU benchmarks against JAX and PyTorch: a Llama with 1B parameters, long attention, and transfers."""

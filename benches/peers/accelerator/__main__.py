@@ -23,7 +23,7 @@ from peers.harness import ROOT, bench_binary, show
 @dataclass(frozen=True)
 class Side:
     label: str
-    # `axtree`, or the peer's module.
+    # Either `axtree`, or the name of the peer's module.
     program: str
     variant: str = "usual"
 
@@ -31,15 +31,15 @@ class Side:
 @dataclass
 class Work:
     title: str
-    # The first is ours, and the others are held to it.
+    # The first side is axtree, and the results of the others are compared with its results.
     sides: list[Side]
-    # The greatest distance of a result from ours, over the norm of ours.
+    # The largest allowed norm of the difference from axtree's result, relative to the norm of that result.
     tolerance: float
     needs_model: bool = False
 
 
 OURS, JAX, TORCH = Side("axtree", "axtree"), Side("JAX", "with_jax"), Side("PyTorch", "with_torch")
-# By work, program and variant.
+# The JSON report of each run, by (work, program, variant).
 Reports = dict[tuple[str, str, str], Any]
 
 
@@ -62,7 +62,7 @@ def works(sizes: Sizes, compiles_torch: bool) -> dict[str, Work]:
 
 
 def measure(task: Task, chosen: dict[str, Work], speed: str, platform: str) -> Reports:
-    """Only one process has the device at a time. Ours go first, since they make some of the peers' inputs."""
+    """Runs the sides one at a time on the device. axtree runs first, since it writes some of the peers' inputs."""
 
     def jobs(program: str) -> list[list[str]]:
         return [[name, side.variant] for name in chosen for side in chosen[name].sides if side.program == program]
@@ -81,14 +81,14 @@ def measure(task: Task, chosen: dict[str, Work], speed: str, platform: str) -> R
         with subprocess.Popen(command, cwd=ROOT / "benches", env=environment, stdout=subprocess.PIPE, text=True) as run:
             for report in (json.loads(line) for line in run.stdout or [] if line.startswith("{")):
                 reports[report["work"], program, report["variant"]] = report
-                # A run that is cut short still leaves its figures.
+                # Print each time at once, so that an interrupted run still shows its results.
                 time = show(statistics.median(report["times"]), "s")
                 print(f"{report['work']}, {program}, {report['variant']}: {time}", file=sys.stderr, flush=True)
     return reports
 
 
 def fault(report: Any, ours: Any, work: Work, platform: str) -> str | None:
-    """Why a side's time is not to be believed, if so."""
+    """The reason why a side's time is not valid, or None if it is valid."""
     if report is None:
         return "failed; its error is above"
     if report["platform"] != platform:
@@ -104,7 +104,7 @@ def fault(report: Any, ours: Any, work: Work, platform: str) -> str | None:
 
 
 def print_table(chosen: dict[str, Work], reports: Reports, platform: str) -> list[str]:
-    """Returns the faults."""
+    """Prints the times as a Markdown table, and returns a message for each side whose time is not valid."""
     faults = []
     print("| work | by | time | over axtree's |\n|---|---|---|---|")
     for name, work in chosen.items():

@@ -1,4 +1,4 @@
-"""The work that all sides do: its sizes, its model, and the form in which a side reports."""
+"""The task that all sides run: its sizes, its model, and the format of a side's report."""
 
 import json
 import sys
@@ -20,7 +20,7 @@ Measured = tuple[list[float], dict[str, Any]]
 @dataclass
 class Sizes:
     runs: int
-    # The model, which has a tied output.
+    # The model. Its output head is tied to the embedding.
     layers: int
     width: int
     mlp: int
@@ -34,7 +34,7 @@ class Sizes:
     # Decoding: the prompt and the steps together fill the cache.
     prompt: int
     steps: int
-    # Attention alone: query heads, key heads and their size; and the lengths of the two rows.
+    # The attention benchmarks: (query heads, KV heads, head size), and the short and the long sequence length.
     attention_heads: tuple[int, int, int]
     attention_lengths: tuple[int, int]
     transfer_bytes: int
@@ -60,7 +60,7 @@ ATTENTION_RESULTS = ("output", "query's gradient", "key's gradient", "value's gr
 
 
 def sample(values: Any) -> Any:
-    """The same values as `sample` in benches/speed/accelerator.rs takes."""
+    """Selects the same values as `sample` in benches/speed/accelerator.rs."""
     flat = np.asarray(values).ravel()
     return flat[:: (flat.size // 1000) | 1].astype(np.float64).tolist()
 
@@ -84,11 +84,11 @@ class Task:
         return Task(folder)
 
     def write_model(self) -> None:
-        """In bf16, as transformers would save it."""
+        """Writes a Llama with random bf16 weights, in transformers' format."""
         sizes, rng = self.sizes, np.random.default_rng(0)
 
         def matrix(rows: int, columns: int) -> Any:
-            # The deviation is one over the root of the width, so that every layer counts at any size.
+            # The standard deviation is 1 / sqrt(width), so that every layer affects the result at any model size.
             uniform = rng.random((rows, columns), dtype=np.float32) - np.float32(0.5)
             return (uniform * np.float32((12 / sizes.width) ** 0.5)).astype(ml_dtypes.bfloat16)
 
@@ -129,7 +129,7 @@ class Task:
         return (np.arange(rows * columns) * 389 % self.sizes.vocab).reshape(rows, columns)
 
     def chosen_tokens(self) -> list[int]:
-        """What axtree fed to each step of decoding."""
+        """The token that axtree fed to each decoding step."""
         return list(json.loads((self.folder / "chosen.json").read_text()))
 
     def transfer_values(self) -> Any:
@@ -150,15 +150,17 @@ class Task:
         return times[1:]
 
     def token_times(self, generate: Callable[[], list[float]]) -> list[float]:
-        """The mean time between tokens in each run but the first. `generate` tells when each reached the host."""
+        """The mean time between tokens in each run after the warm-up. `generate` returns the time at which each token
+        reached the host.
+        """
         runs = [generate() for _ in range(self.sizes.runs + 1)]
         return [(arrivals[self.sizes.steps] - arrivals[0]) / self.sizes.steps for arrivals in runs[1:]]
 
 
 def serve(platform: str, works: dict[str, Callable[[Task, str, str], Measured]]) -> None:
-    """A peer's `main`, for the arguments FOLDER and then pairs of WORK VARIANT. It prints a line of JSON for each pair.
+    """A peer's `main`. The arguments are FOLDER and then WORK VARIANT pairs, and it prints one JSON line per pair.
 
-    One that fails does not stop the others, since time on a GPU is dear.
+    A failing pair does not stop the others, since GPU time is expensive.
     """
     task = Task(Path(sys.argv[1]))
     for work, variant in zip(sys.argv[2::2], sys.argv[3::2], strict=True):

@@ -1,4 +1,4 @@
-"""JAX at its best: cuDNN's attention, layers written out, nothing computed twice, and decoding one step ahead."""
+"""A tuned JAX baseline: cuDNN attention, unrolled layers, no rematerialization, and decoding one step ahead."""
 
 import functools
 import time
@@ -44,7 +44,7 @@ def rotate(x: Any, positions: Any) -> Any:
 
 
 def hidden_states(sizes: Sizes, weights: Weights, ids: Any, start: Any = 0, cache: Any = None) -> Any:
-    """`cache` is a list of each layer's keys and values, whose entries are replaced."""
+    """`cache` is a list of each layer's keys and values. Its entries are replaced in place."""
     x, positions = weights[TABLE][ids], start + jnp.arange(ids.shape[1])
     for layer in range(sizes.layers):
         prefix = f"model.layers.{layer}."
@@ -78,7 +78,7 @@ def train(task: Task, work: str, variant: str) -> Measured:
         logits = (hidden_states(sizes, weights, ids[:, :-1]) @ weights[TABLE].T).astype(jnp.float32)
         return jnp.mean(jax.nn.logsumexp(logits, -1) - jnp.take_along_axis(logits, ids[:, 1:, None], -1)[..., 0])
 
-    # AdamW is written out, so that the machine needs no Optax.
+    # AdamW is implemented here, so that the GPU machine does not need Optax.
     @functools.partial(jax.jit, donate_argnums=0)
     def step(state: Any, ids: Any) -> Any:
         weights, means, squares, count = state
@@ -157,7 +157,7 @@ def transfer(task: Task, work: str, variant: str) -> Measured:
     def upload() -> Any:
         return jax.device_put(values, may_alias=False).block_until_ready()
 
-    # An array keeps its copy on the host, so each download needs a new array.
+    # A JAX array caches its host copy, so each download needs a new array.
     times = task.times(upload) if work == "upload" else task.times(jax.device_get, lambda: (upload(),))
     return times, {"values": sample(upload())}
 

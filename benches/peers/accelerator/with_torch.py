@@ -1,4 +1,4 @@
-"""PyTorch at its best: transformers with fused attention and fused AdamW, as it is and under `torch.compile`."""
+"""A tuned PyTorch baseline: transformers with fused attention and fused AdamW, both eager and with `torch.compile`."""
 
 import time
 from typing import Any
@@ -64,7 +64,7 @@ def attention(task: Task, work: str, variant: str) -> Measured:
     query, key, value = (tensor.transpose(1, 2).requires_grad_() for _, tensor in sorted(tensors.items()))
 
     def both_passes() -> Any:
-        # PyTorch's own first choice may be FlashAttention 2, which is the slower one on Hopper.
+        # By default PyTorch may choose FlashAttention 2, which is slower than cuDNN on Hopper.
         with sdpa_kernel([SDPBackend.CUDNN_ATTENTION, SDPBackend.FLASH_ATTENTION], set_priority=True):
             out = functional.scaled_dot_product_attention(query, key, value, is_causal=True, enable_gqa=True)
         return ready((out, *torch.autograd.grad(out, (query, key, value), query.detach())))
@@ -74,7 +74,7 @@ def attention(task: Task, work: str, variant: str) -> Measured:
 
 
 class Arrivals:
-    """A streamer for `generate`, which gives it the prompt and then each token, on the host."""
+    """A streamer for `generate`. It receives the prompt and then each new token, on the host."""
 
     def __init__(self) -> None:
         self.times: list[float] = []

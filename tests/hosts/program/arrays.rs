@@ -1,4 +1,5 @@
-//! Meshes over hosts, and the arrays on them. Any number of hosts will do, with equally many devices each.
+//! Meshes that span hosts, and arrays sharded over them. This works with any number of hosts, if all have the same
+//! number of devices.
 
 use axtree::devices::{
     Device, Mesh, Sharding, barrier, bytes_per_device, gather, host_count, host_rank, shard, shard_parts, to_device,
@@ -11,7 +12,7 @@ fn values(array: &NamedArray) -> Result<Vec<f32>> {
     gather(array)?.to_vec()
 }
 
-/// Hosts along `data`, and each one's devices along `model`.
+/// A mesh with the hosts along `data`, and each host's devices along `model`.
 fn by_host() -> Result<Mesh> {
     Mesh::new([("data", host_count()), ("model", Device::all()?.len())])
 }
@@ -45,7 +46,7 @@ fn an_array_holds_only_this_hosts_shards() -> Result<()> {
     assert_eq!(gather(&x)?.devices(), own[..1]);
     assert_eq!(values(&x)?, whole.to_vec::<f32>()?);
     assert_eq!(x.sum(..)?.item::<f32>()?, (rows * 32 * (rows * 32 - 1) / 2) as f32);
-    // Split only inside each host, it is all here.
+    // An array that is sharded only within each host is fully addressable on every host.
     let inside = shard(&whole, &Sharding::new(&by_host()?, [("column", "model")])?)?;
     assert_eq!(inside.to_vec::<f32>()?, whole.to_vec::<f32>()?);
     Ok(())
@@ -59,7 +60,7 @@ fn each_host_feeds_its_part() -> Result<()> {
     assert_eq!(fed.axes(), [Axis::new("row", 3 * hosts), Axis::new("column", 2 * own)]);
     assert_eq!(values(&fed)?, counting(0, [("all", fed.size())])?.to_vec::<f32>()?);
 
-    // Here a host's blocks are not neighbours: its devices are the slower axis of the split.
+    // Here a host's shards are not adjacent, because `model` is the major axis of the partitioning.
     let dealt = Sharding::new(&by_host()?, [("row", "model"), ("row", "data")])?;
     let fed = shard_parts(&counting(100 * rank, [("row", own)])?, &dealt)?;
     assert_eq!(values(&fed)?, Vec::from_iter((0..own * hosts).map(|row| (100 * (row % hosts) + row / hosts) as f32)));
@@ -77,7 +78,7 @@ fn each_host_feeds_its_part() -> Result<()> {
     Ok(())
 }
 
-/// No host has all of these arrays, so they cannot have passed through one.
+/// No host holds an entire array here, so resharding cannot have gone through host memory.
 fn resharding_stays_on_the_devices() -> Result<()> {
     let mut all = Device::of_all_hosts()?;
     let whole = counting(0, [("row", all.len()), ("column", 2 * all.len())])?;

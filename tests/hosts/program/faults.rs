@@ -1,11 +1,12 @@
-//! A job that goes wrong.
+//! A job in which the hosts diverge or one of them fails.
 
 use axtree::devices::{Device, barrier, host_rank, shard};
 use axtree::prelude::*;
 
 use crate::{counting, on_line};
 
-/// Prints sums over all hosts, each of which is checked. After three, host 1 commits the `fault`.
+/// Computes, checks and prints six sums over all hosts. `fault` names the error to inject. Host 1 injects it after the
+/// third sum, except for `copies` and `load`, which involve every host from the start.
 pub fn sums(fault: &str) -> Result<()> {
     let count = Device::of_all_hosts()?.len();
     let x = shard(&counting(1, [("i", count)])?, &on_line(&[("i", "data")])?)?;

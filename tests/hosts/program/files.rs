@@ -10,16 +10,17 @@ use rustix::process::{Resource, Rlimit, setrlimit};
 
 use crate::{assert_fails, counting, on_line};
 
-/// The bytes of the two large leaves, beside which the rest is nothing.
+/// The total size of the two large leaves. The other leaves are negligible in comparison.
 const LARGE: u64 = 2 * (4 << 20);
 
 #[derive(Clone, Tree)]
 struct State {
-    /// A device's part of this is one run of the file, and of the next a short run in each row.
+    /// Each shard of this leaf is one contiguous range of the file. A shard of `by_columns` is a short range in each
+    /// row.
     by_rows: NamedArray,
     by_columns: Stacked<NamedArray>,
     small: BTreeMap<String, NamedArray>,
-    /// These are on no mesh.
+    /// These leaves are not on any mesh.
     local: (NamedArray, NamedArray),
 }
 
@@ -31,7 +32,7 @@ fn state(first: usize, sharding: Option<&Sharding>) -> Result<State> {
     ];
     let spread = (
         counting(first, [("row", 1024), ("wide", 1024)])?,
-        // The stack's axis is not the first, so the leaf is not in the file's order.
+        // The stacked axis is not the first, so the leaf's element order differs from the file's.
         Stacked::new(("layer", 2), counting(first, [("tall", 512), ("layer", 2), ("row", 1024)])?)?,
         BTreeMap::from(small.map(|(name, leaf)| (name.to_owned(), leaf))),
     );
@@ -43,8 +44,8 @@ fn in_shards() -> SaveOptions {
     SaveOptions::new().shard_bytes(3 << 20)
 }
 
-/// What `work` gives, and how many bytes this process read or wrote meanwhile, by the kernel's `counter`. Sockets that
-/// are used through `send` and `recv` do not count.
+/// Returns the result of `work`, and the number of bytes that this process read or wrote meanwhile, according to
+/// `counter` in `/proc/self/io`. Socket traffic through `send` and `recv` is not counted.
 fn counted<T>(counter: &str, work: impl FnOnce() -> Result<T>) -> Result<(T, u64)> {
     let count = || {
         let text = std::fs::read_to_string("/proc/self/io").expect("the kernel's counters");
@@ -63,12 +64,12 @@ pub fn check(folder: &Path) -> Result<()> {
     let ((), written) = counted("wchar:", || checkpoint::save_with(&spread, folder.join("hosts"), &in_shards()))?;
     assert!(is_a_share(written), "host {} wrote {written} bytes", host_rank());
 
-    // The hosts go on with other programs while this one is written.
+    // The hosts launch other programs while this checkpoint is being written.
     let saving = checkpoint::save_in_background(&spread, folder.join("background"), &in_shards())?;
     spread.by_rows.max(..)?.item::<f32>()?;
     saving.wait()?;
 
-    // A tree that is all on one host is saved by that host alone.
+    // A tree that is entirely on one host is saved by that host alone.
     if host_rank() == 1 {
         checkpoint::save(&here, folder.join("alone.safetensors"))?;
         checkpoint::save_with(&here, folder.join("alone"), &in_shards())?;
@@ -84,7 +85,7 @@ pub fn check(folder: &Path) -> Result<()> {
         assert!(loaded.to_host()?.as_bytes() == expected.to_host()?.as_bytes(), "{loaded:?}");
     }
 
-    // A refusal reaches every host, and the job goes on.
+    // Every host gets the error, and the job continues.
     assert_fails(checkpoint::save_with(&spread, folder, &in_shards()), &["which is not a shard or an index"]);
     let own = folder.join(format!("disk-{}", host_rank()));
     assert_fails(checkpoint::save(&spread, own.join("state.safetensors")), &["host 1", "a disk that all hosts share"]);
@@ -92,8 +93,8 @@ pub fn check(folder: &Path) -> Result<()> {
     checkpoint::save_with(&spread, folder.join("hosts"), &in_shards())
 }
 
-/// Saves a `version` of the state. The host that `fault` names may write only the first half MiB of a file: the kernel
-/// kills it when it goes on, or fails the write if the signal is ignored.
+/// Saves a `version` of the state. The host whose rank is `fault` may write only the first 512 KiB of a file. When it
+/// writes past that, the kernel kills it, or fails the write if SIGXFSZ is ignored.
 pub fn save(path: &str, version: usize, fault: &str) -> Result<()> {
     let state = state(version, Some(&on_line(&[("row", "data")])?))?;
     if fault == host_rank().to_string() {

@@ -1,7 +1,7 @@
-//! What each host of the test jobs runs: `tests/hosts/run` starts it on the stand-in plugin, and `one-gpu` on a real
-//! GPU.
+//! The program that each host of the test jobs runs. `tests/hosts/run` starts it on the stand-in plugin, and
+//! `tests/hosts/one-gpu` starts it on a real GPU.
 //!
-//! It uses only the public interface. Its first argument names the work.
+//! It uses only the public API. Its first argument selects the task.
 
 mod arrays;
 mod faults;
@@ -11,7 +11,7 @@ mod training;
 use axtree::devices::{Config, Device, Job, Mesh, Sharding, host_rank};
 use axtree::prelude::*;
 
-/// A mapping onto one axis, `data`, that has the devices of all hosts.
+/// A sharding over a mesh with a single axis, `data`, that contains the devices of all hosts.
 fn on_line(mapping: &[(&str, &str)]) -> Result<Sharding> {
     Sharding::new(&Mesh::new([("data", Device::of_all_hosts()?.len())])?, mapping.iter().copied())
 }

@@ -32,7 +32,7 @@ struct Run {
 }
 
 impl Lm {
-    /// The weights are a formula, since the compiler takes longer over random numbers than over all the rest.
+    /// The weights come from a formula, since compiling random initialization takes longer than all the rest.
     fn new() -> Result<Self> {
         let [layer, vocab, embed, mlp] = [("layer", 2), ("vocab", VOCAB), ("embed", 16), ("mlp", 24)].map(Axis::from);
         let weight = |axes: &[Axis], seed: f32| {
@@ -77,7 +77,7 @@ fn train(run: &mut Run, sharding: &Sharding, steps: Range<usize>) -> Result<()> 
     });
     let (part, parts) = sharding.host_part("batch")?;
     for number in steps {
-        // Each row counts upwards from a number of its own, and this host makes only its own rows.
+        // Each row counts up from a different number. This host creates only its own rows.
         let rows = |shift: usize| {
             let id = |at: usize| ((number + 5 * (at / 4) + at % 4 + shift) % VOCAB) as i32;
             let ids: Vec<i32> = (part * 4 * BATCH / parts..(part + 1) * 4 * BATCH / parts).map(id).collect();

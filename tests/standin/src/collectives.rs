@@ -1,4 +1,4 @@
-//! What stands in for NCCL: connections on loopback, over which processes send each other the arguments of a launch.
+//! A substitute for NCCL: loopback connections over which processes send each other the arguments of a launch.
 
 use std::collections::HashMap;
 use std::ffi::c_int;
@@ -23,7 +23,7 @@ mod more {
     }
 }
 
-/// One device's argument, on the host.
+/// One device's argument, copied to host memory.
 pub struct Shard {
     type_: c_int,
     dims: Vec<i64>,
@@ -38,7 +38,7 @@ impl Shard {
         let mut shape = more::PJRT_Buffer_Dimensions_Args { buffer, ..Default::default() };
         let mut ready = sys::PJRT_Buffer_ReadyEvent_Args { buffer, ..Default::default() };
         let mut read = sys::PJRT_Buffer_ToHostBuffer_Args { src: buffer, ..Default::default() };
-        // SAFETY: the caller's promise. With no destination, the transfer only tells its size.
+        // SAFETY: the caller guarantees a live buffer. A transfer with no destination only reports its size.
         unsafe {
             below.call(&mut element)?;
             below.call(&mut shape)?;
@@ -72,11 +72,11 @@ impl Shard {
     }
 }
 
-/// A process's connections to the others that have devices in one assignment.
+/// This process's connections to the other processes in one device assignment, each with the peer's rank.
 pub struct Group(Vec<(usize, TcpStream)>);
 
 impl Group {
-    /// As NCCL's id is, each process's port is passed through the store at the group's first launch.
+    /// Connects at the group's first launch. Ports are exchanged through the key-value store, as NCCL's unique id is.
     pub fn connect(store: &Store, devices: &[usize], rank: usize, peers: &[usize]) -> Result<Self> {
         let key = |rank| format!("devices={devices:?}; stream=0/process {rank}");
         let failed = |cause: std::io::Error| Error::new(sys::PJRT_Error_Code_UNAVAILABLE, cause.to_string());
@@ -99,17 +99,19 @@ impl Group {
         Ok(Self(connections))
     }
 
-    /// Sends `mine` to all, and gives each peer's shards: `count` times some that are `like` these.
+    /// Sends `mine` to every peer, and returns the shards of each peer by rank. A peer sends `count(peer)` lists of
+    /// shards, each with the dtypes and shapes of `like`.
     ///
-    /// Nothing says which program they are for, so different programs hang or get nonsense. The second trap: the shards
-    /// of a peer that has died are zeros. The flag tells whether there was none such.
+    /// The messages do not identify their program, so processes that launch different programs hang or receive garbage.
+    /// The shards of a dead peer are zeros, and no error is raised. The returned flag is true if every peer's data
+    /// arrived.
     pub fn exchange(
         &self,
         mine: &[Shard],
         like: &[Shard],
         count: impl Fn(usize) -> usize,
     ) -> (HashMap<usize, Vec<Shard>>, bool) {
-        // One byte goes first, so that a launch with no arguments waits for the others too.
+        // Send one extra byte first, so that a launch with no arguments also waits for the peers.
         let sent: Vec<u8> =
             [&[0][..]].into_iter().chain(mine.iter().map(|shard| &shard.bytes[..])).collect::<Vec<_>>().concat();
         let (mut theirs, mut is_whole) = (HashMap::new(), true);

@@ -1,13 +1,14 @@
-//! Mapping the host's memory for DMA, which the CPU plugin refuses.
+//! Mapping host memory for DMA, which the real CPU plugin does not support.
 //!
 //! | `STANDIN_DMA` | the plugin |
 //! |---|---|
 //! | `present` | maps memory |
-//! | `refused` | has the call, and fails it |
-//! | `absent` | lacks the call |
-//! | `alone` | maps memory, and lacks the call for a part of a buffer |
+//! | `refused` | has `DmaMap`, but the call fails |
+//! | `absent` | has no `DmaMap` |
+//! | `alone` | maps memory, but has no `CopyRawToHost` to download part of a buffer |
 //!
-//! With any of them it logs `map BYTES`, and each transfer as `up` or `down`, `mapped` or `plain`, and its bytes.
+//! In every mode, each transfer is logged as `up` or `down`, then `mapped` or `plain`, then its size in bytes. A
+//! successful mapping is logged as `map BYTES`.
 
 use std::ops::Range;
 use std::sync::Mutex;
@@ -27,7 +28,7 @@ fn note(direction: &str, start: *const u8, len: usize) {
 
 pub fn install(layers: &mut Layers) {
     let Some(mode) = variable::<String>("STANDIN_DMA") else { return };
-    // SAFETY: here and below, the caller vouches for the arguments.
+    // SAFETY: here and below, the caller passes valid arguments.
     layers.hook(|args: &mut sys::PJRT_Client_BufferFromHostBuffer_Args, below| unsafe {
         below.call(args)?;
         below.size_of(args.buffer).map(|len| note("up", args.data, len))

@@ -1,4 +1,4 @@
-//! Errors of the stand-in's own, beside those of the real plugin.
+//! Errors created by the stand-in. The error functions handle both these and the real plugin's errors.
 
 use std::ffi::c_int;
 
@@ -21,12 +21,12 @@ impl Error {
     }
 }
 
-/// An outcome as PJRT returns it: null, or an error that the receiver destroys.
+/// Converts a result to PJRT's form: null for success, or an error that the receiver must destroy.
 pub fn hand_over(outcome: Result) -> Handle {
     outcome.err().map_or(std::ptr::null_mut(), own_handle)
 }
 
-/// The opposite of [`hand_over`], for the real plugin's errors too.
+/// The inverse of [`hand_over`]. It also accepts the real plugin's errors, and destroys the handle.
 ///
 /// # Safety
 /// `error` must be null, or an error that nothing else destroys.

@@ -1,4 +1,5 @@
-//! Events of the stand-in's own, beside those of the real plugin. This behaviour is always on.
+//! Events created by the stand-in. The event functions handle both these and the real plugin's events. This behaviour
+//! is always on.
 
 use std::sync::{Arc, Condvar, Mutex};
 
@@ -6,7 +7,7 @@ use crate::errors::{Result, hand_over};
 use crate::layers::{Below, Layers, own_handle, own_object};
 use crate::sys::{self, Handle};
 
-/// An outcome that some thread will give. Any number of events may stand for it.
+/// A result that some thread will provide later. Any number of events may refer to one promise.
 #[derive(Clone, Default)]
 pub struct Promise(Arc<(Mutex<State>, Condvar)>);
 
@@ -17,7 +18,7 @@ struct State {
 }
 
 impl Promise {
-    /// An event, which the receiver destroys.
+    /// A new event for this promise. The receiver must destroy it.
     pub fn event(&self) -> Handle {
         own_handle(self.clone())
     }
@@ -54,7 +55,7 @@ impl Promise {
 /// # Safety
 /// `event` must be a live event that nothing else destroys.
 pub unsafe fn finish(below: Below, event: Handle) -> Result {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller meets this function's safety requirements.
     unsafe {
         let outcome = below.call(&mut sys::PJRT_Event_Await_Args { event, ..Default::default() });
         below.call(&mut sys::PJRT_Event_Destroy_Args { event, ..Default::default() }).and(outcome)
@@ -62,7 +63,7 @@ pub unsafe fn finish(below: Below, event: Handle) -> Result {
 }
 
 pub fn install(layers: &mut Layers) {
-    /// Answers a function for our own events, and passes on the others.
+    /// Handles a PJRT function for the stand-in's events, and forwards the call for all other events.
     macro_rules! answer {
         ($arguments:ident, |$args:ident, $promise:ident| $answer:expr) => {
             // SAFETY: the plugin's caller passes a live event.

@@ -1,10 +1,10 @@
-//! Transfers of a part of a buffer that go wrong.
+//! Injected errors in transfers of part of a buffer.
 //!
 //! | `STANDIN_FAULT` | effect |
 //! |---|---|
 //! | `offsets` | a download ignores its offset |
-//! | `large-offsets` | it does so only past 1 MiB |
-//! | `piece` | the first upload to an offset past 1 MiB fails. As in XLA, only the buffer's event says so, and another piece for that buffer aborts. |
+//! | `large-offsets` | a download ignores its offset if that is greater than 1 MiB |
+//! | `piece` | the first upload to an offset of 1 MiB or more fails. As in XLA, only the buffer's event reports the error, and uploading another piece to that buffer aborts the process. |
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -35,14 +35,14 @@ pub fn install(layers: &mut Layers) {
 fn ignore_offsets(layers: &mut Layers, past: i64) {
     layers.hook(move |args: &mut sys::PJRT_Buffer_CopyRawToHost_Args, below| {
         args.offset = if args.offset > past { 0 } else { args.offset };
-        // SAFETY: the caller vouches for the arguments.
+        // SAFETY: the caller passes valid arguments.
         unsafe { below.call(args) }
     });
 }
 
 fn fail_one_piece(layers: &mut Layers) {
     static HAS_FAILED: AtomicBool = AtomicBool::new(false);
-    // SAFETY: the caller vouches for the arguments.
+    // SAFETY: the caller passes valid arguments.
     layers.hook(|args: &mut sys::PJRT_AsyncHostToDeviceTransferManager_TransferData_Args, below| unsafe {
         if args.offset < LARGE || HAS_FAILED.swap(true, Ordering::SeqCst) {
             return below.call(args);

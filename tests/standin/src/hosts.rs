@@ -1,18 +1,19 @@
-//! Several processes, as XLA's CUDA plugin has them. This behaviour is on when the client has the option `num_nodes`.
+//! Multi-process jobs, modelled on XLA's CUDA plugin. This behaviour is on when the client option `num_nodes` is above
+//! 1.
 //!
-//! Each process runs a real CPU client with the devices of all, and shows only its own as addressable. To launch a
-//! program that spans processes, they send each other their arguments, and each runs all of it and keeps its own
-//! results.
+//! Each process runs a real CPU client that has the devices of all processes, and reports only its own as addressable.
+//! To launch a program that spans processes, the processes exchange their arguments. Each then runs the entire program,
+//! and keeps the results of its own devices.
 //!
-//! It keeps the rules that were seen on a GPU, with both traps: by default a compile waits for the other processes to
-//! compile the same program, and a launch without a peer that has died gives a partial result and no error.
+//! The stand-in reproduces two pitfalls that were observed on a GPU. By default, a compilation waits until the other
+//! processes compile the same program. And if a peer has died, a launch returns a partial result and no error.
 //!
 //! | variable | effect |
 //! |---|---|
 //! | `STANDIN_HOST_DEVICES` | the number of this process's devices, unless the option `visible_devices` lists them |
-//! | `STANDIN_DEAD_PEER` | what a launch does without a peer: `partial` (the default), `pending` (it never finishes) or `stuck` (the call never returns) |
-//! | `STANDIN_DEATH` | `kill` or `freeze`: how this process dies. A frozen one leaves the collectives, but keeps its other connections open, as a machine that has lost power seems to. |
-//! | `STANDIN_DEATH_AT` | the launch across processes in which it dies, counted from 1 |
+//! | `STANDIN_DEAD_PEER` | what a launch does when a peer has died: `partial` (the default), `pending` (it never finishes) or `stuck` (the call never returns) |
+//! | `STANDIN_DEATH` | `kill` or `freeze`: how this process dies. A frozen process leaves the collectives but keeps its other connections open, which is how a machine that has lost power looks to its peers. |
+//! | `STANDIN_DEATH_AT` | the multi-process launch during which this process dies, counted from 1 |
 
 use std::collections::{HashMap, HashSet};
 use std::ffi::c_int;
@@ -43,7 +44,7 @@ struct Cluster {
     rank: usize,
     store: Store,
     client: Handle,
-    /// The devices of the real client, each with its process.
+    /// The devices of the real client, each with the rank of the process that owns it.
     devices: Vec<(Handle, usize)>,
     own: Vec<Handle>,
     /// The connections of each group of devices that has launched a program.
@@ -62,13 +63,13 @@ static PENDING: LazyLock<Mutex<HashSet<usize>>> = LazyLock::new(Mutex::default);
 /// # Safety
 /// `items` must point at `len` items, unless there are none.
 pub unsafe fn slice<'a, T>(items: *const T, len: usize) -> &'a [T] {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller meets this function's safety requirements.
     if len == 0 { &[] } else { unsafe { std::slice::from_raw_parts(items, len) } }
 }
 
-/// Hooks a function for the time after a client of several processes has been made.
+/// Installs a hook that takes effect only after a multi-process client has been created.
 fn in_cluster<A: Call + 'static>(layers: &mut Layers, hook: unsafe fn(&Cluster, &mut A, Below) -> Result) {
-    // SAFETY: the plugin's caller vouches for the arguments.
+    // SAFETY: the plugin's caller passes valid arguments.
     layers.hook(move |args: &mut A, below| unsafe {
         match CLUSTER.get() {
             Some(cluster) => hook(cluster, args, below),
@@ -78,7 +79,7 @@ fn in_cluster<A: Call + 'static>(layers: &mut Layers, hook: unsafe fn(&Cluster, 
 }
 
 pub fn install(layers: &mut Layers) {
-    // SAFETY: the plugin's caller vouches for the arguments.
+    // SAFETY: the plugin's caller passes valid arguments.
     layers.hook(|args, below| unsafe { create(args, below) });
     in_cluster(layers, |cluster, args: &mut sys::PJRT_Client_AddressableDevices_Args, _| {
         (args.addressable_devices, args.num_addressable_devices) = (cluster.own.as_ptr(), cluster.own.len());
@@ -92,7 +93,8 @@ pub fn install(layers: &mut Layers) {
     in_cluster(layers, Cluster::ready_event);
 }
 
-/// Finds the other processes as the CUDA plugin does: each puts what it has, and process 0 puts what all have.
+/// Creates the client, and discovers the other processes as the CUDA plugin does. Each process writes its devices to
+/// the key-value store, and process 0 writes the combined topology.
 unsafe fn create(args: &mut sys::PJRT_Client_Create_Args, below: Below) -> Result {
     // SAFETY: the caller's options are valid, and so are its callbacks for as long as the client lives.
     unsafe {
@@ -107,7 +109,7 @@ unsafe fn create(args: &mut sys::PJRT_Client_Create_Args, below: Below) -> Resul
         let rank = integer("node_id").ok_or_else(|| Error::new(INVALID_ARGUMENT, "num_nodes needs node_id"))?;
         let gpus: Vec<i64> = match option("visible_devices", sys::PJRT_NamedValue_kInt64List) {
             Some(list) => slice(std::ptr::with_exposed_provenance(list.int64_value as usize), list.value_size).to_vec(),
-            // Each has its own, as on machines of their own.
+            // Give each process different GPU ids, as if it ran on a separate machine.
             None => {
                 (0..variable("STANDIN_HOST_DEVICES").unwrap_or(1)).map(|gpu| 100 + 16 * rank as i64 + gpu).collect()
             }
@@ -116,7 +118,7 @@ unsafe fn create(args: &mut sys::PJRT_Client_Create_Args, below: Below) -> Resul
         if store.try_get("a key [that/nobody] has put")?.is_some() {
             return Err(Error::new(INVALID_ARGUMENT, "the store has a value for a missing key"));
         }
-        // A pair of bytes for each device. The values are binary, with zeros inside.
+        // Each device is two bytes: the rank and the GPU id. This also tests that the store accepts zero bytes.
         store.put(
             &format!("local_topology/cuda/{rank}"),
             &Vec::from_iter(gpus.iter().flat_map(|&gpu| [rank as u8, gpu as u8])),
@@ -169,18 +171,18 @@ impl Cluster {
     }
 
     unsafe fn upload(&self, args: &mut sys::PJRT_Client_BufferFromHostBuffer_Args, below: Below) -> Result {
-        // SAFETY: the caller vouches for the arguments.
+        // SAFETY: the caller passes valid arguments.
         self.check_own(args.device).and_then(|()| unsafe { below.call(args) })
     }
 
     unsafe fn copy(&self, args: &mut sys::PJRT_Buffer_CopyToDevice_Args, below: Below) -> Result {
-        // SAFETY: the caller vouches for the arguments.
+        // SAFETY: the caller passes valid arguments.
         self.check_own(args.dst_device).and_then(|()| unsafe { below.call(args) })
     }
 
     unsafe fn ready_event(&self, args: &mut sys::PJRT_Buffer_ReadyEvent_Args, below: Below) -> Result {
         if !PENDING.lock().unwrap().contains(&args.buffer.addr()) {
-            // SAFETY: the caller vouches for the arguments.
+            // SAFETY: the caller passes valid arguments.
             return unsafe { below.call(args) };
         }
         args.event = Promise::default().event();
@@ -203,11 +205,12 @@ impl Cluster {
         peers
     }
 
-    /// The first trap: the processes share out autotuning, unless the options say not to.
+    /// Compiles, and then waits for the peers to compile the same program, as sharded autotuning does on a GPU. The
+    /// compile options can turn this off.
     unsafe fn compile(&self, args: &mut sys::PJRT_Client_Compile_Args, below: Below) -> Result {
-        // An entry of the options' overrides: the name, and then a value that is the bool `false`.
+        // The serialized override `xla_gpu_shard_autotuning = false`.
         const ALONE: &[u8] = b"xla_gpu_shard_autotuning\x12\x02\x10\x00";
-        // SAFETY: the caller vouches for the arguments, and the executable has just been made.
+        // SAFETY: the caller passes valid arguments, and the executable has just been made.
         let (options, code, assignment) = unsafe {
             below.call(args)?;
             let code = slice((*args.program).code, (*args.program).code_size);
@@ -233,7 +236,7 @@ impl Cluster {
             return Err(Error::new(INVALID_ARGUMENT, fault));
         }
         if peers.is_empty() {
-            // SAFETY: the caller vouches for the arguments.
+            // SAFETY: the caller passes valid arguments.
             return unsafe { below.call(args) };
         }
 
@@ -255,8 +258,8 @@ impl Cluster {
             std::thread::park();
         }
 
-        // SAFETY: the lists outlive the call, and have the lengths that the executable takes. What the real plugin
-        // gives for this process's devices goes to the caller, and the rest is destroyed.
+        // SAFETY: the lists outlive the call, and have the lengths that the executable expects. The outputs and events
+        // of this process's devices go to the caller, and those of the other devices are destroyed.
         unsafe {
             let outputs = output_count(args.executable, below)?;
             let mut given = slice(args.argument_lists, own).iter();

@@ -1,9 +1,9 @@
-//! What the plugin says that it is.
+//! The platform name and the number of devices that the plugin reports.
 //!
 //! | variable | effect |
 //! |---|---|
-//! | `STANDIN_PLATFORM` | the platform's name. With any but `cpu`, axtree takes the paths of an accelerator. |
-//! | `STANDIN_DEVICES` | the number of devices. The client's own options, which may be a GPU's, are then dropped. |
+//! | `STANDIN_PLATFORM` | the platform's name. With any name other than `cpu`, axtree uses its accelerator code paths. |
+//! | `STANDIN_DEVICES` | the number of devices. The caller's client options, which may be meant for a GPU, are then ignored. |
 
 use crate::layers::Layers;
 use crate::{sys, variable};
@@ -28,7 +28,7 @@ pub fn install(layers: &mut Layers) {
             };
             let mut create =
                 sys::PJRT_Client_Create_Args { create_options: &raw const option, num_options: 1, ..*args };
-            // SAFETY: the option outlives the call, and the caller vouches for the rest.
+            // SAFETY: the option outlives the call, and the caller's other arguments are valid.
             unsafe { below.call(&mut create) }.map(|()| args.client = create.client)
         });
     }

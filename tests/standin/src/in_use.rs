@@ -1,5 +1,5 @@
-//! A device that another process holds. While the file that `STANDIN_IN_USE` names exists, the plugin fails to
-//! initialize, with libtpu's words.
+//! A device that is in use by another process. While the file named by `STANDIN_IN_USE` exists, the plugin fails to
+//! initialize, with the same message as libtpu.
 
 use std::path::PathBuf;
 

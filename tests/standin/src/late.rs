@@ -1,12 +1,12 @@
-//! Transfers that finish late, and no zero-copy. The host's memory is read or written only at the very end, so whoever
-//! frees or reuses it before its event sees wrong values.
+//! Delayed transfers, with no zero-copy. Host memory is read or written only at the very end of a transfer, so code
+//! that frees or reuses the memory before the transfer's event gets wrong values.
 //!
 //! | variable | effect |
 //! |---|---|
 //! | `STANDIN_LATE` | how many milliseconds each transfer takes |
 //! | `STANDIN_BUSY` | a file. While it exists the device is busy, and no transfer finishes. |
 //!
-//! Each upload logs `in flight N`. Exiting with one in flight aborts, as it may with a real device.
+//! Each upload logs `in flight N`. Exiting during an upload aborts the process, as it may with a real device.
 
 use std::path::PathBuf;
 use std::sync::Once;
@@ -24,13 +24,13 @@ type Piece = sys::PJRT_AsyncHostToDeviceTransferManager_TransferData_Args;
 
 static UPLOADS: AtomicUsize = AtomicUsize::new(0);
 
-/// Something with pointers that PJRT's rules keep valid until an event.
+/// Lets another thread use a value whose pointers PJRT's rules keep valid until an event completes.
 struct Sent<T>(T);
 
-// SAFETY: PJRT's objects belong to no thread.
+// SAFETY: PJRT's objects are not tied to a thread.
 unsafe impl<T> Send for Sent<T> {}
 
-/// Does `work` when the time has passed and the device is free, and gives the event of that.
+/// Runs `work` on another thread, after the delay and once the device is not busy. Returns its completion event.
 fn later(delay: Duration, work: impl FnOnce() -> Result + 'static) -> Handle {
     let (promise, work) = (Promise::default(), Sent(work));
     let event = promise.event();
@@ -45,10 +45,10 @@ fn later(delay: Duration, work: impl FnOnce() -> Result + 'static) -> Handle {
     event
 }
 
-/// Sends a piece later, and then calls `after`.
+/// Uploads a piece after the delay, and then calls `after`.
 ///
 /// # Safety
-/// `piece` must stay valid until the event that this gives.
+/// `piece` must stay valid until the returned event completes.
 unsafe fn upload(delay: Duration, below: Below, mut piece: Piece, after: impl FnOnce() -> Result + 'static) -> Handle {
     unsafe extern "C" {
         safe fn atexit(handler: extern "C" fn()) -> i32;
@@ -61,15 +61,15 @@ unsafe fn upload(delay: Duration, below: Below, mut piece: Piece, after: impl Fn
     log(format!("in flight {}", UPLOADS.fetch_add(1, Ordering::SeqCst) + 1));
     later(delay, move || {
         UPLOADS.fetch_sub(1, Ordering::SeqCst);
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller meets this function's safety requirements.
         unsafe { below.call(&mut piece).and_then(|()| finish(below, piece.done_with_h2d_transfer)) }.and(after())
     })
 }
 
-/// Has `download` fill other memory now, and copies that to the `len` bytes at `to` later.
+/// Runs `download` into a temporary buffer now, and copies the result to `to` after the delay.
 ///
 /// # Safety
-/// They must stay writable until the event that this gives.
+/// The `len` bytes at `to` must stay writable until the returned event completes.
 unsafe fn download(
     delay: Duration,
     to: *mut u8,
@@ -79,7 +79,7 @@ unsafe fn download(
     let mut bytes = vec![0; len];
     download(bytes.as_mut_ptr())?;
     Ok(later(delay, move || {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller meets this function's safety requirements.
         unsafe { to.copy_from(bytes.as_ptr(), len) };
         Ok(())
     }))
@@ -87,7 +87,7 @@ unsafe fn download(
 
 pub fn install(layers: &mut Layers) {
     let Some(delay) = variable("STANDIN_LATE").map(Duration::from_millis) else { return };
-    // SAFETY: the caller vouches for the arguments, and keeps the data until the event.
+    // SAFETY: the caller passes valid arguments, and keeps the data until the event.
     layers.hook(move |args: &mut sys::PJRT_Client_BufferFromHostBuffer_Args, below| unsafe {
         if args.host_buffer_semantics == sys::PJRT_HostBufferSemantics_kImmutableOnlyDuringCall {
             return below.call(args);

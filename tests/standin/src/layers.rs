@@ -1,4 +1,4 @@
-//! The table of functions: the real plugin's, with the hooks of each behaviour stacked on it.
+//! The PJRT function table: a copy of the real plugin's table, with the hooks of each behaviour layered on top.
 
 use std::collections::HashMap;
 use std::mem::ManuallyDrop;
@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 use crate::errors::{self, Error, Result, UNIMPLEMENTED};
 use crate::sys::{Api, Call, Handle, PJRT_Buffer_OnDeviceSizeInBytes_Args};
 
-/// The words of a table that stand before its first function.
+/// The number of machine words in a table before its first function.
 const HEAD: usize = size_of::<Api>() / size_of::<usize>();
 
 type Hook = Box<dyn Fn(Handle, Below) -> Result + Send + Sync>;
@@ -15,15 +15,15 @@ type Hook = Box<dyn Fn(Handle, Below) -> Result + Send + Sync>;
 pub struct Layers {
     real: Vec<usize>,
     table: Vec<usize>,
-    /// The hooks of each function, lowest first, each with the depth of its behaviour.
+    /// The hooks of each function by slot, lowest layer first, each with the depth of its behaviour.
     hooks: HashMap<usize, Vec<(usize, Hook)>>,
-    /// The behaviour that is being installed.
+    /// The depth of the behaviour that is being installed.
     depth: usize,
 }
 
 static LAYERS: OnceLock<Layers> = OnceLock::new();
 
-/// Loads the real plugin, and gives the table that `behaviours` make of its own.
+/// Loads the real plugin, and returns its function table with `behaviours` installed.
 pub fn table(real_plugin: impl FnOnce() -> String, behaviours: &[fn(&mut Layers)]) -> *const Api {
     let layers = LAYERS.get_or_init(|| {
         // SAFETY: the library is a PJRT plugin, which is never unloaded, and its table starts with its own size.
@@ -44,10 +44,10 @@ pub fn table(real_plugin: impl FnOnce() -> String, behaviours: &[fn(&mut Layers)
 }
 
 impl Layers {
-    /// Has `hook` answer the function that takes `A`. It is given the layers below its own, to call as it likes.
+    /// Installs `hook` for the PJRT function that takes `A`. The hook receives the layers below it, and may call them.
     pub fn hook<A: Call>(&mut self, hook: impl Fn(&mut A, Below) -> Result + Send + Sync + 'static) {
         unsafe extern "C" fn entry<A: Call>(args: *mut A) -> Handle {
-            // SAFETY: the plugin's caller vouches for the arguments.
+            // SAFETY: the plugin's caller passes valid arguments.
             errors::hand_over(unsafe { Below(usize::MAX).call(&mut *args) })
         }
         // SAFETY: a function's hooks are called only with its own arguments.
@@ -56,7 +56,7 @@ impl Layers {
         self.replace::<A, Handle>(Some(entry::<A>));
     }
 
-    /// Puts `function` in the table. `None` makes a plugin that lacks it.
+    /// Puts `function` in the table. With `None`, the plugin appears not to have that function.
     pub fn replace<A: Call, R>(&mut self, function: Option<unsafe extern "C" fn(*mut A) -> R>) {
         self.table[HEAD + A::SLOT] = function.map_or(0, |function| function as usize);
     }
@@ -72,19 +72,20 @@ pub unsafe fn real<A: Call, R>() -> Option<unsafe extern "C" fn(*mut A) -> R> {
     unsafe { std::ptr::from_ref(address).cast::<Option<_>>().read() }
 }
 
-/// The plugin as one behaviour sees it: the real one, under the behaviours listed before its own.
+/// The plugin as one behaviour sees it: the real plugin, plus the behaviours that were installed earlier.
 #[derive(Clone, Copy)]
 pub struct Below(usize);
 
 impl Below {
     /// # Safety
-    /// The pointers in `args` must be valid as `pjrt_c_api.h` asks for that function.
+    /// The pointers in `args` must meet the requirements that `pjrt_c_api.h` states for that function.
     pub unsafe fn call<A: Call>(self, args: &mut A) -> Result {
         let hooks = LAYERS.wait().hooks.get(&A::SLOT).into_iter().flatten();
         if let Some((depth, hook)) = hooks.rev().find(|(depth, _)| *depth < self.0) {
             return hook(std::ptr::from_mut(args).cast(), Self(*depth));
         }
-        // SAFETY: the caller vouches for `args`. All functions but two about errors return an error, which is ours.
+        // SAFETY: the caller guarantees that `args` is valid. Every function except `PJRT_Error_Destroy` and
+        // `PJRT_Error_Message` returns null or an error that we then own.
         unsafe {
             let function = real::<A, Handle>().ok_or_else(|| Error::new(UNIMPLEMENTED, std::any::type_name::<A>()))?;
             errors::take(function(args))
@@ -95,12 +96,13 @@ impl Below {
     /// `buffer` must be live.
     pub unsafe fn size_of(self, buffer: Handle) -> Result<usize> {
         let mut args = PJRT_Buffer_OnDeviceSizeInBytes_Args { buffer, ..Default::default() };
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller meets this function's safety requirements.
         unsafe { self.call(&mut args) }.map(|()| args.on_device_size_in_bytes)
     }
 }
 
-/// Gives out a handle to an object of the stand-in's. It is odd, which no pointer of the real plugin's is.
+/// Boxes an object of the stand-in, and returns a handle to it. The handle's lowest bit is set, which distinguishes it
+/// from the real plugin's pointers.
 pub fn own_handle<T>(object: T) -> Handle {
     const { assert!(align_of::<T>() > 1) };
     Box::into_raw(Box::new(object)).map_addr(|address| address | 1).cast()

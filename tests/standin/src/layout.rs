@@ -1,7 +1,7 @@
-//! A device that does not keep arrays in row-major order.
+//! A device that does not store arrays in row-major order.
 //!
-//! `STANDIN_COLUMN_MAJOR` gives a size in bytes. An array of two or more dimensions that has at least so many is said to
-//! be column-major. Whatever would depend on the bytes as they lie, and so be scrambled on such a device, is an error.
+//! `STANDIN_COLUMN_MAJOR` is a size in bytes. An array of at least that size, with two or more dimensions, is reported
+//! as column-major. Any call that depends on its byte order, and would scramble it on such a device, returns an error.
 
 use std::sync::Mutex;
 
@@ -24,7 +24,7 @@ pub fn install(layers: &mut Layers) {
     let Some(least) = variable::<usize>("STANDIN_COLUMN_MAJOR") else { return };
     let is_column_major = move |below: Below, buffer: Handle| -> Result<bool> {
         let mut args = sys::PJRT_Buffer_GetMemoryLayout_Args { buffer, ..Default::default() };
-        // SAFETY: here and below, the plugin's caller vouches for the arguments, and so for the buffer.
+        // SAFETY: here and below, the plugin's caller passes valid arguments, including the buffer.
         unsafe { below.call(&mut args).and_then(|()| below.size_of(buffer)) }
             .map(|bytes| args.layout.tiled.minor_to_major_size > 1 && bytes >= least)
     };

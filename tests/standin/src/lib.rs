@@ -1,9 +1,9 @@
-//! A PJRT plugin for tests only: a thin layer over XLA's CPU plugin that behaves as an accelerator or a cluster does.
+//! A PJRT plugin for tests only. It is a thin layer over XLA's CPU plugin that imitates an accelerator or a cluster.
 //!
-//! Name it in `AXTREE_PLUGIN`, and the real CPU plugin in `STANDIN_PLUGIN`. Each behaviour is one file, which says what
-//! variables turn it on. With none set, every call goes straight through.
+//! Set `AXTREE_PLUGIN` to this plugin, and `STANDIN_PLUGIN` to the real CPU plugin. Each behaviour is in one file,
+//! which lists the environment variables that turn it on. If none is set, every call is forwarded unchanged.
 
-// Behaviours declare what only they need with `structs!`.
+// A behaviour uses `structs!` to declare the PJRT structs that no other code needs.
 #[macro_use]
 #[allow(dead_code)]
 #[path = "../../../src/pjrt/sys.rs"]
@@ -41,7 +41,7 @@ const BEHAVIOURS: &[fn(&mut Layers)] = &[
     identity::install,
 ];
 
-/// The value of a variable that chooses a behaviour.
+/// The parsed value of an environment variable that configures a behaviour.
 fn variable<T: FromStr>(name: &str) -> Option<T> {
     let value = std::env::var(name).ok().filter(|value| !value.is_empty())?;
     Some(value.parse().unwrap_or_else(|_| panic!("{name} cannot be {value:?}")))

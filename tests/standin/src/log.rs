@@ -1,4 +1,4 @@
-//! What the behaviours have seen, a line each, in the file that `STANDIN_LOG` names.
+//! A log of the calls that the behaviours observe, one line each, in the file named by `STANDIN_LOG`.
 
 use std::io::Write;
 

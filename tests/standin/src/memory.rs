@@ -1,6 +1,6 @@
-//! A device with little memory. `STANDIN_MEMORY` gives the bytes that all buffers together may have.
+//! A device with little memory. `STANDIN_MEMORY` is the limit, in bytes, on the total size of all buffers.
 //!
-//! An upload past the limit fails, and so does a launch whose outputs pass it, unless it was donated something.
+//! An upload that would exceed the limit fails. So does a launch whose outputs exceed it, unless an input was donated.
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
@@ -37,27 +37,27 @@ unsafe fn bytes_of(dims: *const i64, rank: usize, element_type: i32) -> usize {
         | sys::PJRT_Buffer_Type_BF16 => 2,
         _ => 1,
     };
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller meets this function's safety requirements.
     (0..rank).map(|dim| unsafe { *dims.add(dim) } as usize).product::<usize>() * width
 }
 
 /// # Safety
 /// `buffer` must be live.
 unsafe fn count(below: Below, buffer: Handle) -> Result {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller meets this function's safety requirements.
     unsafe { below.size_of(buffer) }.map(|bytes| _ = LIVE.lock().unwrap().insert(buffer.addr(), bytes))
 }
 
 /// # Safety
 /// There must be a list of `len` handles for each of the `devices`.
 unsafe fn flattened(lists: *const *const Handle, devices: usize, len: usize) -> Vec<Handle> {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller meets this function's safety requirements.
     (0..devices * len).map(|index| unsafe { *(*lists.add(index / len)).add(index % len) }).collect()
 }
 
 pub fn install(layers: &mut Layers) {
     let Some(limit) = variable::<usize>("STANDIN_MEMORY") else { return };
-    // SAFETY: here and below, the caller vouches for the arguments.
+    // SAFETY: here and below, the caller passes valid arguments.
     layers.hook(move |args: &mut sys::PJRT_Client_BufferFromHostBuffer_Args, below| unsafe {
         check_room(limit, bytes_of(args.dims, args.num_dims, args.type_))?;
         below.call(args).and_then(|()| count(below, args.buffer))
@@ -76,7 +76,7 @@ pub fn install(layers: &mut Layers) {
         // SAFETY: as above.
         unsafe { below.call(args) }
     });
-    // SAFETY: as above. Outputs and events that the caller will not get are ours to destroy.
+    // SAFETY: as above. We must destroy the outputs and events that the caller will not receive.
     layers.hook(move |args: &mut sys::PJRT_LoadedExecutable_Execute_Args, below| unsafe {
         let mut get =
             sys::PJRT_LoadedExecutable_GetExecutable_Args { loaded_executable: args.executable, ..Default::default() };

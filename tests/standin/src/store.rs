@@ -1,4 +1,4 @@
-//! The key-value store that a client is given, called as a real plugin calls it.
+//! The key-value store that is passed to a client. The stand-in calls it in the same way as a real plugin does.
 
 use std::ffi::c_int;
 use std::time::Duration;
@@ -26,12 +26,13 @@ unsafe extern "C" fn make_error(code: c_int, message: *const u8, len: usize) -> 
 /// # Safety
 /// `function` must be a callback that takes `A`, and `args` must be valid for it.
 unsafe fn call<A>(function: Handle, args: &mut A) -> Result {
-    // SAFETY: the caller's promise. A callback returns null, or an error from `make_error`.
+    // SAFETY: the caller meets this function's safety requirements.
+    // A callback returns null, or an error from `make_error`.
     unsafe { errors::take(std::mem::transmute::<Handle, unsafe extern "C" fn(*mut A) -> Handle>(function)(args)) }
 }
 
 /// # Safety
-/// The three must be what a callback that succeeded has given.
+/// All three arguments must come from one successful call of a callback.
 unsafe fn take_value(value: *mut u8, len: usize, delete: Option<unsafe extern "C" fn(*mut u8)>) -> Vec<u8> {
     // SAFETY: the value is valid until it is deleted.
     unsafe {
