@@ -18,30 +18,30 @@ const BATCH: &str = "batch";
 /// example of [`Layout`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Kind {
-    region: Region,
+    region: ArenaRegion,
     context: usize,
 }
 
 impl Kind {
     /// An entry whose size never changes, such as a parameter.
     pub fn fixed() -> Self {
-        Self { region: Region::PARAMETERS, context: 0 }
+        Self { region: ArenaRegion::PARAMETERS, context: 0 }
     }
 
     /// An entry with a `batch` axis.
     pub fn batch() -> Self {
-        Self { region: Region::forward(Scaling::Batch), context: 0 }
+        Self { region: ArenaRegion::forward(Scaling::Batch), context: 0 }
     }
 
     /// An entry with `time` and `batch` axes, and with `context` extra rows before the first time step.
     pub fn time(context: usize) -> Self {
-        Self { region: Region::forward(Scaling::Time), context }
+        Self { region: ArenaRegion::forward(Scaling::Time), context }
     }
 
     /// The same kind for a value of the backward pass, such as a gradient or a delta.
     /// [`clear_backward`](super::Arena::clear_backward) zeroes these entries.
     pub fn backward(self) -> Self {
-        Self { region: Region { backward: true, ..self.region }, ..self }
+        Self { region: ArenaRegion { backward: true, ..self.region }, ..self }
     }
 }
 
@@ -58,12 +58,12 @@ pub(super) enum Scaling {
 
 /// A contiguous region of a buffer, which holds all entries of one kind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Region {
+pub(super) struct ArenaRegion {
     pub backward: bool,
     pub scaling: Scaling,
 }
 
-impl Region {
+impl ArenaRegion {
     pub const PARAMETERS: Self = Self::forward(Scaling::Fixed);
 
     /// All regions, in memory order. The parameters come first, so a resize never moves them. The backward regions are
@@ -231,12 +231,12 @@ impl Layout {
         let (mut widths, mut subtrees, mut dtypes) = (HashMap::new(), HashMap::new(), Vec::new());
         for (index, entry) in entries.iter_mut().enumerate() {
             let (dtype, region, width) = (entry.dtype(), entry.kind.region, entry.ty.len());
-            let mut reserve = |region: Region, width: usize| {
+            let mut reserve = |region: ArenaRegion, width: usize| {
                 let total: &mut usize = widths.entry((dtype, region)).or_default();
                 std::mem::replace(total, total.saturating_add(width))
             };
             entry.offset = reserve(region, width);
-            let context_region = Region { scaling: Scaling::Context, ..region };
+            let context_region = ArenaRegion { scaling: Scaling::Context, ..region };
             entry.context_offset = reserve(context_region, width.saturating_mul(entry.kind.context));
             for name in path_prefixes(&entry.path).chain([""]) {
                 subtrees.entry(name.to_owned()).or_insert(index..index).end = index + 1;
@@ -295,7 +295,7 @@ pub(super) struct OrderedLayout {
     /// For each path, the range of `entries` that are at or under it.
     subtrees: HashMap<String, Range<usize>>,
     /// The width of each region: its number of elements for one time step of one sequence.
-    widths: HashMap<(DType, Region), usize>,
+    widths: HashMap<(DType, ArenaRegion), usize>,
     dtypes: Vec<DType>,
 }
 
@@ -307,7 +307,7 @@ impl OrderedLayout {
     /// The number of elements in the buffer for `dtype`. If this succeeds, no offset or size within that buffer
     /// overflows.
     pub fn total(&self, dtype: DType, sizes: TimeAndBatch) -> Result<usize> {
-        let total = self.region(dtype, Region::ALL[Region::ALL.len() - 1], sizes).end;
+        let total = self.region(dtype, ArenaRegion::ALL[ArenaRegion::ALL.len() - 1], sizes).end;
         let TimeAndBatch { time, batch } = sizes;
         let fits = Type::new([flat(total)], dtype).is_ok();
         ensure!(
@@ -319,12 +319,15 @@ impl OrderedLayout {
     }
 
     /// The range that the region `wanted` occupies in the buffer for `dtype`.
-    pub fn region(&self, dtype: DType, wanted: Region, sizes: TimeAndBatch) -> Range<usize> {
-        let size = |region: Region| {
+    pub fn region(&self, dtype: DType, wanted: ArenaRegion, sizes: TimeAndBatch) -> Range<usize> {
+        let size = |region: ArenaRegion| {
             self.widths.get(&(dtype, region)).map_or(0, |width| width.saturating_mul(sizes.repeats(region.scaling)))
         };
-        let start =
-            Region::ALL.into_iter().take_while(|&region| region != wanted).map(size).fold(0, usize::saturating_add);
+        let start = ArenaRegion::ALL
+            .into_iter()
+            .take_while(|&region| region != wanted)
+            .map(size)
+            .fold(0, usize::saturating_add);
         start..start.saturating_add(size(wanted))
     }
 
@@ -332,7 +335,7 @@ impl OrderedLayout {
     pub fn slot(&self, entry: &ArenaEntry, scaling: Scaling, sizes: TimeAndBatch) -> ArenaSlot {
         let dtype = entry.dtype();
         let offset = if scaling == Scaling::Context { entry.context_offset } else { entry.offset };
-        let region = self.region(dtype, Region { scaling, ..entry.kind.region }, sizes);
+        let region = self.region(dtype, ArenaRegion { scaling, ..entry.kind.region }, sizes);
         let start = region.start + offset * sizes.repeats(scaling);
         let mut axes = entry.leading(scaling, sizes);
         axes.extend_from_slice(entry.ty.axes());

@@ -20,7 +20,7 @@ use crate::origin::Origin;
 use crate::trace::{NamedArray, concatenate, fused};
 use crate::tree::update;
 use buffers::{ArenaBuffers, Patch, flat};
-use layout::{OrderedLayout, Region, TimeAndBatch};
+use layout::{ArenaRegion, OrderedLayout, TimeAndBatch};
 
 /// Named arrays that share one device buffer for each dtype, arranged by a [`Layout`].
 ///
@@ -121,7 +121,7 @@ impl Arena {
         let (marker, mut patches, mut grown) = (sizes_marker(sizes)?, Vec::new(), Vec::new());
         for dtype in self.plan.dtypes() {
             let (buffer, total) = (self.buffers.get(dtype)?, self.plan.total(dtype, sizes)?);
-            let parameters_end = self.plan.region(dtype, Region::PARAMETERS, sizes).end;
+            let parameters_end = self.plan.region(dtype, ArenaRegion::PARAMETERS, sizes).end;
             if total <= buffer.size() {
                 patches.push(Patch::zeros(dtype, parameters_end..buffer.size()));
                 continue;
@@ -146,10 +146,10 @@ impl Arena {
     }
 
     /// Zeroes the regions that `chosen` accepts, in every buffer.
-    fn clear(&mut self, chosen: impl Fn(Region) -> bool) -> Result<()> {
+    fn clear(&mut self, chosen: impl Fn(ArenaRegion) -> bool) -> Result<()> {
         let (sizes, mut patches) = (self.checked_sizes()?, Vec::new());
         for dtype in self.plan.dtypes() {
-            let regions = Region::ALL
+            let regions = ArenaRegion::ALL
                 .into_iter()
                 .filter(|&region| chosen(region))
                 .map(|region| self.plan.region(dtype, region, sizes));
