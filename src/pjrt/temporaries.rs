@@ -7,16 +7,31 @@
 
 use std::ffi::{c_int, c_void};
 use std::path::Path;
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
 use plt_rs::DynamicLibrary;
 
 const HUGE_PAGE: usize = 2 << 20;
 
+type PosixMemalign = unsafe extern "C" fn(*mut *mut c_void, usize, usize) -> c_int;
+
+/// The function that the dynamic linker would give the plugin, and so the one that matches the plugin's `free`. A direct
+/// call could reach another allocator, if one is linked into the same shared library as this crate and is not exported.
+static POSIX_MEMALIGN: LazyLock<PosixMemalign> = LazyLock::new(|| {
+    // SAFETY: the name is a C string. The result is null, or a function with the signature that POSIX gives that name.
+    let exported = unsafe {
+        let address = libc::dlsym(libc::RTLD_DEFAULT, c"posix_memalign".as_ptr());
+        std::mem::transmute::<*mut c_void, Option<PosixMemalign>>(address)
+    };
+    exported.unwrap_or(libc::posix_memalign)
+});
+
 /// Redirects the allocations of the loaded library at `path`, and returns whether that was possible. If it was not,
 /// the library works as before.
 pub(crate) fn use_huge_pages_for_temporaries(path: &Path) -> bool {
     let Some(slot) = writable_import_slot(path, "posix_memalign") else { return false };
+    LazyLock::force(&POSIX_MEMALIGN);
     // SAFETY: the slot is an aligned, writable word of a library that is never unloaded. The wrapper has the
     // signature of the function that it replaces.
     unsafe { AtomicPtr::from_ptr(slot) }.store(allocate as *mut c_void, Ordering::Relaxed);
@@ -43,7 +58,7 @@ unsafe extern "C" fn allocate(block: *mut *mut c_void, alignment: usize, len: us
     // SAFETY: the caller keeps the contract of `posix_memalign`. The advised range is inside the new block, and the
     // advice changes no contents. A kernel that refuses it is merely slower.
     unsafe {
-        let status = libc::posix_memalign(block, alignment, len);
+        let status = (*POSIX_MEMALIGN)(block, alignment, len);
         if status == 0 && len >= 2 * HUGE_PAGE {
             let skipped = (*block).addr().wrapping_neg() % HUGE_PAGE;
             libc::madvise((*block).byte_add(skipped), (len - skipped) / HUGE_PAGE * HUGE_PAGE, libc::MADV_HUGEPAGE);
