@@ -74,9 +74,11 @@ mod tests {
     #[test]
     fn the_cpu_plugin_allocates_through_the_wrapper() {
         let runtime = crate::runtime::runtime().unwrap();
-        let slot = writable_import_slot(&runtime.library, "posix_memalign").unwrap();
-        // SAFETY: the slot is an aligned word of a library that is never unloaded.
-        let function = unsafe { AtomicPtr::from_ptr(slot) }.load(Ordering::Relaxed);
-        assert_eq!(function == allocate as *mut c_void, runtime.client.is_cpu());
+        let is_redirected = writable_import_slot(&runtime.library, "posix_memalign").is_some_and(|slot| {
+            // SAFETY: the slot is an aligned word of a library that is never unloaded.
+            let function = unsafe { AtomicPtr::from_ptr(slot) }.load(Ordering::Relaxed);
+            function == allocate as *mut c_void
+        });
+        assert_eq!(is_redirected, runtime.client.is_cpu());
     }
 }
