@@ -6,7 +6,7 @@ use crate::dtype::DType;
 /// How many mantissa bits of its f32 operands a matrix product uses on a GPU or TPU. Set it with
 /// [`with_precision`](crate::with_precision).
 ///
-/// Accumulation is always in f32. The setting has no effect on the CPU or on other dtypes, which always use all bits.
+/// The sums are kept in f32 with every setting. It has no effect on the CPU or on other dtypes, which use all bits.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Precision {

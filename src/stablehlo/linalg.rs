@@ -105,9 +105,9 @@ impl Writer {
         let (v_transposed, images) = (self.transposed(v), self.matrix_multiply(a, v));
         let projected = self.matrix_multiply(&v_transposed, &images);
         // Mirror the upper triangle. Otherwise, rounding would give the two triangles angles that do not match.
-        let rest_transposed = self.transposed(&projected);
+        let projected_transposed = self.transposed(&projected);
         let upper = self.triangle_mask(a, "LT");
-        let projected = self.select(&upper, &projected, &rest_transposed, &a.axes);
+        let projected = self.select(&upper, &projected, &projected_transposed, &a.axes);
         let of_column = self.align(values, &a.axes);
         let of_row = self.along_rows(values, a);
         let gaps = self.like("subtract", &[&of_column, &of_row], "");

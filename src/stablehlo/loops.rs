@@ -61,7 +61,7 @@ impl ScanLowering<'_> {
     }
 
     /// The indices in the loop state of the stacked outputs that are not updated in place.
-    fn stacked_outputs(&self) -> impl Iterator<Item = usize> {
+    fn fresh_outputs(&self) -> impl Iterator<Item = usize> {
         let carries = self.scan.carries;
         (carries..self.scan.body.outputs.len()).filter(move |output| self.in_place_input(output - carries).is_none())
     }
@@ -133,7 +133,7 @@ impl Writer {
                 false => count.clone(),
             };
             let mut next = writer.scan_iteration(&lowering, &position, &state);
-            for output in lowering.stacked_outputs() {
+            for output in lowering.fresh_outputs() {
                 next[output] = match uses_kernel[output - scan.carries] {
                     true => writer.write_entry(&state[output], &position, &next[output]),
                     false => writer.update_at(&state[output], axis, &position, &next[output], &[], &[]),
@@ -173,7 +173,7 @@ impl Writer {
             state = self.scan_iteration(lowering, &position, &state);
             iterations[index] = state.clone();
         }
-        for output in lowering.stacked_outputs().filter(|_| axis.size > 0) {
+        for output in lowering.fresh_outputs().filter(|_| axis.size > 0) {
             let stack = &stacks[output];
             let slice_axes = [&[axis.name.sized(1)], &stack.axes[1..]].concat();
             let parts: Vec<Value> =
