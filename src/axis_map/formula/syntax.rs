@@ -213,7 +213,7 @@ impl Parser {
             ("len", [list]) => Ok(Expression::Len(list.clone().into())),
             ("min", [a, b]) => Ok(binary(Operator::Min, a.clone(), b.clone())),
             ("max", [a, b]) => Ok(binary(Operator::Max, a.clone(), b.clone())),
-            _ => Err("cannot call `{function}` like this; the functions are len(x), min(a, b) and max(a, b)".into()),
+            _ => Err(format!("cannot call `{function}` like this; the functions are len(x), min(a, b) and max(a, b)")),
         }
     }
 

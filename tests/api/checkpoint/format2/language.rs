@@ -75,7 +75,7 @@ fn a_mistake_in_a_map_is_named() {
         ("tensors.w = { axes = [], writes = \"a\" }", "writes `a`"),
         ("tensors.w = { axes = [], cases = [{ axes = [] }] }", "needs a `when`"),
         ("axes.b.default = \"a +\"", "`a +` is not a valid formula"),
-        ("axes.b.default = \"floor(a)\"", "the functions are"),
+        ("axes.b.default = \"floor(a)\"", "cannot call `floor` like this; the functions are"),
         ("axes.b.role = \"depth\"", "depth"),
         ("settings.k = { per = \"b\" }", "`b`, which is not in [axes]"),
         ("settings.k = { per = \"a\", first = \"a\" }", "exactly one"),
