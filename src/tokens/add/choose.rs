@@ -50,8 +50,8 @@ pub(super) fn choose(
         ensure!(
             tokenizer.base_token(token.id).is_none(),
             Tokenizer,
-            "the next token id, {}, is already taken, because the ids in tokenizer.json have a gap; renumber them so \
-             that they are consecutive",
+            "the next token id, {}, is already taken, because the ids in tokenizer.json have a gap; add a \
+             placeholder token to its vocabulary for each missing id",
             token.id
         );
         let ids = tokenizer.pieces(&token.text)?;
