@@ -157,8 +157,8 @@ fn choose_by_layer(
     ensure!(
         is_ranked || request.ranking.is_none(),
         InvalidArgument,
-        "pruning by weight magnitude has nothing to choose, because no axis shrinks; give `mlp`, `head` or `expert` a \
-         smaller size"
+        "pruning by weight magnitude has nothing to choose, because no axis is given a smaller size; give `mlp`, \
+         `head` or `expert` one"
     );
     Ok(())
 }

@@ -76,7 +76,7 @@ pub(super) fn add_groups(model: &Model, plans: &mut PlanList) -> Result<()> {
         ensure!(
             find(plans, shared).is_none(),
             InvalidArgument,
-            "`{shared}` and `{name}` cannot be resized in the same run, because changing `{name}` also changes \
+            "`{shared}` and `{name}` cannot be resized in the same run, because changing `{name}` can also change \
              `{shared}`; resize one of them at a time"
         );
         let Some(groups) = Groups::of(model, name)? else { continue };

@@ -49,7 +49,8 @@ pub(super) fn update_top_k(revision: &mut ConfigRevision) -> Result<()> {
         experts / 2 >= groups || model.sizes.get(axis).is_none_or(|&before| before / 2 < groups),
         InvalidArgument,
         "only {experts} experts would remain, but the router needs two for each of its {groups} groups (`n_group`); \
-         keep at least twice that many"
+         keep at least {} experts",
+        groups.saturating_mul(2)
     );
     let Some(new) = wanted else {
         if experts < *old && revision.plans.changes(axis) {
