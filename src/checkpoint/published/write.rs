@@ -66,13 +66,13 @@ impl Published {
         fn layout(shard: &ShardFile) -> (&str, Vec<(&TensorHeader, u64)>) {
             (&shard.name, shard.header.tensors.iter().map(|stored| (&stored.entry, stored.data.start())).collect())
         }
-        let (tied_original, reopened) = (&self.0.weights, Weights::open(&self.0.weights.given)?);
-        let is_same = tied_original.shards.iter().map(layout).eq(reopened.shards.iter().map(layout));
+        let (opened, reopened) = (&self.0.weights, Weights::open(&self.0.weights.given)?);
+        let is_same = opened.shards.iter().map(layout).eq(reopened.shards.iter().map(layout));
         ensure!(
             is_same,
             Checkpoint,
             "{} has changed since it was opened: it no longer has the same tensors; open it again",
-            shown(&tied_original.path)
+            shown(&opened.path)
         );
         Ok(reopened)
     }
