@@ -1,13 +1,15 @@
 //! Partitioning the leaves of a tree among several trees, and combining those again.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::sync::Arc;
 
 use super::age::align_ages;
 use super::flatten::tree_leaves_with_paths;
 use super::path::Path;
 use super::signature::{LeafMatch, matching_leaves};
 use super::visit::{Tree, Visitor, VisitorMut};
-use super::walk::{Seen, SeenMut, copy_of, leaves_mut, walk, walk_mut};
+use super::walk::{Seen, SeenMut, copy_of, walk, walk_mut};
 use crate::error::{Result, bail, ensure};
 use crate::origin::Origin;
 use crate::trace::NamedArray;
@@ -18,16 +20,30 @@ use crate::trace::NamedArray;
 /// dtype and axes. Tree functions skip holes, except that [`resize_axis`](crate::resize_axis) updates their axes. The
 /// remaining leaves keep their paths.
 #[derive(Clone, Debug)]
-pub struct Part<T>(T);
+pub struct Part<T>(PartContent<T>);
+
+#[derive(Clone)]
+struct PartContent<T> {
+    tree: T,
+    /// The paths at which the tree had holes before it was partitioned, so that no part holds a leaf there. An inner
+    /// `Part` has such holes, and so does an optimizer that lacks some moment for some parameter.
+    earlier_holes: Arc<BTreeSet<String>>,
+}
+
+impl<T: fmt::Debug> fmt::Debug for PartContent<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(&self.tree, f)
+    }
+}
 
 #[diagnostic::do_not_recommend]
 impl<T: Tree + Clone> Tree for Part<T> {
     fn visit<'t>(&'t self, visitor: &mut Visitor<'t, '_>) -> Result<()> {
-        visitor.inner(&self.0)
+        visitor.inner(&self.0.tree)
     }
 
     fn visit_mut<'t>(&'t mut self, visitor: &mut VisitorMut<'t, '_>) -> Result<()> {
-        visitor.inner(&mut self.0)
+        visitor.inner(&mut self.0.tree)
     }
 }
 
@@ -79,13 +95,17 @@ fn labels_of<K>(tree: &dyn Tree, label: &mut dyn FnMut(&Path, &NamedArray) -> K)
 /// A copy of `tree` that keeps the leaves labeled `wanted`, and has holes for the others.
 fn part_of<T: Tree, K: PartialEq>(tree: &T, labels: &[K], wanted: &K) -> Result<Part<T>> {
     let (mut part, mut labels) = (copy_of(tree)?, labels.iter());
-    leaves_mut(&mut part, |_, leaf| {
-        if labels.next() != Some(wanted) {
+    let mut earlier_holes = BTreeSet::new();
+    walk_mut(&mut part, |path, seen| {
+        let SeenMut::Leaf(leaf) = seen else { return Ok(()) };
+        if leaf.is_hole() {
+            earlier_holes.insert(path.to_string());
+        } else if labels.next() != Some(wanted) {
             *leaf = NamedArray::hole(leaf.ty().clone());
         }
         Ok(())
     })?;
-    Ok(Part(part))
+    Ok(Part(PartContent { tree: part, earlier_holes: Arc::new(earlier_holes) }))
 }
 
 /// Combines the two parts from [`partition`] into a whole tree. See the example there.
@@ -113,17 +133,21 @@ fn combine_parts<T: Tree>(parts: &[&Part<T>]) -> Result<T> {
     let Some((first, other_parts)) = parts.split_first() else {
         bail!(InvalidArgument, "no parts were given; pass at least one")
     };
-    let mut combined = copy_of(&first.0)?;
-    let other_parts: Vec<&dyn Tree> = other_parts.iter().map(|part| &part.0 as &dyn Tree).collect();
+    let mut combined = copy_of(&first.0.tree)?;
+    let other_parts: Vec<&dyn Tree> = other_parts.iter().map(|part| &part.0.tree as &dyn Tree).collect();
+    let earlier_holes = &*first.0.earlier_holes;
     match align_ages(&mut combined, &other_parts)? {
-        Some(aligned) => fill_holes(&mut combined, &aligned.iter().map(|part| &**part).collect::<Vec<_>>())?,
-        None => fill_holes(&mut combined, &other_parts)?,
+        Some(aligned) => {
+            fill_holes(&mut combined, &aligned.iter().map(|part| &**part).collect::<Vec<_>>(), earlier_holes)?
+        }
+        None => fill_holes(&mut combined, &other_parts, earlier_holes)?,
     }
     Ok(combined)
 }
 
-/// Fills each hole of `combined` with the leaf from the one tree of `other_parts` that has it.
-fn fill_holes(combined: &mut dyn Tree, other_parts: &[&dyn Tree]) -> Result<()> {
+/// Fills each hole of `combined` with the leaf from the one tree of `other_parts` that has it. Only the holes at the
+/// paths `earlier_holes` may remain.
+fn fill_holes(combined: &mut dyn Tree, other_parts: &[&dyn Tree], earlier_holes: &BTreeSet<String>) -> Result<()> {
     // For each of the other parts, an iterator over its leaves and holes.
     let mut slots_by_part = Vec::new();
     for &part in other_parts {
@@ -138,13 +162,14 @@ fn fill_holes(combined: &mut dyn Tree, other_parts: &[&dyn Tree]) -> Result<()> 
         slots_by_part.push(slots.into_iter());
     }
     let (several, none) = if other_parts.len() == 1 { ("both", "neither") } else { ("several", "no") };
-    walk_mut(combined, |_, seen| {
+    walk_mut(combined, |path, seen| {
         let SeenMut::Leaf(leaf) = seen else { return Ok(()) };
         for candidate in slots_by_part.iter_mut().filter_map(Iterator::next).filter(|slot| !slot.is_hole()) {
             ensure!(leaf.is_hole(), Structure, "{several} parts hold this leaf; it must be in exactly one part");
             *leaf = candidate.clone();
         }
-        ensure!(!leaf.is_hole(), Structure, "{none} part holds this leaf; pass every part of the partition");
+        let is_complete = !leaf.is_hole() || earlier_holes.contains(&path.to_string());
+        ensure!(is_complete, Structure, "{none} part holds this leaf; pass every part of the partition");
         Ok(())
     })
 }

@@ -208,3 +208,14 @@ fn the_parts_of_a_run_combine_after_their_files_were_resized_one_by_one() -> Res
     assert!(combine(&model, &grow(&optimizer)?).is_err());
     Ok(())
 }
+
+#[test]
+fn the_parts_of_a_run_combine_when_a_parameter_lacks_a_moment() -> Result<()> {
+    // Muon keeps a second moment for the vector, but not for the matrix.
+    let params = [counting(&[("in", 2), ("out", 2)]), counting(&[("out", 2)])];
+    let run = trained(&Recipe::new(Muon::new(0.1)), params, 1)?;
+    let (model, optimizer) = partition(&run, |path, _| path.starts_with("0"))?;
+    assert_close(&combine(&model, &optimizer)?, &run, Tolerance::EXACT);
+    assert_close(&combine(&optimizer, &model)?, &run, Tolerance::EXACT);
+    Ok(())
+}

@@ -167,6 +167,15 @@ fn parts_keep_their_paths_and_cannot_overlap() -> Result<()> {
 }
 
 #[test]
+fn a_part_can_be_partitioned_and_combined_again() -> Result<()> {
+    let (blocks, _) = partition(&Lm::new(), |path, _| path.starts_with("blocks"))?;
+    let (weight, bias) = partition(&blocks, |path, _| path.ends_with("weight"))?;
+    assert_close(&combine(&weight, &bias)?, &blocks, Tolerance::EXACT);
+    assert_fails(axtree::combine_all([&weight]), ErrorKind::Structure, &["`blocks.bias`", "no part holds"]);
+    Ok(())
+}
+
+#[test]
 fn cast_floats_leaves_the_rest_alone() -> Result<()> {
     let tree = (counting(&[("i", 2)]), array(&[1, 2], [("i", 2)]), Key::new(0));
     let cast = cast_floats(&tree, DType::BF16)?;
