@@ -66,9 +66,9 @@ impl NamedArray {
     unary! {
         /// The absolute value of each element.
         ///
-        /// The other functions of one array work in the same way. `abs` takes any numbers, [`sign`](Self::sign) takes
-        /// signed numbers, and all the others take only floats: they return a [`DType`](crate::ErrorKind::DType) error
-        /// for integers, so [`cast`](Self::cast) first.
+        /// The other functions of one array work in the same way. `abs` and [`square`](Self::square) take any numbers,
+        /// [`sign`](Self::sign) takes signed numbers, and the other functions that compute a number take only floats:
+        /// they return a [`DType`](crate::ErrorKind::DType) error for integers, so [`cast`](Self::cast) first.
         ///
         /// ```
         /// # use axtree::prelude::*;

@@ -89,7 +89,7 @@ impl Refusal {
     }
 }
 
-/// The wait that the server asks for. It comes from `Always-After`, in seconds or as a date, or else from the hub's
+/// The wait that the server asks for. It comes from `Retry-After`, in seconds or as a date, or else from the hub's
 /// `RateLimit: "api";r=0;t=55`, where `r` is the number of requests left and `t` the seconds until the next window.
 fn retry_after(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
     let seconds = |text: &str| text.parse().ok().map(Duration::from_secs);

@@ -235,12 +235,10 @@ impl CoordinatorState {
     fn fail_if_host_has_left(&mut self) {
         let departed = self.ranks(|host| host.leave_request.is_some());
         if let Some(step) = self.steps.iter().flatten().next().filter(|_| !departed.is_empty()) {
-            let (departed, describe_arrived, name) =
+            let (departed, arrived, name) =
                 (describe_hosts(&departed), step.describe_arrived(), shortened_step_name(&step.name));
             let advice = "all hosts must make the same calls on multi-host arrays";
-            self.fail(&format!(
-                "the program has ended on {departed}, but {describe_arrived} went on to {name}; {advice}"
-            ));
+            self.fail(&format!("the program has ended on {departed}, but {arrived} went on to {name}; {advice}"));
         }
     }
 

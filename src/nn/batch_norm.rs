@@ -47,7 +47,7 @@ impl BatchNorm {
     ///
     /// # Errors
     ///
-    /// Fails if `momentum` is not between 0 and 1, or if `eps` is negative.
+    /// Fails if `momentum` is not between 0 and 1, or if `eps` is negative or not finite.
     #[track_caller]
     pub fn init(channel: impl Into<Axis>, eps: f64, momentum: f64) -> Result<Self> {
         let _origin = Origin::enter_caller();

@@ -187,7 +187,7 @@ macro_rules! convolution {
             /// # Errors
             ///
             /// Fails if `x` lacks a spatial axis or the input channels, has another number of channels or another dtype
-            /// than the weight, or already has the output axis.
+            /// than the weight, already has the output axis, or is too small for the window.
             #[track_caller]
             pub fn forward(&self, x: &NamedArray) -> Result<NamedArray> {
                 operation(stringify!($layer), || self.geometry.apply(x, &self.weight, self.bias.as_ref()))
