@@ -69,7 +69,8 @@ impl<T: Tree + Clone> Tree for Layers<T> {
 }
 
 impl<T: Tree + Clone> Layers<T> {
-    /// Returns the same layers as separate trees. Call it outside `jit`, or every call will copy the weights again.
+    /// Returns the same layers as separate trees. Call it outside `jit`, or every call will copy the weights again. See
+    /// the example of [`Layers`].
     ///
     /// Inside [`eval_shape`](crate::eval_shape), it returns a template into which a published model loads directly,
     /// without being stacked first.
@@ -91,7 +92,7 @@ impl<T: Tree + Clone> Layers<T> {
     }
 
     /// The stored trees: one for each layer if they are separate, and otherwise one tree whose leaves have the layer
-    /// axis.
+    /// axis. See the example of [`Layers`].
     pub fn trees(&self) -> &[T] {
         match &self.0 {
             LayerStorage::Stacked(stack) => std::slice::from_ref(stack.stacked()),

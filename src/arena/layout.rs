@@ -33,13 +33,14 @@ impl Kind {
         Self { region: ArenaRegion::forward(Scaling::Batch), context: 0 }
     }
 
-    /// An entry with `time` and `batch` axes, and with `context` extra rows before the first time step.
+    /// An entry with `time` and `batch` axes, and with `context` extra rows before the first time step. See the example
+    /// of [`Layout`].
     pub fn time(context: usize) -> Self {
         Self { region: ArenaRegion::forward(Scaling::Time), context }
     }
 
     /// The same kind for a value of the backward pass, such as a gradient or a delta.
-    /// [`clear_backward`](super::Arena::clear_backward) zeroes these entries.
+    /// [`clear_backward`](super::Arena::clear_backward) zeroes these entries. See the example of [`Layout`].
     pub fn backward(self) -> Self {
         Self { region: ArenaRegion { backward: true, ..self.region }, ..self }
     }

@@ -56,7 +56,8 @@ impl NamedArray {
         self.scatter_by("scatter_min", ScatterMode::Min, axis, index, updates)
     }
 
-    /// Like [`scatter_min`](Self::scatter_min), but keeps the maximum.
+    /// Like [`scatter_min`](Self::scatter_min), but keeps the maximum. See the example of
+    /// [`scatter_add`](Self::scatter_add).
     #[track_caller]
     pub fn scatter_max(&self, axis: &str, index: &Self, updates: impl Operand) -> Result<Self> {
         let _origin = Origin::enter_caller();

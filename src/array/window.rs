@@ -107,36 +107,60 @@ impl WindowOptions {
         Self::default()
     }
 
-    /// Sets how far the window moves from one output to the next. The default is 1, for pooling too.
+    /// Sets how far the window moves from one output to the next. The default is 1, for pooling too. See the example of
+    /// [`WindowOptions`].
     pub fn stride(self, stride: impl PerAxis) -> Self {
         Self { stride: stride.numbers(), ..self }
     }
 
-    /// Sets the spacing between the input entries that a kernel reads. Pooling does not support dilation.
+    /// Sets the spacing between the input entries that a kernel reads. Pooling does not support dilation. See the
+    /// example of [`WindowOptions`].
     pub fn dilation(self, dilation: impl PerAxis) -> Self {
         Self { dilation: dilation.numbers(), ..self }
     }
 
     /// Sets the padding before the start and after the end of each spatial axis. A convolution reads zeros there, and
-    /// pooling ignores the padding. A transposed convolution instead cuts that many entries off its result.
+    /// pooling ignores the padding. A transposed convolution instead cuts that many entries off its result. See the
+    /// example of [`WindowOptions`].
     pub fn padding(self, before: impl PerAxis, after: impl PerAxis) -> Self {
         Self { padding: Some([before.numbers(), after.numbers()]), ..self }
     }
 
     /// Uses JAX's `"SAME"` padding: an axis of `n` entries gives `n / stride` outputs, rounded up. If the total padding
-    /// is odd, the extra entry goes at the end. A transposed convolution gives `n * stride` outputs.
+    /// is odd, the extra entry goes at the end. A transposed convolution gives `n * stride` outputs. See the example of
+    /// [`WindowOptions`].
     pub fn same_padding(self) -> Self {
         Self { padding: None, ..self }
     }
 
     /// Adds `extra` entries to the end of a transposed convolution's result. A strided convolution maps several input
     /// sizes to the same output size, and this option chooses which of them the transpose returns.
+    ///
+    /// ```
+    /// # use axtree::{WindowOptions, prelude::*};
+    /// let x = NamedArray::from_slice(&[3.0f32, 5.0], [("time", 2), ("channel", 1)])?;
+    /// let kernel = NamedArray::ones([("time", 2), ("channel", 1), ("out", 1)], DType::F32)?;
+    /// let options = WindowOptions::new().stride(2).output_padding(1);
+    /// let y = x.conv_transpose(&kernel, "time", "channel", &options)?;
+    /// assert_eq!(y.to_vec::<f32>()?, [3.0, 3.0, 5.0, 5.0, 0.0]);
+    /// # Ok::<(), axtree::Error>(())
+    /// ```
     pub fn output_padding(self, extra: impl PerAxis) -> Self {
         Self { output_padding: extra.numbers(), ..self }
     }
 
     /// Divides the input and output channels of a convolution into this many groups. Each group of outputs is computed
     /// from the corresponding group of inputs only.
+    ///
+    /// ```
+    /// # use axtree::{WindowOptions, prelude::*};
+    /// let x = NamedArray::from_slice(&[1.0f32, 10.0], [("time", 1), ("channel", 2)])?;
+    /// // The kernel has the one input channel of a group, and the output channels of both groups.
+    /// let kernel = NamedArray::from_slice(&[2.0f32, 3.0], [("time", 1), ("channel", 1), ("out", 2)])?;
+    /// let y = x.conv(&kernel, "time", "channel", &WindowOptions::new().groups(2))?;
+    /// assert_eq!(y.to_vec::<f32>()?, [2.0, 30.0]);
+    /// # Ok::<(), axtree::Error>(())
+    /// ```
     pub fn groups(self, groups: usize) -> Self {
         Self { groups, ..self }
     }

@@ -105,7 +105,8 @@ fn transfers() -> Result<String> {
 }
 
 impl Report {
-    /// Starts XLA if necessary, and collects the report. A failure is recorded in [`error`](Self::error).
+    /// Starts XLA if necessary, and collects the report. A failure is recorded in [`error`](Self::error). See the
+    /// example of [`Report`].
     pub fn gather() -> Self {
         let (started, error) = match runtime() {
             Ok(runtime) => (Some(runtime), None),
@@ -155,7 +156,7 @@ impl Report {
         self.0.error.as_deref()
     }
 
-    /// The report as a JSON object. Later versions may add keys.
+    /// The report as a JSON object. Later versions may add keys. See the example of [`Report`].
     pub fn to_json(&self) -> String {
         serde_json::to_string_pretty(&self.0).unwrap_or_default()
     }

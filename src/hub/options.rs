@@ -35,14 +35,15 @@ impl FetchOptions {
         Self::default()
     }
 
-    /// Fetches only the config, the tokenizer and the other small files.
+    /// Fetches only the config, the tokenizer and the other small files. See the example of [`FetchOptions`].
     #[must_use]
     pub fn without_weights(mut self) -> Self {
         self.without_weights = true;
         self
     }
 
-    /// Calls `report` during each download with the file's name, the bytes received so far, and the file's size.
+    /// Calls `report` during each download with the file's name, the bytes received so far, and the file's size. See
+    /// the example of [`FetchOptions`].
     #[must_use]
     pub fn on_progress(mut self, report: impl Fn(&str, u64, u64) + Send + Sync + 'static) -> Self {
         self.report = Some(Arc::new(report));

@@ -80,7 +80,7 @@ impl Job {
     }
 
     /// Sets the secret that every host must know to join. It is never sent over the network. The default is
-    /// `AXTREE_JOB_TOKEN`, or else the launcher's name for the job.
+    /// `AXTREE_JOB_TOKEN`, or else the launcher's name for the job. See the example of [`new`](Self::new).
     pub fn token(mut self, token: impl Into<String>) -> Self {
         self.token = Some(token.into());
         self

@@ -21,6 +21,9 @@ use crate::tree::{Path, update};
 /// let x = NamedArray::from_slice(&[1.0f32, 5.0], [("batch", 2), ("channel", 1)])?;
 /// assert_eq!(norm.train(&x)?.round()?.to_vec::<f32>()?, [-1.0, 1.0]);
 /// assert_eq!((norm.running_mean.to_vec::<f32>()?, norm.running_var.to_vec::<f32>()?), (vec![1.5], vec![4.5]));
+///
+/// // By the running statistics, the values are -0.5 / √4.5 and 3.5 / √4.5.
+/// assert_eq!(norm.forward(&x)?.round()?.to_vec::<f32>()?, [0.0, 2.0]);
 /// # Ok::<(), axtree::Error>(())
 /// ```
 #[derive(Clone, Debug, Tree)]
@@ -42,8 +45,8 @@ pub struct BatchNorm {
 }
 
 impl BatchNorm {
-    /// An f32 layer that starts as the identity. `momentum` is the weight of each new batch in the running
-    /// statistics. PyTorch's defaults are an `eps` of 1e-5 and a `momentum` of 0.1.
+    /// An f32 layer that starts as the identity. `momentum` is the weight of each new batch in the running statistics.
+    /// PyTorch's defaults are an `eps` of 1e-5 and a `momentum` of 0.1. See the example of [`BatchNorm`].
     ///
     /// # Errors
     ///
@@ -79,7 +82,11 @@ impl BatchNorm {
         path.ends_with("running_mean") || path.ends_with("running_var")
     }
 
-    /// Normalizes `x` by the running statistics.
+    /// Normalizes `x` by the running statistics. See the example of [`BatchNorm`].
+    ///
+    /// # Errors
+    ///
+    /// Fails if `x` lacks the channel axis or has another size along it.
     #[track_caller]
     pub fn forward(&self, x: &NamedArray) -> Result<NamedArray> {
         operation("BatchNorm", || {
@@ -90,7 +97,7 @@ impl BatchNorm {
         })
     }
 
-    /// Normalizes `x` by its own statistics, and updates the running ones.
+    /// Normalizes `x` by its own statistics, and updates the running ones. See the example of [`BatchNorm`].
     ///
     /// The statistics are those of the whole array, however it is sharded. Inside a gradient or a loop, clone the
     /// layer, call this on the clone, and return the clone as an output.

@@ -129,6 +129,10 @@ macro_rules! convolution {
             }
 
             /// Like [`init`](Self::init), but draws the weights from the initializer `init`.
+            ///
+            /// # Errors
+            ///
+            /// The same as for [`init`](Self::init) and [`Init::sample`].
             #[track_caller]
             pub fn init_with(
                 window: impl Axes,
@@ -182,7 +186,8 @@ macro_rules! convolution {
                 Self { bias: None, ..self }
             }
 
-            /// Applies the layer. In the result, the output channels take the position of the input channels.
+            /// Applies the layer. In the result, the output channels take the position of the input channels. See the
+            /// example of [`Conv`].
             ///
             /// # Errors
             ///

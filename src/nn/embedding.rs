@@ -35,7 +35,8 @@ pub struct Embedding {
 }
 
 impl Embedding {
-    /// Creates an f32 table with values from a normal distribution with a standard deviation of 0.02.
+    /// Creates an f32 table with values from a normal distribution with a standard deviation of 0.02. See the example
+    /// of [`Embedding`].
     #[track_caller]
     pub fn init(rows: impl Into<Axis>, embed: impl Into<Axis>, key: &Key) -> Result<Self> {
         Self::init_with(rows, embed, Init::Normal(0.02), key)
@@ -43,6 +44,10 @@ impl Embedding {
 
     /// Creates an f32 table with values from the initializer `init`. The fan-in is the size of `embed`, as it is when
     /// [`unembed`](Self::unembed) uses the table as an output layer.
+    ///
+    /// # Errors
+    ///
+    /// The same as for [`Init::sample`].
     #[track_caller]
     pub fn init_with(rows: impl Into<Axis>, embed: impl Into<Axis>, init: Init, key: &Key) -> Result<Self> {
         let (rows, embed): (Axis, Axis) = (rows.into(), embed.into());
@@ -50,7 +55,8 @@ impl Embedding {
         Ok(Self { weight, rows: rows.name })
     }
 
-    /// Creates a layer from an existing table. `rows` names the axis of `weight` that ids index.
+    /// Creates a layer from an existing table. `rows` names the axis of `weight` that ids index. See the example of
+    /// [`Embedding`].
     #[track_caller]
     pub fn new(weight: NamedArray, rows: &str) -> Result<Self> {
         let _origin = Origin::enter_caller();

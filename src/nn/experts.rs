@@ -35,6 +35,14 @@ use crate::tree::tree_map;
 /// assert_eq!(routing.choices.to_vec::<i32>()?, [0, 1]);
 /// // The load is even, so the loss equals `top_k`.
 /// assert!((routing.balance_loss()?.item::<f32>()? - 1.0).abs() < 1e-5);
+///
+/// // The softmax of the logits 2 and -2 gives the chosen expert a weight of 0.982.
+/// let (y, _) = layer.clone().unnormalized().forward(&x, |factor, token| token * factor)?;
+/// assert_eq!(y.round()?.to_vec::<f32>()?, [20.0, -196.0]);
+///
+/// // Both tokens choose expert 0, which has room for only one of them.
+/// let (y, _) = layer.capacity_factor(1.0).forward(&x.abs()?, |factor, token| token * factor)?;
+/// assert_eq!(y.to_vec::<f32>()?, [20.0, 0.0]);
 /// # Ok::<(), axtree::Error>(())
 /// ```
 #[derive(Clone, Debug, Tree)]
@@ -109,7 +117,7 @@ impl<E: Tree + Clone> MixtureOfExperts<E> {
 
     /// Weights the chosen experts by the softmax over all experts instead of over the chosen ones, so the weights add
     /// up to less than one. With a `top_k` of 1 the normalized weight is always 1, so the router gets a gradient from
-    /// the output only with this option.
+    /// the output only with this option. See the example of [`MixtureOfExperts`].
     #[must_use]
     pub fn unnormalized(self) -> Self {
         Self { normalizes: false, ..self }
@@ -117,7 +125,7 @@ impl<E: Tree + Clone> MixtureOfExperts<E> {
 
     /// Limits each expert to `ceil(factor * tokens * top_k / experts)` tokens. An expert drops the tokens beyond its
     /// capacity, and contributes nothing to their outputs. All first choices have priority over second choices, and so
-    /// on. Within one choice, earlier tokens have priority.
+    /// on. Within one choice, earlier tokens have priority. See the example of [`MixtureOfExperts`].
     ///
     /// With a capacity, the experts' weights are used in place and not gathered, which suits experts that are sharded
     /// along the expert axis.

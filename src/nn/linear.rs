@@ -75,6 +75,10 @@ impl Linear {
     }
 
     /// Like [`init`](Self::init), but draws the weights from the initializer `init`. See the example of [`Init`].
+    ///
+    /// # Errors
+    ///
+    /// The same as for [`init`](Self::init) and [`Init::sample`].
     #[track_caller]
     pub fn init_with(inputs: impl Axes, outputs: impl Axes, init: Init, key: &Key) -> Result<Self> {
         Self::init_by(inputs, outputs, |input_axes, output_axes| init.sample(input_axes, output_axes, key))
@@ -125,14 +129,16 @@ impl Linear {
         self.weight.axes().iter().copied().filter(|axis| self.inputs.contains(&axis.name)).collect()
     }
 
-    /// The output axes, named as in the result of [`forward`](Self::forward): `embed`, and not `embed_out`.
+    /// The output axes, named as in the result of [`forward`](Self::forward): `embed`, and not `embed_out`. See the
+    /// example of [`Linear`].
     pub fn outputs(&self) -> Vec<Axis> {
         let name_in_result =
             |name: Name| self.inputs.iter().copied().find(|&input| out_name(input) == name).unwrap_or(name);
         self.weight.ty().without(&self.inputs).map(|axis| name_in_result(axis.name).sized(axis.size)).collect()
     }
 
-    /// Applies the layer. The result has the axes of `x` that are not inputs, followed by the output axes.
+    /// Applies the layer. The result has the axes of `x` that are not inputs, followed by the output axes. See the
+    /// example of [`Linear`].
     ///
     /// # Errors
     ///

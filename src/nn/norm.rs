@@ -172,7 +172,7 @@ pub struct GroupNorm {
 
 impl GroupNorm {
     /// Creates an f32 layer with a scale of one and a bias of zero. `spatial` names the axes, besides the channels,
-    /// that the statistics are taken over. It may be `[]`.
+    /// that the statistics are taken over. It may be `[]`. See the example of [`GroupNorm`].
     ///
     /// # Errors
     ///
@@ -214,6 +214,7 @@ impl GroupNorm {
     }
 
     /// Applies the layer, computing in at least f32. The result has the axes of `x`, and its dtype if that is a float.
+    /// See the example of [`GroupNorm`].
     ///
     /// # Errors
     ///

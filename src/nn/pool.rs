@@ -41,28 +41,31 @@ enum PoolWindows {
 
 impl Pool {
     /// A layer that calls [`max_pool`](NamedArray::max_pool) with these arguments. The stride is 1 unless `options` set
-    /// it, whereas PyTorch defaults to the size of the window.
+    /// it, whereas PyTorch defaults to the size of the window. See the example of [`Pool`].
     pub fn max(window: impl Axes, options: &WindowOptions) -> Self {
         Self { is_mean: false, windows: PoolWindows::Sliding(window.into_list(), Box::new(options.clone())) }
     }
 
-    /// A layer that calls [`mean_pool`](NamedArray::mean_pool) with these arguments.
+    /// A layer that calls [`mean_pool`](NamedArray::mean_pool) with these arguments. See the example of [`Pool`].
     pub fn mean(window: impl Axes, options: &WindowOptions) -> Self {
         Self { is_mean: true, ..Self::max(window, options) }
     }
 
     /// Adaptive max pooling: the result has the sizes in `output`, whatever the sizes of the input. From `n` entries to
-    /// `m`, window `i` starts at `floor(i * n / m)` and ends before `ceil((i + 1) * n / m)`, as in PyTorch.
+    /// `m`, window `i` starts at `floor(i * n / m)` and ends before `ceil((i + 1) * n / m)`, as in PyTorch. See the
+    /// example of [`Pool`].
     pub fn adaptive_max(output: impl Axes) -> Self {
         Self { is_mean: false, windows: PoolWindows::Adaptive(output.into_list()) }
     }
 
-    /// Adaptive mean pooling, over the same windows as [`adaptive_max`](Self::adaptive_max).
+    /// Adaptive mean pooling, over the same windows as [`adaptive_max`](Self::adaptive_max). See the example of
+    /// [`Pool`].
     pub fn adaptive_mean(output: impl Axes) -> Self {
         Self { is_mean: true, ..Self::adaptive_max(output) }
     }
 
-    /// Applies the layer. The result keeps the axis order of `x`. The mean of integers or booleans is f32.
+    /// Applies the layer. The result keeps the axis order of `x`. The mean of integers or booleans is f32. See the
+    /// example of [`Pool`].
     ///
     /// # Errors
     ///

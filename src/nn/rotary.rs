@@ -40,8 +40,8 @@ pub struct Rotary {
 }
 
 impl Rotary {
-    /// Creates the standard rotations for the feature axis `axis`. Pair `i` is rotated by the angle `position /
-    /// base^(2i / size)`, where `size` is the size of `axis`.
+    /// Creates the standard rotations for the feature axis `axis`. Pair `i` is rotated by the angle
+    /// `position / base^(2i / size)`, where `size` is the size of `axis`. See the example of [`Rotary`].
     ///
     /// # Errors
     ///
@@ -89,13 +89,14 @@ impl Rotary {
         Ok(Self { cos, sin, pairs: frequencies.axes()[0], interleaved: false })
     }
 
-    /// Pairs each even feature with the next one, as in GPT-J, instead of pairing the two halves.
+    /// Pairs each even feature with the next one, as in GPT-J, instead of pairing the two halves. See the example of
+    /// [`Rotary`].
     #[must_use]
     pub fn interleaved(self) -> Self {
         Self { interleaved: true, ..self }
     }
 
-    /// Rotates the queries or keys `x`. The result has the axes and the dtype of `x`.
+    /// Rotates the queries or keys `x`. The result has the axes and the dtype of `x`. See the example of [`Rotary`].
     ///
     /// # Errors
     ///

@@ -39,18 +39,18 @@ impl Sampler {
     }
 
     /// Divides the logits by `temperature`. A temperature of 0 means greedy decoding: the most likely class is always
-    /// chosen, and the first one if several tie.
+    /// chosen, and the first one if several tie. See the example of [`Sampler`].
     pub fn temperature(self, temperature: f64) -> Self {
         Self { temperature, ..self }
     }
 
-    /// Keeps only the `k` most likely classes, and any that tie with the last of them.
+    /// Keeps only the `k` most likely classes, and any that tie with the last of them. See the example of [`Sampler`].
     pub fn top_k(self, k: usize) -> Self {
         Self { top_k: k, ..self }
     }
 
     /// Keeps only the smallest set of most likely classes whose probabilities add up to at least `p`. At least one
-    /// class is always kept. Without [`top_k`](Self::top_k), this sorts all classes.
+    /// class is always kept. Without [`top_k`](Self::top_k), this sorts all classes. See the example of [`Sampler`].
     #[doc(alias = "nucleus")]
     pub fn top_p(self, p: f64) -> Self {
         Self { top_p: p, ..self }
@@ -72,7 +72,8 @@ impl Sampler {
     }
 
     /// Returns the logits that [`sample`](Self::sample) draws from, in at least f32. They are divided by the
-    /// temperature unless it is 0, and the classes that were filtered out are set to minus infinity.
+    /// temperature unless it is 0, and the classes that were filtered out are set to minus infinity. See the example of
+    /// [`Sampler`].
     ///
     /// # Errors
     ///

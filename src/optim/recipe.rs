@@ -44,14 +44,15 @@ impl Group {
         Self(settings.into().into_group(Some(name.into())))
     }
 
-    /// Selects only the leaves for which `filter` returns true. The filter runs once, in [`Recipe::init`].
+    /// Selects only the leaves for which `filter` returns true. The filter runs once, in [`Recipe::init`]. See the
+    /// example of [`Group`].
     pub fn only(mut self, filter: impl Fn(&Path, &NamedArray) -> bool + Send + Sync + 'static) -> Self {
         self.0.filter = LeafFilter::new(filter);
         self
     }
 
     /// Selects only the leaves inside a [`Stacked`](crate::Stacked) along `axis`, and only their layers in `range`. A
-    /// range with no end also includes the layers that a later resize adds.
+    /// range with no end also includes the layers that a later resize adds. See the example of [`Group`].
     pub fn layers(mut self, axis: &str, range: impl RangeBounds<usize>) -> Self {
         self.0.layers = Some(LayerRange { axis: Name::new(axis), range: half_open(range, usize::MAX) });
         self
@@ -127,6 +128,7 @@ impl Recipe {
     }
 
     /// Skips an update if any of its gradients has a NaN or an infinity. [`Optimizer::skipped`] counts those updates.
+    /// See the example of [`Recipe`].
     pub fn skip_non_finite(mut self) -> Self {
         self.config.skips_non_finite = true;
         self
@@ -143,7 +145,7 @@ impl Recipe {
         self.skip_non_finite()
     }
 
-    /// Creates an optimizer for the float leaves of `params`. Its moments start at zero.
+    /// Creates an optimizer for the float leaves of `params`. Its moments start at zero. See the example of [`Recipe`].
     ///
     /// # Errors
     ///

@@ -35,7 +35,7 @@ struct SchedulePhase {
 }
 
 impl Schedule {
-    /// A linear warm-up from 0 to 1 over `steps` steps.
+    /// A linear warm-up from 0 to 1 over `steps` steps. See the example of [`Schedule`].
     pub fn warmup(steps: usize) -> Self {
         Self::linear(0.0, 1.0, steps)
     }
@@ -45,12 +45,12 @@ impl Schedule {
         Self(vec![SchedulePhase { is_cosine: false, from, to, steps }])
     }
 
-    /// A cosine decay (half a period) from `from` to `to` over `steps` steps.
+    /// A cosine decay (half a period) from `from` to `to` over `steps` steps. See the example of [`Schedule`].
     pub fn cosine(from: f64, to: f64, steps: usize) -> Self {
         Self(vec![SchedulePhase { is_cosine: true, from, to, steps }])
     }
 
-    /// Appends `next`, which starts at the step where this schedule ends.
+    /// Appends `next`, which starts at the step where this schedule ends. See the example of [`Schedule`].
     pub fn then(mut self, next: Self) -> Self {
         self.0.extend(next.0);
         self

@@ -29,13 +29,15 @@ macro_rules! common_methods {
         }
 
         /// Clips the gradients before the rule sees them, as [`clip_by_global_norm`](crate::optim::clip_by_global_norm)
-        /// does. In a [`Recipe`](crate::optim::Recipe), the norm covers only the gradients of this rule's group.
+        /// does. In a [`Recipe`](crate::optim::Recipe), the norm covers only the gradients of this rule's group. See
+        /// the example of [`Settings`](crate::optim::Settings).
         pub fn clip_norm(mut self, max_norm: f64) -> Self {
             self.common.tuning.clip_norm = Some(max_norm);
             self
         }
 
-        /// Multiplies the learning rate by the value of `schedule` at the number of steps taken so far.
+        /// Multiplies the learning rate by the value of `schedule` at the number of steps taken so far. See the example
+        /// of [`Settings`](crate::optim::Settings).
         pub fn schedule(mut self, schedule: &$crate::optim::schedule::Schedule) -> Self {
             self.common.tuning.schedule = Some(schedule.clone());
             self

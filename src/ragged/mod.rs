@@ -101,7 +101,8 @@ impl<T: Tree + Clone> Ragged<T> {
         &self.len
     }
 
-    /// The axis that indexes the lists. Its size is the capacity, which may exceed the number of lists.
+    /// The axis that indexes the lists. Its size is the capacity, which may exceed the number of lists. See the example
+    /// of [`with_capacity`](Self::with_capacity).
     #[track_caller]
     pub fn list_axis(&self) -> Result<Axis> {
         let _origin = Origin::enter_caller();
@@ -109,7 +110,7 @@ impl<T: Tree + Clone> Ragged<T> {
     }
 
     /// The axis that indexes the rows of the content. Its size is the capacity, which may exceed the number of
-    /// elements.
+    /// elements. See the example of [`with_capacity`](Self::with_capacity).
     #[track_caller]
     pub fn element_axis(&self) -> Result<Axis> {
         let _origin = Origin::enter_caller();

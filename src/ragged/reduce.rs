@@ -26,6 +26,7 @@ impl<T: Tree + Clone> Ragged<T> {
     /// let lists = Ragged::from_vecs(&[vec![1, 3], vec![5]])?;
     /// assert_eq!(lists.read::<i32>(&lists.sum()?)?, [4, 5]);
     /// assert_eq!(lists.read::<f32>(&lists.mean()?)?, [2.0, 5.0]);
+    /// assert_eq!(lists.read::<i32>(&lists.min()?)?, [1, 5]);
     /// assert_eq!(lists.read::<i32>(&lists.max()?)?, [3, 5]);
     /// # Ok::<(), axtree::Error>(())
     /// ```

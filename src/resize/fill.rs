@@ -69,13 +69,15 @@ impl KeyDerivation {
 }
 
 impl Fill {
-    /// Fills with the mean of the old entries along the axis. The leaf must have a float dtype.
+    /// Fills with the mean of the old entries along the axis. The leaf must have a float dtype. See the example of
+    /// [`Fill`].
     pub fn mean() -> Self {
         Self(FillKind::Moments(None))
     }
 
     /// Fills with normal noise that has the mean and standard deviation of the old entries along the axis, truncated at
-    /// two standard deviations. Each leaf uses a different split of `key`, and must have a float dtype.
+    /// two standard deviations. Each leaf uses a different split of `key`, and must have a float dtype. See the example
+    /// of [`Fill`].
     pub fn truncated_normal(key: &Key) -> Self {
         Self(FillKind::Moments(Some(key.clone())))
     }
@@ -91,7 +93,7 @@ impl Fill {
     }
 
     /// Fills with the result of `f`, which receives the old leaf and an axis whose size is the number of entries to
-    /// add.
+    /// add. See the example of [`Fill`].
     ///
     /// The result must have the leaf's dtype. It is broadcast to the shape of the new entries.
     #[track_caller]
@@ -100,7 +102,8 @@ impl Fill {
         Self(FillKind::Custom(Arc::new(f)))
     }
 
-    /// Uses a different fill for each leaf: the one that `choose` returns for the leaf's path.
+    /// Uses a different fill for each leaf: the one that `choose` returns for the leaf's path. See the example of
+    /// [`Fill`].
     pub fn by_path(choose: impl Fn(&Path) -> Self + Send + Sync + 'static) -> Self {
         Self(FillKind::ByPath(Arc::new(choose)))
     }

@@ -30,7 +30,7 @@ impl ResizeOptions {
         Self { fill, ignore_missing: false }
     }
 
-    /// Skips an axis that the tree does not have, instead of failing.
+    /// Skips an axis that the tree does not have, instead of failing. See the example of [`resize_axis`].
     #[must_use]
     pub fn ignore_missing(mut self) -> Self {
         self.ignore_missing = true;

@@ -91,7 +91,8 @@ impl Config {
         self
     }
 
-    /// Presents the CPU as `count` devices, from 1 to 256, to try out sharding. The default is 1.
+    /// Presents the CPU as `count` devices, from 1 to 256, to try out sharding. The default is 1. See the example of
+    /// [`Config`].
     pub fn cpu_devices(mut self, count: usize) -> Self {
         self.cpu_devices = Some(count);
         self

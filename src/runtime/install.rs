@@ -39,7 +39,7 @@ impl Platform {
     }
 
     /// Like [`install`](Self::install), but installs only what is needed to compile for a [`Target`](super::Target).
-    /// For CUDA, that omits gigabytes of libraries.
+    /// For CUDA, that omits gigabytes of libraries. See the example of [`Target`](super::Target).
     pub fn install_compiler(self) -> Result<PathBuf> {
         install(Hardware::default().packages(self)[0], InstallScope::Compiler)
     }

@@ -32,7 +32,7 @@ pub struct Mesh(DeviceGrid);
 
 impl Mesh {
     /// A mesh of the first devices, as many as the product of the axis sizes. In a [`Job`](crate::devices::Job), it
-    /// takes the same number of devices from each host.
+    /// takes the same number of devices from each host. See the example of [`Mesh`].
     ///
     /// The last axis gets the devices that are closest to each other, so it should be the axis that communicates most.
     /// It stays within one host if it fits. On a TPU, each axis follows a ring of neighbouring chips.
@@ -182,7 +182,7 @@ pub struct Sharding {
 
 impl Sharding {
     /// Each pair in `mapping` names an array axis, and the mesh axis to shard it over. It is an error if the mesh has
-    /// no such axis.
+    /// no such axis. See the example of [`Sharding`].
     ///
     /// An array axis that is in no pair is not sharded, and one that is in several pairs is sharded over all their mesh
     /// axes. If two axes of one array map to the same mesh axis, the earlier pair wins: with `[("batch", "data"),

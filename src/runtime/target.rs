@@ -65,7 +65,7 @@ pub struct Target {
 }
 
 impl Target {
-    /// The target with this name:
+    /// The target with this name: See the example of [`Target`].
     ///
     /// - `cuda:h100` is one H100;
     /// - `cuda:h100:4x8` is 4 hosts with 8 H100s each;

@@ -64,7 +64,8 @@ impl<T: Tree> Stacked<T> {
         Ok(Self { axis, layers: fused_tree(|| vmap(axis.name(), &key.split_along(axis)?, make))? })
     }
 
-    /// Wraps a tree whose leaves already have the layer axis. Fails if a leaf has that axis with a different size.
+    /// Wraps a tree whose leaves already have the layer axis. Fails if a leaf has that axis with a different size. See
+    /// the example of [`scan`](Self::scan).
     #[track_caller]
     pub fn new(axis: impl Into<Axis>, stacked: T) -> Result<Self> {
         let _origin = Origin::enter_caller();
@@ -96,7 +97,7 @@ impl<T: Tree> Stacked<T> {
         stack().map_err(|error: crate::error::Error| error.context("Stacked::stack"))
     }
 
-    /// Returns a copy of the layer at `index`, without the layer axis.
+    /// Returns a copy of the layer at `index`, without the layer axis. See the example of [`Stacked`].
     ///
     /// # Errors
     /// Fails if `index` is out of range, or if a leaf's layer axis does not have the size of the stack.
@@ -110,7 +111,8 @@ impl<T: Tree> Stacked<T> {
         holes_without(tree_map(&self.layers, slice)?, axis)
     }
 
-    /// Returns a copy of every layer, in order. This is the inverse of [`stack`](Self::stack).
+    /// Returns a copy of every layer, in order. This is the inverse of [`stack`](Self::stack). See the example of
+    /// [`Stacked`].
     #[track_caller]
     pub fn unstack(&self) -> Result<Vec<T>> {
         let _origin = Origin::enter_caller();

@@ -30,7 +30,8 @@ pub struct Lowered {
 }
 
 impl Lowered {
-    /// Returns the program as portable StableHLO text, without any platform-specific kernels or rewrites.
+    /// Returns the program as portable StableHLO text, without any platform-specific kernels or rewrites. See the
+    /// example of [`Lowered`].
     #[track_caller]
     pub fn stablehlo(&self) -> Result<String> {
         let _origin = Origin::enter_caller();
@@ -67,6 +68,11 @@ impl Lowered {
     /// Compiles the program for this process's devices, and returns the cost of one call. Nothing is run.
     ///
     /// See the example of [`Lowered`].
+    ///
+    /// # Errors
+    ///
+    /// Fails if the inputs are on incompatible meshes or on the mesh of a [`Target`], or if XLA cannot compile the
+    /// program.
     #[track_caller]
     pub fn cost(&self) -> Result<Cost> {
         let _origin = Origin::enter_caller();

@@ -60,13 +60,15 @@ impl LoopOptions {
         Self::default()
     }
 
-    /// Runs from the last entry to the first. Each output is still stored at the position of its input.
+    /// Runs from the last entry to the first. Each output is still stored at the position of its input. See the example
+    /// of [`scan_with`].
     pub fn reverse(self) -> Self {
         Self { reverse: true, ..self }
     }
 
     /// Unrolls `steps` steps into each iteration of the loop and of its gradient. If `steps` is at least the size of
-    /// the axis, no loop remains. XLA can optimize across unrolled steps, but takes longer to compile them.
+    /// the axis, no loop remains. XLA can optimize across unrolled steps, but takes longer to compile them. See the
+    /// example of [`scan_with`].
     pub fn unroll(self, steps: usize) -> Self {
         Self { unroll: steps, ..self }
     }

@@ -73,22 +73,26 @@ impl PathSegment {
 }
 
 impl Path {
-    /// The layer axis of each [`Stacked`](crate::Stacked) that the path passes through, outermost first.
+    /// The layer axis of each [`Stacked`](crate::Stacked) that the path passes through, outermost first. See the
+    /// example of [`Path`].
     pub fn stack_axes(&self) -> impl DoubleEndedIterator<Item = Axis> + '_ {
         self.0.iter().filter_map(|segment| if let PathSegment::Stacked(axis) = segment { Some(*axis) } else { None })
     }
 
-    /// Whether the path starts with `segments`, which is one or more whole segments joined by dots.
+    /// Whether the path starts with `segments`, which is one or more whole segments joined by dots. See the example of
+    /// [`Path`].
     pub fn starts_with(&self, segments: &str) -> bool {
         format!("{self}.").starts_with(&format!("{segments}."))
     }
 
-    /// Whether the path ends with `segments`, which is one or more whole segments joined by dots.
+    /// Whether the path ends with `segments`, which is one or more whole segments joined by dots. See the example of
+    /// [`Path`].
     pub fn ends_with(&self, segments: &str) -> bool {
         format!(".{self}").ends_with(&format!(".{segments}"))
     }
 
-    /// Whether `segments`, which is one or more whole segments joined by dots, appears anywhere in the path.
+    /// Whether `segments`, which is one or more whole segments joined by dots, appears anywhere in the path. See the
+    /// example of [`Path`].
     pub fn contains(&self, segments: &str) -> bool {
         format!(".{self}.").contains(&format!(".{segments}."))
     }

@@ -40,6 +40,8 @@ use visibility::Visibility;
 /// let attention = Attention::new("key", "head_dim");
 /// assert_eq!(attend(attention.clone())?, [3.0, 3.0]);
 /// assert_eq!(attend(attention.clone().key_lengths(&NamedArray::scalar(2)))?, [1.0, 1.0]);
+/// let bias = NamedArray::from_slice(&[-1000.0f32, -1000.0, 0.0, 0.0], [("key", 4)])?;
+/// assert_eq!(attend(attention.clone().bias(&bias))?, [5.0, 5.0]);
 ///
 /// let causal = attention.clone().causal("position");
 /// assert_eq!(attend(causal.clone())?, [0.0, 1.0]);
@@ -65,7 +67,7 @@ pub struct Attention {
 
 impl Attention {
     /// Creates attention with no mask. `keys` names the position axis of the keys and values, and `features` names the
-    /// axis that the dot product of a query and a key contracts, such as `head_dim`.
+    /// axis that the dot product of a query and a key contracts, such as `head_dim`. See the example of [`Attention`].
     pub fn new(keys: &str, features: &str) -> Self {
         let (keys, features) = (Name::new(keys), Name::new(features));
         Self {
@@ -115,7 +117,7 @@ impl Attention {
         self
     }
 
-    /// Adds this float array to the scores, after they are scaled.
+    /// Adds this float array to the scores, after they are scaled. See the example of [`Attention`].
     pub fn bias(self, bias: &NamedArray) -> Self {
         Self { bias: Some(bias.clone()), ..self }
     }

@@ -56,7 +56,7 @@ impl Adafactor {
     }
 
     /// Factors only the leaves that have two axes of at least `size` entries. The default is 128. `init` decides which
-    /// leaves are factored, and a later resize does not change that.
+    /// leaves are factored, and a later resize does not change that. See the example of [`Adafactor`].
     pub fn min_size_to_factor(mut self, size: usize) -> Self {
         self.rule.min_size_to_factor = size;
         self

@@ -43,13 +43,13 @@ impl Sgd {
     }
 
     /// Adds momentum. Each step sets `velocity = momentum * velocity + gradient`, and uses the velocity as its
-    /// direction.
+    /// direction. See the example of [`Sgd`].
     pub fn momentum(mut self, momentum: f64) -> Self {
         self.rule.momentum = momentum;
         self
     }
 
-    /// Uses Nesterov momentum: the direction is `gradient + momentum * velocity`.
+    /// Uses Nesterov momentum: the direction is `gradient + momentum * velocity`. See the example of [`Sgd`].
     pub fn nesterov(mut self) -> Self {
         self.rule.nesterov = true;
         self
