@@ -2,6 +2,7 @@
 //! and the active one.
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -29,11 +30,19 @@ impl WheelEnvironment {
 
     fn around(executable: &Path) -> Option<Self> {
         let scripts = executable.parent()?.canonicalize().ok().filter(|folder| folder.ends_with("bin"))?;
-        let mut site_packages = site_packages_under(scripts.parent()?);
+        let prefix = scripts.parent().filter(|prefix| !is_shared(prefix))?;
+        let mut site_packages = site_packages_under(prefix);
         let holds_axtree = |folder: &PathBuf| folder.join(WHEEL_MARKER).is_file();
         site_packages.sort_by_key(|folder| !holds_axtree(folder));
         site_packages.first().is_some_and(holds_axtree).then_some(Self { scripts, site_packages })
     }
+}
+
+/// Whether `folder` has the sticky bit, as `/tmp` does. Other users cannot replace a `bin` in such a folder, but they
+/// can put packages next to it, so no library is loaded from there.
+fn is_shared(folder: &Path) -> bool {
+    const STICKY_BIT: u32 = 0o1000;
+    fs::metadata(folder).is_ok_and(|metadata| metadata.mode() & STICKY_BIT != 0)
 }
 
 /// The folders where Python's installers put packages when they put scripts into `prefix/bin`.

@@ -1,7 +1,7 @@
 //! The command as its wheel installs it: it finds the plugin in its own Python environment, which is not active.
 
 use std::fs;
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
@@ -89,6 +89,15 @@ fn a_command_that_did_not_come_from_the_wheel_ignores_the_packages_near_it() {
     machine.link_plugin(&format!("env/lib/python3.12/site-packages/{IN_WHEEL}"));
     let (report, _) = outcome(&mut doctor(&machine, "env/bin/axtree"), 1);
     assert_eq!((outcomes(&report), &report["error_kind"]), (vec!["absent"], &Value::from("plugin")));
+}
+
+#[test]
+fn a_folder_that_users_share_is_not_taken_for_an_environment() {
+    let machine = with_wheel("shared/bin/axtree", "shared");
+    machine.link_plugin(&format!("shared/{IN_WHEEL}"));
+    fs::set_permissions(machine.path("shared"), fs::Permissions::from_mode(0o1777)).unwrap();
+    let (report, _) = outcome(&mut doctor(&machine, "shared/bin/axtree"), 1);
+    assert_eq!(outcomes(&report), ["absent"]);
 }
 
 #[test]
