@@ -185,9 +185,10 @@ def add_tokens(
     with tempfile.TemporaryDirectory(prefix="axtree-") as folder:
         files = _as_list(from_)
         if token_list := _as_list(tokens):
-            # A JSON file holds any number of tokens, and keeps the white space around each.
+            # A JSON file holds any number of tokens, and keeps the white space around each. Writing UTF-8 rejects a
+            # lone surrogate. Its escape would be invalid JSON to the command, which would read the line as one token.
             token_file = Path(folder, "tokens.json")
-            token_file.write_text(json.dumps(token_list))
+            token_file.write_text(json.dumps(token_list, ensure_ascii=False), encoding="utf-8")
             files.insert(0, str(token_file))
         options = {
             "output": output,

@@ -110,6 +110,10 @@ class PackageTest(unittest.TestCase):
         report = self.call(axtree.add_tokens, self.model, "<one>", role={"pad": "<pad>"}, dry_run=True)
         self.assertEqual({token["text"] for token in report["added_tokens"]}, {"<one>", "<pad>"})
 
+    def test_a_token_that_is_not_unicode_is_refused(self):
+        tokens = ["<a>", b"caf\xe9".decode(errors="surrogateescape")]
+        self.assertRaises(UnicodeEncodeError, axtree.add_tokens, self.model, tokens, dry_run=True)
+
     def test_a_corpus_can_be_strings_or_files(self):
         (self.folder / "corpus.txt").write_text("cat\ncat beach\n")
         for corpus in [{"texts": iter(["cat", "cat beach"])}, {"corpus": self.folder / "corpus.txt"}]:
