@@ -25,11 +25,21 @@ def _as_list(value: StrPath | Iterable[StrPath] | None) -> list[str]:
 
 
 def _assignments(values: Mapping[str, object] | None) -> list[str]:
-    return [f"{name}={value}" for name, value in (values or {}).items()]
+    assignments = []
+    for name, value in (values or {}).items():
+        # An unset `tokenizer.pad_token` is None, and would otherwise add the token "None".
+        if value is None or isinstance(value, bytes):
+            raise TypeError(f"the value for {name!r} is {value!r}; expected a string or an integer")
+        assignments.append(f"{name}={value}")
+    return assignments
 
 
 def _indices(entries: Iterable[SupportsIndex]) -> list[int]:
-    return [operator.index(entry) for entry in entries]
+    # The elements of a boolean tensor would pass for 0 and 1, and `tolist` shows them as `bool`.
+    items = list(entries.tolist() if hasattr(entries, "tolist") else entries)
+    if any(isinstance(item, bool) for item in items):
+        raise TypeError("the entries are a boolean mask; pass the indices of its true elements instead")
+    return [operator.index(item) for item in items]
 
 
 def _inline_entries(entries: Entries) -> str:

@@ -62,7 +62,7 @@ def _option_arguments(options: Mapping[str, object]) -> Iterator[str]:
                 yield flag
             elif item is not None and item is not False:
                 # With `=`, a value that starts with a hyphen is not taken for another option.
-                yield f"{flag}={os.fspath(item) if isinstance(item, os.PathLike) else item}"
+                yield f"{flag}={os.fsdecode(item) if isinstance(item, bytes | os.PathLike) else item}"
 
 
 def _run_to_end(command: Sequence[StrPath], show_stderr: bool) -> subprocess.CompletedProcess[bytes]:

@@ -114,6 +114,12 @@ class PackageTest(unittest.TestCase):
         tokens = ["<a>", b"caf\xe9".decode(errors="surrogateescape")]
         self.assertRaises(UnicodeEncodeError, axtree.add_tokens, self.model, tokens, dry_run=True)
 
+    def test_no_value_is_mistaken_for_another(self):
+        self.assertRaises(TypeError, axtree.add_tokens, self.model, role={"pad": None}, dry_run=True)
+        self.assertRaises(TypeError, axtree.resize, self.model, keep={"layer": [True, False]}, dry_run=True)
+        report = axtree.resize(self.model, axis={"vocab": 80}, output=bytes(self.output), dry_run=True)
+        self.assertEqual(report["output"], str(self.output))
+
     def test_a_corpus_can_be_strings_or_files(self):
         (self.folder / "corpus.txt").write_text("cat\ncat beach\n")
         for corpus in [{"texts": iter(["cat", "cat beach"])}, {"corpus": self.folder / "corpus.txt"}]:
