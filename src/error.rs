@@ -1,6 +1,7 @@
-//! The error type of the whole crate, and the macros that create it.
+//! The error type of the whole crate, the macros that create it, and warnings.
 
 use std::fmt;
+use std::io::Write;
 use std::panic::Location;
 use std::path::Path;
 
@@ -272,6 +273,12 @@ macro_rules! ensure {
 }
 
 pub(crate) use {bail, ensure, err};
+
+/// Tells the user of a problem that is not an error, on standard error and as a `tracing` warning.
+pub(crate) fn warn(message: impl fmt::Display) {
+    tracing::warn!("{message}");
+    let _ = writeln!(std::io::stderr(), "axtree: warning: {message}");
+}
 
 /// Joins items with commas, for messages.
 pub(crate) fn list<T: fmt::Display>(items: impl IntoIterator<Item = T>) -> String {

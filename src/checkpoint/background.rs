@@ -1,6 +1,5 @@
 //! Saving in a background thread while the program continues.
 
-use std::io::Write;
 use std::path::Path;
 use std::thread::JoinHandle;
 
@@ -8,7 +7,7 @@ use super::across_hosts;
 use super::draft::{BackgroundSaveLock, CheckpointDraft, SaveOptions};
 use super::leaf::LeafSpans;
 use super::manifest::{Manifest, SavedLeaf};
-use crate::error::{Error, Result, err};
+use crate::error::{Error, Result, err, warn};
 use crate::runtime::runtime;
 use crate::trace::NamedArray;
 use crate::tree::Tree;
@@ -126,8 +125,7 @@ impl Saving {
 impl Drop for Saving {
     fn drop(&mut self) {
         if let Err(error) = self.join() {
-            tracing::warn!("{error}");
-            let _ = writeln!(std::io::stderr(), "axtree: warning: {error}");
+            warn(error);
         }
     }
 }

@@ -4,11 +4,10 @@
 //! with different betas would otherwise go wrong silently.
 
 use std::collections::BTreeMap;
-use std::io::Write;
 use std::path::Path;
 
 use crate::axis_map::pattern::Pattern;
-use crate::error::Result;
+use crate::error::{Result, warn};
 use crate::optim::Optimizer;
 use crate::store::text::{Plain, shown};
 use crate::tree::{Tree, find_nodes};
@@ -38,8 +37,7 @@ pub(super) fn warn_of_changes(tree: &dyn Tree, saved: &SavedSettings, file: &Pat
                 shown(file),
                 Plain(old)
             );
-            tracing::warn!("{warning}");
-            let _ = writeln!(std::io::stderr(), "axtree: warning: {warning}");
+            warn(warning);
         }
     }
     Ok(())

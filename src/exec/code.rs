@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use crate::error::{ErrorKind, Result};
+use crate::error::{ErrorKind, Result, warn};
 use crate::pjrt::Executable;
 use crate::runtime::{ProgramId, runtime};
 use crate::stablehlo::{Compiler, Module, without_locations};
@@ -60,7 +60,7 @@ impl Code {
         if !fallback.is_active.load(Ordering::Relaxed) {
             match compile() {
                 Err(error) if error.kind() == ErrorKind::Xla => {
-                    tracing::warn!(%error, "XLA rejected a fused kernel; falling back to the portable implementation");
+                    warn(format_args!("using the slower, portable form of a fused kernel that XLA rejected: {error}"));
                     fallback.is_active.store(true, Ordering::Relaxed);
                 }
                 compiled => return compiled,

@@ -15,7 +15,7 @@ use super::id::{ModelId, is_hexadecimal};
 use super::notice::notify;
 use super::selection::{FileSelection, is_document, shards_of};
 use super::settings;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, warn};
 use crate::folder::CONFIG;
 use crate::folder::contents::ADAPTER_CONFIG;
 use crate::store::text::{quoted, some};
@@ -196,7 +196,7 @@ fn guess_listing(snapshot: &Path, selection: FileSelection) -> CommitFiles {
     CommitFiles { files: names.into_iter().map(|name| (name, ListedFile::default())).collect() }
 }
 
-/// Replaces a small file atomically. A failure is only logged, since a read-only cache is still usable.
+/// Replaces a small file atomically. A failure is only a warning, since a read-only cache is still usable.
 fn write_atomically(path: &Path, text: &str) {
     let write = || -> io::Result<()> {
         let folder = path.parent().unwrap_or(path);
@@ -208,6 +208,6 @@ fn write_atomically(path: &Path, text: &str) {
     if !fs::read_to_string(path).is_ok_and(|existing| existing == text)
         && let Err(cause) = write()
     {
-        tracing::warn!("{}", Error::io("write", path, cause));
+        warn(Error::io("write", path, cause));
     }
 }

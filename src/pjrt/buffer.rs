@@ -1,7 +1,6 @@
 //! Device buffers, and transfers to and from them.
 
 use std::ffi::c_int;
-use std::io::Write;
 use std::sync::Once;
 
 use smallvec::smallvec;
@@ -13,7 +12,7 @@ use super::plugin::Plugin;
 use super::sys::{self, Handle};
 use crate::axis::Type;
 use crate::dtype::DType;
-use crate::error::{Result, ensure};
+use crate::error::{Result, ensure, warn};
 
 /// An array on one device.
 pub(crate) struct Buffer {
@@ -66,8 +65,7 @@ fn warn_of_rounded_f64() {
         let warning = "a TPU stores an f64 as two f32, with about 48 bits of precision and the range of f32, so values \
                        that you read or save may differ from those that you uploaded. To keep them exact, use a \
                        `HostArray`, or set AXTREE_PLATFORM=cpu.";
-        tracing::warn!("{warning}");
-        let _ = writeln!(std::io::stderr(), "axtree: {warning}");
+        warn(warning);
     });
 }
 

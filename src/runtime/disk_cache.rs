@@ -13,7 +13,7 @@ use sha2::{Digest, Sha256};
 
 use super::hardware::cpu_facts;
 use super::settings;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, warn};
 use crate::pjrt::Client;
 
 /// The digest of a program's text, flags and devices.
@@ -57,7 +57,11 @@ impl DiskCache {
         }
         let folder = settings::cache_folder().ok()?.join("executables");
         if !make_private(&folder) {
-            tracing::warn!(folder = %folder.display(), "not caching executables: the folder is not private to this user");
+            warn(format_args!(
+                "compiled programs are not cached, because {} cannot be created or is not private to this user; set \
+                 AXTREE_CACHE_DIR to a folder of your own, or set AXTREE_DISK_CACHE=0",
+                folder.display()
+            ));
             return None;
         }
         let file = fs::metadata(library).ok()?;

@@ -1,6 +1,5 @@
 //! Starting XLA, which happens once in a process.
 
-use std::io::Write;
 use std::path::PathBuf;
 use std::sync::{LazyLock, Mutex, MutexGuard, OnceLock, PoisonError};
 
@@ -10,7 +9,7 @@ use super::disk_cache::DiskCache;
 use super::executables::Executables;
 use super::search::{FoundPlugin, Search};
 use super::{joining, kernels, settings};
-use crate::error::{Result, ensure};
+use crate::error::{Result, ensure, warn};
 use crate::pjrt::Client;
 
 /// The loaded plugin, and the state that belongs to it.
@@ -62,8 +61,7 @@ fn start() -> Result<&'static Runtime> {
     startup.attempts = search.attempts;
     let (FoundPlugin { library, client, warning }, ranks) = joining::finish_joining(search_result)?;
     if let Some(warning) = warning {
-        tracing::warn!("{warning}");
-        let _ = writeln!(std::io::stderr(), "axtree: {warning}");
+        warn(warning);
     }
     #[cfg(target_os = "linux")]
     if client.is_cpu() && !crate::pjrt::use_huge_pages_for_temporaries(&library) {

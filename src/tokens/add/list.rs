@@ -19,7 +19,7 @@ use crate::error::{Result, bail, ensure, err};
 /// # Errors
 ///
 /// It fails with [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the bytes are not text in one of these
-/// encodings, or if they are a JSON object, or a JSON array that mixes strings with other values.
+/// encodings, or if they are a JSON object, or a JSON array that is malformed or mixes strings with other values.
 pub fn parse_list(bytes: &[u8]) -> Result<Vec<String>> {
     Ok(match read(bytes)? {
         TokenList::Json(tokens) => tokens,
@@ -72,7 +72,8 @@ fn read(bytes: &[u8]) -> Result<TokenList> {
         "the list contains NUL bytes, so it is not plain text; save it as UTF-8 text"
     );
     // Reading JSON line by line would give tokens with quotes and commas in them. `[]` and `{}` count as tokens.
-    match serde_json::from_str(text.trim_start_matches('\u{feff}')) {
+    let json = text.trim_start_matches('\u{feff}');
+    match serde_json::from_str(json) {
         Ok(Value::Array(items)) if items.iter().any(Value::is_string) => {
             let tokens = items.iter().map(|item| item.as_str().map(String::from)).collect::<Option<_>>();
             return tokens.map(TokenList::Json).ok_or_else(|| {
@@ -82,9 +83,23 @@ fn read(bytes: &[u8]) -> Result<TokenList> {
         Ok(Value::Object(members)) if !members.is_empty() => {
             bail!(InvalidArgument, "the list is a JSON object; give one token on each line, or a JSON array of strings")
         }
+        Err(cause) if starts_like_an_array(json) => bail!(
+            InvalidArgument,
+            "the list starts like a JSON array, but is not valid JSON: {cause}; correct it, or give one token on each line"
+        ),
         _ => {}
     }
     Ok(TokenList::Lines(text.replace("\r\n", "\n").split_terminator(['\n', '\r']).map(String::from).collect()))
+}
+
+/// Whether `text` starts with a bracket, a quoted string and a comma. Python prints a list with single quotes.
+fn starts_like_an_array(text: &str) -> bool {
+    let Some(items) = text.trim_start().strip_prefix('[') else { return false };
+    let first_line = items.trim_start().lines().next().unwrap_or_default();
+    ['"', '\''].into_iter().any(|quote| {
+        let string_and_rest = first_line.strip_prefix(quote).and_then(|rest| rest.split_once(quote));
+        string_and_rest.is_some_and(|(_, rest)| rest.trim_start().starts_with(','))
+    })
 }
 
 fn utf8(bytes: &[u8]) -> Result<String> {

@@ -257,6 +257,10 @@ fn a_list_in_json_gives_its_strings_and_not_its_lines() {
     assert_eq!(parse_list(b"\xef\xbb\xbf[\r\n  \"<a>\",\r\n  \" b\"\r\n]\r\n").unwrap(), ["<a>", " b"]);
     assert_fails(parse_list(br#"["<a>", 1]"#), ErrorKind::InvalidArgument, "not all of its items");
     assert_fails(parse_list(br#"{"<a>": 76}"#), ErrorKind::InvalidArgument, "JSON object");
+    for malformed in ["[\n  \"<a>\",\n  \"<b>\",\n]", r#"["<a>", "<b"#, "['<a>', '<b>']"] {
+        assert_fails(parse_list(malformed.as_bytes()), ErrorKind::InvalidArgument, "not valid JSON");
+    }
+    assert_eq!(parse_list(b"[\"\n\",\n\"]\n").unwrap(), ["[\"", "\",", "\"]"]);
     for token in ["[]", "{}", "[1]", "[SEP]", "\"a\""] {
         assert_eq!(parse_list(token.as_bytes()).unwrap(), [token]);
     }

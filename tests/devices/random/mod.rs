@@ -2,18 +2,18 @@
 //!
 //! | file | job |
 //! |---|---|
-//! | `operations` | the table of what a step can be: **add a new operation here** |
+//! | `operations` | the table of operations that a program can use: **add a new operation here** |
 //! | `elements` | the table of dtypes, and the values of inputs: **add a new dtype here** |
-//! | `draw` | what an operation draws its operands and parameters from |
-//! | `program` | making a program from a seed, and running, cutting and printing it |
-//! | `ways`, `gradients` | the ways to run it, and their comparison |
-//! | `rounding` | how far rounding alone can move a result |
-//! | `worker` | running programs in a process that XLA may kill, and shrinking those that fail |
-//! | `structure` | a rule for the text of programs, which only a GPU would otherwise show |
+//! | `draw` | choosing an operation's operands and parameters at random |
+//! | `program` | generating a program from a seed, and running, shortening and printing it |
+//! | `ways`, `gradients` | running it eagerly, jitted and sharded, and comparing the results and the gradients |
+//! | `rounding` | estimating how much two results may differ through rounding alone |
+//! | `worker` | running programs in a child process, which XLA may abort, and shrinking those that fail |
+//! | `structure` | checking that no StableHLO compares a value with one derived from it, which goes wrong on a GPU |
 //!
-//! By default, just enough programs run to use every operation, each in half of the ways. To run
-//! programs in all ways, `AXTREE_RANDOM_SEED` chooses a first seed, and `AXTREE_RANDOM_PROGRAMS` how
-//! many to run (one, unless it is set). They run on eight CPU devices, or on those of `AXTREE_PLATFORM`.
+//! By default, just enough programs run to use every operation, and each gets half of the checks. For all
+//! checks, set `AXTREE_RANDOM_SEED` to the first seed, and `AXTREE_RANDOM_PROGRAMS` to the number of programs
+//! (1 by default). They run on eight CPU devices, or on the devices of `AXTREE_PLATFORM`.
 
 mod draw;
 mod elements;
