@@ -70,9 +70,11 @@ impl Client {
             )
         };
         ensure!(!handles.is_empty(), Plugin, "the {platform} plugin found no device");
-        // SAFETY: the devices live as long as the client.
-        let describe =
-            |handle| Ok(PjrtDevice { handle, description: unsafe { DeviceDescription::of_device(plugin, handle) }? });
+        let describe = |handle| {
+            // SAFETY: the devices live as long as the client.
+            let description = unsafe { DeviceDescription::of_device(plugin, handle) }?;
+            Ok(PjrtDevice { handle, description })
+        };
         let mut remote_devices = Vec::new();
         if member().is_some() {
             let mut all = sys::PJRT_Client_Devices_Args { client, ..Default::default() };

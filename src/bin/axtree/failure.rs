@@ -24,12 +24,12 @@ pub struct CommandFailure {
     /// The flag that would get past the error, if there is one.
     remedy: Option<&'static str>,
     /// The JSON object to which the error's keys are added.
-    partial_report: Value,
+    partial_report: Box<Value>,
 }
 
 impl CommandFailure {
     fn with_kind_name(kind: &'static str, message: impl Display) -> Self {
-        Self { kind, message: message.to_string(), remedy: None, partial_report: json!({}) }
+        Self { kind, message: message.to_string(), remedy: None, partial_report: Box::new(json!({})) }
     }
 
     pub fn new(kind: ErrorKind, message: impl Display) -> Self {
@@ -52,12 +52,12 @@ impl CommandFailure {
 
     /// Keeps what the subcommand found before it failed, so that the JSON object has those keys too.
     pub fn with_partial_report(self, partial_report: Value) -> Self {
-        Self { partial_report, ..self }
+        Self { partial_report: Box::new(partial_report), ..self }
     }
 
     pub fn into_json(self) -> Value {
         json::merge(
-            self.partial_report,
+            *self.partial_report,
             json!({ "error": self.message, "error_kind": self.kind, "remedy": self.remedy }),
         )
     }
