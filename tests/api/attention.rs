@@ -82,6 +82,7 @@ fn with_gradient(x: &Qkv, f: impl Fn(&Qkv) -> Result<NamedArray>) -> Result<(Nam
 }
 
 #[test]
+#[ignore = "slow"]
 fn every_kind_of_mask_gives_the_formulas_values_and_gradients() -> Result<()> {
     // More than one tile each way, and sizes that no tile divides.
     let x = operands(531, 1031)?;

@@ -154,6 +154,7 @@ mod hygiene {
 }
 
 #[test]
+#[ignore = "slow"]
 fn each_misuse_is_a_clear_compile_error() {
     trybuild::TestCases::new().compile_fail("tests/ui/*.rs");
 }

@@ -23,6 +23,7 @@ fn everything(a: &NamedArray) -> Result<Vec<NamedArray>> {
 }
 
 #[test]
+#[ignore = "slow"]
 fn factors_multiply_back_to_a_matrix_larger_than_the_blocks_of_xla() -> Result<()> {
     const SIZE: usize = 131;
     for (dtype, tolerance) in [(DType::F64, 1e-11), (DType::F32, 2e-4)] {

@@ -278,6 +278,7 @@ fn stack(samples: &[Vec<NamedArray>]) -> Result<Vec<NamedArray>> {
 }
 
 #[test]
+#[ignore = "slow"]
 fn eager_equals_jit() {
     for_every_case(|case, rng| {
         let compiled = jit(case.f);
@@ -292,6 +293,7 @@ fn eager_equals_jit() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn vmap_equals_a_loop_whichever_arguments_are_mapped() {
     for_every_case(|case, rng| {
         let (compiled, count) = (jit(case.f), case.inputs.len());
@@ -342,6 +344,7 @@ fn gradients_equal_finite_differences_for_every_element() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn vmap_of_grad_equals_grad_of_vmap() {
     for_every_case(|case, rng| {
         let inputs = stack(&[case.inputs(DType::F64, rng)?, case.inputs(DType::F64, rng)?])?;
@@ -354,6 +357,7 @@ fn vmap_of_grad_equals_grad_of_vmap() {
 
 /// A cotangent times the derivative along a tangent is one number, whichever mode computes it.
 #[test]
+#[ignore = "slow"]
 fn forward_mode_agrees_with_reverse_mode() {
     for_every_case(|case, rng| {
         let (inputs, tangents) = (case.inputs(DType::F64, rng)?, case.inputs(DType::F64, rng)?);

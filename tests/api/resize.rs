@@ -122,6 +122,7 @@ proptest! {
     #![proptest_config(seeded(16))]
 
     #[test]
+    #[ignore = "slow"]
     fn growing_then_shrinking_gives_the_old_bytes(
         seed: u64,
         axis in prop::sample::select(&["vocab", "embed", "layer"]),

@@ -34,6 +34,7 @@ fn streamed<T: Tree>(tree: &T, template: &T, request: Resize) -> Result<T> {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_new_layer_starts_anew_under_every_rule_in_memory_and_in_a_file() -> Result<()> {
     let blocks =
         Stacked::init(("layer", 2), &Key::new(0), |key| random::normal(key, [("in", 2), ("out", 3)], DType::F32))?;

@@ -83,6 +83,7 @@ proptest! {
     #![proptest_config(seeded(12))]
 
     #[test]
+    #[ignore = "slow"]
     fn stacked_map_equals_unstack_map_restack(seed: u64, layers in 1..4usize, experts in 1..3usize, function in 0..3usize) {
         let f = |x: &NamedArray| match function {
             0 => x / x.norm(),

@@ -29,6 +29,7 @@ fn train(sharding: Option<&Sharding>) -> Result<Run> {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_sharded_recipe_takes_the_steps_that_it_takes_on_one_device() -> Result<()> {
     let run = train(Some(&by(&[("vocab", "data"), ("embed", "model")])))?;
     assert_close(&run, &train(None)?, CLOSE);

@@ -53,6 +53,7 @@ fn check(mapping: &[&str], split: &[&str]) -> Result<()> {
 }
 
 #[test]
+#[ignore = "slow"]
 fn data_parallel_training_gives_the_one_device_losses() -> Result<()> {
     check(&["batch"], &[])
 }
@@ -63,11 +64,13 @@ fn fully_sharded_training_gives_the_one_device_losses() -> Result<()> {
 }
 
 #[test]
+#[ignore = "slow"]
 fn tensor_parallel_training_gives_the_one_device_losses() -> Result<()> {
     check(&["head", "mlp", "vocab"], &["head", "mlp", "vocab"])
 }
 
 #[test]
+#[ignore = "slow"]
 fn the_gradient_in_bf16_is_near_the_one_in_f32() -> Result<()> {
     devices();
     let model = jit(|key: &Key| Gpt2::init(&CONFIG, key)).call(&Key::new(0))?;

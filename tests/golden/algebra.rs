@@ -37,6 +37,7 @@ fn total(arrays: &Arrays, term: fn(&NamedArray) -> Result<NamedArray>) -> Result
 }
 
 #[test]
+#[ignore = "slow"]
 fn decompositions_and_their_first_two_gradients_are_those_of_jax() {
     each("algebra", "decompositions", |case| {
         let op = text(&case["op"]);

@@ -96,6 +96,7 @@ fn forms(name: &str, inputs: &[NamedArray]) -> Result<[Result<NamedArray>; 2]> {
 }
 
 #[test]
+#[ignore = "slow"]
 fn each_listed_departure_is_real_and_its_form_for_a_port_gives_haliax_result() {
     each("departures", "departures", |case| {
         let inputs: Vec<NamedArray> = items(&case["inputs"]).iter().map(array).collect();

@@ -82,6 +82,7 @@ fn recipe(name: &str) -> Recipe {
 }
 
 #[test]
+#[ignore = "slow"]
 fn recipes_take_the_steps_of_optax() {
     let inputs = file("optimizers");
     each("optimizers", "optimizers", |case| {

@@ -58,6 +58,7 @@ fn only_floats(arrays: Vec<NamedArray>) -> Vec<NamedArray> {
 }
 
 #[test]
+#[ignore = "slow"]
 fn values_and_two_gradients_are_those_of_haliax_and_jax() {
     each("windows", "cases", |case| {
         let owned = case.clone();

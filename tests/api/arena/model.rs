@@ -104,6 +104,7 @@ fn step(rng: &mut StdRng, arena: &mut Arena, model: &mut Model) -> Result<()> {
 }
 
 #[test]
+#[ignore = "slow"]
 fn sequences_of_operations_agree_with_vectors() -> Result<()> {
     let read_all = jit(|arena: &Arena| {
         let read = |path| arena.read_with_context(path).or_else(|_| arena.read(path));

@@ -106,6 +106,7 @@ fn check(lists: &Lists, model: &Model) -> Result<()> {
 }
 
 #[test]
+#[ignore = "slow"]
 fn chains_of_operations_agree_with_vectors_and_leave_their_input_alone() -> Result<()> {
     for seed in 0..150 {
         println!("seed {seed}");

@@ -24,7 +24,8 @@ fn is_on_standin() -> bool {
 fn on_standin(behaviours: &[(&str, &str)]) -> String {
     let (binary, log) = (std::env::current_exe().unwrap(), tempfile::NamedTempFile::new().unwrap());
     let mut command = Command::new(&binary);
-    command.args(["--exact", std::thread::current().name().unwrap(), "--nocapture"]).timeout(Duration::from_secs(600));
+    command.args(["--exact", std::thread::current().name().unwrap(), "--include-ignored", "--nocapture"]);
+    command.timeout(Duration::from_secs(600));
     command.env("AXTREE_PLUGIN", binary.with_file_name("libaxtree_standin.so")).env_remove("AXTREE_PLATFORM");
     command.env("STANDIN_PLUGIN", Platform::Cpu.install().unwrap()).env("STANDIN_LOG", log.path());
     command.env("STANDIN_PLATFORM", "standin").env("STANDIN_DEVICES", "2").env_remove("AXTREE_DMA");

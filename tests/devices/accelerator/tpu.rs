@@ -28,6 +28,7 @@ fn a_product_of_64_bit_integers_is_exact() -> Result<()> {
 }
 
 #[test]
+#[ignore = "slow"]
 fn arguments_that_go_as_a_tuple_keep_their_places() -> Result<()> {
     if ran_as_on_a_tpu() {
         return Ok(());

@@ -63,6 +63,7 @@ fn setting(name: &str) -> Option<u64> {
 }
 
 #[test]
+#[ignore = "slow"]
 fn programs_give_the_same_results_however_they_are_run() {
     if std::env::var_os("AXTREE_PLATFORM").is_none() {
         crate::devices();

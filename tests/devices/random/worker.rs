@@ -66,7 +66,8 @@ impl Worker {
     fn start() -> Self {
         let log = tempfile::tempfile().unwrap();
         let mut command = Command::new(std::env::current_exe().unwrap());
-        command.args(["--exact", "random::programs_give_the_same_results_however_they_are_run", "--nocapture"]);
+        command.args(["--exact", "random::programs_give_the_same_results_however_they_are_run"]);
+        command.args(["--include-ignored", "--nocapture"]);
         // Programs that are never run again would only push useful ones out of the disk cache.
         command.env(WORKER, "1").env("AXTREE_DISK_CACHE", "0");
         let mut process =
