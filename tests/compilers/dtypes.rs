@@ -6,6 +6,8 @@ use axtree::linalg::{self, Triangle};
 use axtree::prelude::*;
 use axtree::{WindowOptions, nn};
 
+use crate::Targets;
+
 /// With the number of operations that take each, so that one that starts to refuse a dtype is noticed.
 const DTYPES: [(DType, usize); 16] = [
     (DType::Bool, 16),
@@ -100,7 +102,8 @@ fn compiles(target: &Target, inputs: &Inputs, operations: &[&Operation]) -> Resu
     all.lower(inputs)?.compile_for(target).map(drop)
 }
 
-fn compiles_every_dtype(name: &str) -> Result<()> {
+pub fn every_dtype_compiles(targets: &Targets) -> Result<()> {
+    let name = targets.unsharded;
     let (target, mut failures) = (Target::new(name)?, Vec::new());
     for (dtype, taken_by) in DTYPES {
         let x = NamedArray::placeholder([("a", 8), ("b", 8)], dtype)?;
@@ -124,14 +127,4 @@ fn compiles_every_dtype(name: &str) -> Result<()> {
     }
     assert!(failures.is_empty(), "{}", failures.join("\n"));
     Ok(())
-}
-
-#[test]
-fn every_dtype_compiles_for_an_h100() -> Result<()> {
-    compiles_every_dtype("cuda:h100")
-}
-
-#[test]
-fn every_dtype_compiles_for_a_tpu() -> Result<()> {
-    compiles_every_dtype("tpu:v5e:2x2")
 }
