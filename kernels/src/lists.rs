@@ -86,7 +86,9 @@ terms! { f32, i32; f64, i64; }
 pub fn sum<T: Term>(content: &[T], starts: &[i32], stops: &[i32], sums: &mut [T]) {
     let level = Level { terms: content, above: OnceLock::new() };
     let tasks = sums.chunks_mut(TASK_SIZE).zip(starts.chunks(TASK_SIZE).zip(stops.chunks(TASK_SIZE)));
-    share(tasks, |(sums, (starts, stops))| InstructionSet::best().run(Sums { level: &level, starts, stops, sums }));
+    // Compiled for AVX-512, the sums of short lists take three times as long as with AVX2.
+    let instructions = InstructionSet::best_narrow();
+    share(tasks, |(sums, (starts, stops))| instructions.run(Sums { level: &level, starts, stops, sums }));
 }
 
 struct Sums<'a, T> {

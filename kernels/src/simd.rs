@@ -69,6 +69,15 @@ impl InstructionSet {
         Self::available().next().unwrap_or(Self::Baseline)
     }
 
+    /// The best instruction set whose vectors have at most 256 bits.
+    pub fn best_narrow() -> Self {
+        match Self::best() {
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512(_) => Self::available().nth(1).unwrap_or(Self::Baseline),
+            best => best,
+        }
+    }
+
     pub fn run(self, work: impl Vectorized) {
         match self {
             #[cfg(target_arch = "x86_64")]
