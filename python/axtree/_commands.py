@@ -21,10 +21,22 @@ def _as_list(value: StrPath | Iterable[StrPath] | None) -> list[str]:
         return []
     if isinstance(value, str | os.PathLike):
         return [os.fspath(value)]
-    return [os.fspath(item) for item in value]
+    items = [os.fspath(item) for item in value]
+    # The order of a set of strings differs between runs, and it would decide the ids of tokens and labels.
+    return sorted(items) if isinstance(value, set | frozenset) else items
+
+
+def _token_list(tokens: Iterable[str]) -> list[str]:
+    if isinstance(tokens, Mapping):
+        raise TypeError('`tokens` is a dict; pass a list, with `special=True` or `role={"pad": "<pad>"}` if needed')
+    if isinstance(tokens, os.PathLike):
+        raise TypeError("`tokens` is a path; pass a file of tokens as `from_`")
+    return _as_list(tokens)
 
 
 def _assignments(values: Mapping[str, object] | None) -> list[str]:
+    if values is not None and not isinstance(values, Mapping):
+        raise TypeError(f'found {values!r}; expected a dict, such as {{"vocab": 50304}} or {{"pad": "<pad>"}}')
     assignments = []
     for name, value in (values or {}).items():
         # An unset `tokenizer.pad_token` is None, and would otherwise add the token "None".
@@ -59,6 +71,8 @@ def _entries_to_keep(entries: Entries | Mapping[int, Iterable[SupportsIndex]], f
 
 
 def _escaped_labels(names: Iterable[str] | None) -> list[str]:
+    if isinstance(names, str) and "," in names:
+        raise TypeError(f"{names!r} could be one label or several; pass a list of names")
     return [name.replace(",", "\\,") for name in _as_list(names)]
 
 
@@ -177,7 +191,7 @@ def add_tokens(
 
     Args:
         source: A model folder, or a hub id such as "owner/name@revision".
-        tokens: The tokens to add, exactly as written.
+        tokens: The tokens to add, exactly as written. A set is sorted.
         output: The folder to write. Only a dry run can omit it.
         from_: Files with more tokens, one per line. After a tab, a line can give a text for its token, like `like`.
         special: Add them as special tokens, which decoding can skip.
@@ -194,7 +208,7 @@ def add_tokens(
     """
     with tempfile.TemporaryDirectory(prefix="axtree-") as folder:
         files = _as_list(from_)
-        if token_list := _as_list(tokens):
+        if token_list := _token_list(tokens):
             # A JSON file holds any number of tokens, and keeps the white space around each. Writing UTF-8 rejects a
             # lone surrogate. Its escape would be invalid JSON to the command, which would read the line as one token.
             token_file = Path(folder, "tokens.json")
@@ -257,6 +271,8 @@ def trim(
             corpus, field = Path(folder, "texts.jsonl"), "text"
             with open(corpus, "w") as file:
                 for text in [texts] if isinstance(texts, str) else texts:
+                    if not isinstance(text, str):
+                        raise TypeError(f"`texts` holds a {type(text).__name__}; expected only strings")
                     print(json.dumps({"text": text}), file=file)
         options = {
             "output": output,

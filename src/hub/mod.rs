@@ -88,7 +88,10 @@ fn with_model<T>(
         return on_local(source);
     }
     let Some(id) = source.to_str().and_then(ModelId::parse) else {
-        bail!(Io, "there is no file or folder {}", shown(source))
+        let is_url = source.starts_with("https:") || source.starts_with("http:");
+        let advice =
+            if is_url { "; for a model on the hub, give its id, such as `owner/name`, instead of its URL" } else { "" };
+        bail!(Io, "there is no file or folder {}{advice}", shown(source))
     };
     let (name, cache) = (id.repository, ModelCache::of(id)?);
     let cached = || cache.complete_snapshot(id.revision, selection);

@@ -78,6 +78,24 @@ fn words_roles_and_texts_to_start_like_go_together() {
 }
 
 #[test]
+fn a_table_or_a_file_name_in_place_of_tokens_gets_a_warning() {
+    let scratch = scratch();
+    for (name, text) in
+        [("counts.tsv", "word\tcount\nyak\t-4.5\n"), ("counts.csv", "yak,4\n"), ("list.txt", "yak\tcat\na,b\n")]
+    {
+        std::fs::write(scratch.path().join(name), text).unwrap();
+    }
+    let printed = |arguments: &[&str]| {
+        let output = add_tokens(&scratch, arguments).arg("--dry-run").assert().success().get_output().clone();
+        String::from_utf8(output.stderr).unwrap()
+    };
+    assert!(printed(&["--from", "counts.tsv"]).contains("warning: counts.tsv has numbers after its tabs"));
+    assert!(printed(&["--from", "counts.csv"]).contains("warning: counts.csv has commas"));
+    assert!(printed(&["list.txt"]).contains("pass `--from list.txt`"));
+    assert!(!printed(&["--from", "list.txt"]).contains("list.txt"));
+}
+
+#[test]
 fn mistakes_are_named_and_write_nothing() {
     let scratch = scratch();
     std::fs::write(scratch.path().join("latin1.txt"), b"tea\ncaf\xe9\n").unwrap();

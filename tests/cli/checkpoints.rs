@@ -72,6 +72,8 @@ fn a_file_lists_the_entries_to_keep_for_all_layers_or_for_each() {
     assert!(
         run(&mut resize(&source, &Folder::absent(), "--keep mlp=@absent.txt"), 2).contains("cannot read absent.txt")
     );
+    let without_at = format!("--keep=mlp={}", std::env::current_exe().unwrap().display());
+    assert!(run(axtree().args(["resize", "model", "--dry-run", &without_at]), 2).contains("put `@` before its name"));
 }
 
 #[test]
@@ -96,6 +98,7 @@ fn malformed_arguments_exit_with_2_and_failures_with_1() {
     assert!(run(&mut resize(&source, &output, "--axis vocb=9"), 1).starts_with("error: no axis `vocb`"));
     assert!(run(&mut resize(&source, &output, "--axis vocab=9 --map absent.toml"), 1).contains("absent.toml"));
     assert!(run(&mut resize(&Folder::absent(), &output, "--axis vocab=9"), 1).contains("no file or folder"));
+    assert!(run(axtree().args(["inspect", "http://127.0.0.1/owner/name"]), 1).contains("give its id"));
     assert_eq!(output.neighbours(), [""; 0]);
 }
 

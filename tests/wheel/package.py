@@ -96,7 +96,7 @@ class PackageTest(unittest.TestCase):
     def test_a_label_may_hold_a_comma(self):
         config = {"model_type": "bert", "hidden_size": 3, "id2label": {"0": "no", "1": "yes, very"}}
         model = write_model(self.folder / "classifier", config, {"classifier.weight": [2, 3]})
-        self.call(axtree.resize, model, keep_labels=["yes, very"], add_labels="-a, b", output=self.output)
+        self.call(axtree.resize, model, keep_labels=["yes, very"], add_labels=["-a, b"], output=self.output)
         labels = json.loads((self.output / "config.json").read_text())["id2label"]
         self.assertEqual(labels, {"0": "yes, very", "1": "-a, b"})
         self.assertRaises(ValueError, axtree.resize, model, keep_labels=[], add_labels=["c"], dry_run=True)
@@ -110,6 +110,11 @@ class PackageTest(unittest.TestCase):
         report = self.call(axtree.add_tokens, self.model, "<one>", role={"pad": "<pad>"}, dry_run=True)
         self.assertEqual({token["text"] for token in report["added_tokens"]}, {"<one>", "<pad>"})
 
+    def test_a_set_of_tokens_gets_the_same_ids_in_every_run(self):
+        tokens = [f"<{letter}>" for letter in "abcdefgh"]
+        report = self.call(axtree.add_tokens, self.model, set(tokens), dry_run=True)
+        self.assertEqual([token["text"] for token in report["added_tokens"]], tokens)
+
     def test_a_token_that_is_not_unicode_is_refused(self):
         tokens = ["<a>", b"caf\xe9".decode(errors="surrogateescape")]
         self.assertRaises(UnicodeEncodeError, axtree.add_tokens, self.model, tokens, dry_run=True)
@@ -117,6 +122,11 @@ class PackageTest(unittest.TestCase):
     def test_no_value_is_mistaken_for_another(self):
         self.assertRaises(TypeError, axtree.add_tokens, self.model, role={"pad": None}, dry_run=True)
         self.assertRaises(TypeError, axtree.resize, self.model, keep={"layer": [True, False]}, dry_run=True)
+        self.assertRaises(TypeError, axtree.add_tokens, self.model, {"pad_token": "<pad>"}, dry_run=True)
+        self.assertRaises(TypeError, axtree.add_tokens, self.model, self.folder / "terms.txt", dry_run=True)
+        self.assertRaises(TypeError, axtree.resize, self.model, add_labels="B-X,I-X", dry_run=True)
+        self.assertRaises(TypeError, axtree.resize, self.model, axis="vocab=80", dry_run=True)
+        self.assertRaises(TypeError, axtree.trim, self.model, texts=[{"text": "cat"}], dry_run=True)
         report = axtree.resize(self.model, axis={"vocab": 80}, output=bytes(self.output), dry_run=True)
         self.assertEqual(report["output"], str(self.output))
 
@@ -148,7 +158,7 @@ class PackageTest(unittest.TestCase):
             ({"axis": {"vocb": 9}, "dry_run": True}, ("axis", None)),
             ({"axis": {"vocab": 80}}, ("usage", None)),
             ({"axis": {"vocab": 80}, "output": self.output}, ("invalid_argument", "force")),
-            ({"axis": {"vocab": 9}, "dry_run": True}, ("invalid_argument", "cut_tokens")),
+            ({"axis": {"vocab": 9}, "dry_run": True}, ("invalid_argument", "mend_tokenizer")),
         ]:
             with self.assertRaises(axtree.AxtreeError) as caught:
                 axtree.resize(self.model, **options)

@@ -102,12 +102,37 @@ fn read_token_list(path: &Path) -> CommandResult<Vec<(String, Option<String>)>> 
         .map_err(|error| CommandFailure::from(error).context(format_args!("cannot read {}", path.display())))
 }
 
+/// A warning if the `entries` of a file look like the rows of a table, such as a list of words with their counts.
+fn table_warning(path: &Path, entries: &[(String, Option<String>)]) -> Option<String> {
+    let texts = || entries.iter().filter_map(|(_, text)| text.as_deref());
+    let numbers = texts().filter(|text| text.trim().parse::<f64>().is_ok()).count();
+    let is_csv = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("csv"));
+    let effect = if numbers > 0 && 2 * numbers >= texts().count() {
+        "has numbers after its tabs, and each token is initialized from the text after its tab"
+    } else if is_csv && entries.iter().any(|(token, _)| token.contains(',')) {
+        "has commas, but each whole line is taken as one token"
+    } else {
+        return None;
+    };
+    Some(format!("{} {effect}; if the file is a table, keep only its column of tokens", path.display()))
+}
+
+/// A warning if a token on the command line is the name of a file, which suggests that `--from` was forgotten.
+fn file_name_warning(token: &str) -> Option<String> {
+    let path = Path::new(token);
+    (path.extension().is_some() && path.is_file())
+        .then(|| format!("`{token}` is taken as a token; to add the tokens in that file, pass `--from {token}`"))
+}
+
 impl AddTokensArguments {
-    /// The request, without the options for writing the weights.
-    fn request(&self) -> CommandResult<AddTokens> {
+    /// The request, without the options for writing the weights, and warnings about likely mistakes in its tokens.
+    fn request(&self) -> CommandResult<(AddTokens, Vec<String>)> {
         let mut entries: Vec<_> = self.tokens.iter().map(|token| (token.clone(), None)).collect();
+        let mut warnings: Vec<_> = self.tokens.iter().filter_map(|token| file_name_warning(token)).collect();
         for path in &self.from {
-            entries.extend(read_token_list(path)?);
+            let listed = read_token_list(path)?;
+            warnings.extend(table_warning(path, &listed));
+            entries.extend(listed);
         }
         let init = match (&self.like, self.init) {
             (Some(text), _) => Init::Like(text.clone()),
@@ -129,7 +154,7 @@ impl AddTokensArguments {
         if self.words {
             request = request.words();
         }
-        Ok(request)
+        Ok((request, warnings))
     }
 
     /// Whether a token that does not survive encoding and decoding could have been added with `--words` instead.
@@ -140,7 +165,8 @@ impl AddTokensArguments {
 }
 
 pub fn run(arguments: &AddTokensArguments, format: ReportFormat) -> CommandResult {
-    let (request, output) = (arguments.request()?, &arguments.output);
+    let (request, list_warnings) = arguments.request()?;
+    let output = &arguments.output;
     let resize = arguments.vocabulary.add_to(output.request(), &arguments.source)?;
     let (dry_run, output_path) = (request.clone().resize(resize.clone().dry_run()), output.path().to_owned());
     let source = source::fetch_after_dry_run(&arguments.source, move |headers| {
@@ -151,6 +177,7 @@ pub fn run(arguments: &AddTokensArguments, format: ReportFormat) -> CommandResul
     let mut report = tokens::add_tokens(source, output.path(), &request)?;
     // The request owns the progress bar, so dropping it clears the bar before the report is printed.
     drop(request);
+    report.resize.warnings.extend(list_warnings);
     if arguments.would_gain_from_words(&report) {
         report.resize.notes.push("--words adds ordinary words so that encoding and decoding leaves them intact".into());
     }

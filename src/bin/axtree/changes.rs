@@ -52,7 +52,11 @@ pub fn parse_keep(text: &str) -> Result<AxisArgument, String> {
         return Ok(AxisArgument { name: name.trim().into(), change: entries::read_file(path)? });
     }
     let (name, value) = split_name_and_value(text, "layer=0,2,4-7 or vocab=@ids.txt")?;
-    let hint = if name == "label" { "; to give labels by name, use --keep-labels" } else { "" };
+    let hint = match name.as_str() {
+        _ if std::path::Path::new(value).is_file() => "; to read the list from a file, put `@` before its name",
+        "label" => "; to give labels by name, use --keep-labels",
+        _ => "",
+    };
     let ranges = entries::parse_list(value).map_err(|message| message + hint)?;
     Ok(AxisArgument { name, change: Change::Keep(ranges) })
 }

@@ -102,7 +102,7 @@ fn flag_and_advice(remedy: Remedy) -> Option<(&'static str, &'static str)> {
     Some(match remedy {
         Remedy::Force => ("--force", "pass --force to replace an earlier checkpoint"),
         Remedy::CutTokens => (
-            "--cut-tokens",
+            "--mend-tokenizer",
             "pass --mend-tokenizer to update those files, or --cut-tokens to go ahead and leave them unchanged",
         ),
         Remedy::TopK => ("--top-k", "pass --top-k to route each token to fewer experts"),
