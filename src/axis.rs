@@ -169,6 +169,10 @@ macro_rules! axis_lists {
 axis_lists!([const N: usize] [A; N], [] &[A], [] Vec<A>, [] &Vec<A>);
 
 /// A selection of an array's existing axes: one name, an array or slice of names, or `..` for all axes.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` does not select axes",
+    label = "axes have names, not positions: pass `\"embed\"`, `[\"batch\", \"embed\"]`, or `..` for all axes"
+)]
 pub trait Names: sealed::Names {}
 impl<T: sealed::Names> Names for T {}
 

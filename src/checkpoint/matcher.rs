@@ -46,11 +46,13 @@ pub(super) struct TensorMatcher<'w> {
     aliases: HashMap<String, &'w StoredTensor>,
     used: HashSet<&'w str>,
     mismatches: [Vec<String>; 4],
+    /// The path, in its first layer, of the first leaf for which no tensor was found.
+    first_missing: Option<String>,
 }
 
 impl<'w> TensorMatcher<'w> {
     pub fn new(weights: &'w Weights, aliases: HashMap<String, &'w StoredTensor>) -> Self {
-        Self { weights, aliases, used: HashSet::new(), mismatches: Default::default() }
+        Self { weights, aliases, used: HashSet::new(), mismatches: Default::default(), first_missing: None }
     }
 
     /// Finds the tensors of each layer of the leaf at `path`, and records those that are missing. `stored_names` maps a
@@ -89,6 +91,9 @@ impl<'w> TensorMatcher<'w> {
         }
         let is_complete = missing.is_empty();
         if has_any || !optional {
+            if !has_any && !is_complete {
+                self.first_missing.get_or_insert_with(|| path.with_layers(&vec![0; sizes.len()]));
+            }
             self.note(Mismatch::Missing, missing);
         }
         Ok(MatchedLayers { layers, is_complete })
@@ -107,8 +112,15 @@ impl<'w> TensorMatcher<'w> {
     /// Fails with one error that lists every recorded mismatch. The message refers to the tree as `tree_name`.
     pub fn check(&self, tree_name: &str) -> Result<()> {
         let mismatches = MISMATCH_LABELS.iter().zip(&self.mismatches).filter(|(_, tensors)| !tensors.is_empty());
-        let mismatches: Vec<String> =
+        let mut mismatches: Vec<String> =
             mismatches.map(|(kind, tensors)| format!("{kind}: {}", some(tensors.iter().cloned()))).collect();
+        // A model that was saved as one field of a larger tree has that field's name before all its paths.
+        if let Some(suffix) = self.first_missing.as_ref().map(|name| format!(".{name}"))
+            && let Some(tensor) = self.weights.tensors().find(|t| t.entry.name.ends_with(&suffix) && !self.is_used(t))
+        {
+            let name = quoted(&tensor.entry.name);
+            mismatches.push(format!("the file has {name}, with a prefix that the {tree_name}'s paths lack"));
+        }
         let path = shown(&self.weights.path);
         ensure!(mismatches.is_empty(), Checkpoint, "{path} does not fit the {tree_name}; {}", mismatches.join("; "));
         Ok(())

@@ -10,7 +10,7 @@ use super::config::{GroupConfig, LayerRange, RecipeConfig, StepTuning, or_none};
 use super::rule::AnyRule;
 use super::state_trees::{FloatLeaf, float_leaves};
 use crate::axis::{Axis, Name};
-use crate::error::{Error, Result, ensure, err};
+use crate::error::{Error, Result, ensure, err, list, warn};
 use crate::nn::Linear;
 use crate::trace::NamedArray;
 use crate::tree::{Path, Tree, find_nodes};
@@ -119,6 +119,10 @@ impl UpdatePlan {
         let plan_group =
             |GroupConfig { name, rule, common, layers, .. }| GroupPlan { name, rule, tuning: common.tuning, layers };
         let plan = Self { groups: groups.iter().cloned().map(plan_group).collect(), leaves, recipe: recipe.clone() };
+        let some_paths = || {
+            let paths = list(floats.iter().take(8).map(|(path, _)| format!("`{path}`")));
+            if floats.len() > 8 { paths + " and more" } else { paths }
+        };
         for (index, group) in groups.iter().enumerate() {
             if group.name.is_some() && plan.members_of(index).next().is_none() {
                 let in_stack = group.layers.as_ref().map(|layers| format!(" in a `Stacked` along `{}`", layers.axis));
@@ -126,9 +130,18 @@ impl UpdatePlan {
                 let error = err!(
                     Structure,
                     "it selects no parameters: either no float leaf{in_stack} matches it, or earlier groups have taken \
-                     all that do; check its `only` and `layers`, and the order of the groups"
+                     all that do; check its `only` and `layers`, and the order of the groups. The paths are {}",
+                    some_paths()
                 );
                 return Err(in_group(error, group));
+            }
+            let has_members = plan.members_of(index).next().is_some();
+            if has_members && group.common.tuning.weight_decay != 0.0 && !plan.members_of(index).any(|leaf| leaf.decays)
+            {
+                warn(format_args!(
+                    "`decay_only` selects no leaf, so `weight_decay` has no effect; the paths are {}",
+                    some_paths()
+                ));
             }
         }
         Ok((plan, moments))

@@ -31,6 +31,7 @@ pub(super) type ErasedBody<'f> = Box<dyn Fn(&mut [Box<dyn Tree>]) -> Result<Box<
 #[diagnostic::on_unimplemented(
     message = "`jit` does not accept this function",
     note = "write the type of each argument, as `&T` or `&mut T` where `T: Tree`, and return `Result<impl Tree>`",
+    note = "a number or a `bool` is not a tree: pass a `NamedArray::scalar`, or put it in a `#[tree(static)]` field",
     note = "the function can have up to six arguments, and everything that it captures must be `Send + Sync`"
 )]
 pub trait JitFn<'f, S>: sealed::IntoBody<'f, S> {}

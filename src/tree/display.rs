@@ -35,6 +35,7 @@ impl fmt::Display for TreeDisplay<'_> {
         };
         let (elements, bytes) = (total(Type::len), total(Type::bytes));
         let noun = if rows.len() == 1 { "leaf" } else { "leaves" };
-        write!(f, "{} {noun}, {elements} elements, {}", rows.len(), human_bytes(bytes))
+        let plural = if elements == 1 { "" } else { "s" };
+        write!(f, "{} {noun}, {elements} element{plural}, {}", rows.len(), human_bytes(bytes))
     }
 }

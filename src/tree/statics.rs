@@ -12,7 +12,8 @@ use smallvec::SmallVec;
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be a static field",
     label = "a static field must be `Clone + PartialEq + Debug + Send + Sync`",
-    note = "arrays and keys cannot be static, because `tree_map` and `jit` would not see them; remove `#[tree(static)]`"
+    note = "if it holds arrays or keys, remove `#[tree(static)]`, because `tree_map` and `jit` would not see them",
+    note = "otherwise, add `#[derive(Clone, PartialEq, Debug)]` to its type"
 )]
 pub trait Static: Clone + PartialEq + Debug + Send + Sync + 'static {}
 

@@ -87,7 +87,11 @@ macro_rules! tree_object {
 mod sealed {
     use super::{Any, Tree};
 
-    #[diagnostic::on_unimplemented(message = "a `Tree` must be `Clone`", label = "add `#[derive(Clone)]` to `{Self}`")]
+    #[diagnostic::on_unimplemented(
+        message = "a `Tree` must be `Clone`",
+        label = "add `#[derive(Clone)]` to `{Self}`",
+        note = "for a `Box<dyn YourTrait>`, write `axtree::tree_object!(YourTrait)` instead"
+    )]
     pub trait Node: dyn_clone::DynClone {
         #[doc(hidden)]
         fn as_tree(&self) -> &dyn Tree;

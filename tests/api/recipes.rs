@@ -181,7 +181,11 @@ fn recipes_that_cannot_work_are_refused() {
         plain().group(group("all").layers("layer", ..2)).group(group("idle").layers("layer", 1..2)),
     ];
     for recipe in idle {
-        assert_fails(recipe.init(&stack(2)), ErrorKind::Structure, &["the group `idle`", "selects no parameters"]);
+        assert_fails(
+            recipe.init(&stack(2)),
+            ErrorKind::Structure,
+            &["the group `idle`", "selects no parameters", "The paths are `"],
+        );
     }
     let averaged = plain().init(&stack(2)).unwrap().averaged(&stack(2));
     assert_fails(averaged, ErrorKind::InvalidArgument, &["`Recipe::average`"]);

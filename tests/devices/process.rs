@@ -243,3 +243,21 @@ fn lines_and_scopes_reach_xla_and_stay_out_of_cache_keys() -> Result<()> {
     assert!(text.contains("first/sine") && text.contains(file!()), "{text}");
     Ok(())
 }
+
+#[test]
+fn weight_decay_that_applies_to_no_leaf_gets_a_warning() -> Result<()> {
+    if !is_child() {
+        let run = child("weight_decay_that_applies_to_no_leaf_gets_a_warning").assert().success();
+        let warnings = String::from_utf8_lossy(&run.get_output().stderr).into_owned();
+        assert_eq!(warnings.matches("`decay_only` selects no leaf").count(), 1, "{warnings}");
+        return Ok(());
+    }
+    let params = BTreeMap::from([("weight", counting([("a", 2)]))]);
+    for (name, rate) in [("weight", 0.1), ("kernel", 0.0), ("kernel", 0.1)] {
+        axtree::optim::Sgd::new(0.1)
+            .weight_decay(rate)
+            .decay_only(move |path, _| path.ends_with(name))
+            .init(&params)?;
+    }
+    Ok(())
+}

@@ -126,3 +126,13 @@ fn a_tree_that_cannot_be_saved_leaves_the_earlier_file() -> Result<()> {
     assert_eq!(std::fs::read(file.path()).unwrap(), before);
     Ok(())
 }
+
+#[test]
+fn loading_a_field_of_a_saved_tree_names_the_prefix_that_is_missing() -> Result<()> {
+    let folder = tempfile::tempdir().unwrap();
+    let (file, model) = (folder.path().join("run.safetensors"), BTreeMap::from([("bias", NamedArray::scalar(1.0f32))]));
+    checkpoint::save(&BTreeMap::from([("model", model.clone())]), &file)?;
+    let error = checkpoint::load_with(&model, &file, &LoadOptions::new().ignore_unused()).unwrap_err().to_string();
+    assert!(error.contains("missing: `bias`; the file has `model.bias`, with a prefix"), "{error}");
+    Ok(())
+}
